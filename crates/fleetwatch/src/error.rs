@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
 
-use crate::{ClusterName, Kind};
+use crate::{ClusterName, FieldError, Kind};
 
 /// Any error. Reconcilers and sources may return every type that converts into it.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -36,8 +36,10 @@ pub enum Cause {
     NoNamespace,
     /// An object of that name exists already.
     AlreadyExists,
-    /// Someone else changed the object meanwhile, or controls it.
+    /// Someone else changed the object meanwhile, or another owner controls it.
     Conflict,
+    /// The write would overwrite an object, or a field, that this key did not make and was not told to adopt.
+    NotOurs,
     /// A disruption budget refuses the eviction for now.
     DisruptionBudget,
     /// The request is wrong as it stands: a bad selector, an invalid or oversized object.
@@ -66,15 +68,16 @@ pub(crate) struct Details {
     cause: Cause,
     message: String,
     verb: Option<&'static str>,
-    cluster: Option<ClusterName>,
+    pub cluster: Option<ClusterName>,
     kind: Option<Kind>,
     object: Option<String>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
     pub code: Option<u16>,
     pub retry_after: Option<Duration>,
     pub in_doubt: bool,
-    /// Fields that the server refused for being null.
-    pub null_fields: Vec<String>,
+    pub field_errors: Vec<FieldError>,
+    /// It stays until someone changes the object, though its cause is one that usually passes.
+    pub lasting: bool,
     /// The server has not reached the resource version that was asked for.
     pub version_ahead: bool,
 }
@@ -94,8 +97,9 @@ impl Error {
     /// read changes. The mark survives being wrapped in another error type that keeps its source.
     pub fn terminal(error: impl Into<BoxError>) -> Self {
         let error = error.into();
-        let cause = error.downcast_ref::<Self>().map_or(Cause::Other, Self::cause);
-        Self::new(cause, describe(&*error)).with(|details| details.source = Some(Arc::new(Terminal(error))))
+        let own = error.downcast_ref::<Self>().cloned();
+        own.unwrap_or_else(|| Self::new(Cause::Other, describe(&*error)))
+            .with(|details| details.source = Some(Arc::new(Terminal(error))))
     }
 
     /// The cause, to match on.
@@ -123,6 +127,17 @@ impl Error {
         self.0.code
     }
 
+    /// What the server found wrong with each field, if it refused the write as [`Cause::Invalid`].
+    pub fn field_errors(&self) -> &[FieldError] {
+        &self.0.field_errors
+    }
+
+    /// Whether the server refused to change a field that is immutable. Only a new object can have the value:
+    /// see [`Apply::replace_if_immutable`](crate::Apply::replace_if_immutable).
+    pub fn is_immutable(&self) -> bool {
+        self.field_errors().iter().any(FieldError::is_immutable)
+    }
+
     /// Whether a write that failed this way may have been stored all the same.
     pub fn may_have_committed(&self) -> bool {
         self.0.in_doubt
@@ -131,7 +146,11 @@ impl Error {
     /// Whether the same call can succeed later without anyone changing an object or a permission.
     pub fn is_transient(&self) -> bool {
         use Cause::{Conflict, DisruptionBudget, Lagging, NotSynced, Unavailable, Unreachable};
-        matches!(self.cause(), Unreachable | Unavailable | NotSynced | Lagging | Conflict | DisruptionBudget)
+        !self.0.lasting
+            && matches!(
+                self.cause(),
+                Unreachable | Unavailable | NotSynced | Lagging | Conflict | DisruptionBudget
+            )
     }
 
     pub(crate) fn new(cause: Cause, message: impl Into<String>) -> Self {
@@ -146,7 +165,8 @@ impl Error {
             code: None,
             retry_after: None,
             in_doubt: false,
-            null_fields: Vec::new(),
+            field_errors: Vec::new(),
+            lasting: false,
             version_ahead: false,
         }))
     }
@@ -215,8 +235,50 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        match self.cause() {
+            Cause::Conflict | Cause::Gone | Cause::Unavailable => Some(&*self.0),
+            _ => self.0.source(),
+        }
     }
+}
+
+/// For the causes that decide how a run is retried, the details are a link in the source chain. That is how
+/// they are found behind a transparent wrapper, which hides the error that it holds.
+impl StdError for Details {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.cause)
+    }
+}
+
+impl fmt::Debug for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// As [`Cause::Other`].
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Whether the failure is a lost race with another writer, after which the next run will know better.
+pub(crate) fn is_lost_race(error: &(dyn StdError + 'static)) -> bool {
+    let details = chain(error).find_map(|link| link.downcast_ref::<Details>());
+    details.is_some_and(|details| matches!(details.cause, Cause::Conflict | Cause::Gone) && !details.lasting)
+}
+
+/// How long an overloaded server has asked to be left alone.
+pub(crate) fn retry_after(error: &(dyn StdError + 'static)) -> Option<Duration> {
+    let mut details = chain(error).filter_map(|link| link.downcast_ref::<Details>());
+    details.find(|details| details.cause == Cause::Unavailable)?.retry_after
 }
 
 /// A link in the source chain, because transparent wrappers hide the error that they hold.
@@ -235,7 +297,7 @@ pub(crate) fn is_terminal(error: &(dyn StdError + 'static)) -> bool {
 /// An error and its sources on one line, without repeating what a wrapper already said.
 pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
     let mut line = String::new();
-    for text in chain(error).map(ToString::to_string) {
+    for text in chain(error).filter(|link| !link.is::<Details>()).map(ToString::to_string) {
         let text = text.lines().next().unwrap_or_default();
         if !line.contains(text) {
             line.push_str(if line.is_empty() { "" } else { ": " });
@@ -265,6 +327,21 @@ mod tests {
     fn the_terminal_mark_survives_a_transparent_wrapper() {
         assert!(is_terminal(&Transparent(Error::terminal("bad spec"))));
         assert!(!is_terminal(&Transparent(Error::other("try later"))));
+    }
+
+    #[test]
+    fn a_lost_race_is_recognised_behind_a_transparent_wrapper() {
+        let conflict = Error::new(Cause::Conflict, "changed");
+        assert!(is_lost_race(&Transparent(conflict.clone())));
+        assert_eq!(describe(&Transparent(conflict.clone())), "changed");
+        assert!(!is_lost_race(&Transparent(conflict.with(|details| details.lasting = true))));
+    }
+
+    #[test]
+    fn a_terminal_error_keeps_what_it_is_about() {
+        let error = Error::new(Cause::Invalid, "bad").doing("patch", &Kind::of::<Pod>(), Some("a".into()));
+        let terminal = Error::terminal(error.clone());
+        assert_eq!((terminal.object(), terminal.to_string()), (Some("a"), error.to_string()));
     }
 
     #[test]

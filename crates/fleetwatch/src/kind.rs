@@ -90,6 +90,32 @@ impl Kind {
         self.0.route.as_ref()
     }
 
+    /// Whether kube-apiserver itself defines the kind. Some other groups in `k8s.io` are CRDs.
+    pub(crate) fn is_built_in(&self) -> bool {
+        const GROUPS: [&str; 18] = [
+            "admissionregistration",
+            "apiextensions",
+            "apiregistration",
+            "authentication",
+            "authorization",
+            "certificates",
+            "coordination",
+            "discovery",
+            "events",
+            "flowcontrol.apiserver",
+            "internal.apiserver",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "resource",
+            "scheduling",
+            "storage",
+            "storagemigration",
+        ];
+        let group = self.group();
+        !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|stem| GROUPS.contains(&stem))
+    }
+
     pub(crate) fn is_secret(&self) -> bool {
         self.api_version() == "v1" && self.name() == "Secret"
     }

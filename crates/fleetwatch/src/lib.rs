@@ -47,6 +47,7 @@ mod client;
 mod controller;
 mod digest;
 mod error;
+mod field_error;
 mod fleet;
 mod flood;
 mod frame;
@@ -83,11 +84,12 @@ pub use self::{
     cache::{Change, Changes, Index, Informer, InformerStatus, Query},
     client::ServedKind,
     controller::{
-        Apply, Cleanup, Conditions, Context, Controller, ControllerStatus, Create, Delete, Event, FailingKey,
-        Get, Key, List, PatchSet, PerCluster, PerMember, PerObject, Propagation, Reason, Receipt, Report,
-        ReportState, RunRecord, Set, SetReceipt, Source, Triggers, Wait, Watch, WriteRecord,
+        Apply, Cleanup, Conditions, Context, Controller, ControllerStatus, Create, Delete, Edit, Event,
+        FailingKey, Get, Key, List, PatchSet, PerCluster, PerMember, PerObject, Propagation, Reason, Receipt,
+        Report, ReportState, RunRecord, Set, SetReceipt, Source, Triggers, Wait, Watch, WriteRecord,
     },
     error::{BoxError, Cause, Error, Result},
+    field_error::FieldError,
     fleet::{Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync, MemberStatus},
     grant::Grant,
     kind::{Kind, StaticKind},

@@ -4,38 +4,40 @@ use std::{fmt, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
-use crate::Kind;
+use crate::{Cause, Error, Kind, Result};
 
 /// The name of a cluster: a member of the fleet, or the home cluster that the process belongs to.
+///
+/// A name made from text is a member's, so an empty one never stands for the home cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ClusterName(Arc<str>);
+pub struct ClusterName(Option<Arc<str>>);
 
 impl ClusterName {
     /// The home cluster, which is also the hub of a fleet.
     pub fn home() -> Self {
-        Self(Arc::default())
+        Self(None)
     }
 
     /// Whether this is the home cluster.
     pub fn is_home(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     /// The member's name. It is empty for the home cluster.
     pub fn as_str(&self) -> &str {
-        &self.0
+        self.0.as_deref().unwrap_or_default()
     }
 }
 
 impl From<&str> for ClusterName {
     fn from(name: &str) -> Self {
-        Self(name.into())
+        Self(Some(name.into()))
     }
 }
 
 impl From<String> for ClusterName {
     fn from(name: String) -> Self {
-        Self(name.into())
+        Self(Some(name.into()))
     }
 }
 
@@ -47,7 +49,7 @@ impl From<&Self> for ClusterName {
 
 impl fmt::Display for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if self.is_home() { "(home)" } else { &self.0 })
+        f.pad(if self.is_home() { "(home)" } else { self.as_str() })
     }
 }
 
@@ -127,6 +129,20 @@ pub(crate) fn stored_hash(parts: &[&str]) -> String {
         parts.iter().fold(Sha256::new(), |state, part| state.chain_update(part).chain_update([0])).finalize();
     let leading = digest[..12].iter().fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
     format!("{leading:024x}")
+}
+
+/// The server would list a namespace that cannot exist, such as `a,b`, as an empty one.
+pub(crate) fn check_namespace(namespace: Option<&str>) -> Result<()> {
+    let problem = match namespace {
+        Some("") => "the namespace is empty".into(),
+        Some(name) if !is_dns_label(name) => {
+            format!(
+                "{name:?} is not the name of one namespace, which has lower-case letters, digits and dashes"
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(Cause::Invalid, problem))
 }
 
 /// Names of managers and controllers are DNS labels, because they become parts of other names.

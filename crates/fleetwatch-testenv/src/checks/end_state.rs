@@ -20,34 +20,45 @@ const VOLATILE_FIELDS: [&str; 7] = [
 ];
 
 pub(super) struct EndState {
-    /// By path. Objects with generated names share one, and are sorted.
-    objects: BTreeMap<String, Vec<Value>>,
+    /// The objects that the trial wrote to, as it left them.
+    objects: ByPath,
+    /// The same before the trial, which is also how another trial left those that it did not write to.
+    originals: ByPath,
     /// The manager's creates and deletes, counted by a description such as `creates of pods`.
     churn: BTreeMap<String, usize>,
 }
 
+/// Keyed by the path to compare by, which objects with generated names share, and then by their own.
+type ByPath = BTreeMap<String, BTreeMap<String, Value>>;
+
 impl EndState {
     pub(super) fn new(
         objects: Vec<(String, Value)>,
+        originals: Vec<(String, Value)>,
         writes: &[Request],
         adjust: impl Fn(&mut Value),
     ) -> Self {
-        let generated: Vec<_> = objects.iter().filter_map(|(_, object)| generated_name(object)).collect();
+        let generated: Vec<_> =
+            objects.iter().chain(&originals).filter_map(|(_, object)| generated_name(object)).collect();
         let mask = |text: &str| {
             generated.iter().fold(text.to_owned(), |text, (name, mask)| text.replace(name, mask))
         };
-        let mut state = Self { objects: BTreeMap::new(), churn: BTreeMap::new() };
-        for (path, mut object) in objects {
-            let (collection, _) = path.rsplit_once('/').unwrap_or_default();
-            normalise(&mut object, &mask);
-            adjust(&mut object);
-            if object.is_object() && object["kind"] != "Lease" {
-                let path =
-                    format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
-                state.objects.entry(path).or_default().push(object);
+        let by_path = |objects: Vec<(String, Value)>| {
+            let mut all = ByPath::new();
+            for (path, mut object) in objects {
+                let (collection, _) = path.rsplit_once('/').unwrap_or_default();
+                normalise(&mut object, &mask);
+                adjust(&mut object);
+                if object.is_object() && object["kind"] != "Lease" {
+                    let shared =
+                        format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
+                    all.entry(shared).or_default().insert(path, object);
+                }
             }
-        }
-        state.objects.values_mut().for_each(|alike| alike.sort_by_cached_key(Value::to_string));
+            all
+        };
+        let mut state =
+            Self { objects: by_path(objects), originals: by_path(originals), churn: BTreeMap::new() };
         for write in writes {
             let is_deletion = write.verb() == Verb::Delete || write.subresource() == "eviction";
             let what = if is_creation(write) { Some("creates") } else { is_deletion.then_some("deletes") };
@@ -58,11 +69,24 @@ impl EndState {
         state
     }
 
+    /// What this trial left at a path, sorted. That includes the objects that only `other` wrote to.
+    fn left_at<'a>(&'a self, path: &str, other: &'a Self) -> Vec<&'a Value> {
+        let was_written =
+            |own_path: &String| self.originals.get(path).is_some_and(|all| all.contains_key(own_path));
+        let untouched =
+            other.originals.get(path).into_iter().flatten().filter(|(own_path, _)| !was_written(own_path));
+        let mut left: Vec<_> =
+            self.objects.get(path).into_iter().flatten().chain(untouched).map(|(_, it)| it).collect();
+        left.sort_by_cached_key(|object| object.to_string());
+        left
+    }
+
     pub(super) fn differences(&self, clean: &Self) -> Vec<String> {
         let mut findings = Vec::new();
-        for path in self.objects.keys().chain(clean.objects.keys()).collect::<BTreeSet<_>>() {
-            let [ours, theirs] =
-                [self, clean].map(|state| state.objects.get(path).map_or(&[][..], Vec::as_slice));
+        let paths =
+            [self, clean].into_iter().flat_map(|state| state.objects.keys().chain(state.originals.keys()));
+        for path in paths.collect::<BTreeSet<_>>() {
+            let (ours, theirs) = (self.left_at(path, clean), clean.left_at(path, self));
             match (ours.len(), theirs.len()) {
                 (0, 1) => findings.push(format!("{path} is missing")),
                 (1, 0) => findings.push(format!("{path} is left over")),
@@ -98,10 +122,14 @@ fn normalise(value: &mut Value, mask: &impl Fn(&str) -> String) {
     match value {
         Value::Object(fields) => fields.retain(|key, field| {
             normalise(field, mask);
-            if let ("conditions", Value::Array(conditions)) = (key.as_str(), field) {
+            if let ("conditions", Value::Array(conditions)) = (key.as_str(), &mut *field) {
                 conditions.sort_by_cached_key(|condition| condition["type"].to_string());
             }
-            !VOLATILE_FIELDS.contains(&key.as_str())
+            // The runtime's own digests cover uids and generated names.
+            let is_digest = ["object", "fields", "target-", "shared-"]
+                .iter()
+                .any(|name| key.strip_prefix("fleetwatch.dev/").is_some_and(|rest| rest.starts_with(name)));
+            !VOLATILE_FIELDS.contains(&key.as_str()) && !is_digest && !is_emptied(key, field)
         }),
         Value::Array(items) => items.iter_mut().for_each(|item| normalise(item, mask)),
         Value::String(text) if text.parse::<Timestamp>().is_ok() => *text = "<time>".into(),
@@ -109,6 +137,10 @@ fn normalise(value: &mut Value, mask: &impl Fn(&str) -> String) {
         Value::String(text) => *text = mask(text),
         _ => {}
     }
+}
+
+fn is_emptied(key: &str, field: &Value) -> bool {
+    matches!(key, "labels" | "annotations") && field.as_object().is_some_and(serde_json::Map::is_empty)
 }
 
 fn is_uid(text: &str) -> bool {

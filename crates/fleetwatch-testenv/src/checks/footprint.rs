@@ -58,6 +58,11 @@ impl Footprint {
         Ok(objects)
     }
 
+    /// Those that existed before the trial, as they were then.
+    pub(super) fn originals(&self) -> Vec<(String, Value)> {
+        self.0.iter().filter_map(|written| Some((written.path.clone(), written.original.clone()?))).collect()
+    }
+
     pub(super) async fn undo(&self, rest: &Rest) -> Result<()> {
         // Newest first, so that a namespace or a CRD goes after what is in it.
         for written in self.0.iter().rev().filter(|written| written.original.is_none()) {
@@ -137,6 +142,9 @@ fn unless_conflict(error: crate::Error) -> Result<Option<Value>> {
 /// Keeps the uid where it can, since objects outside the trial may refer to it.
 async fn restore(rest: &Rest, path: &str, mut original: Value) -> Result<()> {
     let live = found(rest.get(path).await)?.map(|live| live["metadata"].clone()).unwrap_or_default();
+    if live["resourceVersion"] == original["metadata"]["resourceVersion"] {
+        return Ok(());
+    }
     let mut replaced = None;
     if live["uid"] == original["metadata"]["uid"] && live["deletionTimestamp"].is_null() {
         original["metadata"]["resourceVersion"] = live["resourceVersion"].clone();

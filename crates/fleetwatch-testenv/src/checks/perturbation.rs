@@ -126,7 +126,7 @@ impl<'a> Perturbation<'a> {
         played.map_err(|error| Error::check(format!("the run {} failed: {error}", trial.describe())))?;
         undone?;
         let adjust = |object: &mut Value| self.normalisers.iter().for_each(|edit| edit(object));
-        let state = EndState::new(objects, &trial.manager_writes(), adjust);
+        let state = EndState::new(objects, footprint.originals(), &trial.manager_writes(), adjust);
         Ok((trial, state))
     }
 }

@@ -8,7 +8,10 @@ use std::{
 use smallvec::SmallVec;
 
 use crate::{
-    Cause, Error, Kind, Result, View, digest::digest, error::describe_panic, object::Record,
+    Cause, Error, Kind, Result, View,
+    digest::digest,
+    error::describe_panic,
+    object::{Record, Spelling, is_metadata_only},
     selector::field_value,
 };
 
@@ -46,7 +49,7 @@ impl<V: View> UserIndex for Index<V> {
     }
 
     fn metadata_only(&self) -> bool {
-        V::METADATA_ONLY
+        is_metadata_only::<V>()
     }
 
     fn values(&self, record: &Record, json: &[u8]) -> Result<Vec<String>> {
@@ -138,7 +141,14 @@ impl Entry {
             let (id, json) = (indexer.id(), &*json.get_or_insert_with(|| self.record.scratch_json()));
             match indexer {
                 Indexer::Field(path) => {
-                    self.tags.push(Fact::Indexed(id, &field_value(&origin.kind, json, path)).tag())
+                    let value = field_value(&origin.kind, json, path);
+                    self.tags.push(Fact::Indexed(id, &value).tag());
+                    if value.is_empty()
+                        && let Err(problem) = Spelling::of(&origin.kind).check_path(json, path)
+                    {
+                        self.tags.push(Fact::Unindexable(id).tag());
+                        self.fault = Some(self.record.error(Cause::Invalid, "select", problem));
+                    }
                 }
                 Indexer::User(index) => match index.values(&self.record, json) {
                     Ok(values) => self.tags.extend(values.iter().map(|value| Fact::Indexed(id, value).tag())),

@@ -19,6 +19,8 @@ pub(crate) enum Lens {
     Version,
     View(&'static ViewLens),
     OutsideStatus,
+    /// The same, except for a new value of this annotation.
+    OutsideStatusAnd(Arc<str>),
     Status,
     Fields(Arc<Vec<FieldPath>>),
 }
@@ -48,6 +50,9 @@ impl Lens {
         }
         match self {
             Self::View(lens) => !(lens.same)(old, new),
+            Self::OutsideStatusAnd(annotation) => {
+                self.digest(old) != self.digest(new) && !differ_only_in(annotation, old, new)
+            }
             _ => self.digest(old) != self.digest(new),
         }
     }
@@ -57,7 +62,7 @@ impl Lens {
         match self {
             Self::Whole | Self::View(_) => crate::digest::digest(record.digests),
             Self::Version => record.stamp(),
-            Self::OutsideStatus => record.digests.outside_status,
+            Self::OutsideStatus | Self::OutsideStatusAnd(_) => record.digests.outside_status,
             Self::Status => record.digests.status,
             Self::Fields(paths) => {
                 let (object, mut state) = (record.json(), hasher());
@@ -68,6 +73,24 @@ impl Lens {
             }
         }
     }
+}
+
+/// Whether `new` has the annotation, and is otherwise `old` outside the status.
+fn differ_only_in(annotation: &str, old: &Record, new: &Record) -> bool {
+    let value = |record: &Record| {
+        json::value_at(&record.json(), ["metadata", "annotations", annotation]).map(<[u8]>::to_vec)
+    };
+    let rest = |record: &Record| {
+        let mut object: serde_json::Value = record.decode().ok()?;
+        object.as_object_mut()?.remove("status");
+        let metadata = object.get_mut("metadata")?.as_object_mut()?;
+        metadata.remove("resourceVersion");
+        let annotations = metadata.entry("annotations").or_insert(serde_json::json!({}));
+        annotations.as_object_mut()?.remove(annotation);
+        Some(object)
+    };
+    value(new).is_some_and(|new| Some(new) != value(old))
+        && rest(old).is_some_and(|old| Some(old) == rest(new))
 }
 
 fn same_view<V: Readable>(old: &Arc<Record>, new: &Arc<Record>) -> bool {

@@ -222,6 +222,7 @@ impl Cache {
 fn origin(client: &Client, commons: &Commons, kind: &Kind, scope: Scope) -> Arc<Origin> {
     Arc::new(Origin {
         cluster: client.cluster.clone(),
+        client: client.id,
         kind: kind.clone(),
         scope,
         packer: commons.packers.of(kind),

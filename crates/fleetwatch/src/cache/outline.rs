@@ -76,7 +76,7 @@ fn describe_lens(lens: &Lens) -> String {
     match lens {
         Lens::Whole | Lens::Version => "any change".into(),
         Lens::View(view) => format!("a change to {}", without_modules((view.name)())),
-        Lens::OutsideStatus => "a change outside status".into(),
+        Lens::OutsideStatus | Lens::OutsideStatusAnd(_) => "a change outside status".into(),
         Lens::Status => "a change to status".into(),
         Lens::Fields(paths) if paths.is_empty() => "an object coming or going".into(),
         Lens::Fields(paths) => {

@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, Labels, Metadata, ObjectName, Readable, Result, View,
-    object::{Scope, ServerSelectors},
+    name::check_namespace,
+    object::{Scope, ServerSelectors, is_metadata_only},
     selector::{FieldSelector, FieldTerm},
 };
 
@@ -110,7 +111,7 @@ pub(crate) struct ReadSpec {
 impl ReadSpec {
     pub fn typed<V: View>() -> Self {
         let lens = if is::<V, V::Kind>() { Lens::Whole } else { Lens::view::<V>() };
-        Self::new(Kind::of::<V::Kind>(), lens, V::METADATA_ONLY)
+        Self::new(Kind::of::<V::Kind>(), lens, is_metadata_only::<V>())
     }
 
     pub fn dynamic<V: Readable>(kind: &Kind) -> Self {
@@ -171,9 +172,7 @@ impl ReadSpec {
         if let Some(mistake) = &self.mistake {
             return Err(self.blame(mistake.clone()));
         }
-        if self.namespace.as_deref() == Some("") {
-            return Err(self.invalid("the namespace is empty"));
-        }
+        check_namespace(self.namespace.as_deref()).map_err(|error| self.blame(error))?;
         if self.namespace.is_some() && self.kind.route().is_some_and(|route| !route.namespaced) {
             return Err(self.invalid("this kind has no namespaces"));
         }

@@ -27,6 +27,7 @@ pub(crate) enum Verb {
     Update,
     Apply,
     Patch,
+    JsonPatch,
     Delete,
 }
 
@@ -39,7 +40,7 @@ impl Verb {
             Self::Create => "create",
             Self::Update => "update",
             Self::Apply => "apply",
-            Self::Patch => "patch",
+            Self::Patch | Self::JsonPatch => "patch",
             Self::Delete => "delete",
         }
     }
@@ -57,6 +58,7 @@ pub(crate) struct Call {
     /// For a create, this only names the object in errors.
     pub name: Option<String>,
     pub subresource: Option<String>,
+    pub dry_run: bool,
     query: String,
     metadata_only: bool,
     pub(super) protobuf: bool,
@@ -71,6 +73,7 @@ impl Call {
             namespace: namespace.map(String::from),
             name: name.map(String::from),
             subresource: None,
+            dry_run: false,
             query: String::new(),
             metadata_only: false,
             protobuf: false,
@@ -102,6 +105,10 @@ impl Call {
     /// Prefers protobuf, if the tables describe the reply. The server may still answer in JSON.
     pub fn protobuf(self, wanted: bool) -> Self {
         Self { protobuf: wanted && (self.metadata_only || protobuf::covers(&self.kind)), ..self }
+    }
+
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }.param("dryRun", if dry_run { "All" } else { "" })
     }
 
     pub fn subresource(self, name: &str) -> Self {
@@ -136,6 +143,7 @@ impl Call {
             Verb::Update => (Method::PUT, JSON),
             Verb::Apply => (Method::PATCH, "application/apply-patch+yaml"),
             Verb::Patch => (Method::PATCH, "application/merge-patch+json"),
+            Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
             Verb::Delete => (Method::DELETE, JSON),
         };
         let gzip = gzip && self.verb == Verb::List;

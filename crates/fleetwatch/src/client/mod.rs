@@ -54,6 +54,8 @@ pub(crate) struct Reply {
 
 pub(crate) struct Client {
     pub cluster: ClusterName,
+    /// Tells this client from another of the same cluster name.
+    pub id: u64,
     pub tuning: Arc<Tuning>,
     user_agent: HeaderValue,
     transport: RwLock<Arc<Transport>>,
@@ -91,6 +93,7 @@ impl Client {
         let transport = Transport::new(source.load().await?, user_agent.clone(), tuning.clone()).await?;
         Ok(Self {
             cluster,
+            id: fastrand::u64(..),
             tuning,
             user_agent,
             transport: RwLock::new(transport),

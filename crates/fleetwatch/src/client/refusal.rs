@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{Call, Verb};
-use crate::{Cause, Error};
+use crate::{Cause, Error, FieldError};
 
 const LONGEST_MESSAGE: usize = 2000;
 const LONGEST_RETRY_AFTER: u64 = 300;
@@ -49,16 +49,39 @@ pub(crate) fn refusal(
     let code = code.unwrap_or(status.code);
     let cause = cause_of(call, code, &status);
     let retry_after = retry_after.or(status.details.retry_after_seconds);
-    let about_null = |cause: &&StatusCause| cause.message.contains("null");
+    let of_secret = call.is_some_and(|call| call.kind.is_secret()) || status.details.kind == "Secret";
+    let field_error = |it: &StatusCause| FieldError::new(&it.field, &it.reason, &it.message, of_secret);
     Error::new(cause, message_of(call, code, cause, &status)).with(|details| {
         details.code = Some(code);
         details.retry_after =
             retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
         details.in_doubt = code >= 500 && cause == Cause::Unavailable;
-        details.null_fields =
-            status.details.causes.iter().filter(about_null).map(|c| c.field.clone()).collect();
+        if matches!(cause, Cause::Invalid | Cause::NotOurs) {
+            details.field_errors = status.details.causes.iter().map(field_error).collect();
+        }
         details.version_ahead = status.has_cause("ResourceVersionTooLarge");
     })
+}
+
+/// A refusal by the server gets its cause, code and field errors, as for a call through a context.
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                let status = serde_json::to_value(status).unwrap_or_default();
+                let call = |kind| Call::new(Verb::Update, &kind, None, status["details"]["name"].as_str());
+                // The call is not known, so the status has to say whether its message may quote a Secret.
+                let call = match status["details"]["kind"].as_str() {
+                    Some("Secret" | "secrets") => Some(call(crate::Kind::new("v1", "Secret"))),
+                    Some("namespaces") | None => None,
+                    Some(kind) => Some(call(crate::Kind::new("v1", kind))),
+                };
+                refusal(call.as_ref(), None, None, status.to_string().as_bytes())
+            }
+            kube::Error::Service(error) => error.downcast().map_or_else(Self::other, |own| *own),
+            other => Self::other(other),
+        }
+    }
 }
 
 impl Status {
@@ -82,7 +105,9 @@ fn cause_of(call: Option<&Call>, code: u16, status: &Status) -> Cause {
         403 => Cause::Forbidden,
         404 if about_namespace => Cause::NoNamespace,
         404 if details.name.is_empty() || about_collection => Cause::NotServed,
+        404 if call.is_some_and(|call| misses_another_object(call, details)) => Cause::Invalid,
         404 => Cause::Gone,
+        409 if status.has_cause("FieldManagerConflict") => Cause::NotOurs,
         409 if status.reason == "AlreadyExists" => Cause::AlreadyExists,
         // The wording depends on the verb, and on the layer that notices.
         409 if status.says(&["UID in precondition", "UID in the precondition", "uid mismatch"]) => {
@@ -106,6 +131,12 @@ fn cause_of(call: Option<&Call>, code: u16, status: &Status) -> Cause {
         400..500 => Cause::Invalid,
         _ => Cause::Unavailable,
     }
+}
+
+/// As when a RoleBinding names a Role that does not exist. A create or an apply cannot miss its own object.
+fn misses_another_object(call: &Call, details: &StatusDetails) -> bool {
+    call.subresource.is_none()
+        && (matches!(call.verb, Verb::Create | Verb::Apply) || call.name.as_ref() != Some(&details.name))
 }
 
 fn message_of(call: Option<&Call>, code: u16, cause: Cause, status: &Status) -> String {

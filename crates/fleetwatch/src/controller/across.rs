@@ -5,17 +5,33 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::time::timeout;
 
 use super::{inbox::Message, link::Link, tracker::Wake};
-use crate::{Cause, Cluster, ClusterName, Fleet, Reason, Result};
+use crate::{Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record};
 
 /// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
 const FLEET_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Link {
-    pub fn to(&self, cluster: &ClusterName) -> Result<Self> {
-        if cluster == self.cluster.name() {
+    /// The connection that an object was read through. Several can have one name: a member, and any
+    /// from `Context::connect`.
+    pub fn to_origin_of(&self, record: &Record) -> Result<Self> {
+        let (name, is_origin) =
+            (&record.origin.cluster, |it: &Cluster| it.client().id == record.origin.client);
+        if is_origin(&self.cluster) {
             return Ok(self.clone());
         }
-        Ok(self.on(self.run.installation.cluster(cluster)?))
+        let connected =
+            self.run.with_progress(|progress| progress.connected.iter().find(|it| is_origin(it)).cloned());
+        match connected.flatten().map_or_else(|| self.run.installation.cluster(name), Ok) {
+            Ok(cluster) if is_origin(&cluster) => Ok(self.on(cluster)),
+            // The object has outlived its connection, and the caller has chosen this one in its place.
+            _ if name == self.cluster.name() => Ok(self.clone()),
+            Ok(_) => Err(record.error(
+                Cause::Stopped,
+                "write",
+                "the connection that it was read through has closed",
+            )),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn on(&self, cluster: Cluster) -> Self {
@@ -25,7 +41,13 @@ impl Link {
     /// One cluster, waiting for a member that is still connecting.
     pub async fn member(&self, name: &ClusterName) -> Result<Self> {
         if name.is_home() {
-            return self.to(name);
+            return Ok(self.on(self.run.installation.home.clone()));
+        }
+        if name.as_str().is_empty() {
+            return Err(Error::new(
+                Cause::Invalid,
+                "the name of the cluster is empty; the home cluster is `hub()`",
+            ));
         }
         self.depend_on_fleet(Some(name.clone()));
         let cluster =

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     Context, Source, Watch,
     fan_out::FanOut,
-    plan::{Duty, Finalizer, Hook, Plan},
+    plan::{Duty, Hook, Plan},
     source::NamedSource,
     write::to_json,
 };
@@ -45,8 +45,7 @@ type TypedHook<S, T> =
 pub struct Controller<Per, S = ()> {
     plan: Plan,
     reconcile: TypedHook<S, ()>,
-    cleanup: Option<(String, TypedHook<S, Cleanup>)>,
-    former_managers: Vec<String>,
+    hooks: Vec<(String, TypedHook<S, Cleanup>)>,
     per: PhantomData<fn() -> Per>,
 }
 
@@ -86,8 +85,7 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerObject<V>, S> {
     }
 
     /// Like [`per_object`](Self::per_object), for only the objects that a query selects. One that leaves
-    /// the selection is forgotten without clean-up, which still runs if it is deleted later, unless
-    /// the query is dedicated.
+    /// the selection is forgotten without clean-up, which still runs if it is deleted later.
     pub fn per_object_in<Fut, E>(
         name: &str,
         objects: Query<V>,
@@ -97,12 +95,13 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerObject<V>, S> {
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        Self::new(name, with_object(objects.spec.is_whole(), reconcile), Some(objects.spec))
+        Self::for_objects(name, objects, reconcile)
     }
 
     /// Keeps a finalizer, such as `example.com/cleanup`, on each object from before its first run. When
     /// the object is deleted, `hook` runs at least once, and the finalizer goes when it returns
-    /// [`Cleanup::Done`]. Children with an owner reference need no hook.
+    /// [`Cleanup::Done`]. Children with an owner reference need no hook, and [`Context::remove_all`]
+    /// removes the others. Several calls add up: every hook runs, and the finalizers go together.
     pub fn cleanup<Fut, E>(
         self,
         finalizer: &str,
@@ -186,15 +185,14 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
                 Ok::<_, BoxError>(())
             })
         };
-        let mut controller =
-            Self::new(name, with_object(objects.spec.is_whole(), reporting), Some(objects.spec));
-        controller.plan.duty = Duty::Member(FanOut::default());
+        let mut controller = Self::for_objects(name, objects, reporting);
+        controller.plan.duty = Duty::Member(FanOut::new(name));
         controller.on_members()
     }
 
     /// Keeps a finalizer on each hub object from before any member is written to. When the object is
     /// deleted, `hook` runs in each member, and the finalizer goes once every member has returned
-    /// [`Cleanup::Done`], has left the fleet, or has run out of time.
+    /// [`Cleanup::Done`], or has left the fleet. Several calls add up.
     pub fn cleanup<Fut, E>(
         self,
         finalizer: &str,
@@ -208,7 +206,8 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
     }
 
     /// How long a deleted hub object waits for members that cannot clean up, counted from when this process
-    /// first asks them. What it made in those is then left behind, with a warning. Default 5 min.
+    /// first asks them. Default 5 min. The object is then put in a Secret in the manager's namespace, from
+    /// which those members clean up when they can. Without the rights to Secrets there, it goes on waiting.
     pub fn cleanup_timeout(self, timeout: Duration) -> Self {
         self.with_fan_out(|fan_out| fan_out.cleanup_timeout = timeout)
     }
@@ -233,17 +232,26 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
 
 impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     fn new(name: &str, reconcile: TypedHook<S, ()>, primary: Option<ReadSpec>) -> Self {
-        Self {
-            plan: Plan::new(name, primary),
-            reconcile,
-            cleanup: None,
-            former_managers: Vec::new(),
-            per: PhantomData,
-        }
+        Self { plan: Plan::new(name, primary), reconcile, hooks: Vec::new(), per: PhantomData }
+    }
+
+    fn for_objects<V: Readable, Fut, E>(
+        name: &str,
+        objects: Query<V>,
+        reconcile: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let whole = objects.spec.is_whole();
+        let mut controller = Self::new(name, with_object(whole, reconcile), Some(objects.spec));
+        controller.plan.decodes = Arc::new(move |record| record.value::<V>(whole).map(drop));
+        controller
     }
 
     fn with_cleanup<V: Readable, Fut, E>(
-        self,
+        mut self,
         finalizer: &str,
         hook: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
     ) -> Self
@@ -252,7 +260,11 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         E: Into<BoxError>,
     {
         let whole = self.plan.primary.as_ref().is_some_and(ReadSpec::is_whole);
-        Self { cleanup: Some((finalizer.into(), with_object(whole, hook))), ..self }
+        self.hooks.push((finalizer.into(), with_object(whole, hook)));
+        if self.plan.finalizers.iter().all(|earlier| earlier != finalizer) {
+            self.plan.finalizers.push(finalizer.into());
+        }
+        self
     }
 
     /// Runs in every member of the fleet, in place of the home cluster.
@@ -287,15 +299,13 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         self
     }
 
-    /// Takes over from an earlier operator that wrote under this field manager. What that wrote to a
-    /// child, or to a status, then counts as written by the key that applies it, and so **is removed if the
+    /// Takes over from an earlier operator that wrote under this field manager. Objects that it wrote are
+    /// adopted. What it wrote to a child, or to a status, then counts as written by the key that applies it, and so **is removed if the
     /// apply leaves it out**. Finalizers, `unowned` objects and the fields of other managers stay.
     ///
-    /// Each apply to an existing object that the key does not remember first reads that object's metadata
-    /// from the server, so drop this once every object has been reconciled. It needs the right to `patch`
-    /// the object itself, also for a status. Several calls add up.
+    /// It needs the right to `patch` the object itself, also for a status. Several calls add up.
     pub fn take_over_from(mut self, field_manager: impl Into<String>) -> Self {
-        self.former_managers.push(field_manager.into());
+        self.plan.former_managers.push(field_manager.into());
         self
     }
 
@@ -327,27 +337,18 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     }
 
     pub(crate) fn into_plan(self, state: S) -> Plan {
-        let (state, former) = (Arc::new(state), self.former_managers.into());
+        let state = Arc::new(state);
         Plan {
-            reconcile: with_context(self.reconcile, &state, &former),
-            finalizer: self
-                .cleanup
-                .map(|(name, hook)| Finalizer { name, cleanup: with_context(hook, &state, &former) }),
+            reconcile: with_context(self.reconcile, &state),
+            hooks: self.hooks.into_iter().map(|(name, hook)| (name, with_context(hook, &state))).collect(),
             ..self.plan
         }
     }
 }
 
-fn with_context<S: Send + Sync + 'static, T: 'static>(
-    hook: TypedHook<S, T>,
-    state: &Arc<S>,
-    former_managers: &Arc<[String]>,
-) -> Hook<T> {
-    let (state, former_managers) = (state.clone(), former_managers.clone());
-    Box::new(move |record, link| {
-        link.run.former_managers.get_or_init(|| former_managers.clone());
-        hook(record, Context::new(link, state.clone()))
-    })
+fn with_context<S: Send + Sync + 'static, T: 'static>(hook: TypedHook<S, T>, state: &Arc<S>) -> Hook<T> {
+    let state = state.clone();
+    Box::new(move |record, link| hook(record, Context::new(link, state.clone())))
 }
 
 fn with_object<V: Readable, S, T: Send + 'static, Fut, E>(

@@ -8,7 +8,8 @@ use k8s_openapi::{
 const LONGEST_MESSAGE: usize = 32_768;
 
 /// The conditions that a run reports. A transition time moves only when the status does, so a run
-/// that finds nothing new writes nothing. Those that the run neither sets nor keeps are dropped.
+/// that finds nothing new writes nothing. One that this key set before, and now neither sets nor keeps, is
+/// dropped. Those of other writers stay.
 ///
 /// ```
 /// # use fleetwatch::prelude::*;

@@ -6,16 +6,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Apply, Conditions, Create, Delete, Event, Get, Installation, List, PatchSet, Receipt, Set,
+    Apply, Conditions, Create, Delete, Edit, Event, Get, Installation, List, PatchSet, Set,
     hot_loop::Lineage,
     inbox::{Inbox, KeyHandle},
     link::Link,
     run::{Memory, Run},
-    write::to_json,
+    write::{Change, to_json},
 };
 use crate::{
-    Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind, View, cache::ReadSpec,
-    lease::Seat,
+    Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind, View,
+    cache::ReadSpec, lease::Seat,
 };
 
 /// A run's access to its cluster. Whatever it reads or writes through this, it is woken by.
@@ -55,7 +55,12 @@ impl Context {
     /// A context that belongs to no controller, so that nothing is woken.
     pub(crate) fn detached(installation: &Arc<Installation>, name: &str) -> Self {
         let cluster = installation.home.clone();
-        let handle = KeyHandle::new(Key { cluster: cluster.name().clone(), object: None }, Inbox::new().0);
+        let handle = KeyHandle::new(
+            installation,
+            name,
+            Key { cluster: cluster.name().clone(), object: None },
+            Inbox::new().0,
+        );
         let term = installation.seats.term(&Seat::Leader);
         let run =
             Run::new(installation.clone(), name.into(), handle, Memory::default(), Lineage::default(), term);
@@ -98,7 +103,7 @@ impl<S> Context<S> {
     /// connecting, and fails with the cause if it cannot connect or is not listed. The key runs again when
     /// that member connects, leaves, or fails for another cause.
     ///
-    /// An empty name is [that of the home cluster](ClusterName::home), so check one that a user has typed.
+    /// An empty name is an error. The home cluster is [`hub`](Self::hub), or [`ClusterName::home`].
     pub async fn cluster(&self, name: impl Into<ClusterName>) -> Result<Self> {
         Ok(self.through(self.link.member(&name.into()).await?))
     }
@@ -117,7 +122,12 @@ impl<S> Context<S> {
     /// depends on them.
     pub async fn connect(&self, name: impl Into<ClusterName>, connection: &Connection) -> Result<Self> {
         let (name, connector) = (name.into(), self.link.run.installation.fleet.connector());
-        Ok(self.through(self.link.on(self.link.run.parked(connector.connect(&name, connection)).await?)))
+        let cluster = self.link.run.parked(connector.connect(&name, connection)).await?;
+        // A context outside a controller has no end at which to let go of them.
+        if self.link.run.plan.get().is_some() {
+            self.link.run.with_progress(|progress| progress.connected.push(cluster.clone()));
+        }
+        Ok(self.through(self.link.on(cluster)))
     }
 
     /// Reads one object. The key runs again when it appears, goes, or its view changes.
@@ -144,7 +154,8 @@ impl<S> Context<S> {
     /// Creates an object, or brings the fields given back to these values, by server-side apply.
     ///
     /// The key runs again when the object is deleted or changes outside its status. Nothing is sent
-    /// while the body and the live object are as they were after the last apply.
+    /// while the body and the live object are as they were after the last apply. The applies of one object
+    /// in one run add up. An object that exists and is not this key's is left alone: see [`Apply`].
     pub fn apply<K: StaticKind + Serialize>(&self, object: &K) -> Apply {
         self.apply_dynamic(&Kind::of::<K>(), object)
     }
@@ -168,14 +179,44 @@ impl<S> Context<S> {
     /// Merges a patch into someone else's object. `null` removes a field, and a list is replaced whole.
     ///
     /// The key runs again when a patched field changes. Nothing is sent if the object already agrees.
-    /// It never creates: a target that has vanished gives [`Cause::Gone`](crate::Cause::Gone).
-    pub fn patch<V>(
+    /// A `resourceVersion` or `uid` in the patch is a precondition.
+    pub fn patch<V>(&self, target: &Object<V>, patch: Value) -> Edit {
+        self.edit(target, Ok(Change::MergePatch(patch)))
+    }
+
+    /// Merges these fields into an object's status, and leaves the rest of it as it is. It is a
+    /// [`patch`](Self::patch) of the `status` subresource.
+    pub fn patch_status<V>(&self, target: &Object<V>, status: impl Serialize) -> Edit {
+        let patch = to_json(&status).map(|status| Change::MergePatch(serde_json::json!({"status": status})));
+        self.edit(target, patch).subresource("status")
+    }
+
+    /// Sends a list of JSON patch operations. Every call is sent, and the key runs again when a field that
+    /// they name changes.
+    ///
+    /// A leading `test` that fails gives [`Cause::Conflict`](crate::Cause::Conflict). A patch that names an item
+    /// by its position, and has no `test`, holds only [if the object is unchanged](Edit::if_unchanged).
+    pub fn json_patch<V>(&self, target: &Object<V>, operations: Value) -> Edit {
+        self.edit(target, Ok(Change::JsonPatch(operations)))
+    }
+
+    /// Replaces an object that was read with a changed copy of its value. It fails with
+    /// [`Cause::Conflict`](crate::Cause::Conflict) if the object has changed since. Fields that `V` does not
+    /// have stay as they are, and nothing is sent if the copy is no different.
+    pub fn update<V: Serialize>(&self, target: &Object<V>, changed: &V) -> Edit {
+        let change = || Ok(Change::Update { before: to_json(&**target)?, after: to_json(changed)? });
+        self.edit(target, change())
+    }
+
+    /// Gets a subresource of an object, such as `scale`, from the server. The key runs again when the object changes.
+    pub fn get_subresource<V>(
         &self,
         target: &Object<V>,
-        patch: Value,
-    ) -> impl Future<Output = Result<Receipt>> + Send + use<V, S> {
-        let (link, target) = (self.link_to(target), target.record.clone());
-        async move { link?.patch(&target, patch).await }
+        subresource: &str,
+    ) -> impl Future<Output = Result<Value>> + Send + use<V, S> {
+        let (link, target, subresource) =
+            (self.link_to(target), target.record.clone(), subresource.to_owned());
+        async move { link?.get_subresource(&target, &subresource).await }
     }
 
     /// A named set of patches to objects of one kind. Applying it undoes the patch on former targets.
@@ -189,16 +230,11 @@ impl<S> Context<S> {
     }
 
     /// Writes this key's part of an object's status, by server-side apply: fields that it wrote before
-    /// and now leaves out are removed, and other writers' fields stay.
+    /// and now leaves out are removed, and other writers' fields and conditions stay. The calls of one run add up.
     ///
     /// The key runs again when that status changes. Nothing is sent if it already agrees.
-    pub fn apply_status<V, T: Serialize>(
-        &self,
-        target: &Object<V>,
-        status: T,
-    ) -> impl Future<Output = Result<Receipt>> + Send + use<V, T, S> {
-        let (link, target, status) = (self.link_to(target), target.record.clone(), to_json(&status));
-        async move { link?.apply_status(&target, status?).await }
+    pub fn apply_status<V, T: Serialize>(&self, target: &Object<V>, status: T) -> Edit {
+        self.edit(target, to_json(&status).map(Change::ApplyStatus))
     }
 
     /// Starts the [`Conditions`] for [`apply_status`](Self::apply_status) from those in the object's
@@ -269,10 +305,18 @@ impl<S> Context<S> {
     /// Records an Event about an object, in the background. Repeats become a series, and a failure to
     /// record never fails the run.
     pub fn publish<V>(&self, about: &Object<V>, event: Event) {
-        let run = &self.link.run;
-        if let Ok(link) = run.may_write().and_then(|()| self.link_to(about)) {
-            run.installation.events.publish(&link.cluster, run, &about.record, &event);
-        }
+        self.link.publish(&about.record, &event);
+    }
+
+    /// For a clean-up hook: deletes all that this key has applied or created, in any cluster, and undoes its
+    /// patch sets. It returns [`Cleanup::Pending`] while any of that is terminating, and fails while a member
+    /// that has some cannot be reached.
+    ///
+    /// Children that the key's object owns are left to the garbage collector, which honours `--cascade`.
+    /// `unowned` objects and plain patches stay.
+    pub fn remove_all(&self) -> impl Future<Output = Result<Cleanup>> + Send + use<S> {
+        let link = self.link.clone();
+        async move { link.remove_all().await }
     }
 
     /// Runs the key again after this long, unless something runs it sooner. The shortest call wins.
@@ -296,6 +340,10 @@ impl<S> Context<S> {
     }
 
     fn link_to<V>(&self, object: &Object<V>) -> Result<Link> {
-        self.link.to(object.cluster())
+        self.link.to_origin_of(&object.record)
+    }
+
+    fn edit<V>(&self, target: &Object<V>, change: Result<Change>) -> Edit {
+        Edit::new(self.link_to(target), &target.record, change)
     }
 }

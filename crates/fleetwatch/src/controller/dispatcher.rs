@@ -187,7 +187,7 @@ impl Dispatcher {
         let keys: Vec<_> =
             self.keys.keys().filter(|key| self.seating.seat_of(key) == *seat).cloned().collect();
         keys.iter().for_each(|key| self.forget(key));
-        if let Duty::Hub(fan_out, _) = &self.plan.duty {
+        if let Duty::Hub(fan_out) = &self.plan.duty {
             fan_out.handle_term_ended();
         }
     }
@@ -218,9 +218,14 @@ impl Dispatcher {
         if self.seating.term_of(&key).is_none() {
             return;
         }
-        self.keys
-            .entry(key.clone())
-            .or_insert_with(|| KeyState::new(KeyHandle::new(key.clone(), self.inbox.clone())));
+        self.keys.entry(key.clone()).or_insert_with(|| {
+            KeyState::new(KeyHandle::new(
+                &self.installation,
+                &self.plan.name,
+                key.clone(),
+                self.inbox.clone(),
+            ))
+        });
         self.wake(&key, wake, now);
     }
 

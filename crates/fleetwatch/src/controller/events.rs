@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{Instant, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::run::Run;
@@ -53,12 +53,25 @@ impl Event {
     }
 }
 
-/// How often an Event has occurred, and when last.
-type Occurrences = (u32, Timestamp);
+#[derive(Clone, Copy)]
+struct Occurrences {
+    count: u32,
+    last: Timestamp,
+    /// The count when it last followed another note of its reason. That is sent soon, or the other would
+    /// pass for the latest.
+    returned_at: u32,
+}
+
+#[derive(Default)]
+struct Open {
+    series: HashMap<u64, watch::Sender<Occurrences>>,
+    /// For each object and reason, the series that occurred last.
+    latest: HashMap<u64, u64>,
+}
 
 pub(crate) struct Recorder {
     instance: String,
-    series: Mutex<HashMap<u64, watch::Sender<Occurrences>>>,
+    open: Mutex<Open>,
     unsent: Arc<Semaphore>,
 }
 
@@ -66,12 +79,12 @@ impl Recorder {
     pub fn new(program: &str) -> Self {
         let instance =
             std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty()).unwrap_or(program.into());
-        Self { instance, series: Mutex::default(), unsent: Arc::new(Semaphore::new(MOST_UNSENT as usize)) }
+        Self { instance, open: Mutex::default(), unsent: Arc::new(Semaphore::new(MOST_UNSENT as usize)) }
     }
 
     pub fn publish(&self, cluster: &Cluster, run: &Run, about: &Record, event: &Event) {
         let (reporter, term) = (&run.controller, run.term.clone());
-        let id = digest((
+        let subject = digest((
             cluster.name(),
             about.uid(),
             reporter,
@@ -80,10 +93,16 @@ impl Recorder {
             &event.reason,
             &event.action,
         ));
-        let mut series = self.series.lock();
+        let id = digest((subject, &event.note));
+        let Open { series, latest } = &mut *self.open.lock();
         if let Some(open) = series.get(&id).filter(|open| !open.is_closed()) {
-            return open
-                .send_modify(|(count, last)| (*count, *last) = (count.saturating_add(1), Timestamp::now()));
+            let returns = latest.insert(subject, id) != Some(id);
+            return open.send_modify(|seen| {
+                (seen.count, seen.last) = (seen.count.saturating_add(1), Timestamp::now());
+                if returns {
+                    seen.returned_at = seen.count;
+                }
+            });
         }
         let Ok(unsent) = self.unsent.clone().try_acquire_owned() else {
             return tracing::debug!(object = %about.reference(), "too many Events are waiting; dropped one");
@@ -93,7 +112,9 @@ impl Recorder {
         {
             series.remove(&any);
         }
-        let (sender, occurrences) = watch::channel((1, Timestamp::now()));
+        let (sender, occurrences) =
+            watch::channel(Occurrences { count: 1, last: Timestamp::now(), returned_at: 0 });
+        latest.insert(subject, id);
         series.insert(id, sender);
         let series = Series { cluster: cluster.clone(), term, body: self.body(reporter, about, event) };
         cluster.tasks().spawn(series.run(occurrences, unsent));
@@ -126,7 +147,9 @@ impl Recorder {
     }
 
     pub fn forget_closed_series(&self) {
-        self.series.lock().retain(|_, open| !open.is_closed());
+        let Open { series, latest } = &mut *self.open.lock();
+        series.retain(|_, open| !open.is_closed());
+        latest.retain(|_, id| series.contains_key(id));
     }
 
     /// Waits until every Event has been sent once.
@@ -146,11 +169,17 @@ impl Series {
     async fn run(mut self, mut occurrences: watch::Receiver<Occurrences>, unsent: OwnedSemaphorePermit) {
         self.send(Verb::Create, &self.body).await;
         drop(unsent);
-        let (mut sent, mut sent_at) = (1, Instant::now());
+        let (mut sent, mut sent_at, mut returns_pause) = (1, Instant::now(), Duration::from_secs(1));
         loop {
             let open = matches!(timeout(CLOSE_AFTER, occurrences.changed()).await, Ok(Ok(())));
-            let (count, last) = *occurrences.borrow_and_update();
-            if count > sent && (sent == 1 || !open || sent_at.elapsed() >= REFRESH_AFTER) {
+            if sent > 1 && occurrences.borrow().returned_at > sent {
+                // Two notes that take turns in every run must not cost a request each.
+                sleep_until(sent_at + returns_pause).await;
+                returns_pause = (returns_pause * 2).min(CLOSE_AFTER);
+            }
+            let Occurrences { count, last, returned_at } = *occurrences.borrow_and_update();
+            let is_due = sent == 1 || returned_at > sent || !open || sent_at.elapsed() >= REFRESH_AFTER;
+            if count > sent && is_due {
                 self.body["series"] =
                     json!({"count": count.min(i32::MAX as u32), "lastObservedTime": MicroTime(last)});
                 if self.send(Verb::Patch, &json!({"series": self.body["series"]})).await == Some(Cause::Gone)

@@ -12,11 +12,10 @@ use super::{
     link::Link,
     plan::{Duty, Plan},
     run::{Progress, Run},
-    write::Lifecycle,
 };
 use crate::{
-    BoxError, Cause, Error,
-    error::{describe, describe_panic, is_terminal},
+    BoxError,
+    error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
 };
 
 pub(crate) struct Finished {
@@ -52,7 +51,13 @@ pub(crate) enum Abort {
 
 pub(super) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link: Link) {
     let ending = Ending(link.run.clone());
-    let work = AssertUnwindSafe(work(&plan, primary.as_deref(), link)).catch_unwind();
+    link.run.plan.get_or_init(|| plan.clone());
+    let work = async {
+        let outcome = work(&plan, primary.as_deref(), &link).await?;
+        link.give_up_other_steps().await?;
+        Ok::<_, BoxError>(outcome)
+    };
+    let work = AssertUnwindSafe(work).catch_unwind();
     let failed = |abort, message| {
         Outcome::Failed(Failure {
             message,
@@ -64,33 +69,22 @@ pub(super) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link
     };
     let outcome = match timeout(plan.timeout, work).await {
         Ok(Ok(Ok(outcome))) => outcome,
-        Ok(Ok(Err(error))) => {
-            let cause = error.downcast_ref::<Error>().map(Error::cause);
-            let routine = matches!(cause, Some(Cause::Gone | Cause::Conflict));
-            Outcome::Failed(Failure {
-                message: describe(&*error),
-                terminal: is_terminal(&*error),
-                routine,
-                retry_after: retry_after(&*error),
-                abort: None,
-            })
-        }
+        Ok(Ok(Err(error))) => Outcome::Failed(Failure {
+            message: describe(&*error),
+            terminal: is_terminal(&*error),
+            routine: is_lost_race(&*error),
+            retry_after: retry_after(&*error).unwrap_or_default(),
+            abort: None,
+        }),
         Ok(Err(panic)) => failed(Abort::Panic, describe_panic(&*panic)),
         Err(_) => failed(Abort::Timeout, format!("the run took longer than {:?}", plan.timeout)),
     };
     let run = &ending.0;
     let mut progress = run.end(!matches!(outcome, Outcome::Failed(_)));
-    if let (Duty::Member(fan_out), Some(object)) = (&plan.duty, run.primary.get()) {
-        fan_out.post(&run.handle.key.cluster, object, &outcome, progress.result.take());
+    if let (Duty::Member(fan_out), Some(object)) = (&plan.duty, progress.reports_on.take()) {
+        fan_out.post(&run.handle.key.cluster, &object, &outcome, progress.result.take());
     }
     run.handle.inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, progress })));
-}
-
-fn retry_after(error: &(dyn std::error::Error + 'static)) -> Duration {
-    let mut chain = std::iter::successors(Some(error), |error| error.source());
-    let overload =
-        chain.find_map(|link| link.downcast_ref::<Error>().filter(|e| e.cause() == Cause::Unavailable));
-    overload.and_then(|error| error.details().retry_after).unwrap_or_default()
 }
 
 /// Ends a run that is cancelled, so that a context which outlives it neither writes nor holds watches.
@@ -102,36 +96,34 @@ impl Drop for Ending {
     }
 }
 
-async fn work(plan: &Plan, primary: Option<&Primary>, link: Link) -> Result<Outcome, BoxError> {
-    let (Some(primary), Some(name)) = (primary, link.run.handle.key.object.clone()) else {
-        return (plan.reconcile)(None, link).await.map(|()| Outcome::Succeeded);
+async fn work(plan: &Plan, primary: Option<&Primary>, link: &Link) -> Result<Outcome, BoxError> {
+    let (Some(primary), Some(name)) = (primary, &link.run.handle.key.object) else {
+        return (plan.reconcile)(None, link.clone()).await.map(|()| Outcome::Succeeded);
     };
-    let found = primary.read(&link, &name).await?;
-    if let Duty::Hub(fan_out, finalizer) = &plan.duty {
-        return Ok(fan_out
-            .run_hub(finalizer.as_deref(), &name, found.map(|(record, _)| record), link)
-            .await?);
+    let found = primary.read(plan, link, name).await?;
+    match &plan.duty {
+        Duty::Hub(fan_out) => {
+            return Ok(fan_out.run_hub(plan, name, found.map(|(record, _)| record), link).await?);
+        }
+        Duty::Member(fan_out) => return fan_out.run_member(plan, primary, name, found, link).await,
+        Duty::Reconcile => {}
     }
     let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
     link.run.primary.get_or_init(|| record.clone());
-    if let Duty::Member(fan_out) = &plan.duty {
-        return fan_out.run_member(plan, record, selected, link).await;
-    }
-    if let Some(finalizer) = &plan.finalizer {
-        if !record.deleting {
-            if !link.add_finalizer(&record, &finalizer.name).await? {
-                return Ok(Outcome::Succeeded);
-            }
-        } else if Lifecycle::of(&record)?.finalizers.contains(&finalizer.name) {
-            if (finalizer.cleanup)(Some(record.clone()), link.clone()).await? == Cleanup::Pending {
-                return Ok(Outcome::Succeeded);
-            }
-            link.remove_finalizer(&record, &finalizer.name).await?;
-            return Ok(Outcome::Released);
+    if record.deleting && plan.holds_finalizer(&record)? {
+        if plan.clean_up(&record, link).await? == Cleanup::Pending {
+            return Ok(Outcome::Succeeded);
         }
+        link.remove_finalizers(&record, &plan.finalizers).await?;
+        return Ok(Outcome::Released);
     }
     if !selected || (record.deleting && !plan.include_terminating) {
         return Ok(Outcome::Absent);
     }
-    (plan.reconcile)(Some(record), link).await.map(|()| Outcome::Succeeded)
+    // Before the finalizer, which no hook could remove from an object that does not decode.
+    plan.check_decodes(&record, link)?;
+    if plan.has_finalizer() && !record.deleting && !link.add_finalizers(&record, &plan.finalizers).await? {
+        return Ok(Outcome::Succeeded);
+    }
+    plan.reconcile_object(&record, record.clone(), link).await.map(|()| Outcome::Succeeded)
 }

@@ -20,7 +20,12 @@ pub(crate) async fn follow<F: Future<Output = bool>>(
     read: impl Fn(Context) -> F,
 ) {
     let (inbox, mut messages) = Inbox::new();
-    let handle = KeyHandle::new(Key { cluster: installation.home.name().clone(), object: None }, inbox);
+    let handle = KeyHandle::new(
+        installation,
+        name,
+        Key { cluster: installation.home.name().clone(), object: None },
+        inbox,
+    );
     let (mut _dependencies, mut failures) = (None, 0);
     loop {
         let run = Run::new(

@@ -9,7 +9,10 @@ use std::sync::{
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
+    Installation,
     execute::Finished,
+    live_keys::Registration,
+    names::StoredNames,
     scene::Look,
     trace::{Transition, Witness},
     tracker::Wake,
@@ -109,11 +112,14 @@ pub(crate) struct KeyHandle {
     pub id: WriterId,
     pub inbox: Inbox,
     this: std::sync::Weak<Self>,
+    _live: Registration,
 }
 
 impl KeyHandle {
-    pub fn new(key: Key, inbox: Inbox) -> Arc<Self> {
-        Arc::new_cyclic(|this| Self { key, id: unique_id(), inbox, this: this.clone() })
+    pub fn new(installation: &Installation, controller: &str, key: Key, inbox: Inbox) -> Arc<Self> {
+        let _live =
+            installation.live_keys.register(&StoredNames::new(&installation.name, controller, &key).key_hash);
+        Arc::new_cyclic(|this| Self { key, id: unique_id(), inbox, this: this.clone(), _live })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{events::Recorder, hot_loop::Ledger, trace::Witness};
+use super::{events::Recorder, hot_loop::Ledger, live_keys::LiveKeys, trace::Witness, write::InventoryLocks};
 use crate::{Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, lease::Seats};
 
 pub(crate) type RunObserver = Box<dyn Fn(&RunRecord) + Send + Sync>;
@@ -16,6 +16,8 @@ pub(crate) struct Installation {
     pub tuning: Arc<Tuning>,
     pub ledger: Ledger,
     pub events: Recorder,
+    pub live_keys: LiveKeys,
+    pub inventory_locks: InventoryLocks,
     pub observers: Vec<RunObserver>,
     /// Set, if at all, before the controllers start.
     pub witness: OnceLock<Witness>,
@@ -41,6 +43,8 @@ impl Installation {
             ledger: Ledger::default(),
             witness: OnceLock::new(),
             events,
+            live_keys: LiveKeys::default(),
+            inventory_locks: InventoryLocks::default(),
             observers,
         }
     }

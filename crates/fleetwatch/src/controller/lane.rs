@@ -6,6 +6,7 @@ use tokio_util::sync::DropGuard;
 
 use super::{
     Installation, Triggers,
+    fan_out::deferred,
     inbox::{Inbox, LaneId, Message, unique_id},
     link::Link,
     plan::{Duty, Plan},
@@ -14,7 +15,7 @@ use crate::{
     Cause, Cluster, ClusterName, Error, Key, Kind, ObjectName, Result, Wait,
     cache::{Interest, Lens, Notice, ReadSpec, Role, Selection, Subscription, Watcher},
     flood::sparingly,
-    object::Record,
+    object::{Record, ServerSelectors},
     tasks::Tasks,
 };
 
@@ -37,6 +38,8 @@ pub(super) struct Primary {
     selected: (Selection, Subscription),
     /// Objects that have left the selection may still carry the controller's finalizer.
     terminating: Option<(Selection, Subscription)>,
+    /// For a fan-out with hooks: the Secrets that keep deleted objects for this member.
+    deferred: Option<(Selection, Subscription)>,
 }
 
 impl Lane {
@@ -70,6 +73,11 @@ impl Lane {
             tasks.spawn(async move {
                 objects.selected.1.report_until_synced(|error| triggers.report(Err(error))).await
             });
+        }
+        if let Duty::Member(fan_out) = &plan.duty
+            && fan_out.field.is_some()
+        {
+            tasks.spawn(fan_out.clone().follow_reachability(cluster.clone()));
         }
         for source in &plan.sources {
             tasks.spawn(
@@ -116,51 +124,126 @@ impl Lane {
 
 impl Primary {
     fn subscribe(spec: &ReadSpec, plan: &Plan, cluster: &Cluster, triggers: &Triggers) -> Result<Self> {
-        // The reports in a hub object's status must not wake the members that made them.
-        let lens = if matches!(plan.duty, Duty::Reconcile) { &spec.lens } else { &Lens::OutsideStatus };
-        let subscribe = |selection: Selection, gate: Option<usize>| {
-            let feed = KeyFeed { inbox: triggers.inbox.clone(), lane: triggers.lane.clone(), gate };
-            let interest = Interest { selection: selection.clone(), lens: lens.clone(), role: Role::Primary };
-            (selection, cluster.cache().kind(&spec.kind).subscribe(interest, &(Arc::new(feed) as _)))
+        let feed = |gate, name_of| {
+            Arc::new(KeyFeed { inbox: triggers.inbox.clone(), lane: triggers.lane.clone(), gate, name_of })
+                as _
         };
-        let selection = spec.selection()?;
-        let terminating = (plan.has_finalizer() && selection.criteria.is_some()).then(|| {
-            let all = Selection { criteria: None, ..selection.clone() };
-            subscribe(all.narrowed(|criteria| criteria.only_terminating = true), None)
+        let subscribe = |kind: &Kind, selection: Selection, lens: Lens, feed| {
+            let interest = Interest { selection: selection.clone(), lens, role: Role::Primary };
+            (selection, cluster.cache().kind(kind).subscribe(interest, &feed))
+        };
+        let (selection, lens) = (spec.selection()?, plan.primary_lens(spec, &triggers.installation.name));
+        let terminating = terminating_around(&selection).filter(|_| plan.has_finalizer()).map(|around| {
+            // Metadata alone would not decode as the view.
+            let lens = if around.scope == selection.scope { lens.clone() } else { Lens::OutsideStatus };
+            subscribe(&spec.kind, around, lens, feed(None, own_name))
         });
+        let deferred = match &plan.duty {
+            Duty::Member(fan_out) if plan.has_finalizer() => {
+                let waiting = fan_out.deferred_in(&triggers.installation, &triggers.lane.0);
+                Some(subscribe(
+                    &deferred::kind(),
+                    waiting,
+                    Lens::Fields(Arc::default()),
+                    feed(None, deferred::object_name),
+                ))
+            }
+            _ => None,
+        };
         Ok(Self {
             cluster: cluster.clone(),
             kind: spec.kind.clone(),
-            selected: subscribe(selection, Some(triggers.gate)),
+            selected: subscribe(&spec.kind, selection, lens, feed(Some(triggers.gate), own_name)),
             terminating,
+            deferred,
         })
     }
 
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
     fn names(&self) -> impl Iterator<Item = ObjectName> {
-        let found = std::iter::once(&self.selected).chain(&self.terminating).flat_map(|(_, subscription)| {
-            subscription.give_up(subscription.read(None, None)).unwrap_or_default()
-        });
-        found.map(|found| ObjectName::from_path(found.record.path()))
+        let cached =
+            |(_, held): &(Selection, Subscription)| held.give_up(held.read(None, None)).unwrap_or_default();
+        let own = std::iter::once(&self.selected).chain(&self.terminating).flat_map(cached);
+        let deferred =
+            self.deferred.iter().flat_map(cached).filter_map(|found| deferred::object_name(&found.record));
+        own.filter_map(|found| own_name(&found.record)).chain(deferred)
     }
 
     /// The object, with the key's own writes in it, and whether it is still selected.
-    pub async fn read(&self, link: &Link, name: &ObjectName) -> Result<Option<(Arc<Record>, bool)>> {
+    pub async fn read(
+        &self,
+        plan: &Plan,
+        link: &Link,
+        name: &ObjectName,
+    ) -> Result<Option<(Arc<Record>, bool)>> {
         let link = link.on(self.cluster.clone());
-        let candidates = std::iter::once((&self.selected, true))
-            .chain(self.terminating.iter().map(|other| (other, false)));
-        for ((selection, subscription), selected) in candidates.collect::<Vec<_>>() {
-            match link
-                .read_through(&self.kind, subscription, Some(&selection.named(name)))
-                .await
-                .map(|mut found| found.pop())
-            {
-                Ok(Some(found)) => return found.doubt.map_or(Ok(Some((found.record, selected))), Err),
-                Err(error) if error.cause() != Cause::NotServed => return Err(error),
-                _ => {}
-            }
+        if let Some(record) = self.read_from(&self.selected, &link, name).await? {
+            return Ok(Some((record, true)));
         }
-        Ok(None)
+        let Some(terminating) = &self.terminating else { return Ok(None) };
+        let record = match self.read_from(terminating, &link, name).await? {
+            Some(record) if !plan.holds_finalizer(&record)? => None,
+            Some(record) if terminating.0.scope != self.selected.0.scope => {
+                link.fetch(&self.kind, name).await?.filter(|whole| whole.uid() == record.uid())
+            }
+            other => other,
+        };
+        Ok(record.map(|record| (record, false)))
     }
+
+    async fn read_from(
+        &self,
+        (selection, held): &(Selection, Subscription),
+        link: &Link,
+        name: &ObjectName,
+    ) -> Result<Option<Arc<Record>>> {
+        match link
+            .read_through(&self.kind, held, Some(&selection.named(name)))
+            .await
+            .map(|mut found| found.pop())
+        {
+            Ok(Some(found)) => found.doubt.map_or(Ok(Some(found.record)), Err),
+            Err(error) if error.cause() != Cause::NotServed => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// The Secrets that keep earlier objects of this name. A process that may not read them has stored none.
+    pub async fn read_deferred(&self, hub: &Link, name: &ObjectName) -> Result<Vec<Arc<Record>>> {
+        let Some((selection, held)) = &self.deferred else { return Ok(Vec::new()) };
+        match hub.read_through(&deferred::kind(), held, Some(&deferred::of_object(selection, name))).await {
+            Err(error) if error.cause() == Cause::Forbidden => Ok(Vec::new()),
+            found => Ok(found?.into_iter().map(|found| found.record).collect()),
+        }
+    }
+}
+
+fn own_name(record: &Record) -> Option<ObjectName> {
+    Some(ObjectName::from_path(record.path()))
+}
+
+/// The terminating objects that may once have been in a selection, if any can leave it.
+fn terminating_around(selection: &Selection) -> Option<Selection> {
+    let mut scope = selection.scope.clone();
+    if let Some(selectors) = scope.dedicated.take() {
+        // The server hides what leaves a dedicated watch, so this takes the metadata of all that could have.
+        let mut fields = selectors.fields.clone();
+        fields.0.retain(|term| match &*term.field {
+            "metadata.name" | "metadata.namespace" => true,
+            field => field == "spec.nodeName" && term.equal && !term.value.is_empty(),
+        });
+        let lasting = ServerSelectors { fields, ..ServerSelectors::default() };
+        scope.metadata_only |= lasting != *selectors;
+        scope.dedicated =
+            (lasting != ServerSelectors::default() || lasting == *selectors).then(|| Arc::new(lasting));
+    }
+    let can_leave = selection.criteria.is_some() || scope != selection.scope;
+    can_leave.then(|| {
+        Selection { scope, ..Selection::default() }.narrowed(|criteria| criteria.only_terminating = true)
+    })
 }
 
 /// Turns changes to the controller's own objects into keys.
@@ -168,6 +251,7 @@ struct KeyFeed {
     inbox: Inbox,
     lane: LaneId,
     gate: Option<usize>,
+    name_of: fn(&Record) -> Option<ObjectName>,
 }
 
 impl Watcher for KeyFeed {
@@ -175,8 +259,9 @@ impl Watcher for KeyFeed {
         match (&notice, self.gate) {
             (Notice::Changed { old, new, .. }, _) => {
                 let cluster: ClusterName = self.lane.0.clone();
-                if let (Some(record), Some(wake)) = (new.or(*old), self.inbox.wake_for(&notice)) {
-                    let key = Key { cluster, object: Some(ObjectName::from_path(record.path())) };
+                let name = new.or(*old).and_then(|record| (self.name_of)(record));
+                if let (Some(name), Some(wake)) = (name, self.inbox.wake_for(&notice)) {
+                    let key = Key { cluster, object: Some(name) };
                     self.inbox.send(Message::Trigger(key, wake));
                 }
             }

@@ -1,15 +1,23 @@
 //! A run's way into one cluster, and the tracked reads that everything else is built on.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use super::run::Run;
+use futures::{StreamExt, TryStreamExt, poll};
+use tokio::time::{Instant, timeout};
+
+use super::{Event, run::Run};
 use crate::{
-    Cluster, Kind, ObjectName, Result,
+    Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
     cache::{Found, Interest, Lens, Readout, Role, Selection, Subscription, Watcher, Written},
-    informer::list_once,
-    object::{Record, Scope, ServerSelectors},
+    client::{Call, Verb, silence},
+    kind::Route,
+    object::{Record, Scope, ServerSelectors, WireObject},
     selector::FieldSelector,
 };
+
+/// How soon a key runs again after a failure that no watch will report the end of.
+const RETRY_UNWATCHED: Duration = Duration::from_secs(2);
+const CONCURRENT_QUESTIONS: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Link {
@@ -46,11 +54,13 @@ impl Link {
         held: &Subscription,
         narrower: Option<&Selection>,
     ) -> Result<Vec<Found>> {
-        if self.run.with_progress(|progress| !progress.memory.in_doubt.is_empty()) == Some(true) {
-            Box::pin(self.settle_doubts(kind, &narrower.cloned().unwrap_or_else(|| held.selection())))
-                .await?;
+        let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
+        if self.run.with_progress(|progress| !progress.memory.doubts.is_empty()) == Some(true) {
+            let selection = narrower.cloned().unwrap_or_else(|| held.selection());
+            let settled = Box::pin(self.settle_doubts(kind, &selection)).await;
+            // The informer may be healthy throughout, so nothing else would run the key again.
+            since = since.max(settled.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))?);
         }
-        let (since, writer) = (self.run.term.began(), Some(self.run.handle.id));
         let outcome = match held.read_since(since, narrower, writer) {
             Readout::Ready(found) => return Ok(found),
             Readout::Failed(error) => Err(error),
@@ -78,8 +88,14 @@ impl Link {
 
     /// A kind that discovery cannot find is tracked like a failed read, so the key runs again once it can.
     pub async fn is_namespaced(&self, kind: &Kind) -> Result<bool> {
-        if let Ok(route) = self.cluster.client().route(kind).await {
-            return Ok(route.namespaced);
+        match self.route(kind).await {
+            Ok(route) => return Ok(route.namespaced),
+            // The informer below would wait as long again.
+            Err(error) if error.cause() == Cause::Unreachable && self.patience.is_some() => {
+                self.run.requeue_after(RETRY_UNWATCHED);
+                return Err(error);
+            }
+            Err(_) => {}
         }
         // No object has this name, so the informer caches nothing when the kind arrives.
         let nothing = ServerSelectors { fields: FieldSelector::name("."), ..ServerSelectors::default() };
@@ -88,37 +104,56 @@ impl Link {
         let tracked =
             Box::pin(self.read(kind, Interest { selection, lens: Lens::Whole, role: Role::Hold })).await;
         // Asked again, since the kind may have arrived meanwhile, or the informer may be forbidden.
-        match self.cluster.client().route(kind).await {
+        match self.route(kind).await {
             Ok(route) => Ok(route.namespaced),
             Err(error) => Err(tracked.err().filter(|first| first.cause() == error.cause()).unwrap_or(error)),
         }
     }
 
+    /// Discovery, which waits like a read: without a worker, and in a fleet-wide read not for long (G6).
+    pub async fn route(&self, kind: &Kind) -> Result<Route> {
+        let mut route = pin!(self.cluster.client().route(kind));
+        if let Poll::Ready(known) = poll!(&mut route) {
+            return known;
+        }
+        let Some(patience) = self.patience else { return self.run.parked(route).await };
+        let late = |_| Err(silence(patience).doing("discover", kind, None).in_cluster(self.cluster.name()));
+        self.run.parked(timeout(patience, route)).await.unwrap_or_else(late)
+    }
+
     /// Asks the server what became of writes whose reply was lost, so that the read waits for them too.
-    async fn settle_doubts(&self, kind: &Kind, selection: &Selection) -> Result<()> {
-        let mut doubts =
-            self.run.with_progress(|progress| progress.memory.in_doubt.clone()).unwrap_or_default();
-        doubts.retain(|object| {
-            object.cluster == *self.cluster.name()
-                && object.kind == *kind
-                && selection.may_include(object.name.path())
-        });
-        for object in doubts {
-            let written = match self.fetch_at_version(kind, &object.name).await? {
+    /// Returns how recent the cache's list has to be.
+    async fn settle_doubts(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
+        let cluster = self.cluster.name();
+        let doubts =
+            self.run.with_progress(|progress| progress.memory.doubts.within(cluster, kind, selection));
+        let (names, since) = doubts.unwrap_or_default();
+        let settle = |name: ObjectName| async move {
+            let written = match self.fetch_at_version(kind, &name).await? {
                 (Some(record), _) => Written::Stored(record),
-                (None, version) => Written::Missing { name: object.name.clone(), version: version.into() },
+                (None, version) => Written::Missing { name: name.clone(), version: version.into() },
             };
             self.note_write(kind, &written);
-            self.run.with_progress(|progress| progress.memory.in_doubt.retain(|other| *other != object));
+            let object = ObjectRef { cluster: cluster.clone(), kind: kind.clone(), name };
+            self.run.with_progress(|progress| progress.memory.doubts.remove(&object));
+            Ok::<_, Error>(())
+        };
+        futures::stream::iter(names).map(Ok).try_for_each_concurrent(CONCURRENT_QUESTIONS, settle).await?;
+        Ok(since)
+    }
+
+    /// Records an Event in the background, unless the run may no longer write.
+    pub fn publish(&self, about: &Record, event: &Event) {
+        if let Ok(link) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
+            self.run.installation.events.publish(&link.cluster, &self.run, about, event);
         }
-        Ok(())
     }
 
     pub fn note_write(&self, kind: &Kind, written: &Written) {
         self.cluster.cache().note_write(kind, self.run.handle.id, written);
     }
 
-    /// The object as the server has it now.
+    /// The object as the server has it now, with its `managedFields`.
     pub async fn fetch(&self, kind: &Kind, name: &ObjectName) -> Result<Option<Arc<Record>>> {
         Ok(self.fetch_at_version(kind, name).await?.0)
     }
@@ -129,13 +164,27 @@ impl Link {
         kind: &Kind,
         name: &ObjectName,
     ) -> Result<(Option<Arc<Record>>, String)> {
-        let scope = only_named(name);
+        #[derive(serde::Deserialize)]
+        struct List<'a> {
+            metadata: kube::api::ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a serde_json::value::RawValue>>,
+        }
+        let (client, call) = (self.cluster.client(), Call::over(Verb::List, kind, &only_named(name)));
+        let reply = client.call(&call, &|| Ok(())).await?;
+        let list: List = serde_json::from_slice(&reply.body).map_err(|_| {
+            client.blame(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
+        })?;
         let (origin, mut found) = (self.cluster.cache().origin(kind, namespace_of(name)), None);
-        let version = list_once(self.cluster.client(), kind, &scope, &mut |object| {
-            found = Some(object.into_record(&origin))
-        })
-        .await?;
-        Ok((found, version))
+        for item in list.items.unwrap_or_default() {
+            let object =
+                WireObject::parse(item.get().as_bytes()).map_err(|error| client.blame(&call, error))?;
+            // Some servers ignore field selectors, as OpenShift's does for Projects.
+            if object.path == name.path() {
+                found = Some(object.with_managed_fields().into_record(&origin));
+            }
+        }
+        Ok((found, list.metadata.resource_version.unwrap_or_default()))
     }
 }
 

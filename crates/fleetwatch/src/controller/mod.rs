@@ -2,9 +2,11 @@
 
 mod across;
 mod builder;
+mod cleanup;
 mod conditions;
 mod context;
 mod dispatcher;
+mod doubts;
 mod events;
 mod execute;
 mod fan_out;
@@ -16,6 +18,7 @@ mod key;
 mod key_state;
 mod lane;
 mod link;
+mod live_keys;
 pub(crate) mod names;
 mod plan;
 pub(crate) mod queue;
@@ -42,7 +45,7 @@ pub use self::{
     record::{ControllerStatus, FailingKey, Reason, RunRecord, Wait, WriteRecord},
     source::{Source, Triggers},
     watch::Watch,
-    write::{Apply, Create, Delete, PatchSet, Propagation, Receipt, Set, SetReceipt},
+    write::{Apply, Create, Delete, Edit, PatchSet, Propagation, Receipt, Set, SetReceipt},
 };
 pub(crate) use self::{
     dispatcher::{ControllerHandle, census::Census},

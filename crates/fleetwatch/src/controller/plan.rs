@@ -8,10 +8,15 @@ use super::{
     Cleanup,
     fan_out::{FanOut, Part},
     link::Link,
+    names::inventory_annotation,
     source::NamedSource,
 };
 use crate::{
-    BoxError, Cause, Error, Result, backoff::Backoff, cache::ReadSpec, name::is_dns_label, object::Record,
+    BoxError, Cause, Error, Result,
+    backoff::Backoff,
+    cache::{Lens, ReadSpec},
+    name::is_dns_label,
+    object::Record,
     tuning::LONGEST_WAIT,
 };
 
@@ -27,7 +32,13 @@ pub(crate) struct Plan {
     pub on_members: Option<bool>,
     pub(super) sharded_by_name: bool,
     pub(super) reconcile: Hook<()>,
-    pub(super) finalizer: Option<Finalizer>,
+    /// Each clean-up hook, with the name of its finalizer.
+    pub(super) hooks: Vec<(String, Hook<Cleanup>)>,
+    /// Those names, each once. The hub side of a fan-out has them, and no hooks.
+    pub(super) finalizers: Vec<String>,
+    /// Whether the controller's view can decode one of its objects.
+    pub(super) decodes: Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>,
+    pub(super) former_managers: Vec<String>,
     pub(super) include_terminating: bool,
     pub(super) workers: usize,
     pub(super) timeout: Duration,
@@ -42,13 +53,8 @@ pub(super) enum Duty {
     Reconcile,
     /// Runs for each hub object and member.
     Member(FanOut),
-    /// Gathers the members' reports on the hub, and keeps the named finalizer.
-    Hub(FanOut, Option<String>),
-}
-
-pub(super) struct Finalizer {
-    pub name: String,
-    pub cleanup: Hook<Cleanup>,
+    /// Gathers the members' reports on the hub, and keeps the finalizers.
+    Hub(FanOut),
 }
 
 impl Plan {
@@ -60,7 +66,10 @@ impl Plan {
             on_members: None,
             sharded_by_name: false,
             reconcile: Box::new(|_, _| std::future::ready(Ok(())).boxed()),
-            finalizer: None,
+            hooks: Vec::new(),
+            finalizers: Vec::new(),
+            decodes: Arc::new(|_| Ok(())),
+            former_managers: Vec::new(),
             include_terminating: false,
             workers: 16,
             timeout: Duration::from_secs(300),
@@ -75,10 +84,11 @@ impl Plan {
     pub fn hub_sides(&self, sharded: bool) -> Vec<Self> {
         let Duty::Member(fan_out) = &self.duty else { return Vec::new() };
         let side = |suffix: &str, part| {
-            let finalizer = self.finalizer.as_ref().map(|finalizer| finalizer.name.clone());
             let plan = Self::new(&format!("{}.{suffix}", self.name), self.primary.clone());
             Self {
-                duty: Duty::Hub(FanOut { part, ..fan_out.clone() }, finalizer),
+                duty: Duty::Hub(FanOut { part, ..fan_out.clone() }),
+                finalizers: self.finalizers.clone(),
+                decodes: self.decodes.clone(),
                 on_members: Some(false),
                 ..plan
             }
@@ -93,17 +103,39 @@ impl Plan {
     /// The field of the status in which two fan-outs would overwrite each other's reports.
     pub fn shares_reports_with(&self, other: &Self) -> Option<&str> {
         let (Duty::Member(one), Duty::Member(another)) = (&self.duty, &other.duty) else { return None };
-        let (ours, theirs) = (self.primary.as_ref()?, other.primary.as_ref()?);
-        let apart = ours
-            .namespace
-            .as_ref()
-            .zip(theirs.namespace.as_ref())
-            .is_some_and(|(ours, theirs)| ours != theirs);
-        one.field.as_deref().filter(|_| one.field == another.field && ours.kind == theirs.kind && !apart)
+        one.field.as_deref().filter(|_| one.field == another.field && self.may_share_objects_with(other))
+    }
+
+    /// A finalizer that one controller would remove before the other has cleaned up.
+    pub fn shares_finalizer_with(&self, other: &Self) -> Option<&str> {
+        let shared = self.finalizers.iter().find(|finalizer| other.finalizers.contains(finalizer))?;
+        self.may_share_objects_with(other).then_some(shared)
+    }
+
+    /// Selectors do not keep them apart, since an object can move from one to the other.
+    fn may_share_objects_with(&self, other: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.primary, &other.primary) else { return false };
+        let in_members = |plan: &Self| plan.on_members == Some(true) && !plan.is_fan_out();
+        let apart =
+            ours.namespace.is_some() && theirs.namespace.is_some() && ours.namespace != theirs.namespace;
+        ours.kind == theirs.kind && in_members(self) == in_members(other) && !apart
+    }
+
+    pub(super) fn is_fan_out(&self) -> bool {
+        !matches!(self.duty, Duty::Reconcile)
+    }
+
+    /// Which changes to its own object run a key. What a fan-out writes there must not wake its members.
+    pub(super) fn primary_lens(&self, spec: &ReadSpec, manager: &str) -> Lens {
+        match &self.duty {
+            Duty::Reconcile => spec.lens.clone(),
+            Duty::Member(_) => Lens::OutsideStatusAnd(inventory_annotation(manager, &self.name).into()),
+            Duty::Hub(_) => Lens::OutsideStatus,
+        }
     }
 
     pub(super) fn has_finalizer(&self) -> bool {
-        self.finalizer.is_some() || matches!(self.duty, Duty::Hub(_, Some(_)))
+        !self.finalizers.is_empty()
     }
 
     pub fn validate(&self, sharded: bool) -> Result<()> {
@@ -120,7 +152,7 @@ impl Plan {
             return fail("a fan-out runs in the members, and its reports need a field with a name".into());
         }
         if sharded
-            && self.finalizer.is_some()
+            && self.has_finalizer()
             && matches!(&self.duty, Duty::Member(fan_out) if fan_out.field.is_none())
         {
             return fail(
@@ -128,7 +160,7 @@ impl Plan {
                     .into(),
             );
         }
-        if sharded && self.sharded_by_name && self.finalizer.is_some() {
+        if sharded && self.sharded_by_name && self.has_finalizer() {
             return fail(
                 "no shard would clean up after a member that has left, so it cannot be `sharded_by_name`"
                     .into(),
@@ -140,9 +172,8 @@ impl Plan {
         if first.is_zero() || first > longest || longest > LONGEST_WAIT {
             return fail(format!("a backoff from {first:?} to {longest:?} cannot work"));
         }
-        if let Some(Finalizer { name, .. }) = &self.finalizer
-            && !(name.contains(['/', '.']) && crate::selector::is_label_key(name))
-        {
+        let is_valid = |name: &str| name.contains(['/', '.']) && crate::selector::is_label_key(name);
+        if let Some(name) = self.finalizers.iter().find(|name| !is_valid(name)) {
             return fail(format!("the finalizer {name:?} is not of the form example.com/name"));
         }
         let mut queries = self.primary.iter().chain(&self.warm).chain(&self.watched);

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 
-use super::link::Link;
+use super::{link::Link, write::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among},
     client::{Call, Verb},
     informer::list_once,
-    object::{Record, Scope, ServerSelectors, WireObject},
+    object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,7 +76,7 @@ impl<V: Readable> Get<V> {
 
     async fn is_namespaced(&self) -> Result<bool> {
         match self.mode {
-            Mode::Live => Ok(self.link.cluster.client().route(&self.spec.kind).await?.namespaced),
+            Mode::Live => Ok(self.link.route(&self.spec.kind).await?.namespaced),
             Mode::Tracked | Mode::Untracked => self.link.is_namespaced(&self.spec.kind).await,
         }
     }
@@ -98,21 +98,21 @@ pub struct List<V> {
     link: Link,
     spec: ReadSpec,
     mode: Mode,
+    owned: bool,
     view: PhantomData<fn() -> V>,
 }
 
 impl<V: Readable> List<V> {
     pub(crate) fn new(link: Link, spec: ReadSpec) -> Self {
-        Self { link, spec, mode: Mode::Tracked, view: PhantomData }
+        Self { link, spec, mode: Mode::Tracked, owned: false, view: PhantomData }
     }
 
     narrowing_methods!();
 
-    /// Only objects that this key applied or created.
+    /// Only objects that this key applied or created, and not the copies that others made of them.
     pub fn owned(mut self) -> Self {
-        self.spec
-            .add_labels(Ok(LabelSelector::equals(super::names::KEY_LABEL, &self.link.run.names().key_hash)));
-        self
+        self.spec.add_labels(Ok(LabelSelector::equals(KEY_LABEL, &self.link.run.names().key_hash)));
+        Self { owned: true, ..self }
     }
 
     mode_methods!();
@@ -121,16 +121,20 @@ impl<V: Readable> List<V> {
     /// taken for an empty one. See [`Context::members`](crate::Context::members) for what it waits for.
     pub async fn in_each_member(self) -> Result<BTreeMap<ClusterName, Result<Vec<Object<V>>>>> {
         let (names, links): (Vec<_>, Vec<_>) = self.link.members().await?.into_iter().unzip();
-        let (spec, mode) = (&self.spec, self.mode);
+        let (spec, mode, owned) = (&self.spec, self.mode, self.owned);
         let reads = links.into_iter().map(|link| async move {
-            Self { link: link?, spec: spec.clone(), mode, view: PhantomData }.await
+            Self { link: link?, spec: spec.clone(), mode, owned, view: PhantomData }.await
         });
         Ok(names.into_iter().zip(join_all(reads).await).collect())
     }
 
     /// Reads, and puts an error in the place of each object that does not decode.
     pub async fn each(self) -> Result<Vec<Result<Object<V>>>> {
-        Ok(decode_each(find(&self.link, &self.spec, self.mode).await?, self.spec.is_whole()).collect())
+        let mut found = find(&self.link, &self.spec, self.mode).await?;
+        if self.owned {
+            found.retain(|found| found.doubt.is_some() || was_made_by(self.link.run.names(), &found.record));
+        }
+        Ok(decode_each(found, self.spec.is_whole()).collect())
     }
 }
 

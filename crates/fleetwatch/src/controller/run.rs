@@ -7,17 +7,20 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Installation,
+    doubts::Doubts,
     hot_loop::Lineage,
     inbox::{KeyHandle, Message},
-    names::StoredNames,
+    names::{self, StoredNames},
+    plan::Plan,
     tracker::Dependencies,
+    write::{Inventory, Steps, UndoMemory},
 };
 use crate::{
-    Cause, Error, ObjectRef, Result, WriteRecord, cache::Subscription, lease::Term, object::Record,
+    Cause, Cluster, Error, ObjectRef, Result, WriteRecord, cache::Subscription, lease::Term, object::Record,
     tuning::LONGEST_WAIT,
 };
 
@@ -27,8 +30,8 @@ pub(crate) struct Run {
     pub handle: Arc<KeyHandle>,
     /// The object that the run is for, once it has been read.
     pub primary: OnceLock<Arc<Record>>,
-    /// The field managers whose fields its applies take over.
-    pub former_managers: OnceLock<Arc<[String]>>,
+    /// Unset for a context that belongs to no controller.
+    pub plan: OnceLock<Arc<Plan>>,
     pub lineage: Lineage,
     /// The term that the key's seat was in when the run began.
     pub term: Term,
@@ -50,6 +53,13 @@ pub(crate) struct Progress {
     pub requeue_after: Option<Duration>,
     /// What a run for a hub object and a member returned.
     pub result: Option<serde_json::Value>,
+    /// The hub object in whose status that goes.
+    pub reports_on: Option<Arc<Record>>,
+    pub steps: Steps,
+    /// Read from the key's object when it is first needed.
+    pub inventory: Option<Inventory>,
+    /// The clusters from `Context::connect`, to which writes to their objects have to go.
+    pub connected: Vec<Cluster>,
 }
 
 /// What a key remembers from one run to the next.
@@ -57,8 +67,10 @@ pub(crate) struct Progress {
 pub(crate) struct Memory {
     /// For each write, a digest of its body and of the content that it left.
     pub settled: HashMap<u64, u64>,
-    /// Objects that a write of unknown outcome may have changed.
-    pub in_doubt: Vec<ObjectRef>,
+    pub doubts: Doubts,
+    pub undo: UndoMemory,
+    /// The key's object as it was last reconciled, for a clean-up after an edit that does not decode.
+    pub last_decoded: Option<Arc<Record>>,
 }
 
 impl Run {
@@ -75,7 +87,7 @@ impl Run {
             controller,
             handle,
             primary: OnceLock::new(),
-            former_managers: OnceLock::new(),
+            plan: OnceLock::new(),
             lineage,
             term,
             names: OnceLock::new(),
@@ -87,6 +99,24 @@ impl Run {
     pub fn names(&self) -> &StoredNames {
         self.names
             .get_or_init(|| StoredNames::new(&self.installation.name, &self.controller, &self.handle.key))
+    }
+
+    /// The field managers whose fields its applies take over.
+    pub fn former_managers(&self) -> &[String] {
+        self.plan.get().map_or(&[], |plan| &plan.former_managers)
+    }
+
+    pub fn shared_label(&self, object: &ObjectRef) -> String {
+        names::shared_label(&self.installation.name, object)
+    }
+
+    pub fn inventory_annotation(&self) -> String {
+        names::inventory_annotation(&self.installation.name, &self.controller)
+    }
+
+    /// Notes that a write may have changed the object, so that the key's next read asks the server.
+    pub fn doubt(&self, object: &ObjectRef) {
+        self.with_progress(|progress| progress.memory.doubts.add(object, Instant::now()));
     }
 
     /// Does nothing once the run has ended.
@@ -125,6 +155,28 @@ impl Run {
 
     pub fn settle(&self, write: u64, state: u64) {
         self.with_progress(|progress| progress.settled.insert(write, state));
+    }
+
+    /// Whether an earlier run settled this write, in whatever state.
+    pub fn remembered(&self, write: u64) -> bool {
+        self.with_progress(|progress| progress.memory.settled.contains_key(&write)) == Some(true)
+    }
+
+    /// Whether this run or an earlier one did.
+    pub fn remembers(&self, write: u64) -> bool {
+        self.remembered(write)
+            || self.with_progress(|progress| progress.settled.contains_key(&write)) == Some(true)
+    }
+
+    /// An audit zeroes what the key remembers, so that the server judges each write.
+    pub fn is_audited(&self, write: u64) -> bool {
+        self.with_progress(|progress| progress.memory.settled.get(&write) == Some(&0)) == Some(true)
+    }
+
+    pub fn forget(&self, write: u64) {
+        self.with_progress(|progress| {
+            (progress.settled.remove(&write), progress.memory.settled.remove(&write))
+        });
     }
 
     pub fn end(&self, succeeded: bool) -> Progress {

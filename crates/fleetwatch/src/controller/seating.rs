@@ -27,7 +27,7 @@ impl Seating {
             _ if !seats.is_sharded() => Rule::Leader,
             _ if plan.on_members == Some(true) => Rule::MemberOfKey,
             _ if plan.sharded_by_name => Rule::MemberNamedLikeObject,
-            Duty::Hub(fan_out, _) if fan_out.part.reports() => Rule::EachReplica,
+            Duty::Hub(fan_out) if fan_out.part.reports() => Rule::EachReplica,
             _ => Rule::Leader,
         };
         let alone = seats.lease_name.is_none().then_some((Seat::Leader, Term::Unlimited));

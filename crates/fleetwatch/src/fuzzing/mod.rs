@@ -81,7 +81,7 @@ pub fn object(input: &[u8]) {
 fn stored(wire: &[u8]) -> Option<Arc<Record>> {
     let kind = Kind::new("v1", "Pod");
     let packer = Packers::default().of(&kind);
-    let origin = Origin { cluster: ClusterName::home(), kind, scope: Scope::default(), packer };
+    let origin = Origin { cluster: ClusterName::home(), client: 0, kind, scope: Scope::default(), packer };
     Some(WireObject::parse(wire).ok()?.into_record(&Arc::new(origin)))
 }
 

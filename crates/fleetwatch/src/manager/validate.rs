@@ -24,6 +24,14 @@ impl Manager {
                     plan.name
                 ));
             }
+            if let Some(name) =
+                self.plans[..position].iter().find_map(|earlier| plan.shares_finalizer_with(earlier))
+            {
+                return fail(format!(
+                    "controller {:?} shares the finalizer {name} with another; give each its own",
+                    plan.name
+                ));
+            }
             if plan.on_members == Some(true) && self.providers.is_empty() {
                 return fail(format!(
                     "controller {:?} runs in the members, but the manager has no provider of members",

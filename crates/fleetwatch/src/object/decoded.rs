@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::Record;
+use super::{Record, Spelling, spelling::MISSPELT};
 use crate::{Cause, Result, error::describe_panic};
 
 /// The estimated bytes of decoded values that a process keeps.
@@ -83,7 +83,13 @@ impl Record {
             return Err(fail("its labels are not a map of strings".into()));
         }
         // A view's `Deserialize` is the user's code, and it also runs on an informer's task.
-        let problem = match catch_unwind(|| serde_json::from_slice(json)) {
+        let spelling = Spelling::of(&self.origin.kind);
+        let decode = || {
+            let mut parser = serde_json::Deserializer::from_slice(json);
+            let value = spelling.decode(&mut parser)?;
+            parser.end().map(|()| value)
+        };
+        let problem = match catch_unwind(decode) {
             Ok(Ok(value)) => return Ok(value),
             // Lifting serde_json's limit would not do: comparing and dropping a value recurse as well.
             Ok(Err(error)) if error.is_syntax() && error.to_string().starts_with("recursion limit") => {
@@ -98,8 +104,8 @@ impl Record {
         };
         let view = std::any::type_name::<V>();
         // serde quotes the value that it did not expect.
-        let problem =
-            if self.origin.kind.is_secret() { "details of a Secret are withheld" } else { &problem };
+        let withheld = self.origin.kind.is_secret() && !problem.starts_with(MISSPELT);
+        let problem = if withheld { "details of a Secret are withheld" } else { &problem };
         Err(fail(format!("it does not fit {view}: {problem}")))
     }
 }

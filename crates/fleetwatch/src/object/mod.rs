@@ -8,6 +8,7 @@ mod record;
 mod scope;
 mod scratch;
 mod skim;
+mod spelling;
 pub(crate) mod version;
 mod view;
 mod young;
@@ -19,11 +20,13 @@ pub(crate) use self::record::fixtures;
 pub use self::view::{Labels, Metadata, Readable, View};
 pub(crate) use self::{
     decoded::forget_dropped_records,
-    managed::is_our_manager,
+    managed::{KEY_LABEL, OBJECT_LABEL, is_our_manager},
     packing::Packers,
     record::{Origin, Record, WireObject},
     scope::{Scope, ServerSelectors},
     scratch::Scratch,
+    spelling::Spelling,
+    view::is_metadata_only,
 };
 use crate::{ClusterName, Kind, ObjectName, Result};
 

@@ -29,6 +29,8 @@ use crate::{
 /// Where records come from.
 pub(crate) struct Origin {
     pub cluster: ClusterName,
+    /// The id of the client that read them, through which writes to them go.
+    pub client: u64,
     pub kind: Kind,
     pub scope: Scope,
     pub packer: Arc<Packer>,
@@ -111,7 +113,7 @@ impl Record {
         json
     }
 
-    /// `None` unless a fleetwatch controller has applied the object.
+    /// `None` unless its `managedFields` were [worth keeping](managed), or asked for.
     pub fn json_and_managed_fields(&self) -> Option<(Vec<u8>, Vec<u8>)> {
         let mut json = Vec::new();
         let end = self.unpack_into(&mut json);
@@ -200,6 +202,7 @@ pub(crate) struct WireObject<'a> {
     uid: Cow<'a, str>,
     labels: &'a [u8],
     managed_fields: &'a [u8],
+    keeps_managed_fields: bool,
     deleting: bool,
     digests: Digests,
     metadata: SmallVec<[Member<'a>; 16]>,
@@ -237,6 +240,7 @@ impl<'a> WireObject<'a> {
             version: text(b"resourceVersion").unwrap_or_default(),
             labels: field(b"labels").unwrap_or(b"null"),
             managed_fields,
+            keeps_managed_fields: false,
             deleting: text(b"deletionTimestamp").is_some(),
             digests: Digests {
                 outside_status: digest_of(
@@ -260,6 +264,11 @@ impl<'a> WireObject<'a> {
     /// The [`Record::stamp`] that it would have.
     pub fn stamp(&self) -> u64 {
         digest((&*self.uid, &*self.version))
+    }
+
+    /// Keeps the `managedFields` in the record, whoever wrote the object.
+    pub fn with_managed_fields(self) -> Self {
+        Self { keeps_managed_fields: true, ..self }
     }
 
     pub fn into_record(self, origin: &Arc<Origin>) -> Arc<Record> {
@@ -306,8 +315,8 @@ impl<'a> WireObject<'a> {
     /// The content of a [`Body`], and its [`Record::uid_gap`].
     fn body(&self, origin: &Origin) -> (Scratch, u16) {
         let managed_fields = Some(self.managed_fields).filter(|entries| {
-            !origin.scope.metadata_only
-                && managed::has_our_apply(entries)
+            (self.keeps_managed_fields
+                || managed::are_needed(entries, self.labels, origin.scope.metadata_only))
                 && entries.ends_with(b"]")
                 && !entries.contains(&b'\n')
         });
@@ -368,7 +377,7 @@ pub(crate) mod fixtures {
 
     pub fn origin(kind: Kind) -> Arc<Origin> {
         let packer = Arc::new(Packer::new(&kind));
-        Arc::new(Origin { cluster: ClusterName::home(), kind, scope: Scope::default(), packer })
+        Arc::new(Origin { cluster: ClusterName::home(), client: 0, kind, scope: Scope::default(), packer })
     }
 
     pub fn record(kind: &str, object: &serde_json::Value) -> Arc<Record> {

@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Error;
 use smallvec::SmallVec;
 
-use super::Record;
+use super::{Record, Spelling};
 use crate::json::{self, Member};
 
 /// A struct with more fields is likely to read most of its input, which leaping would scan twice.
@@ -19,7 +19,8 @@ const MOST_LEVELS: u8 = 2;
 impl Record {
     /// Like [`Self::decode_part`], except that only the structure of what `V` ignores is checked.
     pub fn skim<V: DeserializeOwned>(&self, json: &[u8]) -> crate::Result<V> {
-        match catch_unwind(|| V::deserialize(Skimmer { json, level: 0 })) {
+        let spelling = Spelling::of(&self.origin.kind);
+        match catch_unwind(|| spelling.decode(Skimmer { json, level: 0 })) {
             Ok(Ok(value)) if self.labels().is_some() => Ok(value),
             _ => self.decode_part(json),
         }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, marker::PhantomData, ops::Deref};
 
 use kube::api::{DynamicObject, ObjectMeta};
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, Visitor},
+};
 
 use crate::StaticKind;
 
@@ -59,6 +62,46 @@ pub trait View: Readable {
 #[diagnostic::do_not_recommend]
 impl<K: StaticKind + Readable> View for K {
     type Kind = K;
+}
+
+/// Whether metadata serves the view. One that says so and has other fields would read them as absent.
+pub(crate) fn is_metadata_only<V: View>() -> bool {
+    V::METADATA_ONLY && !matches!(V::deserialize(FieldsProbe), Err(HasOtherFields(true)))
+}
+
+/// A deserializer that only looks at the names of a struct's fields, and answers through its error.
+struct FieldsProbe;
+
+#[derive(Debug, thiserror::Error)]
+#[error("only the fields were asked for")]
+struct HasOtherFields(bool);
+
+impl de::Error for HasOtherFields {
+    fn custom<T>(_: T) -> Self {
+        Self(false)
+    }
+}
+
+impl<'de> Deserializer<'de> for FieldsProbe {
+    type Error = HasOtherFields;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, HasOtherFields> {
+        Err(HasOtherFields(false))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        _: V,
+    ) -> Result<V::Value, HasOtherFields> {
+        Err(HasOtherFields(fields.iter().any(|field| !matches!(*field, "metadata" | "apiVersion" | "kind"))))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
 }
 
 /// The labels of a `K`. Without a `K` it serves dynamic reads.

@@ -94,7 +94,7 @@ impl Roster {
     ) {
         let mut listed = BTreeMap::new();
         for (name, connection) in members {
-            if name.is_home() {
+            if name.as_str().is_empty() {
                 error = Some(Error::new(Cause::Config, "a member needs a name"));
                 continue;
             }

@@ -147,7 +147,7 @@ impl Server {
         let packer = Packers::default().of(&Kind::new("v1", "Secret"));
         let origins = [false, true].map(|metadata_only| {
             let (kind, scope) = (Kind::of::<ConfigMap>(), Scope { metadata_only, ..Scope::default() });
-            Arc::new(Origin { cluster: ClusterName::home(), kind, scope, packer: packer.clone() })
+            Arc::new(Origin { cluster: ClusterName::home(), client: 0, kind, scope, packer: packer.clone() })
         });
         Self {
             objects: Objects::default(),

@@ -21,6 +21,7 @@ mod patch;
 mod reads;
 mod replicas;
 mod rest;
+mod safe_writes;
 mod scheduling;
 mod smoke;
 mod sources;

@@ -34,7 +34,7 @@ pub(crate) struct ControllerHandle {
 impl ControllerHandle {
     pub fn start(plan: Plan, installation: &Arc<Installation>, tasks: &Tasks) -> Self {
         let (inbox, messages) = Inbox::with_witness(installation.witness.get().cloned());
-        if let Duty::Hub(fan_out, _) = &plan.duty
+        if let Duty::Hub(fan_out) = &plan.duty
             && fan_out.part.reports()
         {
             fan_out.board.hub.get_or_init(|| inbox.clone());

@@ -8,11 +8,7 @@ use tokio::time::Instant;
 use super::{FanOut, ReportState, failed};
 use crate::{
     Cause, ClusterName, ObjectName, Result,
-    controller::{
-        execute::Outcome,
-        link::Link,
-        write::{Lifecycle, to_json},
-    },
+    controller::{execute::Outcome, link::Link, plan::Plan, write::to_json},
     json,
     object::Record,
 };
@@ -23,48 +19,49 @@ type Entries = BTreeMap<ClusterName, Option<Value>>;
 impl FanOut {
     pub async fn run_hub(
         &self,
-        finalizer: Option<&str>,
+        plan: &Plan,
         name: &ObjectName,
         found: Option<Arc<Record>>,
-        link: Link,
+        link: &Link,
     ) -> Result<Outcome> {
         let Some(record) = found else {
             self.board.objects.lock().remove(name);
             return Ok(Outcome::Absent);
         };
-        let finalizer = finalizer.filter(|_| self.part.leads());
-        if let Some(finalizer) = finalizer.filter(|_| !record.deleting)
-            && !link.add_finalizer(&record, finalizer).await?
+        let leads = self.part.leads();
+        let decodes = if leads { plan.check_decodes(&plan.as_given(&record)?, link) } else { Ok(()) };
+        if leads
+            && decodes.is_ok()
+            && !record.deleting
+            && !link.add_finalizers(&record, &plan.finalizers).await?
         {
             return Ok(Outcome::Succeeded);
         }
         let members = link.members().await?;
         let entries = |stored| self.entries(name, &record, stored, &members);
-        let published = self.publish(&record, entries, &link).await;
-        let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
-        let held = Lifecycle::of(&record)?.finalizers;
-        if let Some(finalizer) =
-            finalizer.filter(|ours| record.deleting && held.iter().any(|held| held == ours))
-        {
+        let published = self.publish(&record, entries, link).await;
+        if leads && record.deleting && plan.holds_finalizer(&record)? {
             let cleaned_up = to_json(&ReportState::CleanedUp)?;
+            let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
             let is_pending =
                 |entry: &Option<Value>| entry.as_ref().is_none_or(|entry| entry["state"] != cleaned_up);
-            let pending: Vec<_> = entries
-                .iter()
-                .filter(|(_, entry)| is_pending(entry))
-                .map(|(name, _)| name.as_str())
-                .collect();
+            let pending: Vec<_> =
+                entries.iter().filter(|(_, entry)| is_pending(entry)).map(|(name, _)| name).collect();
             let left = self.cleanup_timeout.saturating_sub(self.cleaning_for(name, &record));
+            if !pending.is_empty() && left.is_zero() {
+                // Once it is in a Secret, nobody would correct it.
+                decodes.clone()?;
+                self.defer(&record, &pending, link).await?;
+                let members: Vec<_> = pending.iter().map(|member| member.as_str()).collect();
+                tracing::warn!(object = %record.reference(), ?members, "these members will clean up when they can");
+            }
             if pending.is_empty() || left.is_zero() {
-                if !pending.is_empty() {
-                    tracing::warn!(object = %record.reference(), ?pending, "gave up on the clean-up in these members");
-                }
-                link.remove_finalizer(&record, finalizer).await?;
+                link.remove_finalizers(&record, &plan.finalizers).await?;
                 return Ok(Outcome::Succeeded);
             }
             link.run.requeue_after(left);
         }
-        published.map(|_| Outcome::Succeeded)
+        published.and(decodes).map(|()| Outcome::Succeeded)
     }
 
     /// Not counted from the deletion, or a process that was down meanwhile would give up without trying.
@@ -87,6 +84,7 @@ impl FanOut {
             Ok(link) => link.cluster.term().check().is_err(),
             Err(error) => error.cause() == Cause::NotOwner,
         };
+        let unreachable = self.board.unreachable.lock();
         let mut board = self.board.objects.lock();
         let posted = &mut board.entry(name.clone()).or_default().posted;
         if self.part.reports() {
@@ -97,11 +95,15 @@ impl FanOut {
             let cleaned_up = stored.as_ref().is_some_and(|entry| {
                 to_json(&ReportState::CleanedUp).is_ok_and(|done| entry["state"] == done)
             });
-            let entry = match (posted.get(member).filter(|posted| posted.uid == record.uid()), link) {
+            let posted = posted.get(member).filter(|posted| posted.uid == record.uid());
+            let is_done = posted.map_or(cleaned_up, |posted| posted.report.state == ReportState::CleanedUp);
+            let outage = unreachable.get(member).filter(|_| !is_done);
+            let entry = match (posted, link) {
                 _ if !self.part.reports() || is_elsewhere(link) => stored,
                 (_, Err(error)) if error.cause() != Cause::NotSynced && !cleaned_up => {
                     Some(to_json(&failed(&error.to_string()))?)
                 }
+                _ if outage.is_some() => outage.map(|outage| to_json(&failed(outage))).transpose()?,
                 (Some(posted), Ok(_)) => Some(to_json(&posted.report)?),
                 // An object restored from a backup may bring a clean-up with it that never happened here.
                 _ => stored.filter(|_| record.deleting || !cleaned_up),
@@ -128,25 +130,21 @@ impl FanOut {
         link: &Link,
     ) -> Result<Arc<Record>> {
         let Some(field) = &self.field else { return Ok(record.clone()) };
-        let mut count = 0;
         let wanted = |stored| {
             let present =
                 entries(stored)?.into_iter().filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
-            let wanted: Map<_, _> = present.collect();
-            count = wanted.len();
-            Ok(wanted)
+            Ok(present.collect())
         };
-        let written = match link.replace_status_map(record, field, wanted).await {
+        match link.replace_status_map(record, field, wanted).await {
             Err(error) if error.cause() == Cause::NotServed => {
                 let problem = "its kind has no status subresource; add one, or use `without_reports`";
-                return Err(record.error(Cause::NotServed, "write the status of", problem));
+                Err(record.error(Cause::NotServed, "write the status of", problem))
             }
-            written => written?,
-        };
-        if self.stored(&written).len() < count {
-            let problem = format!("the server dropped status.{field}; add it to the kind's schema");
-            return Err(record.error(Cause::Invalid, "write the status of", problem));
+            Err(error) if error.to_string().contains(&format!("unknown field \"status.{field}\"")) => {
+                let problem = format!("the kind has no status.{field}; add it to the kind's schema");
+                Err(record.error(Cause::Invalid, "write the status of", problem))
+            }
+            written => written,
         }
-        Ok(written)
     }
 }

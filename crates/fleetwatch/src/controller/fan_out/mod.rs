@@ -1,6 +1,8 @@
 //! Fan-out: one key for each hub object and member, and one more on the hub that gathers their reports.
 
+pub(super) mod deferred;
 mod hub;
+mod reachability;
 mod report;
 
 use std::{
@@ -19,6 +21,7 @@ use super::{
     Cleanup,
     execute::Outcome,
     inbox::{Inbox, Message},
+    lane::Primary,
     link::Link,
     plan::Plan,
     tracker::Wake,
@@ -32,6 +35,8 @@ const LONGEST_ERROR: usize = 512;
 
 #[derive(Clone)]
 pub(super) struct FanOut {
+    /// The name of the controller that runs in the members.
+    pub controller: Arc<str>,
     /// The field of the status that holds the reports, if they are published.
     pub field: Option<String>,
     pub cleanup_timeout: Duration,
@@ -64,6 +69,18 @@ impl Part {
 pub(super) struct Board {
     pub hub: OnceLock<Inbox>,
     objects: Mutex<HashMap<ObjectName, Sheet>>,
+    /// What the entries say of each member that is down.
+    unreachable: Mutex<HashMap<ClusterName, String>>,
+}
+
+impl Board {
+    /// Runs the hub's key for one object, or for all, since a member has something new to report.
+    fn wake_hub(&self, object: Option<ObjectName>, member: &ClusterName) {
+        if let Some(hub) = self.hub.get() {
+            let key = Key { cluster: ClusterName::home(), object };
+            hub.send(Message::Trigger(key, Wake::because(Reason::Report(member.clone()))));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -79,38 +96,56 @@ struct Posted {
     report: Report<Value>,
 }
 
-impl Default for FanOut {
-    fn default() -> Self {
+impl FanOut {
+    pub fn new(controller: &str) -> Self {
         Self {
+            controller: controller.into(),
             field: Some("members".into()),
             cleanup_timeout: Duration::from_secs(300),
             board: Arc::default(),
             part: Part::Both,
         }
     }
-}
 
-impl FanOut {
-    /// One member's run for a hub object. The finalizer is the hub's to add and remove.
+    /// One member's run for a hub object. The finalizers are the hub's to add and remove.
     pub async fn run_member(
         &self,
         plan: &Plan,
-        record: Arc<Record>,
-        selected: bool,
-        link: Link,
+        primary: &Primary,
+        name: &ObjectName,
+        found: Option<(Arc<Record>, bool)>,
+        link: &Link,
     ) -> Result<Outcome, BoxError> {
-        let holds =
-            |name: &String| Lifecycle::of(&record).map(|lifecycle| lifecycle.finalizers.contains(name));
-        let guarded = plan.finalizer.as_ref().map(|finalizer| holds(&finalizer.name)).transpose()?;
-        match &plan.finalizer {
-            Some(finalizer) if record.deleting && guarded == Some(true) => {
-                let done =
-                    (finalizer.cleanup)(Some(record.without_status()?), link.clone()).await? == Cleanup::Done;
-                Ok(if done { Outcome::Released } else { Outcome::Succeeded })
+        let record = found.as_ref().map(|(record, _)| record);
+        link.run.with_progress(|progress| progress.reports_on = record.cloned());
+        // What an earlier object of this name left here goes first, or its clean-up would remove the new one's work.
+        let hub = link.on(link.run.installation.home.clone());
+        for secret in primary.read_deferred(&hub, name).await? {
+            let earlier = hub.deferred_object(&secret, primary.kind())?;
+            if record.is_some_and(|record| record.uid() == earlier.uid()) {
+                continue;
             }
-            _ if record.deleting || !selected || guarded == Some(false) => Ok(Outcome::Absent),
-            _ => (plan.reconcile)(Some(record.without_status()?), link).await.map(|()| Outcome::Succeeded),
+            link.run.primary.get_or_init(|| earlier.clone());
+            if plan.clean_up(&earlier, link).await? == Cleanup::Done {
+                hub.finish_deferred(&secret, &link.run.handle.key.cluster).await?;
+                link.run.requeue_after(Duration::ZERO);
+            }
+            link.run.with_progress(|progress| progress.reports_on = None);
+            return Ok(Outcome::Succeeded);
         }
+        let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
+        link.run.primary.get_or_init(|| record.clone());
+        if record.deleting && plan.holds_finalizer(&record)? {
+            let done = plan.clean_up(&record, link).await? == Cleanup::Done;
+            return Ok(if done { Outcome::Released } else { Outcome::Succeeded });
+        }
+        let present = Lifecycle::of(&record)?.finalizers;
+        if record.deleting || !selected || !plan.finalizers.iter().all(|ours| present.contains(ours)) {
+            return Ok(Outcome::Absent);
+        }
+        let given = plan.as_given(&record)?;
+        (plan.decodes)(&given).map_err(crate::Error::terminal)?;
+        plan.reconcile_object(&record, given, link).await.map(|()| Outcome::Succeeded)
     }
 
     /// By a later term another replica may have reported, or the members have had no chance to clean up.
@@ -151,9 +186,8 @@ impl FanOut {
             .or_default()
             .posted
             .insert(member.clone(), posted.clone());
-        if let Some(hub) = self.board.hub.get().filter(|_| before != Some(posted)) {
-            let key = Key { cluster: ClusterName::home(), object: Some(name) };
-            hub.send(Message::Trigger(key, Wake::because(Reason::Report(member.clone()))));
+        if before != Some(posted) {
+            self.board.wake_hub(Some(name), member);
         }
     }
 }

@@ -1,53 +1,39 @@
-//! Telling from an object's `managedFields` that an apply would change nothing, for a key that does not
-//! remember its last reply.
+//! Telling from an object's `managedFields` that an apply would change nothing, where the key's memory
+//! of its last reply cannot tell.
 //!
 //! That is so if the field manager owns exactly the fields of the body, and each has the body's value.
 //! Whatever is in doubt counts as a difference, since a needless apply does no harm.
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Link;
-use crate::{controller::run::Progress, object::Record};
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Entry {
-    manager: String,
-    operation: String,
-    api_version: String,
-    subresource: String,
-    fields_v1: Value,
-}
+use super::{
+    Link,
+    managed_fields::{Entry, place_of, steps},
+    steps::Step,
+};
+use crate::object::Record;
 
 impl Link {
-    /// `write` names the write in the key's memory. `subresource` is empty for the object itself.
+    /// `subresource` is empty for the object itself.
     pub(super) fn was_applied_before(
         &self,
-        write: u64,
+        step: &Step,
         subresource: &str,
         body: &Value,
         live: &Record,
     ) -> bool {
-        let remembered = self.run.with_progress(|Progress { memory, settled, .. }| {
-            memory.settled.contains_key(&write) || settled.contains_key(&write)
-        });
-        remembered == Some(false)
-            && is_applied(&self.run.names().field_manager, subresource, body, live).unwrap_or(false)
+        !self.run.is_audited(step.write)
+            && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
     }
 }
 
 fn is_applied(manager: &str, subresource: &str, body: &Value, live: &Record) -> Option<bool> {
-    let (object, entries) = live.json_and_managed_fields()?;
-    let mut entries: Vec<Entry> = serde_json::from_slice(&entries).ok()?;
+    let mut entries = Entry::all_of(live);
     let ours = entries.swap_remove(entries.iter().position(|entry| {
-        entry.manager == manager
-            && entry.operation == "Apply"
-            && entry.subresource == subresource
-            && entry.api_version == live.origin.kind.api_version()
+        entry.is_apply_by(manager, subresource) && entry.api_version == live.origin.kind.api_version()
     })?);
     let others: Vec<_> = entries.iter().map(|entry| &entry.fields_v1).collect();
-    Some(agrees(&without_identity(body), &serde_json::from_slice(&object).ok()?, &ours.fields_v1, &others))
+    Some(agrees(&without_identity(body), &live.decode().ok()?, &ours.fields_v1, &others))
 }
 
 /// Nobody owns the fields that say which object it is.
@@ -92,21 +78,4 @@ fn agrees(wanted: &Value, live: &Value, owned: &Value, others: &[&Value]) -> boo
         }
         _ => false,
     }
-}
-
-/// The ways down from a set of fields. A dot stands for the value itself.
-fn steps(set: &Value) -> impl Iterator<Item = &str> {
-    set.as_object().into_iter().flat_map(Map::keys).map(String::as_str).filter(|step| *step != ".")
-}
-
-/// The position of the one item that a step names, by its keys or by its value.
-fn place_of(step: &str, items: &[Value]) -> Option<usize> {
-    let (form, name) = step.split_once(':')?;
-    let name: Value = serde_json::from_str(name).ok()?;
-    let is_named = |item: &Value| match (form, &name) {
-        ("k", Value::Object(keys)) => keys.iter().all(|(key, value)| item.get(key) == Some(value)),
-        _ => form == "v" && *item == name,
-    };
-    let mut places = (0..items.len()).filter(|place| is_named(&items[*place]));
-    places.next().filter(|_| places.next().is_none())
 }

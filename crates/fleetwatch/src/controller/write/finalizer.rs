@@ -1,27 +1,25 @@
-//! Adding and removing a finalizer, without disturbing those of others.
+//! Adding and removing finalizers, without disturbing those of others.
 
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Lifecycle, Link, body::guarded, same_object};
+use super::{Lifecycle, Link, precondition::guarded, same_object};
 use crate::{Cause, Result, client::Verb, object::Record};
 
 impl Link {
     /// Returns false if the object is going or gone, so that nothing may be done on its behalf.
-    pub async fn add_finalizer(&self, target: &Arc<Record>, finalizer: &str) -> Result<bool> {
-        let added = |live: &Record, mut all: Vec<String>| {
-            (!live.deleting && all.iter().all(|other| other != finalizer)).then(|| {
-                all.push(finalizer.to_owned());
-                all
-            })
+    pub async fn add_finalizers(&self, target: &Arc<Record>, ours: &[String]) -> Result<bool> {
+        let added = |live: &Record, all: Vec<String>| {
+            let missing: Vec<_> = ours.iter().filter(|name| !all.contains(name)).cloned().collect();
+            (!live.deleting && !missing.is_empty()).then(|| [all, missing].concat())
         };
         self.edit_finalizers(target, added).await
     }
 
-    pub async fn remove_finalizer(&self, target: &Arc<Record>, finalizer: &str) -> Result<()> {
+    pub async fn remove_finalizers(&self, target: &Arc<Record>, ours: &[String]) -> Result<()> {
         let removed = |_: &Record, all: Vec<String>| {
-            let others: Vec<_> = all.iter().filter(|other| *other != finalizer).cloned().collect();
+            let others: Vec<_> = all.iter().filter(|other| !ours.contains(other)).cloned().collect();
             (others.len() < all.len()).then_some(others)
         };
         self.edit_finalizers(target, removed).await.map(drop)

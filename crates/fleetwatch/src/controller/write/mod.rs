@@ -6,31 +6,65 @@
 
 mod applied;
 mod apply;
-mod body;
+mod conditions;
+mod create;
+mod delete;
+mod desired;
+mod edit;
+mod exclusive;
+mod field_digests;
 mod finalizer;
+mod inventory;
+mod json_patch;
+mod managed_fields;
+mod merge;
+mod nulls;
+mod object_write;
+mod ownership;
 mod patch;
 mod patch_set;
-mod plain;
+mod post;
+mod precondition;
 mod receipt;
+mod serialize;
 mod set;
 mod status;
+mod steps;
 mod take_over;
+mod undo;
+mod update;
 
 use std::sync::Arc;
 
-pub(crate) use self::body::{Lifecycle, strip_nulls, to_json};
+use serde_json::Value;
+
+use self::precondition::Precondition;
 pub use self::{
     apply::Apply,
+    create::Create,
+    delete::{Delete, Propagation},
+    edit::Edit,
     patch_set::PatchSet,
-    plain::{Create, Delete, Propagation},
     receipt::{Receipt, SetReceipt},
     set::Set,
+};
+pub(crate) use self::{
+    desired::Lifecycle,
+    edit::Change,
+    inventory::{Inventory, InventoryLocks},
+    nulls::strip_nulls,
+    ownership::was_made_by,
+    precondition::guarded,
+    serialize::to_json,
+    steps::Steps,
+    undo::UndoMemory,
 };
 use super::link::{Link, namespace_of, only_named};
 use crate::{
     Cause, Error, ObjectRef, Result, WriteRecord,
     cache::{Interest, Lens, Role, Selection, Written},
     client::{Call, Reply, Verb},
+    json,
     object::{Record, Scope, WireObject, version},
 };
 
@@ -41,16 +75,28 @@ const CONCURRENT_MEMBERS: usize = 8;
 type Live = Option<Arc<Record>>;
 
 impl Link {
-    fn call(&self, verb: Verb, object: &ObjectRef) -> Call {
+    pub(super) fn call(&self, verb: Verb, object: &ObjectRef) -> Call {
+        self.call_as(&self.run.names().field_manager, verb, object)
+    }
+
+    fn call_as(&self, manager: &str, verb: Verb, object: &ObjectRef) -> Call {
         let call = Call::new(verb, &object.kind, object.name.namespace(), Some(object.name.name()));
-        let manager = if verb == Verb::Delete { "" } else { &self.run.names().field_manager };
-        let call = call.param("fieldManager", manager);
-        // An apply refuses unknown fields in any case. Validation would only have the server parse the
-        // body a second time, for repeated keys, which ours cannot have.
-        if verb == Verb::Apply {
-            call.param("force", "true").param("fieldValidation", "Ignore")
+        match verb {
+            Verb::Delete => call,
+            // An apply refuses unknown fields in any case. Validation would only have the server parse the
+            // body a second time, for repeated keys, which ours cannot have.
+            Verb::Apply => call.param("fieldManager", manager).param("fieldValidation", "Ignore"),
+            // Otherwise the server drops a field that the kind does not have (G11).
+            _ => call.param("fieldManager", manager).param("fieldValidation", "Strict"),
+        }
+    }
+
+    /// `live`, unless the caller's precondition names a later state than the cache has.
+    async fn catch_up(&self, object: &ObjectRef, live: Live, precondition: &Precondition) -> Result<Live> {
+        if precondition.is_ahead_of(live.as_deref()) {
+            self.fetch(&object.kind, &object.name).await
         } else {
-            call
+            Ok(live)
         }
     }
 
@@ -72,7 +118,7 @@ impl Link {
 
     /// Sends what `plan` makes of the live object, if anything. When the object turns out to have
     /// changed, it is fetched and planned for again.
-    async fn converge(
+    pub(super) async fn converge(
         &self,
         object: &ObjectRef,
         mut live: Live,
@@ -101,9 +147,24 @@ impl Link {
     }
 
     /// Sends a write whose reply is the object. `guard` is the state that its preconditions name.
-    async fn send(&self, call: &Call, object: &ObjectRef, guard: Option<&Record>) -> Result<Receipt> {
+    pub(super) async fn send(
+        &self,
+        call: &Call,
+        object: &ObjectRef,
+        guard: Option<&Record>,
+    ) -> Result<Receipt> {
         let reply = self.send_raw(call, object).await?;
+        let kind = json::value_at(&reply.body, ["kind"]).and_then(json::text);
+        if let Some(guard) =
+            guard.filter(|_| call.subresource.is_some() && kind.as_deref() != Some(object.kind.name()))
+        {
+            return Box::pin(self.receipt_of_part(call, &reply, guard)).await;
+        }
         let record = self.record_of(call, object, &reply)?;
+        if call.dry_run {
+            let changed = guard.is_none_or(|guard| guard.digests != record.digests);
+            return Ok(Receipt { dry_run_result: Some(Arc::new(record.decode()?)), record, changed });
+        }
         let created = reply.code == 201;
         let removed = record.deleting && Lifecycle::of(&record).is_ok_and(|lifecycle| lifecycle.is_over());
         let changed = removed || guard.is_none_or(|guard| guard.version() != record.version());
@@ -112,12 +173,32 @@ impl Link {
         let stamp = if removed { record.deletion_stamp() } else { record.stamp() };
         let verb = call.subresource.as_deref().unwrap_or(if created { "create" } else { call.verb.name() });
         self.account(verb, object, changed.then_some(stamp), created || guard.is_some());
-        Ok(Receipt { record, changed })
+        Ok(Receipt::new(record, changed))
+    }
+
+    /// For a subresource whose reply is not the object, such as `scale`, though it has the object's version.
+    async fn receipt_of_part(&self, call: &Call, reply: &Reply, guard: &Record) -> Result<Receipt> {
+        let object = guard.reference();
+        let part = parse_reply(&object, reply)?;
+        let version = part["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        if !call.dry_run {
+            self.run.doubt(&object);
+        }
+        let record = self.fetch(&object.kind, &object.name).await?.ok_or_else(|| gone(&object))?;
+        if call.dry_run {
+            return Ok(Receipt { record, changed: true, dry_run_result: Some(Arc::new(part)) });
+        }
+        let changed = version != guard.version();
+        self.note_write(&object.kind, &Written::Stored(record.clone()));
+        self.run.with_progress(|progress| progress.memory.doubts.remove(&object));
+        let verb = call.subresource.as_deref().unwrap_or_default();
+        self.account(verb, &object, changed.then(|| record.stamp()), record.version() == version);
+        Ok(Receipt::new(record, changed))
     }
 
     /// Until the server gives a definite answer, the object is in doubt: also if the run is dropped here.
     async fn send_raw(&self, call: &Call, object: &ObjectRef) -> Result<Reply> {
-        let mut doubt = Doubt { link: self, object: Some(object) };
+        let mut doubt = Doubt { link: self, object: (!call.dry_run).then_some(object) };
         let outcome = Box::pin(self.cluster.client().call(call, &|| self.may_write())).await;
         if !outcome.as_ref().is_err_and(Error::may_have_committed) {
             doubt.object = None;
@@ -148,18 +229,10 @@ impl Link {
 
     fn record_of(&self, call: &Call, object: &ObjectRef, reply: &Reply) -> Result<Arc<Record>> {
         let parsed = WireObject::parse(&reply.body).map_err(|error| {
-            self.doubt(object);
+            self.run.doubt(object);
             self.cluster.client().blame(call, error.with(|details| details.in_doubt = true))
         })?;
         Ok(parsed.into_young_record(&self.cluster.cache().origin(&object.kind, namespace_of(&object.name))))
-    }
-
-    fn doubt(&self, object: &ObjectRef) {
-        self.run.with_progress(|progress| {
-            if !progress.memory.in_doubt.contains(object) {
-                progress.memory.in_doubt.push(object.clone());
-            }
-        });
     }
 
     /// `stamp` is that of the change, if there was one. It is an echo only if it is `surely_ours`.
@@ -185,13 +258,27 @@ struct Doubt<'a> {
 
 impl Drop for Doubt<'_> {
     fn drop(&mut self) {
-        self.object.inspect(|object| self.link.doubt(object));
+        if let Some(object) = self.object {
+            self.link.run.doubt(object);
+        }
     }
 }
 
 /// The live state, provided that it is still the object that was meant.
 fn same_object<'a>(live: Option<&'a Record>, meant: &Record) -> Result<&'a Record> {
     live.filter(|live| live.uid() == meant.uid()).ok_or_else(|| gone(&meant.reference()))
+}
+
+fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.cause() == Cause::Gone => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn parse_reply(object: &ObjectRef, reply: &Reply) -> Result<Value> {
+    serde_json::from_slice(&reply.body)
+        .map_err(|_| refuse(object, Cause::Undecodable, "the reply is not JSON"))
 }
 
 fn gone(object: &ObjectRef) -> Error {
@@ -204,8 +291,8 @@ fn refuse(object: &ObjectRef, cause: Cause, problem: impl Into<String>) -> Error
         .in_cluster(&object.cluster)
 }
 
-/// Runs all writes, a few at a time, even if some fail. Returns the first failure.
-async fn write_all<T>(writes: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+/// Runs all writes, a few at a time, even if some fail.
+async fn write_all<T>(writes: Vec<impl Future<Output = Result<T>>>) -> Vec<Result<T>> {
     use futures::StreamExt;
-    futures::stream::iter(writes).buffered(CONCURRENT_MEMBERS).collect::<Vec<_>>().await.into_iter().collect()
+    futures::stream::iter(writes).buffered(CONCURRENT_MEMBERS).collect().await
 }

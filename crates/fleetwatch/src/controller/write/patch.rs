@@ -2,92 +2,116 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Link, Receipt, body::guarded, refuse, same_object};
+use super::{
+    Link, Receipt,
+    desired::fold_string_data,
+    edit::EditOptions,
+    merge::{agrees, leaves},
+    precondition::{Precondition, guarded},
+    refuse, same_object,
+};
 use crate::{
     Cause, Result,
     cache::{FieldPath, Lens},
     client::Verb,
     digest::digest,
-    json,
     object::Record,
 };
 
-/// The values that a merge patch sets or removes, each with its path.
-pub(super) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
-    fn collect<'a>(value: &'a Value, path: &mut FieldPath, into: &mut Vec<(FieldPath, &'a Value)>) {
-        let Some(fields) = value.as_object().filter(|fields| !fields.is_empty()) else {
-            return into.extend((!path.is_empty()).then(|| (path.clone(), value)));
-        };
-        for (key, field) in fields {
-            path.push(key.clone());
-            collect(field, path, into);
-            path.pop();
+/// A caller's merge patch, checked and without its preconditions.
+pub(super) struct MergePatch {
+    pub body: Value,
+    precondition: Precondition,
+}
+
+impl MergePatch {
+    pub fn new(target: &Record, mut body: Value) -> Result<Self> {
+        if !body.is_object() {
+            return Err(refuse(&target.reference(), Cause::Invalid, "a merge patch must be a JSON object"));
         }
+        let precondition = Precondition::take_from(&mut body);
+        if target.origin.kind.is_secret() {
+            fold_string_data(&mut body);
+        }
+        Ok(Self { body, precondition })
     }
-    let mut all = Vec::new();
-    collect(patch, &mut Vec::new(), &mut all);
-    all
-}
 
-/// The value of a field, or null if it is absent. One too deep to decode comes as its text, so that it
-/// is not taken for absent.
-pub(super) fn field_of(object: &[u8], path: &FieldPath) -> Value {
-    let written = json::value_at(object, path.iter().map(String::as_str));
-    written.map_or(Value::Null, |written| {
-        serde_json::from_slice(written).unwrap_or_else(|_| String::from_utf8_lossy(written).into())
-    })
-}
-
-pub(super) fn agrees(object: &[u8], patch: &Value) -> bool {
-    leaves(patch).iter().all(|(path, wanted)| match (field_of(object, path), wanted) {
-        // `{}` adds no key, and the server drops an empty map of labels or annotations.
-        (live, Value::Object(_)) => live.is_object() || path[0] == "metadata",
-        (live, wanted) => live == **wanted,
-    })
-}
-
-/// What to depend on for a patch, and whether metadata alone shows it.
-pub(super) fn lens_for(target: &Record, patch: &Value) -> Result<(Lens, bool)> {
-    if !patch.is_object() {
-        return Err(refuse(&target.reference(), Cause::Invalid, "a merge patch must be a JSON object"));
+    pub fn paths(&self) -> Vec<FieldPath> {
+        let paths = leaves(&self.body).into_iter().map(|(path, _)| path);
+        // Taking out the preconditions may leave it empty, which patches nothing.
+        paths.filter(|path| path != &["metadata"]).collect()
     }
-    let paths: Vec<FieldPath> = leaves(patch).into_iter().map(|(path, _)| path).collect();
-    let metadata_only = paths.iter().all(|path| path[0] == "metadata");
-    Ok((Lens::Fields(Arc::new(paths)), metadata_only))
+}
+
+/// What to depend on for a write to these paths, and whether metadata alone shows it.
+pub(super) fn lens_for(paths: Vec<FieldPath>, options: &EditOptions) -> (Lens, bool) {
+    if options.is_scale() {
+        return (Lens::OutsideStatus, false);
+    }
+    let metadata_only = paths.iter().all(|path| path.first().is_some_and(|field| field == "metadata"));
+    (Lens::Fields(Arc::new(paths)), metadata_only)
+}
+
+/// The server ignores a status that is sent to an object with that subresource, and says nothing (G11).
+pub(super) fn check_status_was_stored(patch: &Value, receipt: &Receipt, options: &EditOptions) -> Result<()> {
+    let Some(status) = patch.get("status").filter(|_| options.subresource.is_none()) else { return Ok(()) };
+    if agrees(&receipt.record.json(), &json!({"status": status})) {
+        return Ok(());
+    }
+    let problem =
+        "the server ignored the status in this write, since the kind keeps it apart; use `patch_status`";
+    Err(refuse(&receipt.record.reference(), Cause::Invalid, problem))
 }
 
 impl Link {
-    pub async fn patch(&self, target: &Arc<Record>, patch: Value) -> Result<Receipt> {
-        self.patch_with(target, &patch, |_, _| Ok(None)).await
+    pub(super) async fn patch(
+        &self,
+        target: &Arc<Record>,
+        patch: Value,
+        options: &EditOptions,
+    ) -> Result<Receipt> {
+        let patch = MergePatch::new(target, patch)?;
+        self.patch_with(target, &patch, patch.paths(), options, |_| Ok(None)).await
     }
 
-    /// `extend` may turn the patch into a larger one, given the live object and its JSON.
+    /// Depends on `paths`. `extend` may turn the patch into a larger one, given the live object.
     pub(super) async fn patch_with(
         &self,
         target: &Arc<Record>,
-        patch: &Value,
-        extend: impl Fn(&Record, &[u8]) -> Result<Option<Value>>,
+        patch: &MergePatch,
+        paths: Vec<FieldPath>,
+        options: &EditOptions,
+        mut extend: impl FnMut(&Record) -> Result<Option<Value>>,
     ) -> Result<Receipt> {
-        let (object, (lens, metadata_only)) = (target.reference(), lens_for(target, patch)?);
+        let (object, (lens, metadata_only)) = (target.reference(), lens_for(paths, options));
         let live = self.latest(target, lens.clone(), metadata_only).await?;
+        let live = self.catch_up(&object, live, &patch.precondition).await?;
         // The server may store a value in another form, and then the object never seems to agree.
-        let write = digest(("patch", &object, patch));
+        let write = digest(("patch", &object, &options.subresource, &patch.body));
         let state = |record: &Record| digest((record.uid(), lens.digest(record)));
+        let is_stored = |record: &Record| !options.is_scale() && agrees(&record.json(), &patch.body);
         let plan = |live: Option<&Record>| {
+            patch.precondition.check(&object, live)?;
+            options.precondition.check(&object, live)?;
             let live = same_object(live, target)?;
-            let json = live.json();
-            let extended = extend(live, &json)?;
-            let done =
-                extended.is_none() && (agrees(&json, patch) || self.run.is_settled(write, state(live)));
-            Ok((!done).then(|| {
-                self.call(Verb::Patch, &object).body(&guarded(extended.as_ref().unwrap_or(patch), live))
-            }))
+            let extended = extend(live)?;
+            if extended.is_none()
+                && !options.dry_run
+                && (is_stored(live) || self.run.is_settled(write, state(live)))
+            {
+                return Ok(None);
+            }
+            let body = guarded(extended.as_ref().unwrap_or(&patch.body), live);
+            Ok(Some(options.call(self, Verb::Patch, target).body(&body)))
         };
         let receipt = self.converge(&object, live, plan).await?;
-        if !agrees(&receipt.record.json(), patch) {
-            self.run.settle(write, state(&receipt.record));
+        if !is_stored(&receipt.record) {
+            check_status_was_stored(&patch.body, &receipt, options)?;
+            if !options.dry_run {
+                self.run.settle(write, state(&receipt.record));
+            }
         }
         Ok(receipt)
     }

@@ -6,20 +6,26 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     Link, Receipt, SetReceipt,
-    body::{guarded, merge},
-    patch::{field_of, leaves, lens_for},
+    edit::EditOptions,
+    inventory::Place,
+    merge::{agrees, field_of, leaves, merge, nested},
+    patch::MergePatch,
+    precondition::guarded,
     refuse, same_object,
     set::labelled,
-    write_all,
+    undo::{self, Marked, Marks},
+    unless_gone, write_all,
 };
 use crate::{
     Cause, Kind, LabelSelector, Object, ObjectName, Result,
     cache::{FieldPath, Interest, Lens, Role},
     client::Verb,
+    digest::digest,
+    name::check_namespace,
     object::Record,
 };
 
@@ -28,13 +34,20 @@ use crate::{
 pub struct PatchSet {
     link: Link,
     kind: Kind,
-    marker: String,
+    name: String,
+    marks: Marks,
     namespace: Option<Arc<str>>,
 }
 
 impl PatchSet {
     pub(crate) fn new(link: Link, kind: Kind, name: &str) -> Self {
-        Self { marker: link.run.names().patch_marker(&kind, name), link, kind, namespace: None }
+        Self {
+            marks: Marks::new(&link.run.names().set_hash(&kind, name)),
+            name: name.into(),
+            link,
+            kind,
+            namespace: None,
+        }
     }
 
     /// Keeps the set within one namespace. Without this, the kind is watched in all of them.
@@ -44,7 +57,8 @@ impl PatchSet {
 
     /// Patches each target as [`Context::patch`](crate::Context::patch) does. Fields that an earlier run
     /// patched and this one does not, on these targets or on former ones, get back the values that
-    /// they had before. A target that has vanished is skipped.
+    /// they had before. A target that has vanished is skipped. It fails with [`Cause::NotOurs`] if the
+    /// patch set of another key keeps one of the fields at another value.
     pub fn apply<'a, V: 'a, I>(self, targets: I) -> futures::future::BoxFuture<'static, Result<SetReceipt>>
     where
         I: IntoIterator<Item = (&'a Object<V>, Value)>,
@@ -62,25 +76,40 @@ impl PatchSet {
     }
 
     async fn converge(self, targets: Vec<(Arc<Record>, Value)>) -> Result<SetReceipt> {
-        let mut wanted = HashSet::default();
+        check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
+        let (mut wanted, mut patches) = (HashSet::default(), Vec::new());
         for (target, patch) in &targets {
-            self.check(target, patch, wanted.insert(target.uid()))?;
+            let patch = MergePatch::new(target, patch.clone())?;
+            self.check(target, &patch, wanted.insert(target.uid()))?;
+            patches.push((target, patch));
         }
-        let selection = labelled(self.namespace.clone(), true, LabelSelector::equals(&self.marker, ""));
+        let selection = labelled(self.namespace.clone(), true, LabelSelector::equals(&self.marks.marker, ""));
         let interest = Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write };
         let mut former = self.link.read(&self.kind, interest).await?;
+        if !targets.is_empty() {
+            let place = Place::of(&self.link, &self.kind, self.namespace.as_deref());
+            self.link.add_to_inventory(place.patched_by(&self.name)).await?;
+        }
+        let marked: HashSet<_> = former.iter().map(|found| found.record.uid()).collect();
+        self.with_memory(|memory| memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid)));
         let patched =
-            write_all(targets.iter().map(|(target, patch)| self.patch(target, patch)).collect()).await?;
+            write_all(patches.iter().map(|(target, patch)| self.patch(target, patch)).collect()).await;
 
         former.retain(|found| found.doubt.is_none() && !wanted.contains(found.record.uid()));
-        write_all(former.iter().map(|found| self.undo(&found.record)).collect()).await?;
-        let mut removed: Vec<_> =
-            former.iter().map(|found| ObjectName::from_path(found.record.path())).collect();
+        let undone = write_all(former.iter().map(|found| self.undo(&found.record)).collect()).await;
+        let members =
+            patched.into_iter().filter_map(|it| unless_gone(it).transpose()).collect::<Result<_>>()?;
+        let mut removed = Vec::new();
+        for (found, outcome) in former.iter().zip(undone) {
+            if unless_gone(outcome)? != Some(false) {
+                removed.push(ObjectName::from_path(found.record.path()));
+            }
+        }
         removed.sort();
-        Ok(SetReceipt { members: patched.into_iter().flatten().collect(), removed })
+        Ok(SetReceipt { members, removed })
     }
 
-    fn check(&self, target: &Record, patch: &Value, is_first: bool) -> Result<()> {
+    fn check(&self, target: &Record, patch: &MergePatch, is_first: bool) -> Result<()> {
         let in_namespace = self.namespace.as_deref().is_none_or(|own| target.namespace() == Some(own));
         let problem = if target.origin.kind != self.kind
             || target.origin.cluster != *self.link.cluster.name()
@@ -89,7 +118,7 @@ impl PatchSet {
             "it is outside the patch set's cluster, kind or namespace"
         } else if !is_first {
             "it is in the patch set twice"
-        } else if !lens_for(target, patch)?.1 && self.kind.is_secret() {
+        } else if self.kind.is_secret() && patch.paths().iter().any(|path| path[0] != "metadata") {
             "a patch set may change only the metadata of a Secret, since it keeps former values in an annotation"
         } else {
             return Ok(());
@@ -97,61 +126,138 @@ impl PatchSet {
         Err(refuse(&target.reference(), Cause::Invalid, problem))
     }
 
-    async fn patch(&self, target: &Arc<Record>, patch: &Value) -> Result<Option<Receipt>> {
-        let extend = |live: &Record, json: &[u8]| {
-            let stored = self.stored_undo(json);
-            let (mut undo, mut extended) = (json!({}), json!({}));
-            let before = leaves(&stored);
-            // Restore everything first; the patch then overrides what it still sets.
-            merge(&mut extended, &stored);
-            for (path, _) in leaves(patch).into_iter().filter(|(_, value)| !value.is_object()) {
-                let remembered =
-                    before.iter().find(|(earlier, _)| *earlier == path).map(|(_, value)| (*value).clone());
-                let within_stored =
-                    || Some(field_of(stored.to_string().as_bytes(), &path)).filter(|value| !value.is_null());
-                let original = remembered.or_else(within_stored).unwrap_or_else(|| field_of(json, &path));
-                merge(&mut undo, &nested(&path, original));
+    /// The undo of each target, by uid, as this key last stored it.
+    fn with_memory<T>(
+        &self,
+        access: impl FnOnce(&mut foldhash::HashMap<Box<str>, Box<str>>) -> T,
+    ) -> Option<T> {
+        let set = digest((self.link.cluster.name(), &self.marks.marker, &self.namespace));
+        self.link.run.with_progress(|progress| {
+            let all = &mut progress.memory.undo;
+            let outcome = access(all.entry(set).or_default());
+            if all.get(&set).is_some_and(|targets| targets.is_empty()) {
+                all.remove(&set);
             }
-            if undo == stored && live.labels().is_some_and(|labels| labels.get(&self.marker) == Some("")) {
+            outcome
+        })
+    }
+
+    fn remembered_undo(&self, target: &Record) -> Option<Value> {
+        self.with_memory(|memory| memory.get(target.uid()).map(|text| undo::parse(text)))?
+    }
+
+    /// What the set has to restore on a target so far. It may declare `paths`, so those need no proof.
+    async fn undo_so_far(&self, target: &Arc<Record>, paths: &[FieldPath]) -> Result<Value> {
+        if let Some(remembered) = self.remembered_undo(target) {
+            return Ok(remembered);
+        }
+        // The caller's copy of the target may be older than the key's last write.
+        let live = self.link.latest(target, Lens::Fields(Arc::default()), true).await?;
+        let live =
+            live.filter(|live| live.uid() == target.uid()).ok_or_else(|| super::gone(&target.reference()))?;
+        let claimed = self.marks.claimed_undo(&live);
+        let mut believed =
+            undo::only(&claimed, |path| paths.iter().any(|declared| path.starts_with(declared)));
+        if believed != claimed {
+            let live = self.link.with_managed_fields(&live).await?;
+            merge(&mut believed, &self.marks.proven_undo(self.link.run.names(), &live).unwrap_or(json!({})));
+        }
+        Ok(believed)
+    }
+
+    async fn patch(&self, target: &Arc<Record>, patch: &MergePatch) -> Result<Receipt> {
+        let paths = patch.paths();
+        let stored = self.undo_so_far(target, &paths).await?;
+        let mut sent = String::new();
+        let extend = |live: &Record| {
+            let undo = self.undo_for(live, &patch.body, &stored)?;
+            sent = undo.to_string();
+            let marks = self.marks.storing(self.link.run.names(), live, &sent);
+            if undo == stored && agrees(&live.json(), &marks) {
                 return Ok(None);
             }
-            merge(&mut extended, patch);
-            merge(&mut extended, &self.marks("".into(), undo.to_string().into()));
+            // Everything is restored first, and the patch then overrides what it still sets.
+            let mut extended = self.unless_held(live, &stored);
+            merge(&mut extended, &patch.body);
+            merge(&mut extended, &marks);
             Ok(Some(extended))
         };
-        unless_gone(self.link.patch_with(target, patch, extend).await)
+        let watched = [paths.clone(), self.marks.paths()].concat();
+        let outcome = self.link.patch_with(target, patch, watched, &EditOptions::default(), extend).await;
+        self.with_memory(|memory| match &outcome {
+            Ok(_) => memory.insert(target.uid().into(), sent.into()),
+            Err(error) if error.may_have_committed() => memory.remove(target.uid()),
+            Err(_) => None,
+        });
+        outcome
     }
 
-    async fn undo(&self, former: &Arc<Record>) -> Result<Option<Receipt>> {
-        let object = former.reference();
+    /// The values that the patched fields had before any patch set changed them.
+    fn undo_for(&self, live: &Record, patch: &Value, stored: &Value) -> Result<Value> {
+        let (json, others) = (live.json(), self.marks.others_on(live));
+        let others: Vec<_> = others.iter().map(|other| (other, other.claimed_undo(live))).collect();
+        let mut undo = json!({});
+        for (path, value) in leaves(patch).into_iter().filter(|(_, value)| !value.is_object()) {
+            let holder =
+                others.iter().find_map(|(other, undo)| Some((other, undo::restored_at(undo, &path)?)));
+            let original = match (undo::restored_at(stored, &path), holder) {
+                (Some(original), _) => original.clone(),
+                (None, Some((other, _))) if self.is_live(other, live) && field_of(&json, &path) != *value => {
+                    let problem =
+                        format!("the patch set of another key keeps {} at another value", path.join("."));
+                    return Err(refuse(&live.reference(), Cause::NotOurs, problem));
+                }
+                (None, Some((_, original))) => original.clone(),
+                (None, None) => field_of(&json, &path),
+            };
+            merge(&mut undo, &nested(&path, original));
+        }
+        Ok(undo)
+    }
+
+    /// Whether another key of this process has the other set.
+    fn is_live(&self, other: &Marks, target: &Record) -> bool {
+        let run = &self.link.run;
+        other
+            .key_hash(target)
+            .is_some_and(|key| key != run.names().key_hash && run.installation.live_keys.contains(key))
+    }
+
+    /// An undo without the fields that another key still patches. The last set to leave restores those.
+    fn unless_held(&self, live: &Record, undo: &Value) -> Value {
+        let others = self.marks.others_on(live);
+        let held: Vec<_> =
+            others.iter().filter(|it| self.is_live(it, live)).map(|it| it.claimed_undo(live)).collect();
+        undo::only(undo, |path| held.iter().all(|other| undo::restored_at(other, path).is_none()))
+    }
+
+    /// Returns false for an object that only looks like a former target, and is left as it is.
+    async fn undo(&self, former: &Arc<Record>) -> Result<bool> {
+        let (object, run) = (former.reference(), &self.link.run);
+        let (remembered, not_ours) =
+            (self.remembered_undo(former), digest(("copy", &self.marks.marker, former.uid())));
+        let live = match (&remembered, self.marks.marked(former)) {
+            (Some(_), _) => former.clone(),
+            (None, Marked::Copy) => return Ok(false),
+            (None, _) if run.is_settled(not_ours, 1) => return Ok(false),
+            (None, _) => self.link.fetch_again(former).await?,
+        };
+        let mut is_ours = true;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, former)?;
-            let mut patch = self.stored_undo(&live.json());
-            merge(&mut patch, &self.marks(Value::Null, Value::Null));
-            Ok(Some(self.link.call(Verb::Patch, &object).body(&guarded(&patch, live))))
+            let undo = remembered.clone().or_else(|| self.marks.proven_undo(run.names(), live));
+            is_ours = undo.is_some();
+            Ok(undo.map(|undo| {
+                let mut patch = self.unless_held(live, &undo);
+                merge(&mut patch, &self.marks.removing());
+                self.link.call(Verb::Patch, &object).body(&guarded(&patch, live))
+            }))
         };
-        unless_gone(self.link.converge(&object, Some(former.clone()), plan).await)
-    }
-
-    fn stored_undo(&self, object: &[u8]) -> Value {
-        let annotation =
-            field_of(object, &["metadata", "annotations", &self.marker].map(String::from).into());
-        let undo = annotation.as_str().and_then(|text| serde_json::from_str::<Map<_, _>>(text).ok());
-        undo.unwrap_or_default().into()
-    }
-
-    fn marks(&self, label: Value, annotation: Value) -> Value {
-        json!({"metadata": {"labels": {&self.marker: label}, "annotations": {&self.marker: annotation}}})
-    }
-}
-
-fn nested(path: &FieldPath, value: Value) -> Value {
-    path.iter().rev().fold(value, |inner, key| json!({key: inner}))
-}
-
-fn unless_gone(outcome: Result<Receipt>) -> Result<Option<Receipt>> {
-    match outcome {
-        Err(error) if error.cause() == Cause::Gone => Ok(None),
-        other => other.map(Some),
+        self.link.converge(&object, Some(live), plan).await?;
+        self.with_memory(|memory| memory.remove(former.uid()));
+        if !is_ours {
+            run.settle(not_ours, 1);
+        }
+        Ok(is_ours)
     }
 }

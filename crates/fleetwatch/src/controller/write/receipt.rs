@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use serde_json::Value;
+
 use crate::{ObjectName, json, object::Record};
 
 /// The outcome of one write.
@@ -9,6 +11,7 @@ use crate::{ObjectName, json, object::Record};
 pub struct Receipt {
     pub(super) record: Arc<Record>,
     pub(super) changed: bool,
+    pub(super) dry_run_result: Option<Arc<Value>>,
 }
 
 impl Receipt {
@@ -18,8 +21,16 @@ impl Receipt {
         cached.as_ref().filter(|cached| cached.stamp() == self.record.stamp()).unwrap_or(&self.record)
     }
 
+    pub(super) fn new(record: Arc<Record>, changed: bool) -> Self {
+        Self { record, changed, dry_run_result: None }
+    }
+
+    pub(crate) fn record(&self) -> &Arc<Record> {
+        &self.record
+    }
+
     pub(super) fn unchanged(record: Arc<Record>) -> Self {
-        Self { record, changed: false }
+        Self::new(record, false)
     }
 
     /// The object's name, which a `generateName` leaves open until the write.
@@ -37,7 +48,12 @@ impl Receipt {
         serde_json::from_slice(json::value_at(&self.record.json(), ["metadata", "generation"])?).ok()
     }
 
-    /// Whether the write changed anything.
+    /// After a dry run, what the server would have stored, with its defaults and the work of its webhooks.
+    pub fn dry_run_result(&self) -> Option<&Value> {
+        self.dry_run_result.as_deref()
+    }
+
+    /// Whether the write changed anything, or for a dry run whether it would have.
     pub fn changed(&self) -> bool {
         self.changed
     }

@@ -4,18 +4,21 @@ use std::{marker::PhantomData, sync::Arc};
 
 use foldhash::HashSet;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Link, MOST_ATTEMPTS, Receipt, SetReceipt,
-    body::{Desired, Ownership, merge, ownership_methods, to_json},
-    plain::DeleteOptions,
-    refuse, write_all,
+    Link, Receipt, SetReceipt,
+    apply::apply_methods,
+    desired::{Desired, Ownership, ownership_methods},
+    inventory::Place,
+    object_write::ApplyOptions,
+    refuse, to_json, was_made_by, write_all,
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, ObjectName, Result,
     cache::{Interest, Lens, Role, Selection, Subscription},
     controller::names::SET_LABEL,
+    name::check_namespace,
     object::{Record, Scope},
 };
 
@@ -38,6 +41,7 @@ pub struct Set<K> {
     name: String,
     namespace: Option<Arc<str>>,
     ownership: Ownership,
+    options: ApplyOptions,
     member: PhantomData<fn(K)>,
 }
 
@@ -49,6 +53,7 @@ impl<K: Serialize> Set<K> {
             name: name.into(),
             namespace: None,
             ownership: Ownership::default(),
+            options: ApplyOptions::default(),
             member: PhantomData,
         }
     }
@@ -61,8 +66,11 @@ impl<K: Serialize> Set<K> {
 
     ownership_methods!();
 
+    apply_methods!();
+
     /// Applies each member as [`Context::apply`](crate::Context::apply) does, and then deletes the
-    /// set's other members. If one fails, the others are still applied, but nothing is deleted.
+    /// set's other members. If one fails, the others are still applied. Nothing is then deleted in its
+    /// namespace, where a former member may be what it was to replace.
     pub fn apply<I>(self, members: I) -> impl Future<Output = Result<SetReceipt>> + Send + use<I, K>
     where
         I: IntoIterator<Item = K>,
@@ -84,21 +92,33 @@ impl<K: Serialize> Set<K> {
         let tracked = link.track(kind, Interest { selection, lens: Lens::OutsideStatus, role: Role::Write });
         // A complete read, with this key's earlier writes in it, is the only evidence for pruning.
         let mut former = link.read_through(kind, &tracked, None).await?;
-        let members =
-            write_all(desired.into_iter().map(|one| link.apply_member(one, &tracked, &hash)).collect())
-                .await?;
+        if desired.iter().any(|one| link.needs_inventory(one)) {
+            link.add_to_inventory(Place::of(link, kind, self.namespace.as_deref())).await?;
+        }
+        let names: Vec<_> = desired.iter().map(|one| one.object.name.clone()).collect();
+        let apply = |one| link.apply_member(one, &tracked, &hash, &self.options);
+        let members = write_all(desired.into_iter().map(apply).collect()).await;
 
+        let failed = names.iter().zip(&members).filter(|(_, outcome)| outcome.is_err());
+        let held_back: HashSet<_> = failed.map(|(name, _)| name.namespace()).collect();
         former.retain(|found| {
-            found.doubt.is_none() && !wanted.contains(&ObjectName::from_path(found.record.path()))
+            found.doubt.is_none()
+                && !wanted.contains(&ObjectName::from_path(found.record.path()))
+                && !held_back.contains(&found.record.namespace())
         });
+        let is_ours = |record: &Record| is_labelled(record, &hash) && was_made_by(link.run.names(), record);
         let pruned =
-            write_all(former.into_iter().map(|found| link.prune(found.record, &hash)).collect()).await?;
-        let mut removed: Vec<_> = pruned.into_iter().flatten().collect();
+            write_all(former.into_iter().map(|found| link.delete_if(found.record, is_ours)).collect()).await;
+        let members = members.into_iter().collect::<Result<_>>()?;
+        let pruned = pruned.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+        let mut removed: Vec<_> =
+            pruned.map(|receipt| ObjectName::from_path(receipt.record.path())).collect();
         removed.sort();
         Ok(SetReceipt { members, removed })
     }
 
     async fn prepare(&self, bodies: Vec<Value>, hash: &str) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
+        check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
         let namespaced = self.link.is_namespaced(&self.kind).await?;
         if self.namespace.is_some() && !namespaced {
             return Err(
@@ -125,7 +145,7 @@ impl<K: Serialize> Set<K> {
                     format!("it is in set {:?} twice", self.name),
                 ));
             }
-            merge(&mut desired.body, &json!({"metadata": {"labels": {SET_LABEL: hash}}}));
+            desired.join_set(&self.link.run.names().key_hash, hash);
             all.push(desired);
         }
         Ok((all, names))
@@ -133,34 +153,32 @@ impl<K: Serialize> Set<K> {
 }
 
 impl Link {
-    async fn apply_member(&self, desired: Desired, set: &Subscription, hash: &str) -> Result<Receipt> {
-        let by_name = Selection { name: Some(desired.object.name.clone()), ..Selection::default() };
-        let live = match self.read_through(&desired.object.kind, set, Some(&by_name)).await?.pop() {
+    async fn apply_member(
+        &self,
+        desired: Desired,
+        set: &Subscription,
+        hash: &str,
+        options: &ApplyOptions,
+    ) -> Result<Receipt> {
+        let object = desired.object.clone();
+        let by_name = Selection { name: Some(object.name.clone()), ..Selection::default() };
+        let live = match self.read_through(&object.kind, set, Some(&by_name)).await?.pop() {
             // The set's dependency does not cover an object that is not, or not yet, a member.
-            Some(found) if !is_member(&found.record, hash) => self.watch_child(&desired.object).await?,
+            Some(found) if !is_labelled(&found.record, hash) => self.watch_child(&object).await?,
             found => found.map(|found| found.record),
         };
-        self.apply(desired, live).await
-    }
-
-    /// Deletes a former member, unless it has left the set in a change that the cache has yet to see.
-    async fn prune(&self, mut member: Arc<Record>, hash: &str) -> Result<Option<ObjectName>> {
-        let object = member.reference();
-        let mut attempts = 1;
-        loop {
-            match self.delete(&member, &DeleteOptions::only_unchanged()).await {
-                Err(error) if error.cause() == Cause::Conflict && attempts < MOST_ATTEMPTS => attempts += 1,
-                outcome => return outcome.map(|_| Some(object.name)),
-            }
-            match self.fetch(&object.kind, &object.name).await? {
-                Some(fresh) if fresh.uid() == member.uid() && is_member(&fresh, hash) => member = fresh,
-                _ => return Ok(None),
-            }
+        let was_absent = live.is_none();
+        let outcome = self.apply(desired, live, options).await;
+        // The name was taken after all, by an object that the cache has yet to see.
+        if was_absent && outcome.as_ref().map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
+        {
+            self.watch_child(&object).await?;
         }
+        outcome
     }
 }
 
-fn is_member(record: &Record, hash: &str) -> bool {
+fn is_labelled(record: &Record, hash: &str) -> bool {
     record.labels().and_then(|labels| labels.get(SET_LABEL)) == Some(hash)
 }
 

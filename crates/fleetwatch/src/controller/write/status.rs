@@ -1,4 +1,4 @@
-//! Writing the status subresource.
+//! Applying the status subresource.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,58 +7,213 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Link, Receipt,
-    body::{drop_emptied_maps, guarded, strip_nulls},
-    patch::field_of,
+    Link, Live, Receipt,
+    conditions::{self, Recorded, items, type_of},
+    edit::EditOptions,
+    managed_fields::Entry,
+    merge::{difference, field_of, merge},
+    nulls,
+    precondition::guarded,
     same_object,
+    steps::{Step, Terms, identity_of},
+    take_over,
 };
 use crate::{Conditions, Result, cache::Lens, client::Verb, digest::digest, object::Record};
 
-impl Link {
-    /// The guard matters most here: for a custom resource, the server ignores the uid in a status write.
-    pub async fn apply_status(&self, target: &Arc<Record>, mut status: Value) -> Result<Receipt> {
-        let object = target.reference();
-        let mut live = self.latest(target, Lens::Status, false).await?;
-        strip_nulls(&mut status);
-        let (write, intent) = (digest(("status", &object)), digest(&status));
-        let state = |record: &Record| digest((intent, record.uid(), record.digests.status));
-        let mut body = json!({
-            "apiVersion": object.kind.api_version(),
-            "kind": object.kind.name(),
-            "metadata": {"name": target.name(), "namespace": target.namespace()},
-            "status": status,
-        });
-        strip_nulls(&mut body);
-        if let Some(found) = live.as_ref().filter(|it| it.uid() == target.uid() && self.has_former_managers())
-            && !self.run.is_settled(write, state(found))
-        {
-            live = Some(Box::pin(self.take_over(found, "status")).await?);
+const CONDITIONS: [&str; 2] = ["status", "conditions"];
+
+/// One apply of a status. The guard matters most here: for a custom resource, the server ignores the uid.
+pub(super) struct StatusWrite<'a> {
+    link: &'a Link,
+    target: &'a Arc<Record>,
+    step: &'a Step,
+    body: Value,
+    intent: u64,
+    options: EditOptions,
+}
+
+impl<'a> StatusWrite<'a> {
+    pub fn new(link: &'a Link, target: &'a Arc<Record>, step: &'a Step, status: Value) -> Self {
+        let mut body = identity_of(target);
+        body["status"] = status;
+        nulls::strip_unstorable(&target.origin.kind, &mut body);
+        let intent = digest(&body);
+        nulls::drop_refused_before(&mut body, &link.run, step.write);
+        Self { link, target, step, body, intent, options: EditOptions::default() }
+    }
+
+    pub async fn send(mut self, live: Live) -> Result<Receipt> {
+        let (link, object) = (self.link, self.target.reference());
+        self.options.precondition.check(&object, live.as_deref())?;
+        let mut live =
+            live.filter(|live| live.uid() == self.target.uid()).ok_or_else(|| super::gone(&object))?;
+        if self.is_settled(&live) {
+            self.remember_conditions(items(&self.body["status"]["conditions"]));
+            return Ok(Receipt::unchanged(live));
         }
-        loop {
-            let plan = |live: Option<&Record>| {
-                let live = same_object(live, target)?;
-                let done = self.run.is_settled(write, state(live))
-                    || field_of(&live.json(), &vec!["status".into()]) == status
-                    || self.was_applied_before(write, "status", &body, live);
-                Ok((!done).then(|| {
-                    self.call(Verb::Apply, &object).subresource("status").body(&guarded(&body, live))
-                }))
+        let former = link.run.former_managers();
+        let stored = field_of(&live.json(), &CONDITIONS);
+        if !former.is_empty() || self.others_among(items(&stored)).next().is_some() {
+            live = link.with_managed_fields(&live).await?;
+        }
+        if !former.is_empty() && !self.options.dry_run {
+            let take = |entries: &mut _, _: &Record| {
+                take_over::from_former_managers(entries, (&self.step.manager, "status"), former)
             };
-            match self.converge(&object, live.clone(), plan).await {
-                Ok(receipt) => {
-                    self.run.settle(write, state(receipt.as_cached(&live)));
-                    return Ok(receipt);
-                }
-                Err(error) if drop_emptied_maps(&mut body, &error) => {}
+            let taken = link.rewrite_managed_fields(&live, take).await?;
+            // The caller's precondition held, and our own rewrite must not break it.
+            if taken.digests == live.digests {
+                self.options.precondition = Default::default();
+            }
+            live = taken;
+        }
+        let mut receipt = loop {
+            match link.converge(&object, Some(live.clone()), |live| self.plan(live)).await {
+                Ok(receipt) => break receipt,
+                Err(error) if nulls::drop_refused(&mut self.body, &error, &link.run, self.step.write) => {}
                 Err(error) => return Err(error),
             }
+        };
+        if !self.options.dry_run {
+            for dropped in self.others_among(items(&stored)) {
+                link.run.forget(self.condition_key(type_of(dropped)));
+            }
+            let state = self.state(receipt.as_cached(&Some(live)));
+            receipt.record = self.record_our_conditions(receipt.record).await?;
+            link.run.settle(self.step.write, state);
         }
+        Ok(receipt)
+    }
+
+    fn state(&self, record: &Record) -> u64 {
+        digest((self.intent, record.uid(), record.digests.status))
+    }
+
+    fn is_settled(&self, live: &Record) -> bool {
+        !self.options.dry_run && self.link.run.is_settled(self.step.write, self.state(live))
+    }
+
+    fn plan(&self, live: Option<&Record>) -> Result<Option<crate::client::Call>> {
+        let object = self.target.reference();
+        self.options.precondition.check(&object, live)?;
+        let live = same_object(live, self.target)?;
+        let mut body = self.body.clone();
+        if let Some(shared) = self.shared_conditions(live) {
+            merge(&mut body, &json!({"status": {"conditions": shared}}));
+        }
+        let done = !self.options.dry_run
+            && (field_of(&live.json(), &["status"]) == body["status"]
+                || self.link.was_applied_before(self.step, "status", &body, live));
+        let call = || self.call(&self.step.manager).dry_run(self.options.dry_run).body(&guarded(&body, live));
+        Ok((!done).then(call))
+    }
+
+    fn call(&self, manager: &str) -> crate::client::Call {
+        self.link
+            .call_as(manager, Verb::Apply, &self.target.reference())
+            .param("force", "true")
+            .subresource("status")
+    }
+
+    fn our_conditions(&self) -> &[Value] {
+        items(&self.body["status"]["conditions"])
+    }
+
+    /// The conditions that this write does not set.
+    fn others_among<'c>(&self, stored: &'c [Value]) -> impl Iterator<Item = &'c Value> {
+        stored.iter().filter(|other| self.our_conditions().iter().all(|ours| type_of(ours) != type_of(other)))
+    }
+
+    /// Names a type of condition in the key's memory. With no type, it says that the key remembers them at all.
+    fn condition_key(&self, type_: &str) -> u64 {
+        digest((self.step.write, self.target.uid(), type_))
+    }
+
+    fn remember_conditions<'c>(&self, conditions: impl IntoIterator<Item = &'c Value>) {
+        for type_ in conditions.into_iter().map(type_of).chain([""]).filter(|_| !self.options.dry_run) {
+            self.link.run.settle(self.condition_key(type_), 1);
+        }
+    }
+
+    /// The list to send in place of ours, if ours alone would erase the conditions of others.
+    fn shared_conditions(&self, live: &Record) -> Option<Vec<Value>> {
+        let (run, stored) = (&self.link.run, field_of(&live.json(), &CONDITIONS));
+        let stored = items(&stored);
+        let entries =
+            if self.others_among(stored).next().is_some() { Entry::all_of(live) } else { Vec::new() };
+        let recorded = Recorded::find(&entries, run.names(), self.step.number);
+        let owns_list = conditions::owns_list(&entries, &self.step.manager);
+        // A list that we wrote with no record beside it had nobody else's conditions in it.
+        let all_were_ours = owns_list && recorded.is_none() && !run.remembers(self.condition_key(""));
+        let was_ours = |type_: &str| {
+            all_were_ours
+                || (!type_.is_empty() && run.remembers(self.condition_key(type_)))
+                || recorded.as_ref().is_some_and(|recorded| recorded.contains(type_))
+        };
+        let (dropped, foreign): (Vec<_>, Vec<_>) =
+            self.others_among(stored).partition(|it| was_ours(type_of(it)));
+        let merged = conditions::merged(stored, self.our_conditions(), was_ours);
+        // Before the write, whose reply may be lost.
+        self.remember_conditions(dropped.iter().copied().chain(self.our_conditions()));
+
+        let has_list = self.body["status"]["conditions"].is_array();
+        let is_needed = match (has_list, foreign.is_empty()) {
+            (true, alone) => !alone,
+            // Leaving the list out removes it whole if it is ours alone, and otherwise removes nothing.
+            (false, true) => !dropped.is_empty() && (!owns_list || recorded.is_some()),
+            (false, false) => owns_list || !dropped.is_empty(),
+        };
+        (is_needed && conditions::is_atomic(&live.origin.kind, &entries)).then_some(merged)
+    }
+
+    /// Applies the same list again under the name that tells a later process which conditions are ours.
+    async fn record_our_conditions(&self, live: Arc<Record>) -> Result<Arc<Record>> {
+        let name = conditions::record_name(self.link.run.names(), self.step.number, self.our_conditions());
+        let plan = |live: Option<&Record>| {
+            let live = same_object(live, self.target)?;
+            let stored = field_of(&live.json(), &CONDITIONS);
+            if self.others_among(items(&stored)).next().is_none() {
+                return Ok(None);
+            }
+            let entries = Entry::all_of(live);
+            let is_needed = conditions::is_atomic(&live.origin.kind, &entries)
+                && (!self.our_conditions().is_empty() || conditions::owns_list(&entries, &self.step.manager))
+                && !conditions::owns_list(&entries, &name);
+            let mut body = identity_of(live);
+            body["status"] = json!({"conditions": stored});
+            Ok(is_needed.then(|| self.call(&name).body(&guarded(&body, live))))
+        };
+        Ok(self.link.converge(&self.target.reference(), Some(live), plan).await?.record)
+    }
+}
+
+impl Link {
+    pub(super) async fn apply_status(
+        &self,
+        target: &Arc<Record>,
+        status: Value,
+        options: EditOptions,
+    ) -> Result<Receipt> {
+        let object = target.reference();
+        let live = self.latest(target, Lens::Status, false).await?;
+        let step = if options.dry_run {
+            self.step(&object, "status", 0)
+        } else {
+            self.begin_step(&object, "status", &status, &Terms::default())?
+        };
+        let dry_run = options.dry_run;
+        let receipt =
+            StatusWrite { options, ..StatusWrite::new(self, target, &step, status) }.send(live).await?;
+        if !dry_run {
+            self.end_step(&object, "status", &receipt.record);
+        }
+        Ok(receipt)
     }
 
     /// The stored conditions, to be followed by those for the generation that the run has seen.
     pub async fn conditions(&self, target: &Arc<Record>) -> Result<Conditions> {
-        let [conditions, generation] = [["status", "conditions"], ["metadata", "generation"]]
-            .map(|path| path.map(String::from).to_vec());
+        let [conditions, generation] =
+            [CONDITIONS, ["metadata", "generation"]].map(|path| path.map(String::from).to_vec());
         let lens = Lens::Fields(Arc::new(vec![conditions.clone(), generation.clone()]));
         let live = self.latest(target, lens, false).await?;
         let live = same_object(live.as_deref(), target)?.json();
@@ -69,8 +224,7 @@ impl Link {
         }
         // Others may write conditions of another shape, which cannot be ours.
         let stored = field_of(&live, &conditions);
-        let stored =
-            stored.as_array().into_iter().flatten().filter_map(|one| Condition::deserialize(one).ok());
+        let stored = items(&stored).iter().filter_map(|one| Condition::deserialize(one).ok());
         Ok(Conditions::after(&stored.collect::<Vec<_>>(), seen.as_i64()))
     }
 
@@ -93,16 +247,4 @@ impl Link {
         };
         Ok(self.converge(&object, live, plan).await?.record)
     }
-}
-
-/// The merge patch that turns one object into another.
-fn difference(from: &Map<String, Value>, to: &Map<String, Value>) -> Map<String, Value> {
-    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value)).map(|(key, value)| {
-        match (from.get(key), value) {
-            (Some(Value::Object(from)), Value::Object(to)) => (key.clone(), difference(from, to).into()),
-            _ => (key.clone(), value.clone()),
-        }
-    });
-    removed.chain(changed).collect()
 }

@@ -1,85 +1,170 @@
-//! Taking over the fields that an earlier operator wrote.
+//! Making fields ours that another field manager wrote, or that none did.
 //!
-//! An apply removes only what its own field manager wrote before. So the entries of the former managers in
-//! `managedFields` are rewritten into ours, and the apply that follows treats their fields as its own.
+//! An apply removes only what its own field manager wrote before. So entries in `managedFields` are rewritten
+//! into ours, and the apply that follows treats their fields as its own. No I/O happens here.
 
-use std::sync::Arc;
+use serde_json::{Map, Value, json};
 
-use serde_json::{Value, json};
-
-use super::{Link, MOST_ATTEMPTS, body::merge, only_named};
-use crate::{
-    Cause, Error, ObjectRef, Result,
-    client::{Call, Verb},
-    object::{Record, Scope},
+use super::{
+    field_digests::{FieldDigests, Path},
+    managed_fields::{Entry, assign, place_of, steps},
+    merge::{merge, nested},
 };
 
-impl Link {
-    pub(super) fn has_former_managers(&self) -> bool {
-        self.run.former_managers.get().is_some_and(|managers| !managers.is_empty())
-    }
+/// Our field manager, and its subresource.
+pub(super) type Ours<'a> = (&'a str, &'a str);
 
-    /// Returns the latest known state. `subresource` is empty for the object itself.
-    pub(super) async fn take_over(&self, live: &Arc<Record>, subresource: &str) -> Result<Arc<Record>> {
-        let (object, ours) = (live.reference(), &self.run.names().field_manager);
-        let former = self.run.former_managers.get().map_or(&[][..], |managers| managers);
-        let mut attempts = 1;
-        loop {
-            let mut metadata = self.fetch_metadata(&object).await?;
-            let entries = metadata["managedFields"].as_array().filter(|_| metadata["uid"] == live.uid());
-            let Some(entries) = entries.and_then(|entries| handed_over(entries, former, ours, subresource))
-            else {
-                return Ok(live.clone());
-            };
-            let version = metadata["resourceVersion"].take();
-            let patch = json!({"metadata": {"managedFields": entries, "resourceVersion": version}});
-            match self.send(&self.call(Verb::Patch, &object).body(&patch), &object, Some(live)).await {
-                Err(error) if error.cause() == Cause::Gone => return Ok(live.clone()),
-                Err(error) if error.cause() == Cause::Conflict && attempts < MOST_ATTEMPTS => attempts += 1,
-                outcome => return outcome.map(|receipt| receipt.record),
-            }
+/// Takes all that an earlier operator wrote. Returns whether there was anything.
+pub(super) fn from_former_managers(entries: &mut Vec<Entry>, ours: Ours, former: &[String]) -> bool {
+    let is_former = |entry: &Entry| entry.subresource == ours.1 && former.contains(&entry.manager);
+    let base = entries.iter().find(|entry| entry.is_apply_by(ours.0, ours.1));
+    let Some(base) = base.or(entries.iter().find(|entry| is_former(entry))) else { return false };
+    // The fields of different API versions cannot be added up.
+    let api_version = base.api_version.clone();
+    let mut taken = Value::Null;
+    for mut entry in entries.extract_if(.., |entry| is_former(entry) && entry.api_version == api_version) {
+        // A finalizer goes when its clean-up is done, and not because an apply leaves it out.
+        if let Some(Value::Object(metadata)) = entry.fields_v1.get_mut("f:metadata") {
+            metadata.remove("f:finalizers");
+        }
+        merge(&mut taken, &entry.fields_v1);
+    }
+    hand_to(entries, ours, &api_version, &taken)
+}
+
+/// The fields of a body, now and when it was last applied.
+pub(super) struct Wanted<'a> {
+    pub now: &'a FieldDigests,
+    pub before: &'a FieldDigests,
+    /// The label that stays with the other manager, so that it is still recognised when more is dropped.
+    pub mark: &'a str,
+}
+
+/// Takes the body's fields, and no others, from managers that wrote them in our stead, as a restore does.
+pub(super) fn from_stand_ins(
+    entries: &mut Vec<Entry>,
+    ours: Ours,
+    live: &Value,
+    wanted: &Wanted,
+    stands_in: impl Fn(&Entry) -> bool,
+) -> bool {
+    let api_version = live["apiVersion"].as_str().unwrap_or_default();
+    let mut taken = Value::Null;
+    for entry in entries.iter_mut().filter(|entry| entry.api_version == api_version && stands_in(entry)) {
+        let part = wanted.take(&mut entry.fields_v1, live, Path::default(), false);
+        if !part.is_empty() {
+            merge(&mut taken, &part.into());
         }
     }
+    hand_to(entries, ours, api_version, &taken)
+}
 
-    /// From the server, since the cache does not keep `managedFields`. Null if the object is gone.
-    async fn fetch_metadata(&self, object: &ObjectRef) -> Result<Value> {
-        let scope = Scope { metadata_only: true, ..only_named(&object.name) };
-        let (client, call) = (self.cluster.client(), Call::over(Verb::List, &object.kind, &scope));
-        let reply = client.call(&call, &|| Ok(())).await?;
-        let list: Value = serde_json::from_slice(&reply.body).map_err(|_| {
-            client.blame(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
-        })?;
-        Ok(list["items"][0]["metadata"].clone())
+impl Wanted<'_> {
+    /// Moves our fields out of `set`, which describes `live`.
+    fn take(&self, set: &mut Value, live: &Value, path: Path, in_item: bool) -> Map<String, Value> {
+        let mut taken = Map::new();
+        let Some(set) = set.as_object_mut() else { return taken };
+        set.retain(|step, below| {
+            let (live, path, is_item) = match (step.strip_prefix("f:"), live) {
+                (Some(field), _) if field != self.mark => (&live[field], path.field(field), false),
+                (None, Value::Array(items)) => match place_of(step, items) {
+                    Some(place) => (&items[place], path.item(&items[place]), true),
+                    None => return true,
+                },
+                _ => return true,
+            };
+            let (wanted, in_item) = (self.now.contains(path), in_item || is_item);
+            if !wanted && !self.before.contains(path) {
+                return true;
+            }
+            // What is dropped from a container goes with its defaults, which alone would be invalid.
+            if steps(below).next().is_none() || (in_item && !wanted) {
+                taken.insert(step.clone(), below.take());
+                return false;
+            }
+            let mut part = self.take(below, live, path, in_item);
+            if is_item && let Some(itself) = below.as_object_mut().and_then(|below| below.remove(".")) {
+                part.insert(".".into(), itself);
+            }
+            if !part.is_empty() {
+                taken.insert(step.clone(), part.into());
+            }
+            steps(below).next().is_some()
+        });
+        taken
     }
 }
 
-/// The entries with those of the former managers folded into our apply, if there are any to fold.
-fn handed_over(entries: &[Value], former: &[String], ours: &str, subresource: &str) -> Option<Vec<Value>> {
-    let is_here = |entry: &Value| entry["subresource"].as_str().unwrap_or_default() == subresource;
-    let is_ours = |entry: &Value| is_here(entry) && entry["manager"] == ours && entry["operation"] == "Apply";
-    let is_former = |entry: &Value| is_here(entry) && former.iter().any(|name| entry["manager"] == *name);
-    let base =
-        entries.iter().find(|entry| is_ours(entry)).or(entries.iter().find(|entry| is_former(entry)))?;
-    // The fields of different API versions cannot be added up.
-    let (folded, mut kept): (Vec<_>, Vec<_>) = entries
-        .iter()
-        .cloned()
-        .partition(|entry| (is_ours(entry) || is_former(entry)) && entry["apiVersion"] == base["apiVersion"]);
-    if folded.iter().all(is_ours) {
-        return None;
+/// Takes the reference to an earlier owner of the same name, which the server allows no second beside.
+pub(super) fn owner_reference(entries: &mut Vec<Entry>, ours: Ours, api_version: &str, uid: &str) -> bool {
+    let step = format!("k:{}", json!({"uid": uid}));
+    let holds = |entry: &Entry| {
+        entry.below(&["metadata", "ownerReferences"]).is_some_and(|it| it.get(&step).is_some())
+    };
+    let mut holders = entries.iter().filter(|entry| holds(entry)).peekable();
+    if holders.peek().is_some() && holders.all(|entry| entry.is_apply_by(ours.0, ours.1)) {
+        return false;
     }
-    let mut fields = json!({});
-    for mut entry in folded {
-        // A finalizer goes when its clean-up is done, and not because an apply leaves it out.
-        if !is_ours(&entry)
-            && let Some(Value::Object(metadata)) = entry.pointer_mut("/fieldsV1/f:metadata")
-        {
-            metadata.remove("f:finalizers");
-        }
-        merge(&mut fields, &entry["fieldsV1"]);
+    let path = ["f:metadata".into(), "f:ownerReferences".into(), step];
+    for entry in entries.iter_mut() {
+        remove(&mut entry.fields_v1, &path);
     }
-    let mut entry = base.clone();
-    (entry["manager"], entry["operation"], entry["fieldsV1"]) = (ours.into(), "Apply".into(), fields);
-    kept.push(entry);
-    Some(kept)
+    hand_to(entries, ours, api_version, &nested(&path, json!({})))
+}
+
+/// Takes a field that makes the server refuse `body`, though the body does not have it and nobody set it.
+/// `field` is written as in the refusal. A stand-in's entry also has the defaults that it was restored with.
+pub(super) fn refused_default(
+    entries: &mut Vec<Entry>,
+    ours: Ours,
+    (live, body): (&Value, &Value),
+    field: &str,
+    stands_in: impl Fn(&Entry) -> bool,
+) -> bool {
+    let Some(own) = entries.iter().find(|entry| entry.is_apply_by(ours.0, ours.1)) else { return false };
+    let (mut set, mut value, mut wanted, mut path) = (&own.fields_v1, live, body, Vec::new());
+    for part in field.split(['.', '[']) {
+        let step = match (part.strip_suffix(']').map(str::parse), value) {
+            (Some(Ok(place)), Value::Array(items)) => {
+                let Some(step) = steps(set).find(|step| place_of(step, items) == Some(place)) else {
+                    return false;
+                };
+                let in_body = wanted.as_array().and_then(|items| items.get(place_of(step, items)?));
+                (value, wanted) = (&value[place], in_body.unwrap_or(&Value::Null));
+                step.to_owned()
+            }
+            _ => {
+                (value, wanted) = (&value[part], &wanted[part]);
+                format!("f:{part}")
+            }
+        };
+        set = &set[&step];
+        path.push(step);
+    }
+    let owns = |entry: &Entry| path.iter().try_fold(&entry.fields_v1, |set, step| set.get(step)).is_some();
+    if value.is_null() || !wanted.is_null() || entries.iter().any(|entry| owns(entry) && !stands_in(entry)) {
+        return false;
+    }
+    for entry in entries.iter_mut() {
+        remove(&mut entry.fields_v1, &path);
+    }
+    hand_to(entries, ours, live["apiVersion"].as_str().unwrap_or_default(), &nested(&path, json!({})))
+}
+
+/// Also removes the parents that this leaves empty, which would stand for owning them whole.
+fn remove(set: &mut Value, path: &[String]) {
+    let (Some(fields), [step, rest @ ..]) = (set.as_object_mut(), path) else { return };
+    let Some(below) = fields.get_mut(step) else { return };
+    let had_steps = steps(below).next().is_some();
+    remove(below, rest);
+    if rest.is_empty() || (had_steps && steps(below).next().is_none()) {
+        fields.remove(step);
+    }
+}
+
+fn hand_to(entries: &mut Vec<Entry>, ours: Ours, api_version: &str, fields: &Value) -> bool {
+    if !fields.is_null() {
+        assign(entries, ours, api_version, fields);
+    }
+    !fields.is_null()
 }

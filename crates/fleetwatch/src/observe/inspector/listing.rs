@@ -30,7 +30,7 @@ impl Params {
 
     /// An empty name is the home cluster's.
     pub fn cluster(&mut self) -> Option<ClusterName> {
-        self.take("cluster").map(ClusterName::from)
+        self.take("cluster").map(|name| if name.is_empty() { ClusterName::home() } else { name.into() })
     }
 
     fn number(&mut self, name: &str) -> Result<Option<usize>, Refusal> {

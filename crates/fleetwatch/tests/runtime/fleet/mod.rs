@@ -1,5 +1,6 @@
 //! Many clusters: providers, members coming and going, reads across them, and fan-out.
 
+mod absence;
 mod example;
 mod fan_out;
 mod isolation;

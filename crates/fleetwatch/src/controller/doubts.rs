@@ -1,0 +1,54 @@
+//! Objects that a key may have changed without learning how: the reply was lost, or says nothing of the object.
+
+use foldhash::{HashMap, HashSet};
+use tokio::time::Instant;
+
+use crate::{ClusterName, Kind, ObjectName, ObjectRef, cache::Selection};
+
+/// Past this many of one kind, one new list costs less than asking about each, and takes no memory (G8).
+const MAX_NAMES: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Doubts(HashMap<(ClusterName, Kind), OfKind>);
+
+#[derive(Default)]
+struct OfKind {
+    names: HashSet<ObjectName>,
+    /// Stands for the names that were forgotten then. A cache that was listed later shows those writes.
+    overflowed_at: Option<Instant>,
+}
+
+impl Doubts {
+    pub fn add(&mut self, object: &ObjectRef, now: Instant) {
+        let of_kind = self.0.entry((object.cluster.clone(), object.kind.clone())).or_default();
+        of_kind.names.insert(object.name.clone());
+        if of_kind.names.len() > MAX_NAMES {
+            *of_kind = OfKind { names: HashSet::default(), overflowed_at: Some(now) };
+        }
+    }
+
+    pub fn remove(&mut self, object: &ObjectRef) {
+        let place = (object.cluster.clone(), object.kind.clone());
+        let Some(of_kind) = self.0.get_mut(&place) else { return };
+        of_kind.names.remove(&object.name);
+        if of_kind.names.is_empty() && of_kind.overflowed_at.is_none() {
+            self.0.remove(&place);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The objects that a read has to ask about, and how recent the list of its cache has to be.
+    pub fn within(
+        &self,
+        cluster: &ClusterName,
+        kind: &Kind,
+        selection: &Selection,
+    ) -> (Vec<ObjectName>, Option<Instant>) {
+        let Some(of_kind) = self.0.get(&(cluster.clone(), kind.clone())) else { return Default::default() };
+        let names = of_kind.names.iter().filter(|name| selection.may_include(name.path()));
+        (names.cloned().collect(), of_kind.overflowed_at)
+    }
+}

@@ -1,0 +1,121 @@
+//! Declaring a write to an object that was read.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::{Link, Receipt, precondition::Precondition, refuse};
+use crate::{Cause, Result, object::Record};
+
+pub(crate) enum Change {
+    MergePatch(Value),
+    JsonPatch(Value),
+    Update { before: Value, after: Value },
+    ApplyStatus(Value),
+}
+
+#[derive(Default)]
+pub(super) struct EditOptions {
+    pub precondition: Precondition,
+    pub subresource: Option<String>,
+    pub dry_run: bool,
+}
+
+/// A patch, an update or a status write. Await it for the [`Receipt`].
+///
+/// It never creates: a target that has vanished, or has been replaced, gives [`Cause::Gone`].
+#[must_use = "a write does nothing unless it is awaited"]
+pub struct Edit {
+    target: Arc<Record>,
+    options: EditOptions,
+    state: State,
+}
+
+enum State {
+    Declared(Result<(Link, Change)>),
+    Started(BoxFuture<'static, Result<Receipt>>),
+}
+
+impl Edit {
+    pub(crate) fn new(link: Result<Link>, target: &Arc<Record>, change: Result<Change>) -> Self {
+        let declared = link.and_then(|link| Ok((link, change?)));
+        Self { target: target.clone(), options: EditOptions::default(), state: State::Declared(declared) }
+    }
+
+    /// Fails with [`Cause::Conflict`] if the object has changed in any way since it was read.
+    pub fn if_unchanged(mut self) -> Self {
+        self.options.precondition = Precondition::unchanged(&self.target);
+        self
+    }
+
+    /// Writes to a subresource of the object, such as `scale`, `status` or `resize`.
+    pub fn subresource(mut self, name: impl Into<String>) -> Self {
+        self.options.subresource = Some(name.into());
+        self
+    }
+
+    /// Has the server check the write, and store nothing. See [`Receipt::dry_run_result`].
+    pub fn dry_run(mut self) -> Self {
+        self.options.dry_run = true;
+        self
+    }
+}
+
+impl Future for Edit {
+    type Output = Result<Receipt>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        loop {
+            if let State::Started(write) = &mut this.state {
+                return write.as_mut().poll(cx);
+            }
+            let placeholder = State::Started(Box::pin(std::future::pending()));
+            if let State::Declared(declared) = std::mem::replace(&mut this.state, placeholder) {
+                let (target, options) = (this.target.clone(), std::mem::take(&mut this.options));
+                this.state = State::Started(Box::pin(carry_out(declared, target, options)));
+            }
+        }
+    }
+}
+
+async fn carry_out(
+    declared: Result<(Link, Change)>,
+    target: Arc<Record>,
+    options: EditOptions,
+) -> Result<Receipt> {
+    let (link, change) = declared?;
+    match change {
+        Change::MergePatch(patch) => link.patch(&target, patch, &options).await,
+        Change::JsonPatch(operations) => link.json_patch(&target, operations, options).await,
+        Change::Update { before, after } => link.update(&target, &before, &after, &options).await,
+        Change::ApplyStatus(_) if options.subresource.as_deref().is_some_and(|name| name != "status") => {
+            Err(refuse(
+                &target.reference(),
+                Cause::Invalid,
+                "a status can be applied only to the subresource `status`",
+            ))
+        }
+        Change::ApplyStatus(status) => link.apply_status(&target, status, options).await,
+    }
+}
+
+impl EditOptions {
+    pub fn call(&self, link: &Link, verb: crate::client::Verb, target: &Record) -> crate::client::Call {
+        let call = link.call(verb, &target.reference()).dry_run(self.dry_run);
+        match &self.subresource {
+            Some(name) => call.subresource(name),
+            None => call,
+        }
+    }
+
+    /// `scale` is another kind, whose fields are not the object's. Other subresources take the object itself.
+    pub fn is_scale(&self) -> bool {
+        self.subresource.as_deref() == Some("scale")
+    }
+}

@@ -1,0 +1,239 @@
+//! Where a key has made objects that the garbage collector will not remove, so that none is forgotten (G10).
+//!
+//! The places are listed in an annotation on the key's own object, each before anything is made there.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    Lifecycle, Link, PatchSet,
+    desired::{Desired, can_own},
+    merge::field_of,
+    only_named,
+    precondition::guarded,
+    refuse, same_object,
+    set::labelled,
+    was_made_by, write_all,
+};
+use crate::{
+    Cause, Cleanup, ClusterName, Error, Kind, LabelSelector, ObjectName, Result,
+    cache::{Interest, Lens, Role},
+    client::Verb,
+    digest::digest,
+    object::{KEY_LABEL, Record, Scope, version},
+};
+
+/// Half of what the server allows for all annotations of an object.
+const MAX_ANNOTATION: usize = 128 << 10;
+const LOCKS: usize = 64;
+
+/// It is a stored format.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Place {
+    /// Absent for the key's own cluster, so that the members of a fan-out share one entry. Empty for the hub.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
+    api_version: String,
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    /// Present if the key may have the rights to only this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_set: Option<String>,
+}
+
+pub(crate) type Inventory = BTreeSet<Place>;
+
+/// The members of a fan-out find a place missing at the same moment. They take turns, and all but the first
+/// learn here that it has been added.
+pub(crate) struct InventoryLocks([tokio::sync::Mutex<Option<LastWrite>>; LOCKS]);
+
+struct LastWrite {
+    /// A digest of the object's uid and of the annotation's name.
+    subject: u64,
+    version: String,
+    inventory: Inventory,
+}
+
+impl Default for InventoryLocks {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Default::default()))
+    }
+}
+
+impl Place {
+    pub(super) fn of(link: &Link, kind: &Kind, namespace: Option<&str>) -> Self {
+        let cluster = link.cluster.name();
+        Self {
+            cluster: (*cluster != link.run.handle.key.cluster).then(|| cluster.as_str().into()),
+            api_version: kind.api_version().into(),
+            kind: kind.name().into(),
+            namespace: namespace.map(String::from),
+            name: None,
+            patch_set: None,
+        }
+    }
+
+    pub(super) fn only(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    pub(super) fn patched_by(self, set: &str) -> Self {
+        Self { patch_set: Some(set.into()), ..self }
+    }
+}
+
+fn stored_in(record: &Record, annotation: &str) -> Inventory {
+    let text = field_of(&record.json(), &["metadata", "annotations", annotation]);
+    serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default()
+}
+
+impl Link {
+    /// The key's object, if its controller has a clean-up hook that could use an inventory.
+    fn keeper_of_inventory(&self) -> Option<&Arc<Record>> {
+        self.run.primary.get().filter(|_| self.run.plan.get().is_some_and(|plan| plan.has_finalizer()))
+    }
+
+    pub(super) fn needs_inventory(&self, desired: &Desired) -> bool {
+        let is_collected =
+            |own: &Arc<Record>| desired.owner.as_ref().is_some_and(|owner| owner.uid() == own.uid());
+        self.keeper_of_inventory().is_some_and(|own| desired.label(KEY_LABEL).is_some() && !is_collected(own))
+    }
+
+    fn with_inventory<T>(&self, primary: &Record, access: impl FnOnce(&mut Inventory) -> T) -> Option<T> {
+        let annotation = || self.run.inventory_annotation();
+        self.run.with_progress(|progress| {
+            access(progress.inventory.get_or_insert_with(|| stored_in(primary, &annotation())))
+        })
+    }
+
+    pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
+        let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
+        if self.with_inventory(primary, |inventory| inventory.contains(&place)) == Some(true) {
+            return Ok(());
+        }
+        let mut stored = match Box::pin(self.store_place(primary, &place)).await {
+            // A member that was down cleans up after an object that has gone meanwhile.
+            Err(error) if error.cause() == Cause::Gone && primary.deleting => Inventory::from([place]),
+            outcome => outcome?,
+        };
+        self.with_inventory(primary, |inventory| inventory.append(&mut stored));
+        Ok(())
+    }
+
+    /// Returns the inventory as that leaves it.
+    async fn store_place(&self, primary: &Arc<Record>, place: &Place) -> Result<Inventory> {
+        let (object, annotation) = (primary.reference(), self.run.inventory_annotation());
+        let subject = digest((primary.uid(), &annotation));
+        let mut last = self.run.installation.inventory_locks.0[subject as usize % LOCKS].lock().await;
+        if let Some(last) =
+            last.as_ref().filter(|last| last.subject == subject && last.inventory.contains(place))
+            && version::is_before(primary.version(), &last.version)
+        {
+            return Ok(last.inventory.clone());
+        }
+        let link = self.to_origin_of(primary)?;
+        let plan = |live: Option<&Record>| {
+            let live = same_object(live, primary)?;
+            let mut inventory = stored_in(live, &annotation);
+            if !inventory.insert(place.clone()) {
+                return Ok(None);
+            }
+            let text = json!(inventory).to_string();
+            if text.len() > MAX_ANNOTATION {
+                let problem = format!(
+                    "its key writes to over {} places; use a set that names no namespace",
+                    inventory.len() - 1
+                );
+                return Err(refuse(&object, Cause::Invalid, problem));
+            }
+            let patch = json!({"metadata": {"annotations": {&annotation: text}}});
+            Ok(Some(link.call(Verb::Patch, &object).body(&guarded(&patch, live))))
+        };
+        let stored = link.converge(&object, Some(primary.clone()), plan).await?.record;
+        let inventory = stored_in(&stored, &annotation);
+        *last = Some(LastWrite { subject, version: stored.version().into(), inventory: inventory.clone() });
+        Ok(inventory)
+    }
+
+    pub async fn remove_all(&self) -> Result<Cleanup> {
+        let Some(primary) = self.keeper_of_inventory() else {
+            return Err(Error::new(
+                Cause::Invalid,
+                "`remove_all` works only in a controller with a clean-up hook",
+            ));
+        };
+        let inventory = self.with_inventory(primary, |inventory| inventory.clone()).unwrap_or_default();
+        let mut cleanup = Cleanup::Done;
+        for outcome in write_all(inventory.iter().map(|place| self.clear(place, primary)).collect()).await {
+            match outcome {
+                Ok(Cleanup::Done) => {}
+                Ok(pending) => cleanup = pending,
+                // The member has left the fleet, or the kind's objects have gone with its CRD.
+                Err(error) if matches!(error.cause(), Cause::UnknownCluster | Cause::NotServed) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(cleanup)
+    }
+
+    async fn clear(&self, place: &Place, primary: &Record) -> Result<Cleanup> {
+        let cluster = match place.cluster.as_deref() {
+            None => self.run.handle.key.cluster.clone(),
+            Some("") => ClusterName::home(),
+            Some(member) => member.into(),
+        };
+        let link = if cluster == *self.cluster.name() { self.clone() } else { self.member(&cluster).await? };
+        let kind = Kind::new(&place.api_version, &place.kind);
+        if let Some(name) = &place.patch_set {
+            let set = PatchSet::new(link, kind, name);
+            let set = if let Some(namespace) = &place.namespace { set.namespace(namespace) } else { set };
+            return set.clear().await.map(|_| Cleanup::Done);
+        }
+        let names = self.run.names();
+        let namespace = place.namespace.as_deref();
+        let mut selection =
+            labelled(namespace.map(Arc::from), true, LabelSelector::equals(KEY_LABEL, &names.key_hash));
+        if let Some(name) = &place.name {
+            let name = ObjectName::from_path(&crate::name::path_of(namespace, name));
+            selection.scope = Scope { metadata_only: true, ..only_named(&name) };
+        }
+        let found = link
+            .read(&kind, Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write })
+            .await?;
+        let is_unwanted =
+            |record: &Record| was_made_by(names, record) && !is_left_to_the_collector(record, primary);
+        let deletes = found.into_iter().map(|found| link.delete_if(found.record, is_unwanted));
+        let deleted = write_all(deletes.collect()).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let is_pending = deleted.iter().flatten().any(|receipt| receipt.is_terminating());
+        Ok(if is_pending { Cleanup::Pending } else { Cleanup::Done })
+    }
+}
+
+/// A child of the key's object goes with it, or stays if the user chose to orphan it.
+fn is_left_to_the_collector(child: &Record, primary: &Record) -> bool {
+    let owners = Lifecycle::of(child).unwrap_or_default().owner_references;
+    can_own(primary, &child.reference())
+        && (owners.is_empty() || owners.iter().any(|owner| owner.uid == primary.uid()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_places_never_change() {
+        let stored = json!([
+            {"apiVersion": "v1", "kind": "Node", "patchSet": "labels"},
+            {"cluster": "eu", "apiVersion": "v1", "kind": "Secret", "namespace": "a", "name": "b"},
+        ]);
+        let inventory = Inventory::deserialize(&stored).unwrap();
+        assert_eq!(inventory.last().unwrap().name.as_deref(), Some("b"));
+        assert_eq!(json!(inventory), stored);
+    }
+}

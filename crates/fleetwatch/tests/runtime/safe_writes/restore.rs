@@ -1,0 +1,91 @@
+//! Children that were restored from a dump, with new uids and under another field manager.
+
+use fleetwatch::{PerObject, prelude::*};
+use fleetwatch_testenv::audit;
+use serde_json::{Value, json};
+
+use super::{all_widgets, create_from, deployment, deployment_path, deployments};
+use crate::fixture::{Fixture, config_maps};
+
+fn controller(f: &Fixture) -> Controller<PerObject<Value>> {
+    Controller::per_object_in("c", all_widgets(f), |widget: Object<Value>, cx: Context| async move {
+        let settings = json!({"metadata": {"name": "w"}, "data": widget["spec"]["settings"]});
+        cx.set_dynamic(&config_maps(), "s").namespace(cx.own_namespace()).apply([settings]).await?;
+        cx.apply_dynamic(&deployments(), &deployment("w", widget["spec"]["pod"].clone())).await.map(drop)
+    })
+}
+
+fn spec(full: bool) -> Value {
+    let variable = |name: &str| json!({"name": name, "value": "1"});
+    let mut main = json!({"name": "main", "image": "a", "env": [variable("A")]});
+    if !full {
+        return json!({"settings": {"a": "1"}, "pod": {"containers": [main]}});
+    }
+    main["env"] = json!([variable("A"), variable("B")]);
+    main["ports"] = json!([{"containerPort": 80}]);
+    main["livenessProbe"] = json!({"httpGet": {"port": 80}});
+    json!({"settings": {"a": "1", "b": "1"}, "pod": {"containers": [main, {"name": "side", "image": "b"}]}})
+}
+
+#[tokio::test]
+async fn a_field_that_is_dropped_after_a_restore_goes_and_the_fields_of_others_stay() {
+    for dropped_while_down in [false, true] {
+        let f = Fixture::with_widgets().await;
+        f.put_widget("w", spec(true)).await;
+        f.start(controller(&f)).await.new_writes().await;
+        f.patch("w", json!({"data": {"theirs": "1"}})).await;
+        f.plane.patch(&deployment_path(&f, "w"), json!({"spec": {"replicas": 5}})).await;
+        for path in [f.widget_path("w"), f.path("w"), deployment_path(&f, "w")] {
+            let dump = f.plane.get(&path).await;
+            f.plane.delete(&path).await;
+            create_from(&f, dump, "w", false).await;
+        }
+        let restored = f.plane.get(&deployment_path(&f, "w")).await;
+        let drop_fields = async || {
+            let mut widget = f.plane.get(&f.widget_path("w")).await;
+            widget["spec"] = spec(false);
+            f.plane.request("PUT", &f.widget_path("w"), Some(widget)).await.unwrap()
+        };
+        if dropped_while_down {
+            drop_fields().await;
+        }
+        let started = f.start(controller(&f)).await;
+        eventually_reconciled(&started).await;
+        if !dropped_while_down {
+            assert_eq!(f.plane.get(&deployment_path(&f, "w")).await["spec"], restored["spec"]);
+        }
+        let parent = drop_fields().await;
+        started.new_writes().await;
+
+        let (settings, workload) = (f.get("w").await, f.plane.get(&deployment_path(&f, "w")).await);
+        assert_eq!(settings["data"], json!({"a": "1", "theirs": "1"}));
+        let containers = workload["spec"]["template"]["spec"]["containers"].as_array().unwrap();
+        assert_eq!((containers.len(), &workload["spec"]["replicas"]), (1, &json!(5)));
+        assert_eq!(containers[0]["env"], json!([{"name": "A", "value": "1"}]));
+        assert!(containers[0]["ports"].is_null() && containers[0]["livenessProbe"].is_null(), "{workload}");
+        for child in [settings, workload] {
+            let owners = child["metadata"]["ownerReferences"].as_array().unwrap();
+            assert_eq!((owners.len(), &owners[0]["uid"]), (1, &parent["metadata"]["uid"]));
+        }
+        audit(&started).await;
+    }
+}
+
+async fn eventually_reconciled(started: &crate::fixture::Started) {
+    assert_eq!(started.wait_for_runs(1).await[0].error, None);
+    started.new_writes().await;
+}
+
+#[tokio::test]
+async fn a_field_that_was_created_and_then_applied_goes_when_it_is_dropped() {
+    let f = Fixture::new().await;
+    let (_manager, cx) = f.context().await;
+    let body = |data: Value| json!({"metadata": {"name": "a"}, "data": data});
+    cx.create_dynamic(&config_maps(), &body(json!({"once": "1", "kept": "1", "dropped": "1"})))
+        .await
+        .unwrap();
+    for data in [json!({"kept": "1", "dropped": "1"}), json!({"kept": "1"})] {
+        cx.apply_dynamic(&config_maps(), &body(data)).await.unwrap();
+    }
+    assert_eq!(f.get("a").await["data"], json!({"once": "1", "kept": "1"}));
+}
