@@ -24,7 +24,7 @@ web:
     cargo build
     .ci/web
 
-# Record what is new in the public API
+# Record the changes to the public API
 api:
     .ci/api --record
 

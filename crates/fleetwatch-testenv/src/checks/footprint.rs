@@ -114,7 +114,13 @@ async fn names_written(rest: &Rest, write: &Request, past: &str) -> Result<Vec<S
 
 async fn items(rest: &Rest, path: &str) -> Result<Vec<Value>> {
     let list = found(rest.get(path).await)?.unwrap_or_default();
-    Ok(elements(&list["items"]).cloned().collect())
+    // The items of a built-in kind do not say what they are.
+    let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+    let complete = |mut item: Value| {
+        (item["apiVersion"], item["kind"]) = (list["apiVersion"].clone(), kind.into());
+        item
+    };
+    Ok(elements(&list["items"]).cloned().map(complete).collect())
 }
 
 /// Does the part of the kubelet, the namespace controller and the owners of finalizers.

@@ -123,10 +123,12 @@ impl<S> Context<S> {
     pub async fn connect(&self, name: impl Into<ClusterName>, connection: &Connection) -> Result<Self> {
         let (name, connector) = (name.into(), self.link.run.installation.fleet.connector());
         let cluster = self.link.run.parked(connector.connect(&name, connection)).await?;
-        // A context outside a controller has no end at which to let go of them.
-        if self.link.run.plan.get().is_some() {
-            self.link.run.with_progress(|progress| progress.connected.push(cluster.clone()));
-        }
+        // A context outside a controller has no end at which to let go of them, so it keeps the latest of a name.
+        let has_end = self.link.run.plan.get().is_some();
+        self.link.run.with_progress(|progress| {
+            progress.connected.retain(|earlier| has_end || *earlier.name() != name);
+            progress.connected.push(cluster.clone());
+        });
         Ok(self.through(self.link.on(cluster)))
     }
 

@@ -59,7 +59,7 @@ impl Cluster {
     }
 
     /// A `kube` client on the same connections and credentials, for what the context does not offer.
-    /// Its calls are not tracked, fenced, retried or given a deadline, and it cannot upgrade to WebSockets.
+    /// That includes `exec`, `attach` and `portforward`. Its calls are not tracked, fenced, retried or given a deadline.
     pub fn raw_client(&self) -> kube::Client {
         self.0.client.raw()
     }

@@ -86,7 +86,7 @@ async fn an_object_that_another_owner_controls_is_refused_unless_the_apply_claim
         assert!(error.cause() == Cause::Conflict && error.to_string().contains("ConfigMap rival"), "{error}");
     }
     assert_eq!(f.get("taken").await["data"]["value"], "theirs");
-    assert!(apply().unowned().await.unwrap().changed());
+    assert!(apply().unowned().adopt().await.unwrap().changed());
 }
 
 #[tokio::test]

@@ -188,7 +188,7 @@ async fn conditions_are_carried_on_for_a_view_that_sees_neither_status_nor_gener
             "lastTransitionTime": "2000-01-01T00:00:00Z", "observedGeneration": generation,
         })
     };
-    let stored = json!([condition("Ready", 0), condition("Kept", 0), condition("Dropped", 0), "malformed"]);
+    let stored = json!([condition("Ready", 0), condition("Kept", 0), condition("Theirs", 0), "malformed"]);
     f.plane.patch(&f.widget_path("w/status"), json!({"status": {"conditions": stored}})).await;
     let reconcile = |widget: Object<Labels>, cx: Context| async move {
         let mut conditions = cx.conditions(&widget).await?;
@@ -206,6 +206,14 @@ async fn conditions_are_carried_on_for_a_view_that_sees_neither_status_nor_gener
         f.put_widget("w", json!({"a": generation})).await;
         assert_eq!(started.new_runs().await.len(), 1);
         let conditions = f.plane.get(&f.widget_path("w")).await["status"]["conditions"].take();
-        assert_eq!(conditions, json!([condition("Ready", generation), condition("Kept", 0)]));
+        assert_eq!(
+            conditions,
+            json!([
+                condition("Ready", generation),
+                condition("Kept", 0),
+                condition("Theirs", 0),
+                "malformed"
+            ])
+        );
     }
 }

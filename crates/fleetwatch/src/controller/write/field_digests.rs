@@ -43,8 +43,10 @@ impl FieldDigests {
         while let Some((path, value)) = waiting.pop_front().filter(|_| digests.len() < limit) {
             digests.insert(path.0 as u32);
             match value {
+                // Owner references come and go with their owners, and are taken over by other means.
                 Value::Object(fields) => {
-                    waiting.extend(fields.iter().map(|(key, field)| (path.field(key), field)))
+                    let fields = fields.iter().filter(|(key, _)| *key != "ownerReferences");
+                    waiting.extend(fields.map(|(key, field)| (path.field(key), field)))
                 }
                 Value::Array(items) => waiting.extend(items.iter().map(|item| (path.item(item), item))),
                 _ => {}

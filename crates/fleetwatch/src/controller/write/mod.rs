@@ -131,6 +131,8 @@ impl Link {
             };
             let error = match self.send(&call, object, live.as_deref()).await {
                 Err(error) if matches!(error.cause(), Cause::Conflict | Cause::Gone) => error,
+                // The server runs the operations before it looks at the version, so they can fail on a later state.
+                Err(error) if call.verb == Verb::JsonPatch && error.code() == Some(422) => error,
                 outcome => return outcome,
             };
             attempts += 1;

@@ -62,7 +62,8 @@ async fn fault_19_a_converged_object_keeps_its_resource_version() {
 
     // The times in `managedFields` count whole seconds, so a needless write shows only after one.
     eventually("more runs", async || runs.all().len() >= 7).await;
-    assert_eq!(rig.proxy.count(Match::any().writes()), 4, "{:#?}", runs.all());
+    // The server refuses the widget's null once, and the apply then leaves it out.
+    assert_eq!(rig.proxy.count(Match::any().writes()), 4 + 1, "{:#?}", runs.all());
     let audit = running.rerun_all().await;
     assert!(audit[0].writes.len() >= 3 && audit[0].error.is_none(), "{audit:#?}");
     assert_eq!(objects().await, converged);
