@@ -9,7 +9,7 @@ use crate::{Cause, Error, Kind, Result};
 /// The name of a cluster: a member of the fleet, or the home cluster that the process belongs to.
 ///
 /// A name made from text is a member's, so an empty one never stands for the home cluster.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ClusterName(Option<Arc<str>>);
 
 impl ClusterName {
@@ -44,6 +44,12 @@ impl From<String> for ClusterName {
 impl From<&Self> for ClusterName {
     fn from(name: &Self) -> Self {
         name.clone()
+    }
+}
+
+impl fmt::Debug for ClusterName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ClusterName").field(&self.as_str()).finish()
     }
 }
 

@@ -36,7 +36,7 @@ async fn echoes_start_no_run_and_a_run_at_rest_sends_no_write() {
         .cleanup("example.com/c", |_, _| async { Ok::<_, Error>(Cleanup::Done) });
     let started = f.start(controller).await;
     let runs = started.new_runs().await;
-    assert!(matches!(&runs[..], [only] if only.writes.len() == 7 && only.error.is_none()), "{runs:#?}");
+    assert!(matches!(&runs[..], [only] if only.writes.len() == 8 && only.error.is_none()), "{runs:#?}");
 
     f.proxy.clear_requests();
     f.put("trigger", "1").await;

@@ -22,7 +22,10 @@ impl Link {
         body: &Value,
         live: &Record,
     ) -> bool {
-        !self.run.is_audited(step.write)
+        // What a key remembers of one step is outdated by the next. Otherwise a change that it sees is real.
+        let is_unknown = !self.run.remembers(step.write) || self.run.remembered(step.next) || step.number > 0;
+        is_unknown
+            && !self.run.is_audited(step.write)
             && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
     }
 }

@@ -177,18 +177,16 @@ impl ObjectWrite<'_> {
                 .await;
         };
         if self.needs_managed_fields(&live) {
-            live = self.advance(link.with_managed_fields(&live).await?);
+            live = self.advance(&live, link.with_managed_fields(&live).await?)?;
         }
         let right = self.check(&live)?;
         self.right = Some(right);
         self.leave_out_owners_that_left(&live).await?;
         if right != Right::Shared && self.desired.claim != Claim::Primary && !self.options.dry_run {
-            live = self.advance(link.with_managed_fields(&live).await?);
+            live = self.advance(&live, link.with_managed_fields(&live).await?)?;
             let taken =
                 link.rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live)).await?;
-            // The rewrite is planned again after a conflict, so the object may have changed hands meanwhile.
-            self.check(&taken)?;
-            live = self.advance(taken);
+            live = self.advance(&live, taken)?;
         }
         let body = self.body_for(Some(&live));
         // What others add is not among our fields, so those cannot vouch for an exclusive one.
@@ -205,7 +203,7 @@ impl ObjectWrite<'_> {
             let patch = guarded(&exclusive::replacing(&live.json(), &body, &self.options.exclusive), &live);
             let patched =
                 link.send(&link.call(Verb::Patch, &object).body(&patch), &object, Some(&live)).await?;
-            live = self.advance(patched.record);
+            live = self.live.insert(patched.record).clone();
         }
         // In someone else's object only fields that we had before are forced. The server judges the others.
         let force = right != Right::Shared
@@ -213,8 +211,16 @@ impl ObjectWrite<'_> {
         link.send(&self.call(force).body(&guarded(&body, &live)), &object, Some(&live)).await
     }
 
-    fn advance(&mut self, live: Arc<Record>) -> Arc<Record> {
-        self.live.insert(live).clone()
+    /// Goes on with a later state of the same content. Any other change has to be judged from the start.
+    fn advance(&mut self, judged: &Record, later: Arc<Record>) -> Result<Arc<Record>> {
+        if later.version() != judged.version() && later.digests != judged.digests {
+            return Err(refuse(
+                &self.desired.object,
+                Cause::Conflict,
+                "it changed while it was being applied",
+            ));
+        }
+        Ok(self.live.insert(later).clone())
     }
 
     fn call(&self, force: bool) -> Call {
@@ -368,7 +374,7 @@ impl ObjectWrite<'_> {
         let taken = self.link.rewrite_managed_fields(&live, take).await?;
         // The server ignores entries that it cannot parse, and trying again would then never end.
         let succeeded = !take(&mut Entry::all_of(&taken), &taken);
-        self.advance(taken);
+        self.live = Some(taken);
         Ok(succeeded)
     }
 

@@ -1,6 +1,8 @@
 //! Whose object is it? A key overwrites or deletes only what it made, what its object owns, or what it was
 //! told to adopt (G10). No I/O happens here.
 
+use std::cell::LazyCell;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
@@ -57,7 +59,8 @@ fn other_maker<'a>(names: &StoredNames, record: &'a Record) -> Option<&'a str> {
 
 /// For an object that the key takes for its own. `remembered` says that it has applied this uid before.
 pub(super) fn check_claim(run: &Run, desired: &Desired, live: &Record, remembered: bool) -> Result<Right> {
-    let (names, entries) = (run.names(), Entry::all_of(live));
+    // The usual case needs no `managedFields`, which are costly to parse.
+    let (names, entries) = (run.names(), LazyCell::new(|| Entry::all_of(live)));
     let references = Lifecycle::of(live)?.owner_references;
     let made = was_made_by(names, live);
     let controller = references.iter().find(|reference| reference.controller == Some(true));

@@ -35,6 +35,8 @@ pub(super) struct Step {
     pub manager: String,
     /// Names the step in the key's memory.
     pub write: u64,
+    /// The same for the step after it.
+    pub next: u64,
 }
 
 /// What an apply has to agree on with the others of its object.
@@ -51,6 +53,7 @@ impl Link {
             number,
             manager: self.run.names().step_manager(number),
             write: digest((object, subresource, number)),
+            next: digest((object, subresource, number + 1)),
         }
     }
 
