@@ -39,6 +39,10 @@ pub struct Args {
     #[arg(value_parser = inspector_address)]
     inspect: Option<SocketAddr>,
 
+    /// Send each cluster at most this many requests a second [default: no limit]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    request_limit: Option<u32>,
+
     /// The format of the log, on standard error. RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: logging::Format,
@@ -66,6 +70,9 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
     }
     if let Some(context) = args.context {
         manager = manager.context(context);
+    }
+    if let Some(per_second) = args.request_limit {
+        manager = manager.tune(|tuning| tuning.request_limit(per_second));
     }
     if let Some(address) = args.listen {
         manager = manager.listen(address);

@@ -16,6 +16,7 @@ pub struct Tuning {
     pub(crate) own_write_timeout: Duration,
     pub(crate) idle_grace: Duration,
     pub(crate) shutdown_grace: Duration,
+    pub(crate) request_limit: Option<u32>,
     pub(crate) list_limit: usize,
     pub(crate) kind_list_limits: Vec<(Kind, usize)>,
     pub(crate) protobuf: bool,
@@ -35,6 +36,7 @@ impl Default for Tuning {
             own_write_timeout: Duration::from_secs(10),
             idle_grace: Duration::from_secs(60),
             shutdown_grace: Duration::from_secs(25),
+            request_limit: None,
             list_limit: 16,
             kind_list_limits: Vec::new(),
             protobuf: true,
@@ -87,6 +89,12 @@ impl Tuning {
         Self { shutdown_grace, ..self }
     }
 
+    /// The most requests a second to each cluster, with a burst of as many. A call waits for its turn within
+    /// its deadline. Leases do not count. By default there is no limit.
+    pub fn request_limit(self, per_second: u32) -> Self {
+        Self { request_limit: Some(per_second), ..self }
+    }
+
     /// How many lists may load at once across all clusters. Default 16.
     pub fn list_limit(self, list_limit: usize) -> Self {
         Self { list_limit, ..self }
@@ -126,6 +134,9 @@ impl Tuning {
                 Cause::Config,
                 format!("{name} must be above zero and at most ten years"),
             ));
+        }
+        if self.request_limit == Some(0) {
+            return Err(Error::new(Cause::Config, "the request limit must be at least 1"));
         }
         if self.list_limit == 0 || self.kind_list_limits.iter().any(|(_, limit)| *limit == 0) {
             return Err(Error::new(Cause::Config, "a list limit must be at least 1"));

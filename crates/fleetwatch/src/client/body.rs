@@ -11,7 +11,7 @@ use http::{
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 
-use super::{pool::PooledBody, transport::broken};
+use super::pool::{PooledBody, broken};
 use crate::{
     Cause, Error, Result,
     frame::{MAX_OBJECT_BYTES, too_large},

@@ -10,7 +10,9 @@ use http::{
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{Cause, Error, Kind, Result, kind::Route, name::path_of, object::Scope, protobuf};
+use crate::{
+    Cause, Error, Kind, Result, digest::digest, json, kind::Route, name::path_of, object::Scope, protobuf,
+};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 pub(super) const JSON: &str = "application/json";
@@ -109,7 +111,16 @@ impl Call {
     }
 
     pub fn body(self, body: &serde_json::Value) -> Self {
-        Self { body: body.to_string().into(), ..self }
+        Self { body: escape_for_yaml(body.to_string()).into(), ..self }
+    }
+
+    /// Equal for a call and its retries. The body is left out, since it may hold the time, and so is a
+    /// generated name, since each attempt has another.
+    pub(super) fn retry_key(&self) -> u64 {
+        let is_create = self.verb == Verb::Create && self.subresource.is_none();
+        let prefix = if is_create { json::value_at(&self.body, ["metadata", "generateName"]) } else { None };
+        let name = prefix.or(self.name.as_deref().map(str::as_bytes));
+        digest((self.verb.name(), &self.kind, &self.namespace, name, &self.subresource, &self.query))
     }
 
     /// Names this call in an error.
@@ -190,4 +201,22 @@ impl Call {
         }
         Ok(segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect())
     }
+}
+
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
+/// Only those are escaped, because YAML refuses the surrogate pairs that others would need.
+fn escape_for_yaml(json: String) -> String {
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json;
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }

@@ -1,32 +1,38 @@
 //! Opening one connection: TCP, a proxy if there is one, TLS, and whichever HTTP the server offers.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, Uri};
+use futures::{FutureExt, task::AtomicWaker};
+use http::HeaderValue;
 use hyper::client::conn::{http1, http2};
 use hyper_util::{
     client::legacy::connect::{
         HttpConnector,
+        dns::GaiResolver,
         proxy::{SocksV5, Tunnel},
     },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
 };
-use kube::{
-    Config,
-    client::{Body, ConfigExt},
-};
-use percent_encoding::percent_decode_str;
-use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use kube::client::Body;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
-use super::socket::BatchedSocket;
-use crate::{BoxError, Cause, Error, Result, Tuning};
+use super::{
+    endpoint::{Endpoint, Proxy, Tls},
+    socket::BatchedSocket,
+};
+use crate::{BoxError, Tuning};
 
 const LONGEST_DIAL: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
@@ -36,7 +42,13 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 
 pub(super) enum Connection {
     Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>),
+    Http2(Multiplexed),
+}
+
+pub(super) struct Multiplexed {
+    pub sender: http2::SendRequest<Body>,
+    /// How many streams the server allows at once.
+    pub most_streams: Arc<AtomicUsize>,
 }
 
 /// A failure before any request was sent.
@@ -45,123 +57,178 @@ pub(super) enum Connection {
 pub(super) struct DialError {
     server: String,
     source: BoxError,
+    /// The server was reached and broke the handshake off, as it does to refuse a client certificate.
+    pub was_turned_away: bool,
 }
 
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
 pub(super) struct Dialer {
-    server: Uri,
-    proxy: Option<Uri>,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    pub endpoint: Arc<Endpoint>,
     timeout: Duration,
     ping_interval: Duration,
 }
 
 impl Dialer {
-    /// Blocks: it may read certificates and run a credential plugin.
-    pub fn new(config: &Config, tuning: &Tuning) -> Result<Self> {
-        let url = &config.cluster_url;
-        let unusable =
-            || Error::new(Cause::Config, format!("the server address {url} is not an http(s) URL"));
-        let host = url.host().ok_or_else(unusable)?;
-        let (tls, default_port) = match url.scheme_str() {
-            Some("https") => (Some(tls_for(config, host)?), 443),
-            Some("http") => (None, 80),
-            _ => return Err(unusable()),
-        };
-        let scheme = url.scheme_str().unwrap_or_default();
-        let server = format!("{scheme}://{host}:{}", url.port_u16().unwrap_or(default_port));
-        if let Some(scheme) = config.proxy_url.as_ref().map(|proxy| proxy.scheme_str().unwrap_or_default())
-            && !matches!(scheme, "http" | "socks5" | "socks5h")
-        {
-            return Err(Error::new(Cause::Config, format!("a proxy must be http or socks5, not {scheme:?}")));
-        }
-        Ok(Self {
-            server: server.parse().map_err(|_| unusable())?,
-            proxy: config.proxy_url.clone(),
-            tls,
+    pub fn new(endpoint: Arc<Endpoint>, tuning: &Tuning) -> Self {
+        Self {
+            endpoint,
             timeout: LONGEST_DIAL.min(tuning.request_timeout),
             ping_interval: tuning.ping_interval,
-        })
+        }
     }
 
     pub async fn dial(&self) -> Result<Connection, DialError> {
         let outcome = tokio::time::timeout(self.timeout, Box::pin(self.connect())).await;
-        outcome.unwrap_or_else(|_| Err(format!("no answer within {:?}", self.timeout).into())).map_err(
-            |source| DialError { server: self.server.to_string().trim_end_matches('/').to_owned(), source },
-        )
+        outcome.unwrap_or_else(|_| Err(self.failure(format!("no answer within {:?}", self.timeout), false)))
     }
 
-    async fn connect(&self) -> Result<Connection, BoxError> {
-        let tcp = BatchedSocket::new(self.tcp().await?);
-        let Some((connector, name)) = &self.tls else { return self.handshake(tcp, false).await };
-        let tls = connector.connect(name.clone(), tcp).await?;
-        let multiplexed = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-        self.handshake(tls, multiplexed).await
+    fn failure(&self, source: impl Into<BoxError>, was_turned_away: bool) -> DialError {
+        let server = self.endpoint.server.to_string().trim_end_matches('/').to_owned();
+        DialError { server, source: source.into(), was_turned_away }
     }
 
-    async fn tcp(&self) -> Result<TcpStream, BoxError> {
-        let mut direct = HttpConnector::new();
-        direct.enforce_http(false);
-        direct.set_nodelay(true);
-        direct.set_keepalive(Some(TCP_KEEPALIVE));
-        let server = self.server.clone();
-        let Some(proxy) = &self.proxy else { return Ok(direct.oneshot(server).await?.into_inner()) };
-        let login =
-            proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
-                let (user, password) = login.split_once(':').unwrap_or((login, ""));
-                [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
-            });
-        let stream = if proxy.scheme_str() == Some("http") {
-            let mut tunnel = Tunnel::new(proxy.clone(), direct);
-            if let Some(login) = login {
-                let basic = format!("Basic {}", BASE64_STANDARD.encode(login.join(":")));
-                tunnel = tunnel.with_auth(HeaderValue::try_from(basic)?);
-            }
-            tunnel.oneshot(server).await?
-        } else {
-            let mut socks = SocksV5::new(proxy.clone(), direct);
-            if let Some([user, password]) = login {
+    async fn connect(&self) -> Result<Connection, DialError> {
+        let mut stream = self.open().await.map_err(|error| self.failure(error, false))?;
+        let mut multiplexed = false;
+        if let Some(Tls { config, name }) = &self.endpoint.tls {
+            let tls = TlsConnector::from(config.clone()).connect(name.clone(), stream).await;
+            let tls = tls.map_err(|error| {
+                let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+                let distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
+                self.failure(error, !distrusted)
+            })?;
+            multiplexed = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            stream = Box::new(tls);
+        }
+        let connection = if multiplexed { self.http2(stream).await } else { http1(stream).await };
+        connection.map_err(|error| self.failure(error, true))
+    }
+
+    /// A stream that ends at the server.
+    async fn open(&self) -> Result<Box<dyn Stream>, BoxError> {
+        let (direct, server) = (connector(GaiResolver::new(), self.timeout), self.endpoint.server.clone());
+        let Some(Proxy { address, is_socks, tls, login }) = &self.endpoint.proxy else {
+            return Ok(Box::new(BatchedSocket::new(direct.oneshot(server).await?.into_inner())));
+        };
+        if *is_socks {
+            let mut socks = SocksV5::new(address.clone(), direct);
+            if let Some([user, password]) = login.clone() {
                 socks = socks.with_auth(user, password);
             }
-            socks.oneshot(server).await?
-        };
-        Ok(stream.into_inner())
+            return Ok(Box::new(BatchedSocket::new(socks.oneshot(server).await?.into_inner())));
+        }
+        let tcp = direct.oneshot(address.clone()).await;
+        let tcp = tcp.map_err(|error| format!("the proxy: {}", crate::error::describe(&error)))?;
+        let mut stream: Box<dyn Stream> = Box::new(BatchedSocket::new(tcp.into_inner()));
+        if let Some(Tls { config, name }) = tls {
+            let tls = TlsConnector::from(config.clone()).connect(name.clone(), stream).await;
+            stream = Box::new(tls.map_err(|error| format!("the proxy: {error}"))?);
+        }
+        let mut stream = Some(TokioIo::new(stream));
+        let opened =
+            tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the stream is taken")));
+        let mut tunnel = Tunnel::new(address.clone(), opened);
+        if let Some(login) = login {
+            let basic = format!("Basic {}", BASE64_STANDARD.encode(login.join(":")));
+            tunnel = tunnel.with_auth(HeaderValue::try_from(basic)?);
+        }
+        Ok(tunnel.oneshot(server).boxed().await?.into_inner())
     }
 
-    /// The spawned task ends when the connection fails or its last user is dropped.
-    async fn handshake(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        multiplexed: bool,
-    ) -> Result<Connection, BoxError> {
-        if !multiplexed {
-            let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(connection);
-            return Ok(Connection::Http1(sender));
-        }
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+    /// Returns once the server has sent its settings. They hold its limit on streams, and under TLS 1.3
+    /// they are the first sign that it accepts the client certificate.
+    async fn http2(&self, stream: Box<dyn Stream>) -> Result<Connection, BoxError> {
+        let progress = Arc::new(AtomicWaker::new());
+        let (sender, mut connection) = http2::Builder::new(Announcing(progress.clone()))
             .timer(TokioTimer::new())
             .keep_alive_interval(self.ping_interval)
             .keep_alive_timeout(self.ping_interval)
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_max_send_streams(0)
             .handshake(TokioIo::new(stream))
             .await?;
-        tokio::spawn(connection);
-        Ok(Connection::Http2(sender))
+        let settled = poll_fn(|cx| {
+            progress.register(cx.waker());
+            match connection.poll_unpin(cx) {
+                Poll::Ready(Ok(())) => Poll::Ready(Err(BoxError::from("the server closed the connection"))),
+                Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+                Poll::Pending if connection.current_max_send_streams() == 0 => Poll::Pending,
+                Poll::Pending => Poll::Ready(Ok(connection.current_max_send_streams())),
+            }
+        });
+        let most_streams = Arc::new(AtomicUsize::new(settled.await?));
+        let latest = most_streams.clone();
+        // The task ends when the connection fails or its last user is dropped.
+        tokio::spawn(poll_fn(move |cx| {
+            latest.store(connection.current_max_send_streams(), Relaxed);
+            connection.poll_unpin(cx)
+        }));
+        Ok(Connection::Http2(Multiplexed { sender, most_streams }))
     }
 }
 
-fn tls_for(config: &Config, host: &str) -> Result<(TlsConnector, ServerName<'static>)> {
-    // rustls panics if a program links two providers and chooses neither. An earlier choice stands.
-    #[allow(deprecated, reason = "kube builds its TLS configuration on the process-wide provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut tls = config
-        .rustls_client_config()
-        .map_err(|error| Error::caused_by(Cause::Config, "cannot use the certificates", error))?;
-    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    let name = config.tls_server_name.as_deref().unwrap_or(host.trim_matches(['[', ']']));
-    let name = ServerName::try_from(name.to_owned())
-        .map_err(|_| Error::new(Cause::Config, format!("{name:?} is not a valid TLS server name")))?;
-    Ok((TlsConnector::from(Arc::new(tls)), name))
+async fn http1(stream: Box<dyn Stream>) -> Result<Connection, BoxError> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(Connection::Http1(sender))
+}
+
+fn connector<R>(resolver: R, timeout: Duration) -> HttpConnector<R> {
+    let mut connector = HttpConnector::new_with_resolver(resolver);
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_keepalive(Some(TCP_KEEPALIVE));
+    // It is divided among a host's addresses, so that one which drops packets leaves time for the others.
+    connector.set_connect_timeout(Some(timeout));
+    connector
+}
+
+/// Spawns hyper's tasks, and wakes a waiter whenever one has run. hyper has no other way to tell that a
+/// server's settings have arrived.
+#[derive(Clone)]
+struct Announcing(Arc<AtomicWaker>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Announcing {
+    fn execute(&self, task: F) {
+        let (waiter, mut task) = (self.0.clone(), Box::pin(task));
+        tokio::spawn(poll_fn(move |cx| {
+            let polled = Pin::new(&mut task).poll(cx);
+            waiter.wake();
+            polled
+        }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        net::{TcpListener, TcpSocket, TcpStream},
+        time::timeout,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_drops_packets_leaves_time_for_the_next() {
+        // A listener whose queue is full answers nothing.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (full, live) = (socket.listen(1).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let addresses = [full.local_addr().unwrap(), live.local_addr().unwrap()];
+        let mut queued = Vec::new();
+        while let Ok(stream) = timeout(Duration::from_millis(200), TcpStream::connect(addresses[0])).await {
+            queued.push(stream.unwrap());
+        }
+        let resolver =
+            tower::service_fn(move |_| std::future::ready(std::io::Result::Ok(addresses.into_iter())));
+        let dial =
+            connector(resolver, Duration::from_secs(2)).oneshot(http::Uri::from_static("http://localhost"));
+        let stream = timeout(Duration::from_secs(30), dial).await.unwrap().unwrap();
+        assert_eq!(stream.inner().peer_addr().unwrap(), addresses[1]);
+    }
 }

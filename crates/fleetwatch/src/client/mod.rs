@@ -1,24 +1,31 @@
 //! HTTP to one API server: connections, credentials, deadlines, retries and discovery.
 
 mod body;
+mod bucket;
 mod call;
+mod credentials;
 mod dial;
 mod discovery;
+mod endpoint;
+mod exchange;
 pub(crate) mod kubeconfig;
+mod material;
 mod pool;
+mod progress;
+mod proxy;
 mod refusal;
 mod requests;
+mod retries;
 mod socket;
+mod tls;
 mod transport;
 mod turns;
 
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
-use http::{
-    HeaderValue, Request,
-    header::{ACCEPT, RETRY_AFTER, WARNING},
-};
+use futures::FutureExt;
+use http::{HeaderValue, Request, header::ACCEPT};
 use kube::client::Body;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
@@ -34,17 +41,24 @@ pub(crate) use self::{
     kubeconfig::ConfigSource,
     refusal::refusal,
 };
-use self::{discovery::Routes, requests::Requests, transport::Transport, turns::Turns};
+use self::{
+    bucket::RequestLimit,
+    credentials::{Credentials, Login},
+    discovery::Routes,
+    progress::{Progress, Stage},
+    requests::Requests,
+    retries::RetryBudget,
+    transport::Transport,
+    turns::Turns,
+};
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning, backoff::stretch, digest::digest, flood::sparingly,
-    protobuf,
 };
 
 const CONCURRENT_BACKGROUND_CALLS: usize = 4;
-const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const REMEMBERED_WARNINGS: usize = 256;
 
-/// Asked before each attempt to write. An error stops the attempt.
+/// Asked as each attempt to write goes on the wire. An error stops the attempt.
 pub(crate) type Fence<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
 pub(crate) struct Reply {
@@ -55,12 +69,12 @@ pub(crate) struct Reply {
 pub(crate) struct Client {
     pub cluster: ClusterName,
     pub tuning: Arc<Tuning>,
-    user_agent: HeaderValue,
     transport: RwLock<Arc<Transport>>,
-    credentials: tokio::sync::Mutex<Credentials>,
     /// Cancelled, and replaced, when other credentials are adopted.
     watches: Mutex<CancellationToken>,
     turns: Turns,
+    retries: Option<RetryBudget>,
+    limit: Option<RequestLimit>,
     /// Taken first by calls that no run waits for, so that they never crowd out the others.
     pub background_calls: Semaphore,
     routes: Mutex<Routes>,
@@ -70,11 +84,6 @@ pub(crate) struct Client {
     pub unstreamable: Mutex<HashSet<Kind>>,
     /// Kinds whose protobuf from this server could not be read exactly.
     json_only: Mutex<HashSet<Kind>>,
-}
-
-struct Credentials {
-    source: ConfigSource,
-    reloaded: Option<Instant>,
 }
 
 impl Client {
@@ -88,13 +97,26 @@ impl Client {
         let user_agent = format!("{program} fleetwatch/{}", env!("CARGO_PKG_VERSION"));
         let user_agent = HeaderValue::try_from(user_agent)
             .map_err(|_| Error::new(Cause::Config, format!("{program:?} cannot be part of a User-Agent")))?;
-        let transport = Transport::new(source.load().await?, user_agent.clone(), tuning.clone()).await?;
-        Ok(Self {
+        let credentials = Credentials::load(source, tuning.clone()).await?;
+        let (retries, limit) = (Some(RetryBudget::default()), tuning.request_limit.map(RequestLimit::new));
+        let transport = Transport::new(credentials, user_agent, tuning.clone());
+        Ok(Self { retries, limit, ..Self::over(cluster, transport, tuning) })
+    }
+
+    /// A client that shares only the credentials. It has its own connections, and no budget or limit.
+    pub fn express(&self, tuning: Arc<Tuning>) -> Self {
+        let shared = self.transport();
+        let transport = Transport::new(shared.credentials.clone(), shared.user_agent.clone(), tuning.clone());
+        Self::over(self.cluster.clone(), transport, tuning)
+    }
+
+    fn over(cluster: ClusterName, transport: Transport, tuning: Arc<Tuning>) -> Self {
+        Self {
             cluster,
             tuning,
-            user_agent,
-            transport: RwLock::new(transport),
-            credentials: tokio::sync::Mutex::new(Credentials { source, reloaded: None }),
+            transport: RwLock::new(Arc::new(transport)),
+            retries: None,
+            limit: None,
             watches: Mutex::default(),
             turns: Turns::default(),
             background_calls: Semaphore::new(CONCURRENT_BACKGROUND_CALLS),
@@ -103,24 +125,32 @@ impl Client {
             warnings: Mutex::default(),
             unstreamable: Mutex::default(),
             json_only: Mutex::default(),
-        })
+        }
     }
 
     fn transport(&self) -> Arc<Transport> {
         self.transport.read().clone()
     }
 
+    fn login(&self) -> Arc<Login> {
+        self.transport().credentials.latest()
+    }
+
     /// Takes over the credentials and connections of another client of the same cluster, and ends the
     /// watches that use the old ones.
-    pub async fn adopt(&self, other: Self) {
-        let mut credentials = self.credentials.lock().await;
+    pub fn adopt(&self, other: &Self) {
         *self.transport.write() = other.transport();
-        *credentials = other.credentials.into_inner();
         std::mem::take(&mut *self.watches.lock()).cancel();
     }
 
     pub fn default_namespace(&self) -> String {
-        self.transport().config.default_namespace.clone()
+        self.login().settings.config.default_namespace.clone()
+    }
+
+    /// Equal for clients of the same address that trust the same authorities.
+    pub fn address_digest(&self) -> u64 {
+        let config = &self.login().settings.config;
+        digest((&config.cluster_url, &config.root_cert))
     }
 
     /// A `kube` client on the same connections and credentials.
@@ -128,40 +158,40 @@ impl Client {
         let client = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
             let client = client.clone();
-            async move { client.send(&client.transport(), request).await }
+            async move { client.send_raw(request).await }
         });
         kube::Client::new(service, self.default_namespace())
     }
 
     /// Makes sure that a connection is open.
     pub async fn connect(&self) -> Result<()> {
-        let transport = self.transport();
-        let outcome = self.within(self.deadline(), transport.connect()).await;
-        if outcome.is_err() {
-            // A client certificate that has expired is refused in the handshake, not with a 401.
-            self.reload(&transport).await;
-        }
-        outcome.map_err(|error| error.in_cluster(&self.cluster))
+        let progress = Progress::unfenced();
+        let connect = |transport: Arc<Transport>, _| async move { transport.pool().connect().await };
+        let connecting = self.with_credentials(&progress, connect).boxed();
+        self.within(self.deadline(), &progress, connecting)
+            .await
+            .map_err(|error| error.in_cluster(&self.cluster))
     }
 
     /// Sends a list or watch once, and returns when the headers arrive.
     pub async fn open(&self, call: &Call) -> Result<BodyReader> {
         let until = (call.verb == Verb::Watch).then(|| self.watches.lock().clone());
+        let progress = Progress::unfenced();
         let opening = async {
-            let mut body = self.attempt(call, &|| Ok(())).await?.1;
+            let mut body = self.attempt(call, &progress).await?.1;
             body.until = until;
             Ok(body)
         };
-        self.within(self.deadline(), opening).await.map_err(|error| self.blame(call, error))
+        self.within(self.deadline(), &progress, opening).await.map_err(|error| self.blame(call, error))
     }
 
     /// Sends a call and reads its reply, waiting out `Retry-After` while the deadline allows.
     pub async fn call(&self, call: &Call, fence: Fence<'_>) -> Result<Reply> {
-        let deadline = self.deadline();
+        let (deadline, progress) = (self.deadline(), Progress::new(fence));
         let attempts = async {
             let _turn = self.turns.take(&call.kind).await;
             loop {
-                let error = match self.attempt(call, fence).await {
+                let error = match self.attempt(call, &progress).await {
                     Ok((code, body)) => return Ok(Reply { code, body: body.read_to_end().await? }),
                     Err(error) => error,
                 };
@@ -172,23 +202,30 @@ impl Client {
                 let wait = wait.map(|wait| {
                     stretch(wait.max(Duration::from_millis(100)), 0.25, &mut fastrand::Rng::new())
                 });
+                progress.enter(Stage::Waiting);
                 match wait {
                     Some(wait) if Instant::now() + wait < deadline => sleep(wait).await,
                     _ => return Err(error),
                 }
             }
         };
-        self.within(deadline, Box::pin(attempts)).await.map_err(|error| self.blame(call, error))
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.within(deadline, &progress, Box::pin(attempts)) => outcome,
+            error = progress.term_ended(), if call.verb.is_write() => Err(error),
+        };
+        outcome.map_err(|error| self.blame(call, error))
     }
 
     /// Gets a path that is no resource, such as `/healthz`.
     pub async fn get_path(&self, path: &str, accept: &'static str) -> Result<Vec<u8>> {
-        let request = |_: &Transport| {
+        let request = |_: &Login| {
             let request = Request::get(path).header(ACCEPT, accept).body(Body::empty());
             request.map_err(|error| Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error))
         };
-        let exchange = async { self.exchange(None, &request).await?.1.read_to_end().await };
-        self.within(self.deadline(), Box::pin(exchange))
+        let progress = Progress::unfenced();
+        let exchange = async { self.exchange(None, &request, &progress).await?.1.read_to_end().await };
+        self.within(self.deadline(), &progress, Box::pin(exchange))
             .await
             .map_err(|error| error.in_cluster(&self.cluster))
     }
@@ -197,53 +234,27 @@ impl Client {
         call.blame(error).in_cluster(&self.cluster)
     }
 
-    async fn attempt(&self, call: &Call, fence: Fence<'_>) -> Result<(u16, BodyReader)> {
+    async fn attempt(&self, call: &Call, progress: &Progress<'_>) -> Result<(u16, BodyReader)> {
         let route = self.route(&call.kind).await?;
-        let request = |transport: &Transport| {
-            fence()?;
-            call.request(&route, transport.wants_gzip())
+        progress.check_fence()?;
+        let request = |login: &Login| call.request(&route, login.endpoint.wants_gzip);
+        let exchange = self.exchange(Some(call), &request, progress);
+        let outcome = match &self.retries {
+            // A watch is only ever an informer's, which has its own backoff.
+            Some(retries) if call.verb != Verb::Watch => Box::pin(retries.spend(call, exchange)).await,
+            _ => exchange.await,
         };
-        let outcome = Box::pin(self.exchange(Some(call), &request)).await;
         if outcome.as_ref().is_err_and(|error| error.cause() == Cause::NotServed) {
             self.forget_route(&call.kind);
         }
         outcome
     }
 
-    /// One request, and one more with reloaded credentials if it is refused with a 401.
-    async fn exchange(
-        &self,
-        call: Option<&Call>,
-        request: &(dyn Fn(&Transport) -> Result<Request<Body>> + Sync),
-    ) -> Result<(u16, BodyReader)> {
-        let transport = self.transport();
-        let mut response = self.send(&transport, request(&transport)?).await?;
-        if response.status() == 401
-            && let Some(fresh) = self.reload(&transport).await
-        {
-            response = self.send(&fresh, request(&fresh)?).await?;
+    /// Frees what is remembered of calls that failed long ago (G8).
+    pub fn forget_old_failures(&self) {
+        if let Some(retries) = &self.retries {
+            retries.forget_old_failures();
         }
-        if !call.is_some_and(|call| call.kind.is_secret()) {
-            response.headers().get_all(WARNING).iter().for_each(|warning| self.log_once(warning));
-        }
-        let status = response.status();
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = BodyReader::new(response);
-        if status.is_success() {
-            return Ok((status.as_u16(), body));
-        }
-        let is_protobuf = body.is_protobuf;
-        let mut body = body.read_to_end().await.unwrap_or_default();
-        if is_protobuf && !body.is_empty() {
-            body = match (protobuf::to_json(&body), call) {
-                (Err(error), Some(call)) if call.protobuf => {
-                    return Err(self.distrust_protobuf(&call.kind, error));
-                }
-                (json, _) => json.unwrap_or_default(),
-            };
-        }
-        Err(refusal(call, Some(status.as_u16()), retry_after, &body))
     }
 
     pub fn trusts_protobuf(&self, kind: &Kind) -> bool {
@@ -256,25 +267,6 @@ impl Client {
             tracing::info!(cluster = %self.cluster, %kind, %error, "reading this kind as JSON from now on");
         }
         error
-    }
-
-    /// Reads the credentials again, unless that was just done. Returns them if they are newer than `refused`.
-    async fn reload(&self, refused: &Arc<Transport>) -> Option<Arc<Transport>> {
-        let mut credentials = self.credentials.lock().await;
-        let current = self.transport();
-        if !Arc::ptr_eq(&current, refused) {
-            return Some(current);
-        }
-        if credentials.reloaded.is_some_and(|at| at.elapsed() < RELOAD_INTERVAL) {
-            return None;
-        }
-        credentials.reloaded = Some(Instant::now());
-        // A kubeconfig's current context may have moved to another cluster meanwhile.
-        let config = Box::pin(credentials.source.load()).await.ok();
-        let config = config.filter(|config| config.cluster_url == current.config.cluster_url)?;
-        let fresh = Transport::new(config, self.user_agent.clone(), self.tuning.clone()).await.ok()?;
-        *self.transport.write() = fresh.clone();
-        Some(fresh)
     }
 
     /// Whether something that is worth one warning has not had it yet.
@@ -298,8 +290,15 @@ impl Client {
         Instant::now() + self.tuning.request_timeout
     }
 
-    async fn within<T>(&self, deadline: Instant, work: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout_at(deadline, work).await.unwrap_or_else(|_| Err(silence(self.tuning.request_timeout)))
+    async fn within<T>(
+        &self,
+        deadline: Instant,
+        progress: &Progress<'_>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        timeout_at(deadline, work)
+            .await
+            .unwrap_or_else(|_| Err(progress.overdue(self.tuning.request_timeout)))
     }
 }
 

@@ -1,31 +1,34 @@
 //! The connections to one server: shared ones for HTTP/2, one per request for HTTP/1.1.
 
 use std::{
+    error::Error as _,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header::HOST};
 use http_body::Frame;
-use hyper::{
-    body::Incoming,
-    client::conn::{http1, http2},
-};
+use hyper::{body::Incoming, client::conn::http1};
 use kube::client::Body;
 use parking_lot::Mutex;
 
-use super::dial::{Connection, DialError, Dialer};
-use crate::BoxError;
+use super::{
+    dial::{Connection, DialError, Dialer, Multiplexed},
+    progress::{Progress, Stage},
+};
+use crate::{BoxError, Cause, Error, Result};
 
-/// kube-apiserver allows 100 streams on a connection, and a request beyond them would wait in
-/// silence behind watches. So a full connection gets a sibling.
+/// A request beyond the server's limit would wait in silence behind watches. So a connection gets a
+/// sibling at nine tenths of that limit, or at this many streams.
 const STREAMS_PER_CONNECTION: usize = 90;
+/// How often a request is sent if connections keep closing before the server takes it.
+const MOST_SENDS: usize = 7;
 const IDLE_HTTP1_CONNECTIONS: usize = 8;
 
 pub(super) struct Pool {
-    dialer: Dialer,
+    pub dialer: Dialer,
     connections: Mutex<Connections>,
     /// Held while dialling a server that may speak HTTP/2, so that a burst opens one connection.
     dialing: tokio::sync::Mutex<()>,
@@ -34,13 +37,13 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct Connections {
     /// Each stream holds a clone, so the reference count is the number of streams plus one.
-    shared: Vec<Arc<http2::SendRequest<Body>>>,
+    shared: Vec<Arc<Multiplexed>>,
     idle: Vec<http1::SendRequest<Body>>,
     http1_only: bool,
 }
 
 enum Checkout {
-    Stream(Arc<http2::SendRequest<Body>>),
+    Stream(Arc<Multiplexed>),
     Exclusive(http1::SendRequest<Body>),
 }
 
@@ -50,41 +53,61 @@ impl Pool {
     }
 
     /// Makes sure that a connection is open.
-    pub async fn connect(&self) -> Result<(), DialError> {
+    pub async fn connect(&self) -> Result<()> {
         let checkout = self.check_out().await?;
         self.check_in(checkout);
         Ok(())
     }
 
-    pub async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<PooledBody>, BoxError> {
-        let uri = request.uri().clone();
-        let mut attempts = 0;
+    /// The request has the path that follows the server's address.
+    pub async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+        progress: &Progress<'_>,
+    ) -> Result<Response<PooledBody>> {
+        let (mut head, body) = request.into_parts();
+        head.uri = self.dialer.endpoint.url_of(&head.uri).map_err(bad_request)?;
+        let request = Request::from_parts(head, body.collect_bytes().await.map_err(bad_request)?);
+        let mut sends = 0;
         loop {
             let mut checkout = self.check_out().await?;
+            let mut copy = request.clone().map(Body::from);
+            // Nothing may wait between this check and the wire.
+            progress.begin_sending()?;
             let outcome = match &mut checkout {
-                Checkout::Stream(sender) => (**sender).clone().try_send_request(request).await,
+                Checkout::Stream(shared) => shared.sender.clone().try_send_request(copy).await,
                 Checkout::Exclusive(sender) => {
-                    let host = uri.authority().map_or("", |authority| authority.as_str());
-                    request.headers_mut().insert(HOST, HeaderValue::from_str(host)?);
-                    *request.uri_mut() = uri.path_and_query().map_or("/", |path| path.as_str()).parse()?;
-                    sender.try_send_request(request).await
+                    move_host_to_header(&mut copy).map_err(bad_request)?;
+                    sender.try_send_request(copy).await
                 }
             };
-            attempts += 1;
-            match outcome {
+            let mut failure = match outcome {
                 Ok(reply) => return Ok(reply.map(|body| PooledBody { body, held: Some((self, checkout)) })),
-                // The request comes back if the connection closed before any of it was written.
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) if attempts < 3 => request = unsent,
-                    _ => return Err(error.into_error().into()),
-                },
+                Err(failure) => failure,
+            };
+            // The request comes back if the connection closed before any of it was written.
+            let (came_back, error) = (failure.take_message().is_some(), failure.into_error());
+            let is_unprocessed =
+                came_back || matches!(checkout, Checkout::Stream(_)) && is_unprocessed(&error);
+            if !is_unprocessed {
+                return Err(broken(error));
             }
-            *request.uri_mut() = uri.clone();
-            request.headers_mut().remove(HOST);
+            progress.enter(Stage::Waiting);
+            if let Checkout::Stream(closing) = &checkout {
+                self.connections.lock().shared.retain(|shared| !Arc::ptr_eq(shared, closing));
+            }
+            sends += 1;
+            if sends == MOST_SENDS {
+                return Err(Error::caused_by(
+                    Cause::Unreachable,
+                    "the server keeps closing its connections",
+                    error,
+                ));
+            }
         }
     }
 
-    async fn check_out(&self) -> Result<Checkout, DialError> {
+    async fn check_out(&self) -> Result<Checkout> {
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
         }
@@ -93,15 +116,15 @@ impl Pool {
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
         }
-        let connection = self.dialer.dial().await?;
+        let connection = self.dialer.dial().await.map_err(unreachable)?;
         let mut connections = self.connections.lock();
         connections.http1_only = matches!(connection, Connection::Http1(_));
         Ok(match connection {
             Connection::Http1(sender) => Checkout::Exclusive(sender),
-            Connection::Http2(sender) => {
-                let sender = Arc::new(sender);
-                connections.shared.push(sender.clone());
-                Checkout::Stream(sender)
+            Connection::Http2(shared) => {
+                let shared = Arc::new(shared);
+                connections.shared.push(shared.clone());
+                Checkout::Stream(shared)
             }
         })
     }
@@ -110,10 +133,10 @@ impl Pool {
         loop {
             let mut idle = {
                 let mut connections = self.connections.lock();
-                connections.shared.retain(|sender| !sender.is_closed());
-                let has_room = |sender: &&Arc<_>| Arc::strong_count(sender) <= STREAMS_PER_CONNECTION;
-                if let Some(sender) = connections.shared.iter().find(has_room) {
-                    return Some(Checkout::Stream(sender.clone()));
+                connections.shared.retain(|shared| !shared.sender.is_closed());
+                let has_room = |shared: &&Arc<_>| Arc::strong_count(shared) <= capacity(shared);
+                if let Some(shared) = connections.shared.iter().find(has_room) {
+                    return Some(Checkout::Stream(shared.clone()));
                 }
                 connections.idle.pop()?
             };
@@ -135,13 +158,50 @@ impl Pool {
                 // Close a spare connection once the one before it is half empty.
                 if let [.., before, last] = &connections.shared[..]
                     && Arc::strong_count(last) == 1
-                    && Arc::strong_count(before) <= STREAMS_PER_CONNECTION / 2
+                    && Arc::strong_count(before) <= capacity(before).div_ceil(2)
                 {
                     connections.shared.pop();
                 }
             }
         }
     }
+}
+
+fn capacity(connection: &Multiplexed) -> usize {
+    let most = connection.most_streams.load(Relaxed);
+    (most - most / 10).min(STREAMS_PER_CONNECTION)
+}
+
+/// Whether HTTP/2 promises that the server did nothing with the request: its stream was never opened,
+/// was refused, or came after the last one that a GOAWAY named.
+fn is_unprocessed(error: &hyper::Error) -> bool {
+    let Some(cause) = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()) else {
+        return error.is_canceled();
+    };
+    cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+/// HTTP/1.1 has only the path in its first line.
+fn move_host_to_header(request: &mut Request<Body>) -> Result<(), BoxError> {
+    let url = std::mem::take(request.uri_mut());
+    let host = url.authority().map_or("", |authority| authority.as_str());
+    request.headers_mut().insert(HOST, HeaderValue::from_str(host)?);
+    *request.uri_mut() = url.path_and_query().map_or("/", |path| path.as_str()).parse()?;
+    Ok(())
+}
+
+fn bad_request(error: impl Into<BoxError>) -> Error {
+    Error::caused_by(Cause::Invalid, "bad request", error)
+}
+
+fn unreachable(error: DialError) -> Error {
+    Error::caused_by(Cause::Unreachable, "", error)
+}
+
+/// The connection failed after the request may have reached the server.
+pub(super) fn broken(error: impl Into<BoxError>) -> Error {
+    Error::caused_by(Cause::Unreachable, "the connection broke", error)
+        .with(|details| details.in_doubt = true)
 }
 
 /// A response body that keeps its place on a connection until it ends.

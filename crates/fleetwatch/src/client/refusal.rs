@@ -54,7 +54,9 @@ pub(crate) fn refusal(
         details.code = Some(code);
         details.retry_after =
             retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
-        details.in_doubt = code >= 500 && cause == Cause::Unavailable;
+        // Admission comes before storage.
+        details.in_doubt =
+            code >= 500 && cause == Cause::Unavailable && !status.says(&["failed calling webhook"]);
         details.null_fields =
             status.details.causes.iter().filter(about_null).map(|c| c.field.clone()).collect();
         details.version_ahead = status.has_cause("ResourceVersionTooLarge");

@@ -5,7 +5,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, pool::PooledBody, transport::Transport};
+use super::{Client, credentials::Login, pool::PooledBody, progress::Progress, transport::Transport};
 use crate::{Result, histogram::Histogram, rights::Need};
 
 /// client-go's.
@@ -23,13 +23,15 @@ impl Client {
     pub(super) async fn send(
         &self,
         transport: &Transport,
+        login: &Login,
         request: Request<Body>,
+        progress: &Progress<'_>,
     ) -> Result<Response<PooledBody>> {
         let began = self.cluster.is_home().then(Instant::now);
         let mut sent =
             Sent { requests: &self.requests, method: request.method().clone(), began, status: None };
         let logged = self.tuning.rights.as_ref().and_then(|log| Some((log, Box::new(Need::of(&request)?))));
-        let response = transport.send(request).await?;
+        let response = transport.send(login, request, progress).await?;
         sent.status = Some(response.status());
         if let Some((log, need)) = logged {
             log.note(self.cluster.is_home(), &need, response.status());
@@ -43,8 +45,8 @@ impl Client {
 
     /// The server's host and port, without the rest of its URL, which may hold a password.
     pub fn host(&self) -> String {
-        let transport = self.transport();
-        let url = &transport.config.cluster_url;
+        let login = self.login();
+        let url = &login.settings.config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         format!("{}{port}", url.host().unwrap_or_default())
     }

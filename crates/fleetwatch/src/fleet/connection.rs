@@ -1,11 +1,15 @@
 //! How to reach a member, as a provider describes it.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use kube::{Config, config::Kubeconfig};
 
 use super::untrusted::{self, Permit};
-use crate::{Result, client::kubeconfig::config_of, digest::digest};
+use crate::{
+    Cause, Error, Result,
+    client::kubeconfig::{Settings, settings_of},
+    digest::digest,
+};
 
 /// The address of a cluster and the credentials for it. Making one is cheap and contacts nothing.
 #[derive(Clone)]
@@ -17,7 +21,7 @@ pub struct Connection {
 
 enum Recipe {
     Config(Box<Config>),
-    Context { kubeconfig: Box<Kubeconfig>, label: String },
+    Context { kubeconfig: Box<Kubeconfig>, label: String, files: Vec<PathBuf> },
     Untrusted { kubeconfig: Vec<u8>, permits: Vec<Permit> },
 }
 
@@ -48,17 +52,31 @@ impl Connection {
         Self { fingerprint: digest((kubeconfig, permits)), recipe: Arc::new(recipe) }
     }
 
-    /// The current context of a trusted kubeconfig. `label` names it in errors.
+    /// A trusted kubeconfig with a single context. `label` names it in errors.
     pub(crate) fn of_context(kubeconfig: Kubeconfig, label: String) -> Self {
-        let fingerprint = digest(serde_json::to_value(&kubeconfig).unwrap_or_default());
-        Self { fingerprint, recipe: Arc::new(Recipe::Context { kubeconfig: kubeconfig.into(), label }) }
+        Self::of_context_in(kubeconfig, label, Vec::new())
     }
 
-    pub(crate) async fn config(&self) -> Result<Config> {
+    /// The same, for a kubeconfig that was read from these files.
+    pub(crate) fn of_context_in(kubeconfig: Kubeconfig, label: String, files: Vec<PathBuf>) -> Self {
+        let fingerprint = digest(serde_json::to_value(&kubeconfig).unwrap_or_default());
+        Self {
+            fingerprint,
+            recipe: Arc::new(Recipe::Context { kubeconfig: kubeconfig.into(), label, files }),
+        }
+    }
+
+    /// Blocks.
+    pub(super) fn settings(&self) -> Result<Settings> {
         match &*self.recipe {
-            Recipe::Config(config) => Ok((**config).clone()),
-            Recipe::Context { kubeconfig, label } => config_of((**kubeconfig).clone(), None, label).await,
-            Recipe::Untrusted { kubeconfig, permits } => untrusted::config(kubeconfig, permits).await,
+            Recipe::Config(config) => Ok((**config).clone().into()),
+            Recipe::Context { kubeconfig, label, files } => {
+                match settings_of((**kubeconfig).clone(), false) {
+                    Ok(settings) => Ok(Settings { files: files.clone(), ..settings }),
+                    Err(problem) => Err(Error::new(Cause::Config, format!("{label}: {problem}"))),
+                }
+            }
+            Recipe::Untrusted { kubeconfig, permits } => untrusted::settings(kubeconfig, permits),
         }
     }
 }

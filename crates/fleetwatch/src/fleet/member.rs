@@ -1,9 +1,9 @@
 //! Keeping one member connected with the latest credentials that work.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
 use k8s_openapi::api::core::v1::Namespace;
+use serde_json::Value;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -47,27 +47,23 @@ impl Identity {
 }
 
 impl Connector {
-    /// A client that the server has answered and accepted.
-    async fn try_out(&self, name: &ClusterName, connection: &Connection) -> Result<(Client, Identity)> {
-        let attempt = async {
-            let config = connection.config().await?;
-            let endpoint = digest((&config.cluster_url, &config.root_cert));
-            let source = ConfigSource::Given(Box::new(config));
-            let client = Client::new(name.clone(), source, &self.program, self.tuning.clone()).await?;
-            let patience = LONGEST_PROBE.min(self.tuning.request_timeout);
-            let uid =
-                timeout(patience, cluster_uid(&client)).await.unwrap_or_else(|_| Err(silence(patience)))?;
-            Ok::<_, Error>((client, Identity { uid, endpoint }))
-        };
+    /// A client with its credentials loaded. It has not contacted the server.
+    async fn load(&self, name: &ClusterName, connection: &Connection) -> Result<Client> {
+        let connection = connection.clone();
         // Whatever a kubeconfig does to the code that loads it, the member must get a cause and a retry.
-        let outcome = AssertUnwindSafe(Box::pin(attempt)).catch_unwind().await;
-        let panicked = |_| Err(Error::new(Cause::Config, "loading its credentials panicked"));
-        outcome.unwrap_or_else(panicked).map_err(|error| error.in_cluster(name))
+        let settings = tokio::task::spawn_blocking(move || connection.settings()).await;
+        let settings =
+            settings.unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
+        let source = ConfigSource::Given(Box::new(settings.map_err(|error| error.in_cluster(name))?));
+        let client = Box::pin(Client::new(name.clone(), source, &self.program, self.tuning.clone())).await;
+        client.map_err(|error| error.in_cluster(name))
     }
 
     /// A cluster outside the fleet. Its informers run for as long as something depends on them.
     pub async fn connect(&self, name: &ClusterName, connection: &Connection) -> Result<Cluster> {
-        Ok(self.cluster(self.try_out(name, connection).await?.0, Term::Unlimited))
+        let client = self.load(name, connection).await?;
+        identify(&client).await?;
+        Ok(self.cluster(client, Term::Unlimited))
     }
 
     pub fn cluster(&self, client: Client, term: Term) -> Cluster {
@@ -75,15 +71,36 @@ impl Connector {
     }
 }
 
+/// Fails unless an API server answers and accepts the credentials.
+async fn identify(client: &Client) -> Result<Identity> {
+    let patience = LONGEST_PROBE.min(client.tuning.request_timeout);
+    let uid =
+        timeout(patience, Box::pin(cluster_uid(client))).await.unwrap_or_else(|_| Err(silence(patience)));
+    let uid = uid.map_err(|error| error.without_subject().in_cluster(&client.cluster))?;
+    Ok(Identity { uid, endpoint: client.address_digest() })
+}
+
 async fn cluster_uid(client: &Client) -> Result<Option<u64>> {
     let call = Call::new(Verb::Get, &Kind::of::<Namespace>(), None, Some("kube-system"));
-    match client.call(&call, &|| Ok(())).await {
-        Ok(reply) => Ok(json::value_at(&reply.body, ["metadata", "uid"]).map(digest)),
-        Err(error) if error.cause() == Cause::Forbidden && error.to_string().contains("system:anonymous") => {
-            Err(Error::new(Cause::Unauthorized, "the server takes the credentials for anonymous"))
+    let uid = match client.call(&call, &|| Ok(())).await {
+        Ok(reply) => json::value_at(&reply.body, ["metadata", "uid"]).map(digest),
+        Err(error) if matches!(error.cause(), Cause::Forbidden | Cause::Gone | Cause::NotServed) => None,
+        Err(error) => return Err(error),
+    };
+    if uid.is_some() {
+        return Ok(uid);
+    }
+    // A gateway gives such answers too, but every user that a server knows may get `/api`.
+    let absent = |answer| {
+        Err(Error::new(Cause::Unreachable, format!("no API server is at this address: /api gives {answer}")))
+    };
+    match client.get_path("/api", "application/json").await {
+        Ok(body) if serde_json::from_slice::<Value>(&body).is_ok_and(|api| api["versions"].is_array()) => {
+            Ok(None)
         }
-        Err(error) if matches!(error.cause(), Cause::Forbidden | Cause::Gone | Cause::NotServed) => Ok(None),
-        Err(error) => Err(error.without_subject()),
+        Ok(_) => absent("something else"),
+        Err(error) if error.code() == Some(404) => absent("HTTP 404"),
+        Err(error) => Err(error),
     }
 }
 
@@ -98,12 +115,12 @@ pub(super) struct Keeper {
 impl Keeper {
     /// Ends when the member is no longer listed.
     pub async fn run(mut self) {
-        let mut failures = 0;
+        let (mut failures, mut candidate) = (0, None);
         loop {
             let wanted = self.wanted.borrow_and_update().clone();
             let (mut newer, retriable) = (self.wanted.clone(), wanted.is_ok());
             let outcome = tokio::select! {
-                outcome = self.switch_to(wanted) => outcome,
+                outcome = self.switch_to(wanted, &mut candidate) => outcome,
                 changed = newer.changed() => if changed.is_ok() { continue } else { return },
             };
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
@@ -116,22 +133,37 @@ impl Keeper {
         }
     }
 
-    /// The old credentials stay in use unless the new ones work.
-    async fn switch_to(&mut self, wanted: Result<Connection>) -> Result<()> {
-        let (name, connector) = (&self.id.0, self.fleet.connector());
+    /// The old credentials stay in use unless the new ones work. `candidate` keeps the new ones between
+    /// attempts, so that a server which is down does not make a plugin run each time.
+    async fn switch_to(
+        &mut self,
+        wanted: Result<Connection>,
+        candidate: &mut Option<(u64, Box<Client>)>,
+    ) -> Result<()> {
+        let (name, connector, earlier) = (&self.id.0, self.fleet.connector(), candidate.take());
         let connection = wanted.map_err(|error| error.in_cluster(name))?;
         if self.in_use.as_ref().is_some_and(|(_, _, fingerprint)| *fingerprint == connection.fingerprint) {
             return Ok(());
         }
-        let (client, identity) = connector.try_out(name, &connection).await?;
+        let client = match earlier {
+            Some((fingerprint, client)) if fingerprint == connection.fingerprint => client,
+            _ => Box::new(connector.load(name, &connection).await?),
+        };
+        let identity = match identify(&client).await {
+            Ok(identity) => identity,
+            Err(error) => {
+                *candidate = Some((connection.fingerprint, client));
+                return Err(error);
+            }
+        };
         let cluster = match &self.in_use {
             Some((cluster, known, _)) if known.is_same_cluster(identity) => {
-                cluster.client().adopt(client).await;
+                cluster.client().adopt(&client);
                 tracing::info!(member = %name, "switched to new credentials");
                 cluster.clone()
             }
             _ => {
-                let cluster = connector.cluster(client, self.term.clone());
+                let cluster = connector.cluster(*client, self.term.clone());
                 self.fleet.set_cluster(&self.id, cluster.clone());
                 cluster
             }

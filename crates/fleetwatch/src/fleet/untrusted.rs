@@ -1,19 +1,14 @@
 //! Vetting a kubeconfig that came from a cluster object (G9). No error here quotes it.
 
-use kube::{
-    Config,
-    config::{AuthInfo, Cluster, ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::config::{AuthInfo, Cluster, ExecInteractiveMode};
 use rustls::pki_types::ServerName;
 
 use crate::{
     Cause, Error, Result,
-    client::kubeconfig::{single_context, unusable},
+    client::kubeconfig::{LONGEST_SERVER, Settings, into_parts, parse, settings_of, single_context},
 };
 
 const LABEL: &str = "its kubeconfig";
-/// kube panics if the address and a path together are more than a URL can hold.
-const LONGEST_SERVER: usize = 2048;
 
 /// Something that an untrusted kubeconfig may do only if the operator allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,29 +26,18 @@ pub enum Permit {
     Impersonation,
 }
 
-pub(super) async fn config(bytes: &[u8], permits: &[Permit]) -> Result<Config> {
-    let text = std::str::from_utf8(bytes).map_err(|_| refuse("it is not UTF-8 text"))?;
-    let mut whole = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| unusable(LABEL, &error))?;
-    let current = whole.current_context.take().filter(|name| !name.is_empty());
-    let name = current.ok_or_else(|| refuse("it has no current-context"))?;
-    let mut kubeconfig = single_context(&whole, &name).map_err(refuse)?;
-    let cluster = kubeconfig.clusters.first().and_then(|named| named.cluster.clone()).unwrap_or_default();
-    let user = kubeconfig.auth_infos.first().and_then(|named| named.auth_info.clone()).unwrap_or_default();
+/// Blocks, if it may read files.
+pub(super) fn settings(bytes: &[u8], permits: &[Permit]) -> Result<Settings> {
+    let whole = parse(bytes).map_err(|problem| refuse(&problem))?;
+    let name = whole.current_context.as_ref().ok_or_else(|| refuse("it has no current-context"))?;
+    let mut kubeconfig = single_context(&whole, name).map_err(refuse)?;
+    let (cluster, user, _) = into_parts(kubeconfig.clone());
     vet(&cluster, &user, permits)?;
     // An interactive plugin would share this process's input and its log.
     for exec in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()?.exec.as_mut()) {
         exec.interactive_mode = Some(ExecInteractiveMode::Never);
     }
-    Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.map_err(|error| {
-        refuse(match error {
-            KubeconfigError::ParseProxyUrl(_) => "its proxy-url is not a URL",
-            KubeconfigError::LoadCertificateAuthority(_) | KubeconfigError::ParseCertificates(_) => {
-                "its certificate authority cannot be loaded"
-            }
-            _ => "its context cannot be loaded",
-        })
-    })
+    settings_of(kubeconfig, true).map_err(|problem| refuse(&problem))
 }
 
 pub(crate) fn vet(cluster: &Cluster, user: &AuthInfo, permits: &[Permit]) -> Result<()> {

@@ -12,9 +12,9 @@ use super::{
     record,
 };
 use crate::{
-    Cause, Changes, ClusterName, Error, Kind, Query, Result, Tuning,
+    Cause, Changes, Error, Kind, Query, Result,
     cache::{Cache, Commons, Lens, Subscription},
-    client::{Call, Client, ConfigSource, Verb},
+    client::{Call, Client, Verb},
     informer::ListLimits,
     object::Packers,
     tasks::Tasks,
@@ -39,25 +39,19 @@ impl Watched {
 }
 
 impl Access {
-    pub async fn new(
-        source: ConfigSource,
-        program: &str,
-        namespace: &str,
-        tuning: &Tuning,
-        timings: Timings,
-        tasks: Tasks,
-    ) -> Result<Self> {
+    pub fn new(home: &Client, namespace: &str, timings: Timings, tasks: Tasks) -> Self {
+        let tuning = &*home.tuning;
         // A term must outlast a call that hangs and a connection that is dead.
         let patience = (timings.renew_deadline / 2).max(Duration::from_secs(1));
         let tuning =
             tuning.clone().request_timeout(patience).ping_interval(tuning.ping_interval.min(patience));
         let commons = Commons { packers: Packers::default(), list_limits: ListLimits::new(&tuning) };
-        let client = Arc::new(Client::new(ClusterName::home(), source, program, Arc::new(tuning)).await?);
-        Ok(Self {
+        let client = Arc::new(home.express(Arc::new(tuning)));
+        Self {
             cache: Cache::new(client.clone(), Arc::new(commons), tasks),
             client,
             namespace: namespace.into(),
-        })
+        }
     }
 
     /// Returns once the watch has its first state. It fails only for a cause that will not pass by itself.

@@ -21,11 +21,7 @@ use super::{
     names::{self, GROUP_LABEL, LeaseName},
     term::Deadline,
 };
-use crate::{
-    Change, ClusterName, Query, Result,
-    client::{Client, ConfigSource},
-    tasks::Tasks,
-};
+use crate::{Change, ClusterName, Query, Result, client::Client, tasks::Tasks};
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +34,6 @@ pub(crate) struct Setting<'a> {
     pub replicas: &'a Replicas,
     pub program: &'a str,
     pub namespace: &'a str,
-    pub source: ConfigSource,
     pub home: &'a Client,
     pub seats: Arc<Seats>,
     pub listing: watch::Receiver<Listing>,
@@ -47,11 +42,10 @@ pub(crate) struct Setting<'a> {
 impl Coordinator {
     /// Returns once a free Lease has been tried for. A leader's caches then load within its term, and so only once.
     pub async fn start(setting: Setting<'_>, tasks: &Tasks) -> Result<Self> {
-        let Setting { replicas, program, namespace, source, home, seats, mut listing } = setting;
+        let Setting { replicas, program, namespace, home, seats, mut listing } = setting;
         let (name, sharded) = (seats.lease_name.clone().unwrap_or_default(), replicas.sharded);
         check_rights(home, namespace, &name, sharded).await?;
-        let access =
-            Access::new(source, program, namespace, &home.tuning, replicas.timings, tasks.child()).await?;
+        let access = Access::new(home, namespace, replicas.timings, tasks.child());
         let mut watches = vec![access.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
         if sharded {
             watches.push(access.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);

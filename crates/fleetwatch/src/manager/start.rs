@@ -40,12 +40,11 @@ impl Manager {
             .flat_map(|plan| plan.hub_sides(seats.is_sharded()).into_iter().chain([plan]))
             .collect();
         let source = match self.config {
-            Some(config) => ConfigSource::Given(Box::new(config)),
+            Some(config) => ConfigSource::Given(Box::new(config.into())),
             None => ConfigSource::Found { file: self.kubeconfig, context: self.context },
         };
         self.tuning.rights = self.inspect.map(|_| Arc::default());
-        let client =
-            Client::new(ClusterName::home(), source.clone(), &self.name, Arc::new(self.tuning)).await?;
+        let client = Client::new(ClusterName::home(), source, &self.name, Arc::new(self.tuning)).await?;
         check_reachable(&client).await?;
         let listener = bind(self.listen).await?;
         let inspector_listener = bind(self.inspect).await?;
@@ -63,7 +62,7 @@ impl Manager {
         if let Some(replicas) = &self.replicas {
             let listing = fleet.follow_seats(&seats);
             let (program, home, seats) = (&self.name, home.client(), seats.clone());
-            let setting = Setting { replicas, program, namespace: &namespace, source, home, seats, listing };
+            let setting = Setting { replicas, program, namespace: &namespace, home, seats, listing };
             coordinator = Some(Coordinator::start(setting, &tasks).await?);
         }
         unless_started.disarm();
@@ -123,7 +122,10 @@ async fn keep_house(installation: Arc<Installation>) {
         (installation.tuning.idle_grace / 4).clamp(Duration::from_millis(10), Duration::from_secs(15));
     loop {
         tokio::time::sleep(period).await;
-        installation.clusters().iter().for_each(|cluster| cluster.cache().tick(Instant::now()));
+        for cluster in installation.clusters() {
+            cluster.cache().tick(Instant::now());
+            cluster.client().forget_old_failures();
+        }
         installation.events.forget_closed_series();
         forget_dropped_records();
         installation.fleet.connector().commons.packers.drop_unused();

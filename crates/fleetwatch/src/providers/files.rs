@@ -9,7 +9,7 @@ use std::{
 use super::{Members, Provider, Roster};
 use crate::{
     BoxError, Cause, Connection, Error, Result,
-    client::kubeconfig::{kubeconfig_files, read_files, single_context},
+    client::kubeconfig::{kubeconfig_files, label_of, read_files, single_context},
     digest::digest,
 };
 
@@ -180,18 +180,15 @@ impl Scanner {
 
 /// The contexts of one kubeconfig, and the first sign that it is incomplete.
 fn contexts_of(prefix: &str, files: &[PathBuf]) -> (Members, Option<Error>) {
-    let label = format!(
-        "kubeconfig {}",
-        files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", ")
-    );
+    let label = label_of(files);
     let broken = |problem: &str| Error::new(Cause::Config, format!("{label}: {problem}"));
     let kubeconfig = match read_files(files) {
         Ok(kubeconfig) => kubeconfig,
         Err(error) => return (Members::new(), Some(error)),
     };
     let member = |name: &str| {
-        let connection =
-            single_context(&kubeconfig, name).map(|context| Connection::of_context(context, label.clone()));
+        let connection = single_context(&kubeconfig, name)
+            .map(|context| Connection::of_context_in(context, label.clone(), files.to_vec()));
         (
             format!("{prefix}{name}").into(),
             connection.map_err(|problem| broken(&format!("context {name:?}: {problem}"))),

@@ -4,6 +4,7 @@
 
 mod apply;
 mod cleanup;
+mod connections;
 mod examples;
 mod exclusive;
 mod faults;

@@ -45,7 +45,7 @@ impl Listed {
         self.put(name, Ok(Connection::trusted(config)))
     }
 
-    fn put(&self, name: &str, connection: Result<Connection>) -> &Self {
+    pub fn put(&self, name: &str, connection: Result<Connection>) -> &Self {
         self.0.send_modify(|members| drop(members.insert(name.into(), connection)));
         self
     }
@@ -123,14 +123,14 @@ fn status_of(manager: &Handle, member: &str) -> Option<MemberStatus> {
 }
 
 /// Waits until the member names a problem of this cause, and returns it.
-async fn problem_of(manager: &Handle, member: &str, cause: Cause) -> Error {
+pub async fn problem_of(manager: &Handle, member: &str, cause: Cause) -> Error {
     let named =
         async || status_of(manager, member)?.problem().filter(|error| error.cause() == cause).cloned();
     eventually(format!("{member} to report {cause:?}"), named).await
 }
 
 /// Waits until exactly these members are listed, each connected and with nothing wrong.
-async fn healthy_members(manager: &Handle, expected: &[&str]) {
+pub async fn healthy_members(manager: &Handle, expected: &[&str]) {
     eventually(format!("the members {expected:?}"), async || {
         let members = manager.fleet().members();
         let fine = members.iter().map(|member| member.name.as_str()).eq(expected.iter().copied())
