@@ -6,7 +6,9 @@ use clap::ValueEnum;
 use fleetwatch::{
     BoxError, Grant, Manager,
     kube::config::ExecConfig,
-    providers::{self, ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Provider, Secrets},
+    providers::{
+        self, ClusterApi, ClusterProfiles, Contexts, FederatedClusters, ProfileInput, Provider, Secrets,
+    },
 };
 use serde::Deserialize;
 
@@ -192,6 +194,10 @@ impl Args {
         struct Plugin {
             name: String,
             exec_config: ExecConfig,
+            #[serde(rename = "profileSourcedCLIArgsPolicy")]
+            arguments_policy: Option<String>,
+            #[serde(rename = "profileSourcedEnvVarsPolicy")]
+            variables_policy: Option<String>,
         }
         let Some(file) = &self.cluster_profile_providers else {
             return Ok(ClusterProfiles::with_secrets(&self.cluster_profile_consumer));
@@ -200,9 +206,30 @@ impl Args {
             |problem: String| format!("{}: {}", file.display(), problem.lines().next().unwrap_or_default());
         let text = std::fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
         let plugins: Plugins = serde_saphyr::from_str(&text).map_err(|error| unusable(error.to_string()))?;
-        Ok(ClusterProfiles::with_access_providers(
-            plugins.providers.into_iter().map(|it| (it.name, it.exec_config)),
-        ))
+        let mut profiles = ClusterProfiles::with_access_providers(
+            plugins.providers.iter().map(|it| (it.name.clone(), it.exec_config.clone())),
+        );
+        for Plugin { name, arguments_policy, variables_policy, .. } in plugins.providers {
+            profiles = match arguments_policy.as_deref() {
+                None | Some("" | "Ignore") => profiles,
+                Some("Append") => profiles.accept(&name, ProfileInput::Arguments),
+                Some(other) => {
+                    return Err(unusable(format!(
+                        "profileSourcedCLIArgsPolicy is Append or Ignore, not {other:?}"
+                    )));
+                }
+            };
+            profiles = match variables_policy.as_deref() {
+                None | Some("" | "Ignore") => profiles,
+                Some("AppendIfNotExists") => profiles.accept(name, ProfileInput::NewVariables),
+                Some("Replace") => profiles.accept(name, ProfileInput::AllVariables),
+                Some(other) => {
+                    let known = "AppendIfNotExists, Replace or Ignore";
+                    return Err(unusable(format!("profileSourcedEnvVarsPolicy is {known}, not {other:?}")));
+                }
+            };
+        }
+        Ok(profiles)
     }
 }
 

@@ -120,7 +120,15 @@ async fn a_controller_runs_in_the_members_of_each_source_and_not_at_home() {
 
 #[tokio::test]
 async fn a_fleet_that_makes_no_sense_gets_one_line() {
-    let cases: [(&[&str], _); 3] = [
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let plugin = json!({"name": "a", "execConfig": {}, "profileSourcedCLIArgsPolicy": "Append", "profileSourcedEnvVarsPolicy": "Append"});
+    std::fs::write(&file, json!({"providers": [plugin]}).to_string()).unwrap();
+    let providers = format!("--cluster-profile-providers={}", file.path().display());
+    let cases: [(&[&str], _); 4] = [
+        (
+            &["nic-policy", "--members-from", "cluster-profiles", &providers],
+            "profileSourcedEnvVarsPolicy is AppendIfNotExists",
+        ),
         (&["topology", "--members-from", "secrets"], "topology serves one cluster"),
         (&["federation", "--members-from", "secrets"], "can only be federated-clusters"),
         (

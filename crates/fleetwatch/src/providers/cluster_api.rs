@@ -4,7 +4,7 @@ use futures::future::join_all;
 use serde::Deserialize;
 
 use super::{
-    Members, Permit, Provider, Roster, permit_method,
+    Condition, Members, Permit, Provider, Roster, is_true, permit_method,
     secrets::{Deletion, kubeconfig_in, named_secret},
     sort_out,
 };
@@ -30,6 +30,14 @@ struct Cluster {
 #[serde(default)]
 struct Status {
     initialization: Initialization,
+    conditions: Vec<Condition>,
+}
+
+impl Status {
+    /// A cluster of stand-alone machines has only the condition.
+    fn is_initialized(&self) -> bool {
+        self.initialization.control_plane_initialized || is_true(&self.conditions, "ControlPlaneInitialized")
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -53,8 +61,7 @@ impl ClusterApi {
         }
         let (mut clusters, mut members) = sort_out(read.each().await?, |path| path);
         clusters.retain(|cluster| {
-            cluster.metadata.deletion_timestamp.is_none()
-                && cluster.status.initialization.control_plane_initialized
+            cluster.metadata.deletion_timestamp.is_none() && cluster.status.is_initialized()
         });
         let connections = join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
         members

@@ -12,7 +12,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 pub use self::{
     cluster_api::ClusterApi,
-    cluster_profiles::ClusterProfiles,
+    cluster_profiles::{ClusterProfiles, ProfileInput},
     federated::FederatedClusters,
     files::{Contexts, Files},
     secrets::Secrets,

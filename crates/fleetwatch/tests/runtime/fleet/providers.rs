@@ -7,12 +7,14 @@ use fleetwatch::{
     Running,
     kube::config::Kubeconfig,
     prelude::*,
-    providers::{ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Files, Provider},
+    providers::{
+        ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Files, Permit, ProfileInput, Provider,
+    },
 };
 use fleetwatch_testenv::{ControlPlane, FaultProxy, Match, eventually};
 use serde_json::{Value, json};
 
-use super::{Listed, healthy_members, open_crd, problem_of, secret, status_of};
+use super::{Listed, healthy_members, open_crd, other_plane, problem_of, secret, status_of};
 use crate::support::manager;
 
 async fn start(namespace: &str, provider: impl Provider) -> Running {
@@ -39,7 +41,7 @@ fn with_contexts(plane: &ControlPlane, names: &[&str]) -> String {
 }
 
 #[tokio::test]
-async fn scenario_20_a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
+async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("prod").await;
     plane.install_crds([open_crd("cluster.x-k8s.io/v1beta2", "Cluster", "Namespaced")]).await;
@@ -68,10 +70,20 @@ async fn scenario_20_a_cluster_api_cluster_is_a_member_from_initialisation_to_de
     plane.delete(&path).await;
     healthy_members(&running, &[]).await;
     assert_eq!(running.fleet().get(name).unwrap_err().cause(), Cause::UnknownCluster);
+
+    // One of stand-alone machines has no control plane object, and so only the condition.
+    let metadata = json!({"namespace": namespace, "name": "us"});
+    plane
+        .apply(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": metadata}))
+        .await;
+    plane.apply(secret(&namespace, "us-kubeconfig", json!({}), "value", &plane.kubeconfig())).await;
+    let status = json!({"status": {"conditions": [{"type": "ControlPlaneInitialized", "status": "True"}]}});
+    plane.patch(&path.replace("/clusters/eu", "/clusters/us/status"), status).await;
+    healthy_members(&running, &[&format!("{namespace}/us")]).await;
 }
 
 #[tokio::test]
-async fn scenario_21_a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
+async fn a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
     let plane = ControlPlane::shared().await;
     let (namespace, proxy) = (plane.namespace("profiles").await, FaultProxy::start(plane).unwrap());
     let mut crd = open_crd("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "Namespaced");
@@ -117,6 +129,62 @@ async fn scenario_21_a_cluster_profile_is_reached_through_its_secret_or_a_local_
 }
 
 #[tokio::test]
+async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer_and_may_steer_a_plugin() {
+    // The shared cluster serves the older version.
+    let (plane, folder) = (other_plane().await, tempfile::tempdir().unwrap());
+    let (namespace, own) = (plane.namespace("inventory").await, plane.namespace("consumer").await);
+    let version = "multicluster.x-k8s.io/v1alpha2";
+    let mut crd = open_crd(version, "ClusterProfile", "Namespaced");
+    crd["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, for a test"});
+    plane.install_crds([crd]).await;
+    let metadata = json!({"namespace": namespace, "name": "member"});
+    plane.apply(json!({"apiVersion": version, "kind": "ClusterProfile", "metadata": metadata})).await;
+    let extension = |name: &str, value: Value| json!({"name": format!("clusterprofiles.multicluster.x-k8s.io/exec/additional-{name}"), "extension": value});
+    let extensions =
+        [extension("args", json!(["suggested"])), extension("envs", json!({"SET": "theirs", "NEW": "new"}))];
+    let cluster = json!({"server": plane.url(), "insecure-skip-tls-verify": true, "proxy-url": "", "extensions": extensions});
+    let status = json!({
+        "conditions": [{"type": "ControlPlaneHealthy", "status": "True"}],
+        "accessProviders": [{"name": "local", "cluster": cluster}],
+    });
+    let path = format!("/apis/{version}/namespaces/{namespace}/clusterprofiles/member/status");
+    plane.patch(&path, json!({"status": status})).await;
+    let start = async |profiles: ClusterProfiles| {
+        manager(plane.config(), &own).0.members(profiles).start().await.unwrap()
+    };
+    let name = format!("{namespace}/member");
+
+    let running = start(ClusterProfiles::with_secrets("hub")).await;
+    let mut labels = json!({"x-k8s.io/cluster-profile": "member"});
+    plane.apply(secret(&own, "of-another-namespace", labels.clone(), "config", "wrong")).await;
+    labels["x-k8s.io/cluster-profile-namespace"] = json!(namespace);
+    plane.apply(secret(&own, "access", labels.clone(), "config", &plane.kubeconfig())).await;
+    healthy_members(&running, &[&name]).await;
+    labels["x-k8s.io/cluster-inventory-consumer"] = json!("another");
+    plane.apply(secret(&own, "access", labels, "config", &plane.kubeconfig())).await;
+    assert!(problem_of(&running, &name, Cause::Config).await.to_string().contains("0 Secrets"));
+
+    let (seen, credential) = (folder.path().join("seen"), json!({"status": {"token": plane.token()}}));
+    let script = format!("echo \"$1,$SET,$NEW\" > \"$0\"; echo '{credential}'");
+    let plugin =
+        json!({"command": "sh", "args": ["-c", script, seen], "env": [{"name": "SET", "value": "ours"}]});
+    let plain =
+        ClusterProfiles::with_access_providers([("local".into(), serde_json::from_value(plugin).unwrap())]);
+    let refusal = problem_of(&*start(plain.clone()).await, &name, Cause::Config).await.to_string();
+    assert!(refusal.contains("insecure-skip-tls-verify"), "{refusal}");
+    for (provider, input, expected) in [
+        ("other", ProfileInput::Arguments, ",ours,\n"),
+        ("local", ProfileInput::Arguments, "suggested,ours,\n"),
+        ("local", ProfileInput::NewVariables, ",ours,new\n"),
+        ("local", ProfileInput::AllVariables, ",theirs,new\n"),
+    ] {
+        let running = start(plain.clone().permit(Permit::Insecure).accept(provider, input)).await;
+        healthy_members(&running, &[&name]).await;
+        assert_eq!(fs::read_to_string(&seen).unwrap(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_federated_cluster_is_a_member_while_it_is_joined() {
     let plane = ControlPlane::shared().await;
     let (namespace, proxy) = (plane.namespace("admiral").await, FaultProxy::start(plane).unwrap());
@@ -146,7 +214,7 @@ async fn a_federated_cluster_is_a_member_while_it_is_joined() {
 }
 
 #[tokio::test]
-async fn scenario_22_the_contexts_of_watched_files_are_members_and_a_half_written_file_drops_nobody() {
+async fn the_contexts_of_watched_files_are_members_and_a_half_written_file_drops_nobody() {
     let (plane, folder) = (ControlPlane::shared().await, tempfile::tempdir().unwrap());
     let file = folder.path().join("kubeconfig.yaml");
     let names = ["a", "b", "c", "d"].map(|context| format!("{}+{context}", file.display()));
