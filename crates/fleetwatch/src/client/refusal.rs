@@ -55,7 +55,9 @@ pub(crate) fn refusal(
         details.code = Some(code);
         details.retry_after =
             retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
-        details.in_doubt = code >= 500 && cause == Cause::Unavailable;
+        // Admission comes before storage.
+        details.in_doubt =
+            code >= 500 && cause == Cause::Unavailable && !status.says(&["failed calling webhook"]);
         if matches!(cause, Cause::Invalid | Cause::NotOurs) {
             details.field_errors = status.details.causes.iter().map(field_error).collect();
         }
