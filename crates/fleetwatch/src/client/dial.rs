@@ -80,8 +80,8 @@ impl Dialer {
         }
     }
 
-    pub async fn dial(&self) -> Result<Connection, DialError> {
-        let outcome = tokio::time::timeout(self.timeout, Box::pin(self.connect())).await;
+    pub async fn dial(&self, http1_only: bool) -> Result<Connection, DialError> {
+        let outcome = tokio::time::timeout(self.timeout, Box::pin(self.connect(http1_only))).await;
         outcome.unwrap_or_else(|_| Err(self.failure(format!("no answer within {:?}", self.timeout), false)))
     }
 
@@ -90,11 +90,15 @@ impl Dialer {
         DialError { server, source: source.into(), was_turned_away }
     }
 
-    async fn connect(&self) -> Result<Connection, DialError> {
+    async fn connect(&self, http1_only: bool) -> Result<Connection, DialError> {
         let mut stream = self.open().await.map_err(|error| self.failure(error, false))?;
         let mut multiplexed = false;
         if let Some(Tls { config, name }) = &self.endpoint.tls {
-            let tls = TlsConnector::from(config.clone()).connect(name.clone(), stream).await;
+            let mut config = config.clone();
+            if http1_only {
+                Arc::make_mut(&mut config).alpn_protocols = vec![b"http/1.1".to_vec()];
+            }
+            let tls = TlsConnector::from(config).connect(name.clone(), stream).await;
             let tls = tls.map_err(|error| {
                 let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
                 let distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
@@ -174,7 +178,7 @@ impl Dialer {
 
 async fn http1(stream: Box<dyn Stream>) -> Result<Connection, BoxError> {
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     Ok(Connection::Http1(sender))
 }
 

@@ -8,7 +8,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header::HOST};
+use http::{
+    HeaderValue, Request, Response,
+    header::{HOST, UPGRADE},
+};
 use http_body::Frame;
 use hyper::{body::Incoming, client::conn::http1};
 use kube::client::Body;
@@ -68,9 +71,10 @@ impl Pool {
         let (mut head, body) = request.into_parts();
         head.uri = self.dialer.endpoint.url_of(&head.uri).map_err(bad_request)?;
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(bad_request)?);
-        let mut sends = 0;
+        let (mut sends, is_upgrade) = (0, request.headers().contains_key(UPGRADE));
         loop {
-            let mut checkout = self.check_out().await?;
+            let mut checkout =
+                if is_upgrade { self.dial_for_upgrade().await? } else { self.check_out().await? };
             let mut copy = request.clone().map(Body::from);
             // Nothing may wait between this check and the wire.
             progress.begin_sending()?;
@@ -82,7 +86,10 @@ impl Pool {
                 }
             };
             let mut failure = match outcome {
-                Ok(reply) => return Ok(reply.map(|body| PooledBody { body, held: Some((self, checkout)) })),
+                Ok(reply) => {
+                    let held = (!is_upgrade).then_some((self, checkout));
+                    return Ok(reply.map(|body| PooledBody { body, held }));
+                }
                 Err(failure) => failure,
             };
             // The request comes back if the connection closed before any of it was written.
@@ -107,6 +114,16 @@ impl Pool {
         }
     }
 
+    /// A WebSocket, as for `exec`, takes over a whole connection, and HTTP/2 cannot upgrade to one.
+    async fn dial_for_upgrade(&self) -> Result<Checkout> {
+        match self.dialer.dial(true).await.map_err(unreachable)? {
+            Connection::Http1(sender) => Ok(Checkout::Exclusive(sender)),
+            Connection::Http2(_) => {
+                Err(Error::new(Cause::Unreachable, "the server speaks only HTTP/2, which has no WebSockets"))
+            }
+        }
+    }
+
     async fn check_out(&self) -> Result<Checkout> {
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
@@ -116,7 +133,7 @@ impl Pool {
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
         }
-        let connection = self.dialer.dial().await.map_err(unreachable)?;
+        let connection = self.dialer.dial(false).await.map_err(unreachable)?;
         let mut connections = self.connections.lock();
         connections.http1_only = matches!(connection, Connection::Http1(_));
         Ok(match connection {

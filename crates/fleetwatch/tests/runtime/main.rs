@@ -29,3 +29,4 @@ mod sources;
 mod support;
 mod take_over;
 mod transport;
+mod websockets;
