@@ -143,10 +143,11 @@ async fn an_expired_token_is_replaced_before_it_is_refused_even_if_the_current_c
     folder.issue(json!({"token": f.plane.token(), "expirationTimestamp": in_seconds(1)}));
     let content = through_proxy(&f, json!({"exec": folder.plugin()}));
     let running = manager(&f, &folder, content).start().await.unwrap();
+    let runs = folder.plugin_runs();
     folder.save("config", f.plane.kubeconfig());
     folder.issue(json!({"token": next.token(), "expirationTimestamp": in_seconds(3600)}));
     eventually("the next token", async || username(running.home()).await.unwrap() == next.username()).await;
-    assert_eq!(folder.plugin_runs(), 2);
+    assert_eq!(folder.plugin_runs(), runs + 1);
 }
 
 #[tokio::test]
