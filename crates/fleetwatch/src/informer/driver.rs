@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, sleep_until},
@@ -78,14 +79,16 @@ impl<S: Sink> Driver<S> {
             if self.machine.next() > Instant::now() {
                 sleep_until(self.machine.next()).await;
             }
+            if self.relist.notified().now_or_never().is_some() {
+                self.machine.request_relist();
+            }
             let step = self.machine.start(Instant::now());
             let trusted_protobuf = self.trusts_protobuf();
             // Boxed, so that an informer at rest holds only what its watch needs.
             let outcome = match step {
                 Step::Stream => Box::pin(self.stream()).await,
                 Step::List { paged } => Box::pin(self.list(paged)).await,
-                Step::CheckVersion => Box::pin(self.check_version()).await,
-                Step::Watch => Box::pin(self.watch()).await,
+                Step::CheckVersion | Step::Watch => Box::pin(self.resume(step)).await,
             };
             self.turn.release();
             match outcome {
@@ -112,7 +115,7 @@ impl<S: Sink> Driver<S> {
         self.client.connect().await.map_err(|error| self.call(Verb::List).blame(error))?;
         self.turn.before_request().await;
         // This list answers any request for one made so far.
-        futures::FutureExt::now_or_never(self.relist.notified());
+        self.relist.notified().now_or_never();
         self.sink.begin_list();
         Ok(())
     }
@@ -135,6 +138,29 @@ impl<S: Sink> Driver<S> {
         self.turn.release();
         self.machine.handle_snapshot(version, Instant::now());
         self.sink.publish(records, version);
+    }
+
+    /// Goes on from the cursor, unless a reader asks for a list before the server has answered.
+    async fn resume(&mut self, step: Step) -> Result<()> {
+        let relist = self.relist.clone();
+        let request = async {
+            if step == Step::CheckVersion {
+                return Box::pin(self.check_version()).await.map(|()| None);
+            }
+            let call = self.call(Verb::Watch).param("resourceVersion", self.machine.cursor());
+            self.open(call, None).await.map(Some)
+        };
+        let opened = tokio::select! {
+            opened = request => opened?,
+            () = relist.notified() => {
+                self.machine.request_relist();
+                None
+            }
+        };
+        match opened {
+            Some(watch) => self.follow(watch).await,
+            None => Ok(()),
+        }
     }
 
     async fn check_version(&mut self) -> Result<()> {
@@ -173,12 +199,6 @@ impl<S: Sink> Driver<S> {
             };
             self.ingest(&mut watch, &chunk)?;
         }
-        self.follow(watch).await
-    }
-
-    async fn watch(&mut self) -> Result<()> {
-        let watch =
-            self.open(self.call(Verb::Watch).param("resourceVersion", self.machine.cursor()), None).await?;
         self.follow(watch).await
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Machine {
     can_stream: bool,
     /// The server refused to stream. That holds for good only if a plain list then works.
     stream_refused: bool,
+    /// A reader is waiting for the next list.
+    awaited: bool,
     expired_pages: u32,
     failures: u32,
     not_before: Instant,
@@ -53,6 +55,7 @@ impl Machine {
             cursor: String::new(),
             can_stream,
             stream_refused: false,
+            awaited: false,
             expired_pages: 0,
             failures: 0,
             not_before: now,
@@ -71,7 +74,7 @@ impl Machine {
 
     pub fn start(&mut self, now: Instant) -> Step {
         if now >= self.relist_at {
-            self.request_relist();
+            self.relist();
         }
         (self.started, self.progressed) = (now, false);
         self.step
@@ -90,7 +93,13 @@ impl Machine {
         self.relist_at
     }
 
+    /// A reader is waiting for a list that begins after now.
     pub fn request_relist(&mut self) {
+        self.awaited = true;
+        self.relist();
+    }
+
+    fn relist(&mut self) {
         if matches!(self.step, Step::Watch | Step::CheckVersion) {
             self.step = if self.can_stream { Step::Stream } else { Step::List { paged: true } };
         }
@@ -100,7 +109,7 @@ impl Machine {
     /// working watch proves that the trouble is over.
     pub fn handle_snapshot(&mut self, version: &str, now: Instant) {
         self.can_stream &= !(self.stream_refused && self.step != Step::Stream);
-        self.stream_refused = false;
+        (self.stream_refused, self.awaited) = (false, false);
         version.clone_into(&mut self.cursor);
         (self.step, self.expired_pages, self.started) = (Step::Watch, 0, now);
         self.relist_at = now + stretch(self.relist_period, 1.0, &mut self.random);
@@ -133,7 +142,7 @@ impl Machine {
     pub fn handle_version(&mut self, current: &str) {
         self.step = Step::Watch;
         if version::is_before(current, &self.cursor) {
-            self.request_relist();
+            self.relist();
         }
     }
 
@@ -156,7 +165,12 @@ impl Machine {
                 self.handle_unfinished_stream(false);
                 return false;
             }
+            // A stream is a watch, and lists may work where watches do not. Or the reverse, so they take turns.
+            Step::Stream if self.awaited => self.step = Step::List { paged: true },
             Step::Stream => {}
+            Step::List { .. } if cause == Cause::Forbidden && self.can_stream && !self.stream_refused => {
+                self.step = Step::Stream;
+            }
             Step::List { .. } => {
                 self.expired_pages += u32::from(expired);
                 self.step = Step::List { paged: self.expired_pages < 2 };
@@ -172,7 +186,7 @@ impl Machine {
                 }
                 let unresumable = matches!(cause, Cause::NotServed | Cause::Undecodable | Cause::Invalid);
                 if expired || unresumable || error.details().version_ahead {
-                    self.request_relist();
+                    self.relist();
                 } else if error.code() != Some(429) {
                     self.step = Step::CheckVersion;
                 }

@@ -153,10 +153,12 @@ impl Informer {
     }
 
     fn request(&mut self, stage: &Stage) {
+        if self.take_relist_request() {
+            self.machine.request_relist();
+        }
         let step = self.machine.start(stage.now);
         trace!(stage, "{}: requests {step:?}", self.scope);
         if matches!(step, Step::Stream | Step::List { .. }) {
-            self.take_relist_request();
             self.feed.begin_list();
         }
         self.phase = Phase::Requested(step);

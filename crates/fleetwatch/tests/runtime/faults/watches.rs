@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use fleetwatch::prelude::*;
-use fleetwatch_testenv::{Failure, Fault};
+use fleetwatch::{k8s_openapi::api::core::v1::ConfigMap, prelude::*};
+use fleetwatch_testenv::{Failure, Fault, Match};
 
-use super::rig::{Rig, assert_gaps, copy, pages, sorted, watches};
+use super::rig::{Rig, assert_gaps, child, config_maps, copy, pages, sorted, watches};
 
 #[tokio::test]
 async fn fault_01_a_cut_watch_resumes_with_every_event_once_and_no_relist() {
@@ -109,7 +109,7 @@ async fn fault_11_a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
     let rig = Rig::new().await;
     rig.put("a", 0).await;
     let stuck = Controller::per_cluster("stuck", async |cx: Context| {
-        cx.list::<fleetwatch::k8s_openapi::api::core::v1::ConfigMap>().namespace(cx.own_namespace()).await?;
+        cx.list::<ConfigMap>().namespace(cx.own_namespace()).await?;
         std::future::pending::<Result<()>>().await
     });
     let (running, _) = rig.run(stuck).await;
@@ -123,4 +123,36 @@ async fn fault_11_a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
     let stuck = &running.controllers().await[0];
     assert_eq!((stuck.running, stuck.queued), (1, 0));
     assert_eq!((rig.proxy.count(watches()), running.find_stale_cache().await), (1, None));
+}
+
+#[tokio::test]
+async fn a_lagging_read_gets_its_relist_while_no_watch_opens() {
+    let variant = async |rig: Rig<'static>, fault: Fault| {
+        let any_watch = Match::watch("configmaps");
+        let manager = rig.manager().0.tune(|tuning| {
+            tuning.own_write_timeout(Duration::from_millis(200)).request_timeout(Duration::from_secs(3600))
+        });
+        let running = manager.start().await.unwrap();
+        let mut follower = rig.subscribe(&running);
+        follower.until("synced").await;
+        rig.put("seen", 1).await;
+        follower.until("add seen=1").await;
+        let broken = rig.proxy.inject(&any_watch, fault);
+        rig.proxy.cut_watches(&any_watch);
+        broken.wait_for_hits(1).await;
+
+        let cx = running.context("writer");
+        cx.apply_dynamic(&config_maps(), &child("a", 1)).await.unwrap();
+        assert_eq!(cx.get::<ConfigMap>("a").await.unwrap_err().cause(), Cause::Lagging);
+        assert_eq!(follower.next().await, "add a=1");
+    };
+    let streaming = Rig::streaming().await;
+    // The first list is streamed, so the informer will try to stream the next one too.
+    let first = Match::watch("configmaps").times(1);
+    let _emulated = streaming.proxy.inject(first, Fault::emulate_streaming_lists());
+    tokio::join!(
+        variant(Rig::new().await, Fault::status(403)),
+        variant(Rig::new().await, Fault::hang()),
+        variant(streaming, Fault::status(403)),
+    );
 }
