@@ -166,7 +166,7 @@ impl Mirror {
             stale_for: self.stale_since.map(|since| now.duration_since(since)),
             error: self.failure.clone(),
             objects: self.store.len(),
-            bytes: self.store.entries().map(|entry| entry.record.stored_len()).sum(),
+            bytes: self.store.size.bytes(),
             lists: self.lists_done,
             dependents,
         }

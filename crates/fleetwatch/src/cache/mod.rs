@@ -13,6 +13,7 @@ mod outline;
 mod query;
 mod routing;
 mod selection;
+mod size;
 mod state;
 mod store;
 

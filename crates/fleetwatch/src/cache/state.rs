@@ -301,6 +301,7 @@ impl KindState {
         self.interests.release_memory();
         for mirror in self.mirrors.values_mut() {
             mirror.floors.release_memory(&mirror.store, &mirror.cursor);
+            mirror.store.size.release_memory();
         }
     }
 

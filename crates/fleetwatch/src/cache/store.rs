@@ -9,6 +9,7 @@ use slab::Slab;
 use super::{
     index::{Entry, Indexer, Tag},
     selection::{Match, Selection},
+    size::Size,
 };
 use crate::{Error, digest::digest, object::Record};
 
@@ -36,6 +37,7 @@ pub(crate) struct Store {
     entries: Slab<Entry>,
     by_path: HashTable<u32>,
     postings: Postings,
+    pub(super) size: Size,
 }
 
 #[derive(Default)]
@@ -121,6 +123,8 @@ impl Store {
             self.postings.remove(slot, old);
             self.postings.add(slot, &new);
         }
+        self.size.remove(&old.record);
+        self.size.add(&new.record);
         *old = new;
     }
 
@@ -130,6 +134,7 @@ impl Store {
         let slot = occupied.remove().0;
         let old = self.entries.remove(slot as usize);
         self.postings.remove(slot, &old);
+        self.size.remove(&old.record);
         on_change(Some(&old), None);
         if self.entries.len() * 8 < self.entries.capacity() {
             self.compact();
@@ -147,6 +152,7 @@ impl Store {
     fn insert(&mut self, entry: Entry) {
         let hash = digest(entry.record.path());
         self.postings.add(self.entries.vacant_key() as u32, &entry);
+        self.size.add(&entry.record);
         let slot = self.entries.insert(entry) as u32;
         self.by_path.insert_unique(hash, slot, |slot| digest(self.entries[*slot as usize].record.path()));
     }

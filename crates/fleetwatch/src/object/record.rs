@@ -155,6 +155,11 @@ impl Record {
         }
     }
 
+    /// Once it is, [`Self::stored_len`] no longer changes.
+    pub fn is_packed(&self) -> bool {
+        matches!(*self.body.lock(), Body::Packed(_))
+    }
+
     pub fn stored_len(&self) -> usize {
         let body = match &*self.body.lock() {
             Body::Plain(plain) => plain.len(),
