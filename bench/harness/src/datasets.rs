@@ -23,7 +23,8 @@ pub enum Dataset {
 
 impl Dataset {
     pub async fn start(self, count: usize) -> Result<ControlPlane> {
-        let plane = ControlPlane::builder().saved_data(self.load(count).await?).start().await?;
+        let plane =
+            ControlPlane::builder().system_masters().saved_data(self.load(count).await?).start().await?;
         self.warm(&plane).await?;
         Ok(plane)
     }
@@ -58,6 +59,7 @@ impl Dataset {
         }
         eprintln!("loading {count} {name} into {}", folder.display());
         let plane = ControlPlane::builder()
+            .system_masters()
             .api_server_flag("--watch-cache=false")
             .api_server_flag("--enable-priority-and-fairness=false")
             .start()

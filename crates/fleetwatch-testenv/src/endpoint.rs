@@ -14,6 +14,8 @@ pub(crate) struct Endpoint {
     pub(crate) address: SocketAddr,
     pub(crate) pki: Arc<Pki>,
     pub(crate) token: String,
+    /// For the kit's own requests and the control plane's components. Its user is in `system:masters`.
+    pub(crate) master_token: String,
 }
 
 impl Endpoint {

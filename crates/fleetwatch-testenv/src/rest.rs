@@ -1,4 +1,4 @@
-//! JSON requests to a control plane, as its administrator.
+//! JSON requests to a control plane, as a member of `system:masters`.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -42,7 +42,10 @@ impl Rest {
 
     fn prepare(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}/{}", self.endpoint.url(), path.trim_start_matches('/'));
-        self.http.request(method, url).bearer_auth(&self.endpoint.token).header("user-agent", FIELD_MANAGER)
+        self.http
+            .request(method, url)
+            .bearer_auth(&self.endpoint.master_token)
+            .header("user-agent", FIELD_MANAGER)
     }
 
     pub(crate) async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {

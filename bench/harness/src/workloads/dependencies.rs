@@ -13,7 +13,11 @@ const EVENTS: usize = 1_000;
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 pub async fn run(options: &Options, dependencies: usize) -> Result<Sheet> {
-    let (us, plane, events) = (Contender::Fleetwatch, ControlPlane::start().await?, options.scaled(EVENTS));
+    let (us, plane, events) = (
+        Contender::Fleetwatch,
+        ControlPlane::builder().system_masters().start().await?,
+        options.scaled(EVENTS),
+    );
     let (api, busy) = (Api::of(&plane), format!("{CONFIG_MAPS}/busy"));
     let object = |kind: &str, name: String| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}});
     api.create_all((0..KEYS).map(|number| object("ServiceAccount", format!("key-{number}")))).await?;

@@ -21,8 +21,9 @@ const NAMESPACE: &str = "kube-admiral-system";
 const MEMBER: &str = "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters/large";
 
 pub async fn run(options: &Options, pods: usize) -> Result<Sheet> {
-    let (member, host) =
-        tokio::try_join!(Dataset::Pods.start(pods), async { Ok(ControlPlane::start().await?) })?;
+    let (member, host) = tokio::try_join!(Dataset::Pods.start(pods), async {
+        Ok(ControlPlane::builder().system_masters().start().await?)
+    })?;
     let nodes = generate::node_names().count();
     let api = Api::of(&member);
     api.create_all(generate::node_names().map(|name| generate::node(&name))).await?;

@@ -72,7 +72,7 @@ pub async fn large_fleet(options: &Options, members: usize) -> Result<Sheet> {
 }
 
 pub async fn small_cluster() -> Result<(ControlPlane, Vec<Value>)> {
-    let plane = ControlPlane::start().await?;
+    let plane = ControlPlane::builder().system_masters().start().await?;
     let api = Api::of(&plane);
     api.create_all(generate::namespaces()).await?;
     api.create_all(generate::pods(OBJECTS_PER_KIND, OBJECTS_PER_KIND)).await?;

@@ -21,7 +21,7 @@ const PODS: usize = 1_000;
 const NO_PODS: &str = "pfp0v001ef46db3751d8e999";
 
 pub async fn run(options: &Options, nodes: usize) -> Result<Sheet> {
-    let (plane, pods) = (ControlPlane::start().await?, options.scaled(PODS));
+    let (plane, pods) = (ControlPlane::builder().system_masters().start().await?, options.scaled(PODS));
     bundled::install_crds(options, &plane, "topology").await?;
     let names: Vec<_> = (0..nodes).map(|number| format!("worker-{number}")).collect();
     let objects =

@@ -11,6 +11,7 @@ use super::ControlPlane;
 use crate::{Error, Result, binaries::Program, error::Context, rest};
 
 const DATA: &str = "etcd";
+const RESTORING: &str = "restore a snapshot";
 /// A single member has no peers, so any port will do.
 const PEER_URL: &str = "http://127.0.0.1:0";
 
@@ -67,17 +68,28 @@ impl ControlPlane {
     ///
     /// The revision is not bumped: resource versions go back, and are then reused for other content.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
-        let action = "restore a snapshot";
-        if !snapshot.folder.starts_with(self.folder()) {
-            return Err(Error::failed(action, "it is from another control plane"));
-        }
+        self.check_origin(snapshot)?;
         self.stop_api_server();
+        self.restore_etcd_only(snapshot).await?;
+        self.start_api_server().await
+    }
+
+    /// Like [`restore`](Self::restore), but the API server keeps running. Its watches stay open, and its watch
+    /// cache keeps what etcd has lost.
+    pub async fn restore_etcd_only(&self, snapshot: &Snapshot) -> Result<()> {
+        self.check_origin(snapshot)?;
         self.sandbox.kill(Program::Etcd);
         let data = self.folder().join(DATA);
-        fs::remove_dir_all(&data).and_then(|()| copy_data(&snapshot.folder, &data)).context(action)?;
+        fs::remove_dir_all(&data).and_then(|()| copy_data(&snapshot.folder, &data)).context(RESTORING)?;
         self.rest.forget_discovery();
-        self.start_etcd().await?;
-        self.start_api_server().await
+        self.start_etcd().await
+    }
+
+    fn check_origin(&self, snapshot: &Snapshot) -> Result<()> {
+        if !snapshot.folder.starts_with(self.folder()) {
+            return Err(Error::failed(RESTORING, "it is from another control plane"));
+        }
+        Ok(())
     }
 
     pub(super) fn etcd_url(&self) -> String {

@@ -1,5 +1,6 @@
 //! A running control plane: how to get one, and how to reach it.
 
+mod administrator;
 mod etcd;
 mod servers;
 
@@ -30,9 +31,11 @@ const PORT_RACE_ATTEMPTS: u32 = 5;
 
 /// An etcd and a kube-apiserver on loopback, and optionally a controller manager and a scheduler.
 ///
-/// RBAC is on. Pods need no service account and may be privileged. Nothing runs them, though: see
-/// [`kubelet`](Self::kubelet). Without a controller manager nothing collects garbage or finishes deleting
-/// a namespace.
+/// RBAC is on, also for the administrator whose credentials it hands out. That user is bound to `cluster-admin`
+/// and is not in `system:masters`, so it meets authorization and priority and fairness as a deployed controller does.
+///
+/// Pods need no service account and may be privileged. Nothing runs them, though: see [`kubelet`](Self::kubelet).
+/// Without a controller manager nothing collects garbage or finishes deleting a namespace.
 ///
 /// Dropping it kills the processes and removes their folder. So does the end of this process, by any means.
 ///
@@ -58,6 +61,7 @@ pub struct ControlPlane {
 pub struct ControlPlaneBuilder {
     controllers: Vec<String>,
     audit_log: bool,
+    system_masters: bool,
     api_server_flags: Vec<String>,
     controller_manager_flags: Vec<String>,
     saved_data: Option<PathBuf>,
@@ -73,6 +77,12 @@ impl ControlPlaneBuilder {
     /// Records every request, for [`ControlPlane::audit_events`].
     pub fn audit_log(mut self) -> Self {
         self.audit_log = true;
+        self
+    }
+
+    /// Puts the administrator in `system:masters`, which the server neither authorizes nor throttles.
+    pub fn system_masters(mut self) -> Self {
+        self.system_masters = true;
         self
     }
 
@@ -115,6 +125,7 @@ impl ControlPlaneBuilder {
             address: api_server_port.address(),
             pki: Arc::new(Pki::generate().context("generate certificates")?),
             token: pki::random_token()?,
+            master_token: pki::random_token()?,
         };
         let plane = ControlPlane {
             rest: Rest::new(endpoint)?,
@@ -127,6 +138,7 @@ impl ControlPlaneBuilder {
         plane.copy_saved_data()?;
         plane.start_etcd().await?;
         plane.start_api_server().await?;
+        plane.bind_administrator().await?;
         if !plane.options.controllers.is_empty() {
             plane.start_controller_manager(&plane.options.controllers).await?;
         }

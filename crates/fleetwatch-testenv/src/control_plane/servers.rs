@@ -16,6 +16,7 @@ use crate::{
     wait::{Pacer, within},
 };
 
+const COMPONENT_KUBECONFIG: &str = "components.kubeconfig";
 const START_DEADLINE: Duration = Duration::from_secs(180);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -82,7 +83,7 @@ impl ControlPlane {
         let controllers: Vec<String> = controllers.into_iter().map(Into::into).collect();
         let flags = [
             &format!("--controllers={}", controllers.join(",")),
-            &format!("--kubeconfig={KUBECONFIG}"),
+            &format!("--kubeconfig={COMPONENT_KUBECONFIG}"),
             "--service-account-private-key-file=token-signing.key",
             "--root-ca-file=authority.crt",
             // The default is a system folder, which it would create.
@@ -114,7 +115,7 @@ impl ControlPlane {
         let connection = config.entry("clientConnection").or_insert(json!({})).as_object_mut();
         connection
             .ok_or_else(|| Error::failed(action, "clientConnection is not a mapping"))?
-            .insert("kubeconfig".into(), KUBECONFIG.into());
+            .insert("kubeconfig".into(), COMPONENT_KUBECONFIG.into());
         self.sandbox.write("scheduler.json", Value::from(config).to_string())?;
         self.start_component(Program::Scheduler, &["--config=scheduler.json"], "/readyz").await
     }
@@ -156,7 +157,7 @@ impl ControlPlane {
 
     /// The servers run inside the sandbox's folder, so their flags name these files by relative paths.
     pub(super) fn write_configuration(&self) -> Result<()> {
-        let pki = &self.rest.endpoint.pki;
+        let (endpoint, pki) = (&self.rest.endpoint, &self.rest.endpoint.pki);
         let audit_policy = json!({
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -169,9 +170,10 @@ impl ControlPlane {
             ("serving.key", pki.serving_key.serialize_pem()),
             ("token-signing.key", pki.token_signing_key.serialize_pem()),
             ("token-signing.pub", pki.token_signing_key.public_key_pem()),
-            ("tokens.csv", format!("{},admin,admin,system:masters\n", self.token())),
+            ("tokens.csv", self.token_file()),
             ("audit-policy.json", audit_policy.to_string()),
             (KUBECONFIG, self.kubeconfig()),
+            (COMPONENT_KUBECONFIG, endpoint.with_token(&endpoint.master_token).kubeconfig()),
         ]
         .into_iter()
         .try_for_each(|(name, contents)| self.sandbox.write(name, contents))

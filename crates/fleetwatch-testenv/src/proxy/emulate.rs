@@ -72,7 +72,7 @@ pub(super) async fn get_as_of(mut call: Call, revision: u64) -> io::Result<Respo
     call.path = collection.unwrap_or_default().to_owned();
     call.query = exactly(Query::default(), revision)
         .with("fieldSelector", &format!("metadata.name={}", request.name()));
-    let administrator = HeaderValue::try_from(format!("Bearer {}", call.upstream.endpoint.token));
+    let administrator = HeaderValue::try_from(format!("Bearer {}", call.upstream.endpoint.master_token));
     call.headers.insert(AUTHORIZATION, administrator.map_err(io::Error::other)?);
 
     Ok(match list(call).await? {

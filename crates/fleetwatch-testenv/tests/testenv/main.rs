@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod administrator;
 mod checks;
 mod cleanup;
 mod components;
