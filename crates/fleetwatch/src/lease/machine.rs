@@ -69,6 +69,8 @@ pub(crate) struct Machine {
     leader: Post,
     shards: Option<Shards>,
     phase: Phase,
+    /// About the leader's Lease.
+    has_been_answered: bool,
     /// Whether the last holder of the leader's Lease that was seen is of the other sort: a shard where this
     /// replica is none, or the reverse. That happens in a rolling update from one to the other.
     other_sort_led: bool,
@@ -86,6 +88,7 @@ impl Machine {
             leader: Post::default(),
             shards,
             phase: Phase::Serving,
+            has_been_answered: false,
             other_sort_led: false,
             defers_until: None,
         }
@@ -104,6 +107,7 @@ impl Machine {
         // A late renewal does not bring a term back.
         self.expire(now);
         if name == &*self.name {
+            self.has_been_answered = true;
             self.leader.claim.handle_answer(answer, &self.me, now);
             self.note_sort_of_leader(now);
         } else if let Some(shards) = &mut self.shards {
@@ -173,9 +177,10 @@ impl Machine {
         self.leader.claim.holder()
     }
 
-    /// Whether a request for the leader's Lease is under way.
+    /// Whether the first request for the leader's Lease is under way. Later ones can follow each other with no
+    /// pause, so nothing may wait for their end.
     pub fn is_campaigning(&self) -> bool {
-        self.leader.claim.is_busy()
+        self.leader.claim.is_busy() && !self.has_been_answered
     }
 
     /// Whether it has resigned, and no Lease is known to name it.

@@ -1,6 +1,6 @@
-//! Faults 16, 23 and 24: a leader whose Lease is out of reach, or is changed behind its back.
+//! A leader whose Lease is out of reach, or is changed behind its back.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fleetwatch::{Handle, Replicas, prelude::*};
 use fleetwatch_testenv::{Fault, Match, eventually, wait_until_at_rest};
@@ -96,7 +96,7 @@ async fn fault_24_an_overwritten_leader_stops_even_without_its_watch_and_never_c
 #[tokio::test]
 async fn fault_24_a_leader_that_has_not_noticed_its_successor_does_not_clear_it_either() {
     let fixture = Fixture::new().await;
-    let seldom = patient(Replicas::leader_elect()).retry_period(std::time::Duration::from_secs(600));
+    let seldom = patient(Replicas::leader_elect()).retry_period(Duration::from_secs(600));
     let (leader, _) = start(&fixture, seldom).await;
     let _blind = fixture.proxy.hold_watches(Match::watch("leases"));
     fixture.plane.patch(&lease_path(&fixture), json!({"spec": {"holderIdentity": "successor"}})).await;
@@ -117,4 +117,15 @@ async fn fault_24_a_deleted_lease_ends_the_term() {
     assert_eq!(fixture.plane.get_opt(&lease_path(&fixture)).await, None, "a renewal brought it back");
     drop((blind, no_return));
     eventually("the second term", async || *terms.borrow() == 2).await;
+}
+
+#[tokio::test]
+async fn a_leader_starts_although_each_renewal_takes_longer_than_the_retry_period() {
+    let fixture = Fixture::new().await;
+    fixture.put_parent("a", "1").await;
+    let _slow = fixture.proxy.inject(Match::write("leases"), Fault::delay(Duration::from_millis(400)));
+    let starting = start(&fixture, patient(Replicas::leader_elect()));
+    let (leader, _) = tokio::time::timeout(Duration::from_secs(60), starting).await.unwrap();
+    assert!(leader.is_leader());
+    copied(&fixture, "a", "1").await;
 }
