@@ -4,6 +4,8 @@
 //! a few steps, or waits for the outside world and so starts from zero. Only a loop goes ever deeper.
 //! A run that was also given new input from outside starts from zero too, or a busy key that reads
 //! what it writes would look like a loop.
+//!
+//! A key that asks time after time to run again at once is a loop too, whether or not it writes.
 
 use std::time::Duration;
 
@@ -22,6 +24,11 @@ const FIRST_HOLD: Duration = Duration::from_millis(100);
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// A rival that undoes a repair within this time is taken for a program, not a person.
 const RIVAL_REACTION: Duration = Duration::from_secs(1);
+/// A timer this short is a request to run again at once.
+const SHORT_TIMER: Duration = Duration::from_millis(100);
+const MOST_SHORT_TIMERS: u32 = 20;
+/// Less than the longest hold, since such a key may be working through a long job step by step.
+const LONGEST_STRETCHED_TIMER: Duration = Duration::from_secs(1);
 const WRITES_PER_GENERATION: usize = 3000;
 
 /// The depths of this process's recent writes, by stamp.
@@ -57,6 +64,8 @@ pub(crate) struct Heat {
     woken_at_depth: u32,
     /// Wakes that no write of this process is known to have caused.
     outside: Vec<Wake>,
+    /// How many runs in a row have asked for a short timer.
+    short_timers: u32,
 }
 
 impl Heat {
@@ -65,7 +74,7 @@ impl Heat {
             return;
         }
         match ledger.depth_behind(wake) {
-            Some(depth) if self.is_slowed() => self.woken_at_depth = self.woken_at_depth.max(depth),
+            Some(depth) if self.is_held() => self.woken_at_depth = self.woken_at_depth.max(depth),
             Some(_) => {}
             None => {
                 self.outside.retain(|earlier| ledger.depth_behind(earlier).is_none());
@@ -98,8 +107,23 @@ impl Heat {
         hold
     }
 
-    pub fn is_slowed(&self) -> bool {
+    /// The timer that a run gets for the one that it asked for. Changes still run the key at once.
+    pub fn pace(&mut self, requested: Option<Duration>) -> Option<Duration> {
+        let is_short = requested.is_some_and(|delay| delay < SHORT_TIMER);
+        self.short_timers = if is_short { self.short_timers.saturating_add(1) } else { 0 };
+        match self.short_timers.checked_sub(MOST_SHORT_TIMERS + 1) {
+            Some(over) => Some((SHORT_TIMER * (1 << over.min(16))).min(LONGEST_STRETCHED_TIMER)),
+            None => requested,
+        }
+    }
+
+    /// Whether it is slowed for its writes, and not only for its timers.
+    pub fn is_held(&self) -> bool {
         self.depth > DEEPEST_UNSLOWED
+    }
+
+    pub fn is_slowed(&self) -> bool {
+        self.is_held() || self.short_timers > MOST_SHORT_TIMERS
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct KeyState {
     pub heat: Heat,
     pub failure: Option<Box<Failure>>,
     failures: u32,
+    /// The failures that lengthen the backoff: the first, and those of retries.
+    backoff_steps: u32,
     memory: Memory,
     running: Option<Box<Running>>,
     /// Who wants the record of the next run that starts.
@@ -50,6 +52,7 @@ impl KeyState {
             heat: Heat::default(),
             failure: None,
             failures: 0,
+            backoff_steps: 0,
             memory: Memory::default(),
             running: None,
             auditor: None,
@@ -135,9 +138,11 @@ impl KeyState {
 
         let was_slowed = self.heat.is_slowed();
         let batching = (matches!(plan.duty, Duty::Hub(..)) && progress.depth > 0).then_some(REPORT_BATCH);
+        self.count_failures(failure.is_some(), record.reasons == [Reason::Retry]);
+        let requested = self.heat.pace(progress.requeue_after);
         let next = Next {
             dirty: self.tracker.finish(failure.is_none(), progress.dependencies, progress.echoes),
-            timer: self.next_timer(plan, failure.as_deref(), progress.requeue_after),
+            timer: self.next_timer(plan, failure.as_deref(), requested),
             hold: self.heat.finish(progress.depth, now).max(batching),
         };
         self.log(&record, failure.as_deref(), was_slowed);
@@ -145,18 +150,29 @@ impl KeyState {
         (next, record)
     }
 
+    /// A run that a change brought forward says nothing new about how long the trouble has lasted.
+    fn count_failures(&mut self, failed: bool, was_retry: bool) {
+        if !failed {
+            (self.failures, self.backoff_steps) = (0, 0);
+            return;
+        }
+        self.failures = self.failures.saturating_add(1);
+        if was_retry || self.backoff_steps == 0 {
+            self.backoff_steps = self.backoff_steps.saturating_add(1);
+        }
+    }
+
     fn next_timer(
-        &mut self,
+        &self,
         plan: &Plan,
         failure: Option<&Failure>,
         requested: Option<Duration>,
     ) -> Option<(Duration, Urgency)> {
-        self.failures = failure.map_or(0, |_| self.failures.saturating_add(1));
         let retry = failure.filter(|failure| !failure.terminal);
         let retry = retry.map(|failure| {
             let random = &mut fastrand::Rng::new();
             let asked = stretch(failure.retry_after, 0.25, random);
-            (plan.backoff.delay(self.failures, random).max(asked), Urgency::Backlog)
+            (plan.backoff.delay(self.backoff_steps, random).max(asked), Urgency::Backlog)
         });
         retry.into_iter().chain(requested.map(|delay| (delay, Urgency::Fresh))).min()
     }
@@ -182,10 +198,11 @@ impl KeyState {
             None => tracing::debug!(%controller, %key, reason, "nothing to do"),
         }
         if self.heat.is_slowed() && !was_slowed {
-            let message = format!(
-                "slowed down: it keeps being woken by writes that it causes: {}",
-                writes().join(", ")
-            );
+            let message = if self.heat.is_held() {
+                format!("slowed down: it keeps being woken by writes that it causes: {}", writes().join(", "))
+            } else {
+                "slowed down: each run calls requeue_after with less than 0.1 s".to_owned()
+            };
             sparingly!(WARN, controller, key, message, %controller, %key);
         }
     }

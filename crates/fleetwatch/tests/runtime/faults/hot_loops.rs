@@ -7,12 +7,12 @@ use fleetwatch::{
     k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp},
     prelude::*,
 };
-use fleetwatch_testenv::{Match, eventually};
+use fleetwatch_testenv::{Fault, Match, eventually};
 use serde_json::json;
 use tokio::sync::Barrier;
 use tracing::subscriber::DefaultGuard;
 
-use super::rig::{Notes, Rig, assert_gaps, child, config_maps, value_of};
+use super::rig::{Notes, Rig, assert_gaps, child, config_maps, copy, value_of};
 
 /// The warnings of this thread, which runs the whole of a `tokio::test`.
 struct Warnings {
@@ -146,4 +146,46 @@ async fn a_busy_key_that_reads_what_it_writes_is_not_slowed() {
         }
     };
     tokio::join!(variant("parent"), variant("setting"));
+}
+
+#[tokio::test]
+async fn a_key_that_always_asks_to_run_again_at_once_is_slowed_and_named_until_it_stops() {
+    let (rig, warnings) = (Rig::new().await, Warnings::capture());
+    rig.put_parent("spinner", "spinning").await;
+    let spin = async |parent: Object<ConfigMap>, cx: Context| {
+        if value_of(&parent) == "spinning" {
+            cx.get::<ConfigMap>("input").live_untracked().await?;
+            cx.requeue_after(Duration::ZERO);
+        }
+        Ok::<_, Error>(())
+    };
+    let (running, _) = rig.run(Controller::per_object_in("spin", rig.parents(), spin)).await;
+
+    warnings.wait_for_report(&running, &format!("{}/spinner", rig.namespace), "requeue_after").await;
+    let reads = Match::any().resource("configmaps").filter(|read| read.name() == "input");
+    rig.proxy.wait_for_request(reads.clone().skip(23)).await;
+    assert_gaps(&rig.proxy.requests_matching(reads)[20..24], |step| Duration::from_millis(100 << step));
+    assert_eq!(warnings.of_slowing().len(), 1);
+
+    rig.put_parent("spinner", "stopped").await;
+    eventually("the key to cool", async || running.controllers().await[0].slowed.is_empty()).await;
+}
+
+#[tokio::test]
+async fn changes_that_wake_a_failing_key_do_not_put_off_its_retry() {
+    let rig = Rig::new().await;
+    let outage = rig.proxy.inject(Match::apply("configmaps"), Fault::status(422));
+    let controller = Controller::per_object_in("copy", rig.parents(), copy);
+    // Thirty doublings would put the retry a day off.
+    let (_running, runs) =
+        rig.run(controller.backoff(Duration::from_secs(1), Duration::from_secs(86_400))).await;
+    for value in 1..=30 {
+        rig.put_parent("a", value).await;
+        eventually("a failed run", async || runs.all().len() >= value).await;
+    }
+    let last =
+        Match::apply("configmaps").filter(|apply| String::from_utf8_lossy(apply.body()).contains(r#""30""#));
+    rig.proxy.wait_for_completion(last).await;
+    drop(outage);
+    rig.wait_for_value("a-copy", "30").await;
 }
