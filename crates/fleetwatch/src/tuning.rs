@@ -11,6 +11,7 @@ pub struct Tuning {
     pub(crate) request_timeout: Duration,
     pub(crate) ping_interval: Duration,
     pub(crate) watch_timeout: Duration,
+    pub(crate) check_interval: Duration,
     pub(crate) relist_period: Duration,
     pub(crate) sync_timeout: Duration,
     pub(crate) own_write_timeout: Duration,
@@ -30,6 +31,7 @@ impl Default for Tuning {
             request_timeout: Duration::from_secs(30),
             ping_interval: Duration::from_secs(15),
             watch_timeout: Duration::from_secs(300),
+            check_interval: Duration::from_secs(100),
             relist_period: Duration::from_secs(3600),
             sync_timeout: Duration::from_secs(30),
             own_write_timeout: Duration::from_secs(10),
@@ -61,8 +63,15 @@ impl Tuning {
         Self { watch_timeout, ..self }
     }
 
-    /// An informer lists again after one to two times this long, which heals a restore of etcd that
-    /// went unnoticed. Unchanged objects wake nobody. Default 1 h.
+    /// An informer compares its cache with the server after one to 1.5 times this long, and renews a watch
+    /// that has been silent for as long. That bounds how long a restore of etcd or a stuck watch goes
+    /// unnoticed. Default 100 s.
+    pub fn check_interval(self, check_interval: Duration) -> Self {
+        Self { check_interval, ..self }
+    }
+
+    /// An informer lists again after one to two times this long, which heals whatever its checks
+    /// missed. Unchanged objects wake nobody. Default 1 h.
     pub fn relist_period(self, relist_period: Duration) -> Self {
         Self { relist_period, ..self }
     }
@@ -114,6 +123,7 @@ impl Tuning {
             ("request_timeout", self.request_timeout),
             ("ping_interval", self.ping_interval),
             ("watch_timeout", self.watch_timeout),
+            ("check_interval", self.check_interval),
             ("relist_period", self.relist_period),
             ("sync_timeout", self.sync_timeout),
             ("own_write_timeout", self.own_write_timeout),

@@ -252,6 +252,12 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
+    /// Gives the default once the informer has been stopped.
+    fn look<T: Default>(&self, at: impl FnOnce(&Mirror) -> T) -> T {
+        let Some(cache) = self.cache.upgrade() else { return T::default() };
+        cache.state.lock().mirrors.get(&self.id).map(at).unwrap_or_default()
+    }
+
     fn update(&self, change: impl FnOnce(&mut KindState)) {
         if let Some(cache) = self.cache.upgrade() {
             cache.update(change);
@@ -277,13 +283,19 @@ impl Sink for Feed {
     }
 
     fn current(&self, path: &str) -> Option<Arc<Record>> {
-        Some(self.cache.upgrade()?.state.lock().mirrors.get(&self.id)?.store.get(path)?.record.clone())
+        self.look(|mirror| mirror.store.get(path).map(|entry| entry.record.clone()))
+    }
+
+    fn records(&self) -> Vec<Arc<Record>> {
+        self.look(|mirror| mirror.store.entries().map(|entry| entry.record.clone()).collect())
+    }
+
+    fn object_count(&self) -> usize {
+        self.look(|mirror| mirror.store.len())
     }
 
     fn is_synced(&self) -> bool {
-        self.cache
-            .upgrade()
-            .is_some_and(|cache| cache.state.lock().mirrors.get(&self.id).is_some_and(|m| m.synced))
+        self.look(|mirror| mirror.synced)
     }
 
     fn publish(&self, records: Vec<Arc<Record>>, cursor: &str) {
@@ -313,6 +325,10 @@ impl Sink for Feed {
 
     fn interrupted(&self, error: Option<Error>) {
         self.update(|state| state.handle_interruption(self.id, error, Instant::now()));
+    }
+
+    fn doubted(&self, error: Option<Error>) {
+        self.update(|state| state.handle_doubt(self.id, error, Instant::now()));
     }
 
     fn kind_gone(&self, error: Error) {

@@ -23,6 +23,8 @@ pub(super) struct Mirror {
     pub cursor: String,
     pub failure: Option<Error>,
     pub stale_since: Option<Instant>,
+    /// Why, and since when, its content is known to differ from the server's.
+    pub doubt: Option<(Error, Instant)>,
     pub floors: Floors,
     /// The cursor after the latest diff. Writes up to it may never have been seen as events.
     pub diffed_at: String,
@@ -68,7 +70,7 @@ pub struct InformerStatus {
     pub scope: String,
     /// Whether it holds a complete snapshot, and so can be read.
     pub synced: bool,
-    /// How long it has been without a working watch.
+    /// How long it has been without a working watch, or known to differ from the server.
     pub stale_for: Option<Duration>,
     /// Why it is not synced, or is stale.
     pub error: Option<Error>,
@@ -91,6 +93,7 @@ impl Mirror {
             cursor: String::new(),
             failure: None,
             stale_since: None,
+            doubt: None,
             floors: Floors::default(),
             diffed_at: String::new(),
             removed: HighestVersion::default(),
@@ -142,6 +145,10 @@ impl Mirror {
         self.listed_as_of < Some(since)
     }
 
+    pub fn is_current(&self) -> bool {
+        self.synced && self.stale_since.is_none() && self.doubt.is_none()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.served.is_empty()
     }
@@ -157,14 +164,15 @@ impl Mirror {
         dependents: usize,
         now: Instant,
     ) -> InformerStatus {
+        let (doubt, doubted_since) = self.doubt.clone().unzip();
         InformerStatus {
             cluster: cluster.clone(),
             kind: kind.clone(),
             namespace: self.scope.namespace.as_deref().map(String::from),
             scope: self.scope.to_string(),
             synced: self.synced,
-            stale_for: self.stale_since.map(|since| now.duration_since(since)),
-            error: self.failure.clone(),
+            stale_for: doubted_since.or(self.stale_since).map(|since| now.duration_since(since)),
+            error: self.failure.clone().or(doubt),
             objects: self.store.len(),
             bytes: self.store.size.bytes(),
             lists: self.lists_done,

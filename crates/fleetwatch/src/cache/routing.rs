@@ -103,7 +103,7 @@ impl KindState {
         for (.., id) in ids {
             let Some(narrow) = self.mirrors.get(&id) else { continue };
             let mut wider = narrow.scope.with_wider().skip(1).filter_map(|scope| self.mirror_with(&scope));
-            let Some((to, wide)) = wider.find(|(_, wide)| wide.synced && wide.stale_since.is_none()) else {
+            let Some((to, wide)) = wider.find(|(_, wide)| wide.is_current()) else {
                 continue;
             };
             drop(wider);

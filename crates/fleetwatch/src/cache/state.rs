@@ -273,6 +273,21 @@ impl KindState {
         }
     }
 
+    pub fn handle_doubt(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
+        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
+        let earlier = mirror.doubt.take();
+        let Some(error) = error else {
+            let (cluster, kind) = (&self.cluster, &self.kind);
+            let message = format!("the cache of {kind} agrees with the server again");
+            sparingly!(INFO, "recoveries", cluster, message, %cluster, scope = %mirror.scope);
+            return self.merge();
+        };
+        if earlier.as_ref().is_none_or(|(earlier, _)| earlier.to_string() != error.to_string()) {
+            sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+        }
+        mirror.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
+    }
+
     pub fn handle_kind_gone(&mut self, id: InformerId, error: Error) {
         let Some(mirror) = self.mirrors.get_mut(&id) else { return };
         sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);

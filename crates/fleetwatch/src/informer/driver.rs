@@ -2,14 +2,19 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 
 use super::{
     Sink,
+    check::{Checks, Verdict},
+    compare::{Comparison, Extent, Findings},
     framing::WatchFramer,
     limit::ListTurn,
     list::{Lister, share_the_thread},
@@ -24,13 +29,20 @@ use crate::{
     protobuf,
 };
 
+const WRONG: &str = "the watch has missed a change, or etcd was restored; listing again";
+const STILL_WRONG: &str = "the server's watch keeps contradicting what it stores; if etcd was restored, \
+                           restart the API servers";
+
 pub(crate) struct Driver<S> {
     client: Arc<Client>,
     origin: Arc<Origin>,
-    sink: S,
+    sink: Arc<S>,
     relist: Arc<Notify>,
     turn: ListTurn,
     machine: Machine,
+    checks: Checks,
+    /// The requests of a check, which run beside the watch.
+    comparison: Option<BoxFuture<'static, Result<Findings>>>,
 }
 
 /// An open watch. It is a streaming list for as long as `staged` is present.
@@ -71,18 +83,24 @@ impl<S: Sink> Driver<S> {
         let can_stream = !client.unstreamable.lock().contains(&origin.kind);
         let machine =
             Machine::new(can_stream, client.tuning.relist_period, fastrand::Rng::new(), Instant::now());
-        Self { client, origin, sink, relist, turn, machine }
+        let checks = Checks::new(client.tuning.check_interval, fastrand::Rng::new(), Instant::now());
+        Self { client, origin, sink: Arc::new(sink), relist, turn, machine, checks, comparison: None }
     }
 
     pub async fn run(mut self) {
         loop {
-            if self.machine.next() > Instant::now() {
-                sleep_until(self.machine.next()).await;
+            while self.machine.next() > Instant::now() {
+                if timeout_at(self.machine.next(), self.relist.notified()).await.is_ok() {
+                    self.machine.request_relist();
+                }
             }
             if self.relist.notified().now_or_never().is_some() {
                 self.machine.request_relist();
             }
             let step = self.machine.start(Instant::now());
+            if step != Step::Watch {
+                self.note_break();
+            }
             let trusted_protobuf = self.trusts_protobuf();
             // Boxed, so that an informer at rest holds only what its watch needs.
             let outcome = match step {
@@ -123,8 +141,8 @@ impl<S: Sink> Driver<S> {
     async fn list(&mut self, paged: bool) -> Result<()> {
         self.begin_list().await?;
         let (call, mut staged) = (self.call(Verb::List), Vec::new());
-        let (sink, origin) = (&self.sink, &self.origin);
-        let version = Lister { client: &self.client, turn: &mut self.turn }
+        let (sink, origin) = (&*self.sink, &self.origin);
+        let version = Lister::new(&self.client, &mut self.turn)
             .all_pages(&call, paged, &mut |object| staged.push(record_of(object, sink, origin)))
             .await?;
         self.publish(staged, &version);
@@ -137,6 +155,7 @@ impl<S: Sink> Driver<S> {
     fn publish(&mut self, records: Vec<Arc<Record>>, version: &str) {
         self.turn.release();
         self.machine.handle_snapshot(version, Instant::now());
+        self.checks.handle_snapshot(&records, Instant::now());
         self.sink.publish(records, version);
     }
 
@@ -165,7 +184,8 @@ impl<S: Sink> Driver<S> {
 
     async fn check_version(&mut self) -> Result<()> {
         let call = self.call(Verb::List).param("limit", "1");
-        let mut lister = Lister { client: &self.client, turn: &mut ListTurn::default() };
+        let mut turn = ListTurn::default();
+        let mut lister = Lister::new(&self.client, &mut turn);
         let end = lister.page(&call, true, &mut |_| {}).await?;
         self.machine.handle_version(&end.resource_version);
         Ok(())
@@ -191,7 +211,7 @@ impl<S: Sink> Driver<S> {
         let give_up = Instant::now() + watch.timeout;
         while watch.staged.is_some() {
             let asked = Instant::now();
-            let chunk = Lister { client: &self.client, turn: &mut self.turn }.chunk(&mut watch.body).await;
+            let chunk = Lister::new(&self.client, &mut self.turn).chunk(&mut watch.body).await;
             let Some(chunk) = chunk.ok().flatten().filter(|_| asked < give_up) else {
                 let stalled = asked.elapsed() >= self.client.tuning.request_timeout || asked >= give_up;
                 self.machine.handle_unfinished_stream(stalled);
@@ -211,11 +231,23 @@ impl<S: Sink> Driver<S> {
         let mut overdue = pin!(sleep(patience));
         // A 200 proves nothing, since errors also arrive inside the body.
         let (mut proof, mut proven) = (pin!(sleep(HEALTHY_AFTER)), false);
+        // A server sends a bookmark about once a minute. Where it sends none, a renewal costs little.
+        let (longest_silence, mut heard) = (self.client.tuning.check_interval, Instant::now());
+        let mut quiet = pin!(sleep(longest_silence));
+        self.checks.handle_open_watch(heard);
+        let mut check_timer = pin!(sleep_until(heard));
         let problem = loop {
+            let check_due = self.checks.due();
+            if let Some(due) = check_due.filter(|due| *due != check_timer.deadline()) {
+                check_timer.as_mut().reset(due);
+            }
             share_the_thread().await;
             tokio::select! {
                 chunk = watch.body.chunk() => match chunk {
-                    Ok(Some(chunk)) => self.ingest(&mut watch, &chunk)?,
+                    Ok(Some(chunk)) => {
+                        heard = Instant::now();
+                        self.ingest(&mut watch, &chunk)?;
+                    }
                     Ok(None) if watch.framer.is_inside_event() => {
                         break Error::new(Cause::Unreachable, "the watch was cut inside an event");
                     }
@@ -233,6 +265,23 @@ impl<S: Sink> Driver<S> {
                 () = &mut proof, if !proven => {
                     proven = true;
                     self.sink.watching();
+                }
+                () = &mut quiet => {
+                    if heard.elapsed() >= longest_silence {
+                        self.machine.handle_renewal();
+                        return Ok(());
+                    }
+                    quiet.as_mut().reset(heard + longest_silence);
+                }
+                () = &mut check_timer, if check_due.is_some() => {
+                    if self.advance_check(None) {
+                        return Ok(());
+                    }
+                }
+                Some(answer) = OptionFuture::from(self.comparison.as_mut()) => {
+                    if self.advance_check(Some(answer)) {
+                        return Ok(());
+                    }
                 }
                 () = &mut overdue => break silence(patience),
                 () = &mut periodic => return Ok(()),
@@ -270,7 +319,7 @@ impl<S: Sink> Driver<S> {
     fn stage(&self, event: WatchEvent, staged: &mut Vec<Arc<Record>>) -> Result<Option<String>> {
         match event {
             WatchEvent::Stored(object) => {
-                staged.push(record_of(WireObject::parse(object)?, &self.sink, &self.origin))
+                staged.push(record_of(WireObject::parse(object)?, &*self.sink, &self.origin))
             }
             WatchEvent::Deleted(object) => {
                 let path = WireObject::parse(object)?.path;
@@ -286,18 +335,18 @@ impl<S: Sink> Driver<S> {
         match event {
             WatchEvent::Stored(object) => {
                 let object = WireObject::parse(object)?;
-                if self.machine.handle_event(&object.version) {
+                if self.admit(Some(&object.path), &object.version) {
                     self.sink.store(object.into_young_record(&self.origin), self.machine.cursor());
                 }
             }
             WatchEvent::Deleted(object) => {
                 let object = WireObject::parse(object)?;
-                if self.machine.handle_event(&object.version) {
+                if self.admit(Some(&object.path), &object.version) {
                     self.sink.remove(&object.path, self.machine.cursor());
                 }
             }
             WatchEvent::Bookmark { version, .. } => {
-                self.machine.handle_event(&version);
+                self.admit(None, &version);
                 self.sink.advance(self.machine.cursor());
             }
             WatchEvent::Error(_) => {}
@@ -305,7 +354,64 @@ impl<S: Sink> Driver<S> {
         Ok(())
     }
 
+    /// Returns whether the event is to be applied.
+    fn admit(&mut self, path: Option<&str>, version: &str) -> bool {
+        if self.checks.is_on_probation() {
+            self.checks.handle_event(path, version);
+            return false;
+        }
+        let is_new = self.machine.handle_event(version);
+        if is_new {
+            self.checks.handle_event(path, version);
+        } else if path.is_some() {
+            self.checks.handle_event_from_the_past(Instant::now());
+        }
+        is_new
+    }
+
+    /// Takes a check one step further. Returns whether the open watch must end.
+    fn advance_check(&mut self, answer: Option<Result<Findings>>) -> bool {
+        let now = Instant::now();
+        self.comparison = None;
+        match answer {
+            Some(Ok(findings)) => self.checks.handle_findings(findings, now),
+            Some(Err(error)) => {
+                tracing::debug!("could not check a cache: {error}");
+                self.checks.handle_failure(error.details().retry_after, now);
+            }
+            None if self.checks.is_under_way() => {}
+            None => self.start_check(),
+        }
+        let was_on_probation = self.checks.is_on_probation();
+        match self.checks.judge(self.machine.cursor(), now) {
+            // The next watch brings the events that this one did not apply.
+            Some(Verdict::Right) if was_on_probation => self.sink.doubted(None),
+            Some(Verdict::Right) | None => return false,
+            Some(Verdict::Wrong { again, relist_after }) => {
+                let error = Error::new(Cause::Unavailable, if again { STILL_WRONG } else { WRONG });
+                self.sink.doubted(Some(self.client.blame(&self.call(Verb::Watch), error)));
+                self.machine.relist_after(relist_after, now);
+            }
+        }
+        true
+    }
+
+    fn start_check(&mut self) {
+        let objects = self.sink.object_count();
+        let (extent, to_get) = self.checks.start(&self.origin.scope, objects, self.machine.cursor());
+        let turn =
+            if matches!(extent, Extent::Everything) { self.turn.another() } else { ListTurn::default() };
+        let (client, origin, sink) = (self.client.clone(), self.origin.clone(), self.sink.clone());
+        self.comparison = Some(Comparison { client, origin, sink, turn, extent, to_get }.run().boxed());
+    }
+
+    fn note_break(&mut self) {
+        self.comparison = None;
+        self.checks.handle_break(Instant::now());
+    }
+
     async fn fail(&mut self, error: Error) {
+        self.note_break();
         let notable = self.machine.handle_failure(&error, Instant::now());
         // A 404 alone could come from a proxy. Discovery has to agree before objects are dropped.
         if error.cause() == Cause::NotServed

@@ -47,6 +47,11 @@ pub(crate) struct ListTurn {
 }
 
 impl ListTurn {
+    /// A further place under the same limit.
+    pub fn another(&self) -> Self {
+        Self { limit: self.limit.clone(), ..Self::default() }
+    }
+
     pub async fn before_request(&mut self) {
         if !self.overdue {
             self.acquire().await;

@@ -24,15 +24,19 @@ pub(crate) async fn list_once(
     on_object: OnObject<'_>,
 ) -> Result<String> {
     let call = Call::over(Verb::List, kind, scope);
-    Box::pin(Lister { client, turn: &mut ListTurn::default() }.all_pages(&call, true, on_object)).await
+    Box::pin(Lister::new(client, &mut ListTurn::default()).all_pages(&call, true, on_object)).await
 }
 
 pub(super) struct Lister<'a> {
-    pub client: &'a Client,
-    pub turn: &'a mut ListTurn,
+    client: &'a Client,
+    turn: &'a mut ListTurn,
 }
 
-impl Lister<'_> {
+impl<'a> Lister<'a> {
+    pub fn new(client: &'a Client, turn: &'a mut ListTurn) -> Self {
+        Self { client, turn }
+    }
+
     /// No resource version is sent: any that is lets a lagging replica answer from the past.
     pub async fn all_pages(&mut self, list: &Call, paged: bool, on_object: OnObject<'_>) -> Result<String> {
         let first = list.clone().param("limit", if paged { PAGE_SIZE } else { "" });

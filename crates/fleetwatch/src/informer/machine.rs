@@ -41,6 +41,8 @@ pub(crate) struct Machine {
     expired_pages: u32,
     failures: u32,
     not_before: Instant,
+    /// Unlike a backoff, this wait ends when a reader asks for a list.
+    pause_until: Instant,
     started: Instant,
     progressed: bool,
     relist_period: Duration,
@@ -59,6 +61,7 @@ impl Machine {
             expired_pages: 0,
             failures: 0,
             not_before: now,
+            pause_until: now,
             started: now,
             progressed: false,
             relist_period,
@@ -69,7 +72,7 @@ impl Machine {
 
     /// The earliest time for the next step.
     pub fn next(&self) -> Instant {
-        self.not_before
+        if self.awaited { self.not_before } else { self.not_before.max(self.pause_until) }
     }
 
     pub fn start(&mut self, now: Instant) -> Step {
@@ -99,6 +102,12 @@ impl Machine {
         self.relist();
     }
 
+    /// The watch is of no use, so the next step is a list.
+    pub fn relist_after(&mut self, pause: Duration, now: Instant) {
+        (self.failures, self.pause_until) = (0, now + pause);
+        self.relist();
+    }
+
     fn relist(&mut self) {
         if matches!(self.step, Step::Watch | Step::CheckVersion) {
             self.step = if self.can_stream { Step::Stream } else { Step::List { paged: true } };
@@ -111,7 +120,7 @@ impl Machine {
         self.can_stream &= !(self.stream_refused && self.step != Step::Stream);
         (self.stream_refused, self.awaited) = (false, false);
         version.clone_into(&mut self.cursor);
-        (self.step, self.expired_pages, self.started) = (Step::Watch, 0, now);
+        (self.step, self.expired_pages, self.started, self.pause_until) = (Step::Watch, 0, now, now);
         self.relist_at = now + stretch(self.relist_period, 1.0, &mut self.random);
     }
 
@@ -137,6 +146,11 @@ impl Machine {
         } else {
             self.back_off(None, now);
         }
+    }
+
+    /// We left a watch that had not failed. The next step goes on from its cursor.
+    pub fn handle_renewal(&mut self) {
+        self.failures = 0;
     }
 
     pub fn handle_version(&mut self, current: &str) {
@@ -175,7 +189,7 @@ impl Machine {
                 self.expired_pages += u32::from(expired);
                 self.step = Step::List { paged: self.expired_pages < 2 };
             }
-            // The right to watch may be all that we have.
+            // The right to watch may be all that we have. The cache is checked once the watch is open.
             Step::CheckVersion if cause == Cause::Forbidden => {
                 self.step = Step::Watch;
                 return false;

@@ -1,5 +1,7 @@
 //! Listing and watching one scope, through every gap and failure.
 
+mod check;
+mod compare;
 mod driver;
 pub(crate) mod framing;
 mod limit;
@@ -16,6 +18,8 @@ pub(crate) trait Sink: Send + Sync + 'static {
     /// A list is about to be requested, so it will reflect every write made so far.
     fn begin_list(&self);
     fn current(&self, path: &str) -> Option<Arc<Record>>;
+    fn records(&self) -> Vec<Arc<Record>>;
+    fn object_count(&self) -> usize;
     fn is_synced(&self) -> bool;
     /// Replaces the whole content at once.
     fn publish(&self, records: Vec<Arc<Record>>, cursor: &str);
@@ -26,6 +30,8 @@ pub(crate) trait Sink: Send + Sync + 'static {
     fn watching(&self);
     /// The content may go stale from now on. A routine gap has no error.
     fn interrupted(&self, error: Option<Error>);
+    /// A check has found the content wrong or, with `None`, right again. Lists and events do not end that.
+    fn doubted(&self, error: Option<Error>);
     /// The server no longer has this kind.
     fn kind_gone(&self, error: Error);
 }

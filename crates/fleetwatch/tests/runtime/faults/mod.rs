@@ -9,6 +9,7 @@ mod lists;
 mod own_writes;
 mod protobuf;
 mod races;
+mod restores;
 mod rig;
 mod scope;
 mod servers;

@@ -35,9 +35,8 @@ impl Rig<'static> {
         Self::on(ControlPlane::shared().await).await
     }
 
-    /// Leaves streaming lists to the server and to the test.
     pub async fn streaming() -> Self {
-        Self { _no_streaming: None, ..Self::new().await }
+        Self::new().await.allowing_streams()
     }
 
     /// Also installs the kind [`widgets`].
@@ -50,6 +49,11 @@ impl Rig<'static> {
 }
 
 impl<'a> Rig<'a> {
+    /// Leaves streaming lists to the server and to the test.
+    pub fn allowing_streams(self) -> Self {
+        Self { _no_streaming: None, ..self }
+    }
+
     pub async fn on(plane: &'a ControlPlane) -> Self {
         Self::behind(plane, FaultProxy::start(plane).unwrap()).await
     }
@@ -71,6 +75,11 @@ impl<'a> Rig<'a> {
     /// A manager without controllers.
     pub async fn start(&self) -> Running {
         self.manager().0.start().await.unwrap()
+    }
+
+    /// A manager without controllers, whose informers check themselves about once a second.
+    pub async fn start_watchful(&self) -> Running {
+        self.manager().0.tune(|tuning| tuning.check_interval(Duration::from_secs(1))).start().await.unwrap()
     }
 
     pub async fn run<Per>(&self, controller: Controller<Per>) -> (Running, Runs) {
@@ -196,6 +205,14 @@ pub fn pages() -> Match {
         .filter(|request| request.param("limit") != Some("1") && !request.accept().contains("Partial"))
 }
 
+/// The requests by which informers and tests compare a cache of ConfigMaps with the server.
+pub fn checks() -> Match {
+    Match::any()
+        .verbs([Verb::List, Verb::Get])
+        .resource("configmaps")
+        .filter(|request| request.param("limit") == Some("1") || request.accept().contains("Partial"))
+}
+
 pub fn config_maps() -> Kind {
     Kind::of::<ConfigMap>()
 }
@@ -310,6 +327,16 @@ impl Follower {
 
     pub fn status(&self) -> InformerStatus {
         self.informer.status().unwrap()
+    }
+
+    /// Waits until the cache holds exactly this, and calls itself healthy.
+    pub async fn wait_for_content(&self, expected: &[String]) {
+        eventually("a healthy cache with the right content", async || {
+            let (content, status) = (self.content(), self.status());
+            let is_healthy = status.error.is_none() && status.stale_for.is_none();
+            if content == expected && is_healthy { Ok(()) } else { Err(format!("{content:?} {status:?}")) }
+        })
+        .await;
     }
 
     pub async fn wait_for_error(&self, cause: Cause) -> Error {

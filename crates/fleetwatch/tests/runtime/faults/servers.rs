@@ -1,4 +1,4 @@
-//! Servers that lag, go back in time, fall silent, restart or turn requests away.
+//! Servers that lag, fall silent, restart or turn requests away.
 
 use std::time::Duration;
 
@@ -7,8 +7,7 @@ use fleetwatch_testenv::{ControlPlane, Failure, Fault, FaultProxy, Match, eventu
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, sorted, watches, widgets};
-use crate::support::config_map;
+use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, watches, widgets};
 
 #[tokio::test]
 async fn fault_06_a_lagging_replica_takes_no_object_back() {
@@ -55,48 +54,6 @@ async fn fault_06_a_version_that_is_too_large_is_not_asked_for_again() {
     };
     let too_large = Failure::resource_version_too_large;
     tokio::join!(variant(Fault::status(too_large())), variant(Fault::watch_error(too_large())));
-}
-
-#[tokio::test]
-async fn fault_07_a_restored_etcd_takes_lost_objects_out_of_the_cache() {
-    let plane = ControlPlane::start().await.unwrap();
-    // One reconnects while the counter is below its cursor, the other once it has passed.
-    let (early, late) = (Rig::on(&plane).await, Rig::on(&plane).await);
-    tokio::join!(early.put("kept", "old"), late.put("kept", "old"));
-    let snapshot = plane.snapshot().await.unwrap();
-    let filler = || config_map("default", "filler", json!({}), json!({"a": fastrand::u64(..).to_string()}));
-    // More revisions than the API server's own start will use.
-    let raise_counter = async || join_all((0..100).map(|_| plane.apply(filler()))).await;
-    raise_counter().await;
-    for rig in [&early, &late] {
-        tokio::join!(rig.put("kept", "new"), rig.put("lost", "new"));
-    }
-    let relisting = late.manager().0.tune(|tuning| tuning.relist_period(Duration::from_secs(2)));
-    let running = [early.start().await, relisting.start().await.unwrap()];
-    let mut followers = [early.follow(&running[0]).await, late.follow(&running[1]).await];
-    let cursor = plane.revision().await.unwrap();
-
-    // A write whose event never arrives, at a version that is about to vanish.
-    let held = early.proxy.hold_watches(watches());
-    let writer = running[0].context("writer");
-    writer.apply_dynamic(&config_maps(), &child("written", 1)).await.unwrap();
-    let outages = (early.proxy.refuse_connections(), late.proxy.refuse_connections());
-    plane.restore(&snapshot).await.unwrap();
-    drop((held, outages.0));
-    assert!(writer.get::<ConfigMap>("written").await.unwrap().is_none());
-    assert!(plane.revision().await.unwrap() < cursor);
-
-    while plane.revision().await.unwrap() <= cursor {
-        raise_counter().await;
-    }
-    drop(outages.1);
-    for ((rig, running), follower) in [&early, &late].into_iter().zip(&running).zip(&mut followers) {
-        let changes = vec![follower.next().await, follower.next().await];
-        assert_eq!(sorted(changes), ["delete lost=new", "update kept=old"]);
-        rig.put("after", 1).await;
-        assert_eq!(follower.next().await, "add after=1");
-        rig.assert_recovered(running).await;
-    }
 }
 
 #[tokio::test]

@@ -1,0 +1,287 @@
+//! When a cache is compared with the server, and what follows from that. It is told what happened and the
+//! time, and does no I/O.
+//!
+//! A watch cannot show that etcd was restored: versions are used again, and the stream just goes on. So the
+//! informer checks after each broken watch, and now and then at rest. A cache that fails a check is loaded
+//! again, and its next watch is on probation: its events are not applied until a check has passed, because
+//! an API server that outlived the restore still sends those that were lost.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashSet;
+use tokio::time::Instant;
+
+use super::compare::{Extent, Findings};
+use crate::{
+    backoff::{Backoff, stretch},
+    object::{Record, Scope, version},
+};
+
+/// A cache up to this size is compared whole each time. Of a larger one, the object that changed last is: a
+/// restore that lost any change lost that one.
+const MOST_COMPARED_AT_REST: usize = 64;
+/// The time that a new watch gets to deliver what happened before it opened.
+const CATCH_UP: Duration = Duration::from_secs(1);
+/// The time that a watch gets to deliver a change which a check has found.
+const LONGEST_LAG: Duration = Duration::from_secs(5);
+/// No API server restarts in less.
+const SHORTEST_OUTAGE: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Right,
+    /// `relist_after` grows if the cache was wrong `again`, just after a relist.
+    Wrong {
+        again: bool,
+        relist_after: Duration,
+    },
+}
+
+pub(super) struct Checks {
+    interval: Duration,
+    due: Instant,
+    under_way: Option<Box<UnderWay>>,
+    /// The next check compares every object, however many there are.
+    thorough: bool,
+    broken_since: Option<Instant>,
+    /// The next check follows a broken watch.
+    resumed: bool,
+    /// The path of the object that changed last.
+    newest: String,
+    may_get: bool,
+    failures: u32,
+    probation: Option<Box<Probation>>,
+    random: fastrand::Rng,
+}
+
+struct UnderWay {
+    thorough: bool,
+    /// The highest version that the server had shown when the check began.
+    reached: String,
+    /// The paths that the watch has had events for since.
+    changed: HashSet<String>,
+    findings: Option<Findings>,
+}
+
+struct Probation {
+    failed_checks: u32,
+    /// The object that had changed last when the first of them failed.
+    witness: String,
+    /// Of the events that were not applied.
+    highest_version: String,
+}
+
+impl Checks {
+    pub fn new(interval: Duration, random: fastrand::Rng, now: Instant) -> Self {
+        Self {
+            interval,
+            due: now + interval,
+            under_way: None,
+            thorough: false,
+            broken_since: None,
+            resumed: false,
+            newest: String::new(),
+            may_get: true,
+            failures: 0,
+            probation: None,
+            random,
+        }
+    }
+
+    /// When to [`start`](Self::start) a check or, if one is [under way](Self::is_under_way), to
+    /// [`judge`](Self::judge) it. `None` while the server's answer is awaited.
+    pub fn due(&self) -> Option<Instant> {
+        self.under_way.as_ref().is_none_or(|check| check.findings.is_some()).then_some(self.due)
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.under_way.is_some()
+    }
+
+    pub fn is_on_probation(&self) -> bool {
+        self.probation.is_some()
+    }
+
+    pub fn handle_snapshot(&mut self, records: &[Arc<Record>], now: Instant) {
+        let newer = |a: &&Arc<Record>, b: &&Arc<Record>| {
+            version::order(a.version(), b.version()).unwrap_or(std::cmp::Ordering::Equal)
+        };
+        records.iter().max_by(newer).map_or("", |record| record.path()).clone_into(&mut self.newest);
+        (self.under_way, self.broken_since, self.failures) = (None, None, 0);
+        (self.thorough, self.resumed, self.may_get) = (false, false, true);
+        self.probation.iter_mut().for_each(|probation| probation.highest_version.clear());
+        self.rest(now);
+    }
+
+    /// The watch has ended before its time, or an attempt to replace it has failed.
+    pub fn handle_break(&mut self, now: Instant) {
+        self.cancel();
+        self.broken_since.get_or_insert(now);
+    }
+
+    pub fn handle_open_watch(&mut self, now: Instant) {
+        if let Some(since) = self.broken_since.take() {
+            // After a restore that lost nothing of ours, only a write that the watch skips can tell.
+            self.thorough |= now.duration_since(since) >= SHORTEST_OUTAGE;
+            (self.resumed, self.due) = (true, now + CATCH_UP);
+        } else if self.is_on_probation() && !self.is_under_way() && self.failures == 0 {
+            self.due = self.due.min(now + CATCH_UP);
+        }
+    }
+
+    /// An event that is applied or, on probation, would be. A bookmark has no path.
+    pub fn handle_event(&mut self, path: Option<&str>, version: &str) {
+        if let Some(probation) = &mut self.probation {
+            version.clone_into(&mut probation.highest_version);
+        }
+        let Some(path) = path else { return };
+        path.clone_into(&mut self.newest);
+        if let Some(check) = &mut self.under_way {
+            check.changed.insert(path.into());
+        }
+    }
+
+    /// It is a replay, or the server shows objects under their old versions as they become visible to us.
+    pub fn handle_event_from_the_past(&mut self, now: Instant) {
+        self.thorough = true;
+        if !self.is_under_way() {
+            self.due = self.due.min(now + CATCH_UP);
+        }
+    }
+
+    /// Returns what to list, and what to get.
+    pub fn start(&mut self, scope: &Scope, objects: usize, cursor: &str) -> (Extent, Option<String>) {
+        let (mut witness, mut reached) = (&self.newest, cursor);
+        if let Some(probation) = &self.probation {
+            witness = &probation.witness;
+            if version::is_before(cursor, &probation.highest_version) {
+                reached = &probation.highest_version;
+            }
+        }
+        let witness = Some(witness.clone()).filter(|path| !path.is_empty());
+        let thorough = std::mem::take(&mut self.thorough);
+        // A selector can have the server read a whole kind for a few objects.
+        let is_cheap = objects <= MOST_COMPARED_AT_REST && scope.dedicated.is_none();
+        let extent = match &witness {
+            _ if thorough || is_cheap => Extent::Everything,
+            Some(path) => Extent::One(path.clone()),
+            None => Extent::Version,
+        };
+        let check =
+            UnderWay { thorough, reached: reached.into(), changed: HashSet::default(), findings: None };
+        self.under_way = Some(Box::new(check));
+        (extent, witness.filter(|_| self.may_get && !self.resumed))
+    }
+
+    /// The server could not be asked.
+    pub fn handle_failure(&mut self, retry_after: Option<Duration>, now: Instant) {
+        self.cancel();
+        self.failures = self.failures.saturating_add(1);
+        self.due = now + RETRY.delay(self.failures, &mut self.random).max(retry_after.unwrap_or_default());
+    }
+
+    pub fn handle_findings(&mut self, findings: Findings, now: Instant) {
+        self.may_get &= !findings.get_is_forbidden;
+        (self.failures, self.due) = (0, now + LONGEST_LAG);
+        if let Some(check) = &mut self.under_way {
+            check.findings = Some(findings);
+        }
+    }
+
+    /// `None` while the watch may yet explain a difference.
+    pub fn judge(&mut self, cursor: &str, now: Instant) -> Option<Verdict> {
+        let check = self.under_way.as_mut()?;
+        let Findings { version, differences, .. } = check.findings.as_mut()?;
+        differences.retain(|difference| !check.changed.contains(&difference.path));
+        let is_wrong = version::is_before(version, &check.reached)
+            || differences.iter().any(|it| now >= self.due || version::has_reached(cursor, &it.changed_by));
+        if !is_wrong && !differences.is_empty() {
+            return None;
+        }
+        (self.under_way, self.resumed) = (None, false);
+        self.rest(now);
+        if !is_wrong {
+            self.probation = None;
+            return Some(Verdict::Right);
+        }
+        let probation = self.probation.get_or_insert_with(|| {
+            Box::new(Probation {
+                failed_checks: 0,
+                witness: self.newest.clone(),
+                highest_version: String::new(),
+            })
+        });
+        probation.failed_checks = probation.failed_checks.saturating_add(1);
+        let again = probation.failed_checks > 1;
+        let relist_after =
+            if again { RETRY.delay(probation.failed_checks - 1, &mut self.random) } else { Duration::ZERO };
+        Some(Verdict::Wrong { again, relist_after })
+    }
+
+    fn cancel(&mut self) {
+        self.thorough |= self.under_way.take().is_some_and(|check| check.thorough);
+    }
+
+    fn rest(&mut self, now: Instant) {
+        self.due = now + if self.thorough { CATCH_UP } else { stretch(self.interval, 0.5, &mut self.random) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Tuning, informer::compare::Difference};
+
+    /// Checks at the default interval, whose first has found that `a` changed at version 12.
+    fn with_a_difference(seed: u64) -> (Checks, Instant, Instant) {
+        let began = Instant::now();
+        let mut checks = Checks::new(Tuning::default().check_interval, fastrand::Rng::with_seed(seed), began);
+        checks.handle_snapshot(&[], began);
+        let now = checks.due().unwrap();
+        checks.start(&Scope::default(), 0, "10");
+        let differences = vec![Difference { path: "a".into(), changed_by: "12".into() }];
+        checks.handle_findings(Findings { version: "12".into(), differences, get_is_forbidden: false }, now);
+        (checks, began, now)
+    }
+
+    #[test]
+    fn a_difference_that_the_watch_never_explains_is_judged_within_three_minutes() {
+        for seed in 0..100 {
+            let (mut checks, began, now) = with_a_difference(seed);
+            assert_eq!(checks.judge("10", now), None);
+            let due = checks.due().unwrap();
+            let verdict = checks.judge("10", due);
+            assert_eq!(verdict, Some(Verdict::Wrong { again: false, relist_after: Duration::ZERO }));
+            assert!(due - began <= Duration::from_secs(155) && checks.is_on_probation());
+        }
+    }
+
+    #[test]
+    fn an_event_explains_a_difference_and_a_cursor_that_passes_it_does_not() {
+        let (mut checks, _, now) = with_a_difference(1);
+        checks.handle_event(Some("a"), "12");
+        assert_eq!(checks.judge("12", now), Some(Verdict::Right));
+
+        let (mut checks, _, now) = with_a_difference(1);
+        checks.handle_event(Some("b"), "13");
+        assert!(matches!(checks.judge("13", now), Some(Verdict::Wrong { .. })));
+    }
+
+    #[test]
+    fn only_an_outage_has_a_large_cache_compared_whole_and_a_failed_check_stays_owed() {
+        for (outage, is_whole) in [(Duration::from_millis(200), false), (Duration::from_secs(5), true)] {
+            let now = Instant::now();
+            let mut checks = Checks::new(Duration::from_secs(100), fastrand::Rng::with_seed(1), now);
+            checks.handle_event(Some("a"), "10");
+            checks.handle_break(now);
+            checks.handle_open_watch(now + outage);
+            for _ in 0..2 {
+                assert!(checks.due().unwrap() <= now + outage + CATCH_UP);
+                let (extent, _) = checks.start(&Scope::default(), 100_000, "10");
+                assert_eq!(matches!(extent, Extent::Everything), is_whole);
+                checks.handle_failure(None, now + outage);
+            }
+        }
+    }
+}
