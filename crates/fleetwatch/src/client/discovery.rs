@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, APIVersions};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
-use super::{Client, call::JSON, refusal::not_served};
+use super::{Call, Client, call::JSON, refusal::not_served};
 use crate::{Cause, Error, Kind, Result, kind::Route};
 
 const AGGREGATED: &str =
@@ -58,12 +58,25 @@ impl Client {
         Err(Error::new(Cause::NotServed, not_served(kind)).in_cluster(&self.cluster))
     }
 
-    /// Asks the server. An extension server that is down gives an error, never `None`.
-    pub async fn look_up(&self, kind: &Kind) -> Result<Option<Route>> {
-        let served = match self.group_version(kind.api_version()).await {
-            Err(error) if error.cause() == Cause::NotServed => Vec::new(),
-            other => other?,
+    /// Lets a 404 keep the cause `NotServed` only if discovery agrees. A gateway without a backend answers
+    /// 404 to everything. Other errors pass unchanged.
+    pub async fn confirm_not_served(&self, call: &Call, error: Error) -> Error {
+        if error.cause() != Cause::NotServed || error.code().is_none() {
+            return error;
+        }
+        let doubt = match Box::pin(self.look_up(&call.kind)).await {
+            Ok(None) => return error,
+            Ok(Some(_)) if call.subresource.is_some() => return error,
+            Ok(Some(_)) => misrouted("this kind, though discovery lists it"),
+            Err(doubt) if doubt.is_transient() => doubt,
+            Err(doubt) => Error::caused_by(Cause::Unavailable, "discovery cannot confirm a 404", doubt),
         };
+        self.blame(call, doubt)
+    }
+
+    /// Asks the server. An extension server or a gateway that is down gives an error, never `None`.
+    async fn look_up(&self, kind: &Kind) -> Result<Option<Route>> {
+        let served = self.group_version(kind.api_version()).await?;
         let found = served.into_iter().find(|served| served.kind == *kind);
         Ok(found.map(|served| Route { plural: served.plural.into(), namespaced: served.namespaced }))
     }
@@ -75,7 +88,7 @@ impl Client {
     /// Every kind of every group version that answers.
     pub async fn served_kinds(&self) -> Result<Vec<ServedKind>> {
         let mut served = self.group_version("v1").await?;
-        let body = self.get_path("/apis", AGGREGATED).await?;
+        let body = self.index("/apis", AGGREGATED).await?;
         let document: Aggregated = self.parse(&body)?;
         if document.kind == "APIGroupDiscoveryList" {
             served.extend(document.into_served());
@@ -89,10 +102,21 @@ impl Client {
         Ok(served)
     }
 
+    /// Empty if the server does not have this group version.
     async fn group_version(&self, api_version: &str) -> Result<Vec<ServedKind>> {
-        let root = if api_version.contains('/') { "apis" } else { "api" };
-        let list: APIResourceList =
-            self.parse(&self.get_path(&format!("/{root}/{api_version}"), JSON).await?)?;
+        let root = if api_version.contains('/') { "/apis" } else { "/api" };
+        let path = format!("{root}/{api_version}");
+        let list: APIResourceList = match self.get_path(&path, JSON).await {
+            Err(error) if error.cause() == Cause::NotServed => {
+                if self.api_versions(root).await?.iter().any(|listed| listed == api_version) {
+                    return Err(
+                        misrouted(&format!("{path}, though {root} lists it")).in_cluster(&self.cluster)
+                    );
+                }
+                return Ok(Vec::new());
+            }
+            answer => self.parse(&answer?)?,
+        };
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resources = list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
         Ok(resources
@@ -104,11 +128,33 @@ impl Client {
             .collect())
     }
 
+    async fn api_versions(&self, root: &str) -> Result<Vec<String>> {
+        let body = self.index(root, JSON).await?;
+        if root == "/api" {
+            return Ok(self.parse::<APIVersions>(&body)?.versions);
+        }
+        let versions = self.parse::<APIGroupList>(&body)?.groups.into_iter().flat_map(|group| group.versions);
+        Ok(versions.map(|version| version.group_version).collect())
+    }
+
+    /// Gets `/api` or `/apis`, which every API server has.
+    async fn index(&self, root: &str, accept: &'static str) -> Result<Vec<u8>> {
+        match self.get_path(root, accept).await {
+            Err(error) if error.cause() == Cause::NotServed => Err(misrouted(root).in_cluster(&self.cluster)),
+            answer => answer,
+        }
+    }
+
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
         serde_json::from_slice(body).map_err(|error| {
             Error::caused_by(Cause::Undecodable, "discovery is malformed", error).in_cluster(&self.cluster)
         })
     }
+}
+
+fn misrouted(what: &str) -> Error {
+    let message = format!("HTTP 404 for {what}; a gateway may have no route to the API server");
+    Error::new(Cause::Unavailable, message)
 }
 
 /// A resource's own group and version win over those of the list that it is in.

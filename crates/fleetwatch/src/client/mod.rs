@@ -178,7 +178,10 @@ impl Client {
                 }
             }
         };
-        self.within(deadline, Box::pin(attempts)).await.map_err(|error| self.blame(call, error))
+        match self.within(deadline, Box::pin(attempts)).await {
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.confirm_not_served(call, self.blame(call, error)).await),
+        }
     }
 
     /// Gets a path that is no resource, such as `/healthz`.

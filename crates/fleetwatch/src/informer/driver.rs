@@ -40,6 +40,8 @@ pub(crate) struct Driver<S> {
     relist: Arc<Notify>,
     turn: ListTurn,
     machine: Machine,
+    /// Discovery has confirmed that the kind is not served, so further 404s need no confirming.
+    is_absent: bool,
     checks: Checks,
     /// The requests of a check, which run beside the watch.
     comparison: Option<BoxFuture<'static, Result<Findings>>>,
@@ -84,7 +86,17 @@ impl<S: Sink> Driver<S> {
         let machine =
             Machine::new(can_stream, client.tuning.relist_period, fastrand::Rng::new(), Instant::now());
         let checks = Checks::new(client.tuning.check_interval, fastrand::Rng::new(), Instant::now());
-        Self { client, origin, sink: Arc::new(sink), relist, turn, machine, checks, comparison: None }
+        Self {
+            client,
+            origin,
+            sink: Arc::new(sink),
+            relist,
+            turn,
+            machine,
+            is_absent: false,
+            checks,
+            comparison: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -114,7 +126,7 @@ impl<S: Sink> Driver<S> {
                 Err(error)
                     if error.cause() == Cause::Undecodable && trusted_protobuf && !self.trusts_protobuf() => {
                 }
-                Err(error) => Box::pin(self.fail(error)).await,
+                Err(error) => Box::pin(self.fail(step, error)).await,
                 Ok(()) => {}
             }
         }
@@ -154,6 +166,7 @@ impl<S: Sink> Driver<S> {
 
     fn publish(&mut self, records: Vec<Arc<Record>>, version: &str) {
         self.turn.release();
+        self.is_absent = false;
         self.machine.handle_snapshot(version, Instant::now());
         self.checks.handle_snapshot(&records, Instant::now());
         self.sink.publish(records, version);
@@ -410,14 +423,16 @@ impl<S: Sink> Driver<S> {
         self.checks.handle_break(Instant::now());
     }
 
-    async fn fail(&mut self, error: Error) {
+    async fn fail(&mut self, step: Step, mut error: Error) {
         self.note_break();
+        if !self.is_absent {
+            let verb = if matches!(step, Step::Stream | Step::Watch) { Verb::Watch } else { Verb::List };
+            let call = self.call(verb);
+            error = self.client.confirm_not_served(&call, error).await;
+        }
+        self.is_absent = error.cause() == Cause::NotServed;
         let notable = self.machine.handle_failure(&error, Instant::now());
-        // A 404 alone could come from a proxy. Discovery has to agree before objects are dropped.
-        if error.cause() == Cause::NotServed
-            && self.sink.is_synced()
-            && matches!(self.client.look_up(&self.origin.kind).await, Ok(None))
-        {
+        if self.is_absent && self.sink.is_synced() {
             return self.sink.kind_gone(error);
         }
         self.sink.interrupted(notable.then_some(error));

@@ -24,7 +24,10 @@ pub(crate) async fn list_once(
     on_object: OnObject<'_>,
 ) -> Result<String> {
     let call = Call::over(Verb::List, kind, scope);
-    Box::pin(Lister::new(client, &mut ListTurn::default()).all_pages(&call, true, on_object)).await
+    match Box::pin(Lister::new(client, &mut ListTurn::default()).all_pages(&call, true, on_object)).await {
+        Ok(version) => Ok(version),
+        Err(error) => Err(client.confirm_not_served(&call, error).await),
+    }
 }
 
 pub(super) struct Lister<'a> {

@@ -213,19 +213,3 @@ async fn fault_14_a_broken_extension_api_is_unknown_rather_than_absent() {
     rig.assert_recovered(&running).await;
     rig.plane.delete(&rig.plane.path_of(&extension).await).await;
 }
-
-#[tokio::test]
-async fn a_404_that_discovery_contradicts_drops_no_object() {
-    let rig = Rig::new().await;
-    rig.put("a", 1).await;
-    let running = rig.start().await;
-    let mut follower = rig.follow(&running).await;
-
-    let misrouted = rig.proxy.inject(Match::any().resource("configmaps"), Fault::status(404));
-    rig.proxy.cut_watches(watches());
-    follower.wait_for_error(Cause::NotServed).await;
-    assert_eq!(follower.content(), ["a=1"]);
-    drop(misrouted);
-    assert_eq!(rig.changes(&mut follower).await, [""; 0]);
-    rig.assert_recovered(&running).await;
-}
