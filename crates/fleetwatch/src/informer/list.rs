@@ -1,11 +1,12 @@
 //! Listing a scope, page by page, at the server's current version.
 
 use bytes::Bytes;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{framing::ListFramer, limit::ListTurn};
 use crate::{
-    Kind, Result,
+    Cause, Kind, Result,
+    backoff::{Backoff, stretch},
     client::{BodyReader, Call, Client, Verb, silence},
     frame::PageEnd,
     object::{Scope, WireObject},
@@ -24,7 +25,8 @@ pub(crate) async fn list_once(
     on_object: OnObject<'_>,
 ) -> Result<String> {
     let call = Call::over(Verb::List, kind, scope);
-    match Box::pin(Lister::new(client, &mut ListTurn::default()).all_pages(&call, true, on_object)).await {
+    let mut lister = Lister { client, turn: &mut ListTurn::default(), is_one_off: true };
+    match Box::pin(lister.all_pages(&call, true, on_object)).await {
         Ok(version) => Ok(version),
         Err(error) => Err(client.confirm_not_served(&call, error).await),
     }
@@ -33,11 +35,13 @@ pub(crate) async fn list_once(
 pub(super) struct Lister<'a> {
     client: &'a Client,
     turn: &'a mut ListTurn,
+    /// No informer will start it again.
+    is_one_off: bool,
 }
 
 impl<'a> Lister<'a> {
     pub fn new(client: &'a Client, turn: &'a mut ListTurn) -> Self {
-        Self { client, turn }
+        Self { client, turn, is_one_off: false }
     }
 
     /// No resource version is sent: any that is lets a lagging replica answer from the past.
@@ -56,7 +60,7 @@ impl<'a> Lister<'a> {
     }
 
     pub async fn page(&mut self, call: &Call, first: bool, on_object: OnObject<'_>) -> Result<PageEnd> {
-        let mut body = self.turn.wait_for(self.client.open(call)).await?;
+        let mut body = self.open(call, first).await?;
         if first {
             self.turn.before_first_body().await;
         }
@@ -79,6 +83,28 @@ impl<'a> Lister<'a> {
             framer.finish(&mut on_item)
         };
         read.await.map_err(|error| self.client.blame(call, error))
+    }
+
+    /// Asks again for a page that is turned away, so that the earlier pages are not lost. An informer's first
+    /// page is left to the informer, which reports the trouble meanwhile.
+    async fn open(&mut self, call: &Call, first: bool) -> Result<BodyReader> {
+        let deadline = Instant::now() + self.client.tuning.request_timeout;
+        let (mut failures, mut random) = (0, fastrand::Rng::new());
+        loop {
+            let error = match self.turn.wait_for(self.client.open(call)).await {
+                Err(error) if error.cause() == Cause::Unavailable => error,
+                outcome => return outcome,
+            };
+            failures += 1;
+            let retry_after = error.details().retry_after;
+            let asked = stretch(retry_after.unwrap_or_default(), 0.25, &mut random);
+            let wait = Backoff::RECONNECT.delay(failures, &mut random).max(asked);
+            let may_retry = !first || (self.is_one_off && retry_after.is_some());
+            if !may_retry || Instant::now() + wait >= deadline {
+                return Err(error);
+            }
+            self.turn.wait_for(sleep(wait)).await;
+        }
     }
 
     pub async fn chunk(&mut self, body: &mut BodyReader) -> Result<Option<Bytes>> {

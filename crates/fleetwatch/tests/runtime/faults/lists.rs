@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use fleetwatch::{k8s_openapi::api::core::v1::Event as CoreEvent, prelude::*};
+use fleetwatch::{
+    k8s_openapi::api::core::v1::{ConfigMap, Event as CoreEvent},
+    prelude::*,
+};
 use fleetwatch_testenv::{Failure, Fault, Match, eventually};
 use serde_json::json;
 
-use super::rig::{Follower, Rig, config_maps, pages, sorted, watches};
+use super::rig::{Follower, Rig, assert_gaps, config_maps, pages, sorted, watches};
 
 const ALL: [&str; 5] = ["add a=1", "add b=1", "add c=1", "add d=1", "add e=1"];
 
@@ -160,4 +163,36 @@ async fn events_load_through_the_servers_own_streaming_list() {
     let requests = rig.proxy.requests_matching(Match::any().resource("events"));
     assert!(matches!(&requests[..], [only] if only.is_streaming_list()), "{requests:?}");
     rig.assert_recovered(&running).await;
+}
+
+#[tokio::test]
+async fn a_page_that_is_turned_away_is_asked_for_again_and_the_earlier_ones_are_kept() {
+    let variant = async |failure: Failure| {
+        let rig = Rig::new().await;
+        fill(&rig).await;
+        let later_pages = pages().query_contains("continue");
+        let _refusal = rig.proxy.inject(later_pages.skip(1).times(2), Fault::status(failure));
+        let _small_pages = rig.proxy.inject(pages(), Fault::set_param("limit", "2"));
+        let running = rig.start().await;
+
+        assert_eq!(sorted(rig.subscribe(&running).until("synced").await), ALL);
+        assert_eq!(rig.proxy.count(pages().filter(|page| page.param("continue").is_none())), 1);
+        assert_eq!(rig.proxy.count(pages()), 5);
+    };
+    tokio::join!(variant(Failure::new(429).retry_after(1)), variant(429.into()), variant(503.into()));
+}
+
+#[tokio::test]
+async fn a_live_list_waits_out_retry_after_within_its_deadline() {
+    let rig = Rig::new().await;
+    fill(&rig).await;
+    let running = rig.start().await;
+    let cx = running.context("reader");
+    let list = || cx.list::<ConfigMap>().namespace(&rig.namespace).live_untracked();
+
+    let _brief = rig.proxy.inject(pages().times(1), Fault::status(Failure::new(429).retry_after(1)));
+    assert_eq!(list().await.unwrap().len(), 5);
+    assert_gaps(&rig.proxy.requests_matching(pages()), |_| Duration::from_secs(1));
+    let _long = rig.proxy.inject(pages(), Fault::status(Failure::new(429).retry_after(200)));
+    assert_eq!(list().await.unwrap_err().code(), Some(429));
 }
