@@ -323,6 +323,10 @@ impl Sink for Feed {
         self.update(|state| state.handle_watching(self.id));
     }
 
+    fn polling(&self) {
+        self.update(|state| state.handle_polling(self.id));
+    }
+
     fn interrupted(&self, error: Option<Error>) {
         self.update(|state| state.handle_interruption(self.id, error, Instant::now()));
     }

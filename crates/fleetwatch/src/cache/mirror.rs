@@ -25,6 +25,8 @@ pub(super) struct Mirror {
     pub stale_since: Option<Instant>,
     /// Why, and since when, its content is known to differ from the server's.
     pub doubt: Option<(Error, Instant)>,
+    /// The kind has no watch, so only a list can show a write.
+    pub polled: bool,
     pub floors: Floors,
     /// The cursor after the latest diff. Writes up to it may never have been seen as events.
     pub diffed_at: String,
@@ -94,6 +96,7 @@ impl Mirror {
             failure: None,
             stale_since: None,
             doubt: None,
+            polled: false,
             floors: Floors::default(),
             diffed_at: String::new(),
             removed: HighestVersion::default(),

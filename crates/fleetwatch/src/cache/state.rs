@@ -141,6 +141,9 @@ impl KindState {
             return mirror.while_loading();
         }
         if writer.is_some_and(|writer| mirror.floors.blocks(writer, selection)) {
+            if mirror.polled {
+                mirror.remote.relist();
+            }
             Readout::Behind
         } else {
             Readout::Ready(mirror.store.select(selection))
@@ -220,6 +223,7 @@ impl KindState {
     pub fn handle_event(&mut self, id: InformerId, event: Event, cursor: &str) -> bool {
         let Some(mirror) = self.mirrors.get_mut(&id) else { return false };
         let interests = &self.interests;
+        mirror.polled = false;
         match event {
             Event::Stored(record) => {
                 let via = Via::Event(record.stamp());
@@ -254,6 +258,15 @@ impl KindState {
         }
         if mirror.stale_since.take().is_some() {
             self.merge();
+        }
+    }
+
+    pub fn handle_polling(&mut self, id: InformerId) {
+        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
+        if !std::mem::replace(&mut mirror.polled, true) {
+            let (cluster, kind) = (&self.cluster, &self.kind);
+            let message = format!("the server has no watch for {kind}, so it is polled");
+            sparingly!(INFO, "polling", cluster, message, %cluster, scope = %mirror.scope);
         }
     }
 

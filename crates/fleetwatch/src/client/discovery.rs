@@ -119,13 +119,11 @@ impl Client {
         };
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resources = list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
-        Ok(resources
-            .map(|resource| ServedKind {
-                kind: kind_in((group, version), (resource.group, resource.version), resource.kind),
-                plural: resource.name,
-                namespaced: resource.namespaced,
-            })
-            .collect())
+        let served = resources.map(|resource| {
+            let kind = kind_in((group, version), (resource.group, resource.version), resource.kind);
+            (ServedKind { kind, plural: resource.name, namespaced: resource.namespaced }, resource.verbs)
+        });
+        Ok(one_per_kind(served.collect()))
     }
 
     async fn api_versions(&self, root: &str) -> Result<Vec<String>> {
@@ -150,6 +148,21 @@ impl Client {
             Error::caused_by(Cause::Undecodable, "discovery is malformed", error).in_cluster(&self.cluster)
         })
     }
+}
+
+/// Of several resources of one kind, keeps the one that stores it, going by their verbs. OpenShift's
+/// `processedtemplates` only takes a Template to fill it in.
+fn one_per_kind(resources: Vec<(ServedKind, Vec<String>)>) -> Vec<ServedKind> {
+    let mut best = Vec::<(ServedKind, [bool; 2])>::new();
+    for (served, verbs) in resources {
+        let rank = ["list", "get"].map(|wanted| verbs.iter().any(|verb| verb == wanted));
+        match best.iter_mut().find(|(other, _)| other.kind == served.kind) {
+            Some(other) if other.1 < rank => *other = (served, rank),
+            Some(_) => {}
+            None => best.push((served, rank)),
+        }
+    }
+    best.into_iter().map(|(served, _)| served).collect()
 }
 
 fn misrouted(what: &str) -> Error {
@@ -191,6 +204,7 @@ struct AggregatedResource {
     resource: String,
     scope: String,
     response_kind: ResponseKind,
+    verbs: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -207,17 +221,20 @@ impl Aggregated {
         for group in self.items {
             let name = group.metadata.name.unwrap_or_default();
             for AggregatedVersion { version, resources } in group.versions {
+                let mut found = Vec::new();
                 // A resource without a kind exists only as the parent of subresources.
                 for resource in
                     resources.into_iter().filter(|resource| !resource.response_kind.kind.is_empty())
                 {
                     let own = resource.response_kind;
-                    served.push(ServedKind {
+                    let one = ServedKind {
                         kind: kind_in((&name, &version), (own.group, own.version), own.kind),
                         plural: resource.resource,
                         namespaced: resource.scope == "Namespaced",
-                    });
+                    };
+                    found.push((one, resource.verbs.unwrap_or_default()));
                 }
+                served.extend(one_per_kind(found));
             }
         }
         served

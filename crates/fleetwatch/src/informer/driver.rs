@@ -29,6 +29,11 @@ use crate::{
     protobuf,
 };
 
+/// For a kind that has no watch. It is how often metrics-server has new figures.
+const POLL_PERIOD: Duration = Duration::from_secs(15);
+/// A server that streams a list does not pause for this long before the end marker.
+const LONGEST_PAUSE_IN_STREAM: Duration = Duration::from_secs(5);
+
 const WRONG: &str = "the watch has missed a change, or etcd was restored; listing again";
 const STILL_WRONG: &str = "the server's watch keeps contradicting what it stores; if etcd was restored, \
                            restart the API servers";
@@ -222,11 +227,13 @@ impl<S: Sink> Driver<S> {
         self.turn.before_first_body().await;
         // A server that ignores the request may go on sending events, and never the end marker.
         let give_up = Instant::now() + watch.timeout;
+        let patience = LONGEST_PAUSE_IN_STREAM.min(self.client.tuning.request_timeout);
         while watch.staged.is_some() {
             let asked = Instant::now();
-            let chunk = Lister::new(&self.client, &mut self.turn).chunk(&mut watch.body).await;
+            let chunk =
+                Lister::new(&self.client, &mut self.turn).chunk_within(patience, &mut watch.body).await;
             let Some(chunk) = chunk.ok().flatten().filter(|_| asked < give_up) else {
-                let stalled = asked.elapsed() >= self.client.tuning.request_timeout || asked >= give_up;
+                let stalled = asked.elapsed() >= patience || asked >= give_up;
                 self.machine.handle_unfinished_stream(stalled);
                 return Ok(());
             };
@@ -425,6 +432,11 @@ impl<S: Sink> Driver<S> {
 
     async fn fail(&mut self, step: Step, mut error: Error) {
         self.note_break();
+        if step == Step::Watch && error.code() == Some(405) {
+            let period = POLL_PERIOD.min(self.client.tuning.check_interval);
+            self.machine.relist_after(stretch(period, 0.25, &mut fastrand::Rng::new()), Instant::now());
+            return self.sink.polling();
+        }
         if !self.is_absent {
             let verb = if matches!(step, Step::Stream | Step::Watch) { Verb::Watch } else { Verb::List };
             let call = self.call(verb);

@@ -1,5 +1,7 @@
 //! Listing a scope, page by page, at the server's current version.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -107,8 +109,11 @@ impl<'a> Lister<'a> {
         }
     }
 
-    pub async fn chunk(&mut self, body: &mut BodyReader) -> Result<Option<Bytes>> {
-        let patience = self.client.tuning.request_timeout;
+    async fn chunk(&mut self, body: &mut BodyReader) -> Result<Option<Bytes>> {
+        self.chunk_within(self.client.tuning.request_timeout, body).await
+    }
+
+    pub async fn chunk_within(&mut self, patience: Duration, body: &mut BodyReader) -> Result<Option<Bytes>> {
         share_the_thread().await;
         self.turn.wait_for(timeout(patience, body.chunk())).await.unwrap_or_else(|_| Err(silence(patience)))
     }

@@ -28,6 +28,8 @@ pub(crate) trait Sink: Send + Sync + 'static {
     fn advance(&self, cursor: &str);
     /// A watch is open and working.
     fn watching(&self);
+    /// The kind has no watch, so only lists bring changes.
+    fn polling(&self);
     /// The content may go stale from now on. A routine gap has no error.
     fn interrupted(&self, error: Option<Error>);
     /// A check has found the content wrong or, with `None`, right again. Lists and events do not end that.

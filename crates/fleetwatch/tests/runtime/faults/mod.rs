@@ -1,6 +1,7 @@
 //! The guarantees under faults. Each `fault_NN` test breaks one thing that breaks in real clusters.
 
 mod access;
+mod extensions;
 mod gateways;
 mod hot_loops;
 mod isolation;
