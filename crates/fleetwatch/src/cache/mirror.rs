@@ -22,6 +22,10 @@ pub(super) struct Mirror {
     pub synced: bool,
     pub cursor: String,
     pub failure: Option<Error>,
+    /// When the cause of the failure began.
+    pub failing_since: Instant,
+    /// It has failed the readers of single namespaces, so no more of them wait for its first list.
+    pub has_split: bool,
     pub stale_since: Option<Instant>,
     /// Why, and since when, its content is known to differ from the server's.
     pub doubt: Option<(Error, Instant)>,
@@ -94,6 +98,8 @@ impl Mirror {
             synced: false,
             cursor: String::new(),
             failure: None,
+            failing_since: Instant::now(),
+            has_split: false,
             stale_since: None,
             doubt: None,
             polled: false,

@@ -11,17 +11,23 @@ use super::{
     selection::Selection,
     state::{KindState, report_unseen_writes},
 };
-use crate::object::{Scope, version};
+use crate::{
+    Cause,
+    object::{Scope, version},
+};
 
 /// With more namespaces than this, one informer for all of them is cheaper for the server.
 const MOST_NAMESPACES: usize = 8;
 const RETRY_WIDENING_AFTER: Duration = Duration::from_secs(600);
+/// An API server that has just started answers 403 until it has loaded its roles, which takes less than this.
+const SPLIT_AFTER: Duration = Duration::from_secs(3);
 /// The informer of groups on the move, and of all groups once the cache has closed.
 const NOWHERE: InformerId = InformerId::MAX;
 
 impl KindState {
     /// A synced informer that contains the scope, else a loading one of the same namespace, else a
-    /// new one. A wider one that is still loading may turn out to be forbidden, so it is not awaited.
+    /// new one. A wider one that is still loading may turn out to be forbidden, so it is awaited only if it is
+    /// to replace many narrow ones anyway.
     pub(super) fn informer_for(&mut self, scope: &Scope) -> InformerId {
         let candidates = || scope.with_wider().filter_map(|wider| self.mirror_with(&wider));
         // All reads of a scope share an informer, or one would wait for the recovery of another's.
@@ -32,6 +38,11 @@ impl KindState {
         let synced = candidates()
             .find(|(_, mirror)| mirror.synced && (same_namespace(mirror) || !mirror.is_forbidden()));
         if let Some((id, _)) = synced.or_else(|| candidates().find(|(_, mirror)| same_namespace(mirror))) {
+            return id;
+        }
+        if let Some((id, _)) = candidates().find(|(_, mirror)| !mirror.has_split && mirror.lists_done == 0)
+            && self.widening() == Some(id)
+        {
             return id;
         }
         let id = self.launch(scope);
@@ -117,17 +128,17 @@ impl KindState {
         }
     }
 
-    /// RBAC may still allow what the readers of single namespaces need, so they get informers of
-    /// their own. Returns whether the informer was only an attempt at widening, and is now gone.
-    pub(super) fn handle_forbidden(&mut self, id: InformerId, now: Instant) -> bool {
-        let Some(wide) = self.mirrors.get(&id) else { return false };
-        if wide.scope.namespace.is_some() || wide.scope.dedicated.is_some() {
+    /// Single namespaces may work where all of them together do not, as when RBAC allows only some. So their
+    /// readers get informers of their own. Returns whether the informer was only a forbidden attempt at
+    /// widening, and is now gone.
+    pub(super) fn split_if_failing(&mut self, id: InformerId, now: Instant) -> bool {
+        let Some(wide) = self.mirrors.get_mut(&id).filter(|wide| should_split(wide, now)) else {
             return false;
-        }
-        self.widening_refused = Some(now);
-        if wide.is_idle() && self.widening() == Some(id) {
-            self.stop(id);
-            return true;
+        };
+        wide.has_split = true;
+        let is_forbidden = wide.is_forbidden();
+        if is_forbidden {
+            self.widening_refused = Some(now);
         }
         let mut by_scope = HashMap::<Scope, Vec<GroupId>>::default();
         for (group, held) in
@@ -139,6 +150,11 @@ impl KindState {
             let to = self.launch(&scope);
             self.seed(id, to, now);
             self.hand_over(groups, id, to);
+        }
+        let is_unused = self.mirrors.get(&id).is_some_and(Mirror::is_idle) && self.widening() == Some(id);
+        if is_forbidden && is_unused {
+            self.stop(id);
+            return true;
         }
         false
     }
@@ -193,6 +209,22 @@ impl KindState {
             self.announce_readable(NOWHERE, first);
         }
         groups.iter().for_each(|group| self.interests.get_mut(*group).informer = to);
+    }
+}
+
+fn should_split(wide: &Mirror, now: Instant) -> bool {
+    let Some(failure) = &wide.failure else { return false };
+    if wide.scope.namespace.is_some() || wide.scope.dedicated.is_some() {
+        return false;
+    }
+    let has_lasted = now.duration_since(wide.failing_since) >= SPLIT_AFTER;
+    match failure.cause() {
+        Cause::Forbidden if wide.lists_done > 0 => has_lasted,
+        _ if wide.lists_done > 0 => false,
+        // No namespace would fare better.
+        Cause::NotServed | Cause::Unauthorized => false,
+        Cause::Unavailable => has_lasted,
+        _ => true,
     }
 }
 

@@ -277,7 +277,10 @@ impl KindState {
         }
         let Some(error) = error else { return };
         let is_news = mirror.failure.replace(error.clone()).is_none_or(|last| last.cause() != error.cause());
-        if error.cause() == Cause::Forbidden && self.handle_forbidden(id, now) {
+        if is_news {
+            mirror.failing_since = now;
+        }
+        if self.split_if_failing(id, now) {
             return;
         }
         if is_news {

@@ -153,6 +153,7 @@ async fn checks_of_a_right_cache_are_small_and_disturb_nothing() {
         let mut value = 0;
         while rig.proxy.count(checks().verb(Verb::List)) < 3 {
             value += 1;
+            assert!(value < 10_000, "the cache is not checked");
             rig.put("busy", value).await;
             rig.remove("busy").await;
             follower.until(&format!("delete busy={value}")).await;

@@ -175,3 +175,40 @@ async fn eight_namespaces_do_not_widen_and_secrets_never_do() {
     wait_for_informers(&running, 20, 0).await;
     assert_eq!(rig.proxy.count(Match::any().namespace("").filter(|r| !r.resource().is_empty())), 0);
 }
+
+#[tokio::test]
+async fn the_403s_of_a_server_that_is_starting_do_not_split_a_wide_informer() {
+    let readers = Readers::new().await;
+    let proxy = &readers.rig.proxy;
+    let running = readers.start(readers.rig.plane.token()).await;
+    wait_for_informers(&running, 0, 1).await;
+    proxy.wait_for_watches(watches().namespace(""), 1).await;
+    let narrow = || proxy.count(Match::list(RESOURCE).filter(|list| !list.namespace().is_empty()));
+    let before = narrow();
+
+    let starting = proxy.inject(Match::any().resource(RESOURCE).times(4), Fault::status(403));
+    proxy.cut_watches(watches());
+    starting.wait_for_hits(4).await;
+    readers.put(1, "later").await;
+    readers.assert_later_runs(&running, &[(1, "later")]).await;
+    assert_eq!(narrow(), before);
+}
+
+#[tokio::test]
+async fn namespaces_past_the_ninth_wait_for_the_wide_informer_unless_it_fails() {
+    let variant = async |refusal: Option<u16>, narrow: usize, wide: usize| {
+        let rig = Rig::new().await;
+        let wide_list = rig.proxy.inject(wide_lists(), Fault::hang());
+        let _refusal = refusal.map(|code| rig.proxy.inject(wide_lists(), Fault::status(code)));
+        let running = rig.start().await;
+        let query = |number| Query::<LimitRange>::all().namespace(format!("absent-{number}"));
+        let informers: Vec<_> =
+            (0..40).map(|number| running.home().informer(query(number)).unwrap()).collect();
+        assert_eq!(running.home().informers().len(), 9 + 1);
+
+        drop(wide_list);
+        eventually("every read", async || informers.iter().all(|informer| informer.is_synced())).await;
+        wait_for_informers(&running, narrow, wide).await;
+    };
+    tokio::join!(variant(None, 0, 1), variant(Some(403), 40, 0), variant(Some(500), 40, 1));
+}
