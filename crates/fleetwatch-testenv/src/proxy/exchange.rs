@@ -1,15 +1,20 @@
 //! Takes one request through its faults, to the server and back.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use http::{
     HeaderMap, HeaderValue, Response,
-    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
 };
 use tokio::time::sleep;
 
@@ -63,6 +68,10 @@ pub(super) async fn respond(shared: &Shared, request: Request) -> io::Result<Res
         } else if is_json(&response) && rules.iter().any(|rule| matches!(rule.action, Action::Rewrite(_))) {
             response = rewrite_reply(response, &rules).await?;
         }
+    }
+    if rules.iter().any(|rule| matches!(rule.action, Action::Gzip)) {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        response = response.map(|body| body.map(|piece| gzip(&piece?)).boxed());
     }
     Ok(response.map(|body| deliver(body, byte_limit, ticket)))
 }
@@ -182,6 +191,12 @@ fn replace(mut piece: &[u8], from: &[u8], to: &[u8]) -> Bytes {
         piece = after.unwrap_or(rest);
     }
     edited.into()
+}
+
+fn gzip(piece: &[u8]) -> io::Result<Bytes> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(piece)?;
+    Ok(encoder.finish()?.into())
 }
 
 fn whole(body: impl Into<Bytes>) -> Body {

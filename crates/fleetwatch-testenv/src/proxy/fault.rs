@@ -40,6 +40,7 @@ pub(super) enum Action {
     Rewrite(Rewriter),
     RewriteQuery(Arc<dyn Fn(Query) -> Query + Send + Sync>),
     EmulateStreamingList,
+    Gzip,
     Hold,
     Miss,
     Lag(u64),
@@ -69,6 +70,7 @@ impl Action {
                 request.verb() == Verb::Watch
             }
             Self::EmulateStreamingList => request.is_streaming_list(),
+            Self::Gzip => request.header("accept-encoding").is_some_and(|accepted| accepted.contains("gzip")),
             Self::Lag(_) => !request.verb().is_write() && !request.resource().is_empty(),
             Self::Crash(_) => request.verb().is_write() && request.param("dryRun").is_none(),
             _ => true,
@@ -215,6 +217,12 @@ impl Fault {
     pub fn set_param(key: &str, value: &str) -> Self {
         let (key, value) = (key.to_owned(), value.to_owned());
         Self { action: Action::RewriteQuery(Arc::new(move |query| query.with(&key, &value))) }
+    }
+
+    /// Compresses the reply if the client accepts that, each piece or event as a gzip member of its own.
+    /// Kubernetes 1.37 sends a streaming list that way.
+    pub fn gzip() -> Self {
+        Self { action: Action::Gzip }
     }
 
     /// Serves streaming lists from a real list and a real watch, where the server's etcd is too old for them.

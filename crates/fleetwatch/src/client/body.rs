@@ -36,6 +36,10 @@ impl BodyReader {
         Self { body: response.into_body(), gzip, is_protobuf, compressed: Bytes::new(), until: None }
     }
 
+    pub fn is_compressed(&self) -> bool {
+        self.gzip.is_some()
+    }
+
     /// The next piece, or `None` at a clean end. Safe to cancel.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         loop {

@@ -59,6 +59,7 @@ pub(crate) struct Call {
     pub subresource: Option<String>,
     query: String,
     metadata_only: bool,
+    is_streamed_list: bool,
     pub(super) protobuf: bool,
     body: Bytes,
 }
@@ -73,6 +74,7 @@ impl Call {
             subresource: None,
             query: String::new(),
             metadata_only: false,
+            is_streamed_list: false,
             protobuf: false,
             body: Bytes::new(),
         }
@@ -88,6 +90,12 @@ impl Call {
         let Some(selectors) = &scope.dedicated else { return call };
         call.param("labelSelector", &selectors.labels.to_string())
             .param("fieldSelector", &selectors.fields.to_string())
+    }
+
+    /// Has a watch open with the current state.
+    pub fn streamed_list(self) -> Self {
+        let call = Self { is_streamed_list: true, ..self };
+        call.param("sendInitialEvents", "true").param("resourceVersionMatch", "NotOlderThan")
     }
 
     /// Adds a query parameter, unless its value is empty.
@@ -138,7 +146,7 @@ impl Call {
             Verb::Patch => (Method::PATCH, "application/merge-patch+json"),
             Verb::Delete => (Method::DELETE, JSON),
         };
-        let gzip = gzip && self.verb == Verb::List;
+        let gzip = gzip && (self.verb == Verb::List || self.is_streamed_list);
         let mut request = Request::builder()
             .method(method)
             .uri(self.path(route)? + &self.query)

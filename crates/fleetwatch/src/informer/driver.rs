@@ -219,10 +219,7 @@ impl<S: Sink> Driver<S> {
 
     async fn stream(&mut self) -> Result<()> {
         self.begin_list().await?;
-        let call = self
-            .call(Verb::Watch)
-            .param("sendInitialEvents", "true")
-            .param("resourceVersionMatch", "NotOlderThan");
+        let call = self.call(Verb::Watch).streamed_list();
         let mut watch = self.open(call, Some(Vec::new())).await?;
         self.turn.before_first_body().await;
         // A server that ignores the request may go on sending events, and never the end marker.
@@ -238,6 +235,10 @@ impl<S: Sink> Driver<S> {
                 return Ok(());
             };
             self.ingest(&mut watch, &chunk)?;
+        }
+        // The server would go on to compress each event alone, and we would keep a decoder for each informer.
+        if watch.body.is_compressed() {
+            return Ok(());
         }
         self.follow(watch).await
     }

@@ -196,3 +196,23 @@ async fn a_live_list_waits_out_retry_after_within_its_deadline() {
     let _long = rig.proxy.inject(pages(), Fault::status(Failure::new(429).retry_after(200)));
     assert_eq!(list().await.unwrap_err().code(), Some(429));
 }
+
+#[tokio::test]
+async fn a_streaming_list_may_come_compressed_and_a_plain_watch_then_follows_it() {
+    let rig = Rig::streaming().await;
+    fill(&rig).await;
+    let _emulated = rig.proxy.inject(streams(), Fault::emulate_streaming_lists());
+    let compressed = rig.proxy.inject(Match::watch("configmaps"), Fault::gzip());
+    // Nothing is compressed for a loopback address, but a name is not looked into.
+    let mut config = rig.proxy.config();
+    config.cluster_url = rig.proxy.url().replace("127.0.0.1", "localhost").parse().unwrap();
+    let running = rig.manager().0.config(config).start().await.unwrap();
+    let mut follower = rig.subscribe(&running);
+
+    assert_eq!(sorted(follower.until("synced").await), ALL);
+    rig.put("a", 2).await;
+    assert_eq!(rig.changes(&mut follower).await, ["update a=2"]);
+    rig.proxy.wait_for_watches(streams(), 0).await;
+    assert_eq!([streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)), [1, 0, 1]);
+    assert_eq!(compressed.hits(), 1);
+}
