@@ -1,4 +1,4 @@
-//! The namespace, the service account and its roles.
+//! The namespace, the service account, its roles, and the priority of its Leases.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,12 @@ pub fn at_home(plan: &Plan) -> Vec<Value> {
         grants.extend(lease_rights(plan).into_iter().map(|grant| grant.in_namespace(&plan.namespace)));
     }
     let namespace = plan.owns_namespace.then(|| namespace(plan, &controllers));
-    namespace.into_iter().chain(account(plan, &plan.namespace, &plan.name, &grants)).collect()
+    let flow_schema = plan.uses_leases().then(|| flow_schema(plan));
+    namespace
+        .into_iter()
+        .chain(account(plan, &plan.namespace, &plan.name, &grants))
+        .chain(flow_schema)
+        .collect()
 }
 
 pub fn in_member(plan: &Plan) -> Result<Vec<Value>, String> {
@@ -74,6 +79,32 @@ fn lease_rights(plan: &Plan) -> Vec<Grant> {
         // Shards have a Lease for each replica and each member.
         None => vec![leases(&["get", "list", "watch", "create", "update", "delete"])],
     }
+}
+
+/// Without it, the server queues renewals with the account's lists and writes, for longer than a term lasts.
+fn flow_schema(plan: &Plan) -> Value {
+    let account = json!({"namespace": plan.namespace, "name": plan.name});
+    let leases = json!({
+        "apiGroups": ["coordination.k8s.io"],
+        "resources": ["leases"],
+        "verbs": ["get", "create", "update", "delete"],
+        "namespaces": [plan.namespace],
+    });
+    json!({
+        "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+        "kind": "FlowSchema",
+        "metadata": plan.metadata(None, &format!("{}:{}", plan.name, plan.namespace)),
+        "spec": {
+            "priorityLevelConfiguration": {"name": "leader-election"},
+            // After Kubernetes' own elections, and before its schemas for service accounts.
+            "matchingPrecedence": 250,
+            "distinguisherMethod": {"type": "ByUser"},
+            "rules": [{
+                "subjects": [{"kind": "ServiceAccount", "serviceAccount": account}],
+                "resourceRules": [leases],
+            }],
+        },
+    })
 }
 
 fn namespace(plan: &Plan, controllers: &[&Bundled]) -> Value {

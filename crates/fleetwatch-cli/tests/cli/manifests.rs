@@ -1,6 +1,6 @@
 //! `fleetwatch manifests`.
 
-use fleetwatch_testenv::ControlPlane;
+use fleetwatch_testenv::{ControlPlane, eventually};
 use serde_json::{Value, json};
 
 use crate::{deployed::Deployed, mistakes::assert_complains, process::fleetwatch, usage::stdout};
@@ -67,7 +67,32 @@ async fn one_replica_is_recreated_and_more_elect_a_leader_under_a_lease_of_their
     assert_eq!([strategy(&one), strategy(&two)], ["Recreate", "RollingUpdate"]);
     let has_leases = |deployed: &Deployed, kind| deployed.the(kind).to_string().contains("leases");
     assert!(has_leases(&two, "Role") && !has_leases(&two, "ClusterRole") && !has_leases(&one, "Role"));
-    assert_eq!(two.kinds(), [one.kinds(), vec!["PodDisruptionBudget"]].concat());
+    let added: Vec<_> = two.kinds().into_iter().filter(|kind| !one.kinds().contains(kind)).collect();
+    assert_eq!(added, ["FlowSchema", "PodDisruptionBudget"]);
+}
+
+#[tokio::test]
+async fn the_server_gives_the_leases_of_replicas_the_priority_of_elections() {
+    let plane = ControlPlane::shared().await;
+    let namespace = plane.namespace("priority").await;
+    let deployed = Deployed::apply(plane, &format!("nic-policy --replicas 2 --namespace {namespace}")).await;
+    let mut config = plane.config();
+    config.auth_info.token = Some(deployed.token(plane).await.into());
+    let client = fleetwatch::kube::Client::try_from(config).unwrap();
+    let level_of = async |request: http::request::Builder| {
+        let response = client.send(request.body(Vec::new().into()).unwrap()).await.unwrap();
+        response.headers()["x-kubernetes-pf-prioritylevel-uid"].to_str().unwrap().to_owned()
+    };
+    let uid_of = async |level: &str| {
+        let path = format!("/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/{level}");
+        plane.get(&path).await["metadata"]["uid"].clone()
+    };
+
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/fleetwatch-nic-policy");
+    let elections = uid_of("leader-election").await;
+    eventually("the priority of a renewal", async || elections == level_of(http::Request::put(&lease)).await)
+        .await;
+    assert_eq!(uid_of("workload-low").await, level_of(http::Request::get("/api/v1/nodes")).await);
 }
 
 #[tokio::test]
