@@ -10,6 +10,11 @@ demo *flags:
 test *filter:
     cargo test --workspace {{filter}}
 
+# Run the runtime's tests on the oldest and the newest Kubernetes; needs Go and micromamba
+test-versions *filter:
+    tools/test-kubernetes oldest {{filter}}
+    tools/test-kubernetes newest {{filter}}
+
 # Format the code
 fmt:
     cargo fmt --all

@@ -24,6 +24,7 @@ mod rest;
 mod scheduling;
 mod smoke;
 mod sources;
+mod streamed_lists;
 mod support;
 mod take_over;
 mod transport;

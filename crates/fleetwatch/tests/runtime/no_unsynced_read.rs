@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Fixture, Valued, names, read, tuned, widget_crd},
-    support::config_map,
+    support::{config_map, refuse_streamed_lists},
 };
 
 async fn list(cx: Context) -> Result<String> {
@@ -23,6 +23,7 @@ async fn a_read_waits_for_the_last_page_of_the_first_list() {
     for name in ["a", "b", "c"] {
         f.put(name, "1").await;
     }
+    let _paged = refuse_streamed_lists(&f.proxy);
     let _pages = f.proxy.inject(Match::list("configmaps"), Fault::set_param("limit", "2"));
     let last_page = f.proxy.inject(Match::list("configmaps").query_contains("continue="), Fault::hang());
     let probe = f.probe(list).await;

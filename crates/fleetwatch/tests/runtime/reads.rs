@@ -70,7 +70,7 @@ async fn a_metadata_read_asks_the_server_for_nothing_else() {
     let metadata = cx.get::<Metadata<ConfigMap>>("a").await.unwrap().unwrap();
     assert_eq!(metadata.labels.as_ref().unwrap()["x"], "y");
     assert_eq!(metadata.uid(), f.get("a").await["metadata"]["uid"]);
-    f.proxy.wait_for_request(Match::watch("configmaps").streaming_list(false)).await;
+    f.proxy.wait_for_watches(Match::watch("configmaps"), 1).await;
     let requests = f.proxy.requests_matching(Match::any().resource("configmaps"));
     assert!(
         requests.iter().all(|request| request.accept().contains("as=PartialObjectMetadata")),
@@ -117,7 +117,7 @@ async fn an_informer_starts_on_first_use_is_shared_and_stops_when_idle() {
         for cx in &readers {
             assert_eq!(read(cx, "a").await.unwrap(), value);
         }
-        f.proxy.wait_for_watches(Match::watch("configmaps").streaming_list(false), 1).await;
+        f.proxy.wait_for_watches(Match::watch("configmaps"), 1).await;
         assert_eq!(manager.home().informers()[0].dependents, 2);
         drop(readers);
         eventually("no informer", async || manager.home().informers().is_empty()).await;

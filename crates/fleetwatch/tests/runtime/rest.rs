@@ -93,7 +93,7 @@ async fn a_relist_that_finds_nothing_new_wakes_nobody() {
     f.put("a", "1").await;
     let probe = f.probe(|cx| async move { read(&cx, "a").await }).await;
     assert_eq!(probe.saw().await, ["1"]);
-    let resumable = Match::watch("configmaps").streaming_list(false);
+    let resumable = Match::watch("configmaps");
     f.proxy.wait_for_watches(&resumable, 1).await;
     f.proxy.expire_watches(&resumable);
     eventually("the relist", async || probe.started.home().informers()[0].lists == 2).await;

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use fleetwatch::{Manager, RunRecord, kube::Config};
+use fleetwatch_testenv::{Fault, FaultProxy, Injection, Match, Verb};
 use serde_json::{Value, json};
 
 /// The runs of a manager, in the order in which they finished.
@@ -36,4 +37,16 @@ pub fn config_map(namespace: &str, name: &str, labels: Value, data: Value) -> Va
 
 pub fn config_map_path(namespace: &str, name: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/configmaps/{name}")
+}
+
+/// Has informers load through pages, whether or not the server could stream their lists.
+pub fn refuse_streamed_lists(proxy: &FaultProxy) -> Injection {
+    proxy.inject(Match::any().streaming_list(true), Fault::status(422))
+}
+
+/// The requests that load a resource: pages, or streamed lists.
+pub fn loads(resource: &str) -> Match {
+    Match::any()
+        .resource(resource)
+        .filter(|request| request.verb() == Verb::List || request.is_streaming_list())
 }

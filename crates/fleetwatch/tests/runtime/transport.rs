@@ -12,7 +12,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::fixture::{Fixture, Valued, child, config_maps, read};
+use crate::fixture::{Fixture, Valued, child, config_maps};
 
 /// A write behind a full connection would wait for a watch to end, and so miss its deadline.
 async fn write_beside_watches(f: &Fixture, count: usize) {
@@ -20,7 +20,7 @@ async fn write_beside_watches(f: &Fixture, count: usize) {
     try_join_all((0..count).map(|index| cx.get::<Valued>(format!("o{index}")).dedicated().into_future()))
         .await
         .unwrap();
-    f.proxy.wait_for_watches(Match::watch("configmaps").streaming_list(false), count).await;
+    f.proxy.wait_for_watches(Match::watch("configmaps"), count).await;
     cx.apply_dynamic(&config_maps(), &child("o0", "1")).await.unwrap();
     assert!(cx.get::<Valued>("o0").dedicated().await.unwrap().is_some());
 }
@@ -31,7 +31,7 @@ async fn more_watches_than_one_http2_connection_holds_open_a_second_and_block_no
     write_beside_watches(&f, 120).await;
     let requests = f.proxy.requests();
     assert!(requests.iter().all(|request| request.is_http2()));
-    let watches = f.proxy.requests_matching(Match::watch("configmaps").streaming_list(false));
+    let watches = f.proxy.requests_matching(Match::watch("configmaps"));
     let connections: std::collections::BTreeSet<_> = watches.iter().map(|watch| watch.connection()).collect();
     assert!((2..10).contains(&connections.len()), "{connections:?}");
 }
@@ -92,7 +92,10 @@ async fn a_list_comes_compressed_and_whole_through_a_connect_proxy() {
     tokio::spawn(serve_tunnels(listener, server.clone(), reporter));
 
     let manager = f.start_with(|manager| manager.config(config)).await;
-    assert_eq!(read(&manager.context("c"), "c").await.unwrap(), large);
+    // Before 1.37, only a list that is not streamed is compressed.
+    let listed =
+        manager.context("c").list::<Valued>().namespace(&f.namespace).live_untracked().await.unwrap();
+    assert_eq!(listed[2].data.value, large);
     manager.running.shutdown().await.unwrap();
     let (head, bytes) = tokio::time::timeout(Duration::from_secs(60), reports.recv()).await.unwrap().unwrap();
     assert!(head.starts_with(&format!("CONNECT {server} ")) && head.contains("Basic dXNlcjpwQHNz"), "{head}");

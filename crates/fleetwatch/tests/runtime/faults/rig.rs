@@ -11,7 +11,7 @@ use fleetwatch::{
     prelude::*,
 };
 use fleetwatch_testenv::{
-    ControlPlane, Fault, FaultProxy, Injection, Match, Request, Verb, eventually, wait_until_at_rest,
+    ControlPlane, FaultProxy, Injection, Match, Request, Verb, eventually, wait_until_at_rest,
 };
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -59,7 +59,7 @@ impl<'a> Rig<'a> {
     }
 
     pub async fn behind(plane: &'a ControlPlane, proxy: FaultProxy) -> Self {
-        let _no_streaming = Some(proxy.inject(Match::any().streaming_list(true), Fault::status(422)));
+        let _no_streaming = Some(support::refuse_streamed_lists(&proxy));
         Self { plane, proxy, namespace: plane.namespace("faults").await, _no_streaming }
     }
 

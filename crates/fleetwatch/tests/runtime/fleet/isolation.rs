@@ -7,7 +7,7 @@ use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually, eve
 use serde_json::json;
 
 use super::{Listed, healthy_members, observer, problem_of, reconciled, runs_of, status_of};
-use crate::support::{config_map, config_map_path, manager};
+use crate::support::{config_map, config_map_path, loads, manager, refuse_streamed_lists};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -50,6 +50,7 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
         }
     }
     let flood = FaultProxy::start(plane).unwrap();
+    let _paged = refuse_streamed_lists(&flood);
     let flooding = flood.inject(
         Match::list("configmaps"),
         Fault::rewrite(|list| {
@@ -167,7 +168,7 @@ async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
     let namespace = plane.namespace("barrier").await;
     plane.apply(config_map(&namespace, "a", json!({}), json!({}))).await;
     let [slow, refusing, forbidding] = [(); 3].map(|()| FaultProxy::start(plane).unwrap());
-    let _slow = slow.inject(Match::list("secrets"), Fault::delay(Duration::from_millis(500)));
+    let _slow = slow.inject(loads("secrets"), Fault::delay(Duration::from_millis(500)));
     let faults = (
         refusing.refuse_connections(),
         forbidding.inject(Match::any().resource("secrets"), Fault::status(403)),
@@ -211,6 +212,7 @@ async fn lists_share_a_limit_that_hanging_members_cannot_keep() {
     let namespace = plane.namespace("limit").await;
     plane.apply(config_map(&namespace, "a", json!({}), json!({}))).await;
     let [hanging, slow] = [(); 2].map(|()| FaultProxy::start(plane).unwrap());
+    let _paged = [&hanging, &slow].map(refuse_streamed_lists);
     let _hang = hanging.inject(Match::list("configmaps"), Fault::hang());
     let members = Listed::new();
     (0..3).for_each(|n| _ = members.add(&format!("hanging-{n}"), hanging.config()));

@@ -15,7 +15,7 @@ use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
 use super::{Listed, healthy_members};
-use crate::support::{config_map, config_map_path, manager};
+use crate::support::{config_map, config_map_path, loads, manager};
 
 type Seen = Arc<Mutex<String>>;
 
@@ -59,7 +59,7 @@ async fn a_fleet_wide_read_gives_each_member_its_own_result() {
     let plane = ControlPlane::shared().await;
     let (namespace, members, state) = (plane.namespace("wide").await, Listed::new(), Seen::default());
     let [hanging, refusing] = [(); 2].map(|()| FaultProxy::start(plane).unwrap());
-    let faults = (hanging.inject(Match::list("configmaps"), Fault::hang()), refusing.refuse_connections());
+    let faults = (hanging.inject(loads("configmaps"), Fault::hang()), refusing.refuse_connections());
     members.add("a", plane.config()).add("b", hanging.config()).add("c", refusing.config());
     let read = async |cx: Context<Seen>| {
         let lists = cx.list::<ConfigMap>().namespace(cx.own_namespace()).in_each_member().await?;
