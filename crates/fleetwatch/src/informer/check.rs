@@ -45,8 +45,8 @@ pub(super) struct Checks {
     /// The next check compares every object, however many there are.
     thorough: bool,
     broken_since: Option<Instant>,
-    /// The next check follows a broken watch.
-    resumed: bool,
+    /// A check that follows a broken watch makes no get before this.
+    get_due: Instant,
     /// The path of the object that changed last.
     newest: String,
     may_get: bool,
@@ -57,6 +57,7 @@ pub(super) struct Checks {
 
 struct UnderWay {
     thorough: bool,
+    gets: bool,
     /// The highest version that the server had shown when the check began.
     reached: String,
     /// The paths that the watch has had events for since.
@@ -80,7 +81,7 @@ impl Checks {
             under_way: None,
             thorough: false,
             broken_since: None,
-            resumed: false,
+            get_due: now + interval,
             newest: String::new(),
             may_get: true,
             failures: 0,
@@ -109,7 +110,7 @@ impl Checks {
         };
         records.iter().max_by(newer).map_or("", |record| record.path()).clone_into(&mut self.newest);
         (self.under_way, self.broken_since, self.failures) = (None, None, 0);
-        (self.thorough, self.resumed, self.may_get) = (false, false, true);
+        (self.thorough, self.may_get) = (false, true);
         self.probation.iter_mut().for_each(|probation| probation.highest_version.clear());
         self.rest(now);
     }
@@ -124,7 +125,7 @@ impl Checks {
         if let Some(since) = self.broken_since.take() {
             // After a restore that lost nothing of ours, only a write that the watch skips can tell.
             self.thorough |= now.duration_since(since) >= SHORTEST_OUTAGE;
-            (self.resumed, self.due) = (true, now + CATCH_UP);
+            self.due = now + CATCH_UP;
         } else if self.is_on_probation() && !self.is_under_way() && self.failures == 0 {
             self.due = self.due.min(now + CATCH_UP);
         }
@@ -151,7 +152,13 @@ impl Checks {
     }
 
     /// Returns what to list, and what to get.
-    pub fn start(&mut self, scope: &Scope, objects: usize, cursor: &str) -> (Extent, Option<String>) {
+    pub fn start(
+        &mut self,
+        scope: &Scope,
+        objects: usize,
+        cursor: &str,
+        now: Instant,
+    ) -> (Extent, Option<String>) {
         let (mut witness, mut reached) = (&self.newest, cursor);
         if let Some(probation) = &self.probation {
             witness = &probation.witness;
@@ -168,10 +175,11 @@ impl Checks {
             Some(path) => Extent::One(path.clone()),
             None => Extent::Version,
         };
+        let gets = self.may_get && (now >= self.get_due || self.probation.is_some());
         let check =
-            UnderWay { thorough, reached: reached.into(), changed: HashSet::default(), findings: None };
+            UnderWay { thorough, gets, reached: reached.into(), changed: HashSet::default(), findings: None };
         self.under_way = Some(Box::new(check));
-        (extent, witness.filter(|_| self.may_get && !self.resumed))
+        (extent, witness.filter(|_| gets))
     }
 
     /// The server could not be asked.
@@ -186,6 +194,9 @@ impl Checks {
         (self.failures, self.due) = (0, now + LONGEST_LAG);
         if let Some(check) = &mut self.under_way {
             check.findings = Some(findings);
+            if check.gets {
+                self.get_due = now + self.interval;
+            }
         }
     }
 
@@ -199,7 +210,7 @@ impl Checks {
         if !is_wrong && !differences.is_empty() {
             return None;
         }
-        (self.under_way, self.resumed) = (None, false);
+        self.under_way = None;
         self.rest(now);
         if !is_wrong {
             self.probation = None;
@@ -239,7 +250,7 @@ mod tests {
         let mut checks = Checks::new(Tuning::default().check_interval, fastrand::Rng::with_seed(seed), began);
         checks.handle_snapshot(&[], began);
         let now = checks.due().unwrap();
-        checks.start(&Scope::default(), 0, "10");
+        checks.start(&Scope::default(), 0, "10", now);
         let differences = vec![Difference { path: "a".into(), changed_by: "12".into() }];
         checks.handle_findings(Findings { version: "12".into(), differences, get_is_forbidden: false }, now);
         (checks, began, now)
@@ -278,7 +289,7 @@ mod tests {
             checks.handle_open_watch(now + outage);
             for _ in 0..2 {
                 assert!(checks.due().unwrap() <= now + outage + CATCH_UP);
-                let (extent, _) = checks.start(&Scope::default(), 100_000, "10");
+                let (extent, _) = checks.start(&Scope::default(), 100_000, "10", now);
                 assert_eq!(matches!(extent, Extent::Everything), is_whole);
                 checks.handle_failure(None, now + outage);
             }

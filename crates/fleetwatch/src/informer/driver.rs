@@ -419,7 +419,8 @@ impl<S: Sink> Driver<S> {
 
     fn start_check(&mut self) {
         let objects = self.sink.object_count();
-        let (extent, to_get) = self.checks.start(&self.origin.scope, objects, self.machine.cursor());
+        let (extent, to_get) =
+            self.checks.start(&self.origin.scope, objects, self.machine.cursor(), Instant::now());
         let turn =
             if matches!(extent, Extent::Everything) { self.turn.another() } else { ListTurn::default() };
         let (client, origin, sink) = (self.client.clone(), self.origin.clone(), self.sink.clone());
