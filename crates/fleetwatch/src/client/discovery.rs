@@ -38,22 +38,12 @@ impl Client {
         if let Some(route) = kind.route() {
             return Ok(route.clone());
         }
-        let missed_just_now = {
-            let mut routes = self.routes.lock();
-            if let Some(route) = routes.known.get(kind) {
-                return Ok(route.clone());
-            }
-            routes.missed.retain(|_, at| at.elapsed() < MISS_LIFETIME);
-            routes.missed.contains_key(kind)
-        };
-        if !missed_just_now {
-            let found = Box::pin(self.look_up(kind)).await?;
-            let mut routes = self.routes.lock();
-            if let Some(route) = found {
-                routes.known.insert(kind.clone(), route.clone());
-                return Ok(route);
-            }
-            routes.missed.insert(kind.clone(), Instant::now());
+        if let Some(route) = self.routes.lock().known.get(kind) {
+            return Ok(route.clone());
+        }
+        if let Some(route) = Box::pin(self.look_up(kind)).await? {
+            self.routes.lock().known.insert(kind.clone(), route.clone());
+            return Ok(route);
         }
         Err(Error::new(Cause::NotServed, not_served(kind)).in_cluster(&self.cluster))
     }
@@ -74,10 +64,21 @@ impl Client {
         self.blame(call, doubt)
     }
 
-    /// Asks the server. An extension server or a gateway that is down gives an error, never `None`.
+    /// Asks the server, unless it has just said no. An extension server or a gateway that is down gives an
+    /// error, never `None`.
     async fn look_up(&self, kind: &Kind) -> Result<Option<Route>> {
+        {
+            let mut routes = self.routes.lock();
+            routes.missed.retain(|_, at| at.elapsed() < MISS_LIFETIME);
+            if routes.missed.contains_key(kind) {
+                return Ok(None);
+            }
+        }
         let served = self.group_version(kind.api_version()).await?;
         let found = served.into_iter().find(|served| served.kind == *kind);
+        if found.is_none() {
+            self.routes.lock().missed.insert(kind.clone(), Instant::now());
+        }
         Ok(found.map(|served| Route { plural: served.plural.into(), namespaced: served.namespaced }))
     }
 
