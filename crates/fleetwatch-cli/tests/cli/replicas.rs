@@ -191,11 +191,11 @@ async fn survive_everything(mode: &'static str) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn fault_23_no_two_leaders_write_at_once_and_each_new_one_serves_every_member() {
+async fn no_two_leaders_write_at_once_and_each_new_one_serves_every_member() {
     survive_everything("--leader-elect").await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn fault_25_no_two_shards_write_for_one_member_and_each_member_is_served_after_each_handover() {
+async fn no_two_shards_write_for_one_member_and_each_member_is_served_after_each_handover() {
     survive_everything("--shard").await;
 }

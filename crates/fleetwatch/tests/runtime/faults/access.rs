@@ -15,7 +15,7 @@ fn grant(rig: &Rig, verbs: &[&str]) -> [Grant; 1] {
 const READ_AND_WRITE: [&str; 5] = ["list", "watch", "create", "patch", "delete"];
 
 #[tokio::test]
-async fn fault_15_a_rotated_token_is_picked_up_and_the_cursor_kept() {
+async fn a_rotated_token_is_picked_up_and_the_cursor_kept() {
     let rig = Rig::new().await;
     let identity = rig.plane.identity(&rig.namespace, "operator", grant(&rig, &READ_AND_WRITE)).await;
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -39,7 +39,7 @@ async fn fault_15_a_rotated_token_is_picked_up_and_the_cursor_kept() {
 }
 
 #[tokio::test]
-async fn fault_15_revoked_rights_prune_nothing_and_restored_ones_need_no_restart() {
+async fn revoked_rights_prune_nothing_and_restored_ones_need_no_restart() {
     let rig = Rig::new().await;
     let inputs = || [Grant::new("", &["secrets"], &["list", "watch"]).in_namespace(&rig.namespace)];
     let identity = rig.plane.identity(&rig.namespace, "operator", grant(&rig, &READ_AND_WRITE)).await;
@@ -88,7 +88,7 @@ async fn fault_15_revoked_rights_prune_nothing_and_restored_ones_need_no_restart
 }
 
 #[tokio::test]
-async fn fault_15_rights_in_one_namespace_are_enough() {
+async fn rights_in_one_namespace_are_enough() {
     let rig = Rig::streaming().await;
     let identity = rig.plane.identity(&rig.namespace, "operator", grant(&rig, &READ_AND_WRITE)).await;
     rig.put_parent("parent", "a b").await;

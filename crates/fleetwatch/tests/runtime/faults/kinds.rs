@@ -21,7 +21,7 @@ fn copy_with_cleanup(
 }
 
 #[tokio::test]
-async fn fault_12_an_undecodable_object_is_named_and_not_taken_for_deleted() {
+async fn an_undecodable_object_is_named_and_not_taken_for_deleted() {
     let variant = async |corrupt: Fault, listed: bool| {
         let rig = Rig::new().await;
         tokio::join!(rig.put_parent("bad", 1), rig.put_parent("good", 1));
@@ -63,7 +63,7 @@ async fn fault_12_an_undecodable_object_is_named_and_not_taken_for_deleted() {
 }
 
 #[tokio::test]
-async fn fault_12_opaque_resource_versions_are_followed_and_never_waited_for() {
+async fn opaque_resource_versions_are_followed_and_never_waited_for() {
     let rig = Rig::new().await;
     // Backwards, so that comparing them as text would go wrong too.
     let reversed = |version: &str| version.chars().rev().collect::<String>();
@@ -106,7 +106,7 @@ async fn fault_12_opaque_resource_versions_are_followed_and_never_waited_for() {
 }
 
 #[tokio::test]
-async fn fault_13_leaving_a_selector_runs_no_cleanup() {
+async fn leaving_a_selector_runs_no_cleanup() {
     let variant = async |dedicated: bool| {
         let rig = Rig::new().await;
         rig.put_parent("a", 1).await;
@@ -132,7 +132,7 @@ async fn fault_13_leaving_a_selector_runs_no_cleanup() {
 }
 
 #[tokio::test]
-async fn fault_14_a_crd_may_arrive_late_gain_a_default_go_and_return() {
+async fn a_crd_may_arrive_late_gain_a_default_go_and_return() {
     let rig = Rig::new().await;
     let (kind, seen) = (Kind::new("late.faults.test/v1", "Widget"), Notes::new());
     let (notes, read_kind) = (seen.clone(), kind.clone());
@@ -184,7 +184,7 @@ async fn fault_14_a_crd_may_arrive_late_gain_a_default_go_and_return() {
 }
 
 #[tokio::test]
-async fn fault_14_a_broken_extension_api_is_unknown_rather_than_absent() {
+async fn a_broken_extension_api_is_unknown_rather_than_absent() {
     let rig = Rig::with_widgets().await;
     let extension = json!({
         "apiVersion": "apiregistration.k8s.io/v1",

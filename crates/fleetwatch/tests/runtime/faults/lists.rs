@@ -27,7 +27,7 @@ fn assert_unreadable(follower: &Follower) {
 }
 
 #[tokio::test]
-async fn fault_04_an_expired_continue_token_drops_the_pages_read_so_far() {
+async fn an_expired_continue_token_drops_the_pages_read_so_far() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let _small_pages = rig.proxy.inject(pages().query_contains("limit"), Fault::set_param("limit", "2"));
@@ -47,7 +47,7 @@ async fn fault_04_an_expired_continue_token_drops_the_pages_read_so_far() {
 }
 
 #[tokio::test]
-async fn fault_04_only_the_token_ends_a_list_and_an_empty_token_is_none() {
+async fn only_the_token_ends_a_list_and_an_empty_token_is_none() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let empty_page = json!({"kind": "ConfigMapList", "metadata": {"continue": "start"}, "items": []});
@@ -71,7 +71,7 @@ async fn fault_04_only_the_token_ends_a_list_and_an_empty_token_is_none() {
 }
 
 #[tokio::test]
-async fn fault_04_a_page_that_is_cut_short_is_not_published() {
+async fn a_page_that_is_cut_short_is_not_published() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let _cut = rig.proxy.inject(pages().times(1), Fault::cut_after_bytes(1000));
@@ -87,7 +87,7 @@ async fn fault_04_a_page_that_is_cut_short_is_not_published() {
 }
 
 #[tokio::test]
-async fn fault_05_a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
+async fn a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
     let variant = async |fault: Fault, remembered: bool| {
         let rig = Rig::streaming().await;
         fill(&rig).await;

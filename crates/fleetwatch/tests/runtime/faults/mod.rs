@@ -1,4 +1,4 @@
-//! The guarantees under faults. Each `fault_NN` test breaks one thing that breaks in real clusters.
+//! The guarantees under faults. Each test breaks one thing that breaks in real clusters.
 
 mod access;
 mod extensions;

@@ -20,7 +20,7 @@ async fn wait_for_successes(runs: &Runs, count: usize) {
 }
 
 #[tokio::test]
-async fn fault_18_no_child_is_created_twice() {
+async fn no_child_is_created_twice() {
     let variant = async |metadata: Value, lose_reply: bool, dedicated: bool| {
         let rig = Rig::new().await;
         let _delay = delay_events(&rig);
@@ -54,7 +54,7 @@ async fn fault_18_no_child_is_created_twice() {
 }
 
 #[tokio::test]
-async fn fault_18_no_older_status_is_read_back() {
+async fn no_older_status_is_read_back() {
     let variant = async |lose_reply: bool| {
         let rig = Rig::with_widgets().await;
         rig.put_widget("w", json!({})).await;
@@ -83,7 +83,7 @@ async fn fault_18_no_older_status_is_read_back() {
 }
 
 #[tokio::test]
-async fn fault_18_a_set_prunes_by_its_own_writes_and_not_by_a_cache_that_lacks_them() {
+async fn a_set_prunes_by_its_own_writes_and_not_by_a_cache_that_lacks_them() {
     let rig = Rig::new().await;
     let _delay = delay_events(&rig);
     let running = rig.start().await;
@@ -103,7 +103,7 @@ async fn fault_18_a_set_prunes_by_its_own_writes_and_not_by_a_cache_that_lacks_t
 }
 
 #[tokio::test]
-async fn fault_18_an_object_that_has_left_the_set_unseen_is_not_pruned() {
+async fn an_object_that_has_left_the_set_unseen_is_not_pruned() {
     let rig = Rig::new().await;
     rig.put_parent("parent", "edited released replaced").await;
     let (running, runs) =

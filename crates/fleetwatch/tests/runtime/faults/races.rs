@@ -16,7 +16,7 @@ use super::rig::{Notes, Rig, child, config_maps, one_child_per_word, widgets};
 const FINALIZER: &str = "faults.test/cleanup";
 
 #[tokio::test]
-async fn fault_16_a_lost_reply_to_an_apply_or_delete_is_safe_to_repeat() {
+async fn a_lost_reply_to_an_apply_or_delete_is_safe_to_repeat() {
     let rig = Rig::new().await;
     rig.put_parent("parent", "a").await;
     let lost_apply = rig.proxy.inject(Match::apply("configmaps").times(1), Fault::drop_reply());
@@ -38,7 +38,7 @@ async fn fault_16_a_lost_reply_to_an_apply_or_delete_is_safe_to_repeat() {
 }
 
 #[tokio::test]
-async fn fault_16_a_lost_reply_to_a_create_is_reported_as_possibly_committed() {
+async fn a_lost_reply_to_a_create_is_reported_as_possibly_committed() {
     let rig = Rig::new().await;
     let running = rig.start().await;
     let cx = running.context("creator");
@@ -61,7 +61,7 @@ fn chosen(rig: &Rig) -> Query<Value> {
 }
 
 #[tokio::test]
-async fn fault_17_no_write_resurrects_a_deleted_object_or_reaches_its_successor() {
+async fn no_write_resurrects_a_deleted_object_or_reaches_its_successor() {
     let variant = async |recreate: bool, stale_cache: bool| {
         let rig = Rig::with_widgets().await;
         rig.put_widget("w", json!({"labels": {"chosen": ""}})).await;
@@ -102,7 +102,7 @@ async fn fault_17_no_write_resurrects_a_deleted_object_or_reaches_its_successor(
 }
 
 #[tokio::test]
-async fn fault_17_an_eviction_or_binding_does_not_reach_a_successor() {
+async fn an_eviction_or_binding_does_not_reach_a_successor() {
     let rig = Rig::new().await;
     let pods = format!("/api/v1/namespaces/{}/pods", rig.namespace);
     let pod = json!({"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
@@ -120,7 +120,7 @@ async fn fault_17_an_eviction_or_binding_does_not_reach_a_successor() {
 }
 
 #[tokio::test]
-async fn fault_17_a_finalizer_is_neither_added_to_a_successor_nor_taken_from_it() {
+async fn a_finalizer_is_neither_added_to_a_successor_nor_taken_from_it() {
     let variant = async |removing: bool| {
         let rig = Rig::with_widgets().await;
         let (path, finalizers) =
@@ -150,7 +150,7 @@ async fn fault_17_a_finalizer_is_neither_added_to_a_successor_nor_taken_from_it(
 }
 
 #[tokio::test]
-async fn fault_22_cleanup_runs_and_other_finalizers_stay_wherever_the_process_dies() {
+async fn cleanup_runs_and_other_finalizers_stay_wherever_the_process_dies() {
     // The writes are: add the finalizer, make the side effect; undo it, remove the finalizer.
     let variant = async |deleting: bool, writes: usize| {
         let rig = Rig::new().await;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, watches, widgets};
 
 #[tokio::test]
-async fn fault_06_a_lagging_replica_takes_no_object_back() {
+async fn a_lagging_replica_takes_no_object_back() {
     let rig = Rig::new().await;
     let long_ago = rig.put("a", 1).await["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     // A real replica answers from the past only when the request names a version.
@@ -35,7 +35,7 @@ async fn fault_06_a_lagging_replica_takes_no_object_back() {
 }
 
 #[tokio::test]
-async fn fault_06_a_version_that_is_too_large_is_not_asked_for_again() {
+async fn a_version_that_is_too_large_is_not_asked_for_again() {
     let variant = async |fault: Fault| {
         let rig = Rig::new().await;
         let running = rig.start().await;
@@ -57,7 +57,7 @@ async fn fault_06_a_version_that_is_too_large_is_not_asked_for_again() {
 }
 
 #[tokio::test]
-async fn fault_08_every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
+async fn every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
     let plane = ControlPlane::shared().await;
     let variant = async |proxy: FaultProxy, watch_timeout: Duration| {
         let rig = Rig::behind(plane, proxy).await;
@@ -98,7 +98,7 @@ async fn fault_08_every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
 }
 
 #[tokio::test]
-async fn fault_09_a_restart_under_many_informers_deletes_nothing_and_declares_no_kind_absent() {
+async fn a_restart_under_many_informers_deletes_nothing_and_declares_no_kind_absent() {
     let plane = ControlPlane::start().await.unwrap();
     plane.install_crds([crd("faults.test", &["v1"])]).await;
     let rig = Rig::on(&plane).await;
@@ -123,7 +123,7 @@ async fn fault_09_a_restart_under_many_informers_deletes_nothing_and_declares_no
 }
 
 #[tokio::test]
-async fn fault_09_no_retry_comes_before_retry_after() {
+async fn no_retry_comes_before_retry_after() {
     let variant = async |requests: Match, code: u16| {
         let rig = Rig::with_widgets().await;
         rig.put_parent("a", 1).await;
@@ -149,7 +149,7 @@ async fn fault_09_no_retry_comes_before_retry_after() {
 }
 
 #[tokio::test]
-async fn fault_09_a_retry_after_beyond_the_calls_deadline_delays_the_keys_retry() {
+async fn a_retry_after_beyond_the_calls_deadline_delays_the_keys_retry() {
     let rig = Rig::new().await;
     rig.put_parent("a", 1).await;
     let applies = Match::apply("configmaps");

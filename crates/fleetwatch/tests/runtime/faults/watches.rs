@@ -8,7 +8,7 @@ use fleetwatch_testenv::{Failure, Fault, Match};
 use super::rig::{Rig, assert_gaps, child, config_maps, copy, pages, sorted, watches};
 
 #[tokio::test]
-async fn fault_01_a_cut_watch_resumes_with_every_event_once_and_no_relist() {
+async fn a_cut_watch_resumes_with_every_event_once_and_no_relist() {
     let rig = Rig::new().await;
     let running = rig.start().await;
     let mut follower = rig.follow(&running).await;
@@ -35,7 +35,7 @@ async fn fault_01_a_cut_watch_resumes_with_every_event_once_and_no_relist() {
 }
 
 #[tokio::test]
-async fn fault_02_an_expired_cursor_gives_one_delete_per_vanished_object_and_never_a_partial_cache() {
+async fn an_expired_cursor_gives_one_delete_per_vanished_object_and_never_a_partial_cache() {
     let gone = || Failure::new(410).reason("Gone");
     for expiry in
         [Fault::watch_error(410), Fault::watch_error(gone()), Fault::status(410), Fault::status(gone())]
@@ -66,7 +66,7 @@ async fn fault_02_an_expired_cursor_gives_one_delete_per_vanished_object_and_nev
 }
 
 #[tokio::test]
-async fn fault_03_a_name_reused_during_a_gap_leaves_before_it_arrives() {
+async fn a_name_reused_during_a_gap_leaves_before_it_arrives() {
     let rig = Rig::new().await;
     rig.put_parent("a", "same").await;
     let (running, _) = rig.run(Controller::per_object_in("copy", rig.parents(), copy)).await;
@@ -85,7 +85,7 @@ async fn fault_03_a_name_reused_during_a_gap_leaves_before_it_arrives() {
 }
 
 #[tokio::test]
-async fn fault_10_reconnects_back_off_while_each_watch_ends_at_once() {
+async fn reconnects_back_off_while_each_watch_ends_at_once() {
     let variant = async |fault: Fault| {
         let rig = Rig::new().await;
         let broken = rig.proxy.inject(watches().times(4), fault);
@@ -105,7 +105,7 @@ async fn fault_10_reconnects_back_off_while_each_watch_ends_at_once() {
 }
 
 #[tokio::test]
-async fn fault_11_a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
+async fn a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
     let rig = Rig::new().await;
     rig.put("a", 0).await;
     let stuck = Controller::per_cluster("stuck", async |cx: Context| {

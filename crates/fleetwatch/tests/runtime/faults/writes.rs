@@ -35,7 +35,7 @@ fn deployment(name: &str, app: &str) -> Value {
 }
 
 #[tokio::test]
-async fn fault_19_a_converged_object_keeps_its_resource_version() {
+async fn a_converged_object_keeps_its_resource_version() {
     let rig = Rig::with_widgets().await;
     let ticker = Controller::per_cluster("converged", async |cx: Context| {
         cx.apply_dynamic(&Kind::of::<Deployment>(), &deployment("a", "a")).await?;
@@ -70,7 +70,7 @@ async fn fault_19_a_converged_object_keeps_its_resource_version() {
 }
 
 #[tokio::test]
-async fn fault_20_our_field_is_restored_and_another_managers_survives() {
+async fn our_field_is_restored_and_another_managers_survives() {
     let rig = Rig::new().await;
     rig.put_parent("a", "ours").await;
     let (running, _) = rig.run(Controller::per_object_in("copy", rig.parents(), copy)).await;
@@ -87,7 +87,7 @@ async fn fault_20_our_field_is_restored_and_another_managers_survives() {
 }
 
 #[tokio::test]
-async fn fault_21_each_refused_body_names_its_object_and_other_work_proceeds() {
+async fn each_refused_body_names_its_object_and_other_work_proceeds() {
     let rig = Rig::with_widgets().await;
     let reconcile = async |parent: Object<ConfigMap>, cx: Context<Notes<Error>>| {
         let name = format!("{}-child", parent.name());

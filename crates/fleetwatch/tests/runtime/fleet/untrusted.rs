@@ -32,7 +32,7 @@ impl Write for Log {
 }
 
 #[tokio::test]
-async fn fault_26_nothing_is_run_read_or_dialled_for_a_kubeconfig_that_asks_too_much() {
+async fn nothing_is_run_read_or_dialled_for_a_kubeconfig_that_asks_too_much() {
     let (plane, folder, log) = (ControlPlane::shared().await, tempfile::tempdir().unwrap(), Log::default());
     let (namespace, server) = (plane.namespace("g9").await, FaultProxy::start(plane).unwrap());
     let (ran, token_file) = (folder.path().join("ran"), folder.path().join("token"));

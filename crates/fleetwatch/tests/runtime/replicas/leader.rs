@@ -20,7 +20,7 @@ fn electing(manager: Manager) -> Manager {
 }
 
 #[tokio::test]
-async fn scenario_18_a_standby_is_warm_and_writes_nothing_until_the_leader_releases() {
+async fn a_standby_is_warm_and_writes_nothing_until_the_leader_releases() {
     static SOURCES_STARTED: AtomicUsize = AtomicUsize::new(0);
     let first = Fixture::new().await;
     let second = beside(&first);

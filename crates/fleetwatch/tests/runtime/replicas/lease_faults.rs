@@ -23,7 +23,7 @@ async fn start(fixture: &Fixture, replicas: Replicas) -> (Started, watch::Receiv
 }
 
 #[tokio::test]
-async fn fault_16_a_leader_knows_its_own_record_after_a_lost_reply() {
+async fn a_leader_knows_its_own_record_after_a_lost_reply() {
     let fixture = Fixture::new().await;
     let (leader, terms) = start(&fixture, patient(Replicas::leader_elect())).await;
     let _blind = fixture.proxy.hold_watches(Match::watch("leases"));
@@ -34,7 +34,7 @@ async fn fault_16_a_leader_knows_its_own_record_after_a_lost_reply() {
 }
 
 #[tokio::test]
-async fn fault_23_a_throttled_leader_stops_writing_and_does_all_again_in_its_next_term() {
+async fn a_throttled_leader_stops_writing_and_does_all_again_in_its_next_term() {
     let fixture = Fixture::new().await;
     fixture.put_parent("a", "1").await;
     let (leader, _) = start(&fixture, brisk(Replicas::leader_elect())).await;
@@ -62,7 +62,7 @@ async fn fault_23_a_throttled_leader_stops_writing_and_does_all_again_in_its_nex
 }
 
 #[tokio::test]
-async fn fault_23_the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
+async fn the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
     let take_over = async |renewed: &str| {
         let (fixture, seconds) = (Fixture::new().await, BRISK_LEASE.as_secs());
         let spec = json!({"holderIdentity": "skewed", "leaseDurationSeconds": seconds, "renewTime": renewed});
@@ -82,7 +82,7 @@ async fn fault_23_the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
 }
 
 #[tokio::test]
-async fn fault_24_an_overwritten_leader_stops_even_without_its_watch_and_never_clears_its_successor() {
+async fn an_overwritten_leader_stops_even_without_its_watch_and_never_clears_its_successor() {
     let fixture = Fixture::new().await;
     let (leader, _) = start(&fixture, patient(Replicas::leader_elect())).await;
     leads(&leader, true).await;
@@ -94,7 +94,7 @@ async fn fault_24_an_overwritten_leader_stops_even_without_its_watch_and_never_c
 }
 
 #[tokio::test]
-async fn fault_24_a_leader_that_has_not_noticed_its_successor_does_not_clear_it_either() {
+async fn a_leader_that_has_not_noticed_its_successor_does_not_clear_it_either() {
     let fixture = Fixture::new().await;
     let seldom = patient(Replicas::leader_elect()).retry_period(Duration::from_secs(600));
     let (leader, _) = start(&fixture, seldom).await;
@@ -106,7 +106,7 @@ async fn fault_24_a_leader_that_has_not_noticed_its_successor_does_not_clear_it_
 }
 
 #[tokio::test]
-async fn fault_24_a_deleted_lease_ends_the_term() {
+async fn a_deleted_lease_ends_the_term() {
     let fixture = Fixture::new().await;
     let (leader, terms) = start(&fixture, patient(Replicas::leader_elect())).await;
     eventually("the first term", async || *terms.borrow() == 1).await;

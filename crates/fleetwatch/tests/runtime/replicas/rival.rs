@@ -28,7 +28,7 @@ async fn steady_holder(plane: &ControlPlane, renewals: usize) -> String {
 }
 
 #[tokio::test]
-async fn fault_23_leadership_passes_to_client_go_and_back() {
+async fn leadership_passes_to_client_go_and_back() {
     let flags =
         ["elect=true", "elect-lease-duration=7s", "elect-renew-deadline=6s", "elect-retry-period=500ms"];
     let builder = flags

@@ -77,7 +77,7 @@ fn fan_out(fixture: &Fixture) -> Controller<fleetwatch::PerMember<DynamicObject>
 }
 
 #[tokio::test]
-async fn fault_13_a_fan_out_spans_the_shards_and_a_member_that_moves_is_not_cleaned_up() {
+async fn a_fan_out_spans_the_shards_and_a_member_that_moves_is_not_cleaned_up() {
     let one = Fixture::with_widgets().await;
     let (two, three) = (beside(&one), beside(&one));
     let lists = [&one, &two, &three].map(listed);
@@ -153,7 +153,7 @@ async fn a_member_moves_only_once_its_runs_have_ended_and_costs_no_lease_call_at
 }
 
 #[tokio::test]
-async fn scenario_24_a_dead_replica_holds_its_members_until_it_expires_and_another_group_holds_none() {
+async fn a_dead_replica_holds_its_members_until_it_expires_and_another_group_holds_none() {
     let one = Fixture::new().await;
     let two = beside(&one);
     let lists = [&one, &two].map(listed);
