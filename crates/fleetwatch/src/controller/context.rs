@@ -276,7 +276,8 @@ impl<S> Context<S> {
     }
 
     /// Runs the key again after this long, unless something runs it sooner. The shortest call wins.
-    /// This is for deadlines and outside systems: no change in a cluster needs it.
+    /// This is for deadlines and outside systems: no change in a cluster needs it. A key that asks for less
+    /// than 0.1 s more than 20 times in a row is slowed.
     pub fn requeue_after(&self, delay: Duration) {
         self.link.run.requeue_after(delay);
     }
