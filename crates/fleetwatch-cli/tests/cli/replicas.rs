@@ -1,4 +1,4 @@
-//! Faults 23 and 25: federation replicas that are paused, cut off, killed and stopped, each under its own
+//! Federation replicas that are paused, cut off, killed and stopped, each under its own
 //! account. Every member is probed each second, and each probe is a write. The audit log is the witness.
 
 use std::{collections::BTreeMap, fs};

@@ -19,7 +19,7 @@ use crate::{
 
 /// A cache up to this size is compared whole each time. Of a larger one, the object that changed last is: a
 /// restore that lost any change lost that one.
-const MOST_COMPARED_AT_REST: usize = 64;
+pub(super) const MOST_COMPARED_AT_REST: usize = 64;
 /// The time that a new watch gets to deliver what happened before it opened.
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// The time that a watch gets to deliver a change which a check has found.

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     Sink,
-    check::{Checks, Verdict},
+    check::{Checks, MOST_COMPARED_AT_REST, Verdict},
     compare::{Comparison, Extent, Findings},
     framing::WatchFramer,
     limit::ListTurn,
@@ -421,8 +421,9 @@ impl<S: Sink> Driver<S> {
         let objects = self.sink.object_count();
         let (extent, to_get) =
             self.checks.start(&self.origin.scope, objects, self.machine.cursor(), Instant::now());
-        let turn =
-            if matches!(extent, Extent::Everything) { self.turn.another() } else { ListTurn::default() };
+        // The many small checks of a fleet at rest must not hold up its real lists.
+        let is_large = matches!(extent, Extent::Everything) && objects > MOST_COMPARED_AT_REST;
+        let turn = if is_large { self.turn.another() } else { ListTurn::default() };
         let (client, origin, sink) = (self.client.clone(), self.origin.clone(), self.sink.clone());
         self.comparison = Some(Comparison { client, origin, sink, turn, extent, to_get }.run().boxed());
     }

@@ -43,6 +43,8 @@ pub(crate) struct Machine {
     not_before: Instant,
     /// Unlike a backoff, this wait ends when a reader asks for a list.
     pause_until: Instant,
+    /// When the step began, and when its watch did. For a stream, that is after its snapshot.
+    requested: Instant,
     started: Instant,
     progressed: bool,
     relist_period: Duration,
@@ -62,6 +64,7 @@ impl Machine {
             failures: 0,
             not_before: now,
             pause_until: now,
+            requested: now,
             started: now,
             progressed: false,
             relist_period,
@@ -79,7 +82,7 @@ impl Machine {
         if now >= self.relist_at {
             self.relist();
         }
-        (self.started, self.progressed) = (now, false);
+        (self.requested, self.started, self.progressed) = (now, now, false);
         self.step
     }
 
@@ -139,9 +142,9 @@ impl Machine {
     /// The server ended the watch cleanly. It was asked to after `timeout`.
     pub fn handle_end(&mut self, timeout: Duration, now: Instant) {
         // A server whose storage was replaced ends its watches early.
-        let early = now.duration_since(self.started) < timeout.mul_f64(0.9);
+        let early = now.duration_since(self.requested) < timeout.mul_f64(0.9);
         self.step = if early { Step::CheckVersion } else { Step::Watch };
-        if self.watch_worked(now) {
+        if !early || self.watch_worked(now) {
             self.failures = 0;
         } else {
             self.back_off(None, now);
@@ -248,6 +251,17 @@ mod tests {
         machine.handle_end(timeout, now + timeout);
         assert!(machine.next() <= now + timeout);
         assert_eq!((machine.start(now + timeout), machine.cursor()), (Step::Watch, "7"));
+    }
+
+    #[test]
+    fn a_stream_that_times_out_just_after_its_snapshot_has_not_failed() {
+        let (now, timeout) = (Instant::now(), Duration::from_secs(300));
+        let mut machine = Machine::new(true, HOUR, fastrand::Rng::with_seed(1), now);
+        machine.start(now);
+        machine.handle_snapshot("7", now + timeout);
+        machine.handle_end(timeout, now + timeout);
+        assert!(machine.next() <= now + timeout);
+        assert_eq!(machine.start(now + timeout), Step::Watch);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Fault 23 with client-go as the rival: kube-controller-manager, on its own Lease.
+//! Leader election with client-go as the rival: kube-controller-manager, on its own Lease.
 
 use std::collections::BTreeSet;
 
