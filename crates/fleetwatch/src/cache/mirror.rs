@@ -22,7 +22,15 @@ pub(super) struct Mirror {
     pub synced: bool,
     pub cursor: String,
     pub failure: Option<Error>,
+    /// When the cause of the failure began.
+    pub failing_since: Instant,
+    /// It has failed the readers of single namespaces, so no more of them wait for its first list.
+    pub has_split: bool,
     pub stale_since: Option<Instant>,
+    /// Why, and since when, its content is known to differ from the server's.
+    pub doubt: Option<(Error, Instant)>,
+    /// The kind has no watch, so only a list can show a write.
+    pub polled: bool,
     pub floors: Floors,
     /// The cursor after the latest diff. Writes up to it may never have been seen as events.
     pub diffed_at: String,
@@ -68,7 +76,7 @@ pub struct InformerStatus {
     pub scope: String,
     /// Whether it holds a complete snapshot, and so can be read.
     pub synced: bool,
-    /// How long it has been without a working watch.
+    /// How long it has been without a working watch, or known to differ from the server.
     pub stale_for: Option<Duration>,
     /// Why it is not synced, or is stale.
     pub error: Option<Error>,
@@ -90,7 +98,11 @@ impl Mirror {
             synced: false,
             cursor: String::new(),
             failure: None,
+            failing_since: Instant::now(),
+            has_split: false,
             stale_since: None,
+            doubt: None,
+            polled: false,
             floors: Floors::default(),
             diffed_at: String::new(),
             removed: HighestVersion::default(),
@@ -142,6 +154,10 @@ impl Mirror {
         self.listed_as_of < Some(since)
     }
 
+    pub fn is_current(&self) -> bool {
+        self.synced && self.stale_since.is_none() && self.doubt.is_none()
+    }
+
     pub fn is_idle(&self) -> bool {
         self.served.is_empty()
     }
@@ -157,16 +173,17 @@ impl Mirror {
         dependents: usize,
         now: Instant,
     ) -> InformerStatus {
+        let (doubt, doubted_since) = self.doubt.clone().unzip();
         InformerStatus {
             cluster: cluster.clone(),
             kind: kind.clone(),
             namespace: self.scope.namespace.as_deref().map(String::from),
             scope: self.scope.to_string(),
             synced: self.synced,
-            stale_for: self.stale_since.map(|since| now.duration_since(since)),
-            error: self.failure.clone(),
+            stale_for: doubted_since.or(self.stale_since).map(|since| now.duration_since(since)),
+            error: self.failure.clone().or(doubt),
             objects: self.store.len(),
-            bytes: self.store.entries().map(|entry| entry.record.stored_len()).sum(),
+            bytes: self.store.size.bytes(),
             lists: self.lists_done,
             dependents,
         }

@@ -141,6 +141,9 @@ impl KindState {
             return mirror.while_loading();
         }
         if writer.is_some_and(|writer| mirror.floors.blocks(writer, selection)) {
+            if mirror.polled {
+                mirror.remote.relist();
+            }
             Readout::Behind
         } else {
             Readout::Ready(mirror.store.select(selection))
@@ -220,6 +223,7 @@ impl KindState {
     pub fn handle_event(&mut self, id: InformerId, event: Event, cursor: &str) -> bool {
         let Some(mirror) = self.mirrors.get_mut(&id) else { return false };
         let interests = &self.interests;
+        mirror.polled = false;
         match event {
             Event::Stored(record) => {
                 let via = Via::Event(record.stamp());
@@ -257,6 +261,15 @@ impl KindState {
         }
     }
 
+    pub fn handle_polling(&mut self, id: InformerId) {
+        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
+        if !std::mem::replace(&mut mirror.polled, true) {
+            let (cluster, kind) = (&self.cluster, &self.kind);
+            let message = format!("the server has no watch for {kind}, so it is polled");
+            sparingly!(INFO, "polling", cluster, message, %cluster, scope = %mirror.scope);
+        }
+    }
+
     pub fn handle_interruption(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
         let Some(mirror) = self.mirrors.get_mut(&id) else { return };
         if mirror.synced {
@@ -264,13 +277,31 @@ impl KindState {
         }
         let Some(error) = error else { return };
         let is_news = mirror.failure.replace(error.clone()).is_none_or(|last| last.cause() != error.cause());
-        if error.cause() == Cause::Forbidden && self.handle_forbidden(id, now) {
+        if is_news {
+            mirror.failing_since = now;
+        }
+        if self.split_if_failing(id, now) {
             return;
         }
         if is_news {
             sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
             self.announce(id, &[Role::Recovery]);
         }
+    }
+
+    pub fn handle_doubt(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
+        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
+        let earlier = mirror.doubt.take();
+        let Some(error) = error else {
+            let (cluster, kind) = (&self.cluster, &self.kind);
+            let message = format!("the cache of {kind} agrees with the server again");
+            sparingly!(INFO, "recoveries", cluster, message, %cluster, scope = %mirror.scope);
+            return self.merge();
+        };
+        if earlier.as_ref().is_none_or(|(earlier, _)| earlier.to_string() != error.to_string()) {
+            sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+        }
+        mirror.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
     }
 
     pub fn handle_kind_gone(&mut self, id: InformerId, error: Error) {
@@ -301,6 +332,7 @@ impl KindState {
         self.interests.release_memory();
         for mirror in self.mirrors.values_mut() {
             mirror.floors.release_memory(&mirror.store, &mirror.cursor);
+            mirror.store.size.release_memory();
         }
     }
 

@@ -217,7 +217,10 @@ impl Client {
             outcome = self.within(deadline, &progress, Box::pin(attempts)) => outcome,
             error = progress.term_ended(), if call.verb.is_write() => Err(error),
         };
-        outcome.map_err(|error| self.blame(call, error))
+        match outcome {
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.confirm_not_served(call, self.blame(call, error)).await),
+        }
     }
 
     /// Gets a path that is no resource, such as `/healthz`.

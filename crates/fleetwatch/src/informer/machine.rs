@@ -36,9 +36,15 @@ pub(crate) struct Machine {
     can_stream: bool,
     /// The server refused to stream. That holds for good only if a plain list then works.
     stream_refused: bool,
+    /// A reader is waiting for the next list.
+    awaited: bool,
     expired_pages: u32,
     failures: u32,
     not_before: Instant,
+    /// Unlike a backoff, this wait ends when a reader asks for a list.
+    pause_until: Instant,
+    /// When the step began, and when its watch did. For a stream, that is after its snapshot.
+    requested: Instant,
     started: Instant,
     progressed: bool,
     relist_period: Duration,
@@ -53,9 +59,12 @@ impl Machine {
             cursor: String::new(),
             can_stream,
             stream_refused: false,
+            awaited: false,
             expired_pages: 0,
             failures: 0,
             not_before: now,
+            pause_until: now,
+            requested: now,
             started: now,
             progressed: false,
             relist_period,
@@ -66,14 +75,14 @@ impl Machine {
 
     /// The earliest time for the next step.
     pub fn next(&self) -> Instant {
-        self.not_before
+        if self.awaited { self.not_before } else { self.not_before.max(self.pause_until) }
     }
 
     pub fn start(&mut self, now: Instant) -> Step {
         if now >= self.relist_at {
-            self.request_relist();
+            self.relist();
         }
-        (self.started, self.progressed) = (now, false);
+        (self.requested, self.started, self.progressed) = (now, now, false);
         self.step
     }
 
@@ -90,7 +99,19 @@ impl Machine {
         self.relist_at
     }
 
+    /// A reader is waiting for a list that begins after now.
     pub fn request_relist(&mut self) {
+        self.awaited = true;
+        self.relist();
+    }
+
+    /// The watch is of no use, so the next step is a list.
+    pub fn relist_after(&mut self, pause: Duration, now: Instant) {
+        (self.failures, self.pause_until) = (0, now + pause);
+        self.relist();
+    }
+
+    fn relist(&mut self) {
         if matches!(self.step, Step::Watch | Step::CheckVersion) {
             self.step = if self.can_stream { Step::Stream } else { Step::List { paged: true } };
         }
@@ -100,9 +121,9 @@ impl Machine {
     /// working watch proves that the trouble is over.
     pub fn handle_snapshot(&mut self, version: &str, now: Instant) {
         self.can_stream &= !(self.stream_refused && self.step != Step::Stream);
-        self.stream_refused = false;
+        (self.stream_refused, self.awaited) = (false, false);
         version.clone_into(&mut self.cursor);
-        (self.step, self.expired_pages, self.started) = (Step::Watch, 0, now);
+        (self.step, self.expired_pages, self.started, self.pause_until) = (Step::Watch, 0, now, now);
         self.relist_at = now + stretch(self.relist_period, 1.0, &mut self.random);
     }
 
@@ -121,19 +142,24 @@ impl Machine {
     /// The server ended the watch cleanly. It was asked to after `timeout`.
     pub fn handle_end(&mut self, timeout: Duration, now: Instant) {
         // A server whose storage was replaced ends its watches early.
-        let early = now.duration_since(self.started) < timeout.mul_f64(0.9);
+        let early = now.duration_since(self.requested) < timeout.mul_f64(0.9);
         self.step = if early { Step::CheckVersion } else { Step::Watch };
-        if self.watch_worked(now) {
+        if !early || self.watch_worked(now) {
             self.failures = 0;
         } else {
             self.back_off(None, now);
         }
     }
 
+    /// We left a watch that had not failed. The next step goes on from its cursor.
+    pub fn handle_renewal(&mut self) {
+        self.failures = 0;
+    }
+
     pub fn handle_version(&mut self, current: &str) {
         self.step = Step::Watch;
         if version::is_before(current, &self.cursor) {
-            self.request_relist();
+            self.relist();
         }
     }
 
@@ -156,12 +182,17 @@ impl Machine {
                 self.handle_unfinished_stream(false);
                 return false;
             }
+            // A stream is a watch, and lists may work where watches do not. Or the reverse, so they take turns.
+            Step::Stream if self.awaited => self.step = Step::List { paged: true },
             Step::Stream => {}
+            Step::List { .. } if cause == Cause::Forbidden && self.can_stream && !self.stream_refused => {
+                self.step = Step::Stream;
+            }
             Step::List { .. } => {
                 self.expired_pages += u32::from(expired);
                 self.step = Step::List { paged: self.expired_pages < 2 };
             }
-            // The right to watch may be all that we have.
+            // The right to watch may be all that we have. The cache is checked once the watch is open.
             Step::CheckVersion if cause == Cause::Forbidden => {
                 self.step = Step::Watch;
                 return false;
@@ -172,7 +203,7 @@ impl Machine {
                 }
                 let unresumable = matches!(cause, Cause::NotServed | Cause::Undecodable | Cause::Invalid);
                 if expired || unresumable || error.details().version_ahead {
-                    self.request_relist();
+                    self.relist();
                 } else if error.code() != Some(429) {
                     self.step = Step::CheckVersion;
                 }
@@ -220,6 +251,17 @@ mod tests {
         machine.handle_end(timeout, now + timeout);
         assert!(machine.next() <= now + timeout);
         assert_eq!((machine.start(now + timeout), machine.cursor()), (Step::Watch, "7"));
+    }
+
+    #[test]
+    fn a_stream_that_times_out_just_after_its_snapshot_has_not_failed() {
+        let (now, timeout) = (Instant::now(), Duration::from_secs(300));
+        let mut machine = Machine::new(true, HOUR, fastrand::Rng::with_seed(1), now);
+        machine.start(now);
+        machine.handle_snapshot("7", now + timeout);
+        machine.handle_end(timeout, now + timeout);
+        assert!(machine.next() <= now + timeout);
+        assert_eq!(machine.start(now + timeout), Step::Watch);
     }
 
     #[test]

@@ -26,6 +26,7 @@ mod safe_writes;
 mod scheduling;
 mod smoke;
 mod sources;
+mod streamed_lists;
 mod support;
 mod take_over;
 mod transport;

@@ -102,7 +102,7 @@ impl Folder {
 
     /// The `exec` entry of a plugin that runs this script in the folder.
     fn script(&self, script: &str) -> Value {
-        let script = format!("cd \"$0\"; echo >> runs; {script}");
+        let script = format!("cd \"$0\" || exit; echo >> runs; {script}");
         json!({"apiVersion": EXEC_VERSION, "interactiveMode": "IfAvailable", "command": "sh", "args": ["-c", script, self.path()]})
     }
 

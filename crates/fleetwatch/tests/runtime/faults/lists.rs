@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use fleetwatch::{k8s_openapi::api::core::v1::Event as CoreEvent, prelude::*};
+use fleetwatch::{
+    k8s_openapi::api::core::v1::{ConfigMap, Event as CoreEvent},
+    prelude::*,
+};
 use fleetwatch_testenv::{Failure, Fault, Match, eventually};
 use serde_json::json;
 
-use super::rig::{Follower, Rig, config_maps, pages, sorted, watches};
+use super::rig::{Follower, Rig, assert_gaps, config_maps, pages, sorted, watches};
 
 const ALL: [&str; 5] = ["add a=1", "add b=1", "add c=1", "add d=1", "add e=1"];
 
@@ -24,7 +27,7 @@ fn assert_unreadable(follower: &Follower) {
 }
 
 #[tokio::test]
-async fn fault_04_an_expired_continue_token_drops_the_pages_read_so_far() {
+async fn an_expired_continue_token_drops_the_pages_read_so_far() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let _small_pages = rig.proxy.inject(pages().query_contains("limit"), Fault::set_param("limit", "2"));
@@ -44,7 +47,7 @@ async fn fault_04_an_expired_continue_token_drops_the_pages_read_so_far() {
 }
 
 #[tokio::test]
-async fn fault_04_only_the_token_ends_a_list_and_an_empty_token_is_none() {
+async fn only_the_token_ends_a_list_and_an_empty_token_is_none() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let empty_page = json!({"kind": "ConfigMapList", "metadata": {"continue": "start"}, "items": []});
@@ -68,7 +71,7 @@ async fn fault_04_only_the_token_ends_a_list_and_an_empty_token_is_none() {
 }
 
 #[tokio::test]
-async fn fault_04_a_page_that_is_cut_short_is_not_published() {
+async fn a_page_that_is_cut_short_is_not_published() {
     let rig = Rig::new().await;
     fill(&rig).await;
     let _cut = rig.proxy.inject(pages().times(1), Fault::cut_after_bytes(1000));
@@ -84,7 +87,7 @@ async fn fault_04_a_page_that_is_cut_short_is_not_published() {
 }
 
 #[tokio::test]
-async fn fault_05_a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
+async fn a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
     let variant = async |fault: Fault, remembered: bool| {
         let rig = Rig::streaming().await;
         fill(&rig).await;
@@ -160,4 +163,56 @@ async fn events_load_through_the_servers_own_streaming_list() {
     let requests = rig.proxy.requests_matching(Match::any().resource("events"));
     assert!(matches!(&requests[..], [only] if only.is_streaming_list()), "{requests:?}");
     rig.assert_recovered(&running).await;
+}
+
+#[tokio::test]
+async fn a_page_that_is_turned_away_is_asked_for_again_and_the_earlier_ones_are_kept() {
+    let variant = async |failure: Failure| {
+        let rig = Rig::new().await;
+        fill(&rig).await;
+        let later_pages = pages().query_contains("continue");
+        let _refusal = rig.proxy.inject(later_pages.skip(1).times(2), Fault::status(failure));
+        let _small_pages = rig.proxy.inject(pages(), Fault::set_param("limit", "2"));
+        let running = rig.start().await;
+
+        assert_eq!(sorted(rig.subscribe(&running).until("synced").await), ALL);
+        assert_eq!(rig.proxy.count(pages().filter(|page| page.param("continue").is_none())), 1);
+        assert_eq!(rig.proxy.count(pages()), 5);
+    };
+    tokio::join!(variant(Failure::new(429).retry_after(1)), variant(429.into()), variant(503.into()));
+}
+
+#[tokio::test]
+async fn a_live_list_waits_out_retry_after_within_its_deadline() {
+    let rig = Rig::new().await;
+    fill(&rig).await;
+    let running = rig.start().await;
+    let cx = running.context("reader");
+    let list = || cx.list::<ConfigMap>().namespace(&rig.namespace).live_untracked();
+
+    let _brief = rig.proxy.inject(pages().times(1), Fault::status(Failure::new(429).retry_after(1)));
+    assert_eq!(list().await.unwrap().len(), 5);
+    assert_gaps(&rig.proxy.requests_matching(pages()), |_| Duration::from_secs(1));
+    let _long = rig.proxy.inject(pages(), Fault::status(Failure::new(429).retry_after(200)));
+    assert_eq!(list().await.unwrap_err().code(), Some(429));
+}
+
+#[tokio::test]
+async fn a_streaming_list_may_come_compressed_and_a_plain_watch_then_follows_it() {
+    let rig = Rig::streaming().await;
+    fill(&rig).await;
+    let _emulated = rig.proxy.inject(streams(), Fault::emulate_streaming_lists());
+    let compressed = rig.proxy.inject(Match::watch("configmaps"), Fault::gzip());
+    // Nothing is compressed for a loopback address, but a name is not looked into.
+    let mut config = rig.proxy.config();
+    config.cluster_url = rig.proxy.url().replace("127.0.0.1", "localhost").parse().unwrap();
+    let running = rig.manager().0.config(config).start().await.unwrap();
+    let mut follower = rig.subscribe(&running);
+
+    assert_eq!(sorted(follower.until("synced").await), ALL);
+    rig.put("a", 2).await;
+    assert_eq!(rig.changes(&mut follower).await, ["update a=2"]);
+    rig.proxy.wait_for_watches(streams(), 0).await;
+    assert_eq!([streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)), [1, 0, 1]);
+    assert_eq!(compressed.hits(), 1);
 }

@@ -1,6 +1,8 @@
-//! The guarantees under faults. Each `fault_NN` test breaks one thing that breaks in real clusters.
+//! The guarantees under faults. Each test breaks one thing that breaks in real clusters.
 
 mod access;
+mod extensions;
+mod gateways;
 mod hot_loops;
 mod isolation;
 mod kinds;
@@ -9,6 +11,7 @@ mod lists;
 mod own_writes;
 mod protobuf;
 mod races;
+mod restores;
 mod rig;
 mod scope;
 mod servers;

@@ -1,4 +1,4 @@
-//! Servers that lag, go back in time, fall silent, restart or turn requests away.
+//! Servers that lag, fall silent, restart or turn requests away.
 
 use std::time::Duration;
 
@@ -7,11 +7,10 @@ use fleetwatch_testenv::{ControlPlane, Failure, Fault, FaultProxy, Match, eventu
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, sorted, watches, widgets};
-use crate::support::config_map;
+use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, watches, widgets};
 
 #[tokio::test]
-async fn fault_06_a_lagging_replica_takes_no_object_back() {
+async fn a_lagging_replica_takes_no_object_back() {
     let rig = Rig::new().await;
     let long_ago = rig.put("a", 1).await["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
     // A real replica answers from the past only when the request names a version.
@@ -36,7 +35,7 @@ async fn fault_06_a_lagging_replica_takes_no_object_back() {
 }
 
 #[tokio::test]
-async fn fault_06_a_version_that_is_too_large_is_not_asked_for_again() {
+async fn a_version_that_is_too_large_is_not_asked_for_again() {
     let variant = async |fault: Fault| {
         let rig = Rig::new().await;
         let running = rig.start().await;
@@ -58,49 +57,7 @@ async fn fault_06_a_version_that_is_too_large_is_not_asked_for_again() {
 }
 
 #[tokio::test]
-async fn fault_07_a_restored_etcd_takes_lost_objects_out_of_the_cache() {
-    let plane = ControlPlane::start().await.unwrap();
-    // One reconnects while the counter is below its cursor, the other once it has passed.
-    let (early, late) = (Rig::on(&plane).await, Rig::on(&plane).await);
-    tokio::join!(early.put("kept", "old"), late.put("kept", "old"));
-    let snapshot = plane.snapshot().await.unwrap();
-    let filler = || config_map("default", "filler", json!({}), json!({"a": fastrand::u64(..).to_string()}));
-    // More revisions than the API server's own start will use.
-    let raise_counter = async || join_all((0..100).map(|_| plane.apply(filler()))).await;
-    raise_counter().await;
-    for rig in [&early, &late] {
-        tokio::join!(rig.put("kept", "new"), rig.put("lost", "new"));
-    }
-    let relisting = late.manager().0.tune(|tuning| tuning.relist_period(Duration::from_secs(2)));
-    let running = [early.start().await, relisting.start().await.unwrap()];
-    let mut followers = [early.follow(&running[0]).await, late.follow(&running[1]).await];
-    let cursor = plane.revision().await.unwrap();
-
-    // A write whose event never arrives, at a version that is about to vanish.
-    let held = early.proxy.hold_watches(watches());
-    let writer = running[0].context("writer");
-    writer.apply_dynamic(&config_maps(), &child("written", 1)).await.unwrap();
-    let outages = (early.proxy.refuse_connections(), late.proxy.refuse_connections());
-    plane.restore(&snapshot).await.unwrap();
-    drop((held, outages.0));
-    assert!(writer.get::<ConfigMap>("written").await.unwrap().is_none());
-    assert!(plane.revision().await.unwrap() < cursor);
-
-    while plane.revision().await.unwrap() <= cursor {
-        raise_counter().await;
-    }
-    drop(outages.1);
-    for ((rig, running), follower) in [&early, &late].into_iter().zip(&running).zip(&mut followers) {
-        let changes = vec![follower.next().await, follower.next().await];
-        assert_eq!(sorted(changes), ["delete lost=new", "update kept=old"]);
-        rig.put("after", 1).await;
-        assert_eq!(follower.next().await, "add after=1");
-        rig.assert_recovered(running).await;
-    }
-}
-
-#[tokio::test]
-async fn fault_08_every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
+async fn every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
     let plane = ControlPlane::shared().await;
     let variant = async |proxy: FaultProxy, watch_timeout: Duration| {
         let rig = Rig::behind(plane, proxy).await;
@@ -141,7 +98,7 @@ async fn fault_08_every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
 }
 
 #[tokio::test]
-async fn fault_09_a_restart_under_many_informers_deletes_nothing_and_declares_no_kind_absent() {
+async fn a_restart_under_many_informers_deletes_nothing_and_declares_no_kind_absent() {
     let plane = ControlPlane::start().await.unwrap();
     plane.install_crds([crd("faults.test", &["v1"])]).await;
     let rig = Rig::on(&plane).await;
@@ -166,7 +123,7 @@ async fn fault_09_a_restart_under_many_informers_deletes_nothing_and_declares_no
 }
 
 #[tokio::test]
-async fn fault_09_no_retry_comes_before_retry_after() {
+async fn no_retry_comes_before_retry_after() {
     let variant = async |requests: Match, code: u16| {
         let rig = Rig::with_widgets().await;
         rig.put_parent("a", 1).await;
@@ -192,7 +149,7 @@ async fn fault_09_no_retry_comes_before_retry_after() {
 }
 
 #[tokio::test]
-async fn fault_09_a_retry_after_beyond_the_calls_deadline_delays_the_keys_retry() {
+async fn a_retry_after_beyond_the_calls_deadline_delays_the_keys_retry() {
     let rig = Rig::new().await;
     rig.put_parent("a", 1).await;
     let applies = Match::apply("configmaps");

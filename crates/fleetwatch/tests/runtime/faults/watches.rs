@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use fleetwatch::prelude::*;
-use fleetwatch_testenv::{Failure, Fault};
+use fleetwatch::{k8s_openapi::api::core::v1::ConfigMap, prelude::*};
+use fleetwatch_testenv::{Failure, Fault, Match};
 
-use super::rig::{Rig, assert_gaps, copy, pages, sorted, watches};
+use super::rig::{Rig, assert_gaps, child, config_maps, copy, pages, sorted, watches};
 
 #[tokio::test]
-async fn fault_01_a_cut_watch_resumes_with_every_event_once_and_no_relist() {
+async fn a_cut_watch_resumes_with_every_event_once_and_no_relist() {
     let rig = Rig::new().await;
     let running = rig.start().await;
     let mut follower = rig.follow(&running).await;
@@ -35,7 +35,7 @@ async fn fault_01_a_cut_watch_resumes_with_every_event_once_and_no_relist() {
 }
 
 #[tokio::test]
-async fn fault_02_an_expired_cursor_gives_one_delete_per_vanished_object_and_never_a_partial_cache() {
+async fn an_expired_cursor_gives_one_delete_per_vanished_object_and_never_a_partial_cache() {
     let gone = || Failure::new(410).reason("Gone");
     for expiry in
         [Fault::watch_error(410), Fault::watch_error(gone()), Fault::status(410), Fault::status(gone())]
@@ -66,7 +66,7 @@ async fn fault_02_an_expired_cursor_gives_one_delete_per_vanished_object_and_nev
 }
 
 #[tokio::test]
-async fn fault_03_a_name_reused_during_a_gap_leaves_before_it_arrives() {
+async fn a_name_reused_during_a_gap_leaves_before_it_arrives() {
     let rig = Rig::new().await;
     rig.put_parent("a", "same").await;
     let (running, _) = rig.run(Controller::per_object_in("copy", rig.parents(), copy)).await;
@@ -85,7 +85,7 @@ async fn fault_03_a_name_reused_during_a_gap_leaves_before_it_arrives() {
 }
 
 #[tokio::test]
-async fn fault_10_reconnects_back_off_while_each_watch_ends_at_once() {
+async fn reconnects_back_off_while_each_watch_ends_at_once() {
     let variant = async |fault: Fault| {
         let rig = Rig::new().await;
         let broken = rig.proxy.inject(watches().times(4), fault);
@@ -105,11 +105,11 @@ async fn fault_10_reconnects_back_off_while_each_watch_ends_at_once() {
 }
 
 #[tokio::test]
-async fn fault_11_a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
+async fn a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
     let rig = Rig::new().await;
     rig.put("a", 0).await;
     let stuck = Controller::per_cluster("stuck", async |cx: Context| {
-        cx.list::<fleetwatch::k8s_openapi::api::core::v1::ConfigMap>().namespace(cx.own_namespace()).await?;
+        cx.list::<ConfigMap>().namespace(cx.own_namespace()).await?;
         std::future::pending::<Result<()>>().await
     });
     let (running, _) = rig.run(stuck).await;
@@ -123,4 +123,36 @@ async fn fault_11_a_blocked_subscriber_delays_no_other_and_its_backlog_folds() {
     let stuck = &running.controllers().await[0];
     assert_eq!((stuck.running, stuck.queued), (1, 0));
     assert_eq!((rig.proxy.count(watches()), running.find_stale_cache().await), (1, None));
+}
+
+#[tokio::test]
+async fn a_lagging_read_gets_its_relist_while_no_watch_opens() {
+    let variant = async |rig: Rig<'static>, fault: Fault| {
+        let any_watch = Match::watch("configmaps");
+        let manager = rig.manager().0.tune(|tuning| {
+            tuning.own_write_timeout(Duration::from_millis(200)).request_timeout(Duration::from_secs(3600))
+        });
+        let running = manager.start().await.unwrap();
+        let mut follower = rig.subscribe(&running);
+        follower.until("synced").await;
+        rig.put("seen", 1).await;
+        follower.until("add seen=1").await;
+        let broken = rig.proxy.inject(&any_watch, fault);
+        rig.proxy.cut_watches(&any_watch);
+        broken.wait_for_hits(1).await;
+
+        let cx = running.context("writer");
+        cx.apply_dynamic(&config_maps(), &child("a", 1)).await.unwrap();
+        assert_eq!(cx.get::<ConfigMap>("a").await.unwrap_err().cause(), Cause::Lagging);
+        assert_eq!(follower.next().await, "add a=1");
+    };
+    let streaming = Rig::streaming().await;
+    // The first list is streamed, so the informer will try to stream the next one too.
+    let first = Match::watch("configmaps").times(1);
+    let _emulated = streaming.proxy.inject(first, Fault::emulate_streaming_lists());
+    tokio::join!(
+        variant(Rig::new().await, Fault::status(403)),
+        variant(Rig::new().await, Fault::hang()),
+        variant(streaming, Fault::status(403)),
+    );
 }

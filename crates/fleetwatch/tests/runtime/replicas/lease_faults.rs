@@ -1,6 +1,6 @@
-//! Faults 16, 23 and 24: a leader whose Lease is out of reach, or is changed behind its back.
+//! A leader whose Lease is out of reach, or is changed behind its back.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fleetwatch::{Handle, Replicas, prelude::*};
 use fleetwatch_testenv::{Fault, Match, eventually, wait_until_at_rest};
@@ -23,7 +23,7 @@ async fn start(fixture: &Fixture, replicas: Replicas) -> (Started, watch::Receiv
 }
 
 #[tokio::test]
-async fn fault_16_a_leader_knows_its_own_record_after_a_lost_reply() {
+async fn a_leader_knows_its_own_record_after_a_lost_reply() {
     let fixture = Fixture::new().await;
     let (leader, terms) = start(&fixture, patient(Replicas::leader_elect())).await;
     let _blind = fixture.proxy.hold_watches(Match::watch("leases"));
@@ -34,7 +34,7 @@ async fn fault_16_a_leader_knows_its_own_record_after_a_lost_reply() {
 }
 
 #[tokio::test]
-async fn fault_23_a_throttled_leader_stops_writing_and_does_all_again_in_its_next_term() {
+async fn a_throttled_leader_stops_writing_and_does_all_again_in_its_next_term() {
     let fixture = Fixture::new().await;
     fixture.put_parent("a", "1").await;
     let (leader, _) = start(&fixture, brisk(Replicas::leader_elect())).await;
@@ -62,7 +62,7 @@ async fn fault_23_a_throttled_leader_stops_writing_and_does_all_again_in_its_nex
 }
 
 #[tokio::test]
-async fn fault_23_the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
+async fn the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
     let take_over = async |renewed: &str| {
         let (fixture, seconds) = (Fixture::new().await, BRISK_LEASE.as_secs());
         let spec = json!({"holderIdentity": "skewed", "leaseDurationSeconds": seconds, "renewTime": renewed});
@@ -82,7 +82,7 @@ async fn fault_23_the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
 }
 
 #[tokio::test]
-async fn fault_24_an_overwritten_leader_stops_even_without_its_watch_and_never_clears_its_successor() {
+async fn an_overwritten_leader_stops_even_without_its_watch_and_never_clears_its_successor() {
     let fixture = Fixture::new().await;
     let (leader, _) = start(&fixture, patient(Replicas::leader_elect())).await;
     leads(&leader, true).await;
@@ -94,9 +94,9 @@ async fn fault_24_an_overwritten_leader_stops_even_without_its_watch_and_never_c
 }
 
 #[tokio::test]
-async fn fault_24_a_leader_that_has_not_noticed_its_successor_does_not_clear_it_either() {
+async fn a_leader_that_has_not_noticed_its_successor_does_not_clear_it_either() {
     let fixture = Fixture::new().await;
-    let seldom = patient(Replicas::leader_elect()).retry_period(std::time::Duration::from_secs(600));
+    let seldom = patient(Replicas::leader_elect()).retry_period(Duration::from_secs(600));
     let (leader, _) = start(&fixture, seldom).await;
     let _blind = fixture.proxy.hold_watches(Match::watch("leases"));
     fixture.plane.patch(&lease_path(&fixture), json!({"spec": {"holderIdentity": "successor"}})).await;
@@ -106,7 +106,7 @@ async fn fault_24_a_leader_that_has_not_noticed_its_successor_does_not_clear_it_
 }
 
 #[tokio::test]
-async fn fault_24_a_deleted_lease_ends_the_term() {
+async fn a_deleted_lease_ends_the_term() {
     let fixture = Fixture::new().await;
     let (leader, terms) = start(&fixture, patient(Replicas::leader_elect())).await;
     eventually("the first term", async || *terms.borrow() == 1).await;
@@ -117,4 +117,15 @@ async fn fault_24_a_deleted_lease_ends_the_term() {
     assert_eq!(fixture.plane.get_opt(&lease_path(&fixture)).await, None, "a renewal brought it back");
     drop((blind, no_return));
     eventually("the second term", async || *terms.borrow() == 2).await;
+}
+
+#[tokio::test]
+async fn a_leader_starts_although_each_renewal_takes_longer_than_the_retry_period() {
+    let fixture = Fixture::new().await;
+    fixture.put_parent("a", "1").await;
+    let _slow = fixture.proxy.inject(Match::write("leases"), Fault::delay(Duration::from_millis(400)));
+    let starting = start(&fixture, patient(Replicas::leader_elect()));
+    let (leader, _) = tokio::time::timeout(Duration::from_secs(60), starting).await.unwrap();
+    assert!(leader.is_leader());
+    copied(&fixture, "a", "1").await;
 }

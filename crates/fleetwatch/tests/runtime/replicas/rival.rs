@@ -1,4 +1,4 @@
-//! Fault 23 with client-go as the rival: kube-controller-manager, on its own Lease.
+//! Leader election with client-go as the rival: kube-controller-manager, on its own Lease.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ async fn steady_holder(plane: &ControlPlane, renewals: usize) -> String {
 }
 
 #[tokio::test]
-async fn fault_23_leadership_passes_to_client_go_and_back() {
+async fn leadership_passes_to_client_go_and_back() {
     let flags =
         ["elect=true", "elect-lease-duration=7s", "elect-renew-deadline=6s", "elect-retry-period=500ms"];
     let builder = flags
