@@ -1,13 +1,13 @@
 //! NUMA-aware scheduling as a kube-scheduler extender.
 //!
-//! A kubelet with the `single-numa-node` policy fails a pod that no one NUMA zone can hold. This service
-//! reads each node's `NodeResourceTopology` (NRT) and keeps such pods away from such nodes.
+//! A kubelet with the `single-numa-node` or `restricted` policy fails a pod that it cannot align to NUMA
+//! zones. This service reads each node's `NodeResourceTopology` (NRT) and keeps such pods away from such nodes.
 //!
 //! | Module | Its job |
 //! |---|---|
 //! | `model` | pods and NRTs, decoded once into the form that decisions need |
 //! | `placement` | whether a pod fits a node's zones, and how well |
-//! | `ledger` | what is free on each node, given reports that are always late |
+//! | `ledger` | what is free on each node, given reports that are always late, and where preemption helps |
 //! | `service` | all I/O: HTTP, watches, bindings and the retry annotation |
 //! | `publish` | the Service that leads to the leader |
 

@@ -17,7 +17,7 @@ const DEFAULT_SCHEDULER: &str = "topo-aware-scheduler";
 #[group(id = "topology")]
 #[non_exhaustive]
 pub struct Options {
-    /// Where to serve /filter, /prioritize and /bind
+    /// Where to serve /filter, /prioritize, /preempt and /bind
     #[arg(long, value_name = "ADDR", default_value_t = DEFAULT_LISTEN)]
     pub extender_listen: SocketAddr,
 
@@ -54,7 +54,7 @@ pub struct Options {
     #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t)]
     pub informer_mode: InformerMode,
 
-    /// How often dirty and stale nodes are resynced; 0 turns the cache and reservations off
+    /// How often nodes without a fingerprint are checked; 0 turns the cache and reservations off
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub resync_period: Duration,
 
@@ -66,7 +66,7 @@ pub struct Options {
     #[arg(long, value_name = "SCOPE", value_enum, ignore_case = true, default_value_t)]
     pub resync_scope: ResyncScope,
 
-    /// Which pods of other schedulers make their node stale
+    /// Which pods of other schedulers are reserved until a report covers them
     #[arg(long, value_name = "PODS", value_enum, ignore_case = true, default_value_t)]
     pub foreign_pods_detect: ForeignPods,
 
@@ -106,9 +106,9 @@ impl Default for Options {
 #[value(rename_all = "verbatim")]
 #[non_exhaustive]
 pub enum InformerMode {
-    /// Watch as kube-scheduler does, without finished pods, and count those that run
+    /// Watch as kube-scheduler does, without finished pods
     Shared,
-    /// Watch every pod, and count all that are past Pending
+    /// Watch every pod, and accept a fingerprint with or without the finished ones
     #[default]
     Dedicated,
 }
@@ -139,7 +139,7 @@ pub enum ResyncScope {
     OnlyResources,
 }
 
-/// Which pods of other schedulers make their node stale.
+/// Which pods of other schedulers are reserved until a report covers them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "verbatim")]
 #[non_exhaustive]

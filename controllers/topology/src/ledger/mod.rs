@@ -4,7 +4,10 @@
 //! [`start`](Ledger::start) once they have loaded, and collects the [`Notice`]s after every change.
 
 mod node;
+mod preemption;
 mod reservations;
+mod residents;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -14,9 +17,10 @@ use std::{sync::Arc, time::Instant};
 use fleetwatch::ObjectName;
 use foldhash::HashMap;
 
-use self::{node::Node, waiting::Waiting};
+use self::{node::Node, preemption::Preemptor, waiting::Waiting};
 pub use self::{
     node::Report,
+    preemption::{Bar, Candidate},
     reservations::{Inquiry, Outcome},
 };
 use crate::{
@@ -39,9 +43,14 @@ pub enum Notice {
         why: String,
     },
     /// The node's NRT has no fingerprint that could ever match.
-    CannotResync {
+    Unsigned {
         node: Arc<str>,
         why: String,
+    },
+    /// kube-scheduler has preempted pods for this one without calling `/preempt`.
+    PreemptedUnasked {
+        pod: ObjectName,
+        node: Box<str>,
     },
 }
 
@@ -53,6 +62,7 @@ pub struct Census {
     pub stale: usize,
     pub malformed: usize,
     pub without_fingerprint: usize,
+    pub claimed: usize,
     pub reservations: usize,
 }
 
@@ -70,21 +80,22 @@ pub struct Ledger {
     nodes: HashMap<Arc<str>, Node>,
     nodes_ever: u64,
     waiting: Waiting,
+    preemptors: HashMap<Arc<str>, Preemptor>,
     notices: Vec<Notice>,
 }
 
 /// What the watches say.
 impl Ledger {
     pub fn new(options: Arc<Options>) -> Self {
-        let (nodes, waiting) = (HashMap::default(), Waiting::default());
-        Self { options, started: false, nodes, nodes_ever: 0, waiting, notices: Vec::new() }
+        let (nodes, waiting, preemptors) = Default::default();
+        Self { options, started: false, nodes, nodes_ever: 0, waiting, preemptors, notices: Vec::new() }
     }
 
     /// Takes the first snapshots, now that it is known which pods they should cover.
     pub fn start(&mut self) {
         self.started = true;
         for node in self.nodes.values_mut() {
-            node.follow_report(&self.options, &mut self.notices);
+            node.resync(&self.options, &mut self.notices);
         }
     }
 
@@ -100,26 +111,28 @@ impl Ledger {
     pub fn handle_pod(&mut self, pod: &PodFacts) {
         let Some(name) = &pod.node else {
             let inherited = !self.started && is_ours(pod, &self.options);
-            return self.waiting.watch(pod, inherited, &mut self.notices);
+            self.waiting.watch(pod, inherited, &mut self.notices);
+            return self.follow_nomination(pod);
         };
         self.waiting.forget(&pod.uid);
         self.change(name, |node, options| node.set_pod(pod, options));
+        self.forget_preemptor(&pod.uid);
     }
 
     /// A pod was deleted, or has left a watch that shows no finished pods.
     pub fn handle_pod_gone(&mut self, pod: &PodFacts) {
         self.waiting.forget(&pod.uid);
+        self.forget_preemptor(&pod.uid);
         if let Some(name) = &pod.node {
-            self.change(name, |node, options| node.remove_pod(pod, options));
+            self.change(name, |node, _| node.remove_pod(pod));
         }
     }
 
-    /// The periodic resync.
-    pub fn resync(&mut self) {
+    /// The periodic resync, which only nodes without a fingerprint need.
+    pub fn resync(&mut self, now: Instant) {
         for node in self.nodes.values_mut() {
-            if node.resync(&self.options, &mut self.notices) {
-                self.waiting.reconsider(node, &mut self.notices);
-            }
+            node.outwait_exporter(now, &self.options, &mut self.notices);
+            self.waiting.reconsider(node, &mut self.notices);
         }
     }
 
@@ -146,7 +159,6 @@ impl Ledger {
         });
         let result = change(node, &self.options);
         if self.started {
-            node.follow_report(&self.options, &mut self.notices);
             node.resync(&self.options, &mut self.notices);
             self.waiting.reconsider(node, &mut self.notices);
         }
@@ -169,11 +181,9 @@ impl Ledger {
         let (mut filter, mut refusers) = (Filter::new(&pod.demand), Vec::new());
         let verdicts = offers
             .map(|offer| {
-                let Some(node) = self.nodes.get_mut(offer.node) else { return Ok(()) };
-                filter.check(node.room(), offer.allocatable.unwrap_or(node.allocatable())).inspect_err(|_| {
-                    node.mark_dirty();
-                    refusers.push(node.id);
-                })
+                let Some(node) = self.nodes.get(offer.node) else { return Ok(()) };
+                let allocatable = offer.allocatable.unwrap_or(node.allocatable());
+                node.check(pod, &mut filter, allocatable).inspect_err(|_| refusers.push(node.id))
             })
             .collect();
         self.waiting.turn_away(pod, &refusers, now);
@@ -192,10 +202,9 @@ impl Ledger {
     /// The point of decision: filters once more and reserves. After `Ok`, the caller sends the Binding
     /// and calls [`finish_bind`](Self::finish_bind).
     pub fn begin_bind(&mut self, pod: &PodFacts, name: &str, now: Instant) -> Result<(), Rejection> {
-        if let Some(node) = self.nodes.get_mut(name)
+        if let Some(node) = self.nodes.get(name)
             && let Err(rejection) = node.check_for_bind(pod)
         {
-            node.mark_dirty();
             self.waiting.turn_away(pod, &[node.id], now);
             return Err(rejection);
         }
@@ -207,9 +216,14 @@ impl Ledger {
         self.change(name, |node, _| node.with_reservations(|held| held.finish_bind(uid, outcome, now)));
     }
 
-    /// The reservations that only a fresh read of their pod can settle. Call it about once a second.
-    pub fn inquiries(&mut self, now: Instant) -> Vec<Inquiry> {
+    /// Ends whatever has run out of time. Call it about once a second.
+    pub fn expire(&mut self, now: Instant) {
         self.waiting.expire(now);
+        self.age_preemptors(now);
+    }
+
+    /// The reservations that only a fresh read of their pod can settle.
+    pub fn inquiries(&self, now: Instant) -> Vec<Inquiry> {
         self.nodes.values().flat_map(|node| node.inquiries(now)).collect()
     }
 

@@ -1,15 +1,24 @@
-//! One node's account: its snapshot, its pods, its reservations and its marks.
+//! One node's account: its reports, its pods, its reservations and the claims on it.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 
-use super::{Census, Inquiry, Notice, is_ours, reservations::Reservations};
+use super::{
+    Census, Inquiry, Notice, is_ours, reservations::Reservations, residents::Residents, snapshot::Snapshot,
+};
 use crate::{
-    ForeignPods, InformerMode, Options, ResyncMethod, ResyncScope,
-    model::{Allocatable, Demand, Fingerprint, Nrt, Phase, PodFacts, PodHash, Settings, Zones},
+    ForeignPods, Options, ResyncScope,
+    model::{Allocatable, Demand, Fingerprint, Nrt, PodFacts},
     placement::{Filter, Rejection, Room},
 };
+
+/// After this, an NRT without a fingerprint is taken to show a change. It is twice the period of Node
+/// Feature Discovery.
+const EXPORTER_PATIENCE: Duration = Duration::from_secs(120);
 
 /// The latest state of a node's NRT.
 #[derive(Default)]
@@ -20,70 +29,47 @@ pub enum Report {
     Valid(Nrt),
 }
 
+#[derive(Default)]
 pub struct Node {
     pub id: u64,
-    name: Arc<str>,
+    pub name: Arc<str>,
     allocatable: Option<Allocatable>,
     report: Report,
-    /// Whether the user has been told that the report has no usable fingerprint.
-    warned: bool,
+    /// The report has not been the snapshot yet.
+    report_is_unused: bool,
+    /// No pod that needs a zone has arrived since the report did.
+    report_follows_pods: bool,
+    /// The report has no usable fingerprint, and the user has been told.
+    unsigned: bool,
+    /// Since when an unsigned node has waited for a report that it can check.
+    waits_since: Option<Instant>,
     snapshot: Option<Snapshot>,
-    pods: HashMap<Arc<str>, Resident>,
+    pods: Residents,
     reservations: Reservations,
+    /// The unbound pods for which others were preempted here.
+    claims: Vec<PodFacts>,
     /// The report, the pods or the reservations differ from those of the last attempt to resync.
     changed: bool,
     /// A pod that was turned away might be accepted now.
     roomier: bool,
 }
 
-/// The last NRT that was known to cover the node's pods.
-struct Snapshot {
-    settings: Settings,
-    zones: Zones,
-    /// The zones less the reservations, kept ready because it is read far more often than it changes.
-    free: Zones,
-    dirty: bool,
-    stale: bool,
-}
-
-struct Resident {
-    hash: PodHash,
-    phase: Phase,
-    demand: Arc<Demand>,
-}
-
+/// What is known.
 impl Node {
     pub fn new(id: u64, name: Arc<str>) -> Self {
-        Self {
-            id,
-            name,
-            allocatable: None,
-            report: Report::Absent,
-            warned: false,
-            snapshot: None,
-            pods: HashMap::default(),
-            reservations: Reservations::default(),
-            changed: false,
-            roomier: false,
-        }
+        Self { id, name, ..Self::default() }
     }
 
     pub fn room(&self) -> Room<'_> {
         match (&self.snapshot, &self.report) {
-            (Some(snapshot), _) if !snapshot.stale => Room::Known(snapshot.settings, &snapshot.free),
+            (Some(snapshot), _) => snapshot.room(),
             (None, Report::Absent) => Room::Unreported,
-            _ => Room::Untrusted,
+            (None, _) => Room::Malformed,
         }
     }
 
     pub fn allocatable(&self) -> &Allocatable {
         self.allocatable.as_ref().unwrap_or(Allocatable::basic())
-    }
-
-    pub fn mark_dirty(&mut self) {
-        if let Some(snapshot) = &mut self.snapshot {
-            snapshot.dirty = true;
-        }
     }
 
     pub fn take_roomier(&mut self) -> bool {
@@ -95,12 +81,14 @@ impl Node {
             && matches!(self.report, Report::Absent)
             && self.pods.is_empty()
             && self.reservations.is_empty()
+            && self.claims.is_empty()
     }
 
     pub fn count(&self, census: &mut Census) {
         census.reported += usize::from(!matches!(self.report, Report::Absent));
         census.malformed += usize::from(matches!(self.report, Report::Malformed));
-        census.without_fingerprint += usize::from(self.warned);
+        census.without_fingerprint += usize::from(self.unsigned);
+        census.claimed += usize::from(self.claims.iter().any(|claim| self.room().matters_to(&claim.demand)));
         if let Some(snapshot) = &self.snapshot {
             census.dirty += usize::from(snapshot.dirty);
             census.stale += usize::from(snapshot.stale);
@@ -108,159 +96,239 @@ impl Node {
         }
     }
 
+    pub fn inquiries(&self, now: Instant) -> impl Iterator<Item = Inquiry> {
+        self.reservations.inquiries(&self.name, now)
+    }
+}
+
+/// What happens.
+impl Node {
     pub fn set_allocatable(&mut self, allocatable: Option<Allocatable>) {
         (self.allocatable, self.roomier) = (allocatable, true);
     }
 
     pub fn set_report(&mut self, report: Report) {
-        (self.report, self.changed) = (report, true);
+        self.report = report;
+        (self.changed, self.report_is_unused, self.report_follows_pods) = (true, true, true);
     }
 
     pub fn set_pod(&mut self, pod: &PodFacts, options: &Options) {
-        let resident =
-            Resident { hash: PodHash::of(&pod.name), phase: pod.phase, demand: pod.demand.clone() };
-        let arrived = self.pods.insert(pod.uid.clone(), resident).is_none();
+        let arrived = self.pods.get(&pod.uid).is_none();
+        // A pod can arrive without a bind of ours: from another scheduler, or from the process before this one.
+        let reserve =
+            arrived && keeps_cache(options) && (is_ours(pod, options) || self.detects(pod, options));
+        self.pods.set(pod, reserve);
         self.changed = true;
-        let foreign = self.mark_if_foreign(pod, options);
-        // A pod can arrive without a bind of ours: by its `nodeName`, or from the process before this one.
-        let reserve = arrived && (foreign || is_ours(pod, options)) && keeps_cache(options);
+        self.report_follows_pods &= !arrived || pod.demand.aligned.is_zero();
         self.with_reservations(|held| held.see(pod, reserve));
     }
 
-    pub fn remove_pod(&mut self, pod: &PodFacts, options: &Options) {
+    pub fn remove_pod(&mut self, pod: &PodFacts) {
         self.pods.remove(&pod.uid);
         self.changed = true;
-        self.mark_if_foreign(pod, options);
         self.with_reservations(|held| held.close(&pod.uid));
     }
 
-    fn mark_if_foreign(&mut self, pod: &PodFacts, options: &Options) -> bool {
-        let foreign = !is_ours(pod, options)
-            && keeps_cache(options)
-            && match (options.foreign_pods_detect, &self.report) {
-                (ForeignPods::All, _) => true,
-                (ForeignPods::OnlyExclusiveResources, Report::Valid(nrt)) => {
-                    pod.demand.is_exclusive(&nrt.zones)
-                }
-                (ForeignPods::OnlyExclusiveResources, _) => pod.demand.may_be_exclusive(),
-                (ForeignPods::None, _) => false,
-            };
-        if let Some(snapshot) = &mut self.snapshot {
-            snapshot.stale |= foreign;
-        }
-        foreign
-    }
-
-    /// The filter, with the pod's own reservation left out.
-    pub fn check_for_bind(&self, pod: &PodFacts) -> Result<(), Rejection> {
-        let mut filter = Filter::new(&pod.demand);
-        match &self.snapshot {
-            _ if self.pods.contains_key(&pod.uid) => Ok(()),
-            Some(snapshot) if !snapshot.stale => {
-                let free = self.reservations.deduct(&snapshot.zones, Some(&pod.uid));
-                filter.check(Room::Known(snapshot.settings, &free), self.allocatable())
+    fn detects(&self, foreign: &PodFacts, options: &Options) -> bool {
+        match (options.foreign_pods_detect, &self.report) {
+            (ForeignPods::All, _) => true,
+            (ForeignPods::OnlyExclusiveResources, Report::Valid(nrt)) => {
+                foreign.demand.is_exclusive(&nrt.zones)
             }
-            _ => filter.check(self.room(), self.allocatable()),
+            (ForeignPods::OnlyExclusiveResources, _) => foreign.demand.may_be_exclusive(),
+            (ForeignPods::None, _) => false,
         }
     }
 
     /// A node without an NRT keeps the reservation too, in case one appears before the pod runs.
     pub fn reserve_for_bind(&mut self, pod: &PodFacts, options: &Options) {
-        if keeps_cache(options) && !self.pods.contains_key(&pod.uid) {
+        if keeps_cache(options) && self.pods.get(&pod.uid).is_none() {
             self.with_reservations(|held| held.begin_bind(pod));
         }
     }
 
     pub fn with_reservations(&mut self, change: impl FnOnce(&mut Reservations)) {
-        let (count, closed) = (self.reservations.count(), self.reservations.closed());
+        let closed = self.reservations.closed();
         change(&mut self.reservations);
-        self.roomier |= self.reservations.count() < count;
         self.changed |= self.reservations.closed() != closed;
-        match &mut self.snapshot {
-            Some(snapshot) => snapshot.free = self.reservations.deduct(&snapshot.zones, None),
-            None => self.reservations.drop_closed(),
+        if self.snapshot.is_none() {
+            self.reservations.drop_closed();
         }
     }
 
-    pub fn inquiries(&self, now: Instant) -> impl Iterator<Item = Inquiry> {
-        self.reservations.inquiries(&self.name, now)
+    pub fn add_claim(&mut self, pod: &PodFacts) {
+        self.claims.push(pod.clone());
     }
 
-    /// Takes a first snapshot when a valid NRT appears, and drops the snapshot when that goes.
-    pub fn follow_report(&mut self, options: &Options, notices: &mut Vec<Notice>) {
+    pub fn remove_claim(&mut self, uid: &str) {
+        self.claims.retain(|claim| *claim.uid != *uid);
+        self.roomier = true;
+    }
+}
+
+/// What kube-scheduler asks. Each `filter` is that of `pod`.
+impl Node {
+    pub fn check(
+        &self,
+        pod: &PodFacts,
+        filter: &mut Filter,
+        allocatable: &Allocatable,
+    ) -> Result<(), Rejection> {
+        if self.is_held_against(pod) {
+            return Err(Rejection::Claimed);
+        }
+        filter.check(self.room(), allocatable)
+    }
+
+    /// The filter, with the pod's own reservation left out.
+    pub fn check_for_bind(&self, pod: &PodFacts) -> Result<(), Rejection> {
+        let mut filter = Filter::new(&pod.demand);
+        match (&self.snapshot, &self.report) {
+            _ if self.pods.get(&pod.uid).is_some() => Ok(()),
+            (Some(snapshot), Report::Valid(nrt)) if !self.is_held_against(pod) => {
+                let least = snapshot.least(nrt, &self.pods, &self.reservations.total(Some(&pod.uid)));
+                filter.check(snapshot.room_above(&least), self.allocatable())
+            }
+            _ => self.check(pod, &mut filter, self.allocatable()),
+        }
+    }
+
+    /// Even a pod that needs no zone would use up the totals, and the claimant would preempt once more.
+    pub fn is_held_against(&self, pod: &PodFacts) -> bool {
+        let outranks =
+            |claim: &PodFacts| claim.priority >= pod.priority && self.room().matters_to(&claim.demand);
+        self.claims.iter().any(outranks)
+            && self.claims.iter().all(|claim| claim.uid != pod.uid)
+            && !pod.demand.effective.is_zero()
+    }
+
+    pub fn has_victims_for(&self, pod: &PodFacts) -> bool {
+        pod.may_preempt && self.pods.has_priority_below(pod.priority)
+    }
+
+    pub fn awaits_report(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.awaits_report(&self.reservations.total(None)))
+    }
+
+    pub fn may_gain_room(&self, demand: &Demand) -> bool {
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.may_gain_room(demand, self.allocatable()))
+    }
+
+    pub fn may_fit_by_preemption(&self, pod: &PodFacts, filter: &mut Filter) -> bool {
+        match &self.snapshot {
+            _ if !self.room().matters_to(&pod.demand) => true,
+            Some(snapshot) => snapshot.may_fit_by_preemption(pod, &self.pods, filter, self.allocatable()),
+            None => false,
+        }
+    }
+
+    pub fn fits_without(&self, victims: &HashSet<&str>, pod: &PodFacts, filter: &mut Filter) -> bool {
+        match &self.snapshot {
+            _ if self.is_held_against(pod) => false,
+            _ if !self.room().matters_to(&pod.demand) => true,
+            Some(snapshot) => {
+                let reserved = self.reservations.total(Some(&pod.uid));
+                snapshot.fits_without(victims, &self.pods, &reserved, filter, self.allocatable())
+            }
+            None => false,
+        }
+    }
+}
+
+/// Which report is the snapshot.
+impl Node {
+    /// Brings the snapshot up to date after any change.
+    pub fn resync(&mut self, options: &Options, notices: &mut Vec<Notice>) {
+        if std::mem::take(&mut self.changed) {
+            self.follow_report(options, notices);
+        }
+        if let (Some(snapshot), Report::Valid(nrt)) = (&mut self.snapshot, &self.report) {
+            self.roomier |= snapshot.update_bounds(nrt, &self.pods, &self.reservations.total(None));
+        }
+    }
+
+    /// Takes an NRT without a fingerprint once the exporter has had time to show the changes before now.
+    pub fn outwait_exporter(&mut self, now: Instant, options: &Options, notices: &mut Vec<Notice>) {
+        if !self.unsigned || !self.snapshot.as_ref().is_some_and(|snapshot| snapshot.dirty) {
+            return;
+        }
+        match self.waits_since {
+            None => {
+                self.reservations.age_closed();
+                self.waits_since = Some(now);
+            }
+            Some(since) if now >= since + EXPORTER_PATIENCE => {
+                self.reservations.drop_aged();
+                self.take_snapshot();
+                self.changed = true;
+                self.resync(options, notices);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn follow_report(&mut self, options: &Options, notices: &mut Vec<Notice>) {
         let Report::Valid(nrt) = &self.report else {
-            self.roomier |= self.changed;
-            (self.snapshot, self.warned, self.changed) = (None, false, false);
+            self.roomier |= std::mem::take(&mut self.report_is_unused);
+            (self.snapshot, self.unsigned) = (None, false);
             return self.reservations.drop_closed();
         };
         if !keeps_cache(options) {
-            if self.changed {
-                self.take_snapshot(false);
+            if self.report_is_unused {
+                self.take_snapshot();
             }
             return;
         }
-        let defect = fingerprint_of(nrt).err();
-        if let Some(why) = defect.clone().filter(|_| !self.warned) {
-            notices.push(Notice::CannotResync { node: self.name.clone(), why });
+        let (node, fingerprint) = (self.name.clone(), fingerprint_of(nrt));
+        if let Err(why) = &fingerprint
+            && !self.unsigned
+        {
+            notices.push(Notice::Unsigned { node: node.clone(), why: why.clone() });
         }
-        self.warned = defect.is_some();
-        if self.snapshot.is_none() {
-            let mismatch = self.verify(nrt, options).err().filter(|_| nrt.fingerprint.is_some());
-            self.take_snapshot(mismatch.is_some());
-            notices.extend(mismatch.map(|why| Notice::OutOfStep { node: self.name.clone(), why }));
-        }
-    }
-
-    /// Replaces the snapshot if that is called for and safe, and says whether it did.
-    pub fn resync(&mut self, options: &Options, notices: &mut Vec<Notice>) -> bool {
-        let (Some(snapshot), Report::Valid(nrt)) = (&self.snapshot, &self.report) else { return false };
-        let reconfigured = options.resync_scope == ResyncScope::All && nrt.settings != snapshot.settings;
-        if !(self.changed && (reconfigured || snapshot.dirty || snapshot.stale)) {
-            return false;
-        }
-        let node = self.name.clone();
-        if !reconfigured && let Err(why) = self.verify(nrt, options) {
-            self.changed = false;
-            notices.push(Notice::OutOfStep { node, why });
-            return false;
-        }
-        self.take_snapshot(false);
-        notices.push(Notice::Resynced { node });
-        true
-    }
-
-    fn take_snapshot(&mut self, stale: bool) {
-        let Report::Valid(nrt) = &self.report else { return };
-        self.reservations.drop_closed();
-        let (zones, free) = (nrt.zones.clone(), self.reservations.deduct(&nrt.zones, None));
-        self.snapshot = Some(Snapshot { settings: nrt.settings, zones, free, dirty: false, stale });
-        (self.changed, self.roomier) = (false, true);
-    }
-
-    /// Checks that an NRT was made while exactly the counted pods were on the node.
-    fn verify(&self, nrt: &Nrt, options: &Options) -> Result<(), String> {
-        let reported = fingerprint_of(nrt)?;
-        let only_exclusive = match options.resync_method {
-            ResyncMethod::All => false,
-            ResyncMethod::OnlyExclusiveResources => !nrt.fingerprint_is_annotation,
-            ResyncMethod::Autodetect => !nrt.fingerprint_is_annotation && nrt.fingerprints_exclusive_pods,
-        };
-        let fingerprint = |phases: &[Phase]| {
-            let counted = self.pods.values().filter(|pod| phases.contains(&pod.phase));
-            let covered = counted.filter(|pod| !only_exclusive || pod.demand.is_exclusive(&nrt.zones));
-            Fingerprint::of(covered.map(|pod| pod.hash))
-        };
-        // Kubelets list finished pods through Kubernetes 1.33, and by default not after that.
-        let acceptable: &[&[Phase]] = match options.informer_mode {
-            InformerMode::Shared => &[&[Phase::Running]],
-            InformerMode::Dedicated => {
-                &[&[Phase::Running, Phase::Unknown, Phase::Finished], &[Phase::Running, Phase::Unknown]]
+        self.unsigned = fingerprint.is_err();
+        let reconfigured = |snapshot: &Snapshot| snapshot.settings != nrt.settings;
+        let covered = match (fingerprint, &self.snapshot) {
+            (_, Some(snapshot)) if options.resync_scope == ResyncScope::All && reconfigured(snapshot) => {
+                Ok(())
             }
+            (Ok(fingerprint), _) => self.pods.match_fingerprint(fingerprint, nrt, options),
+            (Err(_), Some(snapshot)) => self.check_unsigned(nrt, snapshot),
+            (Err(_), None) => Ok(()),
         };
-        if acceptable.iter().any(|phases| fingerprint(phases) == *reported) {
+        let Err(why) = covered else {
+            self.reservations.drop_closed();
+            self.take_snapshot();
+            return notices.push(Notice::Resynced { node });
+        };
+        notices.push(Notice::OutOfStep { node, why });
+        let stale = self.snapshot.as_ref().is_none_or(|snapshot| snapshot.stale);
+        if stale {
+            self.take_snapshot();
+        }
+        if let Some(snapshot) = &mut self.snapshot {
+            (snapshot.dirty, snapshot.stale) = (true, stale);
+        }
+    }
+
+    fn check_unsigned(&self, nrt: &Nrt, snapshot: &Snapshot) -> Result<(), String> {
+        let can_miss_no_pod = !nrt.zones.lists_any(&self.reservations.closed_total());
+        if (can_miss_no_pod && (self.report_is_unused || !snapshot.has_lost_pods(&self.pods)))
+            || (self.report_follows_pods && self.pods.match_amounts(&nrt.zones))
+        {
             return Ok(());
         }
-        Err(format!("its NRT has fingerprint {reported}, and its pods have {}", fingerprint(acceptable[0])))
+        Err("its NRT has no fingerprint, and has other amounts in use than its pods hold".into())
+    }
+
+    fn take_snapshot(&mut self) {
+        let Report::Valid(nrt) = &self.report else { return };
+        match &mut self.snapshot {
+            Some(snapshot) if !snapshot.stale && snapshot.settings == nrt.settings => {
+                snapshot.replace(nrt, &self.pods)
+            }
+            other => (*other, self.roomier) = (Some(Snapshot::new(nrt, &self.pods)), true),
+        }
+        (self.report_is_unused, self.waits_since) = (false, None);
     }
 }
 

@@ -1,8 +1,8 @@
 //! The requests on a node that its snapshot may not cover.
 //!
-//! A reservation is *open* while its pod is being bound or is Pending. No fingerprint covers such a pod,
-//! so the reservation outlives every resync. Once the pod has started or gone it is *closed*, and the next
-//! resync drops it.
+//! A reservation is *open* until the kubelet has admitted its pod. A report may list such a pod and not yet
+//! count it, so the reservation outlives every resync. Once the pod is admitted or gone it is *closed*, and
+//! the next resync drops it.
 
 use std::{
     sync::Arc,
@@ -12,7 +12,7 @@ use std::{
 use fleetwatch::ObjectName;
 use foldhash::HashMap;
 
-use crate::model::{Demand, Phase, PodFacts, Request, Zones};
+use crate::model::{Demand, Phase, PodFacts, Request};
 
 /// Time for a Binding that got no clear answer to be stored after all.
 const DOUBT_PATIENCE: Duration = Duration::from_secs(1);
@@ -57,31 +57,41 @@ struct Reservation {
 #[derive(Default)]
 pub struct Reservations {
     open: HashMap<Arc<str>, Reservation>,
-    /// A sum, so that a node which never resyncs does not grow.
-    closed_sum: Request,
-    closed: usize,
+    closed: Closed,
+    /// Those that were closed before the node began to wait for a report without a fingerprint.
+    aged: Closed,
+}
+
+/// A sum, so that a node which never resyncs does not grow.
+#[derive(Default)]
+struct Closed {
+    sum: Request,
+    count: usize,
 }
 
 impl Reservations {
     pub fn count(&self) -> usize {
-        self.open.len() + self.closed
+        self.open.len() + self.closed()
     }
 
     pub fn closed(&self) -> usize {
-        self.closed
+        self.closed.count + self.aged.count
     }
 
     pub fn is_empty(&self) -> bool {
         self.count() == 0
     }
 
-    pub fn deduct(&self, zones: &Zones, except: Option<&str>) -> Zones {
-        let mut free = zones.clone();
-        free.take_from_every_zone(&self.closed_sum);
-        for (_, reservation) in self.open.iter().filter(|(uid, _)| Some(&***uid) != except) {
-            free.take_from_every_zone(&reservation.demand.effective);
-        }
-        free
+    pub fn closed_total(&self) -> Request {
+        Request::sum([&self.closed.sum, &self.aged.sum])
+    }
+
+    pub fn total(&self, except: Option<&str>) -> Request {
+        let open = self.open.iter().filter(|(uid, _)| Some(&***uid) != except);
+        Request::sum(
+            open.map(|(_, reservation)| &reservation.demand.aligned)
+                .chain([&self.closed.sum, &self.aged.sum]),
+        )
     }
 
     pub fn begin_bind(&mut self, pod: &PodFacts) {
@@ -113,13 +123,22 @@ impl Reservations {
 
     pub fn close(&mut self, uid: &str) {
         if let Some(reservation) = self.open.remove(uid) {
-            self.closed_sum.add(&reservation.demand.effective);
-            self.closed += 1;
+            self.closed.sum.add(&reservation.demand.aligned);
+            self.closed.count += 1;
         }
     }
 
     pub fn drop_closed(&mut self) {
-        (self.closed_sum, self.closed) = (Request::default(), 0);
+        (self.closed, self.aged) = Default::default();
+    }
+
+    pub fn age_closed(&mut self) {
+        self.aged = Closed { sum: self.closed_total(), count: self.closed() };
+        self.closed = Closed::default();
+    }
+
+    pub fn drop_aged(&mut self) {
+        self.aged = Closed::default();
     }
 
     pub fn inquiries(&self, node: &Arc<str>, now: Instant) -> impl Iterator<Item = Inquiry> {

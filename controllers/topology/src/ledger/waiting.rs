@@ -5,14 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fleetwatch::ObjectName;
 use foldhash::HashMap;
 
 use super::{Notice, node::Node};
-use crate::{
-    model::{Demand, PodFacts},
-    placement::Filter,
-};
+use crate::{model::PodFacts, placement::Filter};
 
 /// How long a pod is remembered that the watch does not show. kube-scheduler retries by itself after that.
 const UNWATCHED_LIFETIME: Duration = Duration::from_secs(300);
@@ -24,8 +20,7 @@ pub struct Waiting {
 }
 
 struct Waiter {
-    name: ObjectName,
-    demand: Arc<Demand>,
+    pod: PodFacts,
     /// Node ids, sorted.
     refusers: Vec<u64>,
     /// It is older than this process, so nodes that are not known may have turned it away.
@@ -65,6 +60,20 @@ impl Waiting {
         }
     }
 
+    pub fn knows(&self, uid: &str) -> bool {
+        self.pods.contains_key(uid)
+    }
+
+    pub fn is_watched(&self, uid: &str) -> bool {
+        self.pods.get(uid).is_some_and(|waiter| waiter.expires.is_none())
+    }
+
+    pub fn ask_for_retry(&mut self, uid: &str, notices: &mut Vec<Notice>) {
+        if let Some(waiter) = self.pods.get_mut(uid) {
+            waiter.ask_for_retry(&mut self.retries, notices);
+        }
+    }
+
     pub fn retry(&self, uid: &str) -> Option<u64> {
         self.pods.get(uid)?.retry
     }
@@ -76,12 +85,9 @@ impl Waiting {
         }
         for waiter in self.pods.values_mut() {
             let Ok(position) = waiter.refusers.binary_search(&node.id) else { continue };
-            if Filter::new(&waiter.demand).check(node.room(), node.allocatable()).is_ok() {
+            if node.check(&waiter.pod, &mut Filter::new(&waiter.pod.demand), node.allocatable()).is_ok() {
                 waiter.refusers.remove(position);
                 waiter.ask_for_retry(&mut self.retries, notices);
-            } else {
-                // No call will come to mark it, and without the mark its next report would go unread.
-                node.mark_dirty();
             }
         }
     }
@@ -94,20 +100,19 @@ impl Waiter {
         expires: Option<Instant>,
     ) -> &'a mut Self {
         let waiter = pods.entry(pod.uid.clone()).or_insert_with(|| Self {
-            name: pod.name.clone(),
-            demand: pod.demand.clone(),
+            pod: pod.clone(),
             refusers: Vec::new(),
             inherited: false,
             retry: None,
             expires,
         });
-        waiter.demand = pod.demand.clone();
+        waiter.pod.demand = pod.demand.clone();
         waiter
     }
 
     fn ask_for_retry(&mut self, retries: &mut u64, notices: &mut Vec<Notice>) {
         *retries += 1;
         self.retry = Some(*retries);
-        notices.push(Notice::Retry(self.name.clone()));
+        notices.push(Notice::Retry(self.pod.name.clone()));
     }
 }

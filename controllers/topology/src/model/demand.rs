@@ -19,16 +19,29 @@ pub enum Qos {
 #[derive(Debug, PartialEq)]
 pub struct Demand {
     pub qos: Qos,
-    pub init: Vec<InitContainer>,
-    pub apps: Vec<Request>,
-    /// Per resource, the greater of the app containers' sum and the largest init container, plus overhead.
+    /// In the order in which the kubelet admits them.
+    pub containers: Vec<Container>,
+    /// The most that its containers request at one time, plus overhead.
     pub effective: Request,
+    /// The most that its containers have aligned at one time.
+    pub aligned: Request,
+    /// What its sidecars and app containers have aligned, which is what an exporter reports.
+    pub lasting: Request,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct InitContainer {
+pub struct Container {
+    pub role: Role,
     pub request: Request,
-    pub sidecar: bool,
+    /// The part of the request that the kubelet takes from particular zones, if the zones list it.
+    pub aligned: Request,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    Sidecar,
+    App,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,7 +54,7 @@ pub(super) struct WireContainer {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireResources {
+pub(super) struct WireResources {
     #[serde(deserialize_with = "or_default")]
     requests: Quantities,
     #[serde(deserialize_with = "or_default")]
@@ -53,81 +66,87 @@ impl Demand {
         qos_class: &str,
         init: &[WireContainer],
         apps: &[WireContainer],
+        pod_level: &WireResources,
         overhead: &Quantities,
     ) -> Result<Self, String> {
-        fn requests(containers: &[WireContainer]) -> impl Iterator<Item = (&String, &Quantity)> {
-            containers.iter().flat_map(|container| &container.resources.requests)
-        }
-        let mut all = requests(init).chain(requests(apps)).chain(overhead);
+        let mut all =
+            init.iter().chain(apps).flat_map(|container| &container.resources.requests).chain(overhead);
         if let Some((name, quantity)) = all.find(|(_, quantity)| **quantity < Quantity::ZERO) {
             return Err(format!("the request for {name} is negative: {quantity}"));
         }
-
-        let mut effective = BTreeMap::<&str, Quantity>::new();
-        requests(apps).for_each(|(name, &quantity)| *effective.entry(name).or_default() += quantity);
-        for (name, &quantity) in requests(init) {
-            let total = effective.entry(name).or_default();
-            *total = quantity.max(*total);
-        }
-        overhead.iter().for_each(|(name, &quantity)| *effective.entry(name).or_default() += quantity);
-
-        let request = |container: &WireContainer| Request::from(&container.resources.requests);
-        let init_container = |container: &WireContainer| InitContainer {
-            request: request(container),
-            sidecar: container.restart_policy.as_deref() == Some("Always"),
+        let qos = match qos_class {
+            "Guaranteed" => Qos::Guaranteed,
+            "Burstable" => Qos::Burstable,
+            "BestEffort" => Qos::BestEffort,
+            "" => qos_of(init.iter().chain(apps)),
+            other => return Err(format!("{other:?} is no QoS class")),
         };
-        Ok(Self {
-            qos: match qos_class {
-                "Guaranteed" => Qos::Guaranteed,
-                "Burstable" => Qos::Burstable,
-                "BestEffort" => Qos::BestEffort,
-                "" => qos_of(init.iter().chain(apps)),
-                other => return Err(format!("{other:?} is no QoS class")),
-            },
-            init: init.iter().map(init_container).collect(),
-            apps: apps.iter().map(request).collect(),
-            effective: Request::from(&effective),
-        })
-    }
+        // The CPU and memory managers pass over a pod that has pod-level resources.
+        let pinned = qos == Qos::Guaranteed && pod_level.requests.is_empty() && pod_level.limits.is_empty();
+        let mut containers = Vec::with_capacity(init.len() + apps.len());
+        for wire in init {
+            let role =
+                if wire.restart_policy.as_deref() == Some("Always") { Role::Sidecar } else { Role::Init };
+            containers.push(Container::new(role, wire, pinned));
+        }
+        containers.extend(apps.iter().map(|wire| Container::new(Role::App, wire, pinned)));
 
-    /// The requests of the init containers and then of the app containers.
-    pub fn containers(&self) -> impl Iterator<Item = &Request> {
-        self.init.iter().map(|init| &init.request).chain(&self.apps)
+        let (mut effective, _) = peak_and_lasting(&containers, |container| &container.request);
+        effective.add(&Request::from(overhead));
+        let (aligned, lasting) = peak_and_lasting(&containers, |container| &container.aligned);
+        Ok(Self { qos, containers, effective, aligned, lasting })
     }
 
     /// A measure of the work that placing it takes.
     pub fn size(&self) -> usize {
-        self.containers()
-            .map(|request| request.amounts().len().max(1))
+        self.containers
+            .iter()
+            .map(|container| container.request.amounts().len().max(1))
             .sum::<usize>()
             .max(self.effective.amounts().len())
     }
 
-    /// Whether it can run anywhere, whatever is known of the node.
-    pub fn needs_no_zone(&self) -> bool {
-        self.qos == Qos::BestEffort && self.effective.positive().all(|amount| amount.class != Class::Extended)
-    }
-
     /// Whether, on a node with these zones, it holds part of one for as long as it runs.
     pub fn is_exclusive(&self, zones: &Zones) -> bool {
-        self.is_exclusive_where(|resource| zones.find(resource).is_some())
+        self.lasting
+            .positive()
+            .any(|amount| amount.class != Class::Device || zones.find(&amount.resource).is_some())
     }
 
     /// Whether it would be exclusive if the zones, which are not known yet, list its devices.
     pub fn may_be_exclusive(&self) -> bool {
-        self.is_exclusive_where(|_| true)
+        !self.lasting.is_zero()
     }
+}
 
-    fn is_exclusive_where(&self, in_a_zone: impl Fn(&str) -> bool) -> bool {
-        let sidecars = self.init.iter().filter(|init| init.sidecar).map(|init| &init.request);
-        sidecars.chain(&self.apps).flat_map(Request::positive).any(|amount| match amount.class {
-            Class::Extended => in_a_zone(&amount.resource),
-            Class::Pinned => {
-                self.qos == Qos::Guaranteed && (&*amount.resource != "cpu" || amount.quantity.is_whole())
-            }
-            Class::Storage | Class::Other => false,
-        })
+impl Container {
+    fn new(role: Role, wire: &WireContainer, pinned: bool) -> Self {
+        let request = Request::from(&wire.resources.requests);
+        let aligned = request.only(|amount| match amount.class {
+            Class::Cpu => pinned && amount.quantity.is_whole() && !amount.quantity.is_zero(),
+            Class::Memory => pinned,
+            // The device manager gives hints even for a request of zero.
+            Class::Device => true,
+            Class::Other => false,
+        });
+        Self { role, request, aligned }
     }
+}
+
+/// An init container runs beside the sidecars before it, and the app containers beside all sidecars.
+fn peak_and_lasting(containers: &[Container], part: fn(&Container) -> &Request) -> (Request, Request) {
+    let (mut peak, mut lasting) = (BTreeMap::<&str, Quantity>::new(), BTreeMap::<&str, Quantity>::new());
+    for container in containers {
+        for amount in part(container).amounts() {
+            let running = lasting.get(&*amount.resource).copied().unwrap_or_default() + amount.quantity;
+            let most = peak.entry(&amount.resource).or_default();
+            *most = running.max(*most);
+            if container.role != Role::Init {
+                lasting.insert(&amount.resource, running);
+            }
+        }
+    }
+    (Request::from(&peak), Request::from(&lasting))
 }
 
 fn qos_of<'a>(containers: impl Iterator<Item = &'a WireContainer>) -> Qos {
@@ -155,13 +174,15 @@ mod tests {
     use crate::model::fixtures::*;
 
     #[test]
-    fn the_effective_request_is_the_greater_of_apps_and_largest_init_plus_overhead() {
+    fn a_pod_needs_the_most_that_runs_at_one_time_and_aligns_neither_overhead_nor_parts_of_cpus() {
         let pod = demand_with(json!({
             "initContainers": [container("cpu=5 memory=1Gi"), sidecar("cpu=1 memory=1536Mi a/b=1")],
             "containers": [container("cpu=1500m memory=1Gi"), container("cpu=2 memory=1Gi")],
             "overhead": {"cpu": "250m"},
         }));
-        assert_eq!(pod.effective, demand(&["cpu=5250m memory=2Gi a/b=1"]).effective);
+        assert_eq!(pod.effective, demand(&["cpu=5250m memory=3584Mi a/b=1"]).effective);
+        assert_eq!(pod.aligned, demand(&["cpu=5 memory=3584Mi a/b=1"]).effective);
+        assert_eq!(pod.lasting, demand(&["cpu=3 memory=3584Mi a/b=1"]).effective);
     }
 
     #[test]

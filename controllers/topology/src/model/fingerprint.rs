@@ -26,8 +26,22 @@ impl Fingerprint {
     pub fn of(pods: impl Iterator<Item = PodHash>) -> Self {
         let mut pods: Vec<PodHash> = pods.collect();
         pods.sort_unstable();
+        Self::of_sorted(&pods)
+    }
+
+    fn of_sorted(pods: &[PodHash]) -> Self {
         let bytes: Vec<u8> = pods.iter().flat_map(|pod| pod.0.to_le_bytes()).collect();
         Self(format!("{PREFIX}{VERSION}{:016x}", XxHash64::oneshot(0, &bytes)))
+    }
+
+    /// Whether it is that of `pods` and the first few of `maybe`.
+    pub fn covers(&self, mut pods: Vec<PodHash>, mut maybe: impl Iterator<Item = PodHash>) -> bool {
+        pods.sort_unstable();
+        while Self::of_sorted(&pods) != *self {
+            let Some(next) = maybe.next() else { return false };
+            pods.insert(pods.partition_point(|&pod| pod < next), next);
+        }
+        true
     }
 
     /// Takes an exporter's word as it is. One with a [`defect`](Self::defect) matches no set of pods.

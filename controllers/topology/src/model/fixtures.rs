@@ -1,4 +1,6 @@
 //! Pods and NRTs for unit tests, from amounts written as `cpu=4 memory=1Gi`.
+//!
+//! A zone's `cpu=2/7/8` has 2 available, 7 allocatable and a capacity of 8.
 
 use std::sync::Arc;
 
@@ -55,8 +57,11 @@ pub fn nrt_with(
     cost: impl Fn(usize, usize) -> Option<i64>,
 ) -> Nrt {
     let zone = |(id, amounts): (usize, &&str)| {
-        let resources: Value =
-            pairs(amounts).map(|(name, n)| json!({"name": name, "available": n})).collect();
+        let resource = |(name, stock): (&str, &str)| {
+            let stock: Vec<&str> = stock.split('/').collect();
+            json!({"name": name, "available": stock[0], "allocatable": stock.get(1), "capacity": stock.get(2)})
+        };
+        let resources: Value = pairs(amounts).map(resource).collect();
         let costs: Value = (0..zones.len())
             .filter_map(|to| Some(json!({"name": format!("node-{to}"), "value": cost(id, to)?})))
             .collect();

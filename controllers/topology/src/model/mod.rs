@@ -11,10 +11,10 @@ mod request;
 mod zones;
 
 pub use self::{
-    demand::{Demand, Qos},
+    demand::{Container, Demand, Qos, Role},
     fingerprint::{Fingerprint, PodHash},
     node::Allocatable,
-    nrt::{Nrt, Scope, Settings},
+    nrt::{Nrt, Policy, Scope, Settings},
     pod::{Phase, PodFacts},
     request::{Class, Request},
     zones::{Row, ZoneSet, Zones},

@@ -6,7 +6,10 @@ use fleetwatch::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fingerprint, Zones, or_default, zones::Zone};
+use super::{
+    Fingerprint, Zones, or_default,
+    zones::{Stock, Zone},
+};
 
 /// An exporter's report on one node.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -33,6 +36,11 @@ impl Settings {
     /// Whether the kubelet fails a pod that does not fit one zone.
     pub fn insists_on_one_zone(self) -> bool {
         self.policy == Policy::SingleNumaNode
+    }
+
+    /// Whether the kubelet fails a pod that it cannot align.
+    pub fn is_strict(self) -> bool {
+        matches!(self.policy, Policy::Restricted | Policy::SingleNumaNode)
     }
 }
 
@@ -90,6 +98,8 @@ struct WireResource {
     /// Parsed later, since a fault in a zone that is not used does no harm.
     #[serde(default)]
     available: Value,
+    allocatable: Option<Value>,
+    capacity: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -168,11 +178,19 @@ fn older_form(name: &str) -> Option<(Policy, Scope)> {
 impl WireZone {
     fn parse(&self) -> Result<Zone, String> {
         let mut zone = Zone::default();
-        for WireResource { name, available } in &self.resources {
-            let quantity =
-                Quantity::deserialize(available).map_err(|error| format!("available {name}: {error}"))?;
+        for WireResource { name, available, allocatable, capacity } in &self.resources {
+            let read = |field, value: &Value| {
+                Quantity::deserialize(value).map_err(|error| format!("{field} {name}: {error}"))
+            };
+            let at_least = |least: Quantity, field, value: &Option<Value>| match value {
+                Some(value) => read(field, value).map(|stated| stated.max(least)),
+                None => Ok(least),
+            };
             // An exporter that subtracts can end below zero, which leaves nothing to give out.
-            if zone.available.insert(name.clone(), quantity.max(Quantity::ZERO)).is_some() {
+            let available = read("available", available)?.max(Quantity::ZERO);
+            let allocatable = at_least(available, "allocatable", allocatable)?;
+            let capacity = at_least(allocatable, "capacity", capacity)?;
+            if zone.resources.insert(name.clone(), Stock { available, allocatable, capacity }).is_some() {
                 return Err(format!("{name} is listed twice"));
             }
         }

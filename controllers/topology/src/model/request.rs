@@ -4,23 +4,24 @@ use std::collections::BTreeMap;
 
 use fleetwatch::Quantity;
 
+/// Which of the kubelet's managers gives a resource out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// CPUs, memory and huge pages, which the kubelet ties to a zone for Guaranteed pods only.
-    Pinned,
-    /// Devices and the like.
-    Extended,
-    Storage,
+    Cpu,
+    /// Huge pages too.
+    Memory,
+    /// Any extended resource.
+    Device,
+    /// No manager ties it to a zone.
     Other,
 }
 
 impl Class {
-    fn of(resource: &str) -> Self {
+    pub fn of(resource: &str) -> Self {
         match resource {
-            "cpu" | "memory" => Self::Pinned,
-            "ephemeral-storage" | "storage" => Self::Storage,
-            _ if resource.starts_with("hugepages-") => Self::Pinned,
-            _ if resource.contains('/') && !resource.contains("kubernetes.io/") => Self::Extended,
+            "cpu" => Self::Cpu,
+            _ if resource.contains('/') && !resource.contains("kubernetes.io/") => Self::Device,
+            _ if resource == "memory" || resource.starts_with("hugepages-") => Self::Memory,
             _ => Self::Other,
         }
     }
@@ -46,12 +47,39 @@ impl Request {
         self.0.iter().filter(|amount| !amount.quantity.is_zero())
     }
 
+    pub fn is_zero(&self) -> bool {
+        self.positive().next().is_none()
+    }
+
+    pub fn get(&self, resource: &str) -> Option<Quantity> {
+        let index = self.0.binary_search_by(|amount| (*amount.resource).cmp(resource)).ok()?;
+        Some(self.0[index].quantity)
+    }
+
+    pub fn only(&self, keep: impl Fn(&Amount) -> bool) -> Self {
+        Self(self.0.iter().filter(|amount| keep(amount)).cloned().collect())
+    }
+
+    /// What it has more of than `other`.
+    pub fn beyond(&self, other: &Self) -> Self {
+        let mut excess = self.clone();
+        for amount in &mut excess.0 {
+            amount.quantity -= other.get(&amount.resource).unwrap_or_default();
+        }
+        excess.0.retain(|amount| amount.quantity > Quantity::ZERO);
+        excess
+    }
+
     pub fn add(&mut self, other: &Self) {
+        *self = Self::sum([&*self, other]);
+    }
+
+    pub fn sum<'a>(requests: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut sum = BTreeMap::<&str, Quantity>::new();
-        for amount in self.0.iter().chain(&other.0) {
+        for amount in requests.into_iter().flat_map(Self::amounts) {
             *sum.entry(&amount.resource).or_default() += amount.quantity;
         }
-        *self = Self::from(&sum);
+        Self::from(&sum)
     }
 }
 
@@ -72,12 +100,12 @@ mod tests {
     #[test]
     fn a_resource_is_classed_by_its_name() {
         for (name, class) in [
-            ("cpu", Class::Pinned),
-            ("hugepages-2Mi", Class::Pinned),
-            ("example.com/nic", Class::Extended),
+            ("cpu", Class::Cpu),
+            ("hugepages-2Mi", Class::Memory),
+            ("example.com/nic", Class::Device),
             ("kubernetes.io/battery", Class::Other),
             ("node.kubernetes.io/battery", Class::Other),
-            ("storage", Class::Storage),
+            ("storage", Class::Other),
             ("pods", Class::Other),
         ] {
             assert_eq!(Class::of(name), class, "{name}");

@@ -18,9 +18,9 @@ pub struct Scorer<'a> {
     scratch: Zones,
 }
 
-/// One requested resource, looked up on the node in hand.
+/// One requested resource that the zones of the node in hand list.
 struct Term {
-    row: Option<Row>,
+    row: Row,
     requested: Quantity,
     weight: u128,
 }
@@ -35,12 +35,16 @@ impl<'a> Scorer<'a> {
         let demand = self.demand;
         let (settings, zones) = match room {
             _ if demand.qos != Qos::Guaranteed => return 100,
-            Room::Unreported | Room::Untrusted => return 0,
-            Room::Known(settings, zones) => (settings, zones),
+            Room::Unreported | Room::Malformed | Room::Stale(..) => return 0,
+            Room::Known { settings, least, .. } => (settings, least),
         };
         match settings.scope {
             Scope::Pod => self.score_requests([&demand.effective].into_iter(), settings, zones),
-            Scope::Container => self.score_requests(demand.containers(), settings, zones),
+            Scope::Container => self.score_requests(
+                demand.containers.iter().map(|container| &container.request),
+                settings,
+                zones,
+            ),
         }
     }
 
@@ -70,13 +74,13 @@ impl<'a> Scorer<'a> {
 
     fn look_up(&mut self, request: &Request, zones: &Zones) {
         self.terms.clear();
-        self.terms.extend(request.amounts().iter().map(|amount| {
+        self.terms.extend(request.amounts().iter().filter_map(|amount| {
             let configured = self.weights.iter().rfind(|weight| *weight.resource == *amount.resource);
-            Term {
-                row: zones.find(&amount.resource),
+            Some(Term {
+                row: zones.find(&amount.resource)?,
                 requested: amount.quantity,
                 weight: configured.map_or(1, |configured| configured.weight.into()),
-            }
+            })
         }));
     }
 
@@ -102,12 +106,6 @@ impl<'a> Scorer<'a> {
     }
 }
 
-impl Term {
-    fn available(&self, zones: &Zones, zone: usize) -> Quantity {
-        self.row.map_or(Quantity::ZERO, |row| zones.available(row, zone))
-    }
-}
-
 /// Rounded up. Unlike [`Quantity::units`], it does not stop at the range of `i64`.
 fn whole_units(quantity: Quantity) -> u128 {
     quantity.nanos().unsigned_abs().div_ceil(1_000_000_000)
@@ -117,7 +115,7 @@ fn whole_units(quantity: Quantity) -> u128 {
 fn weighted_share(terms: &[Term], zones: &Zones, zone: usize, part: fn(u128, u128) -> u128) -> u8 {
     let (mut sum, mut weights) = (0, 0);
     for term in terms {
-        let available = term.available(zones, zone);
+        let available = zones.available(term.row, zone);
         if !available.is_zero() && term.requested <= available {
             let available = whole_units(available);
             sum += term.weight * (part(whole_units(term.requested), available) * 100 / available);
@@ -128,7 +126,7 @@ fn weighted_share(terms: &[Term], zones: &Zones, zone: usize, part: fn(u128, u12
 }
 
 fn balance(terms: &[Term], zones: &Zones, zone: usize) -> u8 {
-    let fractions = terms.iter().map(|term| match whole_units(term.available(zones, zone)) {
+    let fractions = terms.iter().map(|term| match whole_units(zones.available(term.row, zone)) {
         0 => 1.0,
         available => whole_units(term.requested) as f64 / available as f64,
     });
@@ -179,10 +177,15 @@ mod tests {
     #[test]
     fn qos_missing_data_and_policy_come_before_the_strategy() {
         let pod = demand(&["cpu=4 memory=2Gi"]);
-        assert_eq!(scores(&demand(&["cpu=4"]), Room::Untrusted), [100; 4]);
-        assert_eq!(scores(&pod, Room::Untrusted), [0; 4]);
+        assert_eq!(scores(&demand(&["cpu=4"]), Room::Malformed), [100; 4]);
+        assert_eq!(scores(&pod, Room::Malformed), [0; 4]);
         assert_eq!(scores(&pod, Room::Unreported), [0; 4]);
         assert_eq!(scores(&pod, &nrt_with("restricted", "pod", UNEVEN, |_, _| None)), [0, 0, 0, 94]);
+    }
+
+    #[test]
+    fn a_resource_that_no_zone_lists_has_no_part_in_a_score() {
+        assert_eq!(scores(&demand(&["cpu=4 memory=2Gi"]), &nrt("pod", &["cpu=8"])), [50, 50, 100, 94]);
     }
 
     #[test]
@@ -232,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn a_span_needs_zones_that_list_every_resource_unless_none_is_listed() {
+    fn a_span_needs_zones_that_each_list_all_that_is_listed() {
         assert_eq!(span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["a/nic=1"])), 100);
         assert_eq!(span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["cpu=8", "memory=8Gi"])), 0);
     }

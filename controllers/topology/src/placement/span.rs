@@ -34,7 +34,9 @@ impl SpanFinder {
     pub fn place(&mut self, request: &Request, zones: &mut Zones) -> Option<Span> {
         self.needs.clear();
         for amount in request.amounts() {
-            self.needs.push((zones.find(&amount.resource)?, amount.quantity));
+            if let Some(row) = zones.find(&amount.resource) {
+                self.needs.push((row, amount.quantity));
+            }
         }
         let span = self.find(zones)?;
         for &(row, mut wanted) in &self.needs {

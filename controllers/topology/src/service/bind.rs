@@ -61,7 +61,10 @@ pub async fn bind(
 pub async fn keep_settling(state: &State, handle: &Handle) -> Infallible {
     loop {
         tokio::time::sleep(SETTLE_PERIOD).await;
-        let inquiries = state.update(|ledger| ledger.inquiries(Instant::now()));
+        let inquiries = state.update(|ledger| {
+            ledger.expire(Instant::now());
+            ledger.inquiries(Instant::now())
+        });
         let settled =
             futures::stream::iter(inquiries).for_each_concurrent(CONCURRENT_READS, |inquiry| async move {
                 match read(&handle.context(NAME), &inquiry.pod).await {

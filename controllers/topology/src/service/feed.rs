@@ -1,6 +1,9 @@
 //! Feeds the watches and the clock to the ledger.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use fleetwatch::{Change, Cluster, Error, Handle, Informer, Query, Result};
 use futures::FutureExt;
@@ -145,7 +148,7 @@ pub async fn keep_resyncing(state: &State) -> Infallible {
     }
     loop {
         tokio::time::sleep(period.max(SHORTEST_RESYNC_PERIOD)).await;
-        state.update(Ledger::resync);
+        state.update(|ledger| ledger.resync(Instant::now()));
         state.metrics.resync_rounds.inc();
     }
 }

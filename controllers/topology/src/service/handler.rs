@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::{
     NAME, State, bind,
     feed::Watches,
-    protocol::{BindCall, BindReply, PlacementCall},
+    protocol::{BindCall, BindReply, PlacementCall, PreemptCall},
     server::Work,
 };
 
@@ -28,6 +28,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 enum Verb {
     Filter,
     Prioritize,
+    Preempt,
     Bind,
 }
 
@@ -57,8 +58,14 @@ impl Handler {
         let (label, verb) = match request.uri().path() {
             "/filter" => ("filter", Verb::Filter),
             "/prioritize" => ("prioritize", Verb::Prioritize),
+            "/preempt" => ("preempt", Verb::Preempt),
             "/bind" => ("bind", Verb::Bind),
-            _ => return respond(Err((StatusCode::NOT_FOUND, "try /filter, /prioritize or /bind".into()))),
+            _ => {
+                return respond(Err((
+                    StatusCode::NOT_FOUND,
+                    "try /filter, /prioritize, /preempt or /bind".into(),
+                )));
+            }
         };
         let outcome = self.serve(verb, request, &work).await;
         // kube-scheduler reports the status of a refusal, but not its body.
@@ -94,9 +101,21 @@ impl Handler {
         match verb {
             Verb::Filter => {
                 let call = PlacementCall::parse(&body).map_err(malformed)?;
-                let verdicts =
-                    self.state.update(|ledger| ledger.filter(&call.pod, call.offers(), Instant::now()));
-                encode(call.filter_reply(&verdicts))
+                let (verdicts, bars) = self.state.update(|ledger| {
+                    let now = Instant::now();
+                    let verdicts = ledger.filter(&call.pod, call.offers(), now);
+                    let bars = ledger.bar_preemption(&call.pod, call.offers(), &verdicts, now);
+                    (verdicts, bars)
+                });
+                encode(call.filter_reply(&verdicts, &bars))
+            }
+            Verb::Preempt => {
+                let call = PreemptCall::parse(&body).map_err(malformed)?;
+                let candidates = call.candidates();
+                let approvals = self
+                    .state
+                    .update(|ledger| ledger.approve_preemption(&call.pod, &candidates, Instant::now()));
+                encode(call.reply(&approvals))
             }
             Verb::Prioritize => {
                 let call = PlacementCall::parse(&body).map_err(malformed)?;

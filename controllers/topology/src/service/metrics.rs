@@ -86,6 +86,7 @@ impl Collector for CensusTaker {
             ("stale", census.stale),
             ("malformed", census.malformed),
             ("without_fingerprint", census.without_fingerprint),
+            ("claimed", census.claimed),
         ] {
             self.nodes.with_label_values(&[state]).set(count as i64);
         }

@@ -168,9 +168,13 @@ impl State {
                     self.metrics.count_resync("mismatched");
                     tracing::debug!(%node, "not resynced: {why}");
                 }
-                Notice::CannotResync { node, why } => {
-                    tracing::warn!(%node, "room that is reserved on this node will never be freed: {why}");
+                Notice::Unsigned { node, why } => {
+                    tracing::warn!(%node, "reservations on this node may last minutes longer than needed: {why}");
                 }
+                Notice::PreemptedUnasked { pod, node } => tracing::warn!(
+                    %pod, %node,
+                    "kube-scheduler preempted pods without asking; add `preemptVerb: preempt` to its extender"
+                ),
             }
         }
         result

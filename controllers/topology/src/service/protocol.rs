@@ -1,13 +1,13 @@
 //! The JSON of kube-scheduler's extender protocol.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use foldhash::{HashSet, HashSetExt};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::{
-    ledger::Offer,
+    ledger::{Bar, Candidate, Offer},
     model::{Allocatable, PodFacts},
     placement::Rejection,
 };
@@ -51,9 +51,7 @@ impl<'a> PlacementCall<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, String> {
         let Envelope { pod, nodes, node_names } =
             serde_json::from_slice(body).map_err(|error| error.to_string())?;
-        if pod.demand.size() > LARGEST_POD {
-            return Err(format!("the pod's containers make more than {LARGEST_POD} requests in all"));
-        }
+        check_size(&pod)?;
         let whole_nodes = node_names.is_none();
         let offered: Result<Vec<Offered>, String> = match (node_names, nodes) {
             (Some(names), _) => Ok(names
@@ -84,7 +82,11 @@ impl<'a> PlacementCall<'a> {
             .map(|node| Offer { node: &node.name, allocatable: node.whole.as_ref().map(|(_, has)| has) })
     }
 
-    pub fn filter_reply(&self, verdicts: &[Result<(), Rejection>]) -> impl Serialize {
+    pub fn filter_reply(
+        &self,
+        verdicts: &[Result<(), Rejection>],
+        bars: &'a [(Arc<str>, Bar)],
+    ) -> impl Serialize {
         let judged = || self.offered.iter().zip(verdicts);
         let passed = || judged().filter(|(_, verdict)| verdict.is_ok()).map(|(node, _)| node);
         let failed = judged().filter_map(|(node, verdict)| Some((&*node.name, verdict.err()?.message())));
@@ -95,7 +97,9 @@ impl<'a> PlacementCall<'a> {
             }),
             node_names: (!self.whole_nodes).then(|| passed().map(|node| &*node.name).collect()),
             failed_nodes: Pairs(failed.collect()),
-            failed_and_unresolvable_nodes: Pairs::default(),
+            failed_and_unresolvable_nodes: Pairs(
+                bars.iter().map(|(node, bar)| (&**node, bar.message())).collect(),
+            ),
             error: "",
         }
     }
@@ -105,6 +109,13 @@ impl<'a> PlacementCall<'a> {
         let scored = self.offered.iter().zip(scores);
         scored.map(|(node, score)| HostPriority { host: &node.name, score: score / 10 }).collect::<Vec<_>>()
     }
+}
+
+fn check_size(pod: &PodFacts) -> Result<(), String> {
+    if pod.demand.size() > LARGEST_POD {
+        return Err(format!("the pod's containers make more than {LARGEST_POD} requests in all"));
+    }
+    Ok(())
 }
 
 impl<'a> Offered<'a> {
@@ -157,6 +168,80 @@ impl Serialize for Pairs<'_> {
 struct HostPriority<'a> {
     host: &'a str,
     score: u8,
+}
+
+/// A call of preempt.
+pub struct PreemptCall {
+    pub pod: PodFacts,
+    victims: BTreeMap<String, Victims<MetaPod>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase", expecting = "an object with Pod and its victims")]
+struct PreemptEnvelope {
+    pod: PodFacts,
+    node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,
+    node_name_to_victims: Option<BTreeMap<String, Victims<WholePod>>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Victims<Pod> {
+    #[serde(rename = "Pods")]
+    pods: Vec<Pod>,
+    #[serde(rename = "NumPDBViolations", default)]
+    budget_violations: i64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct MetaPod {
+    #[serde(rename = "UID", alias = "uid")]
+    uid: String,
+}
+
+#[derive(Deserialize)]
+struct WholePod {
+    metadata: MetaPod,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct PreemptReply<'a> {
+    node_name_to_meta_victims: BTreeMap<&'a str, &'a Victims<MetaPod>>,
+}
+
+impl PreemptCall {
+    pub fn parse(body: &[u8]) -> Result<Self, String> {
+        let call: PreemptEnvelope = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        check_size(&call.pod)?;
+        let by_uid = |(node, Victims { pods, budget_violations }): (String, Victims<WholePod>)| {
+            (node, Victims { pods: pods.into_iter().map(|pod| pod.metadata).collect(), budget_violations })
+        };
+        let victims = match (call.node_name_to_meta_victims, call.node_name_to_victims) {
+            (Some(victims), _) => victims,
+            (None, Some(whole)) => whole.into_iter().map(by_uid).collect(),
+            (None, None) => return Err("there is neither NodeNameToMetaVictims nor NodeNameToVictims".into()),
+        };
+        if victims.len() > MOST_NODES {
+            return Err(format!("more than {MOST_NODES} nodes are offered"));
+        }
+        Ok(Self { pod: call.pod, victims })
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate<'_>> {
+        let candidates = self.victims.iter().map(|(node, victims)| Candidate {
+            node,
+            victims: victims.pods.iter().map(|pod| &*pod.uid).collect(),
+        });
+        candidates.collect()
+    }
+
+    /// The approved candidates, with their victims unchanged.
+    pub fn reply(&self, approvals: &[bool]) -> impl Serialize {
+        let approved = self.victims.iter().zip(approvals).filter(|(_, approved)| **approved);
+        PreemptReply {
+            node_name_to_meta_victims: approved.map(|((node, victims), _)| (&**node, victims)).collect(),
+        }
+    }
 }
 
 #[derive(Deserialize)]

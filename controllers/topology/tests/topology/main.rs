@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod admission;
 mod bind;
 mod certificates;
 mod client;
 mod perturbation;
+mod preemption;
 mod protocol;
 mod publish;
 mod scenarios;

@@ -46,7 +46,9 @@ async fn a_bad_call_gets_a_4xx_with_the_cause() {
     let chunk = format!("100000\r\n{}\r\n", " ".repeat(1 << 20));
     let escape = json!({"PodName": "../x", "PodNamespace": "default", "PodUID": "u", "Node": NODE});
     for (call, status, cause) in [
-        (request("POST", "/preempt", ""), 404, "try /filter"),
+        (request("POST", "/score", ""), 404, "try /filter"),
+        (post("/preempt", json!({"Pod": {}})), 400, "neither NodeNameToMetaVictims nor NodeNameToVictims"),
+        (post("/preempt", json!({"Pod": {}, "NodeNameToMetaVictims": {NODE: {"Pods": [{}]}}})), 400, "`UID`"),
         (request("GET", "/filter", ""), 405, "only POST"),
         (request("POST", "/filter", "{\"Pod\":"), 400, "EOF"),
         (post("/prioritize", json!({"pod": {}, "NodeNames": []})), 400, "missing field `Pod`"),

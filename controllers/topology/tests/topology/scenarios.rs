@@ -1,13 +1,13 @@
 //! What the extender decides, from the kubelet's and the exporter's point of view.
 
 use fleetwatch::Query;
-use fleetwatch_testenv::{Fault, Match, PodPhase, audit, eventually};
+use fleetwatch_testenv::{Fault, Match, PodPhase, audit, eventually, wait_until_at_rest};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::world::*;
 
-/// `web` runs and `job` has finished. Both are still reserved, so a pod of 6 CPUs fails.
+/// `web` runs and `job` has finished. Both are reserved, so a pod of 6 CPUs fails. Then a report arrives.
 async fn after_a_job(world: &World, flags: &str, fingerprint: &str) -> (Service, Value) {
     let service = world.start(flags).await;
     for name in ["web", "job"] {
@@ -15,10 +15,10 @@ async fn after_a_job(world: &World, flags: &str, fingerprint: &str) -> (Service,
         world.set_phase(name, PodPhase::Running).await;
     }
     world.set_phase("job", PodPhase::Succeeded).await;
-    world.apply(nrt(NODE, [4, 8], fingerprint)).await;
     service.resync().await;
     let next = world.apply(pod("next", &[6])).await;
     assert_eq!(service.filter(&next, NODE).await, UNALIGNED);
+    world.apply(nrt(NODE, [4, 8], fingerprint)).await;
     service.resync().await;
     (service, next)
 }
@@ -91,7 +91,8 @@ async fn a_pending_pod_stays_reserved_through_a_resync_and_a_restart() {
     assert_eq!(service.bind(&world.apply(pod("a", &[6])).await, NODE).await, "");
     assert_eq!(service.filter(&b, NODE).await, UNALIGNED);
     service.resync().await;
-    assert_eq!(service.metric(r#"resyncs_total{result="matched"}"#), 1);
+    world.apply(nrt(NODE, [8, 9], NO_PODS)).await;
+    service.wait_for_verdict(&pod("c", &[3]), NODE, PASSES).await;
     assert_eq!(service.filter(&b, NODE).await, UNALIGNED);
 
     drop(service);
@@ -103,22 +104,84 @@ async fn a_pending_pod_stays_reserved_through_a_resync_and_a_restart() {
 }
 
 #[tokio::test]
-async fn a_foreign_pod_makes_its_node_stale_until_the_exporter_has_seen_it() {
+async fn a_foreign_pod_is_reserved_until_the_exporter_has_seen_it() {
     let world = World::new().await;
     // No periodic resync falls within the test.
-    let (service, small) = (world.start("--resync-period 3600").await, pod("small", &[1]));
-    let mut web = pod("web", &[1]);
-    web["spec"]["schedulerName"] = json!("default-scheduler");
-    web["spec"]["nodeName"] = json!(NODE);
-    world.apply(web).await;
-    world.set_phase("web", PodPhase::Running).await;
-    service.wait_for_verdict(&small, NODE, INVALID).await;
-    assert_eq!(service.filter(&pod_with("idle", [json!({})]), NODE).await, PASSES);
+    let (service, small, full) =
+        (world.start("--resync-period 3600").await, pod("small", &[1]), pod("full", &[8]));
+    world.place_foreign("web", 1, PodPhase::Running).await;
+    wait_until_at_rest(&service.running).await;
+    assert_eq!([service.filter(&small, NODE).await, service.filter(&full, NODE).await], [PASSES, UNALIGNED]);
+    assert_eq!(service.metric(r#"nodes{state="dirty"}"#), 1);
+
+    world.apply(nrt(NODE, [7, 8], WEB)).await;
+    service.wait_for_verdict(&full, NODE, PASSES).await;
+}
+
+#[tokio::test]
+async fn a_node_that_starts_stale_refuses_only_what_its_kubelet_might() {
+    let world = World::new().await;
+    world.place_foreign("web", 1, PodPhase::Running).await;
+    let (service, small) = (world.start("--resync-scope OnlyResources").await, pod("small", &[1]));
+    assert_eq!(service.filter(&small, NODE).await, INVALID);
     assert_eq!(service.metric(r#"nodes{state="stale"}"#), 1);
-    assert_eq!(world.start("").await.filter(&small, NODE).await, INVALID, "it also starts stale");
+    let burstable = pod_with("burstable", [json!({"requests": {"cpu": "100m"}})]);
+    assert_eq!(service.filter(&burstable, NODE).await, PASSES);
+    for policy in ["none", "best-effort"] {
+        let mut lenient = nrt(NODE, [8, 8], NO_PODS);
+        lenient["attributes"][0]["value"] = json!(policy);
+        world.apply(lenient).await;
+        assert_eq!(world.start("").await.filter(&small, NODE).await, PASSES, "{policy}");
+    }
 
     world.apply(nrt(NODE, [7, 8], WEB)).await;
     service.wait_for_verdict(&small, NODE, PASSES).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_is_stuck_pending_holds_its_own_cpus_and_no_more() {
+    let world = World::new().await;
+    let service = world.start("").await;
+    world.place_foreign("stuck", 8, PodPhase::Pending).await;
+    world.place_foreign("web", 1, PodPhase::Running).await;
+    world.apply(nrt(NODE, [0, 7], &fingerprint(["stuck", "web"]))).await;
+    service.resync().await;
+    for service in [service, world.start("").await] {
+        assert_eq!(service.filter(&pod("fits", &[7]), NODE).await, PASSES);
+        assert_eq!(service.filter(&pod("wide", &[8]), NODE).await, UNALIGNED);
+    }
+}
+
+#[tokio::test]
+async fn a_node_without_a_fingerprint_stays_open_and_follows_its_reports() {
+    let world = World::new().await;
+    let report = |free| without_memory(nrt_of_size(NODE, [8, 8], free, ""));
+    world.apply(report([8, 8])).await;
+    let (service, full) = (world.start("").await, pod("full", &[8]));
+    world.place_foreign("web", 6, PodPhase::Running).await;
+    service.resync().await;
+    assert_eq!(service.filter(&pod("small", &[2]), NODE).await, PASSES);
+    assert_eq!(service.filter(&full, NODE).await, UNALIGNED);
+    world.apply(report([2, 8])).await;
+    service.resync().await;
+    assert_eq!(service.filter(&full, NODE).await, PASSES);
+}
+
+#[tokio::test]
+async fn a_device_that_leaves_a_report_is_not_given_out_whatever_the_fingerprint() {
+    let world = World::new().await;
+    let amounts = json!({"cpu": 6, "memory": "1Gi", "example.com/nic": 1});
+    let needs_nic = world.apply(pod_with("nic", [json!({"limits": amounts})])).await;
+    for fingerprint in [NO_PODS, WEB] {
+        world.apply(nrt(NODE, [8, 2], NO_PODS)).await;
+        let service = world.start("").await;
+        assert_eq!(service.filter(&needs_nic, NODE).await, PASSES);
+        let mut unhealthy = nrt(NODE, [8, 2], fingerprint);
+        unhealthy["zones"][0]["resources"][1]["available"] = json!("0");
+        world.apply(unhealthy).await;
+        service.resync().await;
+        assert_eq!(service.bind(&needs_nic, NODE).await, UNALIGNED);
+    }
 }
 
 #[tokio::test]

@@ -2,23 +2,23 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fleetwatch_testenv::{PodPhase, audit, eventually};
 use futures::future::join_all;
 use serde_json::{Value, json};
-use twox_hash::XxHash64;
 
 use crate::{certificates::Certificates, world::*};
 
 /// The scheduler outlives its test, so it must not answer to the name that other tests use.
-const SCHEDULER: &str = "real";
-const FLAGS: &str = "--scheduler-name real";
+pub const SCHEDULER: &str = "real";
+pub const FLAGS: &str = "--scheduler-name real";
 
-async fn start_scheduler(world: &World, service: &Service, settings: Value) {
+pub async fn start_scheduler(world: &World, service: &Service, settings: Value) {
     let mut extender = json!({
         "urlPrefix": format!("http://{}", service.0),
         "filterVerb": "filter", "prioritizeVerb": "prioritize", "bindVerb": "bind",
+        "preemptVerb": "preempt",
         "weight": 100, "nodeCacheCapable": true, "httpTimeout": "60s",
     });
     extender.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
@@ -36,7 +36,7 @@ async fn submit(world: &World, name: &str, cpu: u32) {
     world.apply(pod).await;
 }
 
-async fn wait_for_node(world: &World, pod: &str) -> String {
+pub async fn wait_for_node(world: &World, pod: &str) -> String {
     eventually(format_args!("{pod} to be bound"), async || {
         let pod = stored(world, pod).await;
         pod["spec"]["nodeName"].as_str().map(str::to_owned).ok_or_else(|| pod["status"].to_string())
@@ -124,11 +124,7 @@ impl Machine {
     }
 
     fn report(&self, node: &str) -> Value {
-        let seed = XxHash64::oneshot(0, b"default");
-        let hashes: BTreeSet<u64> =
-            self.0.keys().map(|pod| XxHash64::oneshot(seed, pod.as_bytes())).collect();
-        let bytes: Vec<u8> = hashes.into_iter().flat_map(u64::to_le_bytes).collect();
-        nrt(node, self.free(), &format!("pfp0v001{:016x}", XxHash64::oneshot(0, &bytes)))
+        nrt(node, self.free(), &fingerprint(self.0.keys()))
     }
 }
 

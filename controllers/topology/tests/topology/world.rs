@@ -1,6 +1,6 @@
 //! The cluster that the tests take turns on, the objects that they put there, and the running extender.
 
-use std::ops::Deref;
+use std::{collections::BTreeSet, ops::Deref};
 
 use clap::Parser;
 use fleetwatch::{Manager, Running, kube::Config, prometheus::TextEncoder};
@@ -10,6 +10,7 @@ use fleetwatch_testenv::{
 use fleetwatch_topology::{Extender, Options, RETRY_ANNOTATION, crds, rights};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
+use twox_hash::XxHash64;
 
 use crate::client::Client;
 
@@ -57,13 +58,17 @@ pub fn node(name: &str) -> NodeTemplate {
 
 /// Policy `single-numa-node`, pod scope, and 16Gi and a NIC in each zone.
 pub fn nrt(node: &str, cpus: [u32; 2], fingerprint: &str) -> Value {
-    let resource =
-        |name: &str, n: Value| json!({"name": name, "capacity": n, "allocatable": n, "available": n});
+    nrt_of_size(node, cpus, cpus, fingerprint)
+}
+
+/// The same, with `free` of each zone's `size` CPUs not in use.
+pub fn nrt_of_size(node: &str, size: [u32; 2], free: [u32; 2], fingerprint: &str) -> Value {
+    let resource = |name: &str, size: Value, free: Value| json!({"name": name, "capacity": size, "allocatable": size, "available": free});
     let zone = |id: usize| {
         let resources = [
-            resource("cpu", json!(cpus[id])),
-            resource("memory", json!("16Gi")),
-            resource("example.com/nic", json!("1")),
+            resource("cpu", json!(size[id]), json!(free[id])),
+            resource("example.com/nic", json!("1"), json!("1")),
+            resource("memory", json!("16Gi"), json!("16Gi")),
         ];
         json!({"name": format!("node-{id}"), "type": "Node", "resources": resources})
     };
@@ -77,6 +82,23 @@ pub fn nrt(node: &str, cpus: [u32; 2], fingerprint: &str) -> Value {
             {"name": "nodeTopologyPodsFingerprint", "value": fingerprint},
         ],
     })
+}
+
+/// As on a node whose memory manager is off, which is the kubelet's default.
+pub fn without_memory(mut nrt: Value) -> Value {
+    for zone in nrt["zones"].as_array_mut().unwrap() {
+        zone["resources"].as_array_mut().unwrap().retain(|resource| resource["name"] != "memory");
+    }
+    nrt
+}
+
+/// Of these pods in the namespace `default`.
+pub fn fingerprint(pods: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let seed = XxHash64::oneshot(0, b"default");
+    let hashes: BTreeSet<u64> =
+        pods.into_iter().map(|pod| XxHash64::oneshot(seed, pod.as_ref().as_bytes())).collect();
+    let bytes: Vec<u8> = hashes.into_iter().flat_map(u64::to_le_bytes).collect();
+    format!("pfp0v001{:016x}", XxHash64::oneshot(0, &bytes))
 }
 
 /// A Guaranteed pod, with a container for each number of CPUs.
@@ -145,6 +167,15 @@ impl World {
         let service = self.launch(flags).await;
         wait_until_at_rest(&service.running).await;
         service
+    }
+
+    /// Puts a pod on `worker-0` as another scheduler would, and has the kubelet report this phase.
+    pub async fn place_foreign(&self, name: &str, cpus: u32, phase: PodPhase) {
+        let mut pod = pod(name, &[cpus]);
+        pod["spec"]["schedulerName"] = json!("default-scheduler");
+        pod["spec"]["nodeName"] = json!(NODE);
+        self.apply(pod).await;
+        self.set_phase(name, phase).await;
     }
 
     pub async fn set_phase(&self, pod: &str, phase: PodPhase) {

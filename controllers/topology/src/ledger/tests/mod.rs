@@ -1,3 +1,5 @@
+mod preemption;
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -54,7 +56,7 @@ impl Ledger {
         self.filter(pod, [Offer { node: NODE, allocatable: None }].into_iter(), Instant::now())[0]
     }
 
-    /// The most CPUs that a pod could get, found without marking anything. `None` on an untrusted node.
+    /// The most CPUs that a pod could get. `None` on a stale or malformed node.
     fn largest(&self) -> Option<u32> {
         let node = &self.nodes[NODE];
         let check = |cpu| Filter::new(&pod("probe", cpu).demand).check(node.room(), node.allocatable());
@@ -72,11 +74,6 @@ impl Ledger {
         self.handle_pod(&on_node(pod, Phase::Running));
     }
 
-    fn force_resync(&mut self) {
-        self.offer(&pod("huge", 99)).unwrap_err();
-        self.resync();
-    }
-
     fn retried(&mut self) -> Vec<String> {
         let name = |notice| if let Notice::Retry(pod) = notice { Some(pod.name().to_owned()) } else { None };
         self.take_notices().into_iter().filter_map(name).collect()
@@ -84,33 +81,93 @@ impl Ledger {
 }
 
 #[test]
-fn a_reservation_is_taken_from_every_zone_once_and_outlasts_its_pod_until_a_resync() {
-    let (mut ledger, a) = (started("", report([8, 6], ""), &[]), pod("a", 5));
+fn a_reservation_is_taken_from_every_zone_once_and_lasts_until_a_report_matches() {
+    let (mut ledger, a, b) = (started("", report([8, 6], ""), &[]), pod("a", 5), pod("b", 1));
     ledger.bind(&a, Outcome::Bound, Instant::now());
     ledger.run(&a);
-    assert_eq!(ledger.largest(), Some(3));
+    ledger.run(&b);
+    assert_eq!(ledger.largest(), Some(2));
     ledger.handle_pod_gone(&on_node(&a, Phase::Running));
-    ledger.resync();
-    assert_eq!(ledger.largest(), Some(3), "nothing has marked the node");
-    ledger.force_resync();
+    assert_eq!(ledger.largest(), Some(2));
+    ledger.handle_pod_gone(&on_node(&b, Phase::Running));
     assert_eq!(ledger.largest(), Some(8));
 }
 
 #[test]
-fn a_dirty_node_resyncs_as_soon_as_its_report_or_its_pods_agree() {
+fn a_node_resyncs_as_soon_as_its_report_or_its_pods_agree() {
     let (mut ledger, a, b) = (empty(""), pod("a", 5), pod("b", 5));
     ledger.run(&a);
-    ledger.force_resync();
-    assert_eq!(ledger.largest(), Some(3));
+    assert_eq!((ledger.largest(), ledger.census().dirty), (Some(3), 1));
     ledger.report(report([3, 8], "ns/a"));
-    assert_eq!(ledger.largest(), Some(8));
+    assert_eq!((ledger.largest(), ledger.census().dirty), (Some(8), 0));
 
     ledger.bind(&b, Outcome::Bound, Instant::now());
     ledger.report(report([3, 3], "ns/a ns/b"));
     ledger.handle_pod(&on_node(&b, Phase::Pending));
-    assert_eq!(ledger.largest(), Some(3));
+    assert_eq!(ledger.census().reservations, 1);
     ledger.handle_pod(&on_node(&b, Phase::Running));
     assert_eq!((ledger.largest(), ledger.census().reservations), (Some(3), 0));
+}
+
+#[test]
+fn a_report_may_list_the_first_few_pending_pods_and_they_stay_reserved() {
+    let pods = ["first", "second", "third"].map(|name| on_node(&pod(name, 1), Phase::Pending));
+    for (listed, largest) in [
+        ("", Some(5)),
+        ("ns/first", Some(5)),
+        ("ns/first ns/second ns/third", Some(5)),
+        ("ns/first ns/gone", None),
+    ] {
+        assert_eq!(started("", report([8, 8], listed), &pods).largest(), largest, "{listed}");
+    }
+}
+
+#[test]
+fn a_starting_pod_that_a_report_counts_keeps_only_what_its_init_containers_need_besides() {
+    let spec =
+        json!({"initContainers": [container("cpu=5 memory=1")], "containers": [container("cpu=3 memory=1")]});
+    let (mut ledger, slow) = (empty(""), PodFacts { demand: demand_with(spec), ..pod("slow", 1) });
+    ledger.handle_pod(&on_node(&slow, Phase::Starting));
+    assert_eq!(ledger.largest(), Some(3));
+    ledger.report(report([5, 8], "ns/slow"));
+    assert_eq!(ledger.largest(), Some(6));
+    ledger.handle_pod(&on_node(&slow, Phase::Running));
+    assert_eq!(ledger.largest(), Some(8));
+}
+
+#[test]
+fn a_reservation_has_the_sidecars_and_no_shared_cpus() {
+    let containers = [container("cpu=2 memory=1"), container("cpu=1500m memory=1")];
+    let spec = json!({"initContainers": [sidecar("cpu=3 memory=1")], "containers": containers, "overhead": {"cpu": 1}});
+    let mut ledger = empty("");
+    ledger.run(&PodFacts { demand: demand_with(spec), ..pod("a", 1) });
+    ledger.run(&PodFacts { demand: demand(&["cpu=2"]), ..pod("burstable", 1) });
+    assert_eq!(ledger.largest(), Some(3));
+}
+
+#[test]
+fn a_pod_that_has_left_may_have_freed_a_zone_that_misleads_an_init_container() {
+    let by_container =
+        |cpus: [&str; 2], pods| Nrt { fingerprint: Some(fingerprint(pods)), ..nrt("container", &cpus) };
+    let old = on_node(&pod("old", 2), Phase::Running);
+    let mut ledger = started("", by_container(["cpu=0/2", "cpu=8"], "ns/old"), std::slice::from_ref(&old));
+    let spec =
+        json!({"initContainers": [container("cpu=1 memory=1")], "containers": [container("cpu=6 memory=1")]});
+    let tied = PodFacts { demand: demand_with(spec), ..pod("tied", 1) };
+    assert_eq!(ledger.offer(&tied), Ok(()));
+    ledger.handle_pod_gone(&old);
+    assert_eq!((ledger.offer(&tied), ledger.largest()), (Err(Rejection::Container), Some(8)));
+}
+
+#[test]
+fn memory_that_is_left_in_a_group_of_zones_goes_to_no_other_pod() {
+    let zones = ["memory=0/8Gi", "memory=6Gi/8Gi"];
+    let nrt =
+        Nrt { fingerprint: Some(fingerprint("ns/f")), ..nrt_with("restricted", "pod", &zones, |_, _| None) };
+    for (request, verdict) in [("cpu=1 memory=10Gi", Err(Rejection::Pod)), ("cpu=1 memory=8Gi", Ok(()))] {
+        let mut ledger = started("", nrt.clone(), &[foreign("f", request, Phase::Running)]);
+        assert_eq!(ledger.offer(&pod("small", 1)), verdict);
+    }
 }
 
 #[test]
@@ -121,7 +178,6 @@ fn a_new_policy_is_taken_unchecked_but_keeps_open_reservations() {
         let mut ledger = empty(flags);
         ledger.begin_bind(&pod("a", 5), NODE, Instant::now()).unwrap();
         ledger.report(reconfigured.clone());
-        ledger.resync();
         assert_eq!(ledger.largest(), Some(largest), "{flags}");
     }
 }
@@ -147,30 +203,28 @@ fn the_method_decides_which_pods_a_fingerprint_covers() {
 }
 
 #[test]
-fn the_detection_mode_decides_which_foreign_pods_make_a_node_stale() {
-    for (mode, expected) in
-        [("All", [true, true]), ("OnlyExclusiveResources", [false, true]), ("None", [false, false])]
-    {
-        let stale = ["cpu=1", "cpu=1 memory=1Gi"].map(|request| {
+fn the_detection_mode_decides_which_foreign_pods_are_reserved() {
+    for (mode, expected) in [("All", [1, 1]), ("OnlyExclusiveResources", [0, 1]), ("None", [0, 0])] {
+        let reserved = ["cpu=1", "cpu=1 memory=1Gi"].map(|request| {
             let mut ledger = empty(&format!("--foreign-pods-detect {mode}"));
             ledger.handle_pod(&foreign("f", request, Phase::Running));
-            ledger.largest().is_none()
+            ledger.census().reservations
         });
-        assert_eq!(stale, expected, "{mode}");
+        assert_eq!(reserved, expected, "{mode}");
     }
 }
 
 #[test]
 fn a_foreign_pod_holds_room_from_its_binding_until_a_report_shows_it_gone() {
     let (mut ledger, pod) = (empty(""), |phase| foreign("f", "cpu=5 memory=1Gi", phase));
-    ledger.handle_pod(&pod(Phase::Pending));
-    assert_eq!(ledger.largest(), Some(3));
-    ledger.handle_pod(&pod(Phase::Running));
-    assert_eq!(ledger.largest(), None);
+    for phase in [Phase::Pending, Phase::Starting, Phase::Running] {
+        ledger.handle_pod(&pod(phase));
+        assert_eq!(ledger.largest(), Some(3));
+    }
     ledger.report(report([3, 7], "ns/f"));
     assert_eq!(ledger.largest(), Some(7));
     ledger.handle_pod_gone(&pod(Phase::Running));
-    assert_eq!(ledger.largest(), None);
+    assert_eq!(ledger.largest(), Some(7));
     ledger.report(report([8, 8], ""));
     assert_eq!(ledger.largest(), Some(8));
 }
@@ -184,18 +238,45 @@ fn a_pod_that_arrives_without_a_bind_is_reserved() {
     }
 }
 
-#[test]
-fn a_node_without_a_fingerprint_starts_usable_is_reported_once_and_never_resyncs() {
-    let unsigned = |cpus| Nrt { fingerprint: None, ..report(cpus, "") };
-    let mut ledger = started("", unsigned([4, 4]), &[on_node(&pod("a", 4), Phase::Running)]);
-    ledger.report(unsigned([8, 8]));
-    ledger.force_resync();
-    assert_eq!((ledger.largest(), ledger.census().without_fingerprint), (Some(4), 1));
-    let warnings = ledger.take_notices().into_iter().filter(|n| matches!(n, Notice::CannotResync { .. }));
-    assert_eq!(warnings.count(), 1);
+/// Two zones of 8 CPUs, and no fingerprint.
+fn unsigned(cpus: [u32; 2]) -> Nrt {
+    let zones = cpus.map(|cpu| format!("cpu={cpu}/8"));
+    Nrt { fingerprint: None, ..nrt("pod", &[&zones[0], &zones[1]]) }
+}
 
-    let garbled = Nrt { fingerprint: Some(Fingerprint::received("x".into())), ..report([8, 8], "") };
-    assert_eq!(started("", garbled, &[]).largest(), None);
+#[test]
+fn a_node_without_a_usable_fingerprint_is_reported_once_and_resyncs_by_its_amounts() {
+    for fingerprint in [None, Some(Fingerprint::received("x".into()))] {
+        let report = |cpus| Nrt { fingerprint: fingerprint.clone(), ..unsigned(cpus) };
+        let mut ledger = started("", report([8, 8]), &[]);
+        ledger.run(&pod("a", 2));
+        ledger.run(&pod("b", 3));
+        ledger.report(report([6, 8]));
+        assert_eq!(ledger.largest(), Some(3));
+        ledger.report(report([3, 8]));
+        assert_eq!((ledger.largest(), ledger.census().without_fingerprint), (Some(8), 1));
+
+        // The amounts agree again, but the report is older than the pod.
+        ledger.handle_pod_gone(&on_node(&pod("b", 3), Phase::Running));
+        ledger.run(&pod("c", 3));
+        assert_eq!(ledger.largest(), Some(5));
+        let warnings = ledger.take_notices().into_iter().filter(|n| matches!(n, Notice::Unsigned { .. }));
+        assert_eq!(warnings.count(), 1);
+    }
+}
+
+#[test]
+fn without_a_fingerprint_or_amounts_that_agree_a_reservation_ends_when_the_exporter_has_had_time() {
+    let (mut ledger, now) = (started("", unsigned([8, 8]), &[]), Instant::now());
+    ledger.run(&pod("a", 4));
+    ledger.report(unsigned([3, 8]));
+    ledger.resync(now);
+    ledger.run(&pod("b", 2));
+    ledger.offer(&pod("waits", 6)).unwrap_err();
+    for (seconds, largest, retried) in [(119, 2, 0), (120, 6, 1), (125, 6, 0), (244, 6, 0), (245, 8, 0)] {
+        ledger.resync(now + seconds * SECOND);
+        assert_eq!((ledger.largest(), ledger.retried().len()), (Some(largest), retried), "{seconds}");
+    }
 }
 
 #[test]
@@ -236,6 +317,7 @@ fn a_fresh_read_settles_a_bind_in_doubt() {
     let (a, now) = (pod("a", 5), Instant::now());
     let elsewhere = PodFacts { node: Some("other".into()), ..a.clone() };
     let successor = PodFacts { uid: "new".into(), ..on_node(&a, Phase::Pending) };
+    // `web` is in no report, so nothing that is closed is dropped before the last one.
     for (found, at_once, after_resync) in [
         (Some(a.clone()), 8, 8),
         (Some(elsewhere), 8, 8),
@@ -245,12 +327,13 @@ fn a_fresh_read_settles_a_bind_in_doubt() {
         (None, 3, 8),
     ] {
         let mut ledger = empty("");
+        ledger.handle_pod(&foreign("web", "cpu=1", Phase::Running));
         ledger.bind(&a, Outcome::Unknown, now);
         assert!(ledger.inquiries(now).is_empty());
         let inquiry = ledger.inquiries(now + SECOND).pop().unwrap();
         ledger.settle(&inquiry, found.as_ref(), now + SECOND);
         assert_eq!(ledger.largest(), Some(at_once), "{found:?}");
-        ledger.force_resync();
+        ledger.report(report([8, 8], "ns/web"));
         assert_eq!(ledger.largest(), Some(after_resync), "{found:?}");
     }
 }
@@ -330,7 +413,7 @@ fn nothing_is_kept_of_nodes_and_pods_that_are_gone() {
     assert!(ledger.retry("never-watched").is_some());
     ledger.handle_node(NODE, None);
     ledger.handle_pod_gone(&on_node(&a, Phase::Running));
-    ledger.inquiries(now + 600 * SECOND);
+    ledger.expire(now + 600 * SECOND);
     assert!(ledger.nodes.is_empty() && ledger.retry("never-watched").is_none());
 }
 
@@ -380,8 +463,9 @@ fn no_order_of_events_gets_a_pod_bound_that_the_kubelet_cannot_place() {
                     let zone = rng.choice(fitting).unwrap_or_else(|| panic!("seed {seed}, step {step}"));
                     free[zone] -= cpu;
                     admitted += 1;
-                    events.push_back(Event::Pod(on_node(&pod, Phase::Running)));
-                    running.push((on_node(&pod, Phase::Running), cpu, zone));
+                    let pod = on_node(&pod, if rng.bool() { Phase::Starting } else { Phase::Running });
+                    events.push_back(Event::Pod(pod.clone()));
+                    running.push((pod, cpu, zone));
                 }
                 9 if !running.is_empty() => {
                     let (pod, cpu, zone) = running.swap_remove(rng.usize(..running.len()));
@@ -409,7 +493,7 @@ fn no_order_of_events_gets_a_pod_bound_that_the_kubelet_cannot_place() {
                         events.clear();
                         reports.clear();
                     }
-                    ledger.resync();
+                    ledger.resync(now);
                     for inquiry in ledger.inquiries(now) {
                         ledger.settle(&inquiry, stored.iter().find(|pod| pod.name == inquiry.pod), now);
                     }
