@@ -287,18 +287,20 @@ impl Node {
         }
         self.unsigned = fingerprint.is_err();
         let reconfigured = |snapshot: &Snapshot| snapshot.settings != nrt.settings;
-        let covered = match (fingerprint, &self.snapshot) {
+        let unlisted = match (fingerprint, &self.snapshot) {
             (_, Some(snapshot)) if options.resync_scope == ResyncScope::All && reconfigured(snapshot) => {
-                Ok(())
+                Ok(Vec::new())
             }
             (Ok(fingerprint), _) => self.pods.match_fingerprint(fingerprint, nrt, options),
-            (Err(_), Some(snapshot)) => self.check_unsigned(nrt, snapshot),
-            (Err(_), None) => Ok(()),
+            (Err(_), Some(snapshot)) => self.check_unsigned(nrt, snapshot).map(|()| Vec::new()),
+            (Err(_), None) => Ok(Vec::new()),
         };
-        let Err(why) = covered else {
-            self.reservations.drop_closed();
-            self.take_snapshot();
-            return notices.push(Notice::Resynced { node });
+        let why = match unlisted {
+            Ok(unlisted) => {
+                self.accept_report(&unlisted);
+                return notices.push(Notice::Resynced { node });
+            }
+            Err(why) => why,
         };
         notices.push(Notice::OutOfStep { node, why });
         let stale = self.snapshot.as_ref().is_none_or(|snapshot| snapshot.stale);
@@ -318,6 +320,19 @@ impl Node {
             return Ok(());
         }
         Err("its NRT has no fingerprint, and has other amounts in use than its pods hold".into())
+    }
+
+    /// Drops the reservations of the admitted pods, except those that the report does not list.
+    fn accept_report(&mut self, unlisted: &[Arc<str>]) {
+        self.reservations.drop_closed();
+        self.take_snapshot();
+        for uid in unlisted {
+            let (Some(snapshot), Some(pod)) = (&mut self.snapshot, self.pods.get(uid)) else { continue };
+            snapshot.uncount(uid);
+            if pod.reserved && pod.holds_resources() {
+                self.reservations.add_closed(&pod.demand);
+            }
+        }
     }
 
     fn take_snapshot(&mut self) {

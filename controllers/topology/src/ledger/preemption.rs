@@ -187,6 +187,9 @@ impl Ledger {
 
     /// Moves an unbound pod's claim to the node that it is newly nominated for.
     pub(super) fn follow_nomination(&mut self, pod: &PodFacts) {
+        if pod.terminating {
+            return self.forget_preemptor(&pod.uid);
+        }
         if !is_ours(pod, &self.options)
             || (pod.nominated.is_none() && !self.preemptors.contains_key(&pod.uid))
         {

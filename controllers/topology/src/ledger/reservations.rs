@@ -2,7 +2,7 @@
 //!
 //! A reservation is *open* until the kubelet has admitted its pod. A report may list such a pod and not yet
 //! count it, so the reservation outlives every resync. Once the pod is admitted or gone it is *closed*, and
-//! the next resync drops it.
+//! the next report that accounts for the pod drops it.
 
 use std::{
     sync::Arc,
@@ -123,9 +123,13 @@ impl Reservations {
 
     pub fn close(&mut self, uid: &str) {
         if let Some(reservation) = self.open.remove(uid) {
-            self.closed.sum.add(&reservation.demand.aligned);
-            self.closed.count += 1;
+            self.add_closed(&reservation.demand);
         }
+    }
+
+    pub fn add_closed(&mut self, demand: &Demand) {
+        self.closed.sum.add(&demand.aligned);
+        self.closed.count += 1;
     }
 
     pub fn drop_closed(&mut self) {

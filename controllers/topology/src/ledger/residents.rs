@@ -13,6 +13,7 @@ use crate::{
 pub struct Resident {
     hash: PodHash,
     arrival: u64,
+    start_time: Option<Box<str>>,
     pub phase: Phase,
     pub terminating: bool,
     pub priority: i32,
@@ -58,10 +59,10 @@ impl Residents {
         let (arrival, reserved) =
             self.get(&pod.uid).map_or((self.arrivals, reserved), |known| (known.arrival, known.reserved));
         let PodFacts { phase, terminating, priority, .. } = *pod;
-        let (hash, demand) = (PodHash::of(&pod.name), pod.demand.clone());
+        let (hash, start_time, demand) = (PodHash::of(&pod.name), pod.start_time.clone(), pod.demand.clone());
         self.pods.insert(
             pod.uid.clone(),
-            Resident { hash, arrival, phase, terminating, priority, demand, reserved },
+            Resident { hash, arrival, start_time, phase, terminating, priority, demand, reserved },
         );
         self.find_lowest_priority();
     }
@@ -76,35 +77,42 @@ impl Residents {
         self.lowest_priority = unfinished.map(|pod| pod.priority).min();
     }
 
-    /// Checks that an NRT was made while all the admitted pods were on the node, and none that has gone.
+    /// Checks that an NRT was made while all running pods were on the node, and none that has gone. Returns
+    /// the UIDs of the pods that have yet to run and that it does not list.
     pub fn match_fingerprint(
         &self,
         reported: &Fingerprint,
         nrt: &Nrt,
         options: &Options,
-    ) -> Result<(), String> {
+    ) -> Result<Vec<Arc<str>>, String> {
         let only_exclusive = match options.resync_method {
             ResyncMethod::All => false,
             ResyncMethod::OnlyExclusiveResources => !nrt.fingerprint_is_annotation,
             ResyncMethod::Autodetect => !nrt.fingerprint_is_annotation && nrt.fingerprints_exclusive_pods,
         };
         let listed =
-            || self.pods.values().filter(|pod| !only_exclusive || pod.demand.is_exclusive(&nrt.zones));
-        let admitted = || listed().filter(|pod| pod.holds_resources());
-        // The kubelet lists a pod before its status shows that, and learns of pods in the order of binding.
-        let mut pending: Vec<&Resident> = listed().filter(|pod| pod.phase == Phase::Pending).collect();
-        pending.sort_unstable_by_key(|pod| pod.arrival);
-        let matches = |certain: Vec<PodHash>| reported.covers(certain, pending.iter().map(|pod| pod.hash));
-        if matches(admitted().map(|pod| pod.hash).collect()) {
-            return Ok(());
-        }
+            self.pods.iter().filter(|(_, pod)| !only_exclusive || pod.demand.is_exclusive(&nrt.zones));
+        let hashes = |phases: &[Phase]| -> Vec<PodHash> {
+            listed.clone().filter(|(_, pod)| phases.contains(&pod.phase)).map(|(_, pod)| pod.hash).collect()
+        };
+        // The kubelet lists a pod as soon as it learns of it, which it does in the order of binding.
+        let mut early: Vec<_> =
+            listed.clone().filter(|(_, pod)| matches!(pod.phase, Phase::Pending | Phase::Starting)).collect();
+        early.sort_unstable_by_key(|&(_, pod)| (pod.phase == Phase::Pending, &pod.start_time, pod.arrival));
         // Kubelets list finished pods through Kubernetes 1.33, and by default not after that.
-        if options.informer_mode == InformerMode::Dedicated
-            && matches(listed().filter(|pod| pod.phase != Phase::Pending).map(|pod| pod.hash).collect())
-        {
-            return Ok(());
+        let acceptable: &[&[Phase]] = match options.informer_mode {
+            InformerMode::Shared => &[&[Phase::Running, Phase::Unknown]],
+            InformerMode::Dedicated => {
+                &[&[Phase::Running, Phase::Unknown], &[Phase::Running, Phase::Unknown, Phase::Finished]]
+            }
+        };
+        for phases in acceptable {
+            if let Some(covered) = reported.covers(hashes(phases), early.iter().map(|(_, pod)| pod.hash)) {
+                return Ok(early[covered..].iter().map(|&(uid, _)| uid.clone()).collect());
+            }
         }
-        let expected = Fingerprint::of(admitted().map(|pod| pod.hash));
+        let expected =
+            Fingerprint::of(hashes(&[Phase::Starting, Phase::Running, Phase::Unknown]).into_iter());
         Err(format!("its NRT has fingerprint {reported}, and its pods have {expected}"))
     }
 

@@ -44,6 +44,10 @@ impl Snapshot {
         (self.least, self.most) = (old.least, old.most);
     }
 
+    pub fn uncount(&mut self, uid: &str) {
+        self.counted.remove(uid);
+    }
+
     pub fn room(&self) -> Room<'_> {
         self.room_above(&self.least)
     }
@@ -84,15 +88,31 @@ impl Snapshot {
             if pod.phase == Phase::Finished || pod.demand.aligned.is_zero() || victims.contains(&**uid) {
                 continue;
             }
-            // Exporters are not told what init containers hold.
-            if pod.phase == Phase::Starting && pod.reserved && self.counted.contains_key(uid) {
-                zones.take_from_every_zone(&pod.demand.aligned.beyond(&pod.demand.lasting));
+            if pod.reserved && self.counted.contains_key(uid) {
+                self.deduct_init_leftovers(zones, &pod.demand);
             }
             has_memory_group |= spreads_memory(&pod.demand, self.settings, zones);
         }
         // Any zone with memory in use may be part of that group.
         if has_memory_group {
             zones.exhaust_memory_in_use();
+        }
+    }
+
+    /// What init containers need beyond the others stays theirs for the pod's life, and no exporter is told.
+    fn deduct_init_leftovers(&self, zones: &mut Zones, demand: &Demand) {
+        if demand.aligned == demand.lasting {
+            return;
+        }
+        for amount in demand.aligned.beyond(&demand.lasting).amounts() {
+            let Some(row) = zones.find(&amount.resource) else { continue };
+            // The containers that follow take over part of it, so its zone has some in use.
+            let is_reused = demand.lasting.get(&amount.resource).is_some_and(|lasting| !lasting.is_zero());
+            for zone in
+                row.listed_by.iter().filter(|&zone| !is_reused || !self.zones.in_use(row, zone).is_zero())
+            {
+                zones.take(row, zone, amount.quantity);
+            }
         }
     }
 

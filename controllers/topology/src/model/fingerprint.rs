@@ -34,14 +34,15 @@ impl Fingerprint {
         Self(format!("{PREFIX}{VERSION}{:016x}", XxHash64::oneshot(0, &bytes)))
     }
 
-    /// Whether it is that of `pods` and the first few of `maybe`.
-    pub fn covers(&self, mut pods: Vec<PodHash>, mut maybe: impl Iterator<Item = PodHash>) -> bool {
+    /// If it is that of `pods` and the first few of `maybe`, how many those are.
+    pub fn covers(&self, mut pods: Vec<PodHash>, mut maybe: impl Iterator<Item = PodHash>) -> Option<usize> {
+        let certain = pods.len();
         pods.sort_unstable();
         while Self::of_sorted(&pods) != *self {
-            let Some(next) = maybe.next() else { return false };
+            let next = maybe.next()?;
             pods.insert(pods.partition_point(|&pod| pod < next), next);
         }
-        true
+        Some(pods.len() - certain)
     }
 
     /// Takes an exporter's word as it is. One with a [`defect`](Self::defect) matches no set of pods.

@@ -21,6 +21,8 @@ pub struct PodFacts {
     pub scheduler: Box<str>,
     pub node: Option<Box<str>>,
     pub phase: Phase,
+    /// When the kubelet took it on, in a form that sorts by time.
+    pub start_time: Option<Box<str>>,
     pub terminating: bool,
     pub priority: i32,
     /// Its `preemptionPolicy` lets it take the place of pods of lower priority.
@@ -87,7 +89,7 @@ struct WireSpec {
 struct WireStatus {
     phase: String,
     qos_class: String,
-    start_time: Option<IgnoredAny>,
+    start_time: Option<Box<str>>,
     nominated_node_name: Option<Box<str>>,
     #[serde(deserialize_with = "or_default")]
     conditions: Vec<WireCondition>,
@@ -126,6 +128,7 @@ impl TryFrom<WirePod> for PodFacts {
                 "Succeeded" | "Failed" => Phase::Finished,
                 _ => Phase::Unknown,
             },
+            start_time: status.start_time,
             terminating: metadata.deletion_timestamp.is_some(),
             priority: spec.priority.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),

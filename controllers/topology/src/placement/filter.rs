@@ -70,35 +70,32 @@ impl<'a> Filter<'a> {
         if !self.demand.effective.positive().all(|amount| allocatable.has(&amount.resource)) {
             return Err(if settings.scope == Scope::Pod { Rejection::Pod } else { Rejection::Container });
         }
-        self.progress.restart(least, most);
-        match settings.scope {
-            Scope::Pod => self.admit_pod(settings.policy).ok_or(Rejection::Pod),
-            Scope::Container => {
-                let mut admission = Admission {
-                    policy: settings.policy,
-                    needs: &mut self.needs,
-                    branches_left: MOST_BRANCHES,
-                };
-                admission.admit(&self.demand.containers, &mut self.progress)
-            }
+        self.progress.clear();
+        if settings.scope == Scope::Pod {
+            return self.admit_pod(settings.policy, least, most).ok_or(Rejection::Pod);
         }
+        self.progress.set_bounds(least, most);
+        let mut admission =
+            Admission { policy: settings.policy, needs: &mut self.needs, branches_left: MOST_BRANCHES };
+        admission.admit(&self.demand.containers, &mut self.progress)
     }
 
-    fn admit_pod(&mut self, policy: Policy) -> Option<()> {
-        let (progress, needs) = (&self.progress, &mut self.needs);
-        look_up(needs, &self.hinted, &progress.least);
+    fn admit_pod(&mut self, policy: Policy, least: &Zones, most: &Zones) -> Option<()> {
+        let (progress, needs) = (&mut self.progress, &mut self.needs);
+        look_up(needs, &self.hinted, least);
         if needs.is_empty() {
             return Some(());
         }
-        let size = preferred_size(needs, policy, &progress.least)?;
-        let (surest, earlier) = choices(progress, needs, size)?;
+        let size = preferred_size(needs, policy, least)?;
+        let surest = progress.choose(needs, size, least, least.all())?;
         if self.hinted.amounts().len() == self.demand.aligned.amounts().len() {
             return Some(());
         }
-        let earlier = earlier?;
-        look_up(needs, &self.demand.aligned, &progress.least);
+        progress.set_bounds(least, most);
+        let earlier = zones_before(surest, progress, needs)?;
+        look_up(needs, &self.demand.aligned, least);
         let mut sets = earlier.iter().map(|zone| ZoneSet::EMPTY.with(zone)).chain([surest]);
-        sets.all(|set| has_room(needs, &progress.least, set)).then_some(())
+        sets.all(|set| has_room(needs, least, set)).then_some(())
     }
 }
 
@@ -118,13 +115,14 @@ impl Admission<'_> {
             }
             let rejection = Rejection::of(container.role);
             let size = preferred_size(self.needs, self.policy, &progress.least).ok_or(rejection)?;
-            let (surest, earlier) = choices(progress, self.needs, size).ok_or(rejection)?;
+            let surest =
+                progress.choose(self.needs, size, &progress.least, progress.least.all()).ok_or(rejection)?;
             let rest = &containers[index + 1..];
             if !rest.iter().any(|next| needs_of(&next.aligned, &progress.least).next().is_some()) {
                 break;
             }
             // More room can do harm: it may draw this container to a zone that fails a later one.
-            for zone in earlier.ok_or(rejection)?.iter() {
+            for zone in zones_before(surest, progress, self.needs).ok_or(rejection)?.iter() {
                 self.branches_left = self.branches_left.checked_sub(1).ok_or(rejection)?;
                 let mut branch = progress.clone();
                 branch.allocate(self.needs, ZoneSet::EMPTY.with(zone), container.role);
@@ -142,21 +140,19 @@ fn look_up(needs: &mut Vec<Need>, request: &Request, zones: &Zones) {
     needs.extend(needs_of(request, zones));
 }
 
-/// The lowest set that is sure to have room, and the single zones before it that may have room too. The
-/// second is `None` if sets of several zones may come before it, which are too many to follow.
-fn choices(progress: &Progress, needs: &[Need], size: usize) -> Option<(ZoneSet, Option<ZoneSet>)> {
-    let all = progress.least.all();
-    let surest = progress.choose(needs, size, &progress.least, all)?;
-    let mut earlier = ZoneSet::EMPTY;
-    while let Some(set) = progress.choose(needs, size, &progress.most, all.without(earlier))
+/// The zones that may have room, and that the kubelet would then pick before the lowest set that is sure to.
+/// `None` if sets of several zones may come first, which are too many to follow.
+fn zones_before(surest: ZoneSet, progress: &Progress, needs: &[Need]) -> Option<ZoneSet> {
+    let (all, mut earlier) = (progress.most.all(), ZoneSet::EMPTY);
+    while let Some(set) = progress.choose(needs, surest.size(), &progress.most, all.without(earlier))
         && set < surest
     {
-        if size > 1 {
-            return Some((surest, None));
+        if set.size() > 1 {
+            return None;
         }
         earlier = earlier.or(set);
     }
-    Some((surest, Some(earlier)))
+    Some(earlier)
 }
 
 #[cfg(test)]

@@ -25,11 +25,14 @@ struct Reusable {
 
 impl Progress {
     /// Keeps its buffers, so that it serves all the nodes of a call.
-    pub fn restart(&mut self, least: &Zones, most: &Zones) {
-        self.least.clone_from(least);
-        self.most.clone_from(most);
+    pub fn clear(&mut self) {
         self.reusable.clear();
         self.memory_groups.clear();
+    }
+
+    pub fn set_bounds(&mut self, least: &Zones, most: &Zones) {
+        self.least.clone_from(least);
+        self.most.clone_from(most);
     }
 
     /// The set of `size` zones out of `among` that the kubelet picks if `free` is what is free.

@@ -131,6 +131,12 @@ impl Cluster {
         .await
     }
 
+    async fn check_that_no_candidate_is_left_for(&self, pod: &str) {
+        let status = self.wait_until_unschedulable(pod).await;
+        assert!(status.to_string().contains("no candidate node for preemption"), "{status}");
+        assert_eq!(self.victims().await.len(), 0);
+    }
+
     /// The report comes late, and the victim's replacement is there before it.
     async fn check_that_one_victim_is_enough(&self) {
         self.submit("urgent", 4, "high").await;
@@ -167,16 +173,14 @@ async fn a_pod_that_needs_one_victim_costs_one_without_the_preempt_verb() {
 async fn a_pod_that_fits_no_zone_costs_no_victim() {
     let cluster = Cluster::full_of(4, 0, json!({})).await;
     cluster.submit("wide", 6, "high").await;
-    assert_eq!(cluster.wait_until_unschedulable("wide").await["nominatedNodeName"], Value::Null);
-    assert_eq!(cluster.victims().await.len(), 0);
+    cluster.check_that_no_candidate_is_left_for("wide").await;
 }
 
 #[tokio::test]
 async fn victims_that_may_be_in_different_zones_are_spared() {
     let cluster = Cluster::full_of(2, 0, json!({})).await;
     cluster.submit("urgent", 4, "high").await;
-    assert_eq!(cluster.wait_until_unschedulable("urgent").await["nominatedNodeName"], Value::Null);
-    assert_eq!(cluster.victims().await.len(), 0);
+    cluster.check_that_no_candidate_is_left_for("urgent").await;
 }
 
 #[tokio::test]

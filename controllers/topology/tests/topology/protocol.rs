@@ -36,6 +36,22 @@ async fn a_reply_has_the_form_of_its_request() {
 }
 
 #[tokio::test]
+async fn preempt_returns_the_candidates_that_help_with_their_victims_and_budget_violations() {
+    let world = World::new().await;
+    let service = world.start("").await;
+    let by_uid = json!({"Pods": [{"UID": "b"}, {"UID": "a"}], "NumPDBViolations": 1});
+    let whole =
+        json!({"Pods": [{"metadata": {"uid": "b"}}, {"metadata": {"uid": "a"}}], "NumPDBViolations": 1});
+    for (field, victims) in [("NodeNameToMetaVictims", &by_uid), ("NodeNameToVictims", &whole)] {
+        let mut wide = pod("wide", &[9]);
+        wide["metadata"]["uid"] = json!(field);
+        let call = json!({"Pod": wide, field: {NODE: victims, "unknown": victims}});
+        let expected = json!({"NodeNameToMetaVictims": {"unknown": by_uid}});
+        assert_eq!(service.try_call("preempt", &call).await, Ok(expected));
+    }
+}
+
+#[tokio::test]
 async fn a_bad_call_gets_a_4xx_with_the_cause() {
     let world = World::new().await;
     let service = world.start("").await;

@@ -66,7 +66,7 @@ async fn set_up(stage: &Stage) -> Result<(), BoxError> {
         "extenders": [{
             "urlPrefix": format!("http://{}", extender.address()),
             "filterVerb": "filter", "prioritizeVerb": "prioritize", "bindVerb": "bind",
-            "weight": 1, "nodeCacheCapable": true,
+            "preemptVerb": "preempt", "weight": 1, "nodeCacheCapable": true,
         }],
     });
     stage.start(extender.install(stage.manager("default"))).await?;

@@ -123,16 +123,29 @@ fn a_report_may_list_the_first_few_pending_pods_and_they_stay_reserved() {
 }
 
 #[test]
-fn a_starting_pod_that_a_report_counts_keeps_only_what_its_init_containers_need_besides() {
+fn an_admitted_pod_that_is_still_pending_is_reserved_only_if_the_report_does_not_list_it() {
+    let starting = |name, cpu, time: &str| PodFacts {
+        start_time: Some(time.into()),
+        ..on_node(&pod(name, cpu), Phase::Starting)
+    };
+    let pods = [starting("new", 2, "2026-01-02T00:00:00Z"), starting("stuck", 8, "2026-01-01T00:00:00Z")];
+    let mut ledger = started("", report([0, 8], "ns/stuck"), &pods);
+    assert_eq!(ledger.largest(), Some(6));
+    ledger.handle_pod(&on_node(&pods[0], Phase::Running));
+    assert_eq!(ledger.largest(), Some(6));
+    ledger.report(report([0, 6], "ns/stuck ns/new"));
+    assert_eq!((ledger.largest(), ledger.census().reservations), (Some(6), 0));
+}
+
+#[test]
+fn what_an_init_container_needs_beyond_the_apps_is_deducted_from_their_zone_for_the_pods_life() {
     let spec =
         json!({"initContainers": [container("cpu=5 memory=1")], "containers": [container("cpu=3 memory=1")]});
-    let (mut ledger, slow) = (empty(""), PodFacts { demand: demand_with(spec), ..pod("slow", 1) });
-    ledger.handle_pod(&on_node(&slow, Phase::Starting));
-    assert_eq!(ledger.largest(), Some(3));
-    ledger.report(report([5, 8], "ns/slow"));
-    assert_eq!(ledger.largest(), Some(6));
-    ledger.handle_pod(&on_node(&slow, Phase::Running));
-    assert_eq!(ledger.largest(), Some(8));
+    let greedy = PodFacts { demand: demand_with(spec), ..on_node(&pod("greedy", 1), Phase::Running) };
+    for (other_zone, largest) in [("cpu=2", 3), ("cpu=8", 8)] {
+        let nrt = Nrt { fingerprint: Some(fingerprint("ns/greedy")), ..nrt("pod", &["cpu=5/8", other_zone]) };
+        assert_eq!(started("", nrt, std::slice::from_ref(&greedy)).largest(), Some(largest));
+    }
 }
 
 #[test]

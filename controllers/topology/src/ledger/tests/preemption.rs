@@ -96,8 +96,10 @@ fn a_claim_lapses_once_its_node_is_neither_nominated_nor_offered() {
         ledger.expire(now + seconds * SECOND);
         assert_eq!(ledger.census().claimed, claimed, "{seconds}");
     }
-    ledger.handle_pod_gone(&claimant);
-    assert!(ledger.preemptors.is_empty());
+    ledger.handle_pod(&nominated(&claimant));
+    assert_eq!(ledger.census().claimed, 1);
+    ledger.handle_pod(&PodFacts { terminating: true, ..nominated(&claimant) });
+    assert!(ledger.preemptors.is_empty() && ledger.census().claimed == 0);
 }
 
 #[test]
