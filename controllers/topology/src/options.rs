@@ -54,7 +54,7 @@ pub struct Options {
     #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t)]
     pub informer_mode: InformerMode,
 
-    /// How often nodes without a fingerprint are checked; 0 turns the cache and reservations off
+    /// How often reservations that no fingerprint can end are checked; 0 turns the cache and reservations off
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub resync_period: Duration,
 

@@ -128,7 +128,7 @@ impl Ledger {
         }
     }
 
-    /// The periodic resync, which only nodes without a fingerprint need.
+    /// The periodic resync, which only nodes with a report that cannot be checked need.
     pub fn resync(&mut self, now: Instant) {
         for node in self.nodes.values_mut() {
             node.outwait_exporter(now, &self.options, &mut self.notices);

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     ForeignPods, Options, ResyncScope,
-    model::{Allocatable, Demand, Fingerprint, Nrt, PodFacts},
+    model::{Allocatable, Demand, Fingerprint, Nrt, PodFacts, PodHash},
     placement::{Filter, Rejection, Room},
 };
 
-/// After this, an NRT without a fingerprint is taken to show a change. It is twice the period of Node
+/// After this, an NRT that cannot be checked is taken to show a change. It is twice the period of Node
 /// Feature Discovery.
 const EXPORTER_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -41,7 +41,9 @@ pub struct Node {
     report_follows_pods: bool,
     /// The report has no usable fingerprint, and the user has been told.
     unsigned: bool,
-    /// Since when an unsigned node has waited for a report that it can check.
+    /// The snapshot's pods that have gone since the report came. It may list them under a successor's name.
+    departed: Vec<PodHash>,
+    /// Since when the node has waited for a report that it can check.
     waits_since: Option<Instant>,
     snapshot: Option<Snapshot>,
     pods: Residents,
@@ -109,6 +111,7 @@ impl Node {
 
     pub fn set_report(&mut self, report: Report) {
         self.report = report;
+        self.departed.clear();
         (self.changed, self.report_is_unused, self.report_follows_pods) = (true, true, true);
     }
 
@@ -125,6 +128,9 @@ impl Node {
 
     pub fn remove_pod(&mut self, pod: &PodFacts) {
         self.pods.remove(&pod.uid);
+        if self.snapshot.as_ref().is_some_and(|snapshot| snapshot.counts(&pod.uid)) {
+            self.departed.push(PodHash::of(&pod.name));
+        }
         self.changed = true;
         self.with_reservations(|held| held.close(&pod.uid));
     }
@@ -247,9 +253,11 @@ impl Node {
         }
     }
 
-    /// Takes an NRT without a fingerprint once the exporter has had time to show the changes before now.
+    /// Takes an NRT that cannot be checked, once the exporter has had time to show the changes before now.
     pub fn outwait_exporter(&mut self, now: Instant, options: &Options, notices: &mut Vec<Notice>) {
-        if !self.unsigned || !self.snapshot.as_ref().is_some_and(|snapshot| snapshot.dirty) {
+        let is_dirty = self.snapshot.as_ref().is_some_and(|snapshot| snapshot.dirty);
+        if !is_dirty || !(self.unsigned || self.pods.has_any_name_of(&self.departed)) {
+            self.waits_since = None;
             return;
         }
         match self.waits_since {
@@ -258,8 +266,12 @@ impl Node {
                 self.waits_since = Some(now);
             }
             Some(since) if now >= since + EXPORTER_PATIENCE => {
-                self.reservations.drop_aged();
-                self.take_snapshot();
+                if self.unsigned {
+                    self.reservations.drop_aged();
+                    self.take_snapshot();
+                }
+                // A successor in its predecessor's zone leaves the exporter nothing to write.
+                self.departed.clear();
                 self.changed = true;
                 self.resync(options, notices);
             }
@@ -290,6 +302,9 @@ impl Node {
         let unlisted = match (fingerprint, &self.snapshot) {
             (_, Some(snapshot)) if options.resync_scope == ResyncScope::All && reconfigured(snapshot) => {
                 Ok(Vec::new())
+            }
+            (Ok(_), Some(_)) if self.pods.has_any_name_of(&self.departed) => {
+                Err("a pod has replaced one of the same name since its NRT was written".into())
             }
             (Ok(fingerprint), _) => self.pods.match_fingerprint(fingerprint, nrt, options),
             (Err(_), Some(snapshot)) => self.check_unsigned(nrt, snapshot).map(|()| Vec::new()),

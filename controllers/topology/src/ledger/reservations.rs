@@ -58,7 +58,7 @@ struct Reservation {
 pub struct Reservations {
     open: HashMap<Arc<str>, Reservation>,
     closed: Closed,
-    /// Those that were closed before the node began to wait for a report without a fingerprint.
+    /// Those that were closed before the node began to wait for a report that it can check.
     aged: Closed,
 }
 

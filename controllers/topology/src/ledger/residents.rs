@@ -49,6 +49,10 @@ impl Residents {
         self.pods.is_empty()
     }
 
+    pub fn has_any_name_of(&self, others: &[PodHash]) -> bool {
+        self.pods.values().any(|pod| others.contains(&pod.hash))
+    }
+
     pub fn has_priority_below(&self, priority: i32) -> bool {
         self.lowest_priority.is_some_and(|lowest| lowest < priority)
     }

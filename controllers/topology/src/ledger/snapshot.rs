@@ -44,6 +44,10 @@ impl Snapshot {
         (self.least, self.most) = (old.least, old.most);
     }
 
+    pub fn counts(&self, uid: &str) -> bool {
+        self.counted.contains_key(uid)
+    }
+
     pub fn uncount(&mut self, uid: &str) {
         self.counted.remove(uid);
     }

@@ -69,9 +69,9 @@ impl Kubelet {
 
     fn pinned(&self, mut asked: Asked, guaranteed: bool) -> Asked {
         asked[CPU] = asked[CPU].filter(|halves| halves % 2 == 0).map(|halves| halves / 2);
-        for resource in 0..5 {
+        for (resource, amount) in asked.iter_mut().enumerate() {
             if !self.managed[resource] || !(guaranteed || DEVICES.contains(&resource)) {
-                asked[resource] = None;
+                *amount = None;
             }
         }
         asked

@@ -149,6 +149,24 @@ fn what_an_init_container_needs_beyond_the_apps_is_deducted_from_their_zone_for_
 }
 
 #[test]
+fn a_pod_that_replaces_one_of_its_name_is_reserved_until_a_later_report_or_until_none_is_due() {
+    for reports in [true, false] {
+        let (old, now) = (on_node(&pod("web", 5), Phase::Running), Instant::now());
+        let mut ledger = started("", report([8, 3], "ns/web"), std::slice::from_ref(&old));
+        ledger.handle_pod_gone(&old);
+        ledger.run(&PodFacts { uid: "new".into(), ..pod("web", 5) });
+        ledger.resync(now);
+        assert_eq!(ledger.largest(), Some(3));
+        if reports {
+            ledger.report(report([3, 8], "ns/web"));
+        } else {
+            ledger.resync(now + 120 * SECOND);
+        }
+        assert_eq!(ledger.largest(), Some(8));
+    }
+}
+
+#[test]
 fn a_reservation_has_the_sidecars_and_no_shared_cpus() {
     let containers = [container("cpu=2 memory=1"), container("cpu=1500m memory=1")];
     let spec = json!({"initContainers": [sidecar("cpu=3 memory=1")], "containers": containers, "overhead": {"cpu": 1}});
