@@ -26,8 +26,23 @@ impl Fingerprint {
     pub fn of(pods: impl Iterator<Item = PodHash>) -> Self {
         let mut pods: Vec<PodHash> = pods.collect();
         pods.sort_unstable();
+        Self::of_sorted(&pods)
+    }
+
+    fn of_sorted(pods: &[PodHash]) -> Self {
         let bytes: Vec<u8> = pods.iter().flat_map(|pod| pod.0.to_le_bytes()).collect();
         Self(format!("{PREFIX}{VERSION}{:016x}", XxHash64::oneshot(0, &bytes)))
+    }
+
+    /// If it is that of `pods` and the first few of `maybe`, how many those are.
+    pub fn covers(&self, mut pods: Vec<PodHash>, mut maybe: impl Iterator<Item = PodHash>) -> Option<usize> {
+        let certain = pods.len();
+        pods.sort_unstable();
+        while Self::of_sorted(&pods) != *self {
+            let next = maybe.next()?;
+            pods.insert(pods.partition_point(|&pod| pod < next), next);
+        }
+        Some(pods.len() - certain)
     }
 
     /// Takes an exporter's word as it is. One with a [`defect`](Self::defect) matches no set of pods.

@@ -36,6 +36,22 @@ async fn a_reply_has_the_form_of_its_request() {
 }
 
 #[tokio::test]
+async fn preempt_returns_the_candidates_that_help_with_their_victims_and_budget_violations() {
+    let world = World::new().await;
+    let service = world.start("").await;
+    let by_uid = json!({"Pods": [{"UID": "b"}, {"UID": "a"}], "NumPDBViolations": 1});
+    let whole =
+        json!({"Pods": [{"metadata": {"uid": "b"}}, {"metadata": {"uid": "a"}}], "NumPDBViolations": 1});
+    for (field, victims) in [("NodeNameToMetaVictims", &by_uid), ("NodeNameToVictims", &whole)] {
+        let mut wide = pod("wide", &[9]);
+        wide["metadata"]["uid"] = json!(field);
+        let call = json!({"Pod": wide, field: {NODE: victims, "unknown": victims}});
+        let expected = json!({"NodeNameToMetaVictims": {"unknown": by_uid}});
+        assert_eq!(service.try_call("preempt", &call).await, Ok(expected));
+    }
+}
+
+#[tokio::test]
 async fn a_bad_call_gets_a_4xx_with_the_cause() {
     let world = World::new().await;
     let service = world.start("").await;
@@ -46,7 +62,9 @@ async fn a_bad_call_gets_a_4xx_with_the_cause() {
     let chunk = format!("100000\r\n{}\r\n", " ".repeat(1 << 20));
     let escape = json!({"PodName": "../x", "PodNamespace": "default", "PodUID": "u", "Node": NODE});
     for (call, status, cause) in [
-        (request("POST", "/preempt", ""), 404, "try /filter"),
+        (request("POST", "/score", ""), 404, "try /filter"),
+        (post("/preempt", json!({"Pod": {}})), 400, "neither NodeNameToMetaVictims nor NodeNameToVictims"),
+        (post("/preempt", json!({"Pod": {}, "NodeNameToMetaVictims": {NODE: {"Pods": [{}]}}})), 400, "`UID`"),
         (request("GET", "/filter", ""), 405, "only POST"),
         (request("POST", "/filter", "{\"Pod\":"), 400, "EOF"),
         (post("/prioritize", json!({"pod": {}, "NodeNames": []})), 400, "missing field `Pod`"),
