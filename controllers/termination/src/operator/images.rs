@@ -26,7 +26,11 @@ impl Images {
     pub fn parse(file: &Path, content: io::Result<Vec<u8>>) -> Result<Self, String> {
         let lead = format!("the images file {}", file.display());
         let content = content.map_err(|error| format!("cannot read {lead}: {error}"))?;
-        let text = decode(content).ok_or_else(|| format!("{lead} is not text; save it as UTF-8"))?;
+        // This follows a byte order mark: Windows tools write one, and PowerShell's `>` writes UTF-16.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&content);
+        if is_malformed {
+            return Err(format!("{lead} is not text; save it as UTF-8"));
+        }
         if text.trim().is_empty() {
             return Err(format!("{lead} is empty"));
         }
@@ -59,19 +63,6 @@ impl Images {
         image
             .and_then(|image| options::image(image.trim()))
             .map_err(|problem| format!("{lead} gives {key:?} as {value}, but {problem}"))
-    }
-}
-
-/// Windows tools write a byte order mark, and PowerShell's `>` writes UTF-16.
-fn decode(content: Vec<u8>) -> Option<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok(),
-        _ => None,
-    };
-    match content.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
 }
 
