@@ -1,8 +1,8 @@
 //! Spot termination: a handler for each interruptible node, and the operator that deploys it.
 //!
 //! The handler ([`install_handler`]) polls its cloud's metadata service. On a termination notice it
-//! sets the condition `Terminating` on its Node, and can drain it. The operator ([`install`]) keeps a
-//! DaemonSet of handlers on those nodes, on OpenShift or on plain Kubernetes.
+//! sets the condition `Terminating` on its Node, can drain it, and undoes both if the node survives.
+//! The operator ([`install`]) keeps a DaemonSet of handlers on those nodes, on OpenShift or on plain Kubernetes.
 
 mod errors;
 mod handler;
@@ -10,6 +10,7 @@ mod operator;
 mod options;
 mod platform;
 mod rights;
+mod settings;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 

@@ -1,16 +1,19 @@
 //! The flags of the operator and the handler, and the checks of their values.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use crate::{handler::MetadataService, platform::Platform};
+use crate::{
+    platform::Platform,
+    settings::{SHARED, Settings},
+};
 
-/// The flags of the operator and of the handler, which share `--platform`. Each ignores the other's.
+/// The flags of the operator and of the handler, which share `--platform` and the handler's settings.
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub struct Options {
     /// AWS, GCP or Azure. The operator takes OpenShift's other platform types too, and without this
     /// flag reads the type from the Infrastructure `cluster`
-    #[arg(long, value_name = "NAME", help_heading = "Options of termination and termination-handler")]
+    #[arg(long, value_name = "NAME", help_heading = SHARED)]
     pub(crate) platform: Option<Platform>,
 
     /// Manage OpenShift's objects, with the images in this JSON file
@@ -21,11 +24,15 @@ pub struct Options {
     #[arg(long, value_parser = image, help_heading = "Options of termination")]
     pub(crate) image: Option<String>,
 
-    /// With --image, a label of the nodes to run on; repeatable [default: the spot label of EKS, GKE or AKS]
+    /// With --image, a label that every node to run on has; repeatable [default: any of the cloud's spot labels]
     #[arg(long, value_name = "KEY=VALUE", value_parser = label, value_delimiter = ',', help_heading = "Options of termination")]
     pub(crate) node_selector: Vec<(String, String)>,
 
-    /// The release to report in the ClusterOperator [default: this program's version]
+    /// With --image, the labels of one group of nodes to run on; repeat it for each group
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = term, conflicts_with = "images_json", help_heading = "Options of termination")]
+    pub(crate) node_selector_term: Vec<Labels>,
+
+    /// With --images-json, the release to report in the ClusterOperator [default: this program's version]
     #[arg(long, value_name = "VERSION", env = "RELEASE_VERSION", help_heading = "Options of termination")]
     pub(crate) release_version: Option<String>,
 
@@ -33,30 +40,12 @@ pub struct Options {
     #[arg(long, value_name = "NAME", value_parser = node_name, help_heading = "Options of termination-handler")]
     pub(crate) node_name: Option<String>,
 
-    /// The instance metadata service. It is never reached through a proxy
-    #[arg(
-        long,
-        value_name = "URL",
-        default_value = "http://169.254.169.254",
-        help_heading = "Options of termination-handler"
-    )]
-    pub(crate) metadata_url: MetadataService,
-
-    /// The time between two polls of the metadata service
-    #[arg(
-        long = "poll-interval-seconds",
-        value_name = "SECONDS",
-        default_value = "5",
-        value_parser = poll_interval,
-        allow_negative_numbers = true,
-        help_heading = "Options of termination-handler"
-    )]
-    pub(crate) poll_interval: Duration,
-
-    /// On a notice, also cordon the node and evict its pods
-    #[arg(long, help_heading = "Options of termination-handler")]
-    pub(crate) drain: bool,
+    #[command(flatten)]
+    pub(crate) handler: Settings,
 }
+
+/// Labels that a node must all have.
+pub(crate) type Labels = BTreeMap<String, String>;
 
 /// The API server accepts nearly any image name, and the mistake shows only when a node pulls it.
 pub(crate) fn image(text: &str) -> Result<String, String> {
@@ -81,17 +70,27 @@ fn label(text: &str) -> Result<(String, String), String> {
     Ok((key.into(), value.into()))
 }
 
+fn term(text: &str) -> Result<Labels, String> {
+    all_labels(text.split(',').map(label).collect::<Result<Vec<_>, _>>()?)
+}
+
+/// Fails if a key has two values.
+pub(crate) fn all_labels(labels: impl IntoIterator<Item = (String, String)>) -> Result<Labels, String> {
+    let mut all = Labels::new();
+    for (key, value) in labels {
+        if let Some(other) = all.insert(key.clone(), value.clone()).filter(|other| *other != value) {
+            return Err(format!("no node can have both labels {key}={other} and {key}={value}"));
+        }
+    }
+    Ok(all)
+}
+
 fn node_name(text: &str) -> Result<String, String> {
     match text {
         _ if is_dns_subdomain(text) => Ok(text.into()),
         _ if text.starts_with("$(") => Err("the pod defines no such environment variable".into()),
         _ => Err("a node's name has only lower-case letters, digits, and inner dashes and dots".into()),
     }
-}
-
-fn poll_interval(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "use a number from 0.01 to 3600".into())
 }
 
 fn is_label_word(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! The platforms, and what each of them gets.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 /// A cloud that sends termination notices.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,13 +11,23 @@ pub(crate) enum Cloud {
 }
 
 impl Cloud {
-    /// The label of spot nodes in EKS managed node groups, GKE and AKS.
-    pub fn spot_label(self) -> (&'static str, &'static str) {
+    /// A spot node has one of these labels: from the cloud's own Kubernetes service, or from Karpenter.
+    pub fn spot_labels(self) -> &'static [(&'static str, &'static str)] {
+        const KARPENTER: (&str, &str) = ("karpenter.sh/capacity-type", "spot");
         match self {
-            Self::Aws => ("eks.amazonaws.com/capacityType", "SPOT"),
-            Self::Gcp => ("cloud.google.com/gke-spot", "true"),
-            Self::Azure => ("kubernetes.azure.com/scalesetpriority", "spot"),
+            Self::Aws => &[("eks.amazonaws.com/capacityType", "SPOT"), KARPENTER],
+            Self::Gcp => &[
+                ("cloud.google.com/gke-spot", "true"),
+                ("cloud.google.com/gke-preemptible", "true"),
+                KARPENTER,
+            ],
+            Self::Azure => &[("kubernetes.azure.com/scalesetpriority", "spot"), KARPENTER],
         }
+    }
+
+    /// What AWS and Azure advise. GCP holds a request until there is news, so there it only paces retries.
+    pub fn poll_interval(self) -> Duration {
+        Duration::from_secs(if self == Self::Aws { 5 } else { 1 })
     }
 }
 

@@ -16,26 +16,27 @@ pub fn handler_rights() -> Vec<Grant> {
     vec![
         Grant::new("", &["nodes"], &["list", "watch", "patch"]),
         Grant::new("", &["nodes/status"], &["patch"]),
-        Grant::new("", &["pods"], READ),
+        Grant::new("", &["pods"], &["list", "watch", "delete"]),
         Grant::new("", &["pods/eviction"], &["create"]),
+        Grant::new("events.k8s.io", &["events"], &["create", "patch"]),
     ]
 }
 
 /// The rights of an operator with these options that works in `namespace`.
 pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
-    // OpenShift's kinds are used wherever they are served, with either set of objects.
-    let mut rights = vec![
-        Grant::new(OPENSHIFT, &["proxies"], READ).named(&["cluster"]),
-        Grant::new(OPENSHIFT, &["clusteroperators"], &["create"]),
-        Grant::new(OPENSHIFT, &["clusteroperators"], READ).named(&[CLUSTER_OPERATOR]),
-        Grant::new(OPENSHIFT, &["clusteroperators/status"], &["patch"]).named(&[CLUSTER_OPERATOR]),
-    ];
+    // OpenShift's settings are read wherever they are served, with either set of objects.
+    let mut rights = vec![Grant::new(OPENSHIFT, &["proxies"], READ).named(&["cluster"])];
     if options.platform.is_none() {
         rights.push(Grant::new(OPENSHIFT, &["infrastructures"], READ).named(&["cluster"]));
     }
     let mut own = Vec::from(to_apply("apps", &["daemonsets"], HANDLER));
     if options.images_json.is_some() {
         own.extend(to_apply("apps", &["deployments"], CONTROLLERS));
+        rights.extend([
+            Grant::new(OPENSHIFT, &["clusteroperators"], &["create"]),
+            Grant::new(OPENSHIFT, &["clusteroperators"], READ).named(&[CLUSTER_OPERATOR]),
+            Grant::new(OPENSHIFT, &["clusteroperators/status"], &["patch"]).named(&[CLUSTER_OPERATOR]),
+        ]);
     } else {
         own.extend(to_apply("", &["serviceaccounts"], HANDLER));
         if matches!(options.platform, None | Some(Platform::Cloud(Cloud::Gcp))) {

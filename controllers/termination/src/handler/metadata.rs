@@ -3,11 +3,11 @@
 //! Each request has a TCP connection of its own. There is no code here that could use a proxy or
 //! follow a redirect, and no pooled connection to go stale.
 
-use std::{future::pending, str::FromStr, time::Duration};
+use std::{fmt, future::pending, str::FromStr, time::Duration};
 
 use bytes::Bytes;
 use fleetwatch::BoxError;
-use http::{Method, Request, StatusCode, Uri, header, uri::Authority};
+use http::{Method, Request, StatusCode, Uri, header, response::Parts, uri::Authority};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time::timeout};
@@ -44,10 +44,17 @@ impl FromStr for MetadataService {
     }
 }
 
+impl fmt::Display for MetadataService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http://{}{}", self.authority, self.prefix)
+    }
+}
+
 /// A whole reply.
 pub(super) struct Reply {
     request: String,
     pub status: StatusCode,
+    pub etag: Option<String>,
     pub body: Bytes,
 }
 
@@ -78,13 +85,16 @@ impl MetadataService {
         &self,
         method: Method,
         path: &str,
-        header: (&str, &str),
+        header: Option<(&str, &str)>,
         deadline: Duration,
     ) -> Result<Reply, String> {
         let path = format!("{}{path}", self.prefix);
         let request = format!("{method} http://{}{path}", self.authority);
         match timeout(deadline, self.exchange(method, &path, header)).await {
-            Ok(Ok((status, body))) => Ok(Reply { request, status, body }),
+            Ok(Ok((head, body))) => {
+                let etag = head.headers.get(header::ETAG).and_then(|etag| etag.to_str().ok());
+                Ok(Reply { request, status: head.status, etag: etag.map(String::from), body })
+            }
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
                 Err(format!("{request} answered with more than {LARGEST_BODY} bytes"))
             }
@@ -97,18 +107,21 @@ impl MetadataService {
         &self,
         method: Method,
         path: &str,
-        (name, value): (&str, &str),
-    ) -> Result<(StatusCode, Bytes), BoxError> {
+        own_header: Option<(&str, &str)>,
+    ) -> Result<(Parts, Bytes), BoxError> {
         let mut request = Request::builder().uri(path).header(header::HOST, self.authority.as_str());
         if method == Method::PUT {
             request = request.header(header::CONTENT_LENGTH, 0);
         }
-        let request = request.method(method).header(name, value).body(Empty::<Bytes>::new())?;
+        if let Some((name, value)) = own_header {
+            request = request.header(name, value);
+        }
+        let request = request.method(method).body(Empty::<Bytes>::new())?;
         let stream = TcpStream::connect((self.authority.host().trim_matches(['[', ']']), self.port)).await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let reply = async {
             let (head, body) = sender.send_request(request).await?.into_parts();
-            Ok((head.status, Limited::new(body, LARGEST_BODY).collect().await?.to_bytes()))
+            Ok((head, Limited::new(body, LARGEST_BODY).collect().await?.to_bytes()))
         };
         // The reply reports the connection's failure, and may still be read after its end.
         let drive = async {

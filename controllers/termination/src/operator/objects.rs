@@ -1,6 +1,6 @@
 //! The objects that the operator manages.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fleetwatch::{Grant, Kind};
 use k8s_openapi::api::{
@@ -10,12 +10,15 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 
 use super::images::PlatformImages;
-use crate::{handler_rights, platform::Cloud};
+use crate::{handler_rights, options::Labels, platform::Cloud, settings::Settings};
 
 /// The name of the Deployment and of its service account.
 pub(crate) const CONTROLLERS: &str = "machine-api-controllers";
 /// The name of the DaemonSet and of its service account.
 pub(crate) const HANDLER: &str = "machine-api-termination-handler";
+
+/// The command of OpenShift's own handler.
+pub(super) const OPENSHIFT_COMMAND: &str = "/termination-handler";
 
 const MASTER: &str = "node-role.kubernetes.io/master";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
@@ -40,7 +43,14 @@ pub(super) fn controllers(images: &PlatformImages) -> Value {
 }
 
 /// OpenShift's own handler, which acts with its kubelet's identity.
-pub(super) fn openshift_handler(namespace: &str, image: &str, mut env: Vec<Value>) -> Value {
+pub(super) fn openshift_handler(
+    namespace: &str,
+    image: &str,
+    poll_interval: Duration,
+    mut env: Vec<Value>,
+) -> Value {
+    // It takes whole seconds.
+    let poll_seconds = poll_interval.as_secs_f64().ceil();
     env.extend([json!({"name": "KUBECONFIG", "value": KUBECONFIG}), node_name_variable()]);
     let mut daemon_set = handler(json!({
         "serviceAccountName": HANDLER,
@@ -52,13 +62,13 @@ pub(super) fn openshift_handler(namespace: &str, image: &str, mut env: Vec<Value
         "containers": [{
             "name": "termination-handler",
             "image": image,
-            "command": ["/termination-handler"],
+            "command": [OPENSHIFT_COMMAND],
             "args": [
                 "--logtostderr=true",
                 "--v=3",
                 "--node-name=$(NODE_NAME)",
                 format!("--namespace={namespace}"),
-                "--poll-interval-seconds=5",
+                format!("--poll-interval-seconds={poll_seconds}"),
             ],
             "env": env,
             "resources": {"requests": {"cpu": "10m", "memory": "20Mi"}},
@@ -80,18 +90,51 @@ pub(super) fn openshift_handler(namespace: &str, image: &str, mut env: Vec<Value
     daemon_set
 }
 
+/// The nodes that get a handler: those with all of `labels`, and with all labels of one of the `terms`.
+pub(super) struct Nodes {
+    pub labels: Labels,
+    pub terms: Vec<Labels>,
+}
+
+impl Nodes {
+    fn affinity(&self, cloud: Cloud) -> Option<Value> {
+        let mut terms = self.terms.clone();
+        if terms.is_empty() && self.labels.is_empty() {
+            terms.extend(
+                cloud.spot_labels().iter().map(|&(key, value)| Labels::from([(key.into(), value.into())])),
+            );
+        }
+        let is = |(key, value)| json!({"key": key, "operator": "In", "values": [value]});
+        let terms: Vec<_> = terms
+            .into_iter()
+            .map(|term| json!({"matchExpressions": term.into_iter().map(is).collect::<Value>()}))
+            .collect();
+        if terms.is_empty() {
+            return None;
+        }
+        Some(
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}),
+        )
+    }
+}
+
 /// This program's handler, with the rights of [`handler_access`].
 pub(super) fn plain_handler(
     cloud: Cloud,
     image: &str,
-    node_selector: &BTreeMap<String, String>,
+    nodes: &Nodes,
+    settings: &Settings,
     mut env: Vec<Value>,
 ) -> Value {
-    let mut selector: BTreeMap<&str, &str> = BTreeMap::from([("kubernetes.io/os", "linux")]);
-    selector.extend(node_selector.is_empty().then(|| cloud.spot_label()));
-    selector.extend(node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    let mut selector = Labels::from([("kubernetes.io/os".into(), "linux".into())]);
+    selector.extend(nodes.labels.clone());
+    let mut args = Vec::from(
+        ["run", "termination-handler", &format!("--platform={cloud}"), "--node-name=$(NODE_NAME)"]
+            .map(String::from),
+    );
+    args.extend(settings.to_arguments(cloud));
     env.push(node_name_variable());
-    handler(json!({
+    let mut pod = json!({
         "serviceAccountName": HANDLER,
         "automountServiceAccountToken": true,
         "priorityClassName": "system-node-critical",
@@ -108,14 +151,7 @@ pub(super) fn plain_handler(
         "containers": [{
             "name": "termination-handler",
             "image": image,
-            "args": [
-                "run",
-                "termination-handler",
-                format!("--platform={cloud}"),
-                "--node-name=$(NODE_NAME)",
-                "--poll-interval-seconds=5",
-                "--drain",
-            ],
+            "args": args,
             "env": env,
             "resources": {"requests": {"cpu": "10m", "memory": "20Mi"}},
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -125,7 +161,11 @@ pub(super) fn plain_handler(
                 "capabilities": {"drop": ["ALL"]},
             },
         }],
-    }))
+    });
+    if let Some(affinity) = nodes.affinity(cloud) {
+        pod["affinity"] = affinity;
+    }
+    handler(pod)
 }
 
 /// With the namespace in the name, two installations do not fight over one binding.
@@ -133,7 +173,7 @@ pub(crate) fn handler_role(namespace: &str) -> String {
     format!("{HANDLER}:{namespace}")
 }
 
-/// The plain handler's service account, and the rights that a drain needs.
+/// The plain handler's service account, its role and their binding. Each needs those before it.
 pub(super) fn handler_access(namespace: &str) -> Vec<(Kind, Value)> {
     let (role, rights) = (handler_role(namespace), handler_rights());
     let metadata = |name| metadata(name, "termination-handler");

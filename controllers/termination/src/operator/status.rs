@@ -1,11 +1,11 @@
-//! Reporting to the ClusterOperator, where that kind is served.
+//! Reporting OpenShift's objects to the ClusterOperator, where that kind is served.
 
 use std::time::Duration;
 
 use fleetwatch::prelude::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{cluster_config::config_kind, rollout::has_lasted};
 
@@ -28,11 +28,12 @@ struct ClusterOperator {
 }
 
 #[derive(Default, Deserialize, Serialize, PartialEq)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     versions: Vec<Version>,
+    related_objects: Vec<Value>,
 }
 
 #[derive(Clone, Deserialize, Serialize, PartialEq)]
@@ -63,8 +64,21 @@ async fn find_or_create<S>(cx: &Context<S>) -> Result<Option<Object<ClusterOpera
     }
 }
 
+/// What `oc adm must-gather` collects. A list that OpenShift has put there knows more than ours.
+fn related_objects(previous: &Status, namespace: &str) -> Vec<Value> {
+    if !previous.related_objects.is_empty() {
+        return previous.related_objects.clone();
+    }
+    let mut related = vec![json!({"group": "", "resource": "namespaces", "name": namespace})];
+    for resource in ["machines", "machinesets", "machinehealthchecks"] {
+        related.push(json!({"group": "machine.openshift.io", "resource": resource, "namespace": namespace, "name": ""}));
+    }
+    related
+}
+
 fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<Outcome>) -> Status {
     let target = vec![Version { name: "operator".into(), version: release.into() }];
+    let related_objects = related_objects(previous, cx.own_namespace());
     let goal = format!("operator: {release}");
     let mut conditions = Conditions::after(&previous.conditions, None);
     conditions
@@ -80,7 +94,7 @@ fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<O
     };
     if let Some(state) = available {
         conditions.set("Available", true, AS_EXPECTED, &format!("Cluster Machine API Operator is {state}"));
-        return Status { conditions: conditions.into_vec(), versions: target };
+        return Status { conditions: conditions.into_vec(), versions: target, related_objects };
     }
 
     let find = |wanted: &str| previous.conditions.iter().find(|condition| condition.type_ == wanted);
@@ -98,5 +112,5 @@ fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<O
             conditions.set("Degraded", true, "SyncingFailed", &format!("Failed to sync {goal}: {error}"));
         }
     }
-    Status { conditions: conditions.into_vec(), versions: previous.versions.clone() }
+    Status { conditions: conditions.into_vec(), versions: previous.versions.clone(), related_objects }
 }

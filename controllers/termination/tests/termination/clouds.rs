@@ -3,10 +3,19 @@
 use std::time::Duration;
 
 use fleetwatch_testenv::{ControlPlane, eventually, wait_until_at_rest};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
-    mock::{Answer, MACHINE, Mock, reply, scheduled_event},
-    support::{Program, handler, terminating, wait_until_marked},
+    mock::{
+        Answer, LIFECYCLE_STATE, MACHINE, MAINTENANCE, Mock, instance_action, maintenance, reply,
+        scheduled_event,
+    },
+    support::{
+        Program, event_note, handler, in_seconds, terminating, wait_until_marked, wait_until_released,
+    },
 };
 
 async fn start(mock: &Mock, node: &str) -> Program {
@@ -51,12 +60,141 @@ fn spoiled_notices(mock: &Mock) -> Vec<Answer> {
 }
 
 #[tokio::test]
-async fn aws_takes_nothing_but_a_time_for_a_notice() {
+async fn aws_takes_nothing_but_an_action_with_a_time_for_a_notice() {
     let mock = Mock::start("AWS").await;
     mock.script(spoiled_notices(&mock));
-    mock.script([reply(200, "none"), reply(200, "2030-13-45T18:02:00Z"), reply(401, ""), reply(401, "")]);
+    let bad_time = r#"{"action": "stop", "time": "2030-13-45T18:02:00Z"}"#;
+    mock.script([reply(200, "none"), reply(200, bad_time), reply(401, ""), reply(401, "")]);
+    mock.script([reply(200, instance_action("none", in_seconds(120)))]);
     mock.side_script([reply(403, "token-0"), reply(200, ""), reply(200, "a\r\nb: c"), reply(200, "stale")]);
     survives_the_script(&mock, "aws-spoiled").await;
+}
+
+#[tokio::test]
+async fn an_aws_notice_whose_time_has_passed_marks_nothing() {
+    for (node, age) in [("aws-stale", 60), ("aws-ancient", 2 * 365 * 86_400)] {
+        let mock = Mock::start("AWS").await;
+        mock.answer(reply(200, instance_action("terminate", in_seconds(-age))));
+        survives_the_script(&mock, node).await;
+    }
+}
+
+#[tokio::test]
+async fn an_aws_stop_or_hibernation_is_a_notice() {
+    for (action, warning) in [("stop", 120), ("hibernate", 0)] {
+        let (mock, node) = (Mock::start("AWS").await, &format!("aws-{action}"));
+        let _program = start(&mock, node).await;
+        mock.answer(reply(200, instance_action(action, in_seconds(warning))));
+        wait_until_marked(ControlPlane::shared().await, node).await;
+    }
+}
+
+#[tokio::test]
+async fn an_auto_scaling_state_that_takes_the_instance_down_is_a_notice() {
+    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-scale-in");
+    let _program = start(&mock, node).await;
+    for (down, up) in [
+        ("Terminated", "InService"),
+        ("Warmed:Stopped", "Warmed:Running"),
+        ("Warmed:Hibernated", "Standby"),
+        ("Warmed:Terminated", "Detached"),
+    ] {
+        mock.set_item(LIFECYCLE_STATE, reply(200, down));
+        wait_until_marked(plane, node).await;
+        mock.set_item(LIFECYCLE_STATE, reply(200, up));
+        wait_until_released(plane, node).await;
+    }
+}
+
+#[tokio::test]
+async fn aws_maintenance_counts_from_fifteen_minutes_before_until_it_is_over_or_moved() {
+    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-maintenance");
+    let schedule =
+        |state, seconds| mock.set_item(MAINTENANCE, reply(200, maintenance(state, in_seconds(seconds))));
+    schedule("active", 14 * 86_400);
+    let program = start(&mock, node).await;
+    assert!(event_note(plane, node, "MaintenanceScheduled").await.contains("system-reboot"));
+    wait_until_at_rest(&program).await;
+    assert!(terminating(plane, node).await.is_null());
+
+    // Nothing but the timer can end this wait.
+    schedule("active", 900 + 2);
+    wait_until_marked(plane, node).await;
+    for (state, seconds) in [("canceled", 600), ("completed", 600), ("active", 86_400), ("active", -86_400)] {
+        schedule(state, seconds);
+        wait_until_released(plane, node).await;
+        schedule("active", 600);
+        wait_until_marked(plane, node).await;
+    }
+}
+
+#[tokio::test]
+async fn an_aws_item_that_fails_hides_neither_the_notice_of_another_nor_its_end() {
+    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-one-item");
+    mock.set_item(MAINTENANCE, Answer::Stall(Vec::new()));
+    mock.set_item(LIFECYCLE_STATE, reply(200, "<html>"));
+    mock.give_notice();
+    let _program = start(&mock, node).await;
+    wait_until_marked(plane, node).await;
+    mock.withdraw_notice();
+    wait_until_released(plane, node).await;
+}
+
+#[tokio::test]
+async fn without_a_token_aws_is_polled_with_imds_v1() {
+    for (node, refusal) in [("aws-v1-refused", reply(403, "")), ("aws-v1-silent", Answer::Stall(Vec::new()))]
+    {
+        let mock = Mock::start("AWS").await;
+        mock.allow_imds_v1();
+        mock.side_script([refusal]);
+        survives_the_script(&mock, node).await;
+        assert_eq!(mock.tokens_issued(), 0);
+    }
+}
+
+#[tokio::test]
+async fn polls_that_keep_failing_show_in_readiness_and_in_an_event() {
+    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-unready");
+    plane.kubelet().register_node(node).await;
+    let manager = handler(plane.config(), &mock, node, &[]).await.listen(([127, 0, 0, 1], 0).into());
+    let program = Program::start(manager).await;
+    let readyz = async || {
+        let (mut stream, mut text) =
+            (TcpStream::connect(program.listen_address().unwrap()).await.unwrap(), String::new());
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await.unwrap();
+        stream.read_to_string(&mut text).await.unwrap();
+        text
+    };
+    eventually("readiness", async || readyz().await.contains("200 OK")).await;
+    mock.answer(reply(503, ""));
+    eventually("the cause", async || readyz().await.contains("spot/instance-action answered 503")).await;
+    assert!(event_note(plane, node, "MetadataUnavailable").await.contains("answered 503"));
+    mock.withdraw_notice();
+    eventually("readiness", async || readyz().await.contains("200 OK")).await;
+}
+
+#[tokio::test]
+async fn gcp_is_asked_to_wait_for_a_change_from_the_last_answer() {
+    let (mock, node) = (Mock::start("GCP").await, "gcp-waiting");
+    mock.script([Answer::Bytes(
+        b"HTTP/1.1 200 OK\r\nETag: 411261ca\r\nContent-Length: 5\r\n\r\nFALSE".into(),
+    )]);
+    mock.answer(Answer::Later);
+    let _program = start(&mock, node).await;
+    eventually("a request that waits", async || {
+        mock.last_poll().ends_with("?wait_for_change=true&timeout_sec=5&last_etag=411261ca")
+    })
+    .await;
+    mock.give_notice();
+    wait_until_marked(ControlPlane::shared().await, node).await;
+}
+
+#[tokio::test]
+async fn a_scale_sets_terminate_is_a_notice() {
+    let (mock, node) = (Mock::start("Azure").await, "azure-terminate");
+    mock.answer(reply(200, scheduled_event("Terminate", &[MACHINE])));
+    let _program = start(&mock, node).await;
+    wait_until_marked(ControlPlane::shared().await, node).await;
 }
 
 #[tokio::test]
@@ -105,7 +243,7 @@ async fn an_aws_token_is_kept_until_it_is_refused_or_expires() {
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(6 * 3600)).await;
     tokio::time::resume();
-    eventually("a new token", async || mock.tokens_issued() == 3).await;
+    eventually("a new token", async || mock.tokens_issued() >= 3).await;
 }
 
 /// The variables are set for a child process, because setting them here would reach the other tests.

@@ -10,12 +10,11 @@ use crate::{
 };
 
 #[test]
-fn the_defaults_are_the_link_local_address_and_five_seconds() {
+fn the_default_service_is_the_link_local_address() {
     let command = CommandLine::command();
     let default =
         |flag| command.get_arguments().find(|arg| arg.get_long() == Some(flag)).unwrap().get_default_values();
     assert_eq!(default("metadata-url"), ["http://169.254.169.254"]);
-    assert_eq!(default("poll-interval-seconds"), ["5"]);
 }
 
 #[test]
@@ -35,6 +34,14 @@ fn a_bad_value_is_refused_with_its_cause() {
         ("--metadata-url=https://127.0.0.1", "write it as http://"),
         ("--metadata-url=http://127.0.0.1:99999", "port"),
         ("--metadata-url=http://127.0.0.1/?a", "a query"),
+        ("--node-selector-term=a=1,a=2", "both labels a=1 and a=2"),
+        ("--node-selector-term=a=1,", "KEY=VALUE"),
+        ("--on-notice=evict --drain", "cannot be used with"),
+        ("--on-notice=cordon --images-json=b", "cannot be used with"),
+        ("--grace-period-seconds=0", "a whole number from 1"),
+        ("--grace-period-seconds -1", "a whole number from 1"),
+        ("--notice-seconds=2m", "a whole number from 1"),
+        ("--maintenance-lead-seconds=99999999999", "90 days"),
         ("--poll-interval-seconds=0", "from 0.01 to 3600"),
         ("--poll-interval-seconds -1", "from 0.01 to 3600"),
         ("--poll-interval-seconds=NaN", "from 0.01 to 3600"),
@@ -52,6 +59,7 @@ fn the_operator_refuses_flags_that_do_not_fit_together() {
         (&["--platform=AWS"][..], "needs --image on plain Kubernetes, or --images-json"),
         (&["--image=a", "--platform=VSphere"], "VSphere sends no termination notices"),
         (&["--image=a", "--node-selector=k=1", "--node-selector=k=2"], "k=1 and k=2"),
+        (&["--image=a", "--node-selector=k=1", "--node-selector-term=k=2"], "k=1 and k=2"),
         (&["--images-json=/no/such/file"], "cannot read the images file /no/such/file"),
         (&["--platform=GCP", "--images-json", images.path().to_str().unwrap()], "clusterAPIControllerGCP"),
     ] {

@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod clouds;
+mod deadline;
 mod drain;
 mod flags;
 mod mock;
 mod notice;
 mod openshift;
 mod plain;
+mod release;
 mod repair;
 mod status;
 mod support;

@@ -1,8 +1,12 @@
 //! A metadata service on loopback. It refuses what the real one would, and answers as it is told.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use fleetwatch_testenv::eventually;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
@@ -11,6 +15,14 @@ use tokio::{
     sync::watch,
     task::JoinSet,
 };
+
+use crate::support::in_seconds;
+
+/// AWS's items other than the spot notice, for [`Mock::set_item`].
+pub const LIFECYCLE_STATE: &str = "GET /latest/meta-data/autoscaling/target-lifecycle-state";
+pub const MAINTENANCE: &str = "GET /latest/meta-data/events/maintenance/scheduled";
+const INSTANCE_ACTION: &str = "GET /latest/meta-data/spot/instance-action";
+const PREEMPTED: &str = "GET /computeMetadata/v1/instance/preempted";
 
 /// The name of the mock's Azure machine, which is not that of any node.
 pub const MACHINE: &str = "aks-spot-vmss_3";
@@ -34,9 +46,35 @@ pub fn reply(status: u16, body: impl AsRef<[u8]>) -> Answer {
 pub fn scheduled_event(kind: &str, machines: &[&str]) -> String {
     let event = json!({
         "EventId": "1", "EventType": kind, "EventStatus": "Scheduled",
-        "ResourceType": "VirtualMachine", "Resources": machines,
+        "ResourceType": "VirtualMachine", "Resources": machines, "NotBefore": http_date(in_seconds(30)),
     });
     json!({"DocumentIncarnation": 2, "Events": [event]}).to_string()
+}
+
+/// An event for the mock's machine.
+pub fn azure_event(kind: &str, status: &str, not_before: &str) -> String {
+    let event = json!({
+        "EventId": "1", "EventType": kind, "EventStatus": status, "Resources": [MACHINE], "NotBefore": not_before,
+    });
+    json!({"DocumentIncarnation": 2, "Events": [event]}).to_string()
+}
+
+pub fn http_date(time: Timestamp) -> String {
+    time.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string()
+}
+
+pub fn instance_action(action: &str, time: Timestamp) -> String {
+    json!({"action": action, "time": time.to_string()}).to_string()
+}
+
+pub fn maintenance(state: &str, start: Timestamp) -> String {
+    let date =
+        |second| Timestamp::from_second(second).unwrap().strftime("%-d %b %Y %H:%M:%S GMT").to_string();
+    let event = json!({
+        "Code": "system-reboot", "Description": "scheduled reboot", "EventId": "instance-event-1", "State": state,
+        "NotBefore": date(start.as_second()), "NotAfter": date(start.as_second() + 7200),
+    });
+    json!([event]).to_string()
 }
 
 pub struct Mock {
@@ -56,7 +94,10 @@ struct State {
     script: VecDeque<Answer>,
     /// For AWS's token and Azure's machine name.
     side_script: VecDeque<Answer>,
+    items: BTreeMap<&'static str, Answer>,
+    allows_imds_v1: bool,
     polls: usize,
+    last_poll: String,
     tokens: usize,
     revoked: usize,
     strays: Vec<String>,
@@ -95,7 +136,7 @@ impl Mock {
     /// The body of this cloud's notice.
     pub fn notice(&self) -> String {
         match self.platform() {
-            "AWS" => "2030-01-05T18:02:00Z".into(),
+            "AWS" => instance_action("terminate", in_seconds(120)),
             "GCP" => "TRUE".into(),
             _ => scheduled_event("Preempt", &[MACHINE]),
         }
@@ -125,6 +166,19 @@ impl Mock {
     /// Scripts the requests that are no polls: for AWS's token, or Azure's machine name.
     pub fn side_script(&self, answers: impl IntoIterator<Item = Answer>) {
         self.service.state.lock().side_script.extend(answers);
+    }
+
+    pub fn set_item(&self, item: &'static str, answer: Answer) {
+        self.service.state.lock().items.insert(item, answer);
+    }
+
+    pub fn allow_imds_v1(&self) {
+        self.service.state.lock().allows_imds_v1 = true;
+    }
+
+    /// The method and the path of the latest poll.
+    pub fn last_poll(&self) -> String {
+        self.service.state.lock().last_poll.clone()
     }
 
     pub fn polls(&self) -> usize {
@@ -190,16 +244,23 @@ impl Service {
                     reply(200, format!("token-{}", state.tokens))
                 });
             }
-            ("AWS", "GET /latest/meta-data/spot/termination-time") => {
-                let token =
-                    header("X-aws-ec2-metadata-token").trim_start_matches("token-").parse().unwrap_or(0);
-                if !(state.revoked + 1..=state.tokens).contains(&token) {
+            ("AWS", INSTANCE_ACTION | LIFECYCLE_STATE | MAINTENANCE) => {
+                let token = header("X-aws-ec2-metadata-token");
+                let serial = token.trim_start_matches("token-").parse().unwrap_or(0);
+                let is_allowed_v1 = token.is_empty() && state.allows_imds_v1;
+                if !is_allowed_v1 && !(state.revoked + 1..=state.tokens).contains(&serial) {
                     return reply(401, "");
                 }
+                match (request, state.items.get(request)) {
+                    (_, Some(answer)) => return answer.clone(),
+                    (LIFECYCLE_STATE, None) => return reply(404, "Not Found"),
+                    (MAINTENANCE, None) => return reply(200, "[]"),
+                    _ => {}
+                }
             }
-            ("GCP", "GET /computeMetadata/v1/instance/preempted")
-                if header("Metadata-Flavor") == "Google" => {}
-            ("Azure", "GET /metadata/scheduledevents?api-version=2019-08-01")
+            ("GCP", _)
+                if request.split('?').next() == Some(PREEMPTED) && header("Metadata-Flavor") == "Google" => {}
+            ("Azure", "GET /metadata/scheduledevents?api-version=2020-07-01")
                 if header("Metadata") == "true" => {}
             ("Azure", "GET /metadata/instance/compute/name?api-version=2019-08-01&format=text")
                 if header("Metadata") == "true" =>
@@ -213,6 +274,7 @@ impl Service {
             }
         }
         state.polls += 1;
+        state.last_poll = request.into();
         state.script.pop_front().unwrap_or(Answer::Later)
     }
 }

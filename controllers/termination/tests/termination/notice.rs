@@ -7,7 +7,10 @@ use serde_json::json;
 
 use crate::{
     mock::{Answer, Mock, reply},
-    support::{Program, condition, handler, is_evicted, node_path, pod, terminating, wait_until_marked},
+    support::{
+        Program, condition, event_note, handler, is_cordoned, is_evicted, node_path, pod, terminating,
+        wait_until_marked,
+    },
 };
 
 #[tokio::test]
@@ -46,7 +49,32 @@ async fn only_the_poll_that_brings_the_notice_marks_the_node() {
 
     let polls =
         fleetwatch::prometheus::TextEncoder::new().encode_to_string(&program.metrics().gather()).unwrap();
-    assert!(polls.contains(r#"fleetwatch_termination_polls_total{result="notice"} 1"#), "{polls}");
+    assert!(polls.contains(r#"fleetwatch_termination_polls_total{result="error"} 1"#), "{polls}");
+    assert!(!polls.contains(r#"{result="notice"} 0"#), "{polls}");
+    let note = event_note(plane, "spot-1", "TerminationRequested").await;
+    assert!(note.starts_with("EC2 will terminate this spot instance at 20"), "{note}");
+}
+
+#[tokio::test]
+async fn each_step_of_on_notice_goes_one_further() {
+    let plane = ControlPlane::shared().await;
+    let namespace = &plane.namespace("steps").await;
+    for (done, step) in ["report", "mark", "cordon", "evict"].into_iter().enumerate() {
+        let (mock, node) = (Mock::start("GCP").await, &format!("step-{step}"));
+        plane.kubelet().register_node(node.as_str()).await;
+        plane.apply(pod(namespace, step, node)).await;
+        mock.give_notice();
+        let program =
+            Program::start(handler(plane.config(), &mock, node, &["--on-notice", step]).await).await;
+        event_note(plane, node, "TerminationRequested").await;
+        wait_until_at_rest(&program).await;
+        let found = [
+            terminating(plane, node).await["status"] == "True",
+            is_cordoned(plane, node).await,
+            is_evicted(plane, namespace, step).await,
+        ];
+        assert_eq!(found, [done >= 1, done >= 2, done >= 3], "{step}");
+    }
 }
 
 #[tokio::test]
@@ -67,11 +95,7 @@ async fn a_true_condition_is_untouched_and_any_other_is_replaced() {
     let program = Program::start(handler(plane.config(), &mock, node, &[]).await).await;
     wait_until_at_rest(&program).await;
     mock.give_notice();
-    let is_notice = |reason: &fleetwatch::Reason| matches!(reason, fleetwatch::Reason::Source(_));
-    eventually("a run for the notice", async || {
-        program.runs().iter().flat_map(|run| &run.reasons).any(is_notice)
-    })
-    .await;
+    event_note(plane, node, "TerminationRequested").await;
     wait_until_at_rest(&program).await;
     assert_eq!(plane.get(&node_path(node)).await, before);
 
@@ -95,7 +119,6 @@ async fn a_failed_write_is_retried_and_does_not_hold_up_the_drain() {
     assert_eq!(plane.get(&node_path(node)).await["spec"]["unschedulable"], true);
     assert!(terminating(plane, node).await.is_null());
 
-    mock.withdraw_notice();
     drop(refusal);
     wait_until_marked(plane, node).await;
 }
@@ -117,6 +140,7 @@ async fn it_watches_only_its_own_node_and_pods_and_sleeps_through_heartbeats() {
     plane.kubelet().register_node("narrow").await;
     plane.apply(pod(&namespace, "app", "narrow")).await;
     let program = Program::start(handler(proxy.config(), &mock, "narrow", &["--drain"]).await).await;
+    mock.played_out().await;
     let sleeps_through_a_heartbeat = async || {
         wait_until_at_rest(&program).await;
         // The first may end what the last write depended on.

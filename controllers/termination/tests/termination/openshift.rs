@@ -219,6 +219,11 @@ async fn each_platform_gets_only_its_objects() {
     assert_eq!(images_on("VSphere").await, json!(["example.com/vsphere:1", null]));
     assert_eq!(images_on("GCP").await, json!(["example.com/gcp:1", "example.com/gcp:1"]));
     assert_eq!(images_on("Azure").await, json!(["example.com/azure:1", "example.com/azure:1"]));
+    let daemon_set = cluster.get(&cluster.daemon_set()).await;
+    assert_eq!(
+        daemon_set["spec"]["template"]["spec"]["containers"][0]["args"][4],
+        "--poll-interval-seconds=1"
+    );
     assert_eq!(images_on("VSphere").await, json!(["example.com/vsphere:1", "example.com/azure:1"]));
 }
 

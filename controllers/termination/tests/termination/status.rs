@@ -57,6 +57,15 @@ async fn an_install_is_available_once_the_deployment_has_been_for_three_minutes(
     assert_eq!(conditions(&cluster).await, done);
     let operator = cluster.get(CLUSTER_OPERATOR).await;
     assert_eq!(operator["status"]["versions"], json!([{"name": "operator", "version": "4.20.0"}]));
+    let namespace = json!({"group": "", "resource": "namespaces", "name": cluster.namespace});
+    assert_eq!(operator["status"]["relatedObjects"][0], namespace);
+
+    let openshifts = json!([{"group": "metal3.io", "resource": "baremetalhosts", "name": ""}]);
+    cluster
+        .patch(&format!("{CLUSTER_OPERATOR}/status"), json!({"status": {"relatedObjects": openshifts}}))
+        .await;
+    wait_until_at_rest(&program).await;
+    assert_eq!(cluster.get(CLUSTER_OPERATOR).await["status"]["relatedObjects"], openshifts);
 
     cluster.delete(CLUSTER_OPERATOR).await;
     wait_until_at_rest(&program).await;

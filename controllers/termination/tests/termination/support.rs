@@ -20,6 +20,7 @@ use tokio::sync::OnceCell;
 use crate::mock::Mock;
 
 pub const HANDLER: &str = "machine-api-termination-handler";
+pub const RECORD: &str = "termination.fleetwatch.dev/notice";
 
 #[derive(Parser)]
 pub struct CommandLine {
@@ -56,7 +57,12 @@ pub async fn handler_account() -> &'static Identity {
 
 /// The only way in which the tests make a handler, so that each one polls a mock.
 pub fn try_handler(manager: Manager, mock: &Mock, flags: &[&str]) -> fleetwatch::Result<Manager> {
-    install_handler(manager, parse(&[flags, &["--metadata-url", mock.url()]].concat()).unwrap())
+    let (mut flags, url) = (flags.to_vec(), format!("--metadata-url={}", mock.url()));
+    // An operator may have passed it on. Any other address makes the flag appear twice, which is refused.
+    if !flags.contains(&url.as_str()) {
+        flags.push(&url);
+    }
+    install_handler(manager, parse(&flags).unwrap())
 }
 
 /// A handler that polls quickly.
@@ -131,6 +137,61 @@ pub async fn wait_until_marked(plane: &ControlPlane, node: &str) {
         .await;
 }
 
+pub async fn is_unmarked(plane: &ControlPlane, node: &str) -> bool {
+    terminating(plane, node).await["status"] == "False"
+}
+
+pub async fn is_cordoned(plane: &ControlPlane, node: &str) -> bool {
+    plane.get(&node_path(node)).await["spec"]["unschedulable"] == true
+}
+
+pub async fn wait_until_drained(plane: &ControlPlane, node: &str) {
+    wait_until_marked(plane, node).await;
+    eventually(format!("{node} to be cordoned"), async || is_cordoned(plane, node).await).await;
+}
+
+pub async fn wait_until_released(plane: &ControlPlane, node: &str) {
+    eventually(format!("{node} to be released"), async || {
+        is_unmarked(plane, node).await && !is_cordoned(plane, node).await
+    })
+    .await;
+}
+
+/// The record has a time in it.
+pub fn mask_record(object: &mut Value) {
+    if let Some(record) = object.pointer_mut(&format!("/metadata/annotations/{}", RECORD.replace('/', "~1")))
+    {
+        *record = "a record".into();
+    }
+}
+
+/// Waits for an Event about the object of this name, and returns its note.
+pub async fn event_note(plane: &ControlPlane, name: &str, reason: &str) -> String {
+    let path = format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={name},reason={reason}");
+    eventually(format!("the Event {reason} on {name}"), async || {
+        plane.list(&path).await.first().and_then(|event| event["note"].as_str()).map(String::from)
+    })
+    .await
+}
+
+/// Makes a budget for the pod named `app` that allows no disruption, and returns its path.
+pub async fn budget(plane: &ControlPlane, namespace: &str, name: &str, app: &str) -> String {
+    let budgets = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": app}}});
+    plane.create(&budgets, json!({"metadata": {"name": name}, "spec": spec})).await;
+    let path = format!("{budgets}/{name}");
+    allow_disruptions(plane, &path, 0).await;
+    path
+}
+
+pub async fn allow_disruptions(plane: &ControlPlane, budget: &str, disruptions: u32) {
+    let status = json!({
+        "observedGeneration": 1, "disruptionsAllowed": disruptions,
+        "currentHealthy": 1 + disruptions, "desiredHealthy": 1, "expectedPods": 1 + disruptions,
+    });
+    plane.patch(&format!("{budget}/status"), json!({"status": status})).await;
+}
+
 pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
     json!({
         "apiVersion": "v1",
@@ -147,6 +208,10 @@ pub async fn is_evicted(plane: &ControlPlane, namespace: &str, pod: &str) -> boo
         && pod["metadata"]["deletionTimestamp"].is_string()
 }
 
+pub fn in_seconds(seconds: i64) -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second() + seconds).unwrap()
+}
+
 pub fn seconds_ago(seconds: i64) -> String {
-    Timestamp::from_second(Timestamp::now().as_second() - seconds).unwrap().to_string()
+    in_seconds(-seconds).to_string()
 }

@@ -43,20 +43,16 @@ async fn keep_the_handler_deployed(stage: &Stage) -> Result<(), BoxError> {
 
     let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{DAEMON_SET}");
     let disable = async || {
-        let term = json!({"matchExpressions": [{"key": "no-such-label", "operator": "Exists"}]});
-        let required =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-        let pod = json!({"affinity": {"nodeAffinity": required}});
+        let pod = json!({"nodeSelector": {"no-such-label": "true"}});
         plane.patch(&path, json!({"spec": {"template": {"spec": pod}}})).await;
     };
     let enabled = async || {
-        let affinity = plane.get(&path).await["spec"]["template"]["spec"]["affinity"].take();
-        (
-            affinity.is_null(),
-            format!("the DaemonSet has {} affinity", if affinity.is_null() { "no" } else { "an" }),
-        )
+        let selector = plane.get(&path).await["spec"]["template"]["spec"]["nodeSelector"].take();
+        (selector["no-such-label"].is_null(), format!("the DaemonSet's node selector is {selector}"))
     };
-    stage.step("Someone keeps the handler off every node, by adding an affinity", disable, enabled).await
+    stage
+        .step("Someone keeps the handler off every node, by adding to its node selector", disable, enabled)
+        .await
 }
 
 async fn drain_on_notice(stage: &Stage) -> Result<(), BoxError> {

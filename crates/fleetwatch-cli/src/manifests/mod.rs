@@ -14,8 +14,8 @@ use crate::{output, run};
 
 const HEADING: &str = "Options of the manifests";
 const DEFAULT_IMAGE: &str = concat!("fleetwatch:", env!("CARGO_PKG_VERSION"));
-/// Flags of `run` that the operator gives its handler, or that the pod supplies itself.
-const NOT_PASSED_ON: [&str; 5] = ["node-name", "metadata-url", "poll-interval-seconds", "drain", "pod-ip"];
+/// Flags of `run` that differ from pod to pod.
+const NOT_PASSED_ON: [&str; 2] = ["node-name", "pod-ip"];
 const LEASE_FLAGS: [&str; 4] = ["lease-name", "lease-duration", "renew-deadline", "retry-period"];
 
 #[derive(clap::Args)]

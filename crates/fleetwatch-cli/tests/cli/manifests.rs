@@ -19,6 +19,7 @@ async fn every_layout_applies_strictly_is_admitted_as_restricted_and_has_argumen
     for layout in [
         "nic-policy",
         "termination termination-handler --platform GCP --image example.com/fleetwatch:1",
+        "termination --platform AWS --on-notice evict --node-selector-term a=b,c=d --metadata-url http://127.0.0.1:1",
         "termination --image example.com/fleetwatch:1 --mount configmap/a.b --images-json /etc/fleetwatch/a.b/images.json",
         "topology --replicas 2 --retry-period 1s --resource-weight cpu=3 --name no",
         "federation --replicas 3 --shard --memory-limit 1e9",
@@ -71,6 +72,15 @@ async fn one_replica_is_recreated_and_more_elect_a_leader_under_a_lease_of_their
 }
 
 #[tokio::test]
+async fn the_termination_handlers_settings_reach_its_operator() {
+    let deployed =
+        printed("termination --poll-interval-seconds 2 --node-selector-term a=b,c=d --drain").await;
+    for argument in ["--poll-interval-seconds=2", "--node-selector-term=a=b,c=d", "--drain"] {
+        assert!(deployed.args().contains(&argument.into()), "{:?}", deployed.args());
+    }
+}
+
+#[tokio::test]
 async fn the_usual_namespace_is_printed_and_is_privileged_only_where_host_pods_will_run() {
     for (arguments, name, level) in [
         ("nic-policy", "nvidia-network-operator", json!("privileged")),
@@ -117,7 +127,7 @@ async fn the_printed_roles_are_the_declared_rights() {
 async fn what_no_pod_could_run_gets_one_line() {
     for (arguments, expected) in [
         ("termination-handler", "use `fleetwatch manifests termination`"),
-        ("termination --drain", "--drain cannot be chosen here"),
+        ("termination --node-name a", "--node-name cannot be chosen here"),
         ("termination --platform VSphere", "VSphere"),
         ("termination --images-json images.json", "--images-json images.json would not be in the pod"),
         ("nic-policy federation", "choose one with --namespace"),

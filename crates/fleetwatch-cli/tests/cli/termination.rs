@@ -35,6 +35,6 @@ async fn the_operator_and_the_handler_share_one_platform_flag() {
     }
     let path = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/machine-api-termination-handler");
     let daemon_set = eventually("the DaemonSet", async || plane.get_opt(&path).await).await;
-    assert_eq!(daemon_set["spec"]["template"]["spec"]["nodeSelector"]["cloud.google.com/gke-spot"], "true");
+    assert_eq!(daemon_set["spec"]["template"]["spec"]["containers"][0]["args"][2], "--platform=GCP");
     assert_eq!(process.end_with("TERM").await.code(), Some(0), "{}", process.output());
 }
