@@ -1,7 +1,7 @@
 //! Spot termination: a handler for each interruptible node, and the operator that deploys it.
 //!
 //! The handler ([`install_handler`]) polls its cloud's metadata service. On a termination notice it
-//! sets the condition `Terminating` on its Node, can drain it, and undoes both if the node survives.
+//! sets the condition `Terminating` on its Node, can drain it, and reopens it if it survives.
 //! The operator ([`install`]) keeps a DaemonSet of handlers on those nodes, on OpenShift or on plain Kubernetes.
 
 mod errors;

@@ -79,6 +79,9 @@ async fn sync(cx: Context<Operator>) -> Result<()> {
         (Flavor::Plain { image, nodes }, Platform::Cloud(cloud)) => {
             plain::sync(&cx, cloud, image, nodes, handler).await
         }
-        (Flavor::Plain { .. }, _) => Ok(()),
+        (Flavor::Plain { .. }, _) => {
+            tracing::warn!("the platform {platform} sends no termination notices, so no handler is deployed");
+            Ok(())
+        }
     }
 }
