@@ -13,11 +13,18 @@ pub const JOINED: &str = "Joined";
 pub const READY: &str = "Ready";
 pub const OFFLINE: &str = "Offline";
 
+pub const UNAUTHORIZED: &str = "ClusterUnauthorized";
+pub const COLLECTION_FAILED: &str = "ClusterResourceCollectionFailed";
+
 /// A member chooses the text of its errors, so their length is bounded here.
 const LONGEST_MESSAGE: usize = 1024;
 
+pub fn cluster_kind() -> Kind {
+    Kind::new(format!("{GROUP}/{VERSION}"), "FederatedCluster")
+}
+
 pub fn clusters<V: Readable>() -> Query<V> {
-    Query::dynamic(&Kind::new(format!("{GROUP}/{VERSION}"), "FederatedCluster"))
+    Query::dynamic(&cluster_kind())
 }
 
 pub fn type_configs<V: Readable>() -> Query<V> {

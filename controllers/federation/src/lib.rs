@@ -33,7 +33,7 @@ pub const MANAGED: &str = "kubeadmiral.io/managed=true";
 pub fn install(manager: Manager, options: Options) -> Result<Manager> {
     options.validate()?;
     let join = Controller::per_object_in("federation-join", api::clusters(), join::reconcile)
-        .cleanup(join::FINALIZER, join::remove)
+        .cleanup(join::FINALIZER, join::removal::remove)
         .backoff(Duration::from_secs(5), Duration::from_secs(60))
         .workers(options.worker_count)
         .on_home();

@@ -38,7 +38,7 @@ pub fn minting_rights(namespace: &str) -> Vec<Grant> {
     vec![
         // No Role can hold these, since the join creates the namespace.
         Grant::new("", &["serviceaccounts", "secrets"], &["create"]),
-        Grant::new("", &["secrets"], &["get"]).named(&[ACCOUNT]),
+        Grant::new("", &["secrets"], &["get", "delete"]).named(&[ACCOUNT]),
         Grant::new(RBAC, &roles, &["list", "watch"]),
         Grant::new(RBAC, &roles, &["get", "create", "patch", "delete"]).named(&[ROLE]),
         Grant::new(RBAC, &["clusterroles"], &["escalate", "bind"]).named(&[ROLE]),

@@ -6,7 +6,7 @@ use fleetwatch::{Quantity, View};
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 
-use super::{Amounts, add};
+use super::{Amounts, add, raise};
 
 /// It is worked out while decoding, so only a change to the result is a change to the view.
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -14,7 +14,7 @@ use super::{Amounts, add};
 pub struct Demand {
     /// Empty for a pod that is not bound.
     pub node: String,
-    /// Empty for a pod that has finished. A slice is a fraction of the size of a map.
+    /// Empty for a pod that has finished or cannot be scheduled. A slice is a fraction of the size of a map.
     pub amounts: Box<[(String, Quantity)]>,
 }
 
@@ -68,6 +68,7 @@ struct Status {
 struct Condition {
     #[serde(rename = "type")]
     type_: String,
+    status: String,
     reason: Option<String>,
 }
 
@@ -81,7 +82,9 @@ struct ContainerStatus {
 
 impl From<Parts> for Demand {
     fn from(Parts { spec, status }: Parts) -> Self {
-        if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+        let refused = |it: &Condition| it.type_ == "PodScheduled" && it.status == "False";
+        let unschedulable = spec.node_name.is_empty() && status.conditions.iter().any(refused);
+        if unschedulable || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return Self::default();
         }
         // A sidecar runs beside every init container after it, and then beside the regular ones.
@@ -126,13 +129,6 @@ impl Status {
         raise(&mut requests, &actual.requests);
         raise(&mut requests, &status.allocated_resources);
         requests
-    }
-}
-
-fn raise(amounts: &mut Amounts, floor: &Amounts) {
-    for (name, least) in floor {
-        let amount = amounts.entry(name.clone()).or_default();
-        *amount = (*amount).max(*least);
     }
 }
 
@@ -193,13 +189,13 @@ mod tests {
     }
 
     #[test]
-    fn only_a_finished_pod_asks_for_nothing() {
+    fn a_finished_pod_asks_for_nothing() {
         let in_phase = |phase: &str| cpu(json!({"containers": [asking("1")]}), json!({"phase": phase}));
         assert_eq!(["Pending", "Running", "Succeeded", "Failed"].map(in_phase), ["1", "1", "", ""]);
     }
 
     #[test]
-    fn scenario_10_the_view_holds_the_node_and_the_request_and_nothing_else() {
+    fn the_view_holds_the_node_and_the_request_and_nothing_else() {
         let pod = |image: &str| {
             let mut container = asking("500m");
             container["image"] = image.into();

@@ -29,6 +29,13 @@ fn add(totals: &mut Amounts, amounts: &Amounts) {
     }
 }
 
+fn raise(amounts: &mut Amounts, floor: &Amounts) {
+    for (name, least) in floor {
+        let amount = amounts.entry(name.clone()).or_default();
+        *amount = (*amount).max(*least);
+    }
+}
+
 pub async fn follow(findings: Arc<Findings>, triggers: Triggers) -> Result<(), BoxError> {
     let mut node_changes = triggers.fleet().informer(Query::<Supply>::all())?.changes();
     let mut pod_changes = triggers.fleet().informer(Query::<Demand>::all())?.changes();

@@ -60,7 +60,7 @@ mod tests {
     }
 
     #[test]
-    fn scenario_14_ready_holds_through_90_seconds_of_failures_and_not_120() {
+    fn ready_holds_through_90_seconds_of_failures_and_not_120() {
         assert_eq!(
             stored_after(None, [READY, OFFLINE, OFFLINE, OFFLINE, OFFLINE, OFFLINE]),
             [READY, READY, READY, READY, READY, OFFLINE]

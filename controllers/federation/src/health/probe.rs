@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::damping::Pair;
 use crate::{
-    api::{ApiResource, Condition, OFFLINE, READY, Truth},
+    api::{ApiResource, COLLECTION_FAILED, Condition, OFFLINE, READY, Truth, UNAUTHORIZED},
     status::Findings,
 };
 
@@ -61,7 +61,7 @@ impl Observation {
             return Self::unreached((Truth::False, Truth::Unknown), "ClusterConfigInvalid", &message);
         }
         match (error.cause(), error.code()) {
-            (Cause::Unauthorized | Cause::Forbidden, _) => Self::unwell("ClusterUnauthorized", &message),
+            (Cause::Unauthorized | Cause::Forbidden, _) => Self::unwell(UNAUTHORIZED, &message),
             // These three come from a load balancer with no server behind it.
             (_, None | Some(502..=504)) => Self::offline(&message),
             _ => Self::unwell("HealthzNotOK", &message),
@@ -74,7 +74,7 @@ pub async fn observe(fleet: &Fleet, member: &ClusterName, findings: &Findings) -
         let cluster = connection(fleet, member).await.map_err(|error| Observation::of_failure(&error))?;
         check_healthz(&cluster, findings.options.cluster_health_check_period).await?;
         let counted = check_caches(&cluster, findings).await;
-        counted.map_err(|problem| Observation::unwell("ClusterResourceCollectionFailed", &problem))?;
+        counted.map_err(|problem| Observation::unwell(COLLECTION_FAILED, &problem))?;
         let served = cluster.served_kinds().await;
         served.map_err(|error| Observation::unwell("ClusterAPIDiscoveryFailed", &error.to_string()))
     };

@@ -1,6 +1,6 @@
 //! What a join puts in a member: a namespace, and optionally an account that may only read.
 //!
-//! A join happens once, so its reads go to the server and start no cache.
+//! A join is rare, so its reads go to the server and start no cache.
 
 use std::time::Duration;
 
@@ -15,21 +15,25 @@ use k8s_openapi::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Cx, SecretData};
+use super::{
+    Cx, claim,
+    views::{Candidate, SecretData},
+};
 
 const UID_ANNOTATION: &str = "kubeadmiral.io/federated-cluster-uid";
 pub const ACCOUNT: &str = "kubeadmiral-member";
 pub const ROLE: &str = "kubeadmiral-controller-manager:kubeadmiral-member";
 const TOKEN_POLL: Duration = Duration::from_millis(500);
 
-type SystemNamespace = Object<Metadata<Namespace>>;
+pub type SystemNamespace = Object<Metadata<Namespace>>;
 
 pub async fn namespace(member: &Cx) -> Result<Option<SystemNamespace>> {
     member.get(member.own_namespace()).live_untracked().await
 }
 
-pub fn belongs_to(namespace: &SystemNamespace, uid: &str) -> bool {
-    namespace.annotations.as_ref().and_then(|all| all.get(UID_ANNOTATION)).is_some_and(|owner| owner == uid)
+/// The uid of the FederatedCluster that it was made for.
+pub fn made_for(namespace: &SystemNamespace) -> Option<&str> {
+    namespace.annotations.as_ref()?.get(UID_ANNOTATION).map(String::as_str)
 }
 
 pub async fn create_namespace(member: &Cx, uid: &str) -> Result<SystemNamespace> {
@@ -80,13 +84,19 @@ async fn unless_present(create: Create) -> Result<()> {
     }
 }
 
+pub async fn token_secret(member: &Cx) -> Result<Option<Object<SecretData>>> {
+    member.get(ACCOUNT).namespace(member.own_namespace()).live_untracked().await
+}
+
+pub fn token_in(secret: &SecretData) -> Option<&ByteString> {
+    secret.data.get("token").filter(|token| !token.0.is_empty())
+}
+
 /// Waits for the member's kube-controller-manager to fill in the account's token.
 pub async fn token(member: &Cx, patience: Duration) -> Result<ByteString> {
     let (namespace, deadline) = (member.own_namespace(), Instant::now() + patience);
     loop {
-        let secret = member.get::<SecretData>(ACCOUNT).namespace(namespace).live_untracked().await?;
-        if let Some(token) = secret.as_ref().and_then(|it| it.data.get("token")).filter(|it| !it.0.is_empty())
-        {
+        if let Some(token) = token_secret(member).await?.as_deref().and_then(token_in) {
             return Ok(token.clone());
         }
         if Instant::now() >= deadline {
@@ -98,11 +108,13 @@ pub async fn token(member: &Cx, patience: Duration) -> Result<ByteString> {
     }
 }
 
-/// Deletes what was made for the FederatedCluster with this uid, and nothing else.
-pub async fn delete(member: &Cx, uid: &str, has_account: bool) -> Result<()> {
-    let Some(namespace) = namespace(member).await?.filter(|it| belongs_to(it, uid)) else { return Ok(()) };
+/// Deletes what was made for this FederatedCluster, and nothing else.
+pub async fn delete(member: &Cx, cluster: &Object<Candidate>) -> Result<()> {
+    let is_ours =
+        |namespace: &SystemNamespace| made_for(namespace).is_some_and(|uid| claim::has_had(cluster, uid));
+    let Some(namespace) = namespace(member).await?.filter(is_ours) else { return Ok(()) };
     // The account loses its rights now, however long the namespace takes to go.
-    if has_account {
+    if cluster.spec.use_service_account {
         delete_if_owned::<ClusterRoleBinding>(member, &namespace).await?;
         delete_if_owned::<ClusterRole>(member, &namespace).await?;
     }

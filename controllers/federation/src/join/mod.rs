@@ -1,6 +1,9 @@
-//! Joins a FederatedCluster, and undoes that when the object is deleted.
+//! Joins a FederatedCluster, and joins it again when its account is lost.
 
+mod claim;
 mod footprint;
+pub mod removal;
+mod views;
 
 use std::{
     collections::BTreeMap,
@@ -8,12 +11,12 @@ use std::{
 };
 
 use fleetwatch::{prelude::*, providers::FederatedClusters};
-use k8s_openapi::{ByteString, api::core::v1::Secret, jiff::Timestamp};
+use k8s_openapi::{ByteString, jiff::Timestamp};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::footprint::{ACCOUNT, ROLE};
+use self::views::{Candidate, SecretData, Spec, Status};
 use crate::{
     Options,
     api::{self, Condition, JOINED, Truth},
@@ -23,9 +26,9 @@ pub const FINALIZER: &str = "kubeadmiral.io/federated-cluster-controller";
 
 const TOKEN_KEY: &str = "service-account-token-data";
 const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
-const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(3600);
 
 const UNJOINABLE: &str = "ClusterUnjoinable";
+const NO_TOKEN: &str = "TokenNotObtained";
 const TIMED_OUT: &str = "JoinTimeoutExceeded";
 
 type Cx = Context<Joiner>;
@@ -40,75 +43,19 @@ impl Joiner {
     pub fn new(options: Options) -> Self {
         Self { options, failing_since: Mutex::default() }
     }
-
-    /// Counted from the first failure, since other finalizers or downtime may have come before any attempt.
-    fn removal_time_left(&self, uid: &str, now: Instant) -> Duration {
-        let (timeout, mut failing) = (self.options.cluster_removal_timeout, self.failing_since.lock());
-        let since = *failing.entry(uid.into()).or_insert(now);
-        failing.retain(|_, since| now - *since < timeout.saturating_add(FORGET_FAILURE_AFTER));
-        timeout.saturating_sub(now - since)
-    }
-}
-
-/// The view of a FederatedCluster. Probes and capacity do not change it.
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Candidate {
-    metadata: Lifecycle,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Lifecycle {
-    finalizers: Vec<String>,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    api_endpoint: String,
-    secret_ref: SecretRef,
-    insecure: bool,
-    use_service_account: bool,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct SecretRef {
-    name: String,
-}
-
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct SecretData {
-    data: BTreeMap<String, ByteString>,
-}
-
-impl View for SecretData {
-    type Kind = Secret;
-}
-
-/// This controller's part of the status.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    #[serde(deserialize_with = "only_joined", skip_serializing_if = "Vec::is_empty")]
-    conditions: Vec<Condition>,
-    join_performed: bool,
-}
-
-fn only_joined<'de, D: serde::Deserializer<'de>>(conditions: D) -> Result<Vec<Condition>, D::Error> {
-    Ok(Vec::<Condition>::deserialize(conditions)?.into_iter().filter(|it| it.type_ == JOINED).collect())
 }
 
 pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
-    let mut status = cluster.status.clone();
-    let stored = cluster.status.conditions.first();
-    if stored.is_some_and(|it| it.status == Truth::True || [UNJOINABLE, TIMED_OUT].contains(&&*it.reason)) {
+    let mut status = cluster.status.own.clone();
+    let stored = cluster.status.own.conditions.first();
+    if stored.is_some_and(|it| it.status == Truth::True) {
+        return stay_joined(&cluster, &cx).await;
+    }
+    if stored.is_some_and(|it| it.reason == TIMED_OUT) {
         return Ok(());
     }
+    // A restored host may take any time to reach a member that it had before.
+    let may_give_up = claim::joined_as(&cluster).is_none();
     let timeout = cx.state().options.cluster_join_timeout;
     let time_left = |failing: &Condition| {
         let since = failing.last_transition_time.as_ref().filter(|_| failing.status == Truth::False);
@@ -116,16 +63,15 @@ pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
     };
 
     let outcome = cx.without_worker(join(&cluster, &mut status, &cx)).await;
+    // The time for which a member was unjoinable does not count towards the timeout.
+    let stored = stored.filter(|stored| stored.reason != UNJOINABLE || outcome.is_ok());
     let (joined, reason, message) = match &outcome {
         Ok(true) => (Truth::True, "ClusterJoined", "The cluster has joined the federation".into()),
-        Ok(false) => {
-            let namespace = cx.own_namespace();
-            (Truth::False, UNJOINABLE, format!("Its namespace {namespace} was not created for this object"))
-        }
-        Err(error) if stored.is_some_and(|stored| time_left(stored).is_zero()) => {
+        Ok(false) => (Truth::False, UNJOINABLE, not_ours(&cx)),
+        Err(error) if may_give_up && stored.is_some_and(|stored| time_left(stored).is_zero()) => {
             (Truth::False, TIMED_OUT, format!("Gave up after {timeout:?}: {error}"))
         }
-        Err(error) => (Truth::False, "TokenNotObtained", error.to_string()),
+        Err(error) => (Truth::False, NO_TOKEN, error.to_string()),
     };
     let mut condition = Condition::new(JOINED, joined, reason, &message).following(stored, Timestamp::now());
     match stored.filter(|old| {
@@ -141,28 +87,66 @@ pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
     }
     match outcome {
         Err(error) if reason != TIMED_OUT => {
-            cx.requeue_after(time_left(&condition));
+            if may_give_up {
+                cx.requeue_after(time_left(&condition));
+            }
             Err(error)
         }
+        // Nothing watches the member's namespace, which may be corrected or deleted.
+        Ok(false) => {
+            cx.requeue_after(cx.state().options.cluster_health_check_period);
+            Ok(())
+        }
         _ => {
-            // A run that reads nothing lets go of the bootstrap connection and its watches.
+            // The next run lets go of the bootstrap connection and its watches.
             cx.requeue_after(Duration::ZERO);
             Ok(())
         }
     }
 }
 
+fn not_ours(cx: &Cx) -> String {
+    format!("Its namespace {} was not created for this object", cx.own_namespace())
+}
+
+/// Joins again, with the bootstrap identity, while the minted account does not work.
+async fn stay_joined(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
+    if claim::joined_as(cluster).is_none() {
+        claim::record(cluster, cluster.uid(), cx).await?;
+    }
+    if !cluster.spec.use_service_account {
+        return Ok(());
+    }
+    // The probes report a Secret that is missing.
+    let Some(secret) = find_credentials(cluster, cx).await? else { return Ok(()) };
+    let has_token = secret.data.get(TOKEN_KEY).is_some_and(|token| !token.0.is_empty());
+    if has_token && !cluster.status.is_refused {
+        return Ok(());
+    }
+    let error = match cx.without_worker(join(cluster, &mut cluster.status.own.clone(), cx)).await {
+        Ok(true) => {
+            // The probes may not see the account work before it is lost again.
+            cx.requeue_after(cx.state().options.cluster_health_check_period);
+            return Ok(());
+        }
+        Ok(false) => Error::other(not_ours(cx)),
+        Err(error) => error,
+    };
+    cx.publish(cluster, Event::warning(NO_TOKEN, error.to_string()).action("Join"));
+    Err(error)
+}
+
 /// Returns false if the member belongs to someone else.
 async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Result<bool> {
     let secret = credentials(cluster, cx).await?;
-    let member = connect(cluster, &secret, cx).await?;
+    let member = connect(cluster, &secret.data, cx).await?;
     let existing = footprint::namespace(&member).await?;
     if let Some(namespace) = &existing {
         // Probably left by an earlier object of this name, and about to be free.
         if namespace.deletion_timestamp.is_some() {
             return Err(Error::other(format!("its namespace {} is being deleted", namespace.name())));
         }
-        if !footprint::belongs_to(namespace, cluster.uid()) {
+        if !claim::is_ours(cluster, &secret, namespace, &member, cx).await? {
             return Ok(false);
         }
     }
@@ -172,46 +156,39 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
     }
     let namespace = match existing {
         Some(namespace) => namespace,
-        None => footprint::create_namespace(&member, cluster.uid()).await?,
+        None => {
+            footprint::create_namespace(&member, claim::joined_as(cluster).unwrap_or(cluster.uid())).await?
+        }
     };
     if cluster.spec.use_service_account {
+        discard_refused_token(cluster, &secret, &member, cx).await?;
         footprint::create_account(&member, &namespace).await?;
         let token =
             footprint::token(&member, TOKEN_PATIENCE.min(cx.state().options.cluster_join_timeout)).await?;
         cx.patch(&secret, json!({"data": {TOKEN_KEY: token}})).await?;
     }
+    if let Some(uid) = footprint::made_for(&namespace) {
+        claim::record(cluster, uid, cx).await?;
+    }
     Ok(true)
 }
 
-pub async fn remove(cluster: Object<Candidate>, cx: Cx) -> Result<Cleanup> {
-    // Whoever holds another finalizer may still need the member.
-    if cluster.metadata.finalizers.iter().any(|finalizer| finalizer != FINALIZER) {
-        return Ok(Cleanup::Pending);
+/// The token controller does not replace a token that has stopped working, as after a change of signing keys.
+async fn discard_refused_token(
+    cluster: &Object<Candidate>,
+    secret: &SecretData,
+    member: &Cx,
+    cx: &Cx,
+) -> Result<()> {
+    let Some(minted) = footprint::token_secret(member).await? else { return Ok(()) };
+    let Some(token) = footprint::token_in(&minted) else { return Ok(()) };
+    let mut with_token = secret.data.clone();
+    with_token.retain(|key, _| key == "certificate-authority-data");
+    with_token.insert("bootstrap-token-data".into(), token.clone());
+    match connect(cluster, &with_token, cx).await {
+        Err(error) if error.cause() == Cause::Unauthorized => member.delete(&minted).await.map(drop),
+        outcome => outcome.map(drop),
     }
-    if !cluster.status.join_performed {
-        return Ok(Cleanup::Done);
-    }
-    let Err(error) = cx.without_worker(clean_up(&cluster, &cx)).await else { return Ok(Cleanup::Done) };
-    let timeout = cx.state().options.cluster_removal_timeout;
-    let time_left = cx.state().removal_time_left(cluster.uid(), Instant::now());
-    if !time_left.is_zero() {
-        cx.requeue_after(time_left);
-        return Err(error);
-    }
-    let note =
-        format!("Namespace {} may be left in the member after {timeout:?}: {error}", cx.own_namespace());
-    tracing::warn!(member = %cluster.name(), "{note}");
-    cx.publish(&cluster, Event::warning("CleanupAbandoned", note).action("Remove"));
-    Ok(Cleanup::Done)
-}
-
-async fn clean_up(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
-    let secret = credentials(cluster, cx).await?;
-    if secret.data.contains_key(TOKEN_KEY) {
-        cx.patch(&secret, json!({"data": {TOKEN_KEY: null}})).await?;
-    }
-    footprint::delete(&connect(cluster, &secret, cx).await?, cluster.uid(), cluster.spec.use_service_account)
-        .await
 }
 
 async fn credentials(cluster: &Candidate, cx: &Cx) -> Result<Object<SecretData>> {
@@ -219,25 +196,19 @@ async fn credentials(cluster: &Candidate, cx: &Cx) -> Result<Object<SecretData>>
     if name.is_empty() {
         return Err(Error::other("spec.secretRef.name is empty"));
     }
-    let secret = cx.get::<SecretData>(name).namespace(namespace).dedicated().await?;
+    let secret = find_credentials(cluster, cx).await?;
     secret.ok_or_else(|| Error::other(format!("its Secret {namespace}/{name} does not exist")))
 }
 
-async fn connect(cluster: &Object<Candidate>, secret: &SecretData, cx: &Cx) -> Result<Cx> {
-    let Spec { api_endpoint, insecure, .. } = &cluster.spec;
-    let connection = FederatedClusters::bootstrap_connection(api_endpoint, *insecure, &secret.data)?;
-    cx.connect(cluster.name(), &connection).await
+async fn find_credentials(cluster: &Candidate, cx: &Cx) -> Result<Option<Object<SecretData>>> {
+    match cluster.spec.secret_ref.name.as_str() {
+        "" => Ok(None),
+        name => cx.get(name).namespace(cx.own_namespace()).dedicated().await,
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_removal_gets_its_whole_time_from_its_first_failure() {
-        let (joiner, first) = (Joiner::new(Options::default()), Instant::now());
-        let left =
-            |uid, seconds| joiner.removal_time_left(uid, first + Duration::from_secs(seconds)).as_secs();
-        assert_eq!([left("a", 0), left("a", 100), left("b", 100), left("a", 130)], [120, 20, 120, 0]);
-    }
+async fn connect(cluster: &Object<Candidate>, secret: &BTreeMap<String, ByteString>, cx: &Cx) -> Result<Cx> {
+    let Spec { api_endpoint, insecure, .. } = &cluster.spec;
+    let connection = FederatedClusters::bootstrap_connection(api_endpoint, *insecure, secret)?;
+    cx.connect(cluster.name(), &connection).await
 }

@@ -30,7 +30,7 @@ async fn available(world: &World, member: &Member, cpu: &str, memory: &str) -> V
 }
 
 #[tokio::test]
-async fn scenario_11_available_is_allocatable_less_containers_overhead_and_init_containers() {
+async fn available_is_allocatable_less_containers_overhead_and_init_containers() {
     let world = World::new().await;
     let (member, server) = (world.joined_member().await, world.members);
     server.kubelet().register_node(node(&member, "a", "2", "1Gi")).await;
@@ -65,7 +65,7 @@ async fn scenario_11_available_is_allocatable_less_containers_overhead_and_init_
 }
 
 #[tokio::test]
-async fn scenario_12_a_filtered_node_does_not_count_and_unbound_pods_do() {
+async fn a_filtered_node_does_not_count_and_unbound_pods_do() {
     let world = World::new().await;
     let (member, kubelet) = (world.joined_member().await, world.members.kubelet());
     kubelet.register_node(node(&member, "real", "1", "2Gi")).await;
@@ -88,7 +88,7 @@ async fn scenario_12_a_filtered_node_does_not_count_and_unbound_pods_do() {
 }
 
 #[tokio::test]
-async fn scenario_10_a_pod_counts_by_list_and_by_watch_and_its_other_fields_wake_nothing() {
+async fn a_pod_counts_by_list_and_by_watch_and_its_other_fields_wake_nothing() {
     let world = World::new().await;
     let (member, kubelet) = (world.joined_member().await, world.members.kubelet());
     kubelet.register_node(node(&member, "n1", "4", "4Gi")).await;
@@ -182,4 +182,48 @@ async fn a_pod_that_cannot_be_counted_is_named_and_no_partial_sum_is_published()
     .await;
     world.members.delete(&broken).await;
     assert_eq!(world.ready(&member).await["resources"]["available"]["cpu"], "2");
+}
+
+#[tokio::test]
+async fn a_tainted_node_offers_its_devices_and_not_the_cpus_that_other_pods_cannot_reach() {
+    let world = World::new().await;
+    let (member, kubelet) = (world.joined_member().await, world.members.kubelet());
+    let taint = async |key: &str| {
+        let spec = json!({"taints": [{"key": key, "effect": "NoSchedule"}]});
+        world.members.patch(&format!("/api/v1/nodes/{}-gpu", member.name), json!({"spec": spec})).await;
+    };
+    kubelet.register_node(node(&member, "plain", "2", "2Gi")).await;
+    kubelet.register_node(node(&member, "gpu", "64", "64Gi").allocatable("nvidia.com/gpu", "8")).await;
+    taint("nvidia.com/gpu").await;
+    let mut container = asking("a", "16", "1Gi");
+    container["resources"]["limits"] = json!({"nvidia.com/gpu": "3"});
+    pod(&member, "trains", json!({"nodeName": format!("{}-gpu", member.name), "containers": [container]}))
+        .await;
+    let _running = world.start(quiet()).await;
+
+    let resources = available(&world, &member, "2", "2Gi").await;
+    assert_eq!(["allocatable", "available"].map(|field| &resources[field]["nvidia.com/gpu"]), ["8", "5"]);
+    assert_eq!(resources["schedulableNodes"], 1);
+    taint("ToBeDeletedByClusterAutoscaler").await;
+    eventually("no GPU", async || !world.status(&member).await["resources"].to_string().contains("gpu"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_be_scheduled_takes_nothing() {
+    let world = World::new().await;
+    let member = world.joined_member().await;
+    world.members.kubelet().register_node(node(&member, "a", "4", "4Gi")).await;
+    let small = json!([asking("a", "1", "1Gi")]);
+    pod(&member, "huge", json!({"containers": [asking("a", "1000", "1Gi")]})).await;
+    pod(&member, "gated", json!({"containers": small, "schedulingGates": [{"name": "quota"}]})).await;
+    let picky = pod(&member, "picky", json!({"containers": small, "nodeSelector": {"no": "such"}})).await;
+    let _running = world.start(quiet()).await;
+    available(&world, &member, "3", "3Gi").await;
+
+    let refused = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+    world.members.patch(&format!("{picky}/status"), json!({"status": {"conditions": refused}})).await;
+    available(&world, &member, "4", "4Gi").await;
+    world.members.kubelet().bind_pod(&member.name, "picky", &format!("{}-a", member.name)).await;
+    available(&world, &member, "3", "3Gi").await;
 }

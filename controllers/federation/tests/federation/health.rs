@@ -17,7 +17,7 @@ fn offline(status: &Value) -> Value {
 }
 
 #[tokio::test]
-async fn scenario_13_a_new_member_takes_its_first_probe_at_once() {
+async fn a_new_member_takes_its_first_probe_at_once() {
     let world = World::new().await;
     let _running = world.start(quiet()).await;
     let (well, degraded, failing, refusing) =
@@ -45,7 +45,7 @@ async fn scenario_13_a_new_member_takes_its_first_probe_at_once() {
 }
 
 #[tokio::test]
-async fn scenario_14_failures_within_the_threshold_change_nothing_stored() {
+async fn failures_within_the_threshold_change_nothing_stored() {
     let world = World::new().await;
     let member = world.joined_member().await;
     let mut options = eager();
@@ -62,7 +62,7 @@ async fn scenario_14_failures_within_the_threshold_change_nothing_stored() {
 }
 
 #[tokio::test]
-async fn scenario_14_a_lasting_outage_is_written_keeps_the_resources_and_ends_with_the_next_probe() {
+async fn a_lasting_outage_is_written_keeps_the_resources_and_ends_with_the_next_probe() {
     let world = World::new().await;
     let member = world.joined_member().await;
     let mut options = eager();
@@ -149,7 +149,7 @@ async fn rejected_credentials_are_not_an_outage_and_are_never_quoted() {
 }
 
 #[tokio::test]
-async fn scenario_27_a_token_replaced_in_the_secret_is_used_without_a_restart_or_a_relist() {
+async fn a_token_replaced_in_the_secret_is_used_without_a_restart_or_a_relist() {
     let world = World::new().await;
     let member = world.joined_member().await;
     let grant = Grant::new("", &["pods", "nodes", "namespaces"], &["get", "list", "watch"]);

@@ -12,23 +12,24 @@ use serde_json::{Value, json};
 use crate::world::{Member, World, condition_in, message_in, quiet};
 
 const FINALIZER: &str = "kubeadmiral.io/federated-cluster-controller";
-const UID: &str = "kubeadmiral.io/federated-cluster-uid";
+const CASCADING: &str = "kubeadmiral.io/cascading-delete";
+pub const UID: &str = "kubeadmiral.io/federated-cluster-uid";
 const ROLE: &str = "kubeadmiral-controller-manager:kubeadmiral-member";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 impl World {
-    async fn join(&self, member: &Member) -> Value {
+    pub async fn join(&self, member: &Member) -> Value {
         let object = self.host.apply(self.cluster_object(member)).await;
         self.condition(member, "Joined", "True", "ClusterJoined").await;
         object
     }
 
-    async fn member_namespace(&self) -> Option<Value> {
+    pub async fn member_namespace(&self) -> Option<Value> {
         self.members.get_opt(&format!("/api/v1/namespaces/{}", self.namespace)).await
     }
 
     /// No controller finishes the deletion of a namespace here.
-    async fn member_namespace_is_going(&self) -> bool {
+    pub async fn member_namespace_is_going(&self) -> bool {
         self.member_namespace().await.unwrap()["status"]["phase"] == "Terminating"
     }
 }
@@ -117,8 +118,10 @@ async fn a_join_mints_a_read_only_account_and_removal_revokes_it() {
     unused.retain(|right| right != "patch events");
     assert_eq!(unused, [""; 0]);
     // The server checks three of these on the side, and here the minted account reads pods and nodes.
+    // A token Secret is deleted only when the member refuses its token.
     let unseen = [
         "bind clusterroles",
+        "delete secrets",
         "escalate clusterroles",
         "list nodes",
         "list pods",
@@ -130,7 +133,7 @@ async fn a_join_mints_a_read_only_account_and_removal_revokes_it() {
 }
 
 #[tokio::test]
-async fn scenario_15_a_member_of_another_federation_is_unjoinable_and_left_alone() {
+async fn a_member_of_another_federation_is_unjoinable_and_left_alone() {
     let world = World::new().await;
     let metadata = json!({"name": world.namespace, "annotations": {UID: "another"}});
     world.members.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await;
@@ -233,4 +236,35 @@ async fn removal_gives_up_on_a_member_that_stays_unreachable_and_says_so() {
     let event = world.event(&member, "Warning", "CleanupAbandoned").await;
     assert!(event["message"].as_str().unwrap().contains(&world.namespace));
     assert!(!world.member_namespace_is_going().await);
+}
+
+#[tokio::test]
+async fn kubeadmirals_finalizer_does_not_hold_a_cluster_that_asks_for_no_cascading_delete() {
+    let world = World::new().await;
+    let (member, _running) = (world.member().await, world.start(quiet()).await);
+    world.join(&member).await;
+    world.host.patch(&member.path(), json!({"metadata": {"finalizers": [CASCADING, FINALIZER]}})).await;
+    world.host.delete(&member.path()).await;
+    world.gone(&member).await;
+    assert!(world.member_namespace_is_going().await);
+}
+
+#[tokio::test]
+async fn a_cascading_delete_is_waited_for_until_the_removal_timeout() {
+    let world = World::new().await;
+    let (member, running) = (world.member().await, world.start(quiet()).await);
+    world.join(&member).await;
+    let metadata = json!({"finalizers": [CASCADING, FINALIZER], "annotations": {CASCADING: ""}});
+    world.host.patch(&member.path(), json!({"metadata": metadata})).await;
+    world.host.delete(&member.path()).await;
+    wait_until_at_rest(&running).await;
+    assert!(!world.member_namespace_is_going().await);
+
+    drop(running);
+    let mut options = quiet();
+    options.cluster_removal_timeout = Duration::from_secs(2);
+    let _running = world.start(options).await;
+    world.gone(&member).await;
+    world.event(&member, "Warning", "CascadingDeleteAbandoned").await;
+    assert!(world.member_namespace_is_going().await);
 }

@@ -5,6 +5,7 @@
 mod capacity;
 mod health;
 mod joining;
+mod recovery;
 mod sick_members;
 mod types;
 mod world;

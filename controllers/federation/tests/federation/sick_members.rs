@@ -8,7 +8,7 @@ use fleetwatch_testenv::{Fault, Match, Verb, eventually};
 use crate::world::{Member, World, eager, gauge_is, message_in, quiet};
 
 #[tokio::test]
-async fn scenario_09_three_members_list_their_pods_at_once_and_all_watch_together() {
+async fn three_members_list_their_pods_at_once_and_all_watch_together() {
     let world = World::new().await;
     let mut members = Vec::new();
     for _ in 0..10 {
@@ -33,7 +33,7 @@ async fn scenario_09_three_members_list_their_pods_at_once_and_all_watch_togethe
 }
 
 #[tokio::test]
-async fn scenario_25_each_sick_member_reports_its_own_cause_and_recovers_alone() {
+async fn each_sick_member_reports_its_own_cause_and_recovers_alone() {
     let world = World::new().await;
     let (healthy, refusing, forbidding, secretless) = tokio::join!(
         world.joined_member(),
@@ -77,7 +77,7 @@ async fn scenario_25_each_sick_member_reports_its_own_cause_and_recovers_alone()
 }
 
 #[tokio::test]
-async fn scenario_26_hanging_pod_lists_do_not_keep_a_healthy_member_from_syncing() {
+async fn hanging_pod_lists_do_not_keep_a_healthy_member_from_syncing() {
     let world = World::new().await;
     let hanging = [world.joined_member().await, world.joined_member().await, world.joined_member().await];
     let hangs =

@@ -91,7 +91,7 @@ async fn next_step(changes: &mut Changes<Value>, pointer: &str) -> Value {
 }
 
 #[tokio::test]
-async fn scenario_01_each_configured_kind_syncs_and_a_new_config_adds_one() {
+async fn each_configured_kind_syncs_and_a_new_config_adds_one() {
     let (world, [member], _, running) = three_kinds_in().await;
     assert_eq!(member.proxy.count(Match::any().resource("daemonsets")), 0);
     world.federate("DaemonSet").await;
@@ -105,7 +105,7 @@ async fn scenario_01_each_configured_kind_syncs_and_a_new_config_adds_one() {
 }
 
 #[tokio::test]
-async fn scenario_02_a_subscriber_sees_each_add_update_and_delete_of_its_kind_once() {
+async fn a_subscriber_sees_each_add_update_and_delete_of_its_kind_once() {
     let (world, [member], _, running) = three_kinds_in().await;
     for (kind, add) in [("ConfigMap", "add cm-1"), ("Secret", "add sc-1")] {
         expect(&mut subscribe(&running, "v1", kind), &member, &["joined", add, "synced"]).await;
@@ -123,7 +123,7 @@ async fn scenario_02_a_subscriber_sees_each_add_update_and_delete_of_its_kind_on
 }
 
 #[tokio::test]
-async fn scenario_03_a_subscriber_sees_every_generation_of_a_config_and_its_deletion() {
+async fn a_subscriber_sees_every_generation_of_a_config_and_its_deletion() {
     let world = World::new().await;
     let running = world.start(quiet()).await;
     let changes = &mut subscribe_at_home(&running, "FederatedTypeConfig").await;
@@ -140,7 +140,7 @@ async fn scenario_03_a_subscriber_sees_every_generation_of_a_config_and_its_dele
 }
 
 #[tokio::test]
-async fn scenario_04_a_reopened_subscription_replays_the_cache_and_a_kept_one_does_not() {
+async fn a_reopened_subscription_replays_the_cache_and_a_kept_one_does_not() {
     let (world, [member], configs, running) = three_kinds_in().await;
     let replay = ["joined", "add dp-1", "synced"];
     let mut kept = subscribe(&running, "apps/v1", "Deployment");
@@ -158,7 +158,7 @@ async fn scenario_04_a_reopened_subscription_replays_the_cache_and_a_kept_one_do
 }
 
 #[tokio::test]
-async fn scenario_05_deleting_a_config_stops_its_kind_and_a_shutdown_stops_all() {
+async fn deleting_a_config_stops_its_kind_and_a_shutdown_stops_all() {
     let (world, [member], configs, running) = three_kinds_in().await;
     let changes = &mut subscribe(&running, "v1", "ConfigMap");
     expect(changes, &member, &["joined", "add cm-1", "synced"]).await;
@@ -178,7 +178,7 @@ async fn scenario_05_deleting_a_config_stops_its_kind_and_a_shutdown_stops_all()
 }
 
 #[tokio::test]
-async fn scenario_06_every_pair_of_member_and_config_has_a_cache_whichever_came_last() {
+async fn every_pair_of_member_and_config_has_a_cache_whichever_came_last() {
     let (world, [one, two], _, running) = three_kinds_in().await;
     assert_eq!(running.fleet().get("unknown").unwrap_err().cause(), Cause::UnknownCluster);
 
@@ -192,7 +192,7 @@ async fn scenario_06_every_pair_of_member_and_config_has_a_cache_whichever_came_
 }
 
 #[tokio::test]
-async fn scenario_07_a_deleted_member_yields_no_deletes_and_the_other_continues() {
+async fn a_deleted_member_yields_no_deletes_and_the_other_continues() {
     let (world, [one], _, running) = three_kinds_in().await;
     let changes = &mut subscribe(&running, "v1", "ConfigMap");
     expect(changes, &one, &["joined", "add cm-1", "synced"]).await;
@@ -209,7 +209,7 @@ async fn scenario_07_a_deleted_member_yields_no_deletes_and_the_other_continues(
 }
 
 #[tokio::test]
-async fn scenario_08_a_subscriber_sees_each_old_and_new_state_of_a_cluster_that_has_not_joined() {
+async fn a_subscriber_sees_each_old_and_new_state_of_a_cluster_that_has_not_joined() {
     let world = World::new().await;
     let (member, running) = (world.member().await, world.start(quiet()).await);
     let _outage = member.proxy.refuse_connections();
