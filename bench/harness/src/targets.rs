@@ -33,7 +33,7 @@ enum Measure {
 }
 
 /// The name, what is measured, and the most that it may be.
-const ON_ITS_OWN: [(Workload, &str, Measure, f64); 10] = [
+const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
     (Fleet, "The large fleet: peak RSS", Measure::Figure("Peak RSS"), 500.0),
     (
         Fleet,
@@ -48,6 +48,7 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 10] = [
     (Growth, "Ten times the pods: RSS", Measure::Growth("Settled RSS"), 10.0),
     (Churn, "RSS after an hour's churn and after half of it", Measure::LateGrowth("RSS after"), 1.01),
     (Federation, "`fleetwatch run federation`: peak RSS", Measure::Figure("Peak RSS"), 45.0),
+    (NicPolicy, "A driver pod's change beside ten times the nodes", Measure::Growth("CPU per change"), 1.5),
     (
         Topology,
         "The extender's filter plus prioritize: p99",

@@ -6,6 +6,7 @@ mod dependencies;
 mod failover;
 mod federation;
 mod members;
+mod nic_policy;
 mod operator;
 mod replay;
 mod shards;
@@ -48,6 +49,8 @@ pub enum Workload {
     Churn,
     /// `fleetwatch run federation` with a member of 20,000 pods
     Federation,
+    /// `fleetwatch run nic-policy`: a pod's change at 150 and 1,500 nodes
+    NicPolicy,
     /// `fleetwatch run topology` over 1,000 nodes
     Topology,
 }
@@ -76,6 +79,7 @@ impl Workload {
             Self::Growth => replay::growth(options, size).await,
             Self::Churn => replay::churn(options, size).await,
             Self::Federation => federation::run(options, size).await,
+            Self::NicPolicy => nic_policy::run(options, size).await,
             Self::Topology => topology::run(options, size).await,
         };
         sheet.map(Some)
@@ -86,6 +90,7 @@ impl Workload {
             Self::Members | Self::Failover => 100,
             Self::Shards => 300,
             Self::Fleet | Self::Topology => 1_000,
+            Self::NicPolicy => 1_500,
             Self::Operator => 10_000,
             Self::Dependencies => 100_000,
             _ => 20_000,
@@ -98,7 +103,12 @@ impl Workload {
             Self::UniquePods => Some(Dataset::UniquePods),
             Self::CustomResources => Some(Dataset::Apps),
             Self::Operator | Self::Failover => Some(Dataset::Parents),
-            Self::Members | Self::Fleet | Self::Shards | Self::Dependencies | Self::Topology => None,
+            Self::Members
+            | Self::Fleet
+            | Self::Shards
+            | Self::Dependencies
+            | Self::NicPolicy
+            | Self::Topology => None,
         }
     }
 }
