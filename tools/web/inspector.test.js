@@ -84,7 +84,7 @@ test("the overview leads to a key, its graph and the reasons for its runs", asyn
   await click("td a", /^nic-policy$/);
   await click("td a", "Home cluster");
   await shows("h1", "Home cluster");
-  await shows(".node.read", "Node");
+  await shows(".node.read", "NicClusterPolicy");
   await shows(".node.write", "DaemonSet");
   assert.equal(await page.locator(".graph path").count(), await page.locator("a.node").count());
   await shows(".run:has-text('apply DaemonSet') .field", "spec.template.spec.containers[0].image");

@@ -1,5 +1,8 @@
 //! The `NicClusterPolicy` resource.
 
+use std::collections::BTreeMap;
+
+use fleetwatch::Quantity;
 use k8s_openapi::{
     api::core::v1::{EnvVar, NodeAffinity, Toleration},
     apimachinery::pkg::apis::meta::v1::Condition,
@@ -8,7 +11,7 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, transform::RecursiveTransform};
 use serde::{Deserialize, Serialize};
 
-/// How the nodes with an NVIDIA NIC get their driver.
+/// How the nodes with an NVIDIA NIC get their driver and device plugins.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "mellanox.com",
@@ -17,7 +20,7 @@ use serde::{Deserialize, Serialize};
     plural = "nicclusterpolicies",
     shortname = "ncp",
     status = "Status",
-    doc = "The NIC driver of a cluster. Only the policy named nic-cluster-policy acts.",
+    doc = "The NIC driver and device plugins of a cluster. Only the policy named nic-cluster-policy acts.",
     printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.state"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
@@ -26,11 +29,15 @@ use serde::{Deserialize, Serialize};
 pub struct Spec {
     /// The driver to run. Without it, the hosts bring their own.
     pub ofed_driver: Option<OfedDriver>,
-    /// Defaults for the driver's image.
+    /// The device plugin that shares each RDMA device among pods.
+    pub rdma_shared_device_plugin: Option<DevicePlugin>,
+    /// The device plugin that gives a pod a function of its own.
+    pub sriov_device_plugin: Option<DevicePlugin>,
+    /// Defaults for each component's image.
     pub global: Option<ImageSource>,
-    /// Tolerations of the driver pods.
+    /// Tolerations of all pods.
     pub tolerations: Option<Vec<Toleration>>,
-    /// Node affinity of the driver pods.
+    /// Node affinity of all pods.
     pub node_affinity: Option<NodeAffinity>,
 }
 
@@ -39,19 +46,46 @@ pub struct Spec {
 pub struct ImageSource {
     /// The registry and path, such as nvcr.io/nvidia/mellanox.
     pub repository: Option<String>,
-    /// The first part of the tag, or a sha256 digest.
+    /// The tag, which for the driver is its first part, or a sha256 digest.
     pub version: Option<String>,
-    /// The names of Secrets in the drivers' namespace.
+    /// The names of Secrets in the pods' namespace.
     pub image_pull_secrets: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct OfedDriver {
+pub struct ContainerSpec {
     /// The image's name within the repository.
     pub image: Option<String>,
     #[serde(flatten)]
     pub source: ImageSource,
+    /// Requests and limits, by the container's name.
+    pub container_resources: Option<Vec<ContainerResources>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ContainerResources {
+    pub name: String,
+    pub requests: Option<BTreeMap<String, Quantity>>,
+    pub limits: Option<BTreeMap<String, Quantity>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DevicePlugin {
+    #[serde(flatten)]
+    pub container: ContainerSpec,
+    /// The plugin's own configuration, as JSON text.
+    pub config: Option<String>,
+    /// Offer devices through the Container Device Interface.
+    pub use_cdi: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OfedDriver {
+    #[serde(flatten)]
+    pub container: ContainerSpec,
     /// The driver container's environment.
     pub env: Option<Vec<EnvVar>>,
     pub startup_probe: Option<ProbeTiming>,
@@ -61,6 +95,15 @@ pub struct OfedDriver {
     pub termination_grace_period_seconds: Option<i64>,
     /// Use the image that was built for each pool's kernel.
     pub force_precompiled: Option<bool>,
+    /// A ConfigMap with the files of package repositories.
+    pub repo_config: Option<ConfigMapName>,
+    /// A ConfigMap with certificates to trust.
+    pub cert_config: Option<ConfigMapName>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ConfigMapName {
+    pub name: Option<String>,
 }
 
 /// The timing of a probe. A value that is missing or under 1 gets its default.
@@ -78,7 +121,7 @@ pub struct ProbeTiming {
 #[schemars(transform = RecursiveTransform(keep_unknown_fields))]
 pub struct Status {
     pub state: State,
-    /// Why the policy is ignored.
+    /// Why the policy, or a part of it, is ignored.
     pub reason: Option<String>,
     /// The state of each component.
     pub applied_states: Option<Vec<AppliedState>>,

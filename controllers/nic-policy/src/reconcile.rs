@@ -1,83 +1,74 @@
-//! The reconcilers: DaemonSets, then the status, then the wait labels.
+//! The policy's reconciler: the rule for Node Feature Discovery, each component, and then the status.
+
+use std::sync::Arc;
 
 use fleetwatch::prelude::*;
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ServiceAccount};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use crate::{
-    NIC_LABEL, POLICY_NAME,
-    daemon_set::{daemon_set, service_account},
-    driver::Driver,
-    policy::State,
-    pool::pools,
-    status::DriverState,
-    views::{AnyPolicy, Policy, PoolNode, Rollout},
-    wait_label,
+    POLICY_NAME,
+    component::DRIVER,
+    device_plugin::PLUGINS,
+    driver, feature_rule,
+    policy::{Spec, State},
+    pool_store::PoolStore,
+    status::{Problem, Report},
+    unsupported::unsupported_fields,
+    views::{AnyPolicy, Policy},
 };
 
-/// Each of the three parts is attempted whatever became of the others.
-pub async fn reconcile(cx: Context) -> Result<()> {
+pub type Cx = Context<Arc<PoolStore>>;
+
+/// Each part is attempted whatever became of the others.
+pub async fn reconcile(cx: Cx) -> Result<()> {
+    let mut report = Report::default();
     // Applying the children of a policy that is being deleted would fight the garbage collector.
     let policy = cx.get::<Policy>(POLICY_NAME).await?.filter(|it| it.metadata.deletion_timestamp.is_none());
-    let with_driver = policy.as_ref().filter(|policy| policy.wants_driver());
-
-    let drivers = match with_driver {
-        Some(policy) => run_drivers(&cx, policy).await,
-        None => remove_drivers(&cx).await,
+    let Some(policy) = &policy else {
+        report.add(&DRIVER, driver::remove(&cx, None).await);
+        for plugin in &PLUGINS {
+            report.add(&plugin.component, plugin.remove(&cx, None).await);
+        }
+        return report.into_result();
     };
-    let reported = match &policy {
-        Some(policy) => report(&cx, policy, drivers.clone().unwrap_or_else(DriverState::failed)).await,
-        None => Ok(()),
-    };
-    wait_label::update(&cx, with_driver.is_some()).await.and(reported)?;
-
-    match drivers {
-        // Only another policy can cure these two, and that wakes the key.
-        Ok(DriverState { state: State::Error, message }) => Err(Error::terminal(message)),
-        Err(error) if error.cause() == Cause::Invalid => Err(Error::terminal(error)),
-        other => other.map(drop),
+    let mut pools = None;
+    if policy.wants(&DRIVER) {
+        pools = cx.state().get(policy);
+        // The store wakes this key when it has them.
+        if pools.is_none() {
+            return Ok(());
+        }
     }
+
+    report.rule_error = feature_rule::apply(&cx, policy).await.err();
+    // What is running stays: a slip in the policy must not take the network down.
+    let spec = Spec::deserialize(&policy.spec)
+        .map_err(|error| Problem::from(format!("the spec is malformed: {error}")));
+    if let Ok(spec) = &spec {
+        report.unsupported = unsupported_fields(&policy.spec, spec);
+    }
+    let outcome = match (pools, &spec) {
+        (None, _) => driver::remove(&cx, Some(policy)).await,
+        (_, Err(problem)) => Err(problem.clone()),
+        (Some(Err(error)), _) => Err(error.into()),
+        (Some(Ok(pools)), Ok(spec)) => driver::run(&cx, policy, spec, &pools, &mut report.unsupported).await,
+    };
+    report.add(&DRIVER, outcome);
+    for plugin in &PLUGINS {
+        let outcome = match &spec {
+            _ if !policy.wants(&plugin.component) => plugin.remove(&cx, Some(policy)).await,
+            Err(problem) => Err(problem.clone()),
+            Ok(spec) => plugin.run(&cx, policy, spec).await,
+        };
+        report.add(&plugin.component, outcome);
+    }
+    cx.apply_status(policy, report.status(cx.conditions(policy).await?)).await?;
+    report.into_result()
 }
 
 /// Tells a policy of any other name that it has no effect.
 pub async fn ignore(policy: Object<AnyPolicy>, cx: Context) -> Result<()> {
     let reason = format!("only the NicClusterPolicy named {POLICY_NAME} is supported");
     cx.apply_status(&policy, json!({"state": State::Ignore, "reason": reason})).await.map(drop)
-}
-
-async fn run_drivers(cx: &Context, policy: &Object<Policy>) -> Result<DriverState> {
-    let driver = match Driver::from_spec(&policy.spec) {
-        Ok(driver) => driver,
-        // The drivers that are running stay: a slip in the policy must not take the network down.
-        Err(message) => return Ok(DriverState { state: State::Error, message }),
-    };
-    let nodes = cx.list::<PoolNode>().matching(format!("{NIC_LABEL}=true")).await?;
-    let pools = pools(nodes.iter().map(|node| &**node), &driver.tolerations);
-
-    let (accounts, daemon_sets) = sets(cx);
-    accounts.owner(policy).apply((!pools.is_empty()).then(service_account)).await?;
-    daemon_sets.owner(policy).apply(pools.iter().map(|pool| daemon_set(&driver, pool))).await?;
-    Ok(DriverState::of_rollouts(&rollouts(cx).await?, true))
-}
-
-async fn remove_drivers(cx: &Context) -> Result<DriverState> {
-    let (accounts, daemon_sets) = sets(cx);
-    daemon_sets.clear().await?;
-    accounts.clear().await?;
-    Ok(DriverState::of_rollouts(&rollouts(cx).await?, false))
-}
-
-fn sets(cx: &Context) -> (fleetwatch::Set<Value>, fleetwatch::Set<Value>) {
-    let set = |kind| cx.set_dynamic(&kind, "drivers").namespace(cx.own_namespace());
-    (set(Kind::of::<ServiceAccount>()), set(Kind::of::<DaemonSet>()))
-}
-
-/// A read sees the run's own writes, so these are the wanted DaemonSets and those still terminating.
-async fn rollouts(cx: &Context) -> Result<Vec<Object<Rollout>>> {
-    cx.list().namespace(cx.own_namespace()).owned().await
-}
-
-async fn report(cx: &Context, policy: &Object<Policy>, driver: DriverState) -> Result<()> {
-    let status = driver.into_status(cx.conditions(policy).await?);
-    cx.apply_status(policy, status).await.map(drop)
 }

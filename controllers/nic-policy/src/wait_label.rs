@@ -1,43 +1,36 @@
 //! The node label that keeps device plugins waiting until the driver may be used.
 
-use std::collections::BTreeMap;
-
-use fleetwatch::prelude::*;
-use futures::{StreamExt, stream};
+use fleetwatch::{Index, prelude::*};
 use serde_json::json;
 
 use crate::{
-    NIC_LABEL, WAIT_LABEL,
-    daemon_set::DRIVER_LABEL,
-    views::{AnyNode, DriverPod},
+    POLICY_NAME, WAIT_LABEL, affinity,
+    driver::DRIVER_LABEL,
+    views::{DriverPod, DriverWish, NodeLabels, WaitingNode},
 };
 
-const CONCURRENT_PATCHES: usize = 16;
+static BY_NODE: Index<DriverPod> = Index::new(|pod| pod.node().into_iter().map(String::from).collect());
 
-/// A patch that would change nothing is not sent, and one node's failure does not hold up the others.
-pub async fn update(cx: &Context, wants_driver: bool) -> Result<()> {
-    // Dedicated, so that the cluster's other pods are neither sent nor cached.
-    let pods = cx.list::<DriverPod>().matching(format!("{DRIVER_LABEL}=")).dedicated().await?;
-    let with_pod = waits_by_node(pods.iter().map(|pod| &**pod), wants_driver);
+/// A patch that would change nothing is not sent.
+pub async fn reconcile(node: Object<WaitingNode>, cx: Context) -> Result<()> {
+    let wish = cx.get::<DriverWish>(POLICY_NAME).await?.filter(|policy| policy.wants_driver());
+    // Dedicated, so that the cluster's other pods are neither sent nor cached. All nodes share that watch.
+    let pods = cx.list::<DriverPod>().matching(format!("{DRIVER_LABEL}=")).dedicated();
+    let pods = pods.indexed(&BY_NODE, node.name()).await?;
 
-    let mut wanted = Vec::new();
-    for (name, waits) in &with_pod {
-        wanted.extend(cx.get::<AnyNode>(name).await?.map(|node| (node, Some(*waits))));
+    let waits = match &wish {
+        Some(_) if !pods.is_empty() => Some(!are_ready(pods.iter().map(|pod| &**pod))),
+        // A leftover pod is about to unload its driver.
+        None if !pods.is_empty() => Some(true),
+        _ if !node.has_nic() => None,
+        None => Some(false),
+        // Nothing selects a node without the label.
+        Some(wish) if !node.has_wait_label() || is_excluded(&cx, wish, node.name()).await? => return Ok(()),
+        Some(_) => Some(true),
+    };
+    if waits.is_none() && !node.has_wait_label() {
+        return Ok(());
     }
-    if !wants_driver {
-        let nic_nodes = (format!("{NIC_LABEL}=true"), Some(false));
-        let other_labelled_nodes = (format!("{NIC_LABEL}!=true,{WAIT_LABEL}"), None);
-        for (selector, waits) in [nic_nodes, other_labelled_nodes] {
-            let nodes = cx.list::<AnyNode>().matching(selector).await?.into_iter();
-            wanted.extend(nodes.filter(|node| !with_pod.contains_key(node.name())).map(|node| (node, waits)));
-        }
-    }
-
-    let patches: Vec<_> = wanted.into_iter().map(|(node, waits)| set_label(cx, node, waits)).collect();
-    stream::iter(patches).buffer_unordered(CONCURRENT_PATCHES).collect::<Vec<_>>().await.into_iter().collect()
-}
-
-async fn set_label(cx: &Context, node: Object<AnyNode>, waits: Option<bool>) -> Result<()> {
     let value = waits.map(|waits| waits.to_string());
     match cx.patch(&node, json!({"metadata": {"labels": {WAIT_LABEL: value}}})).await {
         Err(error) if error.cause() != Cause::Gone => Err(error),
@@ -45,20 +38,17 @@ async fn set_label(cx: &Context, node: Object<AnyNode>, waits: Option<bool>) -> 
     }
 }
 
-/// For each node with a driver pod that counts, whether workloads have to wait.
-fn waits_by_node<'a>(
-    pods: impl Iterator<Item = &'a DriverPod> + Clone,
-    wants_driver: bool,
-) -> BTreeMap<&'a str, bool> {
-    let only_the_policys = wants_driver && pods.clone().any(DriverPod::belongs_to_policy);
-    let mut waits = BTreeMap::new();
-    for pod in pods.filter(|pod| !only_the_policys || pod.belongs_to_policy()) {
-        if let Some(node) = pod.node() {
-            // A leftover pod is about to unload its driver, and an unready one may reload it.
-            *waits.entry(node).or_default() |= !wants_driver || !pod.is_ready();
-        }
-    }
-    waits
+/// Such a node may have a driver of its own.
+async fn is_excluded(cx: &Context, wish: &DriverWish, name: &str) -> Result<bool> {
+    let Some(selector) = affinity::required(wish.node_affinity()) else { return Ok(false) };
+    let node = cx.get::<NodeLabels>(name).await?;
+    Ok(node.is_some_and(|node| !affinity::admits(&selector, name, node.labels())))
+}
+
+/// Whether all of a node's driver pods that count are ready. An unready one may reload the driver.
+fn are_ready<'a>(pods: impl Iterator<Item = &'a DriverPod> + Clone) -> bool {
+    let only_the_policys = pods.clone().any(DriverPod::belongs_to_policy);
+    pods.filter(|pod| !only_the_policys || pod.belongs_to_policy()).all(DriverPod::is_ready)
 }
 
 #[cfg(test)]
@@ -67,12 +57,11 @@ mod tests {
 
     use super::*;
 
-    fn pod(node: Option<&str>, owner: Option<&str>, containers: &[(&str, bool)]) -> DriverPod {
+    fn pod(owner: Option<&str>, containers: &[(&str, bool)]) -> DriverPod {
         let statuses: Vec<Value> =
             containers.iter().map(|(name, ready)| json!({"name": name, "ready": ready})).collect();
         serde_json::from_value(json!({
             "metadata": {"labels": {"ds-owner": owner}},
-            "spec": {"nodeName": node},
             "status": {"containerStatuses": statuses, "conditions": [{"type": "Ready", "status": "True"}]},
         }))
         .unwrap()
@@ -83,32 +72,21 @@ mod tests {
 
     #[test]
     fn only_the_driver_container_decides_readiness() {
-        let pods = [
-            pod(Some("a"), OURS, &[("sidecar", false), ("mofed-container", true)]),
-            pod(Some("b"), OURS, &[("sidecar", true), ("mofed-container", false)]),
-            pod(Some("c"), OURS, &[]),
-            pod(None, OURS, READY),
-        ];
-        assert_eq!(waits_by_node(pods.iter(), true), [("a", false), ("b", true), ("c", true)].into());
+        let ready = |containers| are_ready([pod(OURS, containers)].iter());
+        assert!(ready(&[("sidecar", false), ("mofed-container", true)]));
+        assert!(!ready(&[("sidecar", true), ("mofed-container", false)]));
+        assert!(!ready(&[]));
     }
 
     #[test]
-    fn other_owners_pods_count_only_while_the_policy_has_none() {
-        let pods = [pod(Some("a"), Some("NicNodePolicy"), READY), pod(Some("b"), OURS, READY)];
-        assert_eq!(waits_by_node(pods.iter(), true), [("b", false)].into());
-        assert_eq!(waits_by_node(pods[..1].iter(), true), [("a", false)].into());
-    }
-
-    #[test]
-    fn without_a_driver_every_leftover_pod_means_waiting() {
-        let pods = [pod(Some("a"), None, READY), pod(Some("b"), OURS, READY)];
-        assert_eq!(waits_by_node(pods.iter(), false), [("a", true), ("b", true)].into());
+    fn other_owners_pods_count_only_while_the_policy_has_none_on_the_node() {
+        let pods = [pod(Some("NicNodePolicy"), &[]), pod(OURS, READY)];
+        assert!(are_ready(pods.iter()) && !are_ready(pods[..1].iter()));
     }
 
     #[test]
     fn an_unready_pod_outweighs_a_ready_one_in_either_order() {
-        let pods = [pod(Some("a"), OURS, READY), pod(Some("a"), OURS, &[])];
-        assert_eq!(waits_by_node(pods.iter(), true), [("a", true)].into());
-        assert_eq!(waits_by_node(pods.iter().rev(), true), [("a", true)].into());
+        let pods = [pod(OURS, READY), pod(OURS, &[])];
+        assert!(!are_ready(pods.iter()) && !are_ready(pods.iter().rev()));
     }
 }

@@ -15,7 +15,7 @@ pub const FEDERATION: &str = "federation";
 pub const ALL: &[Bundled] = &[
     Bundled {
         name: "nic-policy",
-        about: "Runs NIC driver DaemonSets and keeps the wait label on nodes",
+        about: "Runs the NIC driver and device plugins, and keeps the wait label on nodes",
         default_namespace: Some(fleetwatch_nic_policy::DEFAULT_NAMESPACE),
         crds: fleetwatch_nic_policy::crds,
         makes_host_pods: true,

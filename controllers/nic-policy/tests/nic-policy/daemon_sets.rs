@@ -8,8 +8,8 @@ use crate::world::*;
 #[tokio::test]
 async fn the_daemon_set_has_what_the_driver_needs() {
     let world = World::start().await;
-    world.kubelet().register_node(nic_node("n1")).await;
-    let owner = world.apply_yaml(example_with("kind: NicClusterPolicy")).await.remove(0);
+    world.kubelet().register_node(nic_node("n1").label("rack", "a")).await;
+    let owner = world.apply(policy(with_driver())).await;
     let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
         {"matchExpressions": [{"key": "rack", "operator": "Exists"}]},
     ]}});
@@ -49,7 +49,7 @@ async fn the_daemon_set_has_what_the_driver_needs() {
         "terminationGracePeriodSeconds": 300, "imagePullSecrets": [{"name": "registry"}],
         "nodeSelector": {
             "feature.node.kubernetes.io/pci-15b3.present": "true", OS_LABEL: "ubuntu", KERNEL_LABEL: KERNEL,
-            "feature.node.kubernetes.io/system-os_release.VERSION_ID": "22.04",
+            "feature.node.kubernetes.io/system-os_release.VERSION_ID": "22.04", ARCH_LABEL: "amd64",
         },
         "tolerations": [toleration, {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
         "affinity": {"nodeAffinity": affinity, "podAntiAffinity": {
@@ -75,7 +75,7 @@ async fn the_daemon_set_has_what_the_driver_needs() {
     });
     assert_includes(&set, &expected, "");
     assert_eq!(
-        mounts(&set["spec"]["template"]["spec"]),
+        mounts(&set),
         [
             "/run/mellanox/drivers /run/mellanox/drivers Bidirectional",
             "/etc/network /etc/network",
@@ -107,17 +107,6 @@ fn assert_includes(actual: &Value, expected: &Value, path: &str) {
     }
 }
 
-fn mounts(pod: &Value) -> Vec<String> {
-    let describe = |mount: &Value| {
-        let volume = pod["volumes"].as_array().unwrap().iter().find(|volume| volume["name"] == mount["name"]);
-        let host = &volume.unwrap()["hostPath"];
-        let words = [&host["path"], &mount["mountPath"], &host["type"], &mount["mountPropagation"]];
-        let words = words.into_iter().filter_map(Value::as_str).filter(|word| !word.is_empty());
-        words.chain((mount["readOnly"] == true).then_some("read-only")).collect::<Vec<_>>().join(" ")
-    };
-    pod["containers"][0]["volumeMounts"].as_array().unwrap().iter().map(describe).collect()
-}
-
 #[tokio::test]
 async fn a_deleted_or_edited_daemon_set_and_an_edited_status_are_repaired() {
     let world = World::with_ready_driver().await;
@@ -133,23 +122,6 @@ async fn a_deleted_or_edited_daemon_set_and_an_edited_status_are_repaired() {
 
     world.patch(&format!("{POLICY}/status"), json!({"status": {"state": "ready"}})).await;
     assert_eq!(world.states().await, ["notReady", "notReady"]);
-    audit(&world.manager).await;
-}
-
-#[tokio::test]
-async fn a_tainted_node_has_a_pool_only_while_the_policy_tolerates_it() {
-    let world = World::with_ready_driver().await;
-    let taint = async |key: &str| {
-        world
-            .patch("/api/v1/nodes/n1", json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
-            .await
-    };
-    taint("nvidia.com/gpu").await;
-    assert_eq!(world.daemon_sets().await, [DAEMON_SET]);
-    taint("dedicated").await;
-    assert_eq!(world.daemon_sets().await, [""; 0]);
-    world.patch(POLICY, json!({"spec": {"tolerations": [{"key": "dedicated", "operator": "Exists"}]}})).await;
-    assert_eq!(world.daemon_sets().await, [DAEMON_SET]);
     audit(&world.manager).await;
 }
 
@@ -183,16 +155,4 @@ async fn the_state_is_not_ready_until_an_old_daemon_set_has_gone() {
     assert_eq!(while_held, ["notReady", "notReady"]);
     assert_eq!(world.states().await, ["ready", "ignore"]);
     audit(&world.manager).await;
-}
-
-#[tokio::test]
-async fn a_policy_written_for_network_operator_is_stored_as_it_is() {
-    let world = World::start().await;
-    world.kubelet().register_node(nic_node("n1")).await;
-    let mut spec = with_driver();
-    spec["rdmaSharedDevicePlugin"] = json!({"image": "plugin", "config": "{}"});
-    spec["ofedDriver"]["upgradePolicy"] = json!({"autoUpgrade": true, "drain": {"enable": true}});
-    spec["ofedDriver"]["startupProbe"] = json!({"periodSeconds": 20, "successThreshold": 1});
-    assert_eq!(world.apply(policy(spec.clone())).await["spec"], spec);
-    assert_eq!(world.daemon_sets().await, [DAEMON_SET]);
 }

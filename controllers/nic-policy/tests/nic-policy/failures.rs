@@ -1,7 +1,7 @@
 //! Bad policies and failing writes are reported, and hold up nothing else.
 
 use fleetwatch_nic_policy::rights;
-use fleetwatch_testenv::{Failure, Fault, Grant, Match, audit, eventually};
+use fleetwatch_testenv::{Failure, Fault, FaultProxy, Grant, Match, Rollout, audit, eventually};
 use serde_json::json;
 
 use crate::world::*;
@@ -98,4 +98,15 @@ async fn a_missing_namespace_is_reported_and_used_once_it_exists() {
     plane.create("/api/v1/namespaces", json!({"metadata": {"name": "made-later"}})).await;
     let path = format!("/apis/apps/v1/namespaces/made-later/daemonsets/{DAEMON_SET}");
     eventually("the DaemonSet", async || plane.get_opt(&path).await).await;
+}
+
+#[tokio::test]
+async fn a_driver_is_ready_under_the_rights_that_suffice_for_it() {
+    let world = World::with_ready_driver().await;
+    let turn = world.stop();
+    let proxy = FaultProxy::start(turn.plane).unwrap();
+    let _forbidden = proxy.inject(Match::any().resource("configmaps"), Fault::status(403));
+    let _manager = turn.manager(proxy.config()).start().await.unwrap();
+    turn.plane.kubelet().set_daemon_set_rollout(NAMESPACE, DAEMON_SET, Rollout::complete(1)).await;
+    eventually("readiness", async || turn.plane.get(POLICY).await["status"]["state"] == "ready").await;
 }

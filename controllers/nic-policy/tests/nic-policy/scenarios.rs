@@ -40,6 +40,7 @@ async fn without_a_policy_the_wait_label_follows_the_nic_label() {
 async fn heartbeats_and_unrelated_changes_cause_no_run() {
     let world = World::with_ready_driver().await;
     world.kubelet().set_daemon_set_rollout(NAMESPACE, DAEMON_SET, Rollout::complete(1)).await;
+    world.kubelet().register_node(node("no-nic")).await;
     assert_eq!(world.states().await, ["ready", "ready"]);
     let before = (world.runs().await, world.proxy.count(Match::any().writes()));
 
@@ -47,7 +48,7 @@ async fn heartbeats_and_unrelated_changes_cause_no_run() {
         world.kubelet().heartbeat("n1").await;
     }
     label(&world, "n1", json!({"team": "a"})).await;
-    world.kubelet().register_node(node("no-nic")).await;
+    label(&world, "no-nic", json!({KERNEL_LABEL: NEWER_KERNEL})).await;
     for path in [POLICY, &format!("{PODS}/driver-n1")] {
         world.patch(path, json!({"metadata": {"labels": {"team": "a"}}})).await;
     }
@@ -112,8 +113,57 @@ async fn the_wait_label_follows_the_driver_container_and_the_state_the_rollout()
     assert_eq!(world.states().await, ["ready", "ready"]);
 
     kubelet.finish_pod_deletion(NAMESPACE, "driver-n1").await;
-    assert_eq!(world.waits("n1").await, "false", "the value stays until a replacement is bound");
+    assert_eq!(world.waits("n1").await, "true", "a pod that vanishes takes its driver along");
+    label(&world, "n1", json!({NIC_LABEL: null})).await;
+    assert_eq!(world.waits("n1").await, Value::Null);
     audit(&world.manager).await;
+}
+
+#[tokio::test]
+async fn a_driver_pod_that_is_being_deleted_means_waiting_while_it_is_still_ready() {
+    let world = World::with_ready_driver().await;
+    world.delete(&format!("{PODS}/driver-n1")).await;
+    assert_eq!(world.waits("n1").await, "true");
+}
+
+#[tokio::test]
+async fn a_node_that_the_affinity_excludes_keeps_the_wait_label_that_it_was_given() {
+    let world = World::with_ready_driver().await;
+    let affinity = requiring(json!({"key": "own-driver", "operator": "DoesNotExist"}));
+    world.patch(POLICY, json!({"spec": {"nodeAffinity": affinity}})).await;
+    world.rest().await;
+    world.kubelet().register_node(nic_node("n2").label("own-driver", "yes").label(WAIT_LABEL, "false")).await;
+    assert_eq!(world.waits("n2").await, "false");
+    label(&world, "n2", json!({"own-driver": null})).await;
+    assert_eq!(world.waits("n2").await, "true");
+    audit(&world.manager).await;
+}
+
+#[tokio::test]
+async fn a_pods_change_runs_only_its_own_node_and_never_the_key_that_reads_all_nodes() {
+    let world = World::with_ready_driver().await;
+    for name in ["n2", "n3"] {
+        world.kubelet().register_node(nic_node(name)).await;
+        world.create(PODS, driver_pod(name)).await;
+    }
+    // An affinity makes the pools depend on the nodes' other labels.
+    let affinity = requiring(json!({"key": "own-driver", "operator": "DoesNotExist"}));
+    world.patch(POLICY, json!({"spec": {"nodeAffinity": affinity}})).await;
+    world.roll_out(DAEMON_SET, 3).await;
+    world.rest().await;
+    let before = world.manager.controllers().await;
+
+    world.kubelet().set_container_ready(NAMESPACE, "driver-n1", "mofed-container", false).await;
+    world.kubelet().set_daemon_set_rollout(NAMESPACE, DAEMON_SET, Rollout::complete(3).ready(2)).await;
+    world.rest().await;
+    let mut ran = Vec::new();
+    for (old, new) in before.iter().zip(world.manager.controllers().await) {
+        if new.runs > old.runs {
+            ran.push(format!("{} {}", new.name, new.runs - old.runs));
+        }
+    }
+    ran.sort();
+    assert_eq!(ran, ["nic-policy 1", "nic-policy-wait-label 1"]);
 }
 
 #[tokio::test]

@@ -4,7 +4,9 @@ use std::ops::Deref;
 
 use fleetwatch::{Manager, Running};
 use fleetwatch_nic_policy::{DEFAULT_NAMESPACE, NIC_LABEL, POLICY_NAME, WAIT_LABEL, crds, install, rights};
-use fleetwatch_testenv::{ControlPlane, FaultProxy, Identity, NodeTemplate, eventually, wait_until_at_rest};
+use fleetwatch_testenv::{
+    ControlPlane, FaultProxy, Identity, NodeTemplate, Rollout, eventually, wait_until_at_rest,
+};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -13,14 +15,17 @@ pub const POLICIES: &str = "/apis/mellanox.com/v1alpha1/nicclusterpolicies";
 pub const POLICY: &str = "/apis/mellanox.com/v1alpha1/nicclusterpolicies/nic-cluster-policy";
 pub const DAEMON_SETS: &str = "/apis/apps/v1/namespaces/nvidia-network-operator/daemonsets";
 pub const PODS: &str = "/api/v1/namespaces/nvidia-network-operator/pods";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/nvidia-network-operator/configmaps";
 pub const ACCOUNTS: &str = "/api/v1/namespaces/nvidia-network-operator/serviceaccounts";
 
 pub const OS_LABEL: &str = "feature.node.kubernetes.io/system-os_release.ID";
 pub const KERNEL_LABEL: &str = "feature.node.kubernetes.io/kernel-version.full";
+pub const ARCH_LABEL: &str = "kubernetes.io/arch";
 pub const KERNEL: &str = "5.15.0-78-generic";
 pub const NEWER_KERNEL: &str = "6.8.0-31-generic";
 pub const DAEMON_SET: &str = "mofed-ubuntu22.04-54669c9886-ds";
 pub const NEWER_DAEMON_SET: &str = "mofed-ubuntu22.04-d57dd4984-ds";
+pub const RDMA_PLUGIN: &str = "rdma-shared-dp-ds";
 pub const IMAGE: &str = "nvcr.io/nvidia/mellanox/doca-driver:24.10-0.7.0.0-0-ubuntu22.04-amd64";
 
 const MANUAL: &str = include_str!("../../../../docs/controllers/nic-policy.md");
@@ -46,7 +51,7 @@ impl Turn {
             *account = Some(prepare(plane).await);
         }
         // At the start, because a test that fails does not reach its end.
-        for collection in [POLICIES, "/api/v1/nodes", DAEMON_SETS] {
+        for collection in [POLICIES, "/api/v1/nodes", DAEMON_SETS, CONFIG_MAPS] {
             plane.delete(collection).await;
         }
         plane.delete(&format!("{ACCOUNTS}?fieldSelector=metadata.name=ofed-driver")).await;
@@ -80,7 +85,10 @@ pub struct World {
 
 impl World {
     pub async fn start() -> Self {
-        let turn = Turn::take().await;
+        Self::start_in(Turn::take().await).await
+    }
+
+    pub async fn start_in(turn: Turn) -> Self {
         let proxy = FaultProxy::start(turn.plane).unwrap();
         let manager = turn.manager(proxy.config()).start().await.unwrap();
         wait_until_at_rest(&manager).await;
@@ -97,6 +105,11 @@ impl World {
         world.rest().await;
         assert_eq!(wait_label(&world, "n1").await, "false");
         world
+    }
+
+    /// Stops the controller, and leaves the cluster as it is.
+    pub fn stop(self) -> Turn {
+        self.turn
     }
 
     pub async fn rest(&self) {
@@ -119,6 +132,26 @@ impl World {
     pub async fn daemon_sets(&self) -> Vec<String> {
         self.rest().await;
         self.list(DAEMON_SETS).await.iter().map(|set| name_of(set).to_owned()).collect()
+    }
+
+    /// A DaemonSet, at rest.
+    pub async fn daemon_set(&self, name: &str) -> Value {
+        self.rest().await;
+        self.get(&format!("{DAEMON_SETS}/{name}")).await
+    }
+
+    /// A condition of the policy at rest, or null.
+    pub async fn condition(&self, type_: &str) -> Value {
+        self.rest().await;
+        let policy = self.get(POLICY).await;
+        let mut conditions = policy["status"]["conditions"].as_array().unwrap().iter();
+        conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+    }
+
+    /// Reports that a DaemonSet has all of this many pods.
+    pub async fn roll_out(&self, name: &str, pods: u32) {
+        self.rest().await;
+        self.kubelet().set_daemon_set_rollout(NAMESPACE, name, Rollout::complete(pods)).await;
     }
 
     /// A node's wait label, at rest.
@@ -160,6 +193,38 @@ pub fn name_of(object: &Value) -> &str {
 
 pub fn image_of(daemon_set: &Value) -> &Value {
     &daemon_set["spec"]["template"]["spec"]["containers"][0]["image"]
+}
+
+/// Each mount of the first container: its source, its path and its options.
+pub fn mounts(daemon_set: &Value) -> Vec<String> {
+    let pod = pod_of(daemon_set);
+    let describe = |mount: &Value| {
+        let volume = pod["volumes"].as_array().unwrap().iter().find(|volume| volume["name"] == mount["name"]);
+        let (host, config_map) = (&volume.unwrap()["hostPath"], &volume.unwrap()["configMap"]["name"]);
+        let words = [
+            &host["path"],
+            config_map,
+            &mount["subPath"],
+            &mount["mountPath"],
+            &host["type"],
+            &mount["mountPropagation"],
+        ];
+        let words = words.into_iter().filter_map(Value::as_str).filter(|word| !word.is_empty());
+        words.chain((mount["readOnly"] == true).then_some("read-only")).collect::<Vec<_>>().join(" ")
+    };
+    pod["containers"][0]["volumeMounts"].as_array().unwrap().iter().map(describe).collect()
+}
+
+pub fn pod_of(daemon_set: &Value) -> &Value {
+    &daemon_set["spec"]["template"]["spec"]
+}
+
+pub fn requiring(expression: Value) -> Value {
+    json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [expression]}]}})
+}
+
+pub fn plugin(config: &str) -> Value {
+    json!({"repository": "registry.example", "image": "plugin", "version": "1", "config": config})
 }
 
 pub fn with_driver() -> Value {

@@ -21,7 +21,10 @@ async fn the_check_shows_each_repair_after_its_reason() {
     assert!(output.status.success(), "{story}{log}");
     let story = story.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
-        format!("woken Node worker-1 came into view created ServiceAccount {DEFAULT_NAMESPACE}/ofed-driver"),
+        format!(
+            "woken the key for node pools triggered it created ServiceAccount {DEFAULT_NAMESPACE}/ofed-driver"
+        ),
+        format!("woken Pod {DEFAULT_NAMESPACE}/driver changed patched Node worker-1"),
         format!("woken {DAEMON_SET} changed applied {DAEMON_SET}"),
         format!("woken {DAEMON_SET} went away created {DAEMON_SET}"),
         "east has green, and west is reported as Unreachable".to_owned(),

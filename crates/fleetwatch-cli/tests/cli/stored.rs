@@ -32,7 +32,7 @@ async fn the_names_of_the_controllers_and_of_the_lease_never_change() {
         .lines()
         .filter_map(|line| line.strip_prefix("controller_runtime_active_workers{controller=\""));
     let names: BTreeSet<_> = series.filter_map(|rest| rest.split('"').next()).collect();
-    let expected = "federation-join federation-status nic-policy nic-policy-ignored termination topology-retry topology-route";
+    let expected = "federation-join federation-status nic-policy nic-policy-ignored nic-policy-pools nic-policy-wait-label termination topology-retry topology-route";
     assert_eq!(names, expected.split(' ').collect());
 }
 

@@ -1,14 +1,12 @@
 //! The driver that a policy asks for, checked and with its defaults filled in.
 
-use std::collections::HashSet;
-
-use k8s_openapi::api::core::v1::{EnvVar, NodeAffinity, Toleration};
-use serde::Deserialize;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::EnvVar;
 
 use crate::{
-    policy::{ProbeTiming, Spec},
-    pool::Pool,
+    component::DRIVER,
+    pod::{PodSettings, last_of_each},
+    policy::{ConfigMapName, ProbeTiming, Spec},
+    pools::Pool,
 };
 
 pub const INVENTORY_PATH: &str = "/mnt/drivers-inventory";
@@ -16,75 +14,45 @@ const DEFAULT_ENV: [(&str, &str); 2] =
     [("CREATE_IFNAMES_UDEV", "true"), ("NVIDIA_NIC_DRIVERS_INVENTORY_PATH", INVENTORY_PATH)];
 
 pub struct Driver {
-    /// The repository and the image's name.
-    image: String,
-    version: String,
-    precompiled: bool,
-    pub pull_secrets: Vec<String>,
+    pub pod: PodSettings,
+    pub precompiled: bool,
     pub env: Vec<EnvVar>,
     pub startup_probe: ProbeTiming,
     pub liveness_probe: ProbeTiming,
     pub readiness_probe: ProbeTiming,
     pub grace_period_seconds: i64,
-    pub tolerations: Vec<Toleration>,
-    pub node_affinity: Option<NodeAffinity>,
+    pub cert_config: Option<String>,
+    pub repo_config: Option<String>,
 }
 
 impl Driver {
     /// The error is a message for the policy's author.
-    pub fn from_spec(spec: &Value) -> Result<Self, String> {
-        let spec = Spec::deserialize(spec).map_err(|error| format!("the spec is malformed: {error}"))?;
-        let (driver, global) = (spec.ofed_driver.unwrap_or_default(), spec.global.unwrap_or_default());
-
-        let given = |part: Option<String>| part.filter(|part| !part.is_empty());
-        let inherited = |field: &str, own, global| {
-            let missing = || format!("neither spec.ofedDriver.{field} nor spec.global.{field} is set");
-            given(own).or(given(global)).ok_or_else(missing)
-        };
-        let repository = inherited("repository", driver.source.repository, global.repository)?;
-        let image = given(driver.image).ok_or("spec.ofedDriver.image is not set")?;
-        let version = inherited("version", driver.source.version, global.version)?;
-        let own_secrets = driver.source.image_pull_secrets.filter(|secrets| !secrets.is_empty());
-        let pull_secrets = own_secrets.or(global.image_pull_secrets).unwrap_or_default();
-
+    pub fn from_spec(spec: &Spec) -> Result<Self, String> {
+        let driver = spec.ofed_driver.clone().unwrap_or_default();
         let mut env = last_of_each(driver.env.unwrap_or_default(), |variable| &variable.name);
         for (name, value) in DEFAULT_ENV {
             if env.iter().all(|variable| variable.name != name) {
                 env.push(EnvVar { name: name.into(), value: Some(value.into()), value_from: None });
             }
         }
-        let mut tolerations = spec.tolerations.unwrap_or_default();
-        tolerations.push(Toleration {
-            key: Some("nvidia.com/gpu".into()),
-            operator: Some("Exists".into()),
-            effect: Some("NoSchedule".into()),
-            ..Toleration::default()
-        });
-
+        let name_of = |config_map: Option<ConfigMapName>| config_map?.name.filter(|name| !name.is_empty());
         Ok(Self {
-            image: format!("{repository}/{image}"),
-            version,
+            pod: PodSettings::new(&DRIVER, driver.container, spec)?,
             precompiled: driver.force_precompiled.unwrap_or(false),
-            pull_secrets: last_of_each(pull_secrets, |name| name),
             env,
             startup_probe: with_defaults(driver.startup_probe, [30, 10, 120, 10]),
             liveness_probe: with_defaults(driver.liveness_probe, [10, 30, 1, 10]),
             readiness_probe: with_defaults(driver.readiness_probe, [10, 30, 1, 10]),
             grace_period_seconds: driver.termination_grace_period_seconds.unwrap_or(300),
-            tolerations,
-            node_affinity: spec.node_affinity,
+            cert_config: name_of(driver.cert_config),
+            repo_config: name_of(driver.repo_config),
         })
     }
 
     pub fn image_for(&self, pool: &Pool) -> String {
-        let (Self { image, version, .. }, Pool { os, os_version, kernel, arch, .. }) = (self, pool);
-        if version.starts_with("sha256") {
-            format!("{image}@{version}")
-        } else if self.precompiled {
-            format!("{image}:{version}-{kernel}-{os}{os_version}-{arch}")
-        } else {
-            format!("{image}:{version}-{os}{os_version}-{arch}")
-        }
+        let (system, arch) = (&pool.system, &pool.arch);
+        let kernel = if self.precompiled { format!("-{}", system.kernel) } else { String::new() };
+        self.pod.image(&format!("{kernel}-{}{}-{arch}", system.os, system.os_version))
     }
 }
 
@@ -99,29 +67,25 @@ fn with_defaults(given: Option<ProbeTiming>, [delay, period, failures, timeout]:
     }
 }
 
-/// Server-side apply refuses a repeated name, where a kubelet would use the last.
-fn last_of_each<T>(items: Vec<T>, name: impl Fn(&T) -> &String) -> Vec<T> {
-    let mut seen = HashSet::new();
-    let mut kept: Vec<T> = items.into_iter().rev().filter(|item| seen.insert(name(item).clone())).collect();
-    kept.reverse();
-    kept
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::pools::tests::pool;
+
+    fn from_spec(spec: Value) -> Result<Driver, String> {
+        Driver::from_spec(&serde_json::from_value(spec).unwrap())
+    }
 
     fn driver(mut ofed_driver: Value) -> Driver {
         ofed_driver["image"] = "doca".into();
         let global = json!({"repository": "global.example", "version": "1", "imagePullSecrets": ["shared"]});
-        Driver::from_spec(&json!({"ofedDriver": ofed_driver, "global": global})).unwrap()
+        from_spec(json!({"ofedDriver": ofed_driver, "global": global})).unwrap()
     }
 
     fn image(ofed_driver: Value) -> String {
-        let pool = Pool { name: String::new(), os: "rhel", os_version: "9.4", kernel: "5.14", arch: "arm64" };
-        driver(ofed_driver).image_for(&pool)
+        driver(ofed_driver).image_for(&pool("rhel", "9.4", "5.14", "arm64"))
     }
 
     #[test]
@@ -135,8 +99,8 @@ mod tests {
     #[test]
     fn empty_image_parts_fall_back_to_the_global_ones() {
         assert_eq!(image(json!({"repository": "", "version": ""})), "global.example/doca:1-rhel9.4-arm64");
-        assert_eq!(driver(json!({"imagePullSecrets": []})).pull_secrets, ["shared"]);
-        assert_eq!(driver(json!({"imagePullSecrets": ["own", "own"]})).pull_secrets, ["own"]);
+        assert_eq!(driver(json!({"imagePullSecrets": []})).pod.pull_secrets, ["shared"]);
+        assert_eq!(driver(json!({"imagePullSecrets": ["own", "own"]})).pod.pull_secrets, ["own"]);
     }
 
     #[test]
@@ -145,7 +109,7 @@ mod tests {
             let mut spec = json!({"ofedDriver": {"repository": "r", "image": "i", "version": "v"}});
             spec["global"] = json!({"image": "never inherited"});
             spec["ofedDriver"][field] = Value::Null;
-            let message = Driver::from_spec(&spec).err().unwrap();
+            let message = from_spec(spec).err().unwrap();
             assert!(message.contains(&format!("spec.ofedDriver.{field}")), "{message}");
         }
     }
