@@ -1,6 +1,6 @@
 //! The components that a policy can ask for, and how their objects are found.
 
-use fleetwatch::{Set, StaticKind, prelude::*};
+use fleetwatch::{List, Set, StaticKind, prelude::*};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::Value;
 
@@ -66,19 +66,29 @@ impl Component {
         cx: &Cx,
         policy: Option<&Object<Policy>>,
     ) -> Result<Vec<Object<Rollout>>> {
-        let candidates = || {
-            let all = cx.list::<Rollout>().namespace(cx.own_namespace());
-            match self.daemon_set {
-                Some(name) => all.fields(format!("metadata.name={name}")),
-                None => all.matching(DRIVER_LABEL),
-            }
-        };
-        let (made, mut found) = (candidates().owned().await?, candidates().await?);
+        let (made, mut found) = (self.candidates(cx).owned().await?, self.candidates(cx).await?);
         found.retain(|set| {
             made.iter().any(|made| made.uid() == set.uid())
                 || policy.is_some_and(|policy| set.is_controlled_by(policy.uid()))
         });
         Ok(found)
+    }
+
+    fn candidates(&self, cx: &Cx) -> List<Rollout> {
+        let all = cx.list().namespace(cx.own_namespace());
+        match self.daemon_set {
+            Some(name) => all.fields(format!("metadata.name={name}")),
+            None => all.matching(DRIVER_LABEL),
+        }
+    }
+
+    /// Whether the garbage collector has taken the policy off one of its DaemonSets.
+    pub async fn is_orphaned(&self, cx: &Cx) -> Result<bool> {
+        if self.candidates(cx).owned().await?.is_empty() {
+            return Ok(false);
+        }
+        // The cache may show that the policy has gone before it shows that.
+        Ok(self.candidates(cx).owned().live_untracked().await?.iter().any(|set| !set.has_owner()))
     }
 
     /// Deletes its DaemonSets.

@@ -22,16 +22,15 @@ pub type Cx = Context<Arc<PoolStore>>;
 
 /// Each part is attempted whatever became of the others.
 pub async fn reconcile(cx: Cx) -> Result<()> {
-    let mut report = Report::default();
-    // Applying the children of a policy that is being deleted would fight the garbage collector.
-    let policy = cx.get::<Policy>(POLICY_NAME).await?.filter(|it| it.metadata.deletion_timestamp.is_none());
-    let Some(policy) = &policy else {
-        report.add(&DRIVER, driver::remove(&cx, None).await);
-        for plugin in &PLUGINS {
-            report.add(&plugin.component, plugin.remove(&cx, None).await);
+    let policy = &match cx.get::<Policy>(POLICY_NAME).await? {
+        Some(policy) if policy.metadata.deletion_timestamp.is_none() => policy,
+        Some(policy) if policy.metadata.finalizers.iter().any(|finalizer| finalizer == "orphan") => {
+            return Ok(());
         }
-        return report.into_result();
+        // Applying the children of a policy that is being deleted would fight the garbage collector.
+        _ => return remove_all(&cx).await,
     };
+    let mut report = Report::default();
     let mut pools = None;
     if policy.wants(&DRIVER) {
         pools = cx.state().get(policy);
@@ -64,6 +63,20 @@ pub async fn reconcile(cx: Cx) -> Result<()> {
         report.add(&plugin.component, outcome);
     }
     cx.apply_status(policy, report.status(cx.conditions(policy).await?)).await?;
+    report.into_result()
+}
+
+/// What a deletion with `--cascade=orphan` has left goes on running.
+async fn remove_all(cx: &Cx) -> Result<()> {
+    let mut report = Report::default();
+    if !DRIVER.is_orphaned(cx).await? {
+        report.add(&DRIVER, driver::remove(cx, None).await);
+    }
+    for plugin in &PLUGINS {
+        if !plugin.component.is_orphaned(cx).await? {
+            report.add(&plugin.component, plugin.remove(cx, None).await);
+        }
+    }
     report.into_result()
 }
 

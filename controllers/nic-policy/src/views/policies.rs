@@ -25,6 +25,8 @@ fn empty_spec() -> Value {
 pub struct Version {
     #[serde(default)]
     pub generation: i64,
+    #[serde(default)]
+    pub finalizers: Vec<String>,
     pub deletion_timestamp: Option<Time>,
 }
 

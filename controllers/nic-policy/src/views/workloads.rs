@@ -121,6 +121,10 @@ impl Rollout {
         self.metadata.owner_references.iter().any(|owner| owner.controller == Some(true) && owner.uid == uid)
     }
 
+    pub fn has_owner(&self) -> bool {
+        !self.metadata.owner_references.is_empty()
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }

@@ -2,7 +2,7 @@
 
 use fleetwatch::{BoxError, Connection, providers::Roster};
 use fleetwatch_nic_policy::NIC_LABEL;
-use fleetwatch_testenv::{ControlPlane, FaultProxy, Perturbation, Rollout, audit, eventually};
+use fleetwatch_testenv::{ControlPlane, FaultProxy, Match, Perturbation, Rollout, audit, eventually};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -171,6 +171,19 @@ async fn the_manual_leads_to_a_pod_with_a_nic_whose_driver_outlasts_taints_and_o
     kubelet.finish_pod_deletion(NAMESPACE, name_of(driver)).await;
     await_label("false").await;
     await_driver_state(&plane, "ignore", "").await;
+
+    // Orphaning is honoured, also by a cache that has not seen the owner references go.
+    plane.patch(POLICY, json!({"spec": with_driver()})).await;
+    let driver = bound_pod(&plane, app, "n1").await;
+    let stale = proxy.hold_watches(Match::watch("daemonsets"));
+    let live_lists = proxy.count(Match::list("daemonsets"));
+    plane.delete(&format!("{POLICY}?propagationPolicy=Orphan")).await;
+    eventually("a look at the server", async || proxy.count(Match::list("daemonsets")) > live_lists).await;
+    drop(stale);
+    audit(&manager).await;
+    assert_eq!(plane.get_opt(POLICY).await, None);
+    assert_eq!(plane.list(DAEMON_SETS).await.iter().map(name_of).collect::<Vec<_>>(), [DAEMON_SET]);
+    assert_eq!(bound_pod(&plane, app, "n1").await["metadata"]["uid"], driver["metadata"]["uid"]);
 
     // The first serves a take-over, and the admission plugin above asks for the second.
     let unused = ["patch nicclusterpolicies", "update nicclusterpolicies/finalizers"];
