@@ -19,9 +19,7 @@ impl Link {
         if is_origin(&self.cluster) {
             return Ok(self.clone());
         }
-        let connected =
-            self.run.with_progress(|progress| progress.connected.iter().find(|it| is_origin(it)).cloned());
-        match connected.flatten().map_or_else(|| self.run.installation.cluster(name), Ok) {
+        match self.connected(is_origin).map_or_else(|| self.run.installation.cluster(name), Ok) {
             Ok(cluster) if is_origin(&cluster) => Ok(self.on(cluster)),
             // The object has outlived its connection, and the caller has chosen this one in its place.
             _ if name == self.cluster.name() => Ok(self.clone()),
@@ -32,6 +30,11 @@ impl Link {
             )),
             Err(error) => Err(error),
         }
+    }
+
+    /// The latest cluster from `Context::connect` that matches.
+    pub fn connected(&self, matches: impl Fn(&Cluster) -> bool) -> Option<Cluster> {
+        self.run.with_progress(|progress| progress.connected.iter().rfind(|it| matches(it)).cloned())?
     }
 
     pub fn on(&self, cluster: Cluster) -> Self {

@@ -312,7 +312,8 @@ impl<S> Context<S> {
 
     /// For a clean-up hook: deletes all that this key has applied or created, in any cluster, and undoes its
     /// patch sets. It returns [`Cleanup::Pending`] while any of that is terminating, and fails while a member
-    /// that has some cannot be reached.
+    /// that has some cannot be reached. If the key has made objects through [`connect`](Self::connect), the hook
+    /// has to connect under the same name first.
     ///
     /// Children that the key's object owns are left to the garbage collector, which honours `--cascade`.
     /// `unowned` objects and plain patches stay.

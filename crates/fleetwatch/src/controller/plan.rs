@@ -23,6 +23,8 @@ use crate::{
 pub(super) type Hook<T> =
     Box<dyn Fn(Option<Arc<Record>>, Link) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
 
+type Decodes = Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>;
+
 pub(crate) struct Plan {
     pub name: Arc<str>,
     /// Absent for a controller that runs per cluster.
@@ -37,7 +39,7 @@ pub(crate) struct Plan {
     /// Those names, each once. The hub side of a fan-out has them, and no hooks.
     pub(super) finalizers: Vec<String>,
     /// Whether the controller's view can decode one of its objects.
-    pub(super) decodes: Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>,
+    pub(super) decodes: Decodes,
     pub(super) former_managers: Vec<String>,
     pub(super) include_terminating: bool,
     pub(super) workers: usize,

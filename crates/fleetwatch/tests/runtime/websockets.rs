@@ -25,16 +25,18 @@ const PORT: u16 = 5432;
 async fn serve_as_kubelet(listener: TcpListener) {
     let certified = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
-    let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certified.cert.der().clone()], key.into());
+    let tls = rustls::ServerConfig::builder_with_provider(Arc::new({
+        #[allow(deprecated, reason = "tests need no post-quantum key exchange")]
+        rustls::crypto::ring::default_provider()
+    }))
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth()
+    .with_single_cert(vec![certified.cert.der().clone()], key.into());
     let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));
     loop {
         let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
         let mut path = String::new();
-        #[expect(clippy::result_large_err, reason = "the handshake's signature")]
         let greet = |request: &Request, mut response: Response| {
             path = request.uri().to_string();
             response.headers_mut().insert("sec-websocket-protocol", "v4.channel.k8s.io".parse().unwrap());

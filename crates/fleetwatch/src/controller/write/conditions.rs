@@ -69,11 +69,14 @@ impl<'a> Recorded<'a> {
 /// Ours and the others'. Each keeps its place, so that two writers agree on the order.
 pub(super) fn merged(stored: &[Value], ours: &[Value], was_ours: impl Fn(&str) -> bool) -> Vec<Value> {
     let find = |among: &'_ [Value], like: &Value| among.iter().position(|it| type_of(it) == type_of(like));
+    // Items with no type cannot be told apart, so ours replace them all.
+    let has_type = |condition: &Value| !type_of(condition).is_empty();
     let kept = stored.iter().filter_map(|condition| match find(ours, condition) {
-        Some(position) => Some(&ours[position]),
+        Some(position) => has_type(condition).then_some(&ours[position]),
         None => (!was_ours(type_of(condition))).then_some(condition),
     });
-    kept.chain(ours.iter().filter(|condition| find(stored, condition).is_none())).cloned().collect()
+    let added = ours.iter().filter(|condition| !has_type(condition) || find(stored, condition).is_none());
+    kept.chain(added).cloned().collect()
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{Link, Receipt, precondition::Precondition, refuse};
-use crate::{Cause, Result, object::Record};
+use crate::{Cause, Result, cache::FieldPath, object::Record};
 
 pub(crate) enum Change {
     MergePatch(Value),
@@ -90,7 +90,7 @@ async fn carry_out(
     options: EditOptions,
 ) -> Result<Receipt> {
     let (link, change) = declared?;
-    match change {
+    let outcome = match change {
         Change::MergePatch(patch) => link.patch(&target, patch, &options).await,
         Change::JsonPatch(operations) => link.json_patch(&target, operations, options).await,
         Change::Update { before, after } => link.update(&target, &before, &after, &options).await,
@@ -102,6 +102,19 @@ async fn carry_out(
             ))
         }
         Change::ApplyStatus(status) => link.apply_status(&target, status, options).await,
+    };
+    match outcome {
+        Err(error) if error.cause() == Cause::Gone && link.is_cleaning_up_after(&target) => {
+            Ok(Receipt::unchanged(target))
+        }
+        outcome => outcome,
+    }
+}
+
+impl Link {
+    /// A member that was down cleans up after an object that has gone. A hook that writes to it must not fail for ever.
+    pub(super) fn is_cleaning_up_after(&self, target: &Record) -> bool {
+        self.run.primary.get().is_some_and(|own| own.deleting && own.uid() == target.uid())
     }
 }
 
@@ -111,6 +124,21 @@ impl EditOptions {
         match &self.subresource {
             Some(name) => call.subresource(name),
             None => call,
+        }
+    }
+
+    /// The status subresource drops other changes without a word. Some built-in kinds take metadata there.
+    pub fn check_reaches(&self, target: &Record, changes: &[FieldPath]) -> Result<()> {
+        let is_taken = |field: &&String| match field.as_str() {
+            "status" | "apiVersion" | "kind" => true,
+            field => field == "metadata" && target.origin.kind.is_built_in(),
+        };
+        match changes.iter().filter_map(|path| path.first()).find(|field| !is_taken(field)) {
+            Some(field) if self.subresource.as_deref() == Some("status") => {
+                let problem = format!("a write to the status cannot change {field}; write that separately");
+                Err(refuse(&target.reference(), Cause::Invalid, problem))
+            }
+            _ => Ok(()),
         }
     }
 

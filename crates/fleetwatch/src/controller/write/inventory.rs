@@ -27,6 +27,8 @@ use crate::{
 
 /// Half of what the server allows for all annotations of an object.
 const MAX_ANNOTATION: usize = 128 << 10;
+/// More places than this that differ only in name, namespace or member are noted as one that covers them all.
+const MAX_ALIKE: usize = 64;
 const LOCKS: usize = 64;
 
 /// It is a stored format.
@@ -36,6 +38,8 @@ pub(crate) struct Place {
     /// Absent for the key's own cluster, so that the members of a fan-out share one entry. Empty for the hub.
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    via: Option<Via>,
     api_version: String,
     kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +49,15 @@ pub(crate) struct Place {
     name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_set: Option<String>,
+}
+
+/// The way to a place that is not in the hub or in one member.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Via {
+    AnyMember,
+    /// `Context::connect`, under the name in `cluster`.
+    Connection,
 }
 
 pub(crate) type Inventory = BTreeSet<Place>;
@@ -69,8 +82,11 @@ impl Default for InventoryLocks {
 impl Place {
     pub(super) fn of(link: &Link, kind: &Kind, namespace: Option<&str>) -> Self {
         let cluster = link.cluster.name();
+        let via = link.connected(|it| it.client().id == link.cluster.client().id).map(|_| Via::Connection);
         Self {
-            cluster: (*cluster != link.run.handle.key.cluster).then(|| cluster.as_str().into()),
+            cluster: (via.is_some() || *cluster != link.run.handle.key.cluster)
+                .then(|| cluster.as_str().into()),
+            via,
             api_version: kind.api_version().into(),
             kind: kind.name().into(),
             namespace: namespace.map(String::from),
@@ -85,6 +101,51 @@ impl Place {
 
     pub(super) fn patched_by(self, set: &str) -> Self {
         Self { patch_set: Some(set.into()), ..self }
+    }
+
+    fn is_in_a_member(&self) -> bool {
+        match self.via {
+            None => self.cluster.as_ref().is_some_and(|name| !name.is_empty()),
+            Some(via) => via == Via::AnyMember,
+        }
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        let covers = |wide: &Option<String>, narrow| wide.is_none() || wide == narrow;
+        let in_cluster = match self.via {
+            Some(Via::AnyMember) => other.is_in_a_member(),
+            via => (via, &self.cluster) == (other.via, &other.cluster),
+        };
+        in_cluster
+            && (&self.api_version, &self.kind, &self.patch_set)
+                == (&other.api_version, &other.kind, &other.patch_set)
+            && covers(&self.namespace, &other.namespace)
+            && covers(&self.name, &other.name)
+    }
+
+    /// Places that cover this one, from those that need the fewest rights.
+    fn wider(&self) -> Vec<Self> {
+        let any_name = Self { name: None, ..self.clone() };
+        let mut all = vec![any_name.clone(), Self { namespace: None, ..any_name }];
+        if self.is_in_a_member() {
+            let in_any = |place: &Self| Self { cluster: None, via: Some(Via::AnyMember), ..place.clone() };
+            all.extend([in_any(self), in_any(&all[0]), in_any(&all[1])]);
+        }
+        all
+    }
+}
+
+fn has(inventory: &Inventory, place: &Place) -> bool {
+    inventory.contains(place) || place.wider().iter().any(|wider| inventory.contains(wider))
+}
+
+/// No place is ever taken out, so this keeps a key whose places come and go from filling the annotation.
+fn add(inventory: &mut Inventory, place: &Place) {
+    inventory.insert(place.clone());
+    let stands_for_many = |wider: &Place| inventory.iter().filter(|it| wider.covers(it)).count() > MAX_ALIKE;
+    if let Some(wider) = place.wider().into_iter().find(stands_for_many) {
+        inventory.retain(|known| !wider.covers(known));
+        inventory.insert(wider);
     }
 }
 
@@ -114,7 +175,7 @@ impl Link {
 
     pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
         let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
-        if self.with_inventory(primary, |inventory| inventory.contains(&place)) == Some(true) {
+        if self.with_inventory(primary, |inventory| has(inventory, &place)) == Some(true) {
             return Ok(());
         }
         let mut stored = match Box::pin(self.store_place(primary, &place)).await {
@@ -132,7 +193,7 @@ impl Link {
         let subject = digest((primary.uid(), &annotation));
         let mut last = self.run.installation.inventory_locks.0[subject as usize % LOCKS].lock().await;
         if let Some(last) =
-            last.as_ref().filter(|last| last.subject == subject && last.inventory.contains(place))
+            last.as_ref().filter(|last| last.subject == subject && has(&last.inventory, place))
             && version::is_before(primary.version(), &last.version)
         {
             return Ok(last.inventory.clone());
@@ -141,13 +202,14 @@ impl Link {
         let plan = |live: Option<&Record>| {
             let live = same_object(live, primary)?;
             let mut inventory = stored_in(live, &annotation);
-            if !inventory.insert(place.clone()) {
+            if has(&inventory, place) {
                 return Ok(None);
             }
+            add(&mut inventory, place);
             let text = json!(inventory).to_string();
             if text.len() > MAX_ANNOTATION {
                 let problem = format!(
-                    "its key writes to over {} places; use a set that names no namespace",
+                    "its key has used over {} kinds, patch sets and connections",
                     inventory.len() - 1
                 );
                 return Err(refuse(&object, Cause::Invalid, problem));
@@ -169,8 +231,14 @@ impl Link {
             ));
         };
         let inventory = self.with_inventory(primary, |inventory| inventory.clone()).unwrap_or_default();
+        let mut clearings = Vec::new();
+        for place in &inventory {
+            for link in self.links_to(place).await? {
+                clearings.push(async move { link?.clear(place, primary).await });
+            }
+        }
         let mut cleanup = Cleanup::Done;
-        for outcome in write_all(inventory.iter().map(|place| self.clear(place, primary)).collect()).await {
+        for outcome in write_all(clearings).await {
             match outcome {
                 Ok(Cleanup::Done) => {}
                 Ok(pending) => cleanup = pending,
@@ -182,16 +250,30 @@ impl Link {
         Ok(cleanup)
     }
 
-    async fn clear(&self, place: &Place, primary: &Record) -> Result<Cleanup> {
-        let cluster = match place.cluster.as_deref() {
+    async fn links_to(&self, place: &Place) -> Result<Vec<Result<Self>>> {
+        let name = match place.cluster.as_deref() {
             None => self.run.handle.key.cluster.clone(),
             Some("") => ClusterName::home(),
             Some(member) => member.into(),
         };
-        let link = if cluster == *self.cluster.name() { self.clone() } else { self.member(&cluster).await? };
+        let unconnected = || {
+            let problem = "this key has objects there; call `connect` with that name before `remove_all`";
+            Error::new(Cause::Invalid, problem).in_cluster(&name)
+        };
+        Ok(match place.via {
+            Some(Via::AnyMember) => self.members().await?.into_values().collect(),
+            Some(Via::Connection) => {
+                vec![self.connected(|it| *it.name() == name).map(|it| self.on(it)).ok_or_else(unconnected)]
+            }
+            None if name == *self.cluster.name() && place.cluster.is_none() => vec![Ok(self.clone())],
+            None => vec![self.member(&name).await],
+        })
+    }
+
+    async fn clear(self, place: &Place, primary: &Record) -> Result<Cleanup> {
         let kind = Kind::new(&place.api_version, &place.kind);
         if let Some(name) = &place.patch_set {
-            let set = PatchSet::new(link, kind, name);
+            let set = PatchSet::new(self, kind, name);
             let set = if let Some(namespace) = &place.namespace { set.namespace(namespace) } else { set };
             return set.clear().await.map(|_| Cleanup::Done);
         }
@@ -203,12 +285,12 @@ impl Link {
             let name = ObjectName::from_path(&crate::name::path_of(namespace, name));
             selection.scope = Scope { metadata_only: true, ..only_named(&name) };
         }
-        let found = link
+        let found = self
             .read(&kind, Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write })
             .await?;
         let is_unwanted =
             |record: &Record| was_made_by(names, record) && !is_left_to_the_collector(record, primary);
-        let deletes = found.into_iter().map(|found| link.delete_if(found.record, is_unwanted));
+        let deletes = found.into_iter().map(|found| self.delete_if(found.record, is_unwanted));
         let deleted = write_all(deletes.collect()).await.into_iter().collect::<Result<Vec<_>>>()?;
         let is_pending = deleted.iter().flatten().any(|receipt| receipt.is_terminating());
         Ok(if is_pending { Cleanup::Pending } else { Cleanup::Done })
@@ -230,10 +312,35 @@ mod tests {
     fn stored_places_never_change() {
         let stored = json!([
             {"apiVersion": "v1", "kind": "Node", "patchSet": "labels"},
+            {"via": "anyMember", "apiVersion": "v1", "kind": "Pod"},
             {"cluster": "eu", "apiVersion": "v1", "kind": "Secret", "namespace": "a", "name": "b"},
+            {"cluster": "new", "via": "connection", "apiVersion": "v1", "kind": "Secret"},
         ]);
         let inventory = Inventory::deserialize(&stored).unwrap();
-        assert_eq!(inventory.last().unwrap().name.as_deref(), Some("b"));
+        assert_eq!(inventory.iter().nth(2).unwrap().name.as_deref(), Some("b"));
         assert_eq!(json!(inventory), stored);
+    }
+
+    #[test]
+    fn places_that_come_and_go_stay_covered_in_bounded_room() {
+        for (members, namespaces, names) in [(1, 1, 5000), (1, 5000, 1), (5000, 1, 1), (97, 89, 83)] {
+            let place = |n: usize| {
+                let [cluster, namespace, name] =
+                    [members, namespaces, names].map(|count| (n % count).to_string());
+                let place = json!({"cluster": cluster, "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name});
+                Place::deserialize(place).unwrap()
+            };
+            let mut inventory = Inventory::new();
+            for place in (0..5000).map(place) {
+                if !has(&inventory, &place) {
+                    add(&mut inventory, &place);
+                }
+                assert!(inventory.len() <= MAX_ALIKE);
+            }
+            assert!((0..5000).all(|n| has(&inventory, &place(n))));
+            // Nothing is widened further than it has to be.
+            assert_eq!(inventory.iter().all(|it| it.namespace.is_some()), namespaces == 1);
+            assert_eq!(inventory.iter().all(|it| it.via.is_none()), members == 1);
+        }
     }
 }

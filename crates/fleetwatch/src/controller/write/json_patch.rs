@@ -9,6 +9,8 @@ use super::{
 };
 use crate::{Cause, Result, cache::FieldPath, client::Verb, object::Record};
 
+const VERSION_PATH: &str = "/metadata/resourceVersion";
+
 fn segments(operation: &Value) -> impl Iterator<Item = &str> {
     [&operation["path"], &operation["from"]]
         .into_iter()
@@ -38,8 +40,16 @@ impl Link {
         let Value::Array(operations) = patch else {
             return Err(refuse(&object, Cause::Invalid, "a JSON patch must be a list of operations"));
         };
+        // The guard below would overwrite a version that the caller sets as a precondition.
+        let sets_version = |operation: &Value| {
+            operation["path"] == VERSION_PATH && (operation["op"] == "replace" || operation["op"] == "add")
+        };
+        let (versions, operations): (Vec<_>, Vec<_>) = operations.into_iter().partition(sets_version);
+        let required = versions.last().map(|it| Precondition::at_version(&it["value"])).unwrap_or_default();
         let is_test = |operation: &&Value| operation["op"] == "test";
         let paths: Vec<_> = operations.iter().map(field_path).collect();
+        let changes = operations.iter().filter(|it| !is_test(it)).map(field_path);
+        options.check_reaches(target, &changes.collect::<Vec<_>>())?;
         let touches_status = |operation: &Value| {
             !is_test(&operation) && field_path(operation).first().is_some_and(|it| it == "status")
         };
@@ -50,8 +60,10 @@ impl Link {
         }
         let (lens, metadata_only) = lens_for(paths, &options);
         let live = self.latest(target, lens, metadata_only).await?;
+        let live = self.catch_up(&object, live, &required).await?;
         let mut status_before = 0;
         let plan = |live: Option<&Record>| {
+            required.check(&object, live)?;
             options.precondition.check(&object, live)?;
             let live = same_object(live, target)?;
             // The server refuses a failed test without a reason, like a malformed patch.
@@ -66,8 +78,7 @@ impl Link {
                 }
             }
             status_before = live.digests.status;
-            let guard =
-                json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live.version()});
+            let guard = json!({"op": "replace", "path": VERSION_PATH, "value": live.version()});
             let guarded: Value = operations.iter().cloned().chain([guard]).collect();
             Ok(Some(options.call(self, Verb::JsonPatch, target).body(&guarded)))
         };

@@ -133,7 +133,10 @@ impl ObjectWrite<'_> {
         if let Some(primary) =
             self.link.run.primary.get().filter(|own| own.reference() == self.desired.object)
         {
-            same_object(self.live.as_deref(), primary)?;
+            match same_object(self.live.as_deref(), primary) {
+                Err(_) if primary.deleting => return Ok(Some(Receipt::unchanged(primary.clone()))),
+                outcome => outcome?,
+            };
         }
         let is_settled = |live: &Record| {
             !self.options.dry_run && self.link.run.is_settled(self.step.write, self.state(live))
@@ -177,16 +180,17 @@ impl ObjectWrite<'_> {
                 .await;
         };
         if self.needs_managed_fields(&live) {
-            live = self.advance(&live, link.with_managed_fields(&live).await?)?;
+            live = self.with_managed_fields(&live).await?;
         }
         let right = self.check(&live)?;
         self.right = Some(right);
         self.leave_out_owners_that_left(&live).await?;
         if right != Right::Shared && self.desired.claim != Claim::Primary && !self.options.dry_run {
-            live = self.advance(&live, link.with_managed_fields(&live).await?)?;
+            live = self.with_managed_fields(&live).await?;
             let taken =
                 link.rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live)).await?;
             live = self.advance(&live, taken)?;
+            self.desired.precondition.move_to(&live);
         }
         let body = self.body_for(Some(&live));
         // What others add is not among our fields, so those cannot vouch for an exclusive one.
@@ -209,6 +213,12 @@ impl ObjectWrite<'_> {
         let force = right != Right::Shared
             || FieldDigests::of(&self.desired.body).is_subset(&self.recorded_fields(&live));
         link.send(&self.call(force).body(&guarded(&body, &live)), &object, Some(&live)).await
+    }
+
+    async fn with_managed_fields(&mut self, live: &Arc<Record>) -> Result<Arc<Record>> {
+        let later = self.link.with_managed_fields(live).await?;
+        self.desired.precondition.check(&self.desired.object, Some(&later))?;
+        self.advance(live, later)
     }
 
     /// Goes on with a later state of the same content. Any other change has to be judged from the start.

@@ -64,9 +64,8 @@ pub(super) fn check_claim(run: &Run, desired: &Desired, live: &Record, remembere
     let references = Lifecycle::of(live)?.owner_references;
     let made = was_made_by(names, live);
     let controller = references.iter().find(|reference| reference.controller == Some(true));
-    if let Some(other) =
-        controller.filter(|it| !names_our_owner(desired, it) && !(made && we_set(names, &entries, it)))
-    {
+    let is_ours = |it: &OwnerReference| names_our_owner(desired, it) || (made && we_set(names, &entries, it));
+    if let Some(other) = controller.filter(|it| !is_ours(it)) {
         let problem = format!("{} {} controls it", other.kind, other.name);
         return Err(refuse(&desired.object, Cause::Conflict, problem).with(|details| details.lasting = true));
     }

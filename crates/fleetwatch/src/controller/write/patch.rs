@@ -54,15 +54,22 @@ pub(super) fn lens_for(paths: Vec<FieldPath>, options: &EditOptions) -> (Lens, b
     (Lens::Fields(Arc::new(paths)), metadata_only)
 }
 
-/// The server ignores a status that is sent to an object with that subresource, and says nothing (G11).
-pub(super) fn check_status_was_stored(patch: &Value, receipt: &Receipt, options: &EditOptions) -> Result<()> {
-    let Some(status) = patch.get("status").filter(|_| options.subresource.is_none()) else { return Ok(()) };
-    if agrees(&receipt.record.json(), &json!({"status": status})) {
-        return Ok(());
+/// Where a kind keeps its status apart, the server ignores what is sent to the wrong side, and says nothing (G11).
+pub(super) fn check_was_stored(patch: &Value, receipt: &Receipt, options: &EditOptions) -> Result<()> {
+    let (field, problem) = match options.subresource.as_deref() {
+        None => (
+            "status",
+            "the server ignored the status in this write, since the kind keeps it apart; use `patch_status`",
+        ),
+        Some("status") => ("metadata", "the server ignored the metadata in this write to the status"),
+        Some(_) => return Ok(()),
+    };
+    match patch.get(field) {
+        Some(part) if !agrees(&receipt.record.json(), &json!({field: part})) => {
+            Err(refuse(&receipt.record.reference(), Cause::Invalid, problem))
+        }
+        _ => Ok(()),
     }
-    let problem =
-        "the server ignored the status in this write, since the kind keeps it apart; use `patch_status`";
-    Err(refuse(&receipt.record.reference(), Cause::Invalid, problem))
 }
 
 impl Link {
@@ -73,21 +80,27 @@ impl Link {
         options: &EditOptions,
     ) -> Result<Receipt> {
         let patch = MergePatch::new(target, patch)?;
-        self.patch_with(target, &patch, patch.paths(), options, |_| Ok(None)).await
+        options.check_reaches(target, &patch.paths())?;
+        self.patch_with(target, &patch, patch.paths(), options, |_| false, |_| Ok(None)).await
     }
 
-    /// Depends on `paths`. `extend` may turn the patch into a larger one, given the live object.
+    /// Depends on `paths`. `extend` may turn the patch into a larger one, given the live object, which
+    /// has its `managedFields` if `needs_managed_fields` says so.
     pub(super) async fn patch_with(
         &self,
         target: &Arc<Record>,
         patch: &MergePatch,
         paths: Vec<FieldPath>,
         options: &EditOptions,
+        needs_managed_fields: impl FnOnce(&Record) -> bool,
         mut extend: impl FnMut(&Record) -> Result<Option<Value>>,
     ) -> Result<Receipt> {
         let (object, (lens, metadata_only)) = (target.reference(), lens_for(paths, options));
         let live = self.latest(target, lens.clone(), metadata_only).await?;
-        let live = self.catch_up(&object, live, &patch.precondition).await?;
+        let mut live = self.catch_up(&object, live, &patch.precondition).await?;
+        if live.as_deref().is_some_and(needs_managed_fields) {
+            live = self.fetch(&object.kind, &object.name).await?;
+        }
         // The server may store a value in another form, and then the object never seems to agree.
         let write = digest(("patch", &object, &options.subresource, &patch.body));
         let state = |record: &Record| digest((record.uid(), lens.digest(record)));
@@ -108,7 +121,7 @@ impl Link {
         };
         let receipt = self.converge(&object, live, plan).await?;
         if !is_stored(&receipt.record) {
-            check_status_was_stored(&patch.body, &receipt, options)?;
+            check_was_stored(&patch.body, &receipt, options)?;
             if !options.dry_run {
                 self.run.settle(write, state(&receipt.record));
             }

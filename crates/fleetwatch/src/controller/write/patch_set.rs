@@ -12,6 +12,7 @@ use super::{
     Link, Receipt, SetReceipt,
     edit::EditOptions,
     inventory::Place,
+    managed_fields::Entry,
     merge::{agrees, field_of, leaves, merge, nested},
     patch::MergePatch,
     precondition::guarded,
@@ -169,8 +170,13 @@ impl PatchSet {
         let paths = patch.paths();
         let stored = self.undo_so_far(target, &paths).await?;
         let mut sent = String::new();
+        let contest = digest(("contest", &self.marks.marker, target.uid(), &patch.body));
+        let (contested_before, mut contested) = (self.link.run.is_settled(contest, 1), false);
+        let is_shared =
+            |live: &Record| !self.marks.others_on(live).is_empty() && !agrees(&live.json(), &patch.body);
         let extend = |live: &Record| {
-            let undo = self.undo_for(live, &patch.body, &stored)?;
+            contested = self.check_others(live, &patch.body, &stored, contested_before)?;
+            let undo = self.undo_for(live, &patch.body, &stored);
             sent = undo.to_string();
             let marks = self.marks.storing(self.link.run.names(), live, &sent);
             if undo == stored && agrees(&live.json(), &marks) {
@@ -183,7 +189,11 @@ impl PatchSet {
             Ok(Some(extended))
         };
         let watched = [paths.clone(), self.marks.paths()].concat();
-        let outcome = self.link.patch_with(target, patch, watched, &EditOptions::default(), extend).await;
+        let outcome =
+            self.link.patch_with(target, patch, watched, &EditOptions::default(), is_shared, extend).await;
+        if contested && outcome.is_ok() {
+            self.link.run.settle(contest, 1);
+        }
         self.with_memory(|memory| match &outcome {
             Ok(_) => memory.insert(target.uid().into(), sent.into()),
             Err(error) if error.may_have_committed() => memory.remove(target.uid()),
@@ -192,27 +202,55 @@ impl PatchSet {
         outcome
     }
 
-    /// The values that the patched fields had before any patch set changed them.
-    fn undo_for(&self, live: &Record, patch: &Value, stored: &Value) -> Result<Value> {
-        let (json, others) = (live.json(), self.marks.others_on(live));
-        let others: Vec<_> = others.iter().map(|other| (other, other.claimed_undo(live))).collect();
-        let mut undo = json!({});
-        for (path, value) in leaves(patch).into_iter().filter(|(_, value)| !value.is_object()) {
-            let holder =
-                others.iter().find_map(|(other, undo)| Some((other, undo::restored_at(undo, &path)?)));
-            let original = match (undo::restored_at(stored, &path), holder) {
-                (Some(original), _) => original.clone(),
-                (None, Some((other, _))) if self.is_live(other, live) && field_of(&json, &path) != *value => {
+    /// Fails if another set keeps one of the fields at another value. A set from outside this process may be a
+    /// leftover, so its value is overwritten once, for which this returns true. If it comes back, that set is alive.
+    fn check_others(
+        &self,
+        live: &Record,
+        patch: &Value,
+        stored: &Value,
+        contested_before: bool,
+    ) -> Result<bool> {
+        let mut contested = false;
+        for other in self.marks.others_on(live) {
+            let (json, theirs, entries) = (live.json(), other.claimed_undo(live), Entry::all_of(live));
+            for (path, value) in leaves(patch) {
+                if value.is_object()
+                    || undo::restored_at(&theirs, &path).is_none()
+                    || field_of(&json, &path) == *value
+                {
+                    continue;
+                }
+                let wrote_it = entries
+                    .iter()
+                    .any(|entry| entry.owns_label(&other.marker) && entry.below(&path).is_some());
+                let is_theirs = if self.is_live(&other, live) {
+                    wrote_it || undo::restored_at(stored, &path).is_none()
+                } else {
+                    wrote_it && contested_before
+                };
+                if is_theirs {
                     let problem =
                         format!("the patch set of another key keeps {} at another value", path.join("."));
                     return Err(refuse(&live.reference(), Cause::NotOurs, problem));
                 }
-                (None, Some((_, original))) => original.clone(),
-                (None, None) => field_of(&json, &path),
-            };
-            merge(&mut undo, &nested(&path, original));
+                contested |= wrote_it;
+            }
         }
-        Ok(undo)
+        Ok(contested)
+    }
+
+    /// The values that the patched fields had before any patch set changed them.
+    fn undo_for(&self, live: &Record, patch: &Value, stored: &Value) -> Value {
+        let (json, others) = (live.json(), self.marks.others_on(live));
+        let others: Vec<_> = others.iter().map(|other| other.claimed_undo(live)).collect();
+        let mut undo = json!({});
+        for (path, _) in leaves(patch).into_iter().filter(|(_, value)| !value.is_object()) {
+            let recorded =
+                [stored].into_iter().chain(&others).find_map(|undo| undo::restored_at(undo, &path));
+            merge(&mut undo, &nested(&path, recorded.cloned().unwrap_or_else(|| field_of(&json, &path))));
+        }
+        undo
     }
 
     /// Whether another key of this process has the other set.

@@ -21,6 +21,17 @@ impl Precondition {
         Self { uid: Some(read.uid().into()), version: Some(read.version().into()), copied: false }
     }
 
+    pub fn at_version(version: &Value) -> Self {
+        Self::take_from(&mut json!({"metadata": {"resourceVersion": version}}))
+    }
+
+    /// Follows a write of our own that left the content as it was.
+    pub fn move_to(&mut self, later: &Record) {
+        if self.version.is_some() {
+            self.version = Some(later.version().into());
+        }
+    }
+
     /// Moves the uid and the resource version out of a body.
     pub fn take_from(body: &mut Value) -> Self {
         let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) else {

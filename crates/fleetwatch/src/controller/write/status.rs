@@ -55,6 +55,7 @@ impl<'a> StatusWrite<'a> {
         let stored = field_of(&live.json(), &CONDITIONS);
         if !former.is_empty() || self.others_among(items(&stored)).next().is_some() {
             live = link.with_managed_fields(&live).await?;
+            self.options.precondition.check(&object, Some(&live))?;
         }
         if !former.is_empty() && !self.options.dry_run {
             let take = |entries: &mut _, _: &Record| {
@@ -63,7 +64,7 @@ impl<'a> StatusWrite<'a> {
             let taken = link.rewrite_managed_fields(&live, take).await?;
             // The caller's precondition held, and our own rewrite must not break it.
             if taken.digests == live.digests {
-                self.options.precondition = Default::default();
+                self.options.precondition.move_to(&taken);
             }
             live = taken;
         }
@@ -76,7 +77,7 @@ impl<'a> StatusWrite<'a> {
         };
         if !self.options.dry_run {
             for dropped in self.others_among(items(&stored)) {
-                link.run.forget(self.condition_key(type_of(dropped)));
+                link.run.forget(self.condition_key(Some(type_of(dropped))));
             }
             let state = self.state(receipt.as_cached(&Some(live)));
             receipt.record = self.record_our_conditions(receipt.record).await?;
@@ -102,10 +103,18 @@ impl<'a> StatusWrite<'a> {
             merge(&mut body, &json!({"status": {"conditions": shared}}));
         }
         let done = !self.options.dry_run
-            && (field_of(&live.json(), &["status"]) == body["status"]
+            && (field_of(&live.json(), &["status"]) == body["status"] && !self.has_other_steps(live)
                 || self.link.was_applied_before(self.step, "status", &body, live));
         let call = || self.call(&self.step.manager).dry_run(self.options.dry_run).body(&guarded(&body, live));
         Ok((!done).then(call))
+    }
+
+    /// Another step may be about to give up a field that this one has to own first.
+    fn has_other_steps(&self, live: &Record) -> bool {
+        let step_of = |entry: &Entry| self.link.run.names().step_of(&entry.manager);
+        let entries = Entry::all_of(live);
+        let mut steps = entries.iter().filter(|entry| entry.subresource == "status").filter_map(step_of);
+        steps.any(|number| number != self.step.number)
     }
 
     fn call(&self, manager: &str) -> crate::client::Call {
@@ -125,12 +134,14 @@ impl<'a> StatusWrite<'a> {
     }
 
     /// Names a type of condition in the key's memory. With no type, it says that the key remembers them at all.
-    fn condition_key(&self, type_: &str) -> u64 {
+    fn condition_key(&self, type_: Option<&str>) -> u64 {
         digest((self.step.write, self.target.uid(), type_))
     }
 
     fn remember_conditions<'c>(&self, conditions: impl IntoIterator<Item = &'c Value>) {
-        for type_ in conditions.into_iter().map(type_of).chain([""]).filter(|_| !self.options.dry_run) {
+        for type_ in
+            conditions.into_iter().map(type_of).map(Some).chain([None]).filter(|_| !self.options.dry_run)
+        {
             self.link.run.settle(self.condition_key(type_), 1);
         }
     }
@@ -144,10 +155,10 @@ impl<'a> StatusWrite<'a> {
         let recorded = Recorded::find(&entries, run.names(), self.step.number);
         let owns_list = conditions::owns_list(&entries, &self.step.manager);
         // A list that we wrote with no record beside it had nobody else's conditions in it.
-        let all_were_ours = owns_list && recorded.is_none() && !run.remembers(self.condition_key(""));
+        let all_were_ours = owns_list && recorded.is_none() && !run.remembers(self.condition_key(None));
         let was_ours = |type_: &str| {
             all_were_ours
-                || (!type_.is_empty() && run.remembers(self.condition_key(type_)))
+                || run.remembers(self.condition_key(Some(type_)))
                 || recorded.as_ref().is_some_and(|recorded| recorded.contains(type_))
         };
         let (dropped, foreign): (Vec<_>, Vec<_>) =
@@ -216,7 +227,10 @@ impl Link {
             [CONDITIONS, ["metadata", "generation"]].map(|path| path.map(String::from).to_vec());
         let lens = Lens::Fields(Arc::new(vec![conditions.clone(), generation.clone()]));
         let live = self.latest(target, lens, false).await?;
-        let live = same_object(live.as_deref(), target)?.json();
+        let live = match same_object(live.as_deref(), target) {
+            Err(_) if self.is_cleaning_up_after(target) => target.json(),
+            live => live?.json(),
+        };
         let seen = field_of(&target.json(), &generation);
         // A change outside the run's view that came before this dependency would wake nobody.
         if field_of(&live, &generation) != seen {

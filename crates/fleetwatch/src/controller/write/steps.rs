@@ -3,7 +3,7 @@
 //! An apply removes what its field manager wrote before and now leaves out. So each apply with other fields
 //! is a step with a field manager of its own, and a run that takes fewer steps gives up the rest at its end.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use serde_json::{Value, json};
@@ -84,6 +84,9 @@ impl Link {
     }
 
     pub(super) fn end_step(&self, object: &ObjectRef, subresource: &'static str, left: &Arc<Record>) {
+        if !self.run.remembered(digest((object, subresource, 0_usize))) && self.run.plan.get().is_some() {
+            self.run.settle(unchecked(object, subresource), 1);
+        }
         self.run.with_progress(|progress| {
             if let Some(taken) = progress.steps.0.get_mut(&(object.clone(), subresource)) {
                 taken.last = Some(left.clone());
@@ -95,8 +98,9 @@ impl Link {
     pub async fn give_up_other_steps(&self) -> Result<()> {
         let all = self.run.with_progress(|progress| std::mem::take(&mut progress.steps)).unwrap_or_default();
         for ((object, subresource), Taken { cluster, shapes, last, .. }) in all.0 {
-            let remembers = |number| self.run.remembered(digest((&object, subresource, number)));
-            let Some(mut live) = last.filter(|_| !remembers(0) || remembers(shapes.len())) else { continue };
+            let may_have_others = self.run.remembers(unchecked(&object, subresource))
+                || self.run.remembered(digest((&object, subresource, shapes.len())));
+            let Some(mut live) = last.filter(|_| may_have_others) else { continue };
             let (link, entries) = (self.on(cluster), Entry::all_of(&live));
             let names = self.run.names();
             let later =
@@ -110,8 +114,13 @@ impl Link {
                     break;
                 };
                 self.run.forget(step.write);
+                // It may have held a field of a step that this run skipped, and our own write wakes nobody.
+                if left.digests != live.digests {
+                    self.run.requeue_after(Duration::ZERO);
+                }
                 live = left;
             }
+            self.run.forget(unchecked(&object, subresource));
         }
         Ok(())
     }
@@ -130,6 +139,11 @@ impl Link {
         };
         Ok(self.converge(&object, Some(target.clone()), plan).await?.record)
     }
+}
+
+/// Says in the key's memory that no run has yet looked for the steps of an earlier process.
+fn unchecked(object: &ObjectRef, subresource: &str) -> u64 {
+    digest(("unchecked", object, subresource))
 }
 
 /// The body of an apply that sets nothing.

@@ -106,7 +106,10 @@ impl Marks {
             Marked::Unknown => owns(&["metadata", "annotations", &self.marker]),
             Marked::Target => {
                 let expected = Self::target_value(names, record, &claimed.to_string());
-                owns(&["metadata", "labels", &self.target])
+                // The server merges the oldest entries into one when an object has more than ten.
+                let is_merged =
+                    |entry: &Entry| entry.manager == "ancient-changes" && entry.owns_label(&self.target);
+                (owns(&["metadata", "labels", &self.target]) || Entry::all_of(record).iter().any(is_merged))
                     && record.labels()?.get(&self.target) == Some(&expected)
             }
         };

@@ -11,7 +11,7 @@ use super::{
     edit::EditOptions,
     field_digests::identity,
     merge::{difference, leaves},
-    patch::{check_status_was_stored, lens_for},
+    patch::{check_was_stored, lens_for},
     precondition::{Precondition, guarded},
     refuse, same_object,
 };
@@ -38,19 +38,24 @@ impl Link {
                 "an update takes the object itself; use `patch` for its scale",
             ));
         };
-        let changes = Value::from(difference(from, to));
-        let paths: Vec<_> = leaves(&changes).into_iter().map(|(path, _)| path).collect();
+        let mut changes = Value::from(difference(from, to));
+        // The copy may come from an earlier read than the target.
+        let required = Precondition::take_from(&mut changes);
+        let paths = leaves(&changes).into_iter().map(|(path, _)| path);
+        let paths: Vec<_> = paths.filter(|path| path != &["metadata"]).collect();
+        options.check_reaches(target, &paths)?;
         let is_needed = !paths.is_empty() || options.dry_run;
         // Never from metadata alone, since all the rest is sent too.
         let live = self.latest(target, lens_for(paths, options).0, false).await?;
         let plan = |live: Option<&Record>| {
             Precondition::unchanged(target).check(&object, live)?;
+            required.check(&object, live)?;
             let live = same_object(live, target)?;
             let body = guarded(&overlay(&live.decode()?, before, &after), live);
             Ok(is_needed.then(|| options.call(self, Verb::Update, target).body(&body)))
         };
         let receipt = self.converge(&object, live, plan).await?;
-        check_status_was_stored(&changes, &receipt, options)?;
+        check_was_stored(&changes, &receipt, options)?;
         Ok(receipt)
     }
 }

@@ -45,6 +45,9 @@ impl World {
             cx.apply_dynamic(&config_maps(), &child(name, rule.name())).await.map(drop)
         };
         let remove = |rule: Object<Value>, cx: Context| async move {
+            // The rule may have gone by now.
+            assert!(cx.conditions(&rule).await?.into_vec().is_empty());
+            cx.patch(&rule, json!({"metadata": {"labels": {"cleaning": "yes"}}})).await?;
             if let Some(kept) =
                 cx.get_dynamic::<Labels>(&config_maps(), rule["spec"]["keeps"].as_str().unwrap()).await?
             {

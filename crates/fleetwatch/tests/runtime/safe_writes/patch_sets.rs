@@ -108,6 +108,58 @@ async fn of_two_sets_that_patch_one_field_the_first_keeps_it_and_the_last_restor
 }
 
 #[tokio::test]
+async fn two_sets_that_agreed_on_a_field_do_not_fight_once_one_changes_its_mind() {
+    let f = Fixture::new().await;
+    f.put("a", "theirs").await;
+    let (manager, first) = f.context().await;
+    let second = manager.context("second");
+    let set = async |cx: &Context, value: &str| {
+        wait_until_at_rest(&manager).await;
+        patch(&f, cx, &["a"], json!({"data": {"value": value}})).await.map_err(|error| error.cause())
+    };
+    assert_eq!([set(&first, "1").await, set(&second, "1").await], [Ok(()), Ok(())]);
+    assert_eq!([set(&second, "2").await, set(&first, "3").await], [Err(Cause::NotOurs), Ok(())]);
+    assert_eq!(set(&second, "1").await, Err(Cause::NotOurs));
+    // Someone else's edit is repaired by either.
+    f.patch("a", json!({"data": {"value": "drift"}})).await;
+    assert_eq!(set(&second, "3").await, Ok(()));
+}
+
+#[tokio::test]
+async fn the_sets_of_two_processes_stop_fighting_and_the_first_keeps_the_field() {
+    let f = Fixture::new().await;
+    f.put("a", "theirs").await;
+    let managers = [f.context().await.0, f.context().await.0];
+    let contexts = [managers[0].context("one"), managers[1].context("two")];
+    let mut outcomes = Vec::new();
+    for turn in [0, 1, 0, 1, 0, 1] {
+        wait_until_at_rest(&managers[turn]).await;
+        let value = json!({"data": {"value": turn.to_string()}});
+        outcomes.push(patch(&f, &contexts[turn], &["a"], value).await.is_ok());
+    }
+    assert_eq!(outcomes, [true, true, true, false, true, false]);
+    assert_eq!(f.get("a").await["data"]["value"], "0");
+}
+
+#[tokio::test]
+async fn a_target_is_restored_after_the_server_has_merged_its_oldest_field_managers() {
+    let f = Fixture::new().await;
+    f.put("a", "theirs").await;
+    let (manager, cx) = f.context().await;
+    patch(&f, &cx, &["a"], ours()).await.unwrap();
+    drop(manager);
+    // Entries of one second are ordered by name.
+    for n in 0..12 {
+        let label = json!({"metadata": {"labels": {format!("l{n}"): ""}}});
+        f.plane.patch(&format!("{}?fieldManager=z{n}", f.path("a")), label).await;
+    }
+    assert!(!f.get("a").await["metadata"]["managedFields"].to_string().contains("direct-"));
+    let (_manager, cx) = f.context().await;
+    patch(&f, &cx, &[], ours()).await.unwrap();
+    assert_eq!(f.get("a").await["data"]["value"], "theirs");
+}
+
+#[tokio::test]
 async fn a_target_that_cannot_be_patched_does_not_keep_a_former_one_patched() {
     let f = Fixture::new().await;
     f.put("a", "theirs").await;

@@ -1,7 +1,7 @@
 //! Several applies of one object or status in a run, and several writers of one list of conditions.
 
 use fleetwatch::{PerObject, prelude::*};
-use fleetwatch_testenv::audit;
+use fleetwatch_testenv::{Fault, Match, audit, eventually};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, config_maps, widget_crd};
@@ -26,6 +26,7 @@ async fn the_applies_of_one_run_add_up_and_the_key_rests() {
     let f = Fixture::with_widgets().await;
     for (steps, sum) in [
         (json!([{"a": "1"}, {"b": "1"}, {"c": "1"}]), json!({"a": "1", "b": "1", "c": "1"})),
+        (json!([{"a": "1", "b": "1", "c": "1"}]), json!({"a": "1", "b": "1", "c": "1"})),
         (json!([{"a": "1"}, {"a": "1", "d": "1"}]), json!({"a": "1", "d": "1"})),
         (json!([{"d": "2"}]), json!({"d": "2"})),
     ] {
@@ -38,7 +39,7 @@ async fn the_applies_of_one_run_add_up_and_the_key_rests() {
         f.plane
             .patch(
                 &f.widget_path("w"),
-                json!({"metadata": {"labels": {"poke": steps.as_array().unwrap().len().to_string()}}}),
+                json!({"metadata": {"labels": {"poke": steps.to_string().len().to_string()}}}),
             )
             .await;
         assert_eq!(started.new_keys().await, ["w"]);
@@ -61,6 +62,52 @@ async fn a_later_value_wins_and_a_step_that_is_no_longer_taken_loses_its_fields(
         f.put_widget("w", json!({"steps": steps})).await;
         started.new_writes().await;
         assert_eq!(stored(&f).await, [sum.clone(), sum]);
+    }
+}
+
+#[tokio::test]
+async fn a_field_stays_when_the_step_that_took_it_over_is_no_longer_taken() {
+    let f = Fixture::with_widgets().await;
+    let started = f.start(stepping(&f)).await;
+    let first = json!({"a": "1", "x": "1"});
+    let round_trip = json!([first, {"a": "2"}, {"a": "1", "y": "1"}]);
+    for (steps, poke) in [(&round_trip, 1), (&round_trip, 2), (&json!([first]), 3)] {
+        f.put_widget("w", json!({"steps": steps, "poke": poke})).await;
+        started.new_writes().await;
+    }
+    assert_eq!(stored(&f).await, [first.clone(), first]);
+}
+
+#[tokio::test]
+async fn the_steps_of_an_earlier_process_go_even_if_the_first_run_fails() {
+    let f = Fixture::with_widgets().await;
+    f.put_widget("w", json!({"steps": [{"a": "1"}, {"b": "1"}]})).await;
+    f.start(stepping(&f)).await.new_writes().await;
+    f.put_widget("w", json!({"steps": [{"a": "2"}]})).await;
+    let refused = f.proxy.inject(Match::any().writes().resource("widgets"), Fault::status(403));
+    let started = f.start(stepping(&f)).await;
+    super::first_error(&started).await;
+    drop(refused);
+    eventually("the second step to go", async || stored(&f).await == [json!({"a": "2"}), json!({"a": "2"})])
+        .await;
+}
+
+#[tokio::test]
+async fn conditions_without_a_type_can_be_changed_and_emptied() {
+    let f = Fixture::with_widgets().await;
+    let started = f
+        .start(Controller::per_object_in(
+            "c",
+            super::all_widgets(&f),
+            |widget: Object<Value>, cx: Context| async move {
+                cx.apply_status(&widget, &widget["spec"]).await.map(drop)
+            },
+        ))
+        .await;
+    for conditions in [json!([{"is": "a"}, {"is": "b"}]), json!([{"is": "c"}]), json!([])] {
+        f.put_widget("w", json!({"conditions": conditions})).await;
+        started.new_writes().await;
+        assert_eq!(f.plane.get(&f.widget_path("w")).await["status"]["conditions"], conditions);
     }
 }
 
@@ -134,5 +181,5 @@ async fn controllers_keep_each_others_conditions_and_drop_their_own() {
 }
 
 async fn eventually_types(types: &impl AsyncFn() -> String, expected: &str) {
-    fleetwatch_testenv::eventually(expected, async || types().await == expected).await;
+    eventually(expected, async || types().await == expected).await;
 }

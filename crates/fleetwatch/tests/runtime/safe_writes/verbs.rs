@@ -158,6 +158,44 @@ async fn a_patch_of_the_status_leaves_the_rest_of_it() {
 }
 
 #[tokio::test]
+async fn a_write_to_the_status_refuses_what_the_server_would_drop() {
+    let f = Fixture::with_widgets().await;
+    f.put_widget("w", json!({"size": 1})).await;
+    let (_manager, cx) = f.context().await;
+    let target = widget(&f, &cx).await;
+    let mut changed = Value::clone(&target);
+    (changed["spec"]["size"], changed["status"]) = (2.into(), json!({"size": 2}));
+    for (write, field) in [
+        (cx.patch(&target, json!({"spec": {"size": 2}, "status": {"size": 2}})), "spec"),
+        (cx.patch(&target, json!({"metadata": {"labels": {"a": "1"}}})), "metadata"),
+        (cx.json_patch(&target, json!([{"op": "remove", "path": "/spec/size"}])), "spec"),
+        (cx.update(&target, &changed), "spec"),
+    ] {
+        let error = write.subresource("status").await.unwrap_err();
+        assert!(error.to_string().contains(&format!("cannot change {field}")), "{error}");
+    }
+    assert_eq!(f.writes_sent(), 0);
+}
+
+#[tokio::test]
+async fn a_version_in_a_json_patch_or_in_an_updated_copy_is_a_precondition() {
+    let f = Fixture::with_widgets().await;
+    let mut earlier = f.put_widget("w", json!({"size": 1})).await;
+    let latest = f.put_widget("w", json!({"size": 2})).await;
+    let (_manager, cx) = f.context().await;
+    let target = widget(&f, &cx).await;
+    let patch = |read: &Value| {
+        let version = &read["metadata"]["resourceVersion"];
+        let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
+        cx.json_patch(&target, json!([guard, {"op": "replace", "path": "/spec/size", "value": 3}]))
+    };
+    assert_eq!(patch(&earlier).await.unwrap_err().cause(), Cause::Conflict);
+    earlier["spec"]["size"] = 3.into();
+    assert_eq!(cx.update(&target, &earlier).await.unwrap_err().cause(), Cause::Conflict);
+    assert!(patch(&latest).await.unwrap().changed());
+}
+
+#[tokio::test]
 async fn a_scale_is_kept_up_and_then_rests() {
     let f = Fixture::new().await;
     f.plane.create(deployment_path(&f, "").trim_end_matches('/'), workload("a")).await;
@@ -341,4 +379,39 @@ async fn one_call_removes_all_that_a_key_made_in_any_cluster_even_after_a_restar
     eventually("the parent to go", async || f.get("parent").await.is_null()).await;
     assert_eq!(far.existing().await, ["copy", "shared", "target"]);
     assert_eq!(far.get("target").await["data"], target["data"]);
+}
+
+#[tokio::test]
+async fn what_a_key_made_through_a_connection_is_not_forgotten() {
+    let (f, far) = (Fixture::new().await, Fixture::new().await);
+    f.put_parent("parent", &far.namespace).await;
+    let connection = || fleetwatch::Connection::trusted(far.proxy.config());
+    let start = |hook_connects: bool| {
+        let (first, second) = (connection(), connection());
+        let reconcile = move |parent: Object<Valued>, cx: Context| {
+            let connection = first.clone();
+            async move {
+                let body = json!({"metadata": {"namespace": parent.data.value, "name": "made"}});
+                cx.connect("far", &connection).await?.apply_dynamic(&config_maps(), &body).await.map(drop)
+            }
+        };
+        let hook = move |_: Object<Valued>, cx: Context| {
+            let connection = second.clone();
+            async move {
+                if hook_connects {
+                    cx.connect("far", &connection).await?;
+                }
+                cx.remove_all().await
+            }
+        };
+        f.start(Controller::per_object_in("c", f.parents(), reconcile).cleanup("example.com/all", hook))
+    };
+    let started = start(false).await;
+    eventually("the object", async || far.existing().await == ["made"]).await;
+    f.delete("parent").await;
+    assert!(super::first_error(&started).await.contains("call `connect`"));
+    drop(started);
+    let _started = start(true).await;
+    eventually("the parent to go", async || f.get("parent").await.is_null()).await;
+    assert_eq!(far.existing().await, NOTHING);
 }
