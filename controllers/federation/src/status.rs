@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use fleetwatch::{ClusterName, Quantity, prelude::*};
+use fleetwatch::{ClusterName, prelude::*};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
@@ -100,8 +101,8 @@ pub async fn reconcile(cluster: Object<Stored>, cx: Context<Arc<Findings>>) -> R
     }
 
     if wanted != stored {
-        if let Some(zeroed) = zeroing_vanished_resources(&stored, &wanted) {
-            cx.apply_status(&cluster, zeroed).await?;
+        if let Some(removal) = removing_vanished_resources(&stored, &wanted) {
+            cx.patch_status(&cluster, removal).await?;
         }
         cx.apply_status(&cluster, &wanted).await?;
     }
@@ -117,13 +118,19 @@ pub async fn reconcile(cluster: Object<Stored>, cx: Context<Arc<Findings>>) -> R
 }
 
 /// An apply removes only what no other writer owns, and KubeAdmiral may have written these amounts before.
-/// Changing one to zero first makes it ours alone.
-fn zeroing_vanished_resources(stored: &Status, wanted: &Status) -> Option<Status> {
-    let (old, mut new) = (stored.resources.as_ref()?, wanted.resources.clone()?);
-    for (old, new) in [(&old.allocatable, &mut new.allocatable), (&old.available, &mut new.available)] {
-        for (name, _) in old.iter().filter(|(_, amount)| !amount.is_zero()) {
-            new.entry(name.clone()).or_insert(Quantity::ZERO);
+fn removing_vanished_resources(stored: &Status, wanted: &Status) -> Option<Value> {
+    let (old, new) = (stored.resources.as_ref()?, wanted.resources.as_ref()?);
+    let mut patch = Value::Null;
+    for (field, old, new) in
+        [("allocatable", &old.allocatable, &new.allocatable), ("available", &old.available, &new.available)]
+    {
+        if new.is_empty() && !old.is_empty() {
+            patch[field] = Value::Null;
+            continue;
+        }
+        for name in old.keys().filter(|name| !new.contains_key(*name)) {
+            patch[field][name] = Value::Null;
         }
     }
-    (wanted.resources.as_ref() != Some(&new)).then(|| Status { resources: Some(new), ..wanted.clone() })
+    (!patch.is_null()).then(|| json!({"resources": patch}))
 }

@@ -58,7 +58,7 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
     });
     unless_present(member.create_dynamic(&Kind::of::<Secret>(), &token)).await?;
 
-    // Applied, so that a wider role left by an earlier federation is narrowed. The namespace owns both,
+    // Adopted, so that a wider role left by an earlier federation is narrowed. The namespace owns both,
     // so deleting it by hand is enough to clean up.
     let role = json!({
         "metadata": {"name": ROLE},
@@ -67,13 +67,13 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
             {"nonResourceURLs": ["*"], "verbs": ["get"]},
         ],
     });
-    member.apply_dynamic(&Kind::of::<ClusterRole>(), &role).owner(namespace).await?;
+    member.apply_dynamic(&Kind::of::<ClusterRole>(), &role).owner(namespace).adopt().await?;
     let binding = json!({
         "metadata": {"name": ROLE},
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": ROLE},
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace.name(), "name": ACCOUNT}],
     });
-    member.apply_dynamic(&Kind::of::<ClusterRoleBinding>(), &binding).owner(namespace).await?;
+    member.apply_dynamic(&Kind::of::<ClusterRoleBinding>(), &binding).owner(namespace).adopt().await?;
     Ok(())
 }
 

@@ -168,14 +168,20 @@ async fn installing_openshifts_objects_takes_every_declared_right() {
     assert_eq!(cluster.account.unused_rights(&proxy.requests()), [""; 0]);
     cluster.assert_daemon_set_shape().await;
     let labels = |app| json!({"api": "clusterapi", "k8s-app": app});
-    assert_eq!(cluster.get(&cluster.daemon_set()).await["metadata"]["labels"], labels("termination-handler"));
+    let without_marks = |labels: &Value| {
+        let mut labels = labels.as_object().unwrap().clone();
+        labels.retain(|key, _| !key.starts_with("fleetwatch.dev/"));
+        Value::from(labels)
+    };
+    let daemon_set = cluster.get(&cluster.daemon_set()).await;
+    assert_eq!(without_marks(&daemon_set["metadata"]["labels"]), labels("termination-handler"));
 
     let deployment = cluster.get(&cluster.deployment()).await;
     let (metadata, spec) = (&deployment["metadata"], &deployment["spec"]);
     for found in
         [&metadata["labels"], &spec["selector"]["matchLabels"], &spec["template"]["metadata"]["labels"]]
     {
-        assert_eq!(*found, labels("controller"));
+        assert_eq!(without_marks(found), labels("controller"));
     }
     assert_eq!(metadata["annotations"], json!({"machine.openshift.io/owned": ""}));
     assert!(metadata["ownerReferences"].is_null());

@@ -117,8 +117,12 @@ async fn nothing_is_answered_before_each_cache_is_synced() {
 #[tokio::test]
 async fn a_missing_crd_is_named_by_calls_and_by_the_readiness_probe() {
     let world = World::new().await;
-    let missing =
-        world.proxy.inject(Match::any().path_prefix("/apis/topology.node.k8s.io"), Fault::status(404));
+    let missing = [
+        world.proxy.inject(Match::any().path_prefix("/apis/topology.node.k8s.io"), Fault::status(404)),
+        world
+            .proxy
+            .inject(Match::any().filter(|request| request.path() == "/apis"), Fault::ok(r#"{"groups": []}"#)),
+    ];
     let service = world.launch("").await;
     let (probes, readyz) = (Client(service.running.listen_address().unwrap()), request("GET", "/readyz", ""));
     let names_it = |text: &str| text.contains("is its CRD installed?");

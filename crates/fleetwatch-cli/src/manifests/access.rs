@@ -93,7 +93,7 @@ fn flow_schema(plan: &Plan) -> Value {
     json!({
         "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
         "kind": "FlowSchema",
-        "metadata": plan.metadata(None, &format!("{}:{}", plan.name, plan.namespace)),
+        "metadata": plan.metadata(None, &format!("{}.{}", plan.name, plan.namespace)),
         "spec": {
             "priorityLevelConfiguration": {"name": "leader-election"},
             // After Kubernetes' own elections, and before its schemas for service accounts.

@@ -92,7 +92,7 @@ mod tests {
         let name = |count: usize| {
             record_name(&names, 15, &(0..count).map(|n| json!({"type": format!("T{n}")})).collect::<Vec<_>>())
         };
-        assert_eq!(name(2), "PIN");
+        assert_eq!(name(2), "conditions.16.dgk0lrzZ-b6a5500d8468f4a7a2018c89");
         assert!(name(100).len() <= 128);
     }
 }

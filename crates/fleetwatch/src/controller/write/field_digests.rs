@@ -86,7 +86,7 @@ mod tests {
     fn stored_digests_never_change() {
         let body = json!({"spec": {"env": [{"name": "A", "value": "1"}]}});
         let annotation = FieldDigests::annotation_for(&body);
-        assert_eq!(annotation, "PIN");
+        assert_eq!(annotation, "AAAAABZgNZQquDsIVu1uuWwU7Iv80upG");
         let item = Path::default().field("spec").field("env").item(&json!({"name": "A", "value": "other"}));
         let stored = FieldDigests::parse(&annotation.into());
         assert!(stored.contains(item.field("value")) && !stored.contains(item.field("valueFrom")));

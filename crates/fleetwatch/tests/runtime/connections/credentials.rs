@@ -196,7 +196,7 @@ async fn credentials_that_reach_no_api_server_do_not_replace_those_that_do() {
     for (fault, cause) in [
         (unauthenticated(), Cause::Unauthorized),
         (Fault::status(Failure::new(403).plain_text("Forbidden")), Cause::Forbidden),
-        (Fault::status(Failure::new(404).plain_text("404 page not found")), Cause::Unreachable),
+        (Fault::status(Failure::new(404).plain_text("404 page not found")), Cause::Unavailable),
         (Fault::ok("<html>Sign in</html>"), Cause::Unreachable),
     ] {
         healthy_members(&started, &["m"]).await;
