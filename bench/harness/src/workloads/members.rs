@@ -22,6 +22,8 @@ const OBJECTS_PER_KIND: usize = 10;
 const COLLECTIONS: [&str; 3] = ["/api/v1/pods", "/apis/apps/v1/deployments", "/api/v1/configmaps"];
 const PROBED_MEMBERS: usize = 20;
 const PROBES: usize = 500;
+/// Twice the mean time between two checks of one cache.
+const REST: Duration = Duration::from_secs(250);
 const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 
 pub async fn compare(options: &Options, members: usize) -> Result<Sheet> {
@@ -68,6 +70,34 @@ pub async fn large_fleet(options: &Options, members: usize) -> Result<Sheet> {
         sheet.record(us, &format!("RSS with a controller and {company}, MiB"), process.usage.rss_mib()?)?;
         process.ask("settle").await?;
     }
+    Ok(sheet)
+}
+
+/// At rest a process only checks its caches, renews its watches and pings its connections.
+pub async fn at_rest(options: &Options, members: usize) -> Result<Sheet> {
+    let (plane, objects) = small_cluster().await?;
+    let (us, api, seconds) = (Contender::Fleetwatch, Api::of(&plane), REST.as_secs_f64());
+    let mut sheet = Sheet::new(format!("{members} members with 3 kinds, at rest for {seconds} s"))?;
+    let mut process = us.start(options, &write_kubeconfig(&plane, members, None)?, &["members"]).await?;
+    let is_check = |series: &str| {
+        let has = |label: &str, value: &str| series.contains(&format!("{label}=\"{value}\""));
+        series.starts_with("apiserver_request_total")
+            && ["pods", "deployments", "configmaps"].iter().any(|resource| has("resource", resource))
+            && (has("verb", "LIST") || has("verb", "GET"))
+    };
+    // No cache is checked in its first 100 s.
+    tokio::time::sleep(Duration::from_secs(100)).await;
+    let (cpu, requests) = (process.usage.cpu()?, api.metric(is_check).await?);
+    tokio::time::sleep(REST).await;
+    let (cpu, requests) = (process.usage.cpu()? - cpu, api.metric(is_check).await? - requests);
+    sheet.record(us, "CPU, % of a core", cpu.as_secs_f64() / seconds * 100.0)?;
+    sheet.record(
+        us,
+        "Lists and gets for each member, a minute",
+        requests / members as f64 / seconds * 60.0,
+    )?;
+    sheet.record(us, "RSS, MiB", process.usage.rss_mib()?)?;
+    process.prove("checksum", &checksum_of(&objects, members)).await?;
     Ok(sheet)
 }
 

@@ -39,6 +39,8 @@ pub enum Workload {
     Members,
     /// fleetwatch alone: 1,000 members, with and without 50 sick ones
     Fleet,
+    /// fleetwatch alone: what 1,000 members cost while nothing changes
+    Rest,
     /// fleetwatch alone: 300 members, sharded over 1 and over 3 replicas
     Shards,
     /// fleetwatch alone: an event beside 1,000 and 100,000 dependencies
@@ -74,6 +76,7 @@ impl Workload {
             Self::Members => members::compare(options, size).await,
             _ if !options.contenders().contains(&Contender::Fleetwatch) => return Ok(None),
             Self::Fleet => members::large_fleet(options, size).await,
+            Self::Rest => members::at_rest(options, size).await,
             Self::Shards => shards::run(options, size).await,
             Self::Dependencies => dependencies::run(options, size).await,
             Self::Growth => replay::growth(options, size).await,
@@ -89,7 +92,7 @@ impl Workload {
         match self {
             Self::Members | Self::Failover => 100,
             Self::Shards => 300,
-            Self::Fleet | Self::Topology => 1_000,
+            Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
             Self::Operator => 10_000,
             Self::Dependencies => 100_000,
@@ -105,6 +108,7 @@ impl Workload {
             Self::Operator | Self::Failover => Some(Dataset::Parents),
             Self::Members
             | Self::Fleet
+            | Self::Rest
             | Self::Shards
             | Self::Dependencies
             | Self::NicPolicy
