@@ -56,8 +56,15 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
         },
         "type": "kubernetes.io/service-account-token",
     });
-    unless_present(member.create_dynamic(&Kind::of::<Secret>(), &token)).await?;
+    unless_present(member.create_dynamic(&Kind::of::<Secret>(), &token)).await
+}
 
+pub async fn has_role(member: &Cx) -> Result<bool> {
+    Ok(member.get::<Metadata<ClusterRole>>(ROLE).live_untracked().await?.is_some()
+        && member.get::<Metadata<ClusterRoleBinding>>(ROLE).live_untracked().await?.is_some())
+}
+
+pub async fn grant_role(member: &Cx, namespace: &SystemNamespace) -> Result<()> {
     // Adopted, so that a wider role left by an earlier federation is narrowed. The namespace owns both,
     // so deleting it by hand is enough to clean up.
     let role = json!({

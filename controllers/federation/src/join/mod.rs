@@ -152,7 +152,7 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
     }
     // Recorded first, so that no crash can leave something in the member that removal does not know of.
     if !std::mem::replace(&mut status.join_performed, true) {
-        cx.apply_status(cluster, &*status).await?;
+        cx.patch_status(cluster, json!({"joinPerformed": true})).await?;
     }
     let namespace = match existing {
         Some(namespace) => namespace,
@@ -163,6 +163,11 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
     if cluster.spec.use_service_account {
         discard_refused_token(cluster, &secret, &member, cx).await?;
         footprint::create_account(&member, &namespace).await?;
+        // A member that has joined keeps the rights that KubeAdmiral or its administrator gave the account.
+        let has_joined = status.conditions.iter().any(|it| it.status == Truth::True);
+        if !(has_joined && footprint::has_role(&member).await?) {
+            footprint::grant_role(&member, &namespace).await?;
+        }
         let token =
             footprint::token(&member, TOKEN_PATIENCE.min(cx.state().options.cluster_join_timeout)).await?;
         cx.patch(&secret, json!({"data": {TOKEN_KEY: token}})).await?;

@@ -71,8 +71,13 @@ async fn a_token_that_is_lost_on_either_side_or_refused_is_minted_again() {
     world.join(&member).await;
     world.declare_with_account(&member).await;
     let first = world.token_other_than(&member, &Value::Null).await;
+    let role =
+        "/apis/rbac.authorization.k8s.io/v1/clusterroles/kubeadmiral-controller-manager:kubeadmiral-member";
+    let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    world.members.patch(role, json!({"rules": everything})).await;
     world.host.patch(&world.secret_path(&member), json!({"data": {TOKEN: null}})).await;
     assert_eq!(world.token_other_than(&member, &Value::Null).await, first);
+    assert_eq!(world.members.get(role).await["rules"], everything);
 
     for resource in ["secrets", "serviceaccounts"] {
         world.members.delete(&world.in_member(resource)).await;

@@ -39,6 +39,7 @@ pub async fn run(
     let driver = Driver::from_spec(spec)?;
     let files = Files::read_all(cx, &driver).await?;
     let existing = DRIVER.daemon_sets(cx, Some(policy)).await?;
+    let existing: Vec<_> = existing.iter().map(|set| (set.name(), &**set)).collect();
     let named = names::name_pools(pools, &existing);
 
     let mut bodies = Vec::new();

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use fleetwatch::Object;
-
 use crate::{
     pools::{Pool, System},
     views::Rollout,
@@ -27,8 +25,10 @@ impl Named<'_> {
 }
 
 /// `pools` are sorted by their system.
-pub fn name_pools<'a>(pools: &'a [Pool], existing: &[Object<Rollout>]) -> Vec<Named<'a>> {
-    let find = |app: &str| existing.iter().find(|set| set.name().strip_suffix("-ds") == Some(app));
+pub fn name_pools<'a>(pools: &'a [Pool], existing: &[(&str, &Rollout)]) -> Vec<Named<'a>> {
+    let find = |app: &str| {
+        existing.iter().find(|(name, _)| name.strip_suffix("-ds") == Some(app)).map(|(_, set)| *set)
+    };
     let (mut all, mut taken) = (Vec::new(), HashSet::new());
     for siblings in pools.chunk_by(|one, other| one.system == other.system) {
         let system = &siblings[0].system;
@@ -41,17 +41,21 @@ pub fn name_pools<'a>(pools: &'a [Pool], existing: &[Object<Rollout>]) -> Vec<Na
             if is_valid(&name) { name } else { cleaned_name(system, &format!("/{}", pool.arch)) }
         };
 
-        // The plain name stays with the architecture that it selects. Otherwise the oldest node is the
-        // best sign of where drivers run.
+        // The plain name stays with the architecture whose drivers it runs.
         let selected = find(&plain).map(|set| set.arch());
+        let runs_on = |pool: &Pool| find(&plain).is_some_and(|set| set.is_for(&pool.arch));
         let holder = siblings.iter().filter(|pool| find(&with_arch(pool)).is_none());
-        let holder =
-            holder.min_by_key(|pool| (selected != Some(Some(&pool.arch)), !pool.admitted, &pool.oldest));
+        let holder = holder.min_by_key(|pool| (!runs_on(pool), !pool.admitted, &pool.oldest));
 
         // Kubernetes removes the pods of an excluded pool itself, unless it finds the affinity invalid.
         let is_kept = |pool: &Pool, app: &str| pool.admitted || find(app).is_some_and(|set| set.has_pods());
         let mut named = Vec::new();
-        for pool in siblings {
+        // An image that is named by its digest may be running on every architecture, so that pool is not split.
+        let serves_all = selected == Some(None) && !siblings.iter().any(runs_on);
+        for pool in siblings
+            .iter()
+            .filter(|pool| !serves_all || holder == Some(pool) || find(&with_arch(pool)).is_some())
+        {
             let app = if holder == Some(pool) { plain.clone() } else { with_arch(pool) };
             if is_kept(pool, &app) {
                 named.push(Named { pool, app, selects_arch: true });
@@ -113,6 +117,27 @@ mod tests {
         }
         let names: Vec<_> = name_pools(&pools, &[]).iter().map(Named::name).collect();
         assert_eq!(names, ["mofed-rhel9-54669c9886-amd64-ds", "mofed-rhel9-54669c9886-ds"]);
+    }
+
+    #[test]
+    fn an_older_node_of_another_architecture_takes_no_running_driver_away() {
+        let mut pools = ["amd64", "arm64"].map(|arch| pool("rhel", "9", "5.15.0-78-generic", arch));
+        for (pool, time) in pools.iter_mut().zip(["2025-01-01T00:00:00Z", "2024-01-01T00:00:00Z"]) {
+            pool.oldest = serde_json::from_value(time.into()).unwrap();
+        }
+        let outcome = |image: &str| {
+            let set = serde_json::json!({"spec": {"template": {"spec": {"containers": [{"image": image}]}}}});
+            let set = serde_json::from_value(set).unwrap();
+            let named = name_pools(&pools, &[("mofed-rhel9-54669c9886-ds", &set)]);
+            let describe =
+                |it: &Named| format!("{} {}", it.app, if it.selects_arch { &it.pool.arch } else { "any" });
+            named.iter().map(describe).collect::<Vec<_>>()
+        };
+        assert_eq!(
+            outcome("r/driver:1-rhel9-amd64"),
+            ["mofed-rhel9-54669c9886 amd64", "mofed-rhel9-54669c9886-arm64 arm64"]
+        );
+        assert_eq!(outcome("r/driver@sha256:0"), ["mofed-rhel9-54669c9886 any"]);
     }
 
     #[test]

@@ -103,6 +103,13 @@ struct Template {
 #[serde(default, rename_all = "camelCase")]
 struct Selection {
     node_selector: BTreeMap<String, String>,
+    containers: Vec<Image>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+struct Image {
+    image: String,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -119,6 +126,15 @@ pub struct PodCounts {
 impl Rollout {
     pub fn is_controlled_by(&self, uid: &str) -> bool {
         self.metadata.owner_references.iter().any(|owner| owner.controller == Some(true) && owner.uid == uid)
+    }
+
+    /// Whether its drivers are for this architecture: by its selector, or else by the tag of its image.
+    pub fn is_for(&self, arch: &str) -> bool {
+        let has_tag = |it: &Image| it.image.strip_suffix(arch).is_some_and(|rest| rest.ends_with('-'));
+        match self.arch() {
+            Some(selected) => selected == arch,
+            None => self.spec.template.spec.containers.iter().any(has_tag),
+        }
     }
 
     pub fn has_owner(&self) -> bool {

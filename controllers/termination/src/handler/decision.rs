@@ -121,7 +121,8 @@ impl<'a> Facts<'a> {
         let deadline = match notice.due {
             Due::At(time) if record.since < time => Some(time),
             Due::Unknown => self.notice_period.map(|period| after(record.since, period)),
-            _ => Some(after(record.since, self.notice_period.unwrap_or(SHORTEST_NOTICE))),
+            Due::Soon => Some(after(record.since, self.notice_period.unwrap_or(SHORTEST_NOTICE))),
+            Due::At(_) | Due::Started => Some(after(record.since, SHORTEST_NOTICE)),
         };
         Active { notice, record, deadline }
     }
@@ -202,6 +203,17 @@ mod tests {
     fn a_notice_that_leaves_no_time_counts_as_the_shortest() {
         for due in [Due::Soon, Due::Started, Due::At(at(-500))] {
             assert_eq!(decide(&answer(vec![notice("a", due)]), None, 1).0, "a by Some(30)");
+        }
+    }
+
+    #[test]
+    fn a_longer_notice_period_does_not_stretch_a_notice_whose_time_has_come() {
+        for (due, seconds) in [(Due::Soon, 900), (Due::Started, 30), (Due::At(at(-5)), 30)] {
+            let (readings, notice_period) = (answer(vec![notice("a", due)]), Some(Duration::from_secs(900)));
+            let facts =
+                Facts { readings: &readings, record: None, boot_id: "boot", notice_period, now: at(1) };
+            let Verdict::Act(active) = facts.decide().verdict else { panic!("no notice is in force") };
+            assert_eq!(active.deadline, Some(at(seconds)));
         }
     }
 

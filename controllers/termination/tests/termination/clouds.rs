@@ -126,6 +126,9 @@ async fn aws_maintenance_counts_from_fifteen_minutes_before_until_it_is_over_or_
         schedule("active", 600);
         wait_until_marked(plane, node).await;
     }
+    let without_end = maintenance("active", in_seconds(-3 * 86_400)).replace("NotAfter", "Unknown");
+    mock.set_item(MAINTENANCE, reply(200, without_end));
+    wait_until_released(plane, node).await;
 }
 
 #[tokio::test]

@@ -40,6 +40,7 @@ impl Plan {
                 None => self.check_decodes(&given, link)?,
             }
         }
+        link.restore_inventory().await?;
         let present = Lifecycle::of(record)?.finalizers;
         let mut outcome = Ok(Cleanup::Done);
         for (_, hook) in self.hooks.iter().filter(|(finalizer, _)| present.contains(finalizer)) {
@@ -60,6 +61,7 @@ impl Plan {
     ) -> Result<(), BoxError> {
         if self.has_finalizer() {
             link.run.with_progress(|progress| progress.memory.last_decoded = Some(record.clone()));
+            link.restore_inventory().await?;
         }
         (self.reconcile)(Some(given), link.clone()).await
     }

@@ -187,9 +187,9 @@ impl<S> Context<S> {
     }
 
     /// Merges these fields into an object's status, and leaves the rest of it as it is. It is a
-    /// [`patch`](Self::patch) of the `status` subresource.
+    /// [`patch`](Self::patch) of the `status` subresource, except that `conditions` are merged by their type.
     pub fn patch_status<V>(&self, target: &Object<V>, status: impl Serialize) -> Edit {
-        let patch = to_json(&status).map(|status| Change::MergePatch(serde_json::json!({"status": status})));
+        let patch = to_json(&status).map(|status| Change::PatchStatus(serde_json::json!({"status": status})));
         self.edit(target, patch).subresource("status")
     }
 

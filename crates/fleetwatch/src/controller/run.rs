@@ -17,7 +17,7 @@ use super::{
     names::{self, StoredNames},
     plan::Plan,
     tracker::Dependencies,
-    write::{Inventory, Steps, UndoMemory},
+    write::{AppliedSets, Inventory, KnownPlaces, Steps, UndoMemory},
 };
 use crate::{
     Cause, Cluster, Error, ObjectRef, Result, WriteRecord, cache::Subscription, lease::Term, object::Record,
@@ -56,6 +56,7 @@ pub(crate) struct Progress {
     /// The hub object in whose status that goes.
     pub reports_on: Option<Arc<Record>>,
     pub steps: Steps,
+    pub sets: AppliedSets,
     /// Read from the key's object when it is first needed.
     pub inventory: Option<Inventory>,
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
@@ -69,6 +70,7 @@ pub(crate) struct Memory {
     pub settled: HashMap<u64, u64>,
     pub doubts: Doubts,
     pub undo: UndoMemory,
+    pub places: Option<Box<KnownPlaces>>,
     /// The key's object as it was last reconciled, for a clean-up after an edit that does not decode.
     pub last_decoded: Option<Arc<Record>>,
 }

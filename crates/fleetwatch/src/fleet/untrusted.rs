@@ -55,6 +55,7 @@ pub(crate) fn vet(cluster: &Cluster, user: &AuthInfo, permits: &[Permit]) -> Res
         || user.impersonate_uid.is_some()
         || user.impersonate_groups.is_some()
         || user.impersonate_user_extra.is_some();
+    let oidc = |key: &str| user.auth_provider.as_ref().and_then(|provider| provider.config.get(key));
     let uses = [
         ("exec", user.exec.is_some(), Permit::Programs),
         ("auth-provider", user.auth_provider.is_some(), Permit::Programs),
@@ -62,6 +63,16 @@ pub(crate) fn vet(cluster: &Cluster, user: &AuthInfo, permits: &[Permit]) -> Res
         ("client-certificate", user.client_certificate.is_some(), Permit::LocalFiles),
         ("client-key", user.client_key.is_some(), Permit::LocalFiles),
         ("certificate-authority", cluster.certificate_authority.is_some(), Permit::LocalFiles),
+        (
+            "idp-certificate-authority",
+            oidc("idp-certificate-authority").is_some_and(|path| !path.is_empty()),
+            Permit::LocalFiles,
+        ),
+        (
+            "an OIDC issuer without https",
+            oidc("idp-issuer-url").is_some_and(|url| !url.starts_with("https://")),
+            Permit::Insecure,
+        ),
         ("proxy-url", cluster.proxy_url.is_some(), Permit::Proxy),
         ("an http server", server.scheme_str() == Some("http"), Permit::Insecure),
         ("insecure-skip-tls-verify", cluster.insecure_skip_tls_verify == Some(true), Permit::Insecure),
@@ -78,4 +89,25 @@ pub(crate) fn vet(cluster: &Cluster, user: &AuthInfo, permits: &[Permit]) -> Res
 
 fn refuse(problem: &str) -> Error {
     Error::new(Cause::Config, format!("{LABEL}: {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_files_and_plain_http_of_an_identity_provider_need_their_own_permits() {
+        let cluster = Cluster { server: Some("https://127.0.0.1:1".into()), ..Cluster::default() };
+        for (config, permit) in [
+            (json!({"idp-certificate-authority": "ca.crt"}), Permit::LocalFiles),
+            (json!({"idp-issuer-url": "http://127.0.0.1:1"}), Permit::Insecure),
+        ] {
+            let user =
+                serde_json::from_value(json!({"auth-provider": {"name": "oidc", "config": config}})).unwrap();
+            assert!(vet(&cluster, &user, &[Permit::Programs]).is_err());
+            assert!(vet(&cluster, &user, &[Permit::Programs, permit]).is_ok());
+        }
+    }
 }

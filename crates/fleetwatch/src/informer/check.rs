@@ -24,6 +24,12 @@ pub(super) const MOST_COMPARED_AT_REST: usize = 64;
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// The time that a watch gets to deliver a change which a check has found.
 const LONGEST_LAG: Duration = Duration::from_secs(5);
+/// How often that time is given again to a watch that is still working through a backlog.
+const MAX_EXTENSIONS: u32 = 4;
+/// After this many checks in a row that could not be made, the cache no longer counts as current.
+const MAX_SILENT_FAILURES: u32 = 4;
+/// Past this many, a change that probation withholds can fail the check, and the cache is loaded again.
+const MAX_WITHHELD: usize = 1 << 16;
 /// No API server restarts in less.
 const SHORTEST_OUTAGE: Duration = Duration::from_secs(2);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
@@ -49,6 +55,9 @@ pub(super) struct Checks {
     get_due: Instant,
     /// The path of the object that changed last.
     newest: String,
+    /// The same when the watch last broke or fell silent, until a check has passed. A restore in that gap lost
+    /// this change if it lost any, whatever the next watch has delivered since.
+    newest_before_gap: Option<String>,
     may_get: bool,
     failures: u32,
     probation: Option<Box<Probation>>,
@@ -63,6 +72,9 @@ struct UnderWay {
     /// The paths that the watch has had events for since.
     changed: HashSet<String>,
     findings: Option<Findings>,
+    /// The cursor when the watch was last given time, and how often it has been.
+    waited_at: Option<String>,
+    extensions: u32,
 }
 
 struct Probation {
@@ -71,6 +83,8 @@ struct Probation {
     witness: String,
     /// Of the events that were not applied.
     highest_version: String,
+    /// Their paths, since the last list. These objects differ from the server for a known reason.
+    withheld: HashSet<String>,
 }
 
 impl Checks {
@@ -83,6 +97,7 @@ impl Checks {
             broken_since: None,
             get_due: now + interval,
             newest: String::new(),
+            newest_before_gap: None,
             may_get: true,
             failures: 0,
             probation: None,
@@ -111,7 +126,11 @@ impl Checks {
         records.iter().max_by(newer).map_or("", |record| record.path()).clone_into(&mut self.newest);
         (self.under_way, self.broken_since, self.failures) = (None, None, 0);
         (self.thorough, self.may_get) = (false, true);
-        self.probation.iter_mut().for_each(|probation| probation.highest_version.clear());
+        self.newest_before_gap = None;
+        if let Some(probation) = &mut self.probation {
+            probation.highest_version.clear();
+            probation.withheld.clear();
+        }
         self.rest(now);
     }
 
@@ -119,6 +138,12 @@ impl Checks {
     pub fn handle_break(&mut self, now: Instant) {
         self.cancel();
         self.broken_since.get_or_insert(now);
+        self.handle_silence();
+    }
+
+    /// The watch may have missed something.
+    pub fn handle_silence(&mut self) {
+        self.newest_before_gap.get_or_insert_with(|| self.newest.clone());
     }
 
     pub fn handle_open_watch(&mut self, now: Instant) {
@@ -135,6 +160,9 @@ impl Checks {
     pub fn handle_event(&mut self, path: Option<&str>, version: &str) {
         if let Some(probation) = &mut self.probation {
             version.clone_into(&mut probation.highest_version);
+            if probation.withheld.len() < MAX_WITHHELD {
+                probation.withheld.extend(path.map(String::from));
+            }
         }
         let Some(path) = path else { return };
         path.clone_into(&mut self.newest);
@@ -159,8 +187,10 @@ impl Checks {
         cursor: &str,
         now: Instant,
     ) -> (Extent, Option<String>) {
-        let (mut witness, mut reached) = (&self.newest, cursor);
+        let (mut witness, mut reached) = (self.newest_before_gap.as_ref().unwrap_or(&self.newest), cursor);
+        let mut changed = HashSet::default();
         if let Some(probation) = &self.probation {
+            changed.clone_from(&probation.withheld);
             witness = &probation.witness;
             if version::is_before(cursor, &probation.highest_version) {
                 reached = &probation.highest_version;
@@ -176,17 +206,25 @@ impl Checks {
             None => Extent::Version,
         };
         let gets = self.may_get && (now >= self.get_due || self.probation.is_some());
-        let check =
-            UnderWay { thorough, gets, reached: reached.into(), changed: HashSet::default(), findings: None };
+        let check = UnderWay {
+            thorough,
+            gets,
+            reached: reached.into(),
+            changed,
+            findings: None,
+            waited_at: None,
+            extensions: 0,
+        };
         self.under_way = Some(Box::new(check));
         (extent, witness.filter(|_| gets))
     }
 
-    /// The server could not be asked.
-    pub fn handle_failure(&mut self, retry_after: Option<Duration>, now: Instant) {
+    /// The server could not be asked. Returns whether that has lasted too long to keep quiet about.
+    pub fn handle_failure(&mut self, retry_after: Option<Duration>, now: Instant) -> bool {
         self.cancel();
         self.failures = self.failures.saturating_add(1);
         self.due = now + RETRY.delay(self.failures, &mut self.random).max(retry_after.unwrap_or_default());
+        self.failures > MAX_SILENT_FAILURES
     }
 
     pub fn handle_findings(&mut self, findings: Findings, now: Instant) {
@@ -205,6 +243,12 @@ impl Checks {
         let check = self.under_way.as_mut()?;
         let Findings { version, differences, .. } = check.findings.as_mut()?;
         differences.retain(|difference| !check.changed.contains(&difference.path));
+        let waited_at = check.waited_at.get_or_insert_with(|| cursor.into());
+        if now >= self.due && waited_at != cursor && check.extensions < MAX_EXTENSIONS {
+            cursor.clone_into(waited_at);
+            check.extensions += 1;
+            self.due = now + LONGEST_LAG;
+        }
         let is_wrong = version::is_before(version, &check.reached)
             || differences.iter().any(|it| now >= self.due || version::has_reached(cursor, &it.changed_by));
         if !is_wrong && !differences.is_empty() {
@@ -212,6 +256,7 @@ impl Checks {
         }
         self.under_way = None;
         self.rest(now);
+        let witness = self.newest_before_gap.take().unwrap_or_else(|| self.newest.clone());
         if !is_wrong {
             self.probation = None;
             return Some(Verdict::Right);
@@ -219,8 +264,9 @@ impl Checks {
         let probation = self.probation.get_or_insert_with(|| {
             Box::new(Probation {
                 failed_checks: 0,
-                witness: self.newest.clone(),
+                witness,
                 highest_version: String::new(),
+                withheld: HashSet::default(),
             })
         });
         probation.failed_checks = probation.failed_checks.saturating_add(1);
@@ -277,6 +323,48 @@ mod tests {
         let (mut checks, _, now) = with_a_difference(1);
         checks.handle_event(Some("b"), "13");
         assert!(matches!(checks.judge("13", now), Some(Verdict::Wrong { .. })));
+    }
+
+    #[test]
+    fn a_watch_that_is_behind_but_moving_gets_more_time_within_the_three_minutes() {
+        let (mut checks, _, now) = with_a_difference(1);
+        assert_eq!(checks.judge("1", now), None);
+        assert_eq!(checks.judge("2", now + LONGEST_LAG), None);
+        checks.handle_event(Some("a"), "12");
+        assert_eq!(checks.judge("12", now + LONGEST_LAG * 2), Some(Verdict::Right));
+
+        let (mut checks, _, now) = with_a_difference(1);
+        let judged =
+            (0..10).find(|step| checks.judge(&(step + 1).to_string(), now + LONGEST_LAG * *step).is_some());
+        assert_eq!(judged, Some(MAX_EXTENSIONS + 1));
+    }
+
+    #[test]
+    fn a_change_that_probation_withheld_does_not_fail_the_next_check() {
+        let (mut checks, _, now) = with_a_difference(1);
+        assert!(matches!(checks.judge("13", now), Some(Verdict::Wrong { .. })));
+        checks.handle_snapshot(&[], now);
+        checks.handle_event(Some("busy"), "21");
+        checks.start(&Scope::default(), 1, "20", now);
+        let differences = vec![Difference { path: "busy".into(), changed_by: "21".into() }];
+        checks.handle_findings(Findings { version: "21".into(), differences, get_is_forbidden: false }, now);
+        assert_eq!(checks.judge("20", now), Some(Verdict::Right));
+    }
+
+    #[test]
+    fn after_a_gap_the_last_change_before_it_is_checked_whatever_has_arrived_since() {
+        let now = Instant::now();
+        let mut checks = Checks::new(Duration::from_secs(100), fastrand::Rng::with_seed(1), now);
+        checks.handle_event(Some("before"), "10");
+        checks.handle_break(now);
+        checks.handle_open_watch(now);
+        checks.handle_event(Some("after"), "11");
+        for expected in ["before", "after"] {
+            let (extent, _) = checks.start(&Scope::default(), 100_000, "11", now);
+            assert!(matches!(extent, Extent::One(path) if path == expected));
+            checks.handle_findings(Findings { version: "11".into(), ..Findings::default() }, now);
+            assert_eq!(checks.judge("11", now), Some(Verdict::Right));
+        }
     }
 
     #[test]

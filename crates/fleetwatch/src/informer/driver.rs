@@ -47,6 +47,8 @@ pub(crate) struct Driver<S> {
     machine: Machine,
     /// Discovery has confirmed that the kind is not served, so further 404s need no confirming.
     is_absent: bool,
+    /// The status says that the checks keep failing.
+    is_unchecked: bool,
     checks: Checks,
     /// The requests of a check, which run beside the watch.
     comparison: Option<BoxFuture<'static, Result<Findings>>>,
@@ -99,6 +101,7 @@ impl<S: Sink> Driver<S> {
             turn,
             machine,
             is_absent: false,
+            is_unchecked: false,
             checks,
             comparison: None,
         }
@@ -289,6 +292,7 @@ impl<S: Sink> Driver<S> {
                 }
                 () = &mut quiet => {
                     if heard.elapsed() >= longest_silence {
+                        self.checks.handle_silence();
                         self.machine.handle_renewal();
                         return Ok(());
                     }
@@ -398,7 +402,14 @@ impl<S: Sink> Driver<S> {
             Some(Ok(findings)) => self.checks.handle_findings(findings, now),
             Some(Err(error)) => {
                 tracing::debug!("could not check a cache: {error}");
-                self.checks.handle_failure(error.details().retry_after, now);
+                let has_lasted = self.checks.handle_failure(error.details().retry_after, now);
+                if has_lasted && !std::mem::replace(&mut self.is_unchecked, true) {
+                    self.sink.doubted(Some(Error::caused_by(
+                        error.cause(),
+                        "its cache cannot be checked against the server",
+                        error,
+                    )));
+                }
             }
             None if self.checks.is_under_way() => {}
             None => self.start_check(),
@@ -406,8 +417,13 @@ impl<S: Sink> Driver<S> {
         let was_on_probation = self.checks.is_on_probation();
         match self.checks.judge(self.machine.cursor(), now) {
             // The next watch brings the events that this one did not apply.
-            Some(Verdict::Right) if was_on_probation => self.sink.doubted(None),
-            Some(Verdict::Right) | None => return false,
+            Some(Verdict::Right) => {
+                if std::mem::take(&mut self.is_unchecked) || was_on_probation {
+                    self.sink.doubted(None);
+                }
+                return was_on_probation;
+            }
+            None => return false,
             Some(Verdict::Wrong { again, relist_after }) => {
                 let error = Error::new(Cause::Unavailable, if again { STILL_WRONG } else { WRONG });
                 self.sink.doubted(Some(self.client.blame(&self.call(Verb::Watch), error)));

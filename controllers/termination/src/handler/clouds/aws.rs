@@ -17,6 +17,9 @@ pub(super) const INSTANCE_ACTION: &str = "spot/instance-action";
 pub(super) const LIFECYCLE_STATE: &str = "autoscaling/target-lifecycle-state";
 pub(super) const MAINTENANCE: &str = "events/maintenance/scheduled";
 
+/// Stands in for the end of a maintenance window that names none, so that a stale event drains no node.
+const OPEN_WINDOW: Duration = Duration::from_secs(24 * 3600);
+
 /// The longest that AWS allows.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(6 * 3600);
 const RENEW_EARLY: Duration = Duration::from_secs(60);
@@ -90,7 +93,11 @@ impl Aws {
             let summary = format!("EC2 has scheduled {} for this instance from {start}", event.code);
             notices.push(Notice {
                 act_from: start.checked_sub(lead).ok(),
-                over_by: event.not_after.as_deref().and_then(event_time),
+                over_by: event
+                    .not_after
+                    .as_deref()
+                    .and_then(event_time)
+                    .or(start.checked_add(OPEN_WINDOW).ok()),
                 ..Notice::new(event.event_id, summary, Due::At(start))
             });
         }

@@ -77,13 +77,18 @@ impl Login {
         tuning: &Tuning,
     ) -> Result<Self> {
         let settings = match &earlier {
-            None => Arc::new(blocking(move || source.load()).await?),
+            None => Arc::new(blocking(move || source.load(None)).await?),
             Some((earlier, Reload::NamedFiles)) => earlier.settings.clone(),
-            // The kubeconfig may be half written, or its current context may have moved to another cluster.
-            Some((earlier, _)) => match blocking(move || source.load()).await {
-                Ok(read) if read.config.cluster_url == earlier.settings.config.cluster_url => Arc::new(read),
-                _ => earlier.settings.clone(),
-            },
+            // The kubeconfig may be half written, or its context may have moved to another cluster.
+            Some((earlier, _)) => {
+                let context = earlier.settings.context.clone();
+                match blocking(move || source.load(context.as_deref())).await {
+                    Ok(read) if read.config.cluster_url == earlier.settings.config.cluster_url => {
+                        Arc::new(read)
+                    }
+                    _ => earlier.settings.clone(),
+                }
+            }
         };
         let user = &settings.config.auth_info;
         let same_user =

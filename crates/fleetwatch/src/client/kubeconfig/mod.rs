@@ -24,6 +24,8 @@ pub(crate) struct Settings {
     pub is_secret: bool,
     /// The kubeconfigs that it was read from.
     pub files: Vec<PathBuf>,
+    /// The context of those that was chosen.
+    pub context: Option<String>,
 }
 
 impl From<Config> for Settings {
@@ -33,7 +35,7 @@ impl From<Config> for Settings {
         if config.default_namespace.is_empty() {
             config.default_namespace = "default".into();
         }
-        Self { config, is_secret: false, files: Vec::new() }
+        Self { config, is_secret: false, files: Vec::new(), context: None }
     }
 }
 
@@ -49,8 +51,9 @@ pub(crate) enum ConfigSource {
 }
 
 impl ConfigSource {
-    /// Blocks.
-    pub(super) fn load(&self) -> Result<Settings> {
+    /// Blocks. `earlier` is the context that was in use, which stays so for as long as it exists: a later
+    /// `kubectl config use-context` must not change whom a running process acts as.
+    pub(super) fn load(&self, earlier: Option<&str>) -> Result<Settings> {
         let (file, context) = match self {
             Self::Given(settings) => return Ok((**settings).clone()),
             Self::Found { file, context } => (file.as_deref(), context.as_deref()),
@@ -65,12 +68,15 @@ impl ConfigSource {
         }
         let files = kubeconfig_files(file)?;
         let fail = |problem: String| Error::new(Cause::Config, format!("{}: {problem}", label_of(&files)));
-        let mut chosen = choose(&read_files(&files)?, context).map_err(fail)?;
+        let kubeconfig = read_files(&files)?;
+        let earlier = earlier.filter(|name| kubeconfig.contexts.iter().any(|named| named.name == *name));
+        let mut chosen = choose(&kubeconfig, earlier.or(context)).map_err(fail)?;
+        let context = chosen.contexts.first().map(|named| named.name.clone());
         if in_pod {
             default_to_pod_namespace(&mut chosen, variable("POD_NAMESPACE"), Path::new(SERVICE_ACCOUNT));
         }
         let settings = settings_of(chosen, false).map_err(fail)?;
-        Ok(Settings { files, ..settings })
+        Ok(Settings { files, context, ..settings })
     }
 }
 

@@ -57,6 +57,7 @@ impl IntoFuture for Create {
         Box::pin(async move {
             let namespace = link.is_namespaced(&kind).await?.then(|| link.default_namespace());
             let mut desired = link.desired(&kind, namespace, with_generated_name(body?), &ownership)?;
+            desired.check_copy(None)?;
             if desired.claim == Claim::Fields {
                 desired.set_label(&link.run.shared_label(&desired.object), "");
             }

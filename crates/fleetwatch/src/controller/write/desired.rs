@@ -91,9 +91,22 @@ pub(super) struct Desired {
     pub owner: Option<Arc<Record>>,
     pub precondition: Precondition,
     pub adopt: bool,
+    /// The field of a copied body that would do harm in another object.
+    inherited: Option<&'static str>,
 }
 
 impl Desired {
+    /// The owner of a copy's original would have the copy collected, and nobody would remove its finalizers.
+    pub fn check_copy(&self, live: Option<&Record>) -> Result<()> {
+        let Some(field) = self.inherited.filter(|_| self.precondition.is_about_another(live)) else {
+            return Ok(());
+        };
+        let problem = format!(
+            "the body is a copy of another object, and has its metadata.{field}; clear them, or build new metadata"
+        );
+        Err(refuse(&self.object, Cause::Invalid, problem))
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.body["metadata"]["labels"][key].as_str()
     }
@@ -134,14 +147,23 @@ impl Link {
             fold_string_data(&mut body);
         }
         let object = ObjectRef { cluster: self.cluster.name().clone(), kind: kind.clone(), name };
-        let mut desired =
-            Desired { object, body, claim: Claim::Whole, owner: None, precondition, adopt: false };
+        let mut desired = Desired {
+            object,
+            body,
+            claim: Claim::Whole,
+            owner: None,
+            precondition,
+            adopt: false,
+            inherited: None,
+        };
 
         let primary = self.run.primary.get();
+        let is_primary = primary.is_some_and(|own| own.reference() == desired.object);
+        if desired.precondition.is_from_a_copy() && !is_primary {
+            desired.inherited = self.inherited_by_copy(&mut desired, ownership);
+        }
         let owner = match ownership {
-            Ownership::Key | Ownership::Nobody
-                if primary.is_some_and(|own| own.reference() == desired.object) =>
-            {
+            Ownership::Key | Ownership::Nobody if is_primary => {
                 return Ok(Desired { claim: Claim::Primary, ..desired });
             }
             Ownership::Nobody => return Ok(Desired { claim: Claim::Fields, ..desired }),
@@ -154,6 +176,25 @@ impl Link {
             add_owner(&mut desired, owner)?;
         }
         Ok(desired)
+    }
+
+    /// Removes the controller's own finalizers, which are meant for its objects alone, and names what else is amiss.
+    fn inherited_by_copy(&self, desired: &mut Desired, ownership: &Ownership) -> Option<&'static str> {
+        let metadata = desired.body["metadata"].as_object_mut()?;
+        if let Some(Value::Array(mut finalizers)) = metadata.remove("finalizers") {
+            let ours = self.run.plan.get().map_or(&[][..], |plan| &plan.finalizers);
+            finalizers.retain(|finalizer| ours.iter().all(|ours| finalizer != ours));
+            if !finalizers.is_empty() {
+                metadata.insert("finalizers".into(), finalizers.into());
+                return Some("finalizers");
+            }
+        }
+        let owner =
+            if let Ownership::Object(owner) = ownership { Some(owner) } else { self.run.primary.get() };
+        let owner = owner.filter(|owner| can_own(owner, &desired.object));
+        let references = metadata.get("ownerReferences")?.as_array()?;
+        let is_ours = |reference: &Value| owner.is_some_and(|owner| reference["uid"] == owner.uid());
+        (!references.iter().all(is_ours)).then_some("ownerReferences")
     }
 }
 

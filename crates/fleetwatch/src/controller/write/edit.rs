@@ -9,13 +9,18 @@ use std::{
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-use super::{Link, Receipt, precondition::Precondition, refuse};
+use super::{Link, Receipt, patch::MergePatch, precondition::Precondition, refuse};
 use crate::{Cause, Result, cache::FieldPath, object::Record};
 
 pub(crate) enum Change {
     MergePatch(Value),
+    /// A merge patch whose conditions are merged by type.
+    PatchStatus(Value),
     JsonPatch(Value),
-    Update { before: Value, after: Value },
+    Update {
+        before: Value,
+        after: Value,
+    },
     ApplyStatus(Value),
 }
 
@@ -91,7 +96,10 @@ async fn carry_out(
 ) -> Result<Receipt> {
     let (link, change) = declared?;
     let outcome = match change {
-        Change::MergePatch(patch) => link.patch(&target, patch, &options).await,
+        Change::MergePatch(patch) => link.patch(&target, MergePatch::new(&target, patch)?, &options).await,
+        Change::PatchStatus(patch) => {
+            link.patch(&target, MergePatch::new(&target, patch)?.merging_conditions(), &options).await
+        }
         Change::JsonPatch(operations) => link.json_patch(&target, operations, options).await,
         Change::Update { before, after } => link.update(&target, &before, &after, &options).await,
         Change::ApplyStatus(_) if options.subresource.as_deref().is_some_and(|name| name != "status") => {

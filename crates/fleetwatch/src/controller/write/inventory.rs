@@ -21,6 +21,7 @@ use crate::{
     Cause, Cleanup, ClusterName, Error, Kind, LabelSelector, ObjectName, Result,
     cache::{Interest, Lens, Role},
     client::Verb,
+    controller::run::Progress,
     digest::digest,
     object::{KEY_LABEL, Record, Scope, version},
 };
@@ -61,6 +62,12 @@ enum Via {
 }
 
 pub(crate) type Inventory = BTreeSet<Place>;
+
+/// The inventory as a key last saw it, for when someone replaces the object without its annotations.
+pub(crate) struct KnownPlaces {
+    uid: u64,
+    places: Vec<Place>,
+}
 
 /// The members of a fan-out find a place missing at the same moment. They take turns, and all but the first
 /// learn here that it has been added.
@@ -175,8 +182,16 @@ impl Link {
 
     pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
         let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
+        if self.store_unless_listed(primary, place).await? {
+            self.remember_inventory(primary);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the place is new.
+    async fn store_unless_listed(&self, primary: &Arc<Record>, place: Place) -> Result<bool> {
         if self.with_inventory(primary, |inventory| has(inventory, &place)) == Some(true) {
-            return Ok(());
+            return Ok(false);
         }
         let mut stored = match Box::pin(self.store_place(primary, &place)).await {
             // A member that was down cleans up after an object that has gone meanwhile.
@@ -184,6 +199,28 @@ impl Link {
             outcome => outcome?,
         };
         self.with_inventory(primary, |inventory| inventory.append(&mut stored));
+        Ok(true)
+    }
+
+    fn remember_inventory(&self, primary: &Record) {
+        let places: Vec<_> =
+            self.with_inventory(primary, |all| all.iter().cloned().collect()).unwrap_or_default();
+        let known =
+            (!places.is_empty()).then(|| Box::new(KnownPlaces { uid: digest(primary.uid()), places }));
+        self.run.with_progress(|progress| progress.memory.places = known);
+    }
+
+    /// Before a run calls the controller's code, stores again what the annotation has lost.
+    pub async fn restore_inventory(&self) -> Result<()> {
+        let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
+        let known = |progress: &mut Progress| {
+            let known = progress.memory.places.as_ref().filter(|known| known.uid == digest(primary.uid()));
+            known.map(|known| known.places.clone())
+        };
+        for place in self.run.with_progress(known).flatten().unwrap_or_default() {
+            self.store_unless_listed(primary, place).await?;
+        }
+        self.remember_inventory(primary);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! never pass off somebody else's change as its own echo.
 
 mod applied;
+mod applied_sets;
 mod apply;
 mod conditions;
 mod create;
@@ -39,6 +40,18 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::precondition::Precondition;
+pub(crate) use self::{
+    applied_sets::AppliedSets,
+    desired::Lifecycle,
+    edit::Change,
+    inventory::{Inventory, InventoryLocks, KnownPlaces},
+    nulls::strip_nulls,
+    ownership::was_made_by,
+    precondition::guarded,
+    serialize::to_json,
+    steps::Steps,
+    undo::UndoMemory,
+};
 pub use self::{
     apply::Apply,
     create::Create,
@@ -47,17 +60,6 @@ pub use self::{
     patch_set::PatchSet,
     receipt::{Receipt, SetReceipt},
     set::Set,
-};
-pub(crate) use self::{
-    desired::Lifecycle,
-    edit::Change,
-    inventory::{Inventory, InventoryLocks},
-    nulls::strip_nulls,
-    ownership::was_made_by,
-    precondition::guarded,
-    serialize::to_json,
-    steps::Steps,
-    undo::UndoMemory,
 };
 use super::link::{Link, namespace_of, only_named};
 use crate::{

@@ -64,6 +64,7 @@ impl Link {
             self.begin_step(&desired.object, "", &desired.body, &terms)?
         };
         let live = self.catch_up(&desired.object, live, &desired.precondition).await?;
+        desired.check_copy(live.as_deref())?;
         let intent = digest((&desired.body, &options.exclusive));
         if !desired.object.kind.is_built_in() {
             nulls::drop_refused_before(&mut desired.body, &self.run, step.write);

@@ -1,14 +1,15 @@
 //! Merge patches of objects that belong to someone else.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::{Value, json};
 
 use super::{
     Link, Receipt,
+    conditions::{self, items},
     desired::fold_string_data,
     edit::EditOptions,
-    merge::{agrees, leaves},
+    merge::{agrees, field_of, leaves},
     precondition::{Precondition, guarded},
     refuse, same_object,
 };
@@ -24,6 +25,7 @@ use crate::{
 pub(super) struct MergePatch {
     pub body: Value,
     precondition: Precondition,
+    merges_conditions: bool,
 }
 
 impl MergePatch {
@@ -35,7 +37,22 @@ impl MergePatch {
         if target.origin.kind.is_secret() {
             fold_string_data(&mut body);
         }
-        Ok(Self { body, precondition })
+        Ok(Self { body, precondition, merges_conditions: false })
+    }
+
+    pub fn merging_conditions(self) -> Self {
+        Self { merges_conditions: true, ..self }
+    }
+
+    /// A merge patch replaces a list whole, so the conditions of others have to be sent along.
+    fn body_for(&self, live: &Record) -> Cow<'_, Value> {
+        let ours = &self.body["status"]["conditions"];
+        if !self.merges_conditions || !ours.is_array() {
+            return Cow::Borrowed(&self.body);
+        }
+        let (mut body, stored) = (self.body.clone(), field_of(&live.json(), &["status", "conditions"]));
+        body["status"]["conditions"] = conditions::merged(items(&stored), items(ours), |_| false).into();
+        Cow::Owned(body)
     }
 
     pub fn paths(&self) -> Vec<FieldPath> {
@@ -76,10 +93,9 @@ impl Link {
     pub(super) async fn patch(
         &self,
         target: &Arc<Record>,
-        patch: Value,
+        patch: MergePatch,
         options: &EditOptions,
     ) -> Result<Receipt> {
-        let patch = MergePatch::new(target, patch)?;
         options.check_reaches(target, &patch.paths())?;
         self.patch_with(target, &patch, patch.paths(), options, |_| false, |_| Ok(None)).await
     }
@@ -104,7 +120,8 @@ impl Link {
         // The server may store a value in another form, and then the object never seems to agree.
         let write = digest(("patch", &object, &options.subresource, &patch.body));
         let state = |record: &Record| digest((record.uid(), lens.digest(record)));
-        let is_stored = |record: &Record| !options.is_scale() && agrees(&record.json(), &patch.body);
+        let is_stored =
+            |record: &Record| !options.is_scale() && agrees(&record.json(), &patch.body_for(record));
         let plan = |live: Option<&Record>| {
             patch.precondition.check(&object, live)?;
             options.precondition.check(&object, live)?;
@@ -116,7 +133,7 @@ impl Link {
             {
                 return Ok(None);
             }
-            let body = guarded(extended.as_ref().unwrap_or(&patch.body), live);
+            let body = guarded(extended.as_ref().unwrap_or(&patch.body_for(live)), live);
             Ok(Some(options.call(self, Verb::Patch, target).body(&body)))
         };
         let receipt = self.converge(&object, live, plan).await?;

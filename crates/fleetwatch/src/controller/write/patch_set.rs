@@ -84,6 +84,7 @@ impl PatchSet {
             self.check(target, &patch, wanted.insert(target.uid()))?;
             patches.push((target, patch));
         }
+        self.link.note_set((&self.kind, &self.name, true), &self.namespace, wanted.iter().copied())?;
         let selection = labelled(self.namespace.clone(), true, LabelSelector::equals(&self.marks.marker, ""));
         let interest = Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write };
         let mut former = self.link.read(&self.kind, interest).await?;
@@ -169,6 +170,8 @@ impl PatchSet {
     async fn patch(&self, target: &Arc<Record>, patch: &MergePatch) -> Result<Receipt> {
         let paths = patch.paths();
         let stored = self.undo_so_far(target, &paths).await?;
+        let drops_a_field =
+            leaves(&stored).iter().any(|(path, _)| undo::restored_at(&patch.body, path).is_none());
         let mut sent = String::new();
         let contest = digest(("contest", &self.marks.marker, target.uid(), &patch.body));
         let (contested_before, mut contested) = (self.link.run.is_settled(contest, 1), false);
@@ -183,14 +186,23 @@ impl PatchSet {
                 return Ok(None);
             }
             // Everything is restored first, and the patch then overrides what it still sets.
-            let mut extended = self.unless_held(live, &stored);
+            let mut extended = self.restorable(live, &stored);
             merge(&mut extended, &patch.body);
             merge(&mut extended, &marks);
             Ok(Some(extended))
         };
         let watched = [paths.clone(), self.marks.paths()].concat();
-        let outcome =
-            self.link.patch_with(target, patch, watched, &EditOptions::default(), is_shared, extend).await;
+        let outcome = self
+            .link
+            .patch_with(
+                target,
+                patch,
+                watched,
+                &EditOptions::default(),
+                |live| drops_a_field || is_shared(live),
+                extend,
+            )
+            .await;
         if contested && outcome.is_ok() {
             self.link.run.settle(contest, 1);
         }
@@ -230,8 +242,7 @@ impl PatchSet {
                     wrote_it && contested_before
                 };
                 if is_theirs {
-                    let problem =
-                        format!("the patch set of another key keeps {} at another value", path.join("."));
+                    let problem = format!("another patch set keeps {} at another value", path.join("."));
                     return Err(refuse(&live.reference(), Cause::NotOurs, problem));
                 }
                 contested |= wrote_it;
@@ -261,8 +272,10 @@ impl PatchSet {
             .is_some_and(|key| key != run.names().key_hash && run.installation.live_keys.contains(key))
     }
 
-    /// An undo without the fields that another key still patches. The last set to leave restores those.
-    fn unless_held(&self, live: &Record, undo: &Value) -> Value {
+    /// An undo without the fields that someone has set since, and those that another key still patches. The last
+    /// set to leave restores the latter.
+    fn restorable(&self, live: &Record, undo: &Value) -> Value {
+        let undo = &self.marks.unless_overwritten(live, undo);
         let others = self.marks.others_on(live);
         let held: Vec<_> =
             others.iter().filter(|it| self.is_live(it, live)).map(|it| it.claimed_undo(live)).collect();
@@ -274,19 +287,18 @@ impl PatchSet {
         let (object, run) = (former.reference(), &self.link.run);
         let (remembered, not_ours) =
             (self.remembered_undo(former), digest(("copy", &self.marks.marker, former.uid())));
-        let live = match (&remembered, self.marks.marked(former)) {
-            (Some(_), _) => former.clone(),
-            (None, Marked::Copy) => return Ok(false),
-            (None, _) if run.is_settled(not_ours, 1) => return Ok(false),
-            (None, _) => self.link.fetch_again(former).await?,
-        };
+        if remembered.is_none() && (self.marks.marked(former) == Marked::Copy || run.is_settled(not_ours, 1))
+        {
+            return Ok(false);
+        }
+        let live = self.link.fetch_again(former).await?;
         let mut is_ours = true;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, former)?;
             let undo = remembered.clone().or_else(|| self.marks.proven_undo(run.names(), live));
             is_ours = undo.is_some();
             Ok(undo.map(|undo| {
-                let mut patch = self.unless_held(live, &undo);
+                let mut patch = self.restorable(live, &undo);
                 merge(&mut patch, &self.marks.removing());
                 self.link.call(Verb::Patch, &object).body(&guarded(&patch, live))
             }))

@@ -46,6 +46,10 @@ impl Precondition {
         Self { uid: take("uid"), version: take("resourceVersion"), copied }
     }
 
+    pub fn is_from_a_copy(&self) -> bool {
+        self.copied
+    }
+
     /// Whether the caller has seen a later state than this one.
     pub fn is_ahead_of(&self, live: Option<&Record>) -> bool {
         let ahead = |wanted: &String| live.is_none_or(|live| version::is_before(live.version(), wanted));
@@ -67,7 +71,8 @@ impl Precondition {
         }
     }
 
-    fn is_about_another(&self, live: Option<&Record>) -> bool {
+    /// Whether the body is a copy of some other object.
+    pub fn is_about_another(&self, live: Option<&Record>) -> bool {
         self.copied && live.is_none_or(|live| self.uid.as_deref() != Some(live.uid()))
     }
 }

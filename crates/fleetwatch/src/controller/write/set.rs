@@ -71,6 +71,8 @@ impl<K: Serialize> Set<K> {
     /// Applies each member as [`Context::apply`](crate::Context::apply) does, and then deletes the
     /// set's other members. If one fails, the others are still applied. Nothing is then deleted in its
     /// namespace, where a former member may be what it was to replace.
+    ///
+    /// It fails if the run has already applied the set with other members.
     pub fn apply<I>(self, members: I) -> impl Future<Output = Result<SetReceipt>> + Send + use<I, K>
     where
         I: IntoIterator<Item = K>,
@@ -88,6 +90,7 @@ impl<K: Serialize> Set<K> {
         let (link, kind) = (&self.link, &self.kind);
         let hash = link.run.names().set_hash(kind, &self.name);
         let (desired, wanted) = self.prepare(bodies, &hash).await?;
+        link.note_set((kind, &self.name, false), &self.namespace, wanted.iter().map(ObjectName::path))?;
         let selection = labelled(self.namespace.clone(), false, LabelSelector::equals(SET_LABEL, &hash));
         let tracked = link.track(kind, Interest { selection, lens: Lens::OutsideStatus, role: Role::Write });
         // A complete read, with this key's earlier writes in it, is the only evidence for pruning.

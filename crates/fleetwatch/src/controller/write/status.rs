@@ -157,6 +157,9 @@ impl<'a> StatusWrite<'a> {
         // A list that we wrote with no record beside it had nobody else's conditions in it.
         let all_were_ours = owns_list && recorded.is_none() && !run.remembers(self.condition_key(None));
         let was_ours = |type_: &str| {
+            if self.step.others_conditions.iter().any(|other| other == type_) {
+                return false;
+            }
             all_were_ours
                 || run.remembers(self.condition_key(Some(type_)))
                 || recorded.as_ref().is_some_and(|recorded| recorded.contains(type_))

@@ -9,8 +9,14 @@ use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::{
-    Link, field_digests::FieldDigests, managed_fields::Entry, precondition::guarded, refuse, same_object,
-    status::StatusWrite, unless_gone,
+    Link,
+    conditions::{items, type_of},
+    field_digests::FieldDigests,
+    managed_fields::Entry,
+    precondition::guarded,
+    refuse, same_object,
+    status::StatusWrite,
+    unless_gone,
 };
 use crate::{Cause, Cluster, ObjectRef, Result, client::Verb, digest::digest, object::Record};
 
@@ -26,6 +32,8 @@ struct Taken {
     shapes: Vec<u64>,
     alone: bool,
     set: Option<String>,
+    /// The types of the conditions that the steps have set, each with the number of its step.
+    conditions: Vec<(usize, String)>,
     last: Option<Arc<Record>>,
 }
 
@@ -37,6 +45,8 @@ pub(super) struct Step {
     pub write: u64,
     /// The same for the step after it.
     pub next: u64,
+    /// The types of the conditions that this run's other steps have set, which this one must not drop.
+    pub others_conditions: Vec<String>,
 }
 
 /// What an apply has to agree on with the others of its object.
@@ -54,6 +64,7 @@ impl Link {
             manager: self.run.names().step_manager(number),
             write: digest((object, subresource, number)),
             next: digest((object, subresource, number + 1)),
+            others_conditions: Vec::new(),
         }
     }
 
@@ -75,12 +86,19 @@ impl Link {
                 shapes: Vec::new(),
                 alone: false,
                 set: None,
+                conditions: Vec::new(),
                 last: None,
             });
-            taken.admit(shape, terms)
+            let number = taken.admit(shape, terms)?;
+            taken.conditions.retain(|(step, _)| *step != number);
+            let others = taken.conditions.iter().map(|(_, type_)| type_.clone()).collect();
+            taken.conditions.extend(items(&body["conditions"]).iter().map(|it| (number, type_of(it).into())));
+            Ok((number, others))
         });
-        let number = number.unwrap_or(Ok(0)).map_err(|problem| refuse(object, Cause::Invalid, problem))?;
-        Ok(self.step(object, subresource, number))
+        let (number, others_conditions) = number
+            .unwrap_or(Ok(Default::default()))
+            .map_err(|problem: String| refuse(object, Cause::Invalid, problem))?;
+        Ok(Step { others_conditions, ..self.step(object, subresource, number) })
     }
 
     pub(super) fn end_step(&self, object: &ObjectRef, subresource: &'static str, left: &Arc<Record>) {
@@ -97,7 +115,7 @@ impl Link {
     /// At the end of a successful run, removes the fields of the steps that only earlier runs took.
     pub async fn give_up_other_steps(&self) -> Result<()> {
         let all = self.run.with_progress(|progress| std::mem::take(&mut progress.steps)).unwrap_or_default();
-        for ((object, subresource), Taken { cluster, shapes, last, .. }) in all.0 {
+        for ((object, subresource), Taken { cluster, shapes, conditions, last, .. }) in all.0 {
             let may_have_others = self.run.remembers(unchecked(&object, subresource))
                 || self.run.remembered(digest((&object, subresource, shapes.len())));
             let Some(mut live) = last.filter(|_| may_have_others) else { continue };
@@ -109,7 +127,8 @@ impl Link {
             let numbers: std::collections::BTreeSet<_> =
                 numbers.filter(|number| *number >= shapes.len()).collect();
             for number in numbers {
-                let step = link.step(&object, subresource, number);
+                let others_conditions = conditions.iter().map(|(_, type_)| type_.clone()).collect();
+                let step = Step { others_conditions, ..link.step(&object, subresource, number) };
                 let Some(left) = unless_gone(Box::pin(link.give_up(&live, subresource, &step)).await)? else {
                     break;
                 };

@@ -14,7 +14,7 @@ use crate::{
     cache::FieldPath,
     controller::names::{PATCH_PREFIX, StoredNames, TARGET_PREFIX},
     name::stored_hash,
-    object::Record,
+    object::{Record, is_our_manager},
 };
 
 /// For each patch set and each target's uid, the merge patch that restores it.
@@ -91,6 +91,19 @@ impl Marks {
     pub fn claimed_undo(&self, record: &Record) -> Value {
         let annotation = field_of(&record.json(), &["metadata", "annotations", &self.marker]);
         parse(annotation.as_str().unwrap_or_default())
+    }
+
+    /// An undo without the fields that a person or another program has set since they were patched.
+    pub fn unless_overwritten(&self, record: &Record, undo: &Value) -> Value {
+        // Whoever restored the target from a dump owns the marker too, and stands in for the set.
+        let is_a_patcher = |entry: &Entry| {
+            entry.owns_label(&self.marker)
+                || (entry.operation == "Update" && is_our_manager(entry.manager.as_bytes()))
+        };
+        let (patchers, others): (Vec<_>, Vec<_>) = Entry::all_of(record).into_iter().partition(is_a_patcher);
+        let owns =
+            |entries: &[Entry], path: &FieldPath| entries.iter().any(|entry| entry.below(path).is_some());
+        only(undo, |path| owns(&patchers, path) || !owns(&others, path))
     }
 
     /// The part of the annotation that the key is known to have written, or `None` if it never patched this

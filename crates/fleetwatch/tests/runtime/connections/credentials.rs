@@ -137,6 +137,26 @@ async fn one_run_of_a_plugin_serves_the_lease_and_every_call_until_the_token_exp
 }
 
 #[tokio::test]
+async fn a_reload_keeps_the_context_that_the_process_began_with() {
+    let (f, folder) = (Fixture::new().await, Folder::new());
+    let (first, next) =
+        (f.plane.identity(&f.namespace, "first", []).await, f.plane.identity(&f.namespace, "next", []).await);
+    let running =
+        manager(&f, &folder, through_proxy(&f, json!({"token": first.token()}))).start().await.unwrap();
+    let mut moved: Value = serde_json::from_str(&through_proxy(&f, json!({"token": next.token()}))).unwrap();
+    moved["users"].as_array_mut().unwrap().push(json!({"name": "admin", "user": {"token": f.plane.token()}}));
+    moved["contexts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "admin", "context": {"cluster": "c", "user": "admin"}}));
+    moved["current-context"] = "admin".into();
+    folder.save("config", moved.to_string());
+    let _expired = f.proxy.inject(Match::any().token(first.token()), Fault::status(401));
+    eventually("a reload", async || running.home().get_path("/api").await.is_ok()).await;
+    assert_eq!(username(running.home()).await.unwrap(), next.username());
+}
+
+#[tokio::test]
 async fn an_expired_token_is_replaced_before_it_is_refused_even_if_the_current_context_has_moved() {
     let (f, folder) = (Fixture::new().await, Folder::new());
     let next = f.plane.identity(&f.namespace, "next", []).await;

@@ -166,3 +166,18 @@ async fn checks_of_a_right_cache_are_small_and_disturb_nothing() {
     assert!(small.iter().all(|list| list.accept().contains("PartialObjectMetadataList")), "{small:?}");
     assert!(large.iter().all(|list| list.query().contains("metadata.name=")), "{large:?}");
 }
+
+#[tokio::test]
+async fn a_cache_that_cannot_be_checked_says_so_and_goes_on_following() {
+    let rig = Rig::new().await;
+    let often = |tuning: fleetwatch::Tuning| tuning.check_interval(std::time::Duration::from_secs(1));
+    let (running, follower) = follow(&rig, rig.manager().0.tune(often).start().await.unwrap()).await;
+    let refused = rig.proxy.inject(checks(), Fault::status(403));
+    let problem = || running.home().informers().pop().unwrap().error;
+    let error = eventually("the status to say so", async || problem()).await;
+    assert!(error.to_string().contains("cannot be checked"), "{error}");
+    fill(&rig, 1).await;
+    follower.wait_for_content(&filled(1)).await;
+    drop(refused);
+    eventually("a check to pass", async || problem().is_none()).await;
+}

@@ -280,3 +280,69 @@ async fn the_latest_text_of_an_event_can_be_read_and_repeats_fold() {
     wait_until_at_rest(&manager).await;
     assert_eq!(events(&f).await.len(), 2);
 }
+
+#[tokio::test]
+async fn a_second_call_with_other_members_prunes_nothing() {
+    for is_patch_set in [false, true] {
+        let f = Fixture::new().await;
+        let reconcile = move |cx: Context| async move {
+            for name in ["one", "two"] {
+                if is_patch_set {
+                    let target = cx.get_dynamic::<Labels>(&config_maps(), name).await?.unwrap();
+                    let set = cx.patch_set_dynamic(&config_maps(), "s").namespace(cx.own_namespace());
+                    set.apply([(&target, json!({"data": {"value": "ours"}}))]).await?;
+                } else {
+                    cx.set_dynamic(&config_maps(), "s")
+                        .namespace(cx.own_namespace())
+                        .apply([child(name, "ours")])
+                        .await?;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        if is_patch_set {
+            tokio::join!(f.put("one", "theirs"), f.put("two", "theirs"));
+        }
+        let started = f.start(Controller::per_cluster("c", reconcile)).await;
+        assert!(super::first_error(&started).await.contains("with other members"));
+        assert_eq!(f.get("one").await["data"]["value"], "ours");
+    }
+}
+
+#[tokio::test]
+async fn a_copy_does_not_inherit_the_owner_or_the_finalizers_of_its_original() {
+    let f = Fixture::new().await;
+    let (_manager, cx) = f.context().await;
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": "1"});
+    for (field, value) in [("ownerReferences", json!([owner])), ("finalizers", json!(["example.com/theirs"]))]
+    {
+        let mut copy = f.put("original", "1").await;
+        (copy["metadata"]["name"], copy["metadata"][field]) = ("copy".into(), value);
+        let applied = cx.apply_dynamic(&config_maps(), &copy).await;
+        for error in [applied.unwrap_err(), cx.create_dynamic(&config_maps(), &copy).await.unwrap_err()] {
+            assert!(error.to_string().contains(field), "{error}");
+        }
+    }
+    assert_eq!(f.existing().await, ["original"]);
+}
+
+#[tokio::test]
+async fn a_patch_of_the_status_keeps_the_conditions_of_others() {
+    let f = Fixture::with_widgets().await;
+    f.put_widget("w", json!({})).await;
+    let theirs = json!({"type": "Theirs"});
+    f.plane
+        .patch(&format!("{}/status", f.widget_path("w")), json!({"status": {"conditions": [theirs]}}))
+        .await;
+    let (_manager, cx) = f.context().await;
+    let target = super::widget(&f, &cx).await;
+    for (status, is_change) in [("True", true), ("True", false), ("False", true)] {
+        let ours = json!({"type": "Ours", "status": status});
+        assert_eq!(
+            cx.patch_status(&target, json!({"conditions": [ours]})).await.unwrap().changed(),
+            is_change
+        );
+        assert_eq!(f.plane.get(&f.widget_path("w")).await["status"]["conditions"], json!([theirs, ours]));
+    }
+    assert_eq!(f.writes_sent(), 2);
+}

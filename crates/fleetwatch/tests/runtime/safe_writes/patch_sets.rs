@@ -170,3 +170,20 @@ async fn a_target_that_cannot_be_patched_does_not_keep_a_former_one_patched() {
     assert_eq!(patch(&f, &cx, &["b"], ours()).await.unwrap_err().cause(), Cause::Forbidden);
     assert_eq!(f.get("a").await["data"]["value"], "theirs");
 }
+
+#[tokio::test]
+async fn a_value_that_someone_has_set_since_is_not_restored_over() {
+    for (restart, targets) in [(false, &[][..]), (true, &[]), (false, &["a"])] {
+        let f = Fixture::new().await;
+        f.put("a", "theirs").await;
+        let (mut manager, mut cx) = f.context().await;
+        patch(&f, &cx, &["a"], json!({"data": {"value": "ours", "added": "ours"}})).await.unwrap();
+        f.patch("a", json!({"data": {"value": "newer"}})).await;
+        if restart {
+            (manager, cx) = f.context().await;
+        }
+        wait_until_at_rest(&manager).await;
+        patch(&f, &cx, targets, json!({"metadata": {"labels": {"still": "patched"}}})).await.unwrap();
+        assert_eq!(f.get("a").await["data"], json!({"value": "newer"}), "{restart} {targets:?}");
+    }
+}

@@ -93,6 +93,33 @@ async fn the_steps_of_an_earlier_process_go_even_if_the_first_run_fails() {
 }
 
 #[tokio::test]
+async fn a_condition_stays_when_it_moves_to_an_earlier_step() {
+    let f = Fixture::with_widgets().await;
+    let started = f
+        .start(Controller::per_object_in(
+            "c",
+            super::all_widgets(&f),
+            |widget: Object<Value>, cx: Context| async move {
+                for step in widget["spec"]["steps"].as_array().unwrap() {
+                    cx.apply_status(&widget, step).await?;
+                }
+                Ok::<_, Error>(())
+            },
+        ))
+        .await;
+    let set = |type_: &str| json!({"conditions": [{"type": type_}]});
+    for (steps, types) in [
+        (json!([{"a": "1"}, set("A")]), json!([{"type": "A"}])),
+        (json!([set("A"), set("B")]), json!([{"type": "A"}, {"type": "B"}])),
+        (json!([set("B")]), json!([{"type": "B"}])),
+    ] {
+        f.put_widget("w", json!({"steps": steps})).await;
+        started.new_writes().await;
+        assert_eq!(f.plane.get(&f.widget_path("w")).await["status"]["conditions"], types, "{steps}");
+    }
+}
+
+#[tokio::test]
 async fn conditions_without_a_type_can_be_changed_and_emptied() {
     let f = Fixture::with_widgets().await;
     let started = f

@@ -415,3 +415,31 @@ async fn what_a_key_made_through_a_connection_is_not_forgotten() {
     eventually("the parent to go", async || f.get("parent").await.is_null()).await;
     assert_eq!(far.existing().await, NOTHING);
 }
+
+#[tokio::test]
+async fn what_a_key_made_is_not_forgotten_when_its_object_loses_its_annotations() {
+    let (f, far) = (Fixture::new().await, Fixture::new().await);
+    f.put_parent("parent", &far.namespace).await;
+    let reconcile = |parent: Object<Valued>, cx: Context| async move {
+        if parent.data.value.is_empty() {
+            return Ok(());
+        }
+        let body = json!({"metadata": {"namespace": parent.data.value, "name": "made"}});
+        cx.apply_dynamic(&config_maps(), &body).await.map(drop)
+    };
+    let start = || {
+        f.start(
+            Controller::per_object_in("c", f.parents(), reconcile)
+                .cleanup("example.com/all", |_, cx| cx.remove_all()),
+        )
+    };
+    let started = start().await;
+    started.new_writes().await;
+    f.patch("parent", json!({"metadata": {"annotations": null}, "data": {"value": ""}})).await;
+    started.new_writes().await;
+    drop(started);
+    f.delete("parent").await;
+    let _started = start().await;
+    eventually("the parent to go", async || f.get("parent").await.is_null()).await;
+    assert_eq!(far.existing().await, NOTHING);
+}
