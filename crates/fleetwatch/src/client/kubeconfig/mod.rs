@@ -71,7 +71,8 @@ impl ConfigSource {
         let kubeconfig = read_files(&files)?;
         let earlier = earlier.filter(|name| kubeconfig.contexts.iter().any(|named| named.name == *name));
         let mut chosen = choose(&kubeconfig, earlier.or(context)).map_err(fail)?;
-        let context = chosen.contexts.first().map(|named| named.name.clone());
+        let named = earlier.or(context).filter(|name| !name.is_empty());
+        let context = named.map(String::from).or(kubeconfig.current_context);
         if in_pod {
             default_to_pod_namespace(&mut chosen, variable("POD_NAMESPACE"), Path::new(SERVICE_ACCOUNT));
         }

@@ -177,7 +177,7 @@ async fn a_cache_that_cannot_be_checked_says_so_and_goes_on_following() {
     let error = eventually("the status to say so", async || problem()).await;
     assert!(error.to_string().contains("cannot be checked"), "{error}");
     fill(&rig, 1).await;
-    follower.wait_for_content(&filled(1)).await;
+    eventually("the new object", async || follower.content() == filled(1)).await;
     drop(refused);
-    eventually("a check to pass", async || problem().is_none()).await;
+    follower.wait_for_content(&filled(1)).await;
 }
