@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use fleetwatch::{Manager, RunRecord, kube::Config};
-use fleetwatch_testenv::{Fault, FaultProxy, Injection, Match, Verb};
+use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Injection, Match, Verb};
 use serde_json::{Value, json};
 
 /// The runs of a manager, in the order in which they finished.
@@ -49,4 +49,9 @@ pub fn loads(resource: &str) -> Match {
     Match::any()
         .resource(resource)
         .filter(|request| request.verb() == Verb::List || request.is_streaming_list())
+}
+
+/// Whether the server is Kubernetes 1.30, the oldest that is tested, which lacks a few things.
+pub async fn is_oldest(plane: &ControlPlane) -> bool {
+    plane.get("/version").await["minor"] == "30"
 }

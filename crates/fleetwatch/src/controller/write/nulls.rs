@@ -46,8 +46,12 @@ fn strip_outside(value: &mut Value, kept: &[&str]) {
 /// A map whose last key an apply removes also turns into null. Leaving the map out works, but only the
 /// refusal tells such a map from a `{}` that has a meaning, such as `emptyDir`.
 pub(super) fn drop_refused(body: &mut Value, error: &Error, run: &Run, write: u64) -> bool {
-    let is_refused =
-        |path: &str| error.field_errors().iter().any(|it| it.is_about_null() && it.field() == path);
+    let is_status = body.get("spec").is_none();
+    let is_refused = |path: &str| {
+        // Kubernetes 1.30 names a field of the status without `status.` in front.
+        let names = [Some(path), path.strip_prefix("status.").filter(|_| is_status)];
+        error.field_errors().iter().any(|it| it.is_about_null() && names.contains(&Some(it.field())))
+    };
     drop_where(body, &mut String::new(), &|path, value| {
         if value.is_null() && is_refused(path) {
             run.settle(digest((write, "null", path)), 1);

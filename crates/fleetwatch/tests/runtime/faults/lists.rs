@@ -161,7 +161,9 @@ async fn events_load_through_the_servers_own_streaming_list() {
     record("second").await;
     eventually("the second Event", async || events.list().unwrap().len() == 2).await;
     let requests = rig.proxy.requests_matching(Match::any().resource("events"));
-    assert!(matches!(&requests[..], [only] if only.is_streaming_list()), "{requests:?}");
+    // 1.30 refuses the stream, so a list and a watch follow.
+    let expected = if crate::support::is_oldest(rig.plane).await { 3 } else { 1 };
+    assert!(requests.len() == expected && requests[0].is_streaming_list(), "{requests:?}");
     rig.assert_recovered(&running).await;
 }
 

@@ -64,9 +64,12 @@ async fn a_converged_object_keeps_its_resource_version() {
     eventually("more runs", async || runs.all().len() >= 7).await;
     // The server refuses the widget's null once, and the apply then leaves it out.
     assert_eq!(rig.proxy.count(Match::any().writes()), 4 + 1, "{:#?}", runs.all());
+    assert_eq!(objects().await, converged);
     let audit = running.rerun_all().await;
     assert!(audit[0].writes.len() >= 3 && audit[0].error.is_none(), "{audit:#?}");
-    assert_eq!(objects().await, converged);
+    // 1.30 gives the Deployment a new version whenever its empty maps are applied.
+    let from = usize::from(crate::support::is_oldest(rig.plane).await);
+    assert_eq!(objects().await[from..], converged[from..]);
     rig.assert_recovered(&running).await;
 }
 

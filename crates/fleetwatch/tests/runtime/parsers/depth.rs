@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::crd;
-use crate::support::manager;
+use crate::support::{is_oldest, manager};
 
 #[derive(Deserialize, PartialEq)]
 struct Shallow {
@@ -36,14 +36,16 @@ async fn a_very_deep_object_fails_only_the_reads_that_decode_that_deep() {
     let name = |name| ObjectName::namespaced(&namespace, name);
     create("decodable", 127).await.unwrap();
     create("just-too-deep", 128).await.unwrap();
-    create("listed", 10_000).await.unwrap();
+    // 1.30 stores an object of the greatest depth, and then cannot put it into a list or an event.
+    let deepest = if is_oldest(plane).await { 9_990 } else { 10_000 };
+    create("listed", deepest).await.unwrap();
     let running = manager(plane.config(), &namespace).0.start().await.unwrap();
     let whole = running.home().informer(Query::<DynamicObject>::dynamic(&kind)).unwrap();
     whole.synced().await.unwrap();
     let shallow = running.home().informer(Query::<Shallow>::dynamic(&kind)).unwrap();
     let labels = running.home().informer(Query::<Labels>::dynamic(&kind).fields("note!=x")).unwrap();
 
-    create("watched", 10_000).await.unwrap();
+    create("watched", deepest).await.unwrap();
     eventually("the watched object", async || shallow.list().unwrap().len() == 4).await;
     assert_eq!(labels.list().unwrap().len(), 4);
     assert!(whole.get(&name("decodable")).unwrap().is_some());

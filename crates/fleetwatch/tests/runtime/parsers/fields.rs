@@ -166,7 +166,10 @@ async fn field_selectors_accept_and_select_what_the_server_does() {
     let mut random = fastrand::Rng::with_seed(1);
 
     let (mut refused, mut matched, mut differences) = (0, 0, Vec::new());
-    for subject in subjects() {
+    // 1.30 selects by no field of a Service or of a custom resource. The cache does, on any server.
+    let unselectable: &[&str] =
+        if crate::support::is_oldest(&plane).await { &["Service", "Shirt"] } else { &[] };
+    for subject in subjects().into_iter().filter(|subject| !unselectable.contains(&subject.kind.name())) {
         let (path, namespace) = create(&plane, &subject).await;
         let all = Query::dynamic(&subject.kind);
         let all = namespace.into_iter().fold(all, Query::namespace);
