@@ -2,6 +2,7 @@
 
 mod cache;
 mod dependencies;
+mod listers;
 mod members;
 mod operator;
 
@@ -17,6 +18,7 @@ async fn main() -> Result<()> {
         ["elected-operator"] => operator::run_elected().await,
         ["shard", name] => members::cache_a_share(name).await,
         ["members"] => members::cache_three_kinds().await,
+        ["listers", address] => listers::run(address.parse()?).await,
         ["echo"] => members::echo().await,
         ["dependencies", per_key] => dependencies::run(per_key.parse()?).await,
         _ => bail!("unknown workload {arguments:?}"),

@@ -40,6 +40,7 @@
 //! | `serde` | `Serialize`, `Deserialize` | no |
 //! | `schemars` | `JsonSchema` | no |
 //! | `futures` | `Stream`, `BoxFuture` | no |
+//! | `tower`, `http`, `http-body`, `bytes` | in [`Connection::service`] | no |
 
 mod backoff;
 mod cache;
@@ -94,7 +95,7 @@ pub use self::{
     grant::Grant,
     kind::{Kind, StaticKind},
     lease::Replicas,
-    manager::{Handle, Manager, Running},
+    manager::{ControllerGuard, Handle, Manager, Running},
     name::{ClusterName, ObjectName, ObjectRef},
     object::{Labels, Metadata, Object, Readable, View},
     observe::probes::ReadinessHold,

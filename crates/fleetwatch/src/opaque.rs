@@ -3,8 +3,9 @@
 use std::fmt;
 
 use crate::{
-    Changes, Controller, Fleet, FleetChanges, FleetInformer, Handle, Informer, Manager, Query, ReadinessHold,
-    Running, Triggers,
+    Apply, Changes, Controller, ControllerGuard, Create, Delete, Edit, Fleet, FleetChanges, FleetInformer,
+    Get, Handle, Index, Informer, List, Manager, PatchSet, Query, ReadinessHold, Running, Set, Triggers,
+    Watch,
     providers::{ClusterProfiles, Roster},
 };
 
@@ -19,4 +20,5 @@ macro_rules! opaque {
 }
 
 opaque!(Manager, Running, Handle, ReadinessHold, Controller<Per, S>, Triggers, Fleet, Roster, ClusterProfiles);
+opaque!(ControllerGuard, Apply, Create, Delete, Edit, Set<K>, PatchSet, Get<V>, List<V>, Watch<V>, Index<V>);
 opaque!(Query<V>, Informer<V>, Changes<V>, FleetInformer<V>, FleetChanges<V>);

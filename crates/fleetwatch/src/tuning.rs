@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
+
 use crate::{Cause, Error, Kind, Result, rights::RightsLog};
 
 /// The deadlines and limits of a [`Manager`](crate::Manager).
@@ -17,6 +19,9 @@ pub struct Tuning {
     pub(crate) own_write_timeout: Duration,
     pub(crate) idle_grace: Duration,
     pub(crate) shutdown_grace: Duration,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) control_thread: bool,
+    random: Arc<Mutex<fastrand::Rng>>,
     pub(crate) request_limit: Option<u32>,
     pub(crate) list_limit: usize,
     pub(crate) kind_list_limits: Vec<(Kind, usize)>,
@@ -38,6 +43,9 @@ impl Default for Tuning {
             own_write_timeout: Duration::from_secs(10),
             idle_grace: Duration::from_secs(60),
             shutdown_grace: Duration::from_secs(25),
+            stall_timeout: Duration::from_secs(60),
+            control_thread: true,
+            random: Arc::default(),
             request_limit: None,
             list_limit: 16,
             kind_list_limits: Vec::new(),
@@ -98,6 +106,29 @@ impl Tuning {
         Self { shutdown_grace, ..self }
     }
 
+    /// How long the runtime's threads may all be blocked before the process counts as stalled. For a controller
+    /// whose workers all hang, it is added to that controller's timeout. Default 60 s.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
+    }
+
+    /// Whether Leases and probes are served by a thread of their own, which no reconciler can hold up. Default
+    /// true. Turn it off on a paused clock, which that thread would not follow.
+    pub fn control_thread(self, control_thread: bool) -> Self {
+        Self { control_thread, ..self }
+    }
+
+    /// Seeds the jitter of retries and timers, generated names, and this replica's identity. It is for tests:
+    /// two replicas must never have the same seed.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))), ..self }
+    }
+
+    /// A generator for one user, derived from the seed.
+    pub(crate) fn random(&self) -> fastrand::Rng {
+        self.random.lock().fork()
+    }
+
     /// The most requests a second to each cluster, with a burst of as many. A call waits for its turn within
     /// its deadline. Leases do not count. By default there is no limit.
     pub fn request_limit(self, per_second: u32) -> Self {
@@ -137,6 +168,7 @@ impl Tuning {
             ("own_write_timeout", self.own_write_timeout),
             ("idle_grace", self.idle_grace),
             ("shutdown_grace", self.shutdown_grace),
+            ("stall_timeout", self.stall_timeout),
         ];
         if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_zero() || *value > LONGEST_WAIT)
         {

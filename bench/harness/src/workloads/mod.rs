@@ -5,6 +5,7 @@ mod cache;
 mod dependencies;
 mod failover;
 mod federation;
+mod load;
 mod members;
 mod nic_policy;
 mod operator;
@@ -45,6 +46,8 @@ pub enum Workload {
     Shards,
     /// fleetwatch alone: an event beside 1,000 and 100,000 dependencies
     Dependencies,
+    /// fleetwatch alone: renewals, probes and memory while up to 3,000 keys list the same pods
+    Load,
     /// fleetwatch alone: 200,000 pods, replayed
     Growth,
     /// fleetwatch alone: an hour's worth of events on 20,000 pods, replayed
@@ -79,6 +82,7 @@ impl Workload {
             Self::Rest => members::at_rest(options, size).await,
             Self::Shards => shards::run(options, size).await,
             Self::Dependencies => dependencies::run(options, size).await,
+            Self::Load => load::run(options, size).await,
             Self::Growth => replay::growth(options, size).await,
             Self::Churn => replay::churn(options, size).await,
             Self::Federation => federation::run(options, size).await,
@@ -94,6 +98,7 @@ impl Workload {
             Self::Shards => 300,
             Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
+            Self::Load => 3_000,
             Self::Operator => 10_000,
             Self::Dependencies => 100_000,
             _ => 20_000,
@@ -111,6 +116,7 @@ impl Workload {
             | Self::Rest
             | Self::Shards
             | Self::Dependencies
+            | Self::Load
             | Self::NicPolicy
             | Self::Topology => None,
         }

@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 use super::{Interest, KindCache, Lens, Notice, Role, Selection, Subscription, Watcher};
 use crate::{Error, Object, ObjectName, ObjectRef, Readable, object::Record};
 
+/// With this many unread, a delete cancels its unread add. A backlog then grows only with the number of objects.
+const MAX_UNREAD_DELETES: usize = 1024;
+
 /// One step of a change stream.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -45,8 +48,8 @@ pub enum Change<V> {
 
 /// The changes to the objects of an [`Informer`](crate::Informer), after a replay of those that exist.
 ///
-/// For a subscriber that falls behind, the updates of an object fold into one. Adds and deletes are
-/// all delivered. The stream ends, without deletes, when the cluster leaves or the manager stops.
+/// For a subscriber that falls behind, the updates of an object fold into one. Once 1,024 deletes are
+/// waiting, an object that comes and goes is left out. The stream ends, without deletes, when the cluster leaves or the manager stops.
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Changes<V> {
     mailbox: Arc<Mailbox>,
@@ -65,13 +68,21 @@ struct Backlog {
     delivered: usize,
     /// For each object, the position of a queued add or update that a later update can fold into.
     open: HashMap<ObjectName, usize>,
+    deletes: usize,
+    cancelled: usize,
     closed: bool,
     waker: Option<Waker>,
 }
 
 enum Pending {
-    Object { name: ObjectName, old: Option<Arc<Record>>, new: Option<Arc<Record>> },
+    Object {
+        name: ObjectName,
+        old: Option<Arc<Record>>,
+        new: Option<Arc<Record>>,
+    },
     Synced,
+    /// An add that was followed by its delete. It keeps the positions of later entries as they are.
+    Cancelled,
 }
 
 impl Watcher for Mailbox {
@@ -79,8 +90,11 @@ impl Watcher for Mailbox {
         let mut backlog = self.0.lock();
         match notice {
             Notice::Changed { old, new, .. } => backlog.push(old.cloned(), new.cloned()),
+            Notice::Synced if matches!(backlog.queue.back(), Some(Pending::Synced)) => {}
             Notice::Synced => backlog.queue.push_back(Pending::Synced),
-            Notice::Closed => (backlog.closed, backlog.queue) = (true, VecDeque::new()),
+            Notice::Closed => {
+                *backlog = Backlog { closed: true, waker: backlog.waker.take(), ..Backlog::default() }
+            }
             Notice::Availability(..) => return,
         }
         if let Some(waker) = backlog.waker.take() {
@@ -96,7 +110,16 @@ impl Backlog {
             return;
         };
         if new.is_none() {
-            self.open.remove(&name);
+            let unread =
+                self.open.remove(&name).and_then(|position| self.queue.get_mut(position - self.delivered));
+            if let Some(add @ Pending::Object { old: None, .. }) = unread
+                && self.deletes >= MAX_UNREAD_DELETES
+            {
+                *add = Pending::Cancelled;
+                self.cancelled += 1;
+                return self.drop_cancelled();
+            }
+            self.deletes += 1;
         } else if let Some(position) = self.open.get(&name)
             && let Some(Pending::Object { new: latest, .. }) = self.queue.get_mut(position - self.delivered)
         {
@@ -106,6 +129,22 @@ impl Backlog {
             self.open.insert(name.clone(), self.delivered + self.queue.len());
         }
         self.queue.push_back(Pending::Object { name, old, new });
+    }
+
+    fn drop_cancelled(&mut self) {
+        if self.cancelled * 2 < self.queue.len() {
+            return;
+        }
+        self.queue.retain(|pending| !matches!(pending, Pending::Cancelled));
+        self.cancelled = 0;
+        // An object's open entry is its last.
+        for (offset, pending) in self.queue.iter().enumerate() {
+            if let Pending::Object { name, .. } = pending
+                && let Some(position) = self.open.get_mut(name)
+            {
+                *position = self.delivered + offset;
+            }
+        }
     }
 
     fn pop(&mut self) -> Option<Pending> {
@@ -119,6 +158,8 @@ impl Backlog {
         {
             self.open.remove(name);
         }
+        self.deletes -= usize::from(matches!(pending, Pending::Object { new: None, .. }));
+        self.cancelled -= usize::from(matches!(pending, Pending::Cancelled));
         self.delivered += 1;
         Some(pending)
     }
@@ -181,11 +222,61 @@ impl<V: Readable> Stream for Changes<V> {
             budget.made_progress();
             let change = match pending {
                 Pending::Synced => Some(Change::Synced),
+                Pending::Cancelled => None,
                 Pending::Object { name, old, new } => self.decode(name, old, new),
             };
             if change.is_some() {
                 return Poll::Ready(change);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        Kind,
+        object::{WireObject, fixtures::origin},
+    };
+
+    #[test]
+    fn an_unread_backlog_is_bounded_and_still_leads_to_the_right_state() {
+        let (origin, mut random) = (origin(Kind::new("v1", "Secret")), fastrand::Rng::with_seed(1));
+        let (mut backlog, mut stored) = (Backlog::default(), BTreeMap::<String, Arc<Record>>::new());
+        let mut seen = BTreeMap::new();
+        let mut read = |backlog: &mut Backlog, count: usize| {
+            for pending in std::iter::from_fn(|| backlog.pop()).take(count) {
+                let Pending::Object { name, old, new } = pending else { continue };
+                let last = match new {
+                    Some(new) => seen.insert(name.name().to_owned(), new.stamp()),
+                    None => seen.remove(name.name()),
+                };
+                assert_eq!(last, old.map(|old| old.stamp()));
+            }
+        };
+        for version in 0..30_000 {
+            let name = random.u32(..100).to_string();
+            let object =
+                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
+            let new = random
+                .bool()
+                .then(|| WireObject::parse(object.as_bytes()).unwrap().into_young_record(&origin));
+            let old = match &new {
+                Some(new) => stored.insert(name, new.clone()),
+                None => stored.remove(&name),
+            };
+            backlog.push(old, new);
+            assert!(backlog.queue.len() < 5 * MAX_UNREAD_DELETES + 500, "{version}");
+            if version % 10_000 == 9_000 {
+                read(&mut backlog, 500);
+            }
+        }
+        read(&mut backlog, usize::MAX);
+        assert_eq!(seen, stored.into_iter().map(|(name, record)| (name, record.stamp())).collect());
     }
 }

@@ -172,3 +172,25 @@ impl Entry {
         namespace.into_iter().chain(self.tags.iter().copied()).chain(labels.into_iter().flatten())
     }
 }
+
+/// What one new indexer makes of each record, worked out without the kind's lock.
+#[derive(Default)]
+pub(crate) struct IndexValues(foldhash::HashMap<usize, Entry>);
+
+impl IndexValues {
+    pub fn add(&mut self, record: Arc<Record>, indexer: &Indexer) {
+        // The entry keeps the record alive, so no other can get its address.
+        self.0.insert(Arc::as_ptr(&record).addr(), Entry::new(record, std::slice::from_ref(indexer)));
+    }
+
+    /// Indexes an entry, and decodes it only if it has arrived since.
+    pub fn extend(&self, entry: &mut Entry, indexer: &Indexer) {
+        let Some(known) = self.0.get(&Arc::as_ptr(&entry.record).addr()) else {
+            return entry.index(std::slice::from_ref(indexer));
+        };
+        entry.tags.extend_from_slice(&known.tags);
+        if known.fault.is_some() {
+            entry.fault.clone_from(&known.fault);
+        }
+    }
+}

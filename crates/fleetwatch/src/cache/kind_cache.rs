@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{
     floor::{WriterId, Written},
+    index::{Entry, IndexValues, Indexer},
     interests::{GroupId, InformerId, Interest, Notice, Role, Watcher, address_of},
     lens::Lens,
     mirror::{InformerStatus, Mirror, Remote},
@@ -25,12 +26,15 @@ use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
     informer::Sink,
     object::{Record, Scope},
+    tasks::YieldBudget,
 };
 
 pub(crate) struct KindCache {
     pub(super) state: Mutex<KindState>,
     /// Signalled when a read that had to wait may now get another answer.
     progress: Notify,
+    /// Held while an index is built, so that the other keys which need it wait and do not build it too.
+    indexing: tokio::sync::Mutex<()>,
 }
 
 impl KindCache {
@@ -43,14 +47,44 @@ impl KindCache {
             let cache = cache.clone();
             let launcher =
                 Box::new(move |id, scope: &Scope| launch(Feed { cache: cache.clone(), id }, scope));
-            Self { state: Mutex::new(KindState::new(cluster, kind, launcher)), progress: Notify::new() }
+            Self {
+                state: Mutex::new(KindState::new(cluster, kind, launcher)),
+                progress: Notify::new(),
+                indexing: tokio::sync::Mutex::new(()),
+            }
         })
     }
 
     /// Registers an interest, starting an informer if none can serve it.
     pub fn subscribe(self: &Arc<Self>, interest: Interest, watcher: &Arc<dyn Watcher>) -> Subscription {
+        for indexer in self.missing_indexers(&interest.selection) {
+            let (records, mut values) = (self.state.lock().records(), IndexValues::default());
+            for record in records {
+                values.add(record, &indexer);
+            }
+            self.state.lock().add_index(&indexer, &values);
+        }
         let group = self.state.lock().subscribe(interest, watcher);
         Subscription { cache: self.clone(), group, watcher: address_of(watcher) }
+    }
+
+    pub fn missing_indexers(&self, selection: &Selection) -> Vec<Indexer> {
+        let is_missing = |indexer: &&Indexer| !self.state.lock().indexers.contains(indexer);
+        selection.indexers().filter(is_missing).cloned().collect()
+    }
+
+    /// Builds the indexes that [`subscribe`](Self::subscribe) would, but lets other tasks use the thread.
+    pub async fn build_indexes(&self, selection: &Selection) {
+        let _indexing = self.indexing.lock().await;
+        for indexer in self.missing_indexers(selection) {
+            let records = self.state.lock().records();
+            let (mut values, mut budget) = (IndexValues::default(), YieldBudget::default());
+            for record in records {
+                budget.spend(record.json_len()).await;
+                values.add(record, &indexer);
+            }
+            self.state.lock().add_index(&indexer, &values);
+        }
     }
 
     /// Keeps a selection readable without being told of its changes.
@@ -278,8 +312,22 @@ impl Sink for Feed {
         self.update(|state| {
             if let Some(mirror) = state.mirrors.get_mut(&self.id) {
                 (mirror.lists_begun, mirror.listing_since) = (mirror.lists_begun + 1, Some(Instant::now()));
+                mirror.store.staged.clear();
             }
         });
+    }
+
+    /// Indexing decodes the object. For a whole list at once, that would hold the kind's lock for seconds.
+    fn stage(&self, record: &Arc<Record>) {
+        let Some(cache) = self.cache.upgrade() else { return };
+        let indexers = cache.state.lock().indexers.clone();
+        if indexers.is_empty() {
+            return;
+        }
+        let entry = Entry::new(record.clone(), &indexers);
+        if let Some(mirror) = cache.state.lock().mirrors.get_mut(&self.id) {
+            mirror.store.staged.push_back((entry, indexers.len()));
+        }
     }
 
     fn current(&self, path: &str) -> Option<Arc<Record>> {

@@ -54,7 +54,7 @@ use crate::{
 
 /// What the caches of all clusters share.
 pub(crate) struct Commons {
-    pub packers: Packers,
+    pub packers: Arc<Packers>,
     pub list_limits: ListLimits,
 }
 
@@ -241,7 +241,6 @@ pub(crate) fn decode_each<V: Readable>(
 
 /// Filters records that no informer holds.
 pub(crate) fn select_among(records: Vec<Arc<Record>>, selection: &Selection) -> Vec<Found> {
-    let terms = selection.criteria.iter().flat_map(|criteria| &criteria.terms);
-    let indexers: Vec<_> = terms.map(|term| term.indexer.clone()).collect();
+    let indexers: Vec<_> = selection.indexers().cloned().collect();
     records.into_iter().filter_map(|record| Found::among(&Entry::new(record, &indexers), selection)).collect()
 }

@@ -98,3 +98,10 @@ impl Selection {
         required.filter_map(|(key, value)| value.is_none().then_some(key))
     }
 }
+
+impl Selection {
+    /// The indexes that it relies on.
+    pub fn indexers(&self) -> impl Iterator<Item = &super::index::Indexer> {
+        self.criteria.iter().flat_map(|criteria| &criteria.terms).map(|term| &term.indexer)
+    }
+}

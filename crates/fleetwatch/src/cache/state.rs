@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     floor::{Floor, Floors, WriterId, Written},
-    index::{Entry, Indexer},
+    index::{Entry, IndexValues, Indexer},
     interests::{GroupId, InformerId, Interest, Interests, Notice, Role, Via, Watcher},
     mirror::{InformerStatus, Mirror, Remote},
     selection::Selection,
@@ -116,15 +116,28 @@ impl KindState {
     /// Builds the indexes that a selection relies on.
     pub fn index_for(&mut self, selection: &Selection) {
         let Some(criteria) = &selection.criteria else { return };
-        for term in &criteria.terms {
-            if !self.indexers.contains(&term.indexer) {
-                self.mirrors.values_mut().for_each(|mirror| mirror.store.add_index(&term.indexer));
-                self.indexers.push(term.indexer.clone());
-            }
+        for indexer in selection.indexers() {
+            self.add_index(indexer, &IndexValues::default());
         }
         if !criteria.labels.is_empty() && !std::mem::replace(&mut self.labels_indexed, true) {
             self.mirrors.values_mut().for_each(|mirror| mirror.store.index_labels());
         }
+    }
+
+    /// Does nothing if the index exists. Objects that are not in `known` are decoded now.
+    pub fn add_index(&mut self, indexer: &Indexer, known: &IndexValues) {
+        if self.indexers.contains(indexer) {
+            return;
+        }
+        for mirror in self.mirrors.values_mut() {
+            mirror.store.add_index(indexer, known);
+        }
+        self.indexers.push(indexer.clone());
+    }
+
+    pub fn records(&self) -> Vec<Arc<Record>> {
+        let entries = self.mirrors.values().flat_map(|mirror| mirror.store.entries());
+        entries.map(|entry| entry.record.clone()).collect()
     }
 
     pub fn mirror_of(&self, group: GroupId) -> Option<&Mirror> {

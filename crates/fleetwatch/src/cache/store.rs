@@ -1,13 +1,16 @@
 //! The objects of one informer, by name and by tag.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use hashbrown::HashTable;
 use slab::Slab;
 
 use super::{
-    index::{Entry, Indexer, Tag},
+    index::{Entry, IndexValues, Indexer, Tag},
     selection::{Match, Selection},
     size::Size,
 };
@@ -38,6 +41,8 @@ pub(crate) struct Store {
     by_path: HashTable<u32>,
     postings: Postings,
     pub(super) size: Size,
+    /// The new objects of the list under way, in its order, each with the number of indexers that have seen it.
+    pub(super) staged: VecDeque<(Entry, usize)>,
 }
 
 #[derive(Default)]
@@ -112,7 +117,13 @@ impl Store {
                 self.remove(record.path(), on_change);
             }
         }
-        let new = Entry::new(record, indexers);
+        let new = match self.staged.pop_front_if(|(entry, _)| Arc::ptr_eq(&entry.record, &record)) {
+            Some((mut entry, done)) => {
+                entry.index(indexers.get(done..).unwrap_or_default());
+                entry
+            }
+            None => Entry::new(record, indexers),
+        };
         let Some(slot) = self.slot_of(new.record.path()) else {
             on_change(None, Some(&new));
             return self.insert(new);
@@ -146,6 +157,7 @@ impl Store {
         let postings = Postings { with_labels: self.postings.with_labels, ..Postings::default() };
         let entries = Slab::with_capacity(self.len());
         let sparse = std::mem::replace(self, Self { entries, postings, ..Self::default() });
+        self.staged = sparse.staged;
         sparse.entries.into_iter().for_each(|(_, entry)| self.insert(entry));
     }
 
@@ -171,12 +183,13 @@ impl Store {
         for record in records {
             self.put(record, indexers, on_change);
         }
+        self.staged = VecDeque::new();
     }
 
     /// Indexes what is stored by one more indexer.
-    pub fn add_index(&mut self, indexer: &Indexer) {
+    pub fn add_index(&mut self, indexer: &Indexer, known: &IndexValues) {
         for (slot, entry) in &mut self.entries {
-            entry.index(std::slice::from_ref(indexer));
+            known.extend(entry, indexer);
             self.postings.add(slot as u32, entry);
         }
     }

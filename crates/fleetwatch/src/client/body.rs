@@ -11,7 +11,7 @@ use http::{
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 
-use super::pool::{PooledBody, broken};
+use super::{pool::broken, service::ResponseBody};
 use crate::{
     Cause, Error, Result,
     frame::{MAX_OBJECT_BYTES, too_large},
@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(crate) struct BodyReader {
-    body: PooledBody,
+    body: ResponseBody,
     gzip: Option<Box<MultiGzDecoder<Vec<u8>>>>,
     compressed: Bytes,
     pub is_protobuf: bool,
@@ -28,7 +28,7 @@ pub(crate) struct BodyReader {
 }
 
 impl BodyReader {
-    pub(super) fn new(response: Response<PooledBody>) -> Self {
+    pub(super) fn new(response: Response<ResponseBody>) -> Self {
         let gzipped = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
         let gzip = gzipped.then(|| Box::new(MultiGzDecoder::new(Vec::new())));
         let is_protobuf = (response.headers().get(CONTENT_TYPE))

@@ -13,9 +13,9 @@ use super::{
     BodyReader, Call, Client,
     credentials::{Login, Reload},
     dial::DialError,
-    pool::PooledBody,
     progress::{Progress, Stage},
     refusal,
+    service::ResponseBody,
     transport::Transport,
 };
 use crate::{Cause, Error, Result, protobuf};
@@ -39,7 +39,7 @@ impl Client {
     }
 
     /// Sends a request of the raw client once. If it is refused, the next one gets reloaded credentials.
-    pub(super) async fn send_raw(&self, request: Request<Body>) -> Result<Response<PooledBody>> {
+    pub(super) async fn send_raw(&self, request: Request<Body>) -> Result<Response<ResponseBody>> {
         let (transport, progress) = (self.transport(), Progress::unfenced());
         self.wait_for_limit(&progress).await;
         let login = transport.credentials.current().await?;
@@ -99,7 +99,11 @@ impl Client {
     }
 
     /// The body of a success, or the error that any other answer stands for.
-    async fn accept(&self, call: Option<&Call>, response: Response<PooledBody>) -> Result<(u16, BodyReader)> {
+    async fn accept(
+        &self,
+        call: Option<&Call>,
+        response: Response<ResponseBody>,
+    ) -> Result<(u16, BodyReader)> {
         if !call.is_some_and(|call| call.kind.is_secret()) {
             response.headers().get_all(WARNING).iter().for_each(|warning| self.log_once(warning));
         }

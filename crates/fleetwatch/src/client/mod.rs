@@ -16,6 +16,7 @@ mod proxy;
 mod refusal;
 mod requests;
 mod retries;
+mod service;
 mod socket;
 mod tls;
 mod transport;
@@ -40,6 +41,7 @@ pub(crate) use self::{
     call::{Call, Verb},
     kubeconfig::ConfigSource,
     refusal::refusal,
+    service::ApiService,
 };
 use self::{
     bucket::RequestLimit,
@@ -115,7 +117,7 @@ impl Client {
     fn over(cluster: ClusterName, transport: Transport, tuning: Arc<Tuning>) -> Self {
         Self {
             cluster,
-            id: fastrand::u64(..),
+            id: tuning.random().u64(..),
             tuning,
             transport: RwLock::new(Arc::new(transport)),
             retries: None,
@@ -169,7 +171,7 @@ impl Client {
     /// Makes sure that a connection is open.
     pub async fn connect(&self) -> Result<()> {
         let progress = Progress::unfenced();
-        let connect = |transport: Arc<Transport>, _| async move { transport.pool().connect().await };
+        let connect = |transport: Arc<Transport>, _| async move { transport.connect().await };
         let connecting = self.with_credentials(&progress, connect).boxed();
         self.within(self.deadline(), &progress, connecting)
             .await
@@ -203,7 +205,7 @@ impl Client {
                     error.cause() == Cause::Unavailable && matches!(error.code(), Some(429 | 503));
                 let wait = error.details().retry_after.filter(|_| turned_away);
                 let wait = wait.map(|wait| {
-                    stretch(wait.max(Duration::from_millis(100)), 0.25, &mut fastrand::Rng::new())
+                    stretch(wait.max(Duration::from_millis(100)), 0.25, &mut self.tuning.random())
                 });
                 progress.enter(Stage::Waiting);
                 match wait {

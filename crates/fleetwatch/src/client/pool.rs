@@ -17,9 +17,12 @@ use hyper::{body::Incoming, client::conn::http1};
 use kube::client::Body;
 use parking_lot::Mutex;
 
+use http_body_util::BodyExt;
+
 use super::{
     dial::{Connection, DialError, Dialer, Multiplexed},
     progress::{Progress, Stage},
+    service::ResponseBody,
 };
 use crate::{BoxError, Cause, Error, Result};
 
@@ -67,7 +70,7 @@ impl Pool {
         self: Arc<Self>,
         request: Request<Body>,
         progress: &Progress<'_>,
-    ) -> Result<Response<PooledBody>> {
+    ) -> Result<Response<ResponseBody>> {
         let (mut head, body) = request.into_parts();
         head.uri = self.dialer.endpoint.url_of(&head.uri).map_err(bad_request)?;
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(bad_request)?);
@@ -88,7 +91,7 @@ impl Pool {
             let mut failure = match outcome {
                 Ok(reply) => {
                     let held = (!is_upgrade).then_some((self, checkout));
-                    return Ok(reply.map(|body| PooledBody { body, held }));
+                    return Ok(reply.map(|body| PooledBody { body, held }.map_err(Into::into).boxed_unsync()));
                 }
                 Err(failure) => failure,
             };
@@ -222,7 +225,7 @@ pub(super) fn broken(error: impl Into<BoxError>) -> Error {
 }
 
 /// A response body that keeps its place on a connection until it ends.
-pub(super) struct PooledBody {
+struct PooledBody {
     body: Incoming,
     held: Option<(Arc<Pool>, Checkout)>,
 }

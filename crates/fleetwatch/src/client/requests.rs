@@ -5,7 +5,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, credentials::Login, pool::PooledBody, progress::Progress, transport::Transport};
+use super::{Client, credentials::Login, progress::Progress, service::ResponseBody, transport::Transport};
 use crate::{Result, histogram::Histogram, rights::Need};
 
 /// client-go's.
@@ -26,7 +26,7 @@ impl Client {
         login: &Login,
         request: Request<Body>,
         progress: &Progress<'_>,
-    ) -> Result<Response<PooledBody>> {
+    ) -> Result<Response<ResponseBody>> {
         let began = self.cluster.is_home().then(Instant::now);
         let mut sent =
             Sent { requests: &self.requests, method: request.method().clone(), began, status: None };

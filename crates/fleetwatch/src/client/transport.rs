@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use super::{
     credentials::{Credentials, Login},
     dial::Dialer,
-    pool::{Pool, PooledBody},
+    pool::Pool,
     progress::Progress,
+    service::ResponseBody,
 };
 use crate::{Result, Tuning};
 
@@ -31,7 +32,7 @@ impl Transport {
     }
 
     /// A new token keeps the connections. A new certificate, authority or proxy needs new ones.
-    pub fn pool(&self) -> Arc<Pool> {
+    fn pool(&self) -> Arc<Pool> {
         let mut pool = self.pool.lock();
         let endpoint = &self.credentials.latest().endpoint;
         if !Arc::ptr_eq(&pool.dialer.endpoint, endpoint) {
@@ -40,18 +41,29 @@ impl Transport {
         pool.clone()
     }
 
+    /// Makes sure that a connection is open. A service needs none.
+    pub async fn connect(&self) -> Result<()> {
+        if self.credentials.latest().settings.service.is_some() {
+            return Ok(());
+        }
+        self.pool().connect().await
+    }
+
     pub async fn send(
         &self,
         login: &Login,
         mut request: Request<Body>,
         progress: &Progress<'_>,
-    ) -> Result<Response<PooledBody>> {
+    ) -> Result<Response<ResponseBody>> {
         let headers = request.headers_mut();
         headers.remove(AUTHORIZATION);
         for (name, value) in &login.headers {
             headers.append(name, value.clone());
         }
         headers.entry(USER_AGENT).or_insert_with(|| self.user_agent.clone());
+        if let Some(service) = &login.settings.service {
+            return service.send(request, progress).await;
+        }
         self.pool().send(request, progress).await
     }
 }

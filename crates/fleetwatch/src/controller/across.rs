@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{inbox::Message, link::Link, tracker::Wake};
+use super::{link::Link, tracker::Wake};
 use crate::{Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record};
 
 /// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
@@ -80,7 +80,7 @@ impl Link {
         let handle = self.run.handle.clone();
         let subscription = self.run.installation.fleet.subscribe(about, false, move |event| {
             let reason = event.member().cloned().map_or(Reason::Fleet, Reason::Member);
-            handle.inbox.send(Message::Wake(handle.clone(), Wake::because(reason)));
+            handle.wake(|| Some(Wake::because(reason)));
         });
         let _repeat = self.run.with_progress(|progress| progress.dependencies.add_fleet(subscription));
     }

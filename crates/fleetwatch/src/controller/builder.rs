@@ -279,6 +279,13 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         self
     }
 
+    /// For a kind whose CRD may not be installed. The controller runs while it is, and the process is ready
+    /// without it.
+    pub fn optional(mut self) -> Self {
+        self.plan.optional = true;
+        self
+    }
+
     /// How many keys run at once. Default 16. A run that waits for a cache does not count, and each
     /// cluster may always use its share, and at least one.
     pub fn workers(mut self, workers: usize) -> Self {

@@ -15,9 +15,10 @@ use tokio::{
 use tracing::Instrument;
 
 pub(crate) use self::handle::ControllerHandle;
+use self::handle::Health;
 use super::{
     Installation,
-    execute::{Finished, Outcome, execute},
+    execute::{Abort, Finished, Outcome, execute},
     inbox::{Inbox, KeyHandle, Message},
     key_state::KeyState,
     lane::Lane,
@@ -33,11 +34,12 @@ use super::{
 use crate::{
     Cluster, ClusterName, ControllerStatus, FailingKey, Key, Reason,
     fleet::FleetSubscription,
-    lease::{News, Seat, Term},
+    lease::{News, Seat, SeatsSubscription, Term},
     tasks::Tasks,
 };
 
 const MESSAGES_PER_TURN: usize = 256;
+const MAX_WAKES_OF_ALL: usize = 4;
 
 struct Dispatcher {
     plan: Arc<Plan>,
@@ -54,6 +56,13 @@ struct Dispatcher {
     draining: bool,
     /// Present if it runs in the members.
     following: Option<FleetSubscription>,
+    _seats: Option<SeatsSubscription>,
+    random: fastrand::Rng,
+    /// How often all keys of each cluster have been woken by this batch of messages.
+    wakes_of_all: HashMap<ClusterName, usize>,
+    /// Since when every worker has been busy, with no run ending other than by its timeout.
+    saturated_since: Option<Instant>,
+    health: Arc<Mutex<Health>>,
 }
 
 impl Dispatcher {
@@ -77,21 +86,41 @@ impl Dispatcher {
     }
 
     fn take_turn(&mut self, batch: &mut Vec<Message>, now: Instant) {
-        batch.drain(..).for_each(|message| self.handle(message, now));
+        self.wakes_of_all.clear();
+        for message in batch.drain(..) {
+            self.handle(message, now);
+        }
         while let Some(action) = self.queue.poll(now) {
             match action {
                 Action::Start(key) => self.start(&key, now),
                 Action::Resume(key) => self.keys.get_mut(&key).into_iter().for_each(KeyState::resume),
             }
         }
+        // A member's keys take only its share of the workers, and its trouble is no reason to restart.
+        let is_saturated = self.following.is_none() && self.queue.working() >= self.plan.workers;
+        self.saturated_since = is_saturated.then(|| self.saturated_since.unwrap_or(now));
+        self.publish_health();
+    }
+
+    fn publish_health(&self) {
+        let home = self.lanes.get(&ClusterName::home());
+        *self.health.lock() = Health {
+            waiting: home.into_iter().flat_map(Lane::waits).cloned().collect(),
+            saturated_since: self.saturated_since,
+        };
     }
 
     fn handle(&mut self, message: Message, now: Instant) {
         match message {
-            Message::Wake(handle, wake) if self.is_current(&handle) => self.wake(&handle.key, wake, now),
+            Message::Wake(handle) if self.is_current(&handle) => {
+                for wake in handle.take_wakes() {
+                    self.wake(&handle.key, wake, now);
+                }
+            }
             Message::Trigger(key, wake) => self.trigger(key, wake, now),
             Message::Park(handle) if self.is_current(&handle) => {
                 self.queue.handle_park(&handle.key);
+                self.saturated_since = None;
                 self.keys.get_mut(&handle.key).into_iter().for_each(KeyState::resume);
             }
             Message::Unpark(handle, granted) if self.is_current(&handle) => {
@@ -112,7 +141,7 @@ impl Dispatcher {
             }
             Message::SyncTimeout(id) => {
                 if let Some(lane) = self.lanes.get_mut(&id.0).filter(|lane| lane.id == id) {
-                    lane.handle_sync_timeout(&self.plan.name, self.installation.tuning.sync_timeout);
+                    lane.handle_sync_timeout(&self.plan, self.installation.tuning.sync_timeout);
                 }
             }
             Message::Seats(News::Began(seat, term)) => self.begin_term(&seat, term, now),
@@ -213,7 +242,13 @@ impl Dispatcher {
         if self.plan.primary.is_none() {
             key.object = None;
         } else if key.object.is_none() {
-            return self.wake_where(|other| other.cluster == key.cluster, &wake, now);
+            // No run starts within a batch, so a repeat adds nothing but a reason.
+            let count = self.wakes_of_all.entry(key.cluster.clone()).or_default();
+            *count += 1;
+            if *count <= MAX_WAKES_OF_ALL {
+                self.wake_where(|other| other.cluster == key.cluster, &wake, now);
+            }
+            return;
         }
         if self.seating.term_of(&key).is_none() {
             return;
@@ -272,8 +307,11 @@ impl Dispatcher {
         let Some(state) = self.keys.get_mut(key) else { return };
         let (absent, released) =
             (matches!(finished.outcome, Outcome::Absent), matches!(finished.outcome, Outcome::Released));
+        if !matches!(&finished.outcome, Outcome::Failed(failure) if failure.abort == Some(Abort::Timeout)) {
+            self.saturated_since = None;
+        }
         self.tally.handle_outcome(&finished);
-        let (next, record) = state.finish(&self.plan, finished, now);
+        let (next, record) = state.finish(&self.plan, finished, &mut self.random, now);
         self.tally.handle_record(&record, absent);
         if !absent {
             self.runs += 1;

@@ -116,15 +116,16 @@ impl Recorder {
             watch::channel(Occurrences { count: 1, last: Timestamp::now(), returned_at: 0 });
         latest.insert(subject, id);
         series.insert(id, sender);
-        let series = Series { cluster: cluster.clone(), term, body: self.body(reporter, about, event) };
+        let body = self.body(reporter, about, event, cluster.client().tuning.random().u64(..));
+        let series = Series { cluster: cluster.clone(), term, body };
         cluster.tasks().spawn(series.run(occurrences, unsent));
     }
 
-    fn body(&self, reporter: &str, about: &Record, event: &Event) -> Value {
+    fn body(&self, reporter: &str, about: &Record, event: &Event, suffix: u64) -> Value {
         let cut = |text: &str, bytes: usize| text[..text.floor_char_boundary(bytes)].to_owned();
         // Names such as `system:foo` are legal for some kinds, but not for an Event.
         let stem = about.name().to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let stem = format!("{}.{:016x}", cut(&stem, 200).trim_matches('-'), fastrand::u64(..));
+        let stem = format!("{}.{:016x}", cut(&stem, 200).trim_matches('-'), suffix);
         json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",

@@ -44,7 +44,7 @@ pub(crate) async fn follow<F: Future<Output = bool>>(
                 succeeded = &mut reading, if !done => {
                     failures = if succeeded { 0 } else { failures + 1 };
                     if !succeeded {
-                        run.requeue_after(Backoff::RECONNECT.delay(failures, &mut fastrand::Rng::new()));
+                        run.requeue_after(Backoff::RECONNECT.delay(failures, &mut installation.tuning.random()));
                     }
                     let progress = run.end(succeeded);
                     timer = progress.requeue_after.map(|delay| Instant::now() + delay);
@@ -56,5 +56,6 @@ pub(crate) async fn follow<F: Future<Output = bool>>(
             }
         }
         while messages.try_recv().is_ok() {}
+        handle.take_wakes();
     }
 }

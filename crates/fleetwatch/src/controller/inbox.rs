@@ -6,6 +6,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -24,8 +25,13 @@ use crate::{
     object::Record,
 };
 
+const MAX_PENDING_WAKES: usize = 8;
+/// Past this many wakes that may all be echoes of its own writes, a key runs again to be sure.
+const MAX_PENDING_ECHOES: usize = 256;
+
 pub(crate) enum Message {
-    Wake(Arc<KeyHandle>, Wake),
+    /// The key has [pending wakes](KeyHandle::take_wakes).
+    Wake(Arc<KeyHandle>),
     /// Wakes a key, creating it if need be. Without an object, wakes every key of the cluster.
     Trigger(Key, Wake),
     Park(Arc<KeyHandle>),
@@ -112,6 +118,7 @@ pub(crate) struct KeyHandle {
     pub id: WriterId,
     pub inbox: Inbox,
     this: std::sync::Weak<Self>,
+    pending: Mutex<Vec<Wake>>,
     _live: Registration,
 }
 
@@ -119,14 +126,44 @@ impl KeyHandle {
     pub fn new(installation: &Installation, controller: &str, key: Key, inbox: Inbox) -> Arc<Self> {
         let _live =
             installation.live_keys.register(&StoredNames::new(&installation.name, controller, &key).key_hash);
-        Arc::new_cyclic(|this| Self { key, id: unique_id(), inbox, this: this.clone(), _live })
+        Arc::new_cyclic(|this| Self {
+            key,
+            id: unique_id(),
+            inbox,
+            this: this.clone(),
+            pending: Mutex::default(),
+            _live,
+        })
+    }
+
+    /// Only the first pending wake sends a message, so that the inbox grows with the keys and not with the changes.
+    pub fn wake(&self, describe: impl FnOnce() -> Option<Wake>) {
+        let mut pending = self.pending.lock();
+        // The key runs in any case, and further wakes would only add reasons.
+        if pending.len() >= MAX_PENDING_WAKES
+            && pending.iter().rev().any(|wake| wake.possible_echo().is_none())
+        {
+            return;
+        }
+        let Some(mut wake) = describe() else { return };
+        if pending.len() == MAX_PENDING_ECHOES {
+            wake.stamp = None;
+        }
+        pending.push(wake);
+        if pending.len() == 1
+            && let Some(this) = self.this.upgrade()
+        {
+            self.inbox.send(Message::Wake(this));
+        }
+    }
+
+    pub fn take_wakes(&self) -> Vec<Wake> {
+        std::mem::take(&mut self.pending.lock())
     }
 }
 
 impl Watcher for KeyHandle {
     fn notify(&self, notice: Notice<'_>) {
-        if let (Some(this), Some(wake)) = (self.this.upgrade(), self.inbox.wake_for(&notice)) {
-            self.inbox.send(Message::Wake(this, wake));
-        }
+        self.wake(|| self.inbox.wake_for(&notice));
     }
 }

@@ -110,7 +110,13 @@ impl KeyState {
         (std::mem::take(&mut self.memory), lineage, first)
     }
 
-    pub fn finish(&mut self, plan: &Plan, finished: Finished, now: Instant) -> (Next, RunRecord) {
+    pub fn finish(
+        &mut self,
+        plan: &Plan,
+        finished: Finished,
+        random: &mut fastrand::Rng,
+        now: Instant,
+    ) -> (Next, RunRecord) {
         let Finished { outcome, progress } = finished;
         let is_absent = matches!(outcome, Outcome::Absent);
         let transitions =
@@ -142,7 +148,7 @@ impl KeyState {
         let requested = self.heat.pace(progress.requeue_after);
         let next = Next {
             dirty: self.tracker.finish(failure.is_none(), progress.dependencies, progress.echoes),
-            timer: self.next_timer(plan, failure.as_deref(), requested),
+            timer: self.next_timer(plan, failure.as_deref(), requested, random),
             hold: self.heat.finish(progress.depth, now).max(batching),
         };
         self.log(&record, failure.as_deref(), was_slowed);
@@ -167,10 +173,10 @@ impl KeyState {
         plan: &Plan,
         failure: Option<&Failure>,
         requested: Option<Duration>,
+        random: &mut fastrand::Rng,
     ) -> Option<(Duration, Urgency)> {
         let retry = failure.filter(|failure| !failure.terminal);
         let retry = retry.map(|failure| {
-            let random = &mut fastrand::Rng::new();
             let asked = stretch(failure.retry_after, 0.25, random);
             (plan.backoff.delay(self.backoff_steps, random).max(asked), Urgency::Backlog)
         });

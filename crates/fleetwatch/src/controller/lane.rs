@@ -109,13 +109,17 @@ impl Lane {
     }
 
     /// Gives each wait that has no cause yet the one that it is taking too long.
-    pub fn handle_sync_timeout(&mut self, controller: &str, waited: std::time::Duration) {
+    pub fn handle_sync_timeout(&mut self, plan: &Plan, waited: std::time::Duration) {
+        let controller = &*plan.name;
         for wait in self.gates.iter_mut().flatten() {
             let late = || {
                 Error::new(Cause::NotSynced, format!("not synced within {waited:?}"))
                     .in_cluster(&wait.cluster)
             };
             let error = wait.error.get_or_insert_with(late);
+            if plan.optional && error.cause() == Cause::NotServed {
+                continue;
+            }
             let message = format!("has not started, and still waits for {}: {error}", wait.source);
             sparingly!(WARN, controller, &wait.cluster, message, controller);
         }

@@ -43,6 +43,12 @@ impl Link {
 
     /// Registers the dependency, and only then reads, so that no change can fall between the two (G1).
     pub async fn read(&self, kind: &Kind, interest: Interest) -> Result<Vec<Found>> {
+        if interest.selection.indexers().next().is_some() {
+            let cache = self.cluster.cache().kind(kind);
+            if !cache.missing_indexers(&interest.selection).is_empty() {
+                Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
+            }
+        }
         self.read_through(kind, &self.track(kind, interest), None).await
     }
 

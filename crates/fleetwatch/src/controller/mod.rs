@@ -24,6 +24,7 @@ mod plan;
 pub(crate) mod queue;
 mod read;
 mod record;
+mod registry;
 mod run;
 mod scene;
 mod seating;
@@ -52,6 +53,7 @@ pub(crate) use self::{
     follow::follow,
     installation::{Installation, RunObserver},
     plan::Plan,
+    registry::{Controllers, check_compatible},
     scene::{KeyScene, Scene},
     trace::{Dependency, Trace, Transition},
 };

@@ -42,8 +42,10 @@ pub(crate) struct Plan {
     pub(super) decodes: Decodes,
     pub(super) former_managers: Vec<String>,
     pub(super) include_terminating: bool,
-    pub(super) workers: usize,
-    pub(super) timeout: Duration,
+    pub workers: usize,
+    pub timeout: Duration,
+    /// Its kind may not be installed, so readiness does not wait for it.
+    pub optional: bool,
     pub(super) backoff: Backoff,
     pub(super) warm: Vec<ReadSpec>,
     /// The queries of explicit watches, so that a mistake in one stops the start.
@@ -74,6 +76,7 @@ impl Plan {
             former_managers: Vec::new(),
             include_terminating: false,
             workers: 16,
+            optional: false,
             timeout: Duration::from_secs(300),
             backoff: Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) },
             warm: Vec::new(),
@@ -92,6 +95,7 @@ impl Plan {
                 finalizers: self.finalizers.clone(),
                 decodes: self.decodes.clone(),
                 on_members: Some(false),
+                optional: self.optional,
                 ..plan
             }
         };
@@ -123,6 +127,10 @@ impl Plan {
         ours.kind == theirs.kind && in_members(self) == in_members(other) && !apart
     }
 
+    pub(super) fn is_hub_side(&self) -> bool {
+        matches!(self.duty, Duty::Hub(_))
+    }
+
     pub(super) fn is_fan_out(&self) -> bool {
         !matches!(self.duty, Duty::Reconcile)
     }
@@ -140,7 +148,7 @@ impl Plan {
         !self.finalizers.is_empty()
     }
 
-    pub fn validate(&self, sharded: bool) -> Result<()> {
+    pub fn validate(&self, sharded: bool, has_providers: bool) -> Result<()> {
         let fail = |problem: String| {
             Err(Error::new(Cause::Config, format!("controller {:?}: {problem}", self.name)))
         };
@@ -167,6 +175,16 @@ impl Plan {
                 "no shard would clean up after a member that has left, so it cannot be `sharded_by_name`"
                     .into(),
             );
+        }
+        if self.on_members == Some(true) && !has_providers {
+            let problem = format!(
+                "controller {:?} runs in the members, but the manager has no provider of members",
+                self.name
+            );
+            return Err(Error::new(Cause::Config, problem));
+        }
+        if self.optional && self.primary.is_none() {
+            return fail("it runs per cluster, and so has no kind that could be optional".into());
         }
         if self.workers == 0 || self.timeout.is_zero() {
             return fail("it needs at least one worker and a timeout above zero".into());

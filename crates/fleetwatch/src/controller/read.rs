@@ -11,6 +11,7 @@ use crate::{
     client::{Call, Verb},
     informer::list_once,
     object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
+    tasks::YieldBudget,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -134,7 +135,12 @@ impl<V: Readable> List<V> {
         if self.owned {
             found.retain(|found| found.doubt.is_some() || was_made_by(self.link.run.names(), &found.record));
         }
-        Ok(decode_each(found, self.spec.is_whole()).collect())
+        let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
+        for object in decode_each::<V>(found, self.spec.is_whole()) {
+            budget.spend(object.as_ref().map_or(0, |object| object.record.json_len())).await;
+            objects.push(object);
+        }
+        Ok(objects)
     }
 }
 

@@ -120,7 +120,7 @@ impl NamedSource {
             }
             triggers.report(Err(error));
         };
-        keep_running(|| (self.run)(triggers.clone()), failed).await;
+        keep_running(|| (self.run)(triggers.clone()), failed, triggers.installation.tuning.random()).await;
         triggers.synced();
     }
 }

@@ -55,7 +55,7 @@ impl Wake {
 
     /// A change to what the run read through its context always wakes it, even its own. So does the loss
     /// of its own object, which has to end the key.
-    fn possible_echo(&self) -> Option<u64> {
+    pub fn possible_echo(&self) -> Option<u64> {
         let ends_key = self.role == Some(Role::Primary) && matches!(self.reason, Reason::Deleted(_));
         self.stamp.filter(|_| self.role != Some(Role::Read) && !ends_key)
     }

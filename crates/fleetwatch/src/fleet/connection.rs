@@ -2,12 +2,18 @@
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use kube::{Config, config::Kubeconfig};
+use bytes::Bytes;
+use http::{Request, Response};
+use kube::{Config, client::Body, config::Kubeconfig};
+use tower::Service;
 
 use super::untrusted::{self, Permit};
 use crate::{
-    Cause, Error, Result,
-    client::kubeconfig::{Settings, settings_of},
+    BoxError, Cause, ClusterName, Error, Result,
+    client::{
+        ApiService, ConfigSource,
+        kubeconfig::{Settings, settings_of},
+    },
     digest::digest,
 };
 
@@ -21,6 +27,7 @@ pub struct Connection {
 
 enum Recipe {
     Config(Box<Config>),
+    Service(ApiService),
     Context { kubeconfig: Box<Kubeconfig>, label: String, files: Vec<PathBuf> },
     Untrusted { kubeconfig: Vec<u8>, permits: Vec<Permit> },
 }
@@ -41,6 +48,23 @@ impl Connection {
         let fingerprint =
             digest((cluster_url, root_cert, accept_invalid_certs, identity, proxy_url, tls_server_name));
         Self { fingerprint, recipe: Arc::new(Recipe::Config(config.into())) }
+    }
+
+    /// A service that takes the place of the network, such as a fake server or a client of your own. A request
+    /// has only the path and the query in its URI, and no credentials. Deadlines, retries and fences apply as usual.
+    ///
+    /// Clones of the result count as the same connection, and the results of two calls do not.
+    pub fn service<S, B>(service: S) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let recipe = Arc::new(Recipe::Service(ApiService::new(service)));
+        Self { fingerprint: digest(Arc::as_ptr(&recipe).addr()), recipe }
     }
 
     /// The current context of a kubeconfig from a cluster object, which is not trusted (G9).
@@ -66,9 +90,22 @@ impl Connection {
         }
     }
 
+    pub(crate) async fn into_source(self, cluster: &ClusterName) -> Result<ConfigSource> {
+        // Whatever a kubeconfig does to the code that loads it, the member must get a cause and a retry.
+        let settings = tokio::task::spawn_blocking(move || self.settings()).await;
+        let settings =
+            settings.unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
+        Ok(ConfigSource::Given(Box::new(settings.map_err(|error| error.in_cluster(cluster))?)))
+    }
+
     /// Blocks.
     pub(super) fn settings(&self) -> Result<Settings> {
         match &*self.recipe {
+            Recipe::Service(service) => {
+                // Nothing is dialled. The address only tells this cluster from another.
+                let url = format!("http://{:x}.invalid", self.fingerprint).parse().map_err(Error::other)?;
+                Ok(Settings { service: Some(service.clone()), ..Config::new(url).into() })
+            }
             Recipe::Config(config) => Ok((**config).clone().into()),
             Recipe::Context { kubeconfig, label, files } => {
                 match settings_of((**kubeconfig).clone(), false) {

@@ -14,7 +14,7 @@ use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
     backoff::Backoff,
     cache::Commons,
-    client::{Call, Client, ConfigSource, Verb, silence},
+    client::{Call, Client, Verb, silence},
     digest::digest,
     json,
     lease::Term,
@@ -49,12 +49,7 @@ impl Identity {
 impl Connector {
     /// A client with its credentials loaded. It has not contacted the server.
     async fn load(&self, name: &ClusterName, connection: &Connection) -> Result<Client> {
-        let connection = connection.clone();
-        // Whatever a kubeconfig does to the code that loads it, the member must get a cause and a retry.
-        let settings = tokio::task::spawn_blocking(move || connection.settings()).await;
-        let settings =
-            settings.unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
-        let source = ConfigSource::Given(Box::new(settings.map_err(|error| error.in_cluster(name))?));
+        let source = connection.clone().into_source(name).await?;
         let client = Box::pin(Client::new(name.clone(), source, &self.program, self.tuning.clone())).await;
         client.map_err(|error| error.in_cluster(name))
     }
@@ -125,7 +120,7 @@ impl Keeper {
             };
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             self.fleet.set_error(&self.id, outcome.err());
-            let pause = Backoff::RECONNECT.delay(failures, &mut fastrand::Rng::new());
+            let pause = Backoff::RECONNECT.delay(failures, &mut self.fleet.connector().tuning.random());
             tokio::select! {
                 () = sleep(pause), if failures > 0 && retriable => {}
                 changed = self.wanted.changed() => if changed.is_ok() { failures = 0 } else { return },

@@ -121,6 +121,15 @@ impl Fleet {
         Ok(registry.members.keys().map(|name| (name.clone(), registry.cluster(name))).collect())
     }
 
+    /// Fails until all providers have listed their members.
+    pub(crate) fn check_listed(&self) -> Result<()> {
+        self.0.registry.lock().check_known()
+    }
+
+    pub(crate) fn has_providers(&self) -> bool {
+        !self.0.registry.lock().providers.is_empty()
+    }
+
     pub(crate) fn connected(&self) -> Vec<Cluster> {
         self.0.registry.lock().members.values().filter_map(|member| member.cluster.clone()).collect()
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::{Fleet, FleetEvent, Registry};
 use crate::{
     Cause, ClusterName, Error,
-    lease::{Listing, News, Seat, Seats, Term},
+    lease::{Listing, News, Seat, Seats, SeatsSubscription, Term},
 };
 
 #[derive(Default)]
@@ -79,14 +79,17 @@ impl Registry {
 
 impl Fleet {
     /// With shards, it connects from now on only to the members that this replica holds. Returns who is listed.
-    pub(crate) fn follow_seats(&self, seats: &Seats) -> watch::Receiver<Listing> {
+    pub(crate) fn follow_seats(
+        &self,
+        seats: &Arc<Seats>,
+    ) -> (watch::Receiver<Listing>, Option<SeatsSubscription>) {
         let share = Share::default();
         let (listing, fleet) = (share.listing.subscribe(), self.clone());
-        if seats.is_sharded() {
-            self.0.registry.lock().share = Some(share);
-            seats.subscribe(move |news| fleet.handle_news(news));
+        if !seats.is_sharded() {
+            return (listing, None);
         }
-        listing
+        self.0.registry.lock().share = Some(share);
+        (listing, Some(seats.subscribe(move |news| fleet.handle_news(news))))
     }
 
     fn handle_news(&self, news: News) {

@@ -91,8 +91,8 @@ impl<S: Sink> Driver<S> {
     ) -> Self {
         let can_stream = !client.unstreamable.lock().contains(&origin.kind);
         let machine =
-            Machine::new(can_stream, client.tuning.relist_period, fastrand::Rng::new(), Instant::now());
-        let checks = Checks::new(client.tuning.check_interval, fastrand::Rng::new(), Instant::now());
+            Machine::new(can_stream, client.tuning.relist_period, client.tuning.random(), Instant::now());
+        let checks = Checks::new(client.tuning.check_interval, client.tuning.random(), Instant::now());
         Self {
             client,
             origin,
@@ -214,7 +214,7 @@ impl<S: Sink> Driver<S> {
 
     async fn open(&mut self, call: Call, staged: Option<Vec<Arc<Record>>>) -> Result<OpenWatch> {
         let seconds =
-            stretch(self.client.tuning.watch_timeout, 1.0, &mut fastrand::Rng::new()).as_secs().max(1);
+            stretch(self.client.tuning.watch_timeout, 1.0, &mut self.client.tuning.random()).as_secs().max(1);
         let call = call.param("timeoutSeconds", &seconds.to_string());
         let body = self.turn.wait_for(Box::pin(self.client.open(&call))).await?;
         Ok(OpenWatch { call, timeout: Duration::from_secs(seconds), framer: Framer::of(&body), body, staged })
@@ -453,7 +453,8 @@ impl<S: Sink> Driver<S> {
         self.note_break();
         if step == Step::Watch && error.code() == Some(405) {
             let period = POLL_PERIOD.min(self.client.tuning.check_interval);
-            self.machine.relist_after(stretch(period, 0.25, &mut fastrand::Rng::new()), Instant::now());
+            self.machine
+                .relist_after(stretch(period, 0.25, &mut self.client.tuning.random()), Instant::now());
             return self.sink.polling();
         }
         if !self.is_absent {
@@ -473,5 +474,9 @@ impl<S: Sink> Driver<S> {
 /// Reuses what the sink already has, so that a relist does not hold two copies of the cache.
 fn record_of(object: WireObject, sink: &impl Sink, origin: &Arc<Origin>) -> Arc<Record> {
     let stored = sink.current(&object.path).filter(|record| object.is_stored_as(record));
-    stored.unwrap_or_else(|| object.into_record(origin))
+    stored.unwrap_or_else(|| {
+        let record = object.into_record(origin);
+        sink.stage(&record);
+        record
+    })
 }

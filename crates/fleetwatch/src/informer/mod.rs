@@ -17,6 +17,8 @@ use crate::{Error, object::Record};
 pub(crate) trait Sink: Send + Sync + 'static {
     /// A list is about to be requested, so it will reflect every write made so far.
     fn begin_list(&self);
+    /// A new or changed object of that list has arrived.
+    fn stage(&self, record: &Arc<Record>);
     fn current(&self, path: &str) -> Option<Arc<Record>>;
     fn records(&self) -> Vec<Arc<Record>>;
     fn object_count(&self) -> usize;

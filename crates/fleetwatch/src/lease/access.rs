@@ -39,13 +39,19 @@ impl Watched {
 }
 
 impl Access {
-    pub fn new(home: &Client, namespace: &str, timings: Timings, tasks: Tasks) -> Self {
+    pub fn new(
+        home: &Client,
+        namespace: &str,
+        timings: Timings,
+        packers: Arc<Packers>,
+        tasks: Tasks,
+    ) -> Self {
         let tuning = &*home.tuning;
         // A term must outlast a call that hangs and a connection that is dead.
         let patience = (timings.renew_deadline / 2).max(Duration::from_secs(1));
         let tuning =
             tuning.clone().request_timeout(patience).ping_interval(tuning.ping_interval.min(patience));
-        let commons = Commons { packers: Packers::default(), list_limits: ListLimits::new(&tuning) };
+        let commons = Commons { packers, list_limits: ListLimits::new(&tuning) };
         let client = Arc::new(home.express(Arc::new(tuning)));
         Self {
             cache: Cache::new(client.clone(), Arc::new(commons), tasks),

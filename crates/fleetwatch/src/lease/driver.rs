@@ -21,7 +21,7 @@ use super::{
     names::{self, GROUP_LABEL, LeaseName},
     term::Deadline,
 };
-use crate::{Change, ClusterName, Query, Result, client::Client, tasks::Tasks};
+use crate::{Change, ClusterName, Query, Result, client::Client, object::Packers, tasks::Tasks};
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
@@ -37,22 +37,26 @@ pub(crate) struct Setting<'a> {
     pub home: &'a Client,
     pub seats: Arc<Seats>,
     pub listing: watch::Receiver<Listing>,
+    pub packers: Arc<Packers>,
+    /// True while the process can do no work, and so has to leave it to the other replicas.
+    pub stalled: watch::Receiver<bool>,
 }
 
 impl Coordinator {
     /// Returns once a free Lease has been tried for. A leader's caches then load within its term, and so only once.
     pub async fn start(setting: Setting<'_>, tasks: &Tasks) -> Result<Self> {
-        let Setting { replicas, program, namespace, home, seats, mut listing } = setting;
+        let Setting { replicas, program, namespace, home, seats, mut listing, packers, stalled } = setting;
         let (name, sharded) = (seats.lease_name.clone().unwrap_or_default(), replicas.sharded);
         check_rights(home, namespace, &name, sharded).await?;
-        let access = Access::new(home, namespace, replicas.timings, tasks.child());
+        let access = Access::new(home, namespace, replicas.timings, packers, tasks.child());
         let mut watches = vec![access.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
         if sharded {
             watches.push(access.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);
         }
 
         let host = std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty());
-        let identity = names::identity(host.as_deref().unwrap_or(program), fastrand::u64(..), sharded);
+        let identity =
+            names::identity(host.as_deref().unwrap_or(program), home.tuning.random().u64(..), sharded);
         tracing::info!(lease = %format_args!("{namespace}/{name}"), %identity, "joining the replicas");
         let (phase, phases) = watch::channel(Phase::Serving);
         let (tried, has_tried) = oneshot::channel();
@@ -66,6 +70,9 @@ impl Coordinator {
             deadlines: Default::default(),
             drain_grace: home.tuning.shutdown_grace,
             leader: String::new(),
+            stalled,
+            stand_aside_for: replicas.timings.lease_duration,
+            stands_aside_until: None,
         };
         tasks.spawn(driver.run(phases, listing, tried));
         let _ = has_tried.await;
@@ -102,6 +109,10 @@ struct Driver {
     drain_grace: Duration,
     /// The holder that was last logged.
     leader: String,
+    stalled: watch::Receiver<bool>,
+    /// Giving way drops the runs, which can end the stall at once. Another replica must have had time to take over.
+    stand_aside_for: Duration,
+    stands_aside_until: Option<Instant>,
 }
 
 impl Driver {
@@ -118,17 +129,20 @@ impl Driver {
             while let Some(change) = self.ready_change() {
                 self.handle_change(change);
             }
+            let phase = *phases.borrow_and_update();
+            let gives_way = self.gives_way(clocks.now);
+            self.machine.handle_phase(if gives_way { Phase::Resigning } else { phase });
             let actions = self.machine.poll(clocks);
             *self.deadlines.0.lock() = self.machine.held_until(&Seat::Leader);
             *self.deadlines.1.lock() = self.machine.held_until(&Seat::Replica);
             actions.into_iter().for_each(|action| self.act(action));
             self.log_leader();
             tried.take_if(|_| !self.machine.is_campaigning());
-            if self.machine.has_resigned() {
+            if phase == Phase::Resigning && self.machine.has_resigned() {
                 return;
             }
 
-            let timer = self.machine.next_timer(clocks.now);
+            let timer = self.machine.next_timer(clocks.now).into_iter().chain(self.stands_aside_until).min();
             let mut changes = select_all(self.watches.iter_mut().map(|watched| &mut watched.changes));
             tokio::select! {
                 Some(change) = changes.next() => {
@@ -141,11 +155,20 @@ impl Driver {
                     Done::Drained(..) => {}
                 },
                 Ok(()) = listing.changed() => self.machine.handle_listing(&listing.borrow_and_update()),
-                Ok(()) = phases.changed() => self.machine.handle_phase(*phases.borrow_and_update()),
+                Ok(()) = phases.changed() => {}
+                Ok(()) = self.stalled.changed() => {}
                 () = sleep_until(timer.unwrap_or(clocks.now)), if timer.is_some() => {}
                 else => return,
             }
         }
+    }
+
+    fn gives_way(&mut self, now: Instant) -> bool {
+        self.stands_aside_until.take_if(|until| *until <= now);
+        if *self.stalled.borrow_and_update() {
+            self.stands_aside_until = Some(now + self.stand_aside_for);
+        }
+        self.stands_aside_until.is_some()
     }
 
     fn ready_change(&mut self) -> Option<Change<Lease>> {

@@ -18,7 +18,7 @@ pub use self::replicas::Replicas;
 pub(crate) use self::{
     driver::{Coordinator, Setting},
     replicas::Timings,
-    seats::{News, Seat, Seats},
+    seats::{News, Seat, Seats, SeatsSubscription},
     shards::Listing,
     term::Term,
 };

@@ -1,6 +1,10 @@
 //! The seats that this replica holds now, and who is told when that changes.
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -38,7 +42,22 @@ pub(crate) struct Seats {
 struct State {
     terms: BTreeMap<Seat, Term>,
     elsewhere: Arc<[ClusterName]>,
-    listeners: Vec<Box<dyn Fn(News) + Send>>,
+    listeners: BTreeMap<u64, Box<dyn Fn(News) + Send>>,
+}
+
+/// Dropping it removes its listener.
+#[must_use]
+pub(crate) struct SeatsSubscription {
+    seats: Weak<Seats>,
+    id: u64,
+}
+
+impl Drop for SeatsSubscription {
+    fn drop(&mut self) {
+        if let Some(seats) = self.seats.upgrade() {
+            let _listener = seats.state.lock().listeners.remove(&self.id);
+        }
+    }
 }
 
 impl Seats {
@@ -73,11 +92,13 @@ impl Seats {
     }
 
     /// Tells `listener` how things stand, and then of each change. It must not use the seats.
-    pub fn subscribe(&self, listener: impl Fn(News) + Send + 'static) {
+    pub fn subscribe(self: &Arc<Self>, listener: impl Fn(News) + Send + 'static) -> SeatsSubscription {
         let mut state = self.state.lock();
         listener(News::Elsewhere(state.elsewhere.clone()));
         state.terms.iter().for_each(|(seat, term)| listener(News::Began(seat.clone(), term.clone())));
-        state.listeners.push(Box::new(listener));
+        let id = state.listeners.last_key_value().map_or(0, |(last, _)| last + 1);
+        state.listeners.insert(id, Box::new(listener));
+        SeatsSubscription { seats: Arc::downgrade(self), id }
     }
 
     pub(super) fn publish(&self, news: &News) {
@@ -87,7 +108,7 @@ impl Seats {
             News::Ended(seat) => state.terms.remove(seat).iter().for_each(Term::end),
             News::Elsewhere(members) => state.elsewhere = members.clone(),
         }
-        state.listeners.iter().for_each(|listener| listener(news.clone()));
+        state.listeners.values().for_each(|listener| listener(news.clone()));
         drop(state);
         self.changed.notify_waiters();
     }

@@ -9,31 +9,35 @@ use crate::{
 };
 
 impl Handle {
-    pub(super) async fn checks(self, probe: Probe) -> Vec<Check> {
-        match probe {
+    /// It waits for nothing, so that a probe is answered however busy the runtime is.
+    pub(super) fn checks(&self, probe: Probe) -> Vec<Check> {
+        let mut checks = match probe {
             Probe::Liveness => self.liveness(),
-            Probe::Readiness => self.readiness().await,
-        }
+            Probe::Readiness => self.readiness(),
+        };
+        checks.push(Check::new("workers", self.0.watchdog.stalls()));
+        checks
     }
 
     /// Fails only for what a restart would cure.
     fn liveness(&self) -> Vec<Check> {
-        let lost = self.0.controllers.iter().filter(|it| it.has_stopped() && !self.0.stopping.is_cancelled());
+        let controllers = self.0.controllers.all();
+        let lost = controllers.iter().filter(|it| it.has_failed() && !self.0.stopping.is_cancelled());
         vec![Check::new("controllers", lost.map(|controller| format!("{} has stopped", controller.name())))]
     }
 
-    async fn readiness(&self) -> Vec<Check> {
+    fn readiness(&self) -> Vec<Check> {
         let mut checks = vec![
             Check::new("shutdown", self.0.stopping.is_cancelled().then_some("the process is shutting down")),
-            Check::new("members-listed", self.fleet().all().err()),
+            Check::new("members-listed", self.fleet().check_listed().err()),
         ];
         let describe = |wait: &Wait| match &wait.error {
             Some(error) => format!("waits for {}: {error}", wait.source),
             None => format!("waits for {}", wait.source),
         };
-        for controller in self.controllers().await {
-            let waits = controller.waiting.iter().filter(|wait| wait.cluster.is_home());
-            checks.push(Check::new(format!("controller/{}", controller.name), waits.map(describe)));
+        for controller in self.0.controllers.all().iter().filter(|it| !it.plan.optional) {
+            let waits = controller.waiting_at_home();
+            checks.push(Check::new(format!("controller/{}", controller.name()), waits.iter().map(describe)));
         }
         checks.extend(self.0.holds.checks());
         checks

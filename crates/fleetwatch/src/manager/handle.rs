@@ -6,11 +6,13 @@ use futures::future::join_all;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::watchdog::Watchdog;
 use crate::{
     Cluster, Context, ControllerStatus, Fleet, FleetSync, ReadinessHold, RunRecord,
-    controller::{ControllerHandle, Installation},
+    controller::{ControllerHandle, Controllers, Installation},
     lease::Seat,
     observe::probes::Holds,
+    tasks::Tasks,
 };
 
 /// Access to a running [`Manager`](crate::Manager), for tasks and tests. It is cheap to clone.
@@ -19,7 +21,12 @@ pub struct Handle(pub(super) Arc<Started>);
 
 pub(super) struct Started {
     pub installation: Arc<Installation>,
-    pub controllers: Vec<ControllerHandle>,
+    pub controllers: Controllers,
+    /// The parent of the controllers' tasks.
+    pub tasks: Tasks,
+    /// Whether a controller that does not choose runs in the members.
+    pub on_members: bool,
+    pub watchdog: Arc<Watchdog>,
     pub stopping: CancellationToken,
     pub registry: prometheus::Registry,
     pub holds: Holds,
@@ -95,7 +102,7 @@ impl Handle {
 
     /// The state of each controller that is still running.
     pub async fn controllers(&self) -> Vec<ControllerStatus> {
-        join_all(self.0.controllers.iter().map(ControllerHandle::status))
+        join_all(self.0.controllers.all().iter().map(ControllerHandle::status))
             .await
             .into_iter()
             .flatten()
@@ -117,7 +124,7 @@ impl Handle {
     /// them changes anything while all is at rest, it depends on something that it does not read.
     pub async fn rerun_all(&self) -> Vec<RunRecord> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.0.controllers.iter().for_each(|controller| controller.audit(sender.clone()));
+        self.0.controllers.all().iter().for_each(|controller| controller.audit(sender.clone()));
         drop(sender);
         let mut records = Vec::new();
         while receiver.recv_many(&mut records, usize::MAX).await > 0 {}

@@ -1,18 +1,20 @@
 //! The manager: what it is told to run, and how it starts and stops.
 
 mod checks;
+mod guard;
 mod handle;
 mod running;
 mod start;
 mod task;
 mod validate;
+mod watchdog;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin};
 
 use self::task::Task;
-pub use self::{handle::Handle, running::Running};
+pub use self::{guard::ControllerGuard, handle::Handle, running::Running};
 use crate::{
-    BoxError, Controller, Replicas, Result, RunRecord, Tuning,
+    BoxError, Connection, Controller, Replicas, Result, RunRecord, Tuning,
     controller::{Plan, RunObserver},
     providers::{AnyProvider, Provider},
 };
@@ -32,7 +34,7 @@ use crate::{
 #[must_use = "a manager does nothing unless it is run"]
 pub struct Manager {
     name: String,
-    config: Option<kube::Config>,
+    connection: Option<Connection>,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
     namespace: Option<String>,
@@ -54,7 +56,7 @@ impl Manager {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
-            config: None,
+            connection: None,
             kubeconfig: None,
             context: None,
             namespace: None,
@@ -132,7 +134,13 @@ impl Manager {
 
     /// Connects with this configuration, and reads no kubeconfig.
     pub fn config(self, config: kube::Config) -> Self {
-        Self { config: Some(config), ..self }
+        self.connection(Connection::trusted(config))
+    }
+
+    /// Reaches the home cluster through this connection, such as one [to a service](Connection::service), and reads
+    /// no kubeconfig.
+    pub fn connection(self, connection: Connection) -> Self {
+        Self { connection: Some(connection), ..self }
     }
 
     /// Reads this kubeconfig file, in place of those that `KUBECONFIG` lists.

@@ -9,7 +9,12 @@ use tokio::{
 };
 
 use super::Handle;
-use crate::{Cause, Error, Result, controller::ControllerHandle, lease::Coordinator, tasks::Tasks};
+use crate::{
+    Cause, Error, Result,
+    controller::ControllerHandle,
+    lease::{Coordinator, SeatsSubscription},
+    tasks::Tasks,
+};
 
 const EVENT_FLUSH: Duration = Duration::from_secs(2);
 
@@ -22,6 +27,8 @@ pub struct Running {
     pub(super) tasks: Tasks,
     pub(super) user_tasks: JoinSet<Result<()>>,
     pub(super) coordinator: Option<Coordinator>,
+    /// Tells the fleet which members this replica has.
+    pub(super) _share: Option<SeatsSubscription>,
 }
 
 impl Running {
@@ -41,7 +48,8 @@ impl Running {
         let deadline = Instant::now() + started.installation.tuning.shutdown_grace;
         started.stopping.cancel();
         self.coordinator.iter().for_each(Coordinator::stop_taking);
-        let drained = join_all(started.controllers.iter().map(ControllerHandle::drain));
+        let controllers = started.controllers.all();
+        let drained = join_all(controllers.iter().map(ControllerHandle::drain));
         let mut outcome = Ok(());
         // One task's failure takes no time from the others.
         let ended = async {

@@ -1,22 +1,25 @@
 //! Connecting, and wiring the parts together.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
 
-use futures::FutureExt;
-use tokio::{net::TcpListener, task::JoinSet, time::Instant};
+use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{Handle, Manager, Running, handle};
+use super::{Handle, Manager, Running, handle, watchdog::Watchdog};
 use crate::{
     Cause, ClusterName, Error, Fleet, Result,
     cache::Commons,
     client::{Client, ConfigSource},
-    controller::{ControllerHandle, Installation, Plan},
+    controller::{Controllers, Installation},
     fleet::Connector,
     flood,
     informer::ListLimits,
     lease::{Coordinator, Seats, Setting, Term},
-    object::{Packers, forget_dropped_records},
+    object::Packers,
     observe::{
         Endpoint,
         inspector::{History, Inspector},
@@ -33,48 +36,59 @@ impl Manager {
         self.plans.iter_mut().for_each(|plan| plan.on_members = plan.on_members.or(Some(self.on_members)));
         let seats = Arc::new(Seats::new(&self.name, self.replicas.as_ref()));
         self.validate(seats.is_sharded())?;
-        // Each hub side comes first, so that it is there to take the first report.
-        let plans: Vec<Plan> = self
-            .plans
-            .into_iter()
-            .flat_map(|plan| plan.hub_sides(seats.is_sharded()).into_iter().chain([plan]))
-            .collect();
-        let source = match self.config {
-            Some(config) => ConfigSource::Given(Box::new(config.into())),
+        let source = match self.connection {
+            Some(connection) => connection.into_source(&ClusterName::home()).await?,
             None => ConfigSource::Found { file: self.kubeconfig, context: self.context },
         };
         self.tuning.rights = self.inspect.map(|_| Arc::default());
-        let client = Client::new(ClusterName::home(), source, &self.name, Arc::new(self.tuning)).await?;
+        let tuning = Arc::new(self.tuning);
+        let client = Client::new(ClusterName::home(), source, &self.name, tuning.clone()).await?;
         check_reachable(&client).await?;
-        let listener = bind(self.listen).await?;
-        let inspector_listener = bind(self.inspect).await?;
+        let listener = bind(self.listen)?;
+        let inspector_listener = bind(self.inspect)?;
 
-        let tasks = Tasks::default();
+        let tasks = Tasks::new();
         let unless_started = tasks.stop_on_drop();
-        let commons =
-            Arc::new(Commons { packers: Packers::default(), list_limits: ListLimits::new(&client.tuning) });
+        let control = if tuning.control_thread && (listener.is_some() || self.replicas.is_some()) {
+            let thread = tasks.child_on_thread("fleetwatch-control");
+            thread.map_err(|error| Error::caused_by(Cause::Config, "cannot start a thread", error))?
+        } else {
+            tasks.child()
+        };
+        let controllers = Controllers::default();
+        let (watchdog, stalled) =
+            Watchdog::start(controllers.clone(), tuning.stall_timeout, &tasks, &control);
+        let packers = Arc::<Packers>::default();
+        let commons = Arc::new(Commons { packers: packers.clone(), list_limits: ListLimits::new(&tuning) });
         let namespace = self.namespace.unwrap_or_else(|| client.default_namespace());
-        let (program, tuning) = (self.name.clone(), client.tuning.clone());
-        let connector = Connector { program, tuning, commons, tasks: tasks.clone() };
+        let connector = Connector { program: self.name.clone(), tuning, commons, tasks: tasks.clone() };
         let home = connector.cluster(client, Term::Unlimited);
         let fleet = Fleet::new(connector, self.providers.len());
-        let mut coordinator = None;
+        let (mut coordinator, (listing, _share)) = (None, fleet.follow_seats(&seats));
         if let Some(replicas) = &self.replicas {
-            let listing = fleet.follow_seats(&seats);
             let (program, home, seats) = (&self.name, home.client(), seats.clone());
-            let setting = Setting { replicas, program, namespace: &namespace, home, seats, listing };
-            coordinator = Some(Coordinator::start(setting, &tasks).await?);
+            let setting =
+                Setting { replicas, program, namespace: &namespace, home, seats, listing, packers, stalled };
+            coordinator = Some(Coordinator::start(setting, &control).await?);
         }
-        unless_started.disarm();
         let installation =
             Arc::new(Installation::new(self.name, namespace, home, fleet, seats, self.observers));
         let inspected = inspector_listener.map(|listener| (listener, History::begin(&installation)));
-        let controllers: Vec<_> =
-            plans.into_iter().map(|plan| ControllerHandle::start(plan, &installation, &tasks)).collect();
+        for plan in self.plans {
+            controllers.start(plan, &installation, &tasks)?;
+        }
+        unless_started.disarm();
+        let blocked_for = {
+            let watchdog = watchdog.clone();
+            move || watchdog.blocked_for()
+        };
         let handle = Handle(Arc::new(handle::Started {
-            registry: metrics::registry(&installation, &controllers),
+            registry: metrics::registry(&installation, &controllers, blocked_for),
             holds: Default::default(),
             controllers,
+            tasks: tasks.clone(),
+            on_members: self.on_members,
+            watchdog,
             installation: installation.clone(),
             stopping: CancellationToken::new(),
             address: listener.as_ref().and_then(|listener| listener.local_addr().ok()),
@@ -93,10 +107,10 @@ impl Manager {
             self.tasks.into_iter().map(|task| handle.unready_until_begun(task(handle.clone()))).collect();
         if let Some(listener) = listener {
             let (registry, handle) = (handle.metrics().clone(), handle.clone());
-            let endpoint = Endpoint::new(registry, move |probe| handle.clone().checks(probe).boxed());
-            tasks.spawn(endpoint.serve(listener, tasks.clone()));
+            let endpoint = Endpoint::new(registry, move |probe| handle.checks(probe));
+            control.spawn(endpoint.serve(listener, control.clone()));
         }
-        Ok(Running { handle, tasks, user_tasks, coordinator })
+        Ok(Running { handle, tasks, user_tasks, coordinator, _share })
     }
 }
 
@@ -108,9 +122,11 @@ async fn check_reachable(client: &Client) -> Result<()> {
     }
 }
 
-async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+/// It belongs to no runtime yet, since another thread may serve it.
+fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
     let Some(address) = address else { return Ok(None) };
-    let listener = TcpListener::bind(address).await;
+    let listener =
+        TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     listener
         .map(Some)
         .map_err(|error| Error::caused_by(Cause::Config, &format!("cannot listen on {address}"), error))
@@ -127,7 +143,6 @@ async fn keep_house(installation: Arc<Installation>) {
             cluster.client().forget_old_failures();
         }
         installation.events.forget_closed_series();
-        forget_dropped_records();
         installation.fleet.connector().commons.packers.drop_unused();
     }
 }

@@ -1,7 +1,7 @@
 //! Mistakes in a manager's settings, found before anything connects.
 
 use super::Manager;
-use crate::{Cause, Error, Replicas, Result, name::is_dns_label};
+use crate::{Cause, Error, Replicas, Result, controller::check_compatible, name::is_dns_label};
 
 impl Manager {
     pub(super) fn validate(&self, sharded: bool) -> Result<()> {
@@ -15,32 +15,8 @@ impl Manager {
             }
         }
         for (position, plan) in self.plans.iter().enumerate() {
-            plan.validate(sharded)?;
-            if let Some(field) =
-                self.plans[..position].iter().find_map(|earlier| plan.shares_reports_with(earlier))
-            {
-                return fail(format!(
-                    "controller {:?} shares status.{field} with another; choose a field with reports_in",
-                    plan.name
-                ));
-            }
-            if let Some(name) =
-                self.plans[..position].iter().find_map(|earlier| plan.shares_finalizer_with(earlier))
-            {
-                return fail(format!(
-                    "controller {:?} shares the finalizer {name} with another; give each its own",
-                    plan.name
-                ));
-            }
-            if plan.on_members == Some(true) && self.providers.is_empty() {
-                return fail(format!(
-                    "controller {:?} runs in the members, but the manager has no provider of members",
-                    plan.name
-                ));
-            }
-            if self.plans[..position].iter().any(|earlier| earlier.name == plan.name) {
-                return fail(format!("two controllers are named {:?}", plan.name));
-            }
+            plan.validate(sharded, !self.providers.is_empty())?;
+            check_compatible(plan, &self.plans[..position])?;
         }
         for (position, provider) in self.providers.iter().enumerate() {
             if provider.prefix.as_ref().is_some_and(|prefix| prefix.is_empty() || prefix.contains('#')) {

@@ -10,13 +10,18 @@ use std::{
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::{Record, Spelling, spelling::MISSPELT};
+use super::{Record, Spelling, spelling::MISSPELT, young::Uncompressed};
 use crate::{Cause, Result, error::describe_panic};
 
-/// The estimated bytes of decoded values that a process keeps.
+/// The estimated bytes of decoded values that a manager keeps.
 const BUDGET: usize = 8 << 20;
 
-static HOT: Mutex<HotSet> = Mutex::new(HotSet { ring: VecDeque::new(), cost: 0 });
+/// What the records of one manager share, whatever their kind and cluster.
+#[derive(Default)]
+pub(crate) struct RecordPools {
+    pub(super) uncompressed: Uncompressed,
+    decoded: Mutex<HotSet>,
+}
 
 /// The values decoded from one record, one per type.
 #[derive(Default)]
@@ -32,7 +37,7 @@ impl DecodedValues {
 }
 
 struct Decoded {
-    /// The first one's stands for all.
+    /// Only the flag of the first value in the list is looked at, since a record's values are evicted together.
     used: bool,
     value: Arc<dyn Any + Send + Sync>,
     next: Option<Box<Decoded>>,
@@ -54,7 +59,8 @@ impl Record {
         }
         // Structs take about five times their JSON. A view is taken to hold a twentieth of the object.
         let heap = if whole { self.json_len() * 5 } else { self.json_len() / 4 };
-        let evicted = HOT.lock().admit(Arc::downgrade(self), 256 + size_of::<V>() + heap);
+        let evicted =
+            self.origin.packer.pools.decoded.lock().admit(Arc::downgrade(self), 256 + size_of::<V>() + heap);
         for record in evicted {
             let values = record.decoded.first.lock().take();
             drop(values);
@@ -111,6 +117,7 @@ impl Record {
 }
 
 /// A clock: a value that was used since the hand last passed gets another round.
+#[derive(Default)]
 struct HotSet {
     ring: VecDeque<(Weak<Record>, usize)>,
     cost: usize,
@@ -138,14 +145,16 @@ impl HotSet {
     }
 }
 
-/// Frees what is still held of records that no longer exist, and compresses the young ones that do.
-pub(crate) fn forget_dropped_records() {
-    super::young::pack_all();
-    let mut hot = HOT.lock();
-    hot.ring.retain(|(record, _)| record.strong_count() > 0);
-    hot.cost = hot.ring.iter().map(|(_, cost)| cost).sum();
-    let room = hot.ring.len() * 2;
-    hot.ring.shrink_to(room);
+impl RecordPools {
+    /// Frees what is still held of records that no longer exist, and compresses those that wait for a batch.
+    pub(super) fn sweep(&self) {
+        self.uncompressed.pack_all();
+        let mut hot = self.decoded.lock();
+        hot.ring.retain(|(record, _)| record.strong_count() > 0);
+        hot.cost = hot.ring.iter().map(|(_, cost)| cost).sum();
+        let room = hot.ring.len() * 2;
+        hot.ring.shrink_to(room);
+    }
 }
 
 #[cfg(test)]
@@ -153,12 +162,17 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::object::fixtures::record;
+    use crate::object::{
+        WireObject,
+        fixtures::{origin, record},
+    };
 
     #[test]
     fn decoded_values_stay_within_the_budget() {
         let object = json!({"metadata": {"name": "a"}, "data": "x".repeat(100_000)});
-        let records: Vec<_> = (0..60).map(|_| record("ConfigMap", &object)).collect();
+        let (origin, json) = (origin(crate::Kind::new("v1", "ConfigMap")), object.to_string());
+        let records: Vec<_> =
+            (0..60).map(|_| WireObject::parse(json.as_bytes()).unwrap().into_record(&origin)).collect();
         for record in &records {
             record.value::<Value>(true).unwrap();
         }

@@ -19,7 +19,6 @@ use std::{fmt, ops::Deref, sync::Arc};
 pub(crate) use self::record::fixtures;
 pub use self::view::{Labels, Metadata, Readable, View};
 pub(crate) use self::{
-    decoded::forget_dropped_records,
     managed::{KEY_LABEL, OBJECT_LABEL, is_our_manager},
     packing::Packers,
     record::{Origin, Record, WireObject},

@@ -290,7 +290,11 @@ impl<'a> WireObject<'a> {
     pub fn into_young_record(self, origin: &Arc<Origin>) -> Arc<Record> {
         let ((body, uid_gap), labels) = (self.body(origin), origin.packer.label_sets.keep(self.labels));
         if young::admits(&body) {
-            young::add(&body, |plain| self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap))
+            origin
+                .packer
+                .pools
+                .uncompressed
+                .add(&body, |plain| self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap))
         } else {
             self.build(origin, labels, Body::Packed(origin.packer.pack(&body)), uid_gap)
         }

@@ -3,7 +3,7 @@
 //! A changed object is usually read at once, and often changes again. And compressing one object now and
 //! then costs several times what it does in a batch, which finds the dictionary in the processor's cache.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
@@ -13,10 +13,12 @@ use super::Record;
 const MOST_RECORDS: usize = 64;
 const MOST_BYTES: usize = 256 << 10;
 
-static YOUNG: LazyLock<Mutex<Young>> = LazyLock::new(Mutex::default);
+/// The records of one manager that wait for their batch.
+#[derive(Default)]
+pub(super) struct Uncompressed(Mutex<Batch>);
 
 #[derive(Default)]
-struct Young {
+struct Batch {
     records: Vec<Weak<Record>>,
     /// What is left of the one buffer that their bodies share. Each batch uses it again.
     room: BytesMut,
@@ -27,27 +29,29 @@ pub(super) fn admits(body: &[u8]) -> bool {
     body.len() <= MOST_BYTES / 4
 }
 
-/// Makes a record around a copy of the body. It is compressed with its batch, if it lives that long.
-pub(super) fn add(body: &[u8], make: impl FnOnce(Bytes) -> Arc<Record>) -> Arc<Record> {
-    let mut young = YOUNG.lock();
-    if young.records.len() >= MOST_RECORDS || young.room.capacity() < body.len() {
-        drop(young);
-        pack_all();
-        young = YOUNG.lock();
-        // Unless the records of another thread still use it, this is the same buffer.
-        if young.records.is_empty() || young.room.capacity() < body.len() {
-            young.room.reserve(MOST_BYTES);
+impl Uncompressed {
+    /// Makes a record around a copy of the body. It is compressed with its batch, if it lives that long.
+    pub fn add(&self, body: &[u8], make: impl FnOnce(Bytes) -> Arc<Record>) -> Arc<Record> {
+        let mut young = self.0.lock();
+        if young.records.len() >= MOST_RECORDS || young.room.capacity() < body.len() {
+            drop(young);
+            self.pack_all();
+            young = self.0.lock();
+            // Unless the records of another thread still use it, this is the same buffer.
+            if young.records.is_empty() || young.room.capacity() < body.len() {
+                young.room.reserve(MOST_BYTES);
+            }
         }
+        young.room.extend_from_slice(body);
+        let record = make(young.room.split().freeze());
+        young.records.push(Arc::downgrade(&record));
+        record
     }
-    young.room.extend_from_slice(body);
-    let record = make(young.room.split().freeze());
-    young.records.push(Arc::downgrade(&record));
-    record
-}
 
-pub(super) fn pack_all() {
-    let batch: Vec<_> = YOUNG.lock().records.drain(..).collect();
-    batch.iter().filter_map(Weak::upgrade).for_each(|record| record.pack());
+    pub fn pack_all(&self) {
+        let batch: Vec<_> = self.0.lock().records.drain(..).collect();
+        batch.iter().filter_map(Weak::upgrade).for_each(|record| record.pack());
+    }
 }
 
 #[cfg(test)]
@@ -66,9 +70,8 @@ mod tests {
         let object = json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
         let parse = || WireObject::parse(object.as_bytes()).unwrap();
         let records: Vec<_> = (0..10 * MOST_RECORDS).map(|_| parse().into_young_record(&origin)).collect();
-        // Another test's thread may be in the middle of a batch.
         let plain = records.iter().filter(|record| record.stored_len() > 2_000).count();
-        assert!(plain < 5 * MOST_RECORDS, "{plain} are not compressed");
+        assert!(plain <= MOST_RECORDS, "{plain} are not compressed");
         let expected = parse().into_record(&origin).json();
         assert!(records.iter().all(|record| record.json() == expected));
     }

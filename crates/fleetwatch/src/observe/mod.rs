@@ -5,13 +5,12 @@ pub(crate) mod metrics;
 pub(crate) mod probes;
 mod server;
 
-use std::sync::Arc;
+use std::{net::TcpListener, sync::Arc};
 
-use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::body::Incoming;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::sync::Mutex;
 
 use self::probes::{Check, Probe};
 use crate::{BoxError, tasks::Tasks};
@@ -21,14 +20,11 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) struct Endpoint {
     /// Locked during a scrape, so that many at once do not multiply its memory.
     registry: Arc<Mutex<Registry>>,
-    checks: Box<dyn Fn(Probe) -> BoxFuture<'static, Vec<Check>> + Send + Sync>,
+    checks: Box<dyn Fn(Probe) -> Vec<Check> + Send + Sync>,
 }
 
 impl Endpoint {
-    pub fn new(
-        registry: Registry,
-        checks: impl Fn(Probe) -> BoxFuture<'static, Vec<Check>> + Send + Sync + 'static,
-    ) -> Self {
+    pub fn new(registry: Registry, checks: impl Fn(Probe) -> Vec<Check> + Send + Sync + 'static) -> Self {
         Self { registry: Arc::new(Mutex::new(registry)), checks: Box::new(checks) }
     }
 
@@ -40,8 +36,8 @@ impl Endpoint {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {
         let query = request.uri().query().unwrap_or_default();
         let ((status, body), content_type) = match request.uri().path() {
-            "/healthz" => (self.probe(Probe::Liveness, query).await, PLAIN_TEXT),
-            "/readyz" => (self.probe(Probe::Readiness, query).await, PLAIN_TEXT),
+            "/healthz" => (self.probe(Probe::Liveness, query), PLAIN_TEXT),
+            "/readyz" => (self.probe(Probe::Readiness, query), PLAIN_TEXT),
             "/metrics" => match self.scrape().await {
                 Ok(text) => ((StatusCode::OK, text), TEXT_FORMAT),
                 Err(error) => ((StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")), PLAIN_TEXT),
@@ -54,8 +50,8 @@ impl Endpoint {
         response
     }
 
-    async fn probe(&self, probe: Probe, query: &str) -> (StatusCode, String) {
-        probes::answer(probe, &(self.checks)(probe).await, query)
+    fn probe(&self, probe: Probe, query: &str) -> (StatusCode, String) {
+        probes::answer(probe, &(self.checks)(probe), query)
     }
 
     /// On a thread of its own, since a large fleet or a user's collector may take a while.

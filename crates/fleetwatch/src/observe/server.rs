@@ -12,12 +12,16 @@ use crate::tasks::Tasks;
 
 /// Answers requests until it is dropped. Its connections end with `tasks`.
 pub(super) async fn serve<Answer>(
-    listener: TcpListener,
+    listener: std::net::TcpListener,
     tasks: Tasks,
     answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + Sync + 'static,
 ) where
     Answer: Future<Output = Response<String>> + Send + 'static,
 {
+    let listener = match TcpListener::from_std(listener) {
+        Ok(listener) => listener,
+        Err(error) => return tracing::error!("cannot serve HTTP: {error}"),
+    };
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of file descriptors, most likely.

@@ -129,8 +129,9 @@ impl AnyProvider {
     }
 
     pub async fn keep_running(self, installation: Arc<Installation>, position: usize) {
+        let random = installation.tuning.random();
         let roster = Roster { installation, position, prefix: self.prefix.clone() };
-        keep_running(|| (self.run)(roster.clone()), |error, _| roster.report(error)).await;
+        keep_running(|| (self.run)(roster.clone()), |error, _| roster.report(error), random).await;
     }
 }
 

@@ -170,11 +170,6 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
         while self.0.next_if_eq(&",").is_some() {
             values.push(self.word().unwrap_or_default());
         }
-        // The server reads commas in pairs, and wants a value after a pair.
-        let trailing_commas = values[1..].iter().rev().take_while(|value| value.is_empty()).count();
-        if trailing_commas > 0 && trailing_commas % 2 == 0 {
-            return Err(self.unexpected("a value after two commas"));
-        }
         self.expect(")").map(|()| values)
     }
 

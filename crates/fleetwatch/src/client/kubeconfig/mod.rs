@@ -26,6 +26,8 @@ pub(crate) struct Settings {
     pub files: Vec<PathBuf>,
     /// The context of those that was chosen.
     pub context: Option<String>,
+    /// It takes the requests, in place of the server that `config` names.
+    pub service: Option<super::ApiService>,
 }
 
 impl From<Config> for Settings {
@@ -35,7 +37,7 @@ impl From<Config> for Settings {
         if config.default_namespace.is_empty() {
             config.default_namespace = "default".into();
         }
-        Self { config, is_secret: false, files: Vec::new(), context: None }
+        Self { config, is_secret: false, files: Vec::new(), context: None, service: None }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Counting a controller's keys when the metrics are scraped, so that no event has to.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use tokio::time::Instant;
@@ -36,11 +39,12 @@ pub(crate) struct LaneCensus {
 
 impl ControllerHandle {
     pub fn name(&self) -> &Arc<str> {
-        &self.name
+        &self.plan.name
     }
 
-    pub fn has_stopped(&self) -> bool {
-        self.dispatcher.strong_count() == 0
+    /// Whether its dispatcher has ended without being asked to.
+    pub fn has_failed(&self) -> bool {
+        self.dispatcher.strong_count() == 0 && !self.is_draining.load(Relaxed)
     }
 
     /// `None` once the controller has stopped.

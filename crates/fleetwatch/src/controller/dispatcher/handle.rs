@@ -1,14 +1,23 @@
 //! Starting a dispatcher, and asking it things from outside.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::Dispatcher;
 use crate::{
-    ControllerStatus, RunRecord,
+    ControllerStatus, RunRecord, Wait,
     controller::{
         Installation,
         inbox::{Inbox, Message},
@@ -25,10 +34,21 @@ use crate::{
 /// The way to a running controller.
 #[derive(Clone)]
 pub(crate) struct ControllerHandle {
-    pub(super) name: Arc<str>,
+    pub plan: Arc<Plan>,
+    tasks: Tasks,
+    pub(super) is_draining: Arc<AtomicBool>,
+    health: Arc<Mutex<Health>>,
     pub(super) inbox: Inbox,
     /// Its task holds the lock during each turn. Only a census takes it otherwise.
     pub(super) dispatcher: Weak<Mutex<Dispatcher>>,
+}
+
+/// What the probes need to know. The dispatcher publishes it after each batch, so that they never wait for it.
+#[derive(Default)]
+pub(super) struct Health {
+    /// What holds back the first run in the home cluster.
+    pub waiting: Vec<Wait>,
+    pub saturated_since: Option<Instant>,
 }
 
 impl ControllerHandle {
@@ -39,10 +59,10 @@ impl ControllerHandle {
         {
             fan_out.board.hub.get_or_init(|| inbox.clone());
         }
-        if installation.seats.lease_name.is_some() {
-            let sender = inbox.clone();
-            installation.seats.subscribe(move |news| sender.send(Message::Seats(news)));
-        }
+        let (tasks, sender) = (tasks.child(), inbox.clone());
+        let has_replicas = installation.seats.lease_name.is_some();
+        let _seats =
+            has_replicas.then(|| installation.seats.subscribe(move |news| sender.send(Message::Seats(news))));
         let sender = inbox.clone();
         let following = (plan.on_members == Some(true)).then(|| {
             installation.fleet.subscribe(None, true, move |event| match event {
@@ -64,14 +84,42 @@ impl ControllerHandle {
             tally: Tally::new(),
             draining: false,
             following,
+            _seats,
+            random: installation.tuning.random(),
+            wakes_of_all: HashMap::default(),
+            saturated_since: None,
+            health: Arc::default(),
         };
         if dispatcher.following.is_none() {
             dispatcher.join(installation.home.clone());
         }
-        let (name, dispatcher) = (dispatcher.plan.name.clone(), Arc::new(Mutex::new(dispatcher)));
-        let handle = Self { name, inbox, dispatcher: Arc::downgrade(&dispatcher) };
-        tasks.spawn(Dispatcher::run(dispatcher, messages));
+        dispatcher.publish_health();
+        let (plan, health) = (dispatcher.plan.clone(), dispatcher.health.clone());
+        let dispatcher = Arc::new(Mutex::new(dispatcher));
+        let handle = Self {
+            plan,
+            tasks,
+            is_draining: Arc::default(),
+            health,
+            inbox,
+            dispatcher: Arc::downgrade(&dispatcher),
+        };
+        handle.tasks.spawn(Dispatcher::run(dispatcher, messages));
         handle
+    }
+
+    pub fn waiting_at_home(&self) -> Vec<Wait> {
+        self.health.lock().waiting.clone()
+    }
+
+    /// How long every worker has been busy with no run ending other than by its timeout.
+    pub fn saturated_for(&self) -> Duration {
+        self.health.lock().saturated_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// Drops the dispatcher, with its runs and sources.
+    pub fn stop(&self) {
+        self.tasks.stop();
     }
 
     /// The state once every earlier message has been handled, or `None` if the controller has stopped.
@@ -97,6 +145,7 @@ impl ControllerHandle {
 
     /// Starts no more runs, and waits for those under way.
     pub async fn drain(&self) {
+        self.is_draining.store(true, Relaxed);
         self.inbox.send(Message::Drain);
         self.inbox.closed().await;
     }

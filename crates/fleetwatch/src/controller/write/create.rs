@@ -56,7 +56,12 @@ impl IntoFuture for Create {
         let Self { link, kind, body, ownership, tracked, dry_run } = self;
         Box::pin(async move {
             let namespace = link.is_namespaced(&kind).await?.then(|| link.default_namespace());
-            let mut desired = link.desired(&kind, namespace, with_generated_name(body?), &ownership)?;
+            let mut desired = link.desired(
+                &kind,
+                namespace,
+                with_generated_name(body?, &link.run.installation.tuning),
+                &ownership,
+            )?;
             desired.check_copy(None)?;
             if desired.claim == Claim::Fields {
                 desired.set_label(&link.run.shared_label(&desired.object), "");
@@ -74,12 +79,13 @@ impl IntoFuture for Create {
 }
 
 /// Does the server's work here, so that the name is known even if the reply is lost.
-fn with_generated_name(mut body: Value) -> Value {
+fn with_generated_name(mut body: Value, tuning: &crate::Tuning) -> Value {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let metadata = &body["metadata"];
     if let (None | Some(""), Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) {
         let mut name = prefix[..prefix.floor_char_boundary(58)].to_owned();
-        name.extend((0..5).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])));
+        let mut random = tuning.random();
+        name.extend((0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])));
         body["metadata"]["name"] = name.into();
     }
     body

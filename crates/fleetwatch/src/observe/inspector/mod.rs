@@ -15,7 +15,6 @@ use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::{
-    net::TcpListener,
     sync::Semaphore,
     time::{Instant, timeout},
 };
@@ -24,7 +23,7 @@ pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
 use super::server;
 use crate::{
-    controller::{ControllerHandle, Installation},
+    controller::{Controllers, Installation},
     lease::Seat,
     tasks::Tasks,
 };
@@ -35,23 +34,19 @@ const DEADLINE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Inspector {
     installation: Arc<Installation>,
-    controllers: Vec<ControllerHandle>,
+    controllers: Controllers,
     history: Arc<History>,
     began: Instant,
     turns: Semaphore,
 }
 
 impl Inspector {
-    pub fn new(
-        installation: Arc<Installation>,
-        controllers: Vec<ControllerHandle>,
-        history: Arc<History>,
-    ) -> Self {
+    pub fn new(installation: Arc<Installation>, controllers: Controllers, history: Arc<History>) -> Self {
         let turns = Semaphore::new(CONCURRENT_ANSWERS);
         Self { installation, controllers, history, began: Instant::now(), turns }
     }
 
-    pub async fn serve(self, listener: TcpListener, tasks: Tasks) {
+    pub async fn serve(self, listener: std::net::TcpListener, tasks: Tasks) {
         if let Some(address) = listener.local_addr().ok().filter(|address| !address.ip().is_loopback()) {
             tracing::warn!(%address, "the inspector asks for no credentials, and is reachable from other hosts");
         }
@@ -79,8 +74,8 @@ impl Inspector {
             "overview" => self.overview().await,
             "members" => clusters::members(&self.installation, params)?,
             "informers" => clusters::informers(&self.installation, params)?,
-            "keys" => keys::list(&self.controllers, params).await?,
-            "key" => keys::one(&self.controllers, &self.history, params).await?,
+            "keys" => keys::list(&self.controllers.all(), params).await?,
+            "key" => keys::one(&self.controllers.all(), &self.history, params).await?,
             "runs" => self.history.list(params)?,
             "rbac" => return Ok(site::respond("text/plain; charset=utf-8", rbac::yaml(&self.installation))),
             _ => {
@@ -105,7 +100,7 @@ impl Inspector {
             "version": env!("CARGO_PKG_VERSION"),
             "uptimeSeconds": self.began.elapsed().as_secs(),
             "replica": replica,
-            "controllers": keys::queues(&self.controllers).await,
+            "controllers": keys::queues(&self.controllers.all()).await,
             "members": members,
             "informers": informers,
             "history": self.history.totals(),

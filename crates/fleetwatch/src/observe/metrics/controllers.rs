@@ -35,14 +35,23 @@ families! {
         "Finished runs, by what woke them first.";
     SLOWED: GAUGE "fleetwatch_controller_slowed_keys" [controller]
         "Keys that are slowed down because they keep waking themselves or each other.";
+    STALLED: GAUGE "fleetwatch_controller_stalled_seconds" [controller]
+        "How long every worker has been busy, with no run ending other than by its timeout.";
+    BLOCKED: GAUGE "fleetwatch_runtime_blocked_seconds" []
+        "How long every thread of the runtime has been too busy to start a task.";
     KEYS: GAUGE "fleetwatch_controller_keys" [cluster, controller] "Keys that the controller knows.";
     FAILING: GAUGE "fleetwatch_controller_failing_keys" [cluster, controller] "Keys whose last run failed.";
     WAITING: GAUGE "fleetwatch_controller_waiting" [cluster, controller]
         "1 while the controller's own objects or syncing sources have not loaded.";
 }
 
+pub(super) fn measure_runtime(blocked_for: Duration, sheet: &mut Sheet) {
+    sheet.put(BLOCKED, &[], blocked_for.as_secs_f64());
+}
+
 pub(super) fn measure(controller: &ControllerHandle, sheet: &mut Sheet) {
     let Some(census) = controller.census() else { return };
+    sheet.put(STALLED, &[controller.name()], controller.saturated_for().as_secs_f64());
     measure_runs(controller.name(), &census, sheet);
     measure_queue(controller.name(), &census, sheet);
     for (cluster, lane) in &census.lanes {

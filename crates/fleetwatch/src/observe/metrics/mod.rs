@@ -7,7 +7,10 @@ mod process;
 mod replicas;
 mod sheet;
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use prometheus::{
     Registry,
@@ -16,15 +19,20 @@ use prometheus::{
 };
 
 use self::sheet::Sheet;
-use crate::controller::{ControllerHandle, Installation};
+use crate::controller::{Controllers, Installation};
 
 /// A registry with the built-in metrics. It keeps nothing running.
-pub(crate) fn registry(installation: &Arc<Installation>, controllers: &[ControllerHandle]) -> Registry {
+pub(crate) fn registry(
+    installation: &Arc<Installation>,
+    controllers: &Controllers,
+    blocked_for: impl Fn() -> Duration + Send + Sync + 'static,
+) -> Registry {
     let families =
         [controllers::FAMILIES, clusters::FAMILIES, replicas::FAMILIES, process::FAMILIES].concat();
     let built_in = BuiltIn {
         installation: Arc::downgrade(installation),
-        controllers: controllers.to_vec(),
+        controllers: controllers.clone(),
+        blocked_for: Box::new(blocked_for),
         descriptions: families.iter().map(|family| family.describe()).collect(),
     };
     let registry = Registry::new();
@@ -34,7 +42,8 @@ pub(crate) fn registry(installation: &Arc<Installation>, controllers: &[Controll
 
 struct BuiltIn {
     installation: Weak<Installation>,
-    controllers: Vec<ControllerHandle>,
+    controllers: Controllers,
+    blocked_for: Box<dyn Fn() -> Duration + Send + Sync>,
     /// With these, the registry refuses a user's metric that has one of our names.
     descriptions: Vec<Desc>,
 }
@@ -46,7 +55,10 @@ impl Collector for BuiltIn {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let mut sheet = Sheet::default();
-        self.controllers.iter().for_each(|controller| controllers::measure(controller, &mut sheet));
+        for controller in self.controllers.all() {
+            controllers::measure(&controller, &mut sheet);
+        }
+        controllers::measure_runtime((self.blocked_for)(), &mut sheet);
         if let Some(installation) = self.installation.upgrade() {
             clusters::measure(&installation, &mut sheet);
             replicas::measure(&installation, &mut sheet);

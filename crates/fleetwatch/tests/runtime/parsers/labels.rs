@@ -90,7 +90,9 @@ async fn label_selectors_accept_and_select_what_the_server_does() {
         let theirs = server_selects(plane, &path, "labelSelector", &text).await;
         let query = Query::dynamic(&Kind::new("v1", "ConfigMap")).namespace(&namespace).matching(&text);
         let ours = we_select(running.home(), query).await;
-        if ours != theirs {
+        // Older servers refuse a list of values that ends in two commas, and newer ones do not.
+        let is_disputed = theirs.is_none() && text.replace(char::is_whitespace, "").contains(",,)");
+        if ours != theirs && !is_disputed {
             differences.push(format!("{text:?}: we select {ours:?}, the server {theirs:?}"));
         }
         // A dedicated read sends this form.

@@ -4,6 +4,7 @@ mod leader;
 mod lease_faults;
 mod rival;
 mod shards;
+mod stalls;
 
 use std::time::Duration;
 
