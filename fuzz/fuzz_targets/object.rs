@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| fleetwatch::fuzzing::object(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| fleetwatch::testing::fuzzing::object(input));

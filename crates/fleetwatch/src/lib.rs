@@ -42,39 +42,28 @@
 //! | `futures` | `Stream`, `BoxFuture` | no |
 //! | `tower`, `http`, `http-body`, `bytes` | in [`Connection::service`] | no |
 
-mod backoff;
 mod cache;
 mod client;
+mod context;
 mod controller;
-mod digest;
-mod error;
-mod field_error;
+mod fan_out;
 mod fleet;
-mod flood;
-mod frame;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzzing;
-mod grant;
-mod histogram;
 mod informer;
-mod json;
-mod kind;
 mod lease;
 mod manager;
-mod name;
 mod object;
 mod observe;
 mod opaque;
 mod protobuf;
 pub mod providers;
-mod quantity;
-mod rights;
+mod scheduler;
 mod selector;
-#[cfg(test)]
-mod simulation;
-mod tasks;
-mod tuning;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod testing;
+mod types;
+mod util;
+mod wire;
 
 pub use k8s_openapi;
 pub use kube;
@@ -84,24 +73,28 @@ pub use serde_json;
 pub use self::{
     cache::{Change, Changes, Index, Informer, InformerStatus, Query},
     client::ServedKind,
-    controller::{
-        Apply, Cleanup, Conditions, Context, Controller, ControllerStatus, Create, Delete, Edit, Event,
-        FailingKey, Get, Key, List, PatchSet, PerCluster, PerMember, PerObject, Propagation, Reason, Receipt,
-        Report, ReportState, RunRecord, Set, SetReceipt, Source, Triggers, Wait, Watch, WriteRecord,
+    context::{
+        Apply, Cleanup, Conditions, Context, Create, Delete, Edit, Event, Get, List, PatchSet, Propagation,
+        Receipt, Set, SetReceipt,
     },
-    error::{BoxError, Cause, Error, Result},
-    field_error::FieldError,
+    controller::{Controller, PerCluster, PerObject, Source, Triggers, Watch},
+    fan_out::{PerMember, Report, ReportState},
     fleet::{Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync, MemberStatus},
-    grant::Grant,
-    kind::{Kind, StaticKind},
     lease::Replicas,
     manager::{ControllerGuard, Handle, Manager, Running},
-    name::{ClusterName, ObjectName, ObjectRef},
     object::{Labels, Metadata, Object, Readable, View},
     observe::probes::ReadinessHold,
-    quantity::{ParseQuantityError, Quantity},
+    scheduler::{ControllerStatus, FailingKey, Key, Reason, RunRecord, Wait, WriteRecord},
     selector::LabelSelector,
-    tuning::Tuning,
+    types::{
+        error::{BoxError, Cause, Error, Result},
+        field_error::FieldError,
+        grant::Grant,
+        kind::{Kind, StaticKind},
+        name::{ClusterName, ObjectName, ObjectRef},
+        quantity::{ParseQuantityError, Quantity},
+        tuning::Tuning,
+    },
 };
 
 /// What most controllers need.

@@ -186,7 +186,7 @@ impl Floors {
 }
 
 fn may_ever_hold(scope: &Scope, path: &str) -> bool {
-    let (namespace, name) = crate::name::split_path(path);
+    let (namespace, name) = crate::types::name::split_path(path);
     let mut terms = scope.dedicated.iter().flat_map(|selectors| &selectors.fields.0);
     scope.covers_namespace(namespace)
         && terms.all(|term| &*term.field != "metadata.name" || (term.value == name) == term.equal)

@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 
 use crate::{
     Cause, Error, Kind, Result, View,
-    digest::digest,
-    error::describe_panic,
     object::{Record, Spelling, is_metadata_only},
     selector::field_value,
+    types::error::describe_panic,
+    util::digest::digest,
 };
 
 /// A way to look up the objects of a kind by values of your choice. Declare it as a `static`.

@@ -13,20 +13,21 @@ use tokio::{
 };
 
 use super::{
+    Readout,
     floor::{WriterId, Written},
     index::{Entry, IndexValues, Indexer},
     interests::{GroupId, InformerId, Interest, Notice, Role, Watcher, address_of},
     lens::Lens,
     mirror::{InformerStatus, Mirror, Remote},
     selection::Selection,
-    state::{Event, KindState, Readout},
+    state::{Event, KindState},
     store::Found,
 };
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
     informer::Sink,
     object::{Record, Scope},
-    tasks::YieldBudget,
+    util::tasks::YieldBudget,
 };
 
 pub(crate) struct KindCache {

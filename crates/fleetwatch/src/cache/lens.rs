@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Readable, digest::hasher, json, object::Record};
+use crate::{Readable, object::Record, util::digest::hasher, wire::json};
 
 /// The object keys that lead to one field.
 pub(crate) type FieldPath = Vec<String>;
@@ -60,7 +60,7 @@ impl Lens {
     /// A digest of what the lens sees. A view has none of its own, and gives that of the whole.
     pub fn digest(&self, record: &Record) -> u64 {
         match self {
-            Self::Whole | Self::View(_) => crate::digest::digest(record.digests),
+            Self::Whole | Self::View(_) => crate::util::digest::digest(record.digests),
             Self::Version => record.stamp(),
             Self::OutsideStatus | Self::OutsideStatusAnd(_) => record.digests.outside_status,
             Self::Status => record.digests.status,

@@ -5,11 +5,24 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{floor::Floors, state::Readout, store::Store};
+use super::{
+    floor::Floors,
+    store::{Found, Store},
+};
 use crate::{
     Cause, ClusterName, Error, Kind,
     object::{Scope, version},
 };
+
+/// What a read gets at this moment.
+pub(crate) enum Readout {
+    Ready(Vec<Found>),
+    /// The informer is loading. The error is the passing trouble that holds it up.
+    Loading(Option<Error>),
+    /// The informer has yet to show a write of this reader's.
+    Behind,
+    Failed(Error),
+}
 
 /// The running informer. Dropping this stops it.
 pub(crate) trait Remote: Send {

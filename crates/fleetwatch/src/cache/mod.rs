@@ -37,24 +37,24 @@ pub(crate) use self::{
     interests::{Interest, Notice, Role, Via, Watcher},
     kind_cache::{Feed, KindCache, Subscription},
     lens::{FieldPath, Lens},
-    mirror::Remote,
+    mirror::{Readout, Remote},
     outline::Outline,
     query::{ReadSpec, narrowing_methods},
     selection::Selection,
-    state::Readout,
     store::Found,
 };
 use crate::{
     Kind, Object, Readable, Result,
     client::Client,
     informer::{Driver, ListLimits, list_once},
-    object::{Origin, Packers, Record, Scope},
-    tasks::Tasks,
+    object::{Origin, Packers, Record, RecordPools, Scope},
+    util::tasks::Tasks,
 };
 
 /// What the caches of all clusters share.
 pub(crate) struct Commons {
-    pub packers: Arc<Packers>,
+    pub packers: Packers,
+    pub pools: Arc<RecordPools>,
     pub list_limits: ListLimits,
 }
 
@@ -227,6 +227,7 @@ fn origin(client: &Client, commons: &Commons, kind: &Kind, scope: Scope) -> Arc<
         kind: kind.clone(),
         scope,
         packer: commons.packers.of(kind),
+        pools: commons.pools.clone(),
     })
 }
 

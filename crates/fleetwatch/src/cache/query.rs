@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, Labels, Metadata, ObjectName, Readable, Result, View,
-    name::check_namespace,
     object::{Scope, ServerSelectors, is_metadata_only},
     selector::{FieldSelector, FieldTerm},
+    types::namespace::check_namespace,
 };
 
 /// Which objects of a kind to follow, seen as `V`: for informer handles, explicit watches, warm

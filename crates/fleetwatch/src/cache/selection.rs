@@ -61,7 +61,7 @@ impl Selection {
     /// Whether an object of this name could be selected, whatever its content.
     pub fn may_include(&self, path: &str) -> bool {
         self.name.as_ref().is_none_or(|name| name.path() == path)
-            && self.scope.covers_namespace(crate::name::split_path(path).0)
+            && self.scope.covers_namespace(crate::types::name::split_path(path).0)
     }
 
     pub fn matches(&self, entry: &Entry) -> Match {

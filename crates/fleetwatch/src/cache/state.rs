@@ -6,30 +6,21 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
+    Readout,
     floor::{Floor, Floors, WriterId, Written},
     index::{Entry, IndexValues, Indexer},
     interests::{GroupId, InformerId, Interest, Interests, Notice, Role, Via, Watcher},
     mirror::{InformerStatus, Mirror, Remote},
     selection::Selection,
-    store::{Found, Store},
+    store::Store,
 };
 use crate::{
     Cause, ClusterName, Error, Kind,
-    flood::sparingly,
     object::{Record, Scope, version},
+    util::log_limit::sparingly,
 };
 
 pub(super) type Launcher = Box<dyn Fn(InformerId, &Scope) -> Box<dyn Remote> + Send>;
-
-/// What a read gets at this moment.
-pub(crate) enum Readout {
-    Ready(Vec<Found>),
-    /// The informer is loading. The error is the passing trouble that holds it up.
-    Loading(Option<Error>),
-    /// The informer has yet to show a write of this reader's.
-    Behind,
-    Failed(Error),
-}
 
 pub(super) struct KindState {
     pub cluster: ClusterName,

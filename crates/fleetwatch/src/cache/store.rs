@@ -14,7 +14,7 @@ use super::{
     selection::{Match, Selection},
     size::Size,
 };
-use crate::{Error, digest::digest, object::Record};
+use crate::{Error, object::Record, util::digest::digest};
 
 /// Told the old and the new state of each object that changes. Both always have the same uid.
 pub(crate) type OnChange<'a> = &'a mut dyn FnMut(Option<&Entry>, Option<&Entry>);

@@ -8,15 +8,22 @@ use http::{
     Response,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use tokio_util::sync::CancellationToken;
 
-use super::{pool::broken, service::ResponseBody};
 use crate::{
-    Cause, Error, Result,
-    frame::{MAX_OBJECT_BYTES, too_large},
-    protobuf,
+    BoxError, Cause, Error, Result, protobuf,
+    wire::frame::{MAX_OBJECT_BYTES, too_large},
 };
+
+/// The body of an answer, from a connection or from a service.
+pub(super) type ResponseBody = UnsyncBoxBody<Bytes, BoxError>;
+
+/// The connection failed after the request may have reached the server.
+pub(super) fn broken(error: impl Into<BoxError>) -> Error {
+    Error::caused_by(Cause::Unreachable, "the connection broke", error)
+        .with(|details| details.in_doubt = true)
+}
 
 pub(crate) struct BodyReader {
     body: ResponseBody,

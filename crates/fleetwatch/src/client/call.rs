@@ -11,7 +11,12 @@ use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
-    Cause, Error, Kind, Result, digest::digest, json, kind::Route, name::path_of, object::Scope, protobuf,
+    Cause, Error, Kind, Result,
+    object::Scope,
+    protobuf,
+    types::{kind::Route, name::path_of},
+    util::digest::digest,
+    wire::json,
 };
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

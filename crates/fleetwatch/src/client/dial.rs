@@ -125,7 +125,7 @@ impl Dialer {
             return Ok(Box::new(BatchedSocket::new(socks.oneshot(server).await?.into_inner())));
         }
         let tcp = direct.oneshot(address.clone()).await;
-        let tcp = tcp.map_err(|error| format!("the proxy: {}", crate::error::describe(&error)))?;
+        let tcp = tcp.map_err(|error| format!("the proxy: {}", crate::types::error::describe(&error)))?;
         let mut stream: Box<dyn Stream> = Box::new(BatchedSocket::new(tcp.into_inner()));
         if let Some(Tls { config, name }) = tls {
             let tls = TlsConnector::from(config.clone()).connect(name.clone(), stream).await;

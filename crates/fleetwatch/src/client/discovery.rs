@@ -8,7 +8,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use super::{Call, Client, call::JSON, refusal::not_served};
-use crate::{Cause, Error, Kind, Result, kind::Route};
+use crate::{Cause, Error, Kind, Result, types::kind::Route};
 
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";

@@ -11,7 +11,7 @@ use super::{
     kubeconfig::LONGEST_SERVER,
     tls::{self, ClientCertificate, Trust},
 };
-use crate::digest::digest;
+use crate::util::digest::digest;
 
 pub(super) struct Endpoint {
     /// The scheme, host and port.

@@ -11,11 +11,11 @@ use kube::client::Body;
 
 use super::{
     BodyReader, Call, Client,
+    body::ResponseBody,
     credentials::{Login, Reload},
     dial::DialError,
     progress::{Progress, Stage},
     refusal,
-    service::ResponseBody,
     transport::Transport,
 };
 use crate::{Cause, Error, Result, protobuf};

@@ -54,7 +54,8 @@ use self::{
     turns::Turns,
 };
 use crate::{
-    Cause, ClusterName, Error, Kind, Result, Tuning, backoff::stretch, digest::digest, flood::sparingly,
+    Cause, ClusterName, Error, Kind, Result, Tuning,
+    util::{backoff::stretch, digest::digest, log_limit::sparingly},
 };
 
 const CONCURRENT_BACKGROUND_CALLS: usize = 4;

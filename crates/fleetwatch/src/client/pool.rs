@@ -20,9 +20,9 @@ use parking_lot::Mutex;
 use http_body_util::BodyExt;
 
 use super::{
+    body::{ResponseBody, broken},
     dial::{Connection, DialError, Dialer, Multiplexed},
     progress::{Progress, Stage},
-    service::ResponseBody,
 };
 use crate::{BoxError, Cause, Error, Result};
 
@@ -216,12 +216,6 @@ fn bad_request(error: impl Into<BoxError>) -> Error {
 
 fn unreachable(error: DialError) -> Error {
     Error::caused_by(Cause::Unreachable, "", error)
-}
-
-/// The connection failed after the request may have reached the server.
-pub(super) fn broken(error: impl Into<BoxError>) -> Error {
-    Error::caused_by(Cause::Unreachable, "the connection broke", error)
-        .with(|details| details.in_doubt = true)
 }
 
 /// A response body that keeps its place on a connection until it ends.

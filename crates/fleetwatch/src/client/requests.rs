@@ -5,8 +5,8 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, credentials::Login, progress::Progress, service::ResponseBody, transport::Transport};
-use crate::{Result, histogram::Histogram, rights::Need};
+use super::{Client, body::ResponseBody, credentials::Login, progress::Progress, transport::Transport};
+use crate::{Result, types::permission_log::Need, util::histogram::Histogram};
 
 /// client-go's.
 const LATENCY_BOUNDS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];

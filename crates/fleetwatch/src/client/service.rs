@@ -2,15 +2,15 @@
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
-use super::{pool::broken, progress::Progress};
+use super::{
+    body::{ResponseBody, broken},
+    progress::Progress,
+};
 use crate::{BoxError, Cause, Error, Result};
-
-/// The body of an answer, from a connection or from a service.
-pub(super) type ResponseBody = UnsyncBoxBody<Bytes, BoxError>;
 
 #[derive(Clone)]
 pub(crate) struct ApiService(BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>);

@@ -10,11 +10,11 @@ use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::{
+    body::ResponseBody,
     credentials::{Credentials, Login},
     dial::Dialer,
     pool::Pool,
     progress::Progress,
-    service::ResponseBody,
 };
 use crate::{Result, Tuning};
 

@@ -3,16 +3,16 @@
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use serde::Serialize;
 
 use super::{
-    Context, Source, Watch,
-    fan_out::FanOut,
-    plan::{Duty, Hook, Plan},
-    source::NamedSource,
-    write::to_json,
+    source::{NamedSource, Source},
+    spec::{Hook, Plan},
+    watch::Watch,
 };
-use crate::{BoxError, Error, Object, Query, Readable, View, cache::ReadSpec, object::Record};
+use crate::{
+    BoxError, Cleanup, Error, Object, Query, Readable, View, cache::ReadSpec, context::api::Context,
+    object::Record,
+};
 
 type TypedHook<S, T> =
     Arc<dyn Fn(Option<Arc<Record>>, Context<S>) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
@@ -43,7 +43,7 @@ type TypedHook<S, T> =
 /// ```
 #[must_use = "a controller does nothing unless it is added to a manager"]
 pub struct Controller<Per, S = ()> {
-    plan: Plan,
+    pub(crate) plan: Plan,
     reconcile: TypedHook<S, ()>,
     hooks: Vec<(String, TypedHook<S, Cleanup>)>,
     per: PhantomData<fn() -> Per>,
@@ -55,19 +55,6 @@ pub struct PerObject<V>(PhantomData<V>);
 /// Marks a [`Controller`] that runs once for each cluster.
 #[non_exhaustive]
 pub struct PerCluster;
-
-/// Marks a [`Controller`] that runs once for each hub object, seen as a `V`, and member.
-pub struct PerMember<V>(PhantomData<V>);
-
-/// How far a clean-up hook got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cleanup {
-    /// The finalizer can go.
-    Done,
-    /// The finalizer stays. The hook runs again when something that it read changes, or its timer expires.
-    Pending,
-}
 
 impl<V: Readable, S: Send + Sync + 'static> Controller<PerObject<V>, S> {
     /// Runs `reconcile` for each object of the view's kind, and again whenever that view, or anything
@@ -144,98 +131,12 @@ impl<S: Send + Sync + 'static> Controller<PerCluster, S> {
     }
 }
 
-impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
-    /// Runs `reconcile` for each object in the home cluster and each member of the fleet. The context is
-    /// the member's, and the object comes without its status. A sick member fails only its own keys.
-    ///
-    /// Any change to the object outside its status runs it again, whatever the view.
-    ///
-    /// What it returns, or its error, becomes the member's [`Report`](crate::Report) in the object's
-    /// `status.members`. The entries of members that have left are dropped.
-    pub fn per_member<Fut, R, E>(
-        name: &str,
-        reconcile: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
-    ) -> Self
-    where
-        V: View,
-        Fut: Future<Output = Result<R, E>> + Send + 'static,
-        R: Serialize,
-        E: Into<BoxError>,
-    {
-        Self::per_member_in(name, Query::all(), reconcile)
-    }
-
-    /// Like [`per_member`](Self::per_member), for only the hub objects that a query selects. What was made
-    /// for one that leaves the selection stays in the members.
-    pub fn per_member_in<Fut, R, E>(
-        name: &str,
-        objects: Query<V>,
-        reconcile: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
-    ) -> Self
-    where
-        Fut: Future<Output = Result<R, E>> + Send + 'static,
-        R: Serialize,
-        E: Into<BoxError>,
-    {
-        let reporting = move |object, cx: Context<S>| {
-            let run = cx.link().run.clone();
-            reconcile(object, cx).map(move |outcome| {
-                let result = to_json(&outcome.map_err(Into::into)?)?;
-                run.with_progress(|progress| progress.result = Some(result));
-                Ok::<_, BoxError>(())
-            })
-        };
-        let mut controller = Self::for_objects(name, objects, reporting);
-        controller.plan.duty = Duty::Member(FanOut::new(name));
-        controller.on_members()
-    }
-
-    /// Keeps a finalizer on each hub object from before any member is written to. When the object is
-    /// deleted, `hook` runs in each member, and the finalizer goes once every member has returned
-    /// [`Cleanup::Done`], or has left the fleet. Several calls add up.
-    pub fn cleanup<Fut, E>(
-        self,
-        finalizer: &str,
-        hook: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
-    ) -> Self
-    where
-        Fut: Future<Output = Result<Cleanup, E>> + Send + 'static,
-        E: Into<BoxError>,
-    {
-        self.with_cleanup(finalizer, hook)
-    }
-
-    /// How long a deleted hub object waits for members that cannot clean up, counted from when this process
-    /// first asks them. Default 5 min. The object is then put in a Secret in the manager's namespace, from
-    /// which those members clean up when they can. Without the rights to Secrets there, it goes on waiting.
-    pub fn cleanup_timeout(self, timeout: Duration) -> Self {
-        self.with_fan_out(|fan_out| fan_out.cleanup_timeout = timeout)
-    }
-
-    /// Puts the reports in this field of the status, in place of `members`.
-    pub fn reports_in(self, field: &str) -> Self {
-        self.with_fan_out(|fan_out| fan_out.field = Some(field.into()))
-    }
-
-    /// Publishes no reports, for a kind that has no status or no room in it.
-    pub fn without_reports(self) -> Self {
-        self.with_fan_out(|fan_out| fan_out.field = None)
-    }
-
-    fn with_fan_out(mut self, change: impl FnOnce(&mut FanOut)) -> Self {
-        if let Duty::Member(fan_out) = &mut self.plan.duty {
-            change(fan_out);
-        }
-        self
-    }
-}
-
 impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     fn new(name: &str, reconcile: TypedHook<S, ()>, primary: Option<ReadSpec>) -> Self {
         Self { plan: Plan::new(name, primary), reconcile, hooks: Vec::new(), per: PhantomData }
     }
 
-    fn for_objects<V: Readable, Fut, E>(
+    pub(crate) fn for_objects<V: Readable, Fut, E>(
         name: &str,
         objects: Query<V>,
         reconcile: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,
@@ -250,7 +151,7 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         controller
     }
 
-    fn with_cleanup<V: Readable, Fut, E>(
+    pub(crate) fn with_cleanup<V: Readable, Fut, E>(
         mut self,
         finalizer: &str,
         hook: impl Fn(Object<V>, Context<S>) -> Fut + Send + Sync + 'static,

@@ -6,52 +6,19 @@ use futures::FutureExt;
 use tokio::time::timeout;
 
 use super::{
-    Cleanup,
-    inbox::Message,
-    lane::Primary,
-    link::Link,
-    plan::{Duty, Plan},
-    run::{Progress, Run},
+    inbox::{Finished, Inbox, Message},
+    primary::Primary,
+    spec::Plan,
 };
 use crate::{
     BoxError,
-    error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
+    context::{cleanup::Cleanup, run::Run, run_context::Link},
+    scheduler::outcome::{Abort, Failure, Outcome},
+    types::error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
 };
 
-pub(crate) struct Finished {
-    pub outcome: Outcome,
-    pub progress: Progress,
-}
-
-pub(crate) enum Outcome {
-    Succeeded,
-    /// The clean-up is done and the finalizer removed, which ends the key.
-    Released,
-    /// There is no object to run for, and so no key.
-    Absent,
-    Failed(Failure),
-}
-
-pub(crate) struct Failure {
-    pub message: String,
-    pub terminal: bool,
-    /// It lost a race with another writer, and the next run will know better.
-    pub routine: bool,
-    /// How long an overloaded server has asked to be left alone.
-    pub retry_after: Duration,
-    pub abort: Option<Abort>,
-}
-
-/// How a run ended that did not return.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Abort {
-    Panic,
-    Timeout,
-}
-
-pub(super) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link: Link) {
+pub(crate) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link: Link, inbox: Arc<Inbox>) {
     let ending = Ending(link.run.clone());
-    link.run.plan.get_or_init(|| plan.clone());
     let work = async {
         let outcome = work(&plan, primary.as_deref(), &link).await?;
         link.give_up_other_steps().await?;
@@ -81,10 +48,10 @@ pub(super) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link
     };
     let run = &ending.0;
     let mut progress = run.end(!matches!(outcome, Outcome::Failed(_)));
-    if let (Duty::Member(fan_out), Some(object)) = (&plan.duty, progress.reports_on.take()) {
-        fan_out.post(&run.handle.key.cluster, &object, &outcome, progress.result.take());
+    if let Some(extension) = &plan.extension {
+        extension.handle_run_ended(&run.handle.key, &outcome, &mut progress);
     }
-    run.handle.inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, progress })));
+    inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, progress })));
 }
 
 /// Ends a run that is cancelled, so that a context which outlives it neither writes nor holds watches.
@@ -100,17 +67,13 @@ async fn work(plan: &Plan, primary: Option<&Primary>, link: &Link) -> Result<Out
     let (Some(primary), Some(name)) = (primary, &link.run.handle.key.object) else {
         return (plan.reconcile)(None, link.clone()).await.map(|()| Outcome::Succeeded);
     };
-    let found = primary.read(plan, link, name).await?;
-    match &plan.duty {
-        Duty::Hub(fan_out) => {
-            return Ok(fan_out.run_hub(plan, name, found.map(|(record, _)| record), link).await?);
-        }
-        Duty::Member(fan_out) => return fan_out.run_member(plan, primary, name, found, link).await,
-        Duty::Reconcile => {}
+    let found = primary.read(link, name).await?;
+    if let Some(extension) = &plan.extension {
+        return extension.run(plan, primary, name, found, link).await;
     }
     let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
     link.run.primary.get_or_init(|| record.clone());
-    if record.deleting && plan.holds_finalizer(&record)? {
+    if record.deleting && link.run.holds_finalizer(&record)? {
         if plan.clean_up(&record, link).await? == Cleanup::Pending {
             return Ok(Outcome::Succeeded);
         }

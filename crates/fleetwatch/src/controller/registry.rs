@@ -1,39 +1,46 @@
 //! The controllers that one manager is running now.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::{ControllerHandle, Installation, Plan};
-use crate::{Cause, Error, Result, tasks::Tasks};
+use super::{dispatcher::handle::ControllerHandle, spec::Plan, trace::Witness};
+use crate::{Cause, Error, Result, context::runtime::Installation, util::tasks::Tasks};
 
 /// Shared with the probes, the metrics and the inspector, which look at it afresh each time.
 #[derive(Clone, Default)]
-pub(crate) struct Controllers(Arc<Mutex<Vec<ControllerHandle>>>);
+pub(crate) struct Controllers {
+    running: Arc<Mutex<Vec<ControllerHandle>>>,
+    /// Set, if at all, before the first controller starts.
+    pub witness: Arc<OnceLock<Witness>>,
+}
 
 impl Controllers {
     pub fn all(&self) -> Vec<ControllerHandle> {
-        self.0.lock().clone()
+        self.running.lock().clone()
     }
 
-    /// Starts a controller, after the companions that a fan-out has on the hub, and returns them all.
+    /// Starts a controller, after its companions, and returns them all.
     pub fn start(
         &self,
         plan: Plan,
         installation: &Arc<Installation>,
         tasks: &Tasks,
     ) -> Result<Vec<ControllerHandle>> {
-        let mut running = self.0.lock();
+        let mut running = self.running.lock();
         let others = running.iter().map(|other| &*other.plan);
-        check_compatible(&plan, others.filter(|other| !other.is_hub_side()))?;
-        let plans = plan.hub_sides(installation.seats.is_sharded()).into_iter().chain([plan]);
-        let started: Vec<_> = plans.map(|plan| ControllerHandle::start(plan, installation, tasks)).collect();
+        check_compatible(&plan, others.filter(|other| !other.is_companion))?;
+        let plans = plan.extension.as_ref().map(|it| it.companions(&plan, installation.seats.is_sharded()));
+        let plans = plans.into_iter().flatten().chain([plan]);
+        let started: Vec<_> = plans
+            .map(|plan| ControllerHandle::start(plan, installation, self.witness.get().cloned(), tasks))
+            .collect();
         running.extend_from_slice(&started);
         Ok(started)
     }
 
     pub fn remove(&self, controller: &ControllerHandle) {
-        self.0.lock().retain(|other| !Arc::ptr_eq(&other.plan, &controller.plan));
+        self.running.lock().retain(|other| !Arc::ptr_eq(&other.plan, &controller.plan));
         controller.stop();
     }
 }

@@ -5,20 +5,20 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{
-    key_state::KeyState,
-    plan::Plan,
-    queue::{Activity, Queue},
-    trace::Dependency,
+use super::{key_data::KeyData, spec::Plan};
+use crate::{
+    Key, Kind,
+    scheduler::{
+        key_state::KeyState,
+        queue::{Activity, Queue},
+        tracker::Dependency,
+    },
 };
-use crate::{Key, Kind};
-
-pub(crate) type Look = Box<dyn FnOnce(&Scene<'_>) + Send>;
 
 pub(crate) struct Scene<'a> {
-    pub(super) plan: &'a Plan,
-    pub(super) keys: &'a HashMap<Key, KeyState>,
-    pub(super) queue: &'a Queue,
+    pub(crate) plan: &'a Plan,
+    pub(crate) keys: &'a HashMap<Key, KeyState<KeyData>>,
+    pub(crate) queue: &'a Queue,
 }
 
 impl Scene<'_> {
@@ -46,7 +46,7 @@ impl Scene<'_> {
 
 pub(crate) struct KeyScene<'a> {
     pub key: &'a Key,
-    state: &'a KeyState,
+    state: &'a KeyState<KeyData>,
     scene: &'a Scene<'a>,
 }
 

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::plan::{Duty, Plan};
+use super::spec::Plan;
 use crate::{
     Key,
     lease::{Seat, Seats, Term},
@@ -16,19 +16,23 @@ enum Rule {
     MemberNamedLikeObject,
 }
 
-pub(super) struct Seating {
+pub(crate) struct Seating {
     rule: Rule,
     terms: HashMap<Seat, Term>,
 }
 
 impl Seating {
     pub fn new(plan: &Plan, seats: &Seats) -> Self {
-        let rule = match &plan.duty {
-            _ if !seats.is_sharded() => Rule::Leader,
-            _ if plan.on_members == Some(true) => Rule::MemberOfKey,
-            _ if plan.sharded_by_name => Rule::MemberNamedLikeObject,
-            Duty::Hub(fan_out) if fan_out.part.reports() => Rule::EachReplica,
-            _ => Rule::Leader,
+        let rule = if !seats.is_sharded() {
+            Rule::Leader
+        } else if plan.on_members == Some(true) {
+            Rule::MemberOfKey
+        } else if plan.sharded_by_name {
+            Rule::MemberNamedLikeObject
+        } else if plan.on_each_replica {
+            Rule::EachReplica
+        } else {
+            Rule::Leader
         };
         let alone = seats.lease_name.is_none().then_some((Seat::Leader, Term::Unlimited));
         Self { rule, terms: alone.into_iter().collect() }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{
-    inbox::{Inbox, LaneId, Message},
-    tracker::Wake,
+use super::inbox::{Inbox, LaneId, Message};
+use crate::{
+    BoxError, Cluster, Error, Key, ObjectName, Reason,
+    context::runtime::Installation,
+    scheduler::wake::Wake,
+    util::{log_limit::sparingly, tasks::keep_running},
 };
-use crate::{BoxError, Cluster, Error, Key, ObjectName, Reason, flood::sparingly, tasks::keep_running};
 
 /// Something outside the caches that wakes keys, such as a message queue or a timer.
 ///
@@ -46,12 +48,12 @@ where
 /// A source's hold on one controller in one cluster.
 #[derive(Clone)]
 pub struct Triggers {
-    pub(super) source: Arc<str>,
-    pub(super) cluster: Cluster,
-    pub(super) installation: Arc<super::Installation>,
-    pub(super) inbox: Inbox,
-    pub(super) lane: LaneId,
-    pub(super) gate: usize,
+    pub(crate) source: Arc<str>,
+    pub(crate) cluster: Cluster,
+    pub(crate) installation: Arc<Installation>,
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) lane: LaneId,
+    pub(crate) gate: usize,
 }
 
 impl Triggers {
@@ -86,17 +88,17 @@ impl Triggers {
         self.report(Ok(()));
     }
 
-    pub(super) fn trigger(&self, object: Option<ObjectName>, wake: Wake) {
+    pub(crate) fn trigger(&self, object: Option<ObjectName>, wake: Wake) {
         self.inbox.send(Message::Trigger(Key { cluster: self.lane.0.clone(), object }, wake));
     }
 
-    pub(super) fn report(&self, state: Result<(), Error>) {
+    pub(crate) fn report(&self, state: Result<(), Error>) {
         self.inbox.send(Message::Gate { lane: self.lane.clone(), gate: self.gate, state });
     }
 }
 
 /// A source of any type.
-pub(super) struct NamedSource {
+pub(crate) struct NamedSource {
     pub name: Arc<str>,
     pub syncing: bool,
     run: Box<dyn Fn(Triggers) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>,

@@ -2,10 +2,13 @@
 
 use std::{pin::pin, sync::Arc};
 
-use super::{Triggers, tracker::Wake};
+use super::source::Triggers;
 use crate::{
-    BoxError, Change, ClusterName, Object, ObjectName, ObjectRef, Query, Readable, Reason, cache::Changes,
-    flood::sparingly,
+    BoxError, Change, ClusterName, Object, ObjectName, ObjectRef, Query, Readable, Reason,
+    cache::Changes,
+    context::key_handle::KeyRunner,
+    scheduler::wake::{Transition, Wake},
+    util::log_limit::sparingly,
 };
 
 type Mapper<V> = Box<dyn Fn(&Object<V>) -> Vec<ObjectName> + Send + Sync>;
@@ -17,7 +20,7 @@ type Predicate<V> = Box<dyn Fn(Option<&Object<V>>, Option<&Object<V>>) -> bool +
 /// controller's first run in a cluster waits until the watch has handled what already exists.
 #[must_use]
 pub struct Watch<V> {
-    pub(super) query: Query<V>,
+    pub(crate) query: Query<V>,
     cluster: Option<ClusterName>,
     mapper: Option<Mapper<V>>,
     predicate: Option<Predicate<V>>,
@@ -62,7 +65,8 @@ impl<V: Readable> Watch<V> {
         if self.predicate.as_ref().is_some_and(|accepts| !accepts(old, new)) {
             return;
         }
-        let transition = triggers.inbox.transition(old.map(|it| &it.record), new.map(|it| &it.record));
+        let transition = Transition::between(old.map(|it| &it.record), new.map(|it| &it.record));
+        let transition = transition.filter(|_| triggers.inbox.wants_transitions()).map(Arc::new);
         let wake = Wake { transition, ..Wake::because(why(latest.record.reference())) };
         match &self.mapper {
             Some(mapper) => {
@@ -77,7 +81,7 @@ impl<V: Readable> Watch<V> {
 }
 
 impl<V: Readable> Watch<V> {
-    pub(super) async fn run(self: Arc<Self>, triggers: Triggers) -> Result<(), BoxError> {
+    pub(crate) async fn run(self: Arc<Self>, triggers: Triggers) -> Result<(), BoxError> {
         let cluster = match &self.cluster {
             Some(name) => triggers.installation.cluster(name)?,
             None => triggers.cluster().clone(),

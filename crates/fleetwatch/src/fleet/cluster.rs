@@ -7,7 +7,7 @@ use crate::{
     cache::{Cache, Commons, ReadSpec, Subscription},
     client::Client,
     lease::Term,
-    tasks::Tasks,
+    util::tasks::Tasks,
 };
 
 /// A connected cluster. It is cheap to clone, and shares its caches with every controller.

@@ -14,7 +14,7 @@ use crate::{
         ApiService, ConfigSource,
         kubeconfig::{Settings, settings_of},
     },
-    digest::digest,
+    util::digest::digest,
 };
 
 /// The address of a cluster and the credentials for it. Making one is cheap and contacts nothing.

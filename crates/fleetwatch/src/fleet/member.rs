@@ -12,13 +12,11 @@ use tokio::{
 use super::{Cluster, Connection, Fleet, registry::MemberId};
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
-    backoff::Backoff,
     cache::Commons,
     client::{Call, Client, Verb, silence},
-    digest::digest,
-    json,
     lease::Term,
-    tasks::Tasks,
+    util::{backoff::Backoff, digest::digest, tasks::Tasks},
+    wire::json,
 };
 
 const LONGEST_PROBE: Duration = Duration::from_secs(10);

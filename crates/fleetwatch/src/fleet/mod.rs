@@ -26,7 +26,7 @@ use self::{
     member::Keeper,
     registry::{Member, MemberId, ProviderState, Registry},
 };
-use crate::{Cause, ClusterName, Error, InformerStatus, Result, flood::sparingly};
+use crate::{Cause, ClusterName, Error, InformerStatus, Result, util::log_limit::sparingly};
 
 /// The member clusters that the providers list. It is cheap to clone, and nothing done through it is tracked.
 ///

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::{Cluster, Connection, share::Share};
-use crate::{Cause, ClusterName, Error, Result};
+use super::{Cluster, Connection};
+use crate::{
+    Cause, ClusterName, Error, Result,
+    lease::{Listing, Term},
+};
 
 /// A member's name, and which of the members that have borne it.
 pub(super) type MemberId = (ClusterName, u64);
@@ -118,4 +121,12 @@ impl Registry {
             .clone()
             .ok_or_else(|| member.error.clone().unwrap_or_else(|| self.why_unconnected(name)))
     }
+}
+
+/// The members that belong to this replica and to the others.
+#[derive(Default)]
+pub(super) struct Share {
+    pub terms: HashMap<ClusterName, Term>,
+    pub elsewhere: foldhash::HashSet<ClusterName>,
+    pub listing: tokio::sync::watch::Sender<Listing>,
 }

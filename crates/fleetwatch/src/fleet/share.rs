@@ -2,21 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 
-use super::{Fleet, FleetEvent, Registry};
+use super::{Fleet, FleetEvent, Registry, registry::Share};
 use crate::{
     Cause, ClusterName, Error,
     lease::{Listing, News, Seat, Seats, SeatsSubscription, Term},
 };
-
-#[derive(Default)]
-pub(super) struct Share {
-    terms: HashMap<ClusterName, Term>,
-    elsewhere: HashSet<ClusterName>,
-    listing: watch::Sender<Listing>,
-}
 
 impl Registry {
     /// Absent while this replica may not connect to the member.

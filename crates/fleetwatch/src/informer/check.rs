@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::compare::{Extent, Findings};
 use crate::{
-    backoff::{Backoff, stretch},
     object::{Record, Scope, version},
+    util::backoff::{Backoff, stretch},
 };
 
 /// A cache up to this size is compared whole each time. Of a larger one, the object that changed last is: a

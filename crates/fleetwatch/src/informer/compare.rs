@@ -8,10 +8,10 @@ use super::{Sink, limit::ListTurn, list::Lister};
 use crate::{
     Cause, Result,
     client::{Call, Client, Verb},
-    digest::digest,
-    name::split_path,
     object::{Origin, Scope, ServerSelectors, WireObject},
     selector::FieldSelector,
+    types::name::split_path,
+    util::digest::digest,
 };
 
 pub(super) enum Extent {

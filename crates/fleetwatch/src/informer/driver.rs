@@ -22,11 +22,11 @@ use super::{
 };
 use crate::{
     Cause, Error, Result,
-    backoff::stretch,
     client::{BodyReader, Call, Client, Verb, refusal, silence},
-    frame::WatchEvent,
     object::{Origin, Record, WireObject},
     protobuf,
+    util::backoff::stretch,
+    wire::frame::WatchEvent,
 };
 
 /// For a kind that has no watch. It is how often metrics-server has new figures.

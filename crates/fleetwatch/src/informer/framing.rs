@@ -2,8 +2,10 @@
 
 use crate::{
     Cause, Error, Result,
-    frame::{MAX_OBJECT_BYTES, PageEnd, WatchEvent, too_large},
-    json::{self, ScanError},
+    wire::{
+        frame::{MAX_OBJECT_BYTES, PageEnd, WatchEvent, too_large},
+        json::{self, ScanError},
+    },
 };
 
 /// An incomplete value this long is scanned again only once it has doubled, to stay linear.

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{framing::ListFramer, limit::ListTurn};
 use crate::{
     Cause, Kind, Result,
-    backoff::{Backoff, stretch},
     client::{BodyReader, Call, Client, Verb, silence},
-    frame::PageEnd,
     object::{Scope, WireObject},
     protobuf,
+    util::backoff::{Backoff, stretch},
+    wire::frame::PageEnd,
 };
 
 const PAGE_SIZE: &str = "500";

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use crate::{
     Cause, Error,
-    backoff::{Backoff, stretch},
     object::version,
+    util::backoff::{Backoff, stretch},
 };
 
 /// A watch that ends sooner than this with nothing delivered counts as a failure.

@@ -16,8 +16,8 @@ use crate::{
     cache::{Cache, Commons, Lens, Subscription},
     client::{Call, Client, Verb},
     informer::ListLimits,
-    object::Packers,
-    tasks::Tasks,
+    object::{Packers, RecordPools},
+    util::tasks::Tasks,
 };
 
 pub(super) struct Access {
@@ -43,7 +43,7 @@ impl Access {
         home: &Client,
         namespace: &str,
         timings: Timings,
-        packers: Arc<Packers>,
+        pools: Arc<RecordPools>,
         tasks: Tasks,
     ) -> Self {
         let tuning = &*home.tuning;
@@ -51,7 +51,7 @@ impl Access {
         let patience = (timings.renew_deadline / 2).max(Duration::from_secs(1));
         let tuning =
             tuning.clone().request_timeout(patience).ping_interval(tuning.ping_interval.min(patience));
-        let commons = Commons { packers, list_limits: ListLimits::new(&tuning) };
+        let commons = Commons { packers: Packers::default(), pools, list_limits: ListLimits::new(&tuning) };
         let client = Arc::new(home.express(Arc::new(tuning)));
         Self {
             cache: Cache::new(client.clone(), Arc::new(commons), tasks),

@@ -16,12 +16,13 @@ use tokio::{
 use super::{
     Listing, News, Replicas, Seat, Seats, Term,
     access::{Access, Watched, check_rights},
+    action::{Action, Phase},
     claim::{Answer, Candidate, Clocks},
-    machine::{Action, Machine, Phase},
+    machine::Machine,
     names::{self, GROUP_LABEL, LeaseName},
     term::Deadline,
 };
-use crate::{Change, ClusterName, Query, Result, client::Client, object::Packers, tasks::Tasks};
+use crate::{Change, ClusterName, Query, Result, client::Client, object::RecordPools, util::tasks::Tasks};
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
@@ -37,7 +38,7 @@ pub(crate) struct Setting<'a> {
     pub home: &'a Client,
     pub seats: Arc<Seats>,
     pub listing: watch::Receiver<Listing>,
-    pub packers: Arc<Packers>,
+    pub pools: Arc<RecordPools>,
     /// True while the process can do no work, and so has to leave it to the other replicas.
     pub stalled: watch::Receiver<bool>,
 }
@@ -45,10 +46,10 @@ pub(crate) struct Setting<'a> {
 impl Coordinator {
     /// Returns once a free Lease has been tried for. A leader's caches then load within its term, and so only once.
     pub async fn start(setting: Setting<'_>, tasks: &Tasks) -> Result<Self> {
-        let Setting { replicas, program, namespace, home, seats, mut listing, packers, stalled } = setting;
+        let Setting { replicas, program, namespace, home, seats, mut listing, pools, stalled } = setting;
         let (name, sharded) = (seats.lease_name.clone().unwrap_or_default(), replicas.sharded);
         check_rights(home, namespace, &name, sharded).await?;
-        let access = Access::new(home, namespace, replicas.timings, packers, tasks.child());
+        let access = Access::new(home, namespace, replicas.timings, pools, tasks.child());
         let mut watches = vec![access.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
         if sharded {
             watches.push(access.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);

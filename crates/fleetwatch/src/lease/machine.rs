@@ -9,59 +9,12 @@ use tokio::time::Instant;
 
 use super::{
     Seat,
-    claim::{Answer, Candidate, Claim, Clocks, Request},
+    action::{Action, Phase, Post, send},
+    claim::{Answer, Candidate, Clocks},
     names::{self, LeaseName},
     shards::{Listing, Shards},
 };
 use crate::ClusterName;
-
-#[derive(Debug)]
-pub(crate) enum Action {
-    /// Each is answered once, through [`Machine::handle_answer`].
-    Send(LeaseName, Box<Request>),
-    /// The watch has missed something.
-    Relist,
-    Begin(Seat),
-    /// Start no run for this member, and call [`Machine::handle_drained`] once none is left.
-    Drain(ClusterName),
-    /// It comes before any request that lets another replica have the seat.
-    End(Seat),
-    /// The listed members that belong to other replicas.
-    Elsewhere(Vec<ClusterName>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(crate) enum Phase {
-    Serving,
-    /// It keeps what it has and takes nothing more.
-    Stopping,
-    Resigning,
-}
-
-/// A claim, and whether its term has been announced.
-#[derive(Default)]
-pub(super) struct Post {
-    pub claim: Claim,
-    announced: bool,
-}
-
-impl Post {
-    pub fn is_announced(&self) -> bool {
-        self.announced
-    }
-
-    pub fn announce(&mut self, seat: impl FnOnce() -> Seat, actions: &mut Vec<Action>) {
-        if self.announced != self.claim.is_held() {
-            self.announced = self.claim.is_held();
-            actions.push(if self.announced { Action::Begin(seat()) } else { Action::End(seat()) });
-        }
-    }
-}
-
-/// Queues a request, if there is one.
-pub(super) fn send(name: &LeaseName, request: Option<Request>, actions: &mut Vec<Action>) {
-    actions.extend(request.map(|request| Action::Send(name.clone(), Box::new(request))));
-}
 
 pub(crate) struct Machine {
     me: Candidate,

@@ -4,6 +4,7 @@
 //! it wins in [`Seats`], where controllers and the fleet find them.
 
 mod access;
+pub(crate) mod action;
 pub(crate) mod claim;
 mod driver;
 pub(crate) mod machine;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{ClusterName, name::stored_hash};
+use crate::{ClusterName, types::name::stored_hash};
 
 /// On the Leases of replicas and members. Its value is the name of the leader's Lease.
 pub(crate) const GROUP_LABEL: &str = "fleetwatch.dev/lease-group";

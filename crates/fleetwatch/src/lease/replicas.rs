@@ -105,7 +105,7 @@ impl Replicas {
     }
 
     fn is_usable(&self, name: &str) -> bool {
-        name.len() <= self.longest_name() && name.split('.').all(crate::name::is_dns_label)
+        name.len() <= self.longest_name() && name.split('.').all(crate::types::name::is_dns_label)
     }
 
     /// Shards have the name as a label's value.

@@ -20,8 +20,8 @@ use tokio::time::Instant;
 
 use super::{
     Seat,
+    action::{Action, Phase, Post, send},
     claim::{Answer, Candidate, Claim, Clocks},
-    machine::{Action, Phase, Post, send},
     names::{self, GROUP_LABEL, LeaseName},
 };
 use crate::ClusterName;

@@ -9,7 +9,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use crate::{Cause, Error, Result, tasks::Tasks};
+use crate::{Cause, Error, Result, util::tasks::Tasks};
 
 /// When the terms that hang on one renewed Lease end, unless it is renewed again.
 pub(super) type Deadline = Arc<Mutex<Option<Instant>>>;

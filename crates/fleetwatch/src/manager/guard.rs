@@ -4,7 +4,7 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::Handle;
-use crate::{Cause, Controller, Error, Result, controller::ControllerHandle};
+use crate::{Cause, Controller, Error, Result, controller::dispatcher::handle::ControllerHandle};
 
 /// A controller that was added with [`Handle::add`]. Dropping this stops it at once, as a crash would.
 #[must_use = "dropping the guard removes the controller"]

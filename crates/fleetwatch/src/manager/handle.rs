@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 use super::watchdog::Watchdog;
 use crate::{
     Cluster, Context, ControllerStatus, Fleet, FleetSync, ReadinessHold, RunRecord,
-    controller::{ControllerHandle, Controllers, Installation},
+    context::runtime::Installation,
+    controller::{dispatcher::handle::ControllerHandle, registry::Controllers},
     lease::Seat,
     observe::probes::Holds,
-    tasks::Tasks,
+    util::tasks::Tasks,
 };
 
 /// Access to a running [`Manager`](crate::Manager), for tasks and tests. It is cheap to clone.

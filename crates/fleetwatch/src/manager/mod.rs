@@ -15,7 +15,8 @@ use self::task::Task;
 pub use self::{guard::ControllerGuard, handle::Handle, running::Running};
 use crate::{
     BoxError, Connection, Controller, Replicas, Result, RunRecord, Tuning,
-    controller::{Plan, RunObserver},
+    context::runtime::RunObserver,
+    controller::spec::Plan,
     providers::{AnyProvider, Provider},
 };
 

@@ -11,9 +11,9 @@ use tokio::{
 use super::Handle;
 use crate::{
     Cause, Error, Result,
-    controller::ControllerHandle,
+    controller::dispatcher::handle::ControllerHandle,
     lease::{Coordinator, SeatsSubscription},
-    tasks::Tasks,
+    util::tasks::Tasks,
 };
 
 const EVENT_FLUSH: Duration = Duration::from_secs(2);

@@ -14,18 +14,18 @@ use crate::{
     Cause, ClusterName, Error, Fleet, Result,
     cache::Commons,
     client::{Client, ConfigSource},
-    controller::{Controllers, Installation},
+    context::runtime::Installation,
+    controller::registry::Controllers,
     fleet::Connector,
-    flood,
     informer::ListLimits,
     lease::{Coordinator, Seats, Setting, Term},
-    object::Packers,
+    object::{Packers, RecordPools},
     observe::{
         Endpoint,
         inspector::{History, Inspector},
         metrics,
     },
-    tasks::Tasks,
+    util::{log_limit, tasks::Tasks},
 };
 
 impl Manager {
@@ -58,8 +58,12 @@ impl Manager {
         let controllers = Controllers::default();
         let (watchdog, stalled) =
             Watchdog::start(controllers.clone(), tuning.stall_timeout, &tasks, &control);
-        let packers = Arc::<Packers>::default();
-        let commons = Arc::new(Commons { packers: packers.clone(), list_limits: ListLimits::new(&tuning) });
+        let pools = Arc::<RecordPools>::default();
+        let commons = Arc::new(Commons {
+            packers: Packers::default(),
+            pools: pools.clone(),
+            list_limits: ListLimits::new(&tuning),
+        });
         let namespace = self.namespace.unwrap_or_else(|| client.default_namespace());
         let connector = Connector { program: self.name.clone(), tuning, commons, tasks: tasks.clone() };
         let home = connector.cluster(client, Term::Unlimited);
@@ -68,12 +72,13 @@ impl Manager {
         if let Some(replicas) = &self.replicas {
             let (program, home, seats) = (&self.name, home.client(), seats.clone());
             let setting =
-                Setting { replicas, program, namespace: &namespace, home, seats, listing, packers, stalled };
+                Setting { replicas, program, namespace: &namespace, home, seats, listing, pools, stalled };
             coordinator = Some(Coordinator::start(setting, &control).await?);
         }
         let installation =
             Arc::new(Installation::new(self.name, namespace, home, fleet, seats, self.observers));
-        let inspected = inspector_listener.map(|listener| (listener, History::begin(&installation)));
+        let inspected =
+            inspector_listener.map(|listener| (listener, History::begin(&installation, &controllers)));
         for plan in self.plans {
             controllers.start(plan, &installation, &tasks)?;
         }
@@ -102,7 +107,7 @@ impl Manager {
             tasks.spawn(provider.keep_running(installation.clone(), position));
         }
         tasks.spawn(keep_house(installation));
-        tasks.spawn(flood::keep_summarising());
+        tasks.spawn(log_limit::keep_summarising());
         let user_tasks: JoinSet<_> =
             self.tasks.into_iter().map(|task| handle.unready_until_begun(task(handle.clone()))).collect();
         if let Some(listener) = listener {
@@ -143,6 +148,8 @@ async fn keep_house(installation: Arc<Installation>) {
             cluster.client().forget_old_failures();
         }
         installation.events.forget_closed_series();
-        installation.fleet.connector().commons.packers.drop_unused();
+        let commons = &installation.fleet.connector().commons;
+        commons.pools.sweep();
+        commons.packers.drop_unused();
     }
 }

@@ -1,7 +1,9 @@
 //! Mistakes in a manager's settings, found before anything connects.
 
 use super::Manager;
-use crate::{Cause, Error, Replicas, Result, controller::check_compatible, name::is_dns_label};
+use crate::{
+    Cause, Error, Replicas, Result, controller::registry::check_compatible, types::name::is_dns_label,
+};
 
 impl Manager {
     pub(super) fn validate(&self, sharded: bool) -> Result<()> {

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{controller::Controllers, tasks::Tasks};
+use crate::{controller::registry::Controllers, util::tasks::Tasks};
 
 const MAX_PERIOD: Duration = Duration::from_secs(1);
 

@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::digest::digest;
+use crate::util::digest::digest;
 
 /// How many of the sets that were seen only once are remembered.
 const SIGHTINGS: usize = 2048;

@@ -1,6 +1,5 @@
 //! Objects: how one is stored, and how a reader sees it.
 
-mod decoded;
 mod labels;
 mod managed;
 mod packing;
@@ -11,7 +10,6 @@ mod skim;
 mod spelling;
 pub(crate) mod version;
 mod view;
-mod young;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
@@ -21,7 +19,7 @@ pub use self::view::{Labels, Metadata, Readable, View};
 pub(crate) use self::{
     managed::{KEY_LABEL, OBJECT_LABEL, is_our_manager},
     packing::Packers,
-    record::{Origin, Record, WireObject},
+    record::{Origin, Record, RecordPools, WireObject},
     scope::{Scope, ServerSelectors},
     scratch::Scratch,
     spelling::Spelling,

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound, get_frame_content_size};
 
-use super::decoded::RecordPools;
 use super::{Scratch, labels::LabelSets};
 use crate::Kind;
 
@@ -88,7 +87,6 @@ pub(crate) struct Packer {
     /// Absent for Secrets, whose content must not outlive them in a dictionary.
     training: Option<Mutex<Training>>,
     pub(super) label_sets: LabelSets,
-    pub(super) pools: Arc<RecordPools>,
 }
 
 #[derive(Default)]
@@ -101,11 +99,7 @@ struct Training {
 
 impl Packer {
     pub fn new(kind: &Kind) -> Self {
-        Self {
-            training: (!kind.is_secret()).then(Mutex::default),
-            label_sets: LabelSets::default(),
-            pools: Arc::default(),
-        }
+        Self { training: (!kind.is_secret()).then(Mutex::default), label_sets: LabelSets::default() }
     }
 
     pub fn pack(&self, json: &[u8]) -> Packed {
@@ -151,17 +145,15 @@ fn train(samples: &[Packed], size: usize) -> Option<Dictionary> {
 #[derive(Default)]
 pub(crate) struct Packers {
     by_kind: Mutex<HashMap<Kind, Arc<Packer>>>,
-    pools: Arc<RecordPools>,
 }
 
 impl Packers {
     pub fn of(&self, kind: &Kind) -> Arc<Packer> {
-        let new = || Arc::new(Packer { pools: self.pools.clone(), ..Packer::new(kind) });
+        let new = || Arc::new(Packer::new(kind));
         self.by_kind.lock().entry(kind.clone()).or_insert_with(new).clone()
     }
 
     pub fn drop_unused(&self) {
-        self.pools.sweep();
         self.by_kind.lock().retain(|_, packer| {
             packer.label_sets.drop_unused();
             Arc::strong_count(packer) > 1

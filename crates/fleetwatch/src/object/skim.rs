@@ -10,7 +10,7 @@ use serde_json::Error;
 use smallvec::SmallVec;
 
 use super::{Record, Spelling};
-use crate::json::{self, Member};
+use crate::wire::json::{self, Member};
 
 /// A struct with more fields is likely to read most of its input, which leaping would scan twice.
 const MOST_FIELDS: usize = 4;

@@ -9,7 +9,7 @@ use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor,
 };
 
-use crate::{Kind, json};
+use crate::{Kind, wire::json};
 
 /// Opens each message. The message holds only names of fields, so it can be shown for a Secret too.
 pub(super) const MISSPELT: &str = "it has no field";

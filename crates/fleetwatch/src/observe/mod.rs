@@ -13,7 +13,7 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio::sync::Mutex;
 
 use self::probes::{Check, Probe};
-use crate::{BoxError, tasks::Tasks};
+use crate::{BoxError, util::tasks::Tasks};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 

@@ -8,7 +8,7 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 
-use crate::tasks::Tasks;
+use crate::util::tasks::Tasks;
 
 /// Answers requests until it is dropped. Its connections end with `tasks`.
 pub(super) async fn serve<Answer>(

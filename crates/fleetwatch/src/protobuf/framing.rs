@@ -3,13 +3,14 @@
 use super::{
     MAGIC, open_envelope,
     schema::Message,
-    table_of, tables, transcode,
+    table_of, tables,
+    transcode::transcode,
     wire::{self, Flaw, LENGTH_DELIMITED},
 };
 use crate::{
     Cause, Error, Result,
-    frame::{MAX_OBJECT_BYTES, PageEnd, WatchEvent, too_large},
     object::Scratch,
+    wire::frame::{MAX_OBJECT_BYTES, PageEnd, WatchEvent, too_large},
 };
 
 /// Yields the items of one list page, holding no more than one of them at a time.

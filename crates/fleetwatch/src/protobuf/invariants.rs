@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::{ListFramer, WatchFramer, tables::KINDS, transcode};
-use crate::frame::WatchEvent;
+use crate::wire::frame::WatchEvent;
 
 /// Whatever is accepted becomes valid JSON, and chunks make no difference. Panics otherwise.
 pub fn protobuf(input: &[u8]) {

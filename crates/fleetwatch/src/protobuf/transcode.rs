@@ -7,7 +7,7 @@ use super::{
     schema::{Field, Message, Shape, Type},
     wire::{self, Flaw, Value},
 };
-use crate::frame::MAX_OBJECT_BYTES;
+use crate::wire::frame::MAX_OBJECT_BYTES;
 
 /// Replaces the content of `out` with the JSON of `encoded`.
 pub(super) fn transcode(out: &mut Vec<u8>, message: &Message, encoded: &[u8]) -> Result<(), Flaw> {

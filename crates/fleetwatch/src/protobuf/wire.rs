@@ -19,7 +19,7 @@ pub(super) enum Flaw {
 impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
         match flaw {
-            Flaw::TooLarge => crate::frame::too_large(),
+            Flaw::TooLarge => crate::wire::frame::too_large(),
             _ => Self::caused_by(Cause::Undecodable, "cannot read the server's protobuf", flaw),
         }
     }

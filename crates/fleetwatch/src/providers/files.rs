@@ -10,7 +10,7 @@ use super::{Members, Provider, Roster};
 use crate::{
     BoxError, Cause, Connection, Error, Result,
     client::kubeconfig::{kubeconfig_files, label_of, read_files, single_context},
-    digest::digest,
+    util::digest::digest,
 };
 
 /// Polling also follows the swapped symbolic links of a mounted Secret. A change counts once two

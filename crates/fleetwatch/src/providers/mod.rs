@@ -4,12 +4,14 @@ mod cluster_api;
 mod cluster_profiles;
 mod federated;
 mod files;
+mod follow;
 mod secrets;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 
+use self::follow::follow;
 pub use self::{
     cluster_api::ClusterApi,
     cluster_profiles::{ClusterProfiles, ProfileInput},
@@ -19,9 +21,8 @@ pub use self::{
 };
 pub use crate::fleet::Permit;
 use crate::{
-    BoxError, Cause, ClusterName, Connection, Context, Error, Object, Result,
-    controller::{Installation, follow},
-    tasks::keep_running,
+    BoxError, Cause, ClusterName, Connection, Context, Error, Object, Result, context::runtime::Installation,
+    util::tasks::keep_running,
 };
 
 /// What a provider lists: each member's name, and its connection or what is wrong with it.

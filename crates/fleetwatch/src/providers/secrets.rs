@@ -6,7 +6,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde::Deserialize;
 
 use super::{Members, Permit, Provider, Roster, permit_method, sort_out};
-use crate::{BoxError, Cause, Connection, Context, Error, Object, Result, View, name::split_path};
+use crate::{BoxError, Cause, Connection, Context, Error, Object, Result, View, types::name::split_path};
 
 #[derive(PartialEq, Deserialize)]
 pub(super) struct SecretData {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use crate::{Cause, Error, Kind, Result, json};
+use crate::{Cause, Error, Kind, Result, wire::json};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FieldSelector(pub Vec<FieldTerm>);

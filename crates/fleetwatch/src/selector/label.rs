@@ -109,7 +109,7 @@ pub(crate) fn is_label_key(text: &str) -> bool {
     let dns_label = |part: &str| {
         part.starts_with(edge) && part.ends_with(edge) && part.chars().all(|c| edge(c) || c == '-')
     };
-    let (prefix, name) = crate::name::split_path(text);
+    let (prefix, name) = crate::types::name::split_path(text);
     prefix.is_none_or(|prefix| prefix.len() <= 253 && prefix.split('.').all(dns_label))
         && !name.is_empty()
         && is_label_value(name)

@@ -4,13 +4,12 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
-use k8s_openapi::jiff::Timestamp;
 use kube::config::AuthInfo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
-use super::{RELOAD_INTERVAL, Reload, oidc, plugin};
+use super::{Reload, issued::Issued, oidc, plugin};
 use crate::{
     Cause, Error, Result, Tuning,
     client::{
@@ -20,15 +19,11 @@ use crate::{
         material,
         tls::{ClientCertificate, Trust},
     },
-    digest::digest,
-    tuning::LONGEST_WAIT,
+    util::digest::digest,
 };
 
 /// The kubelet replaces a pod's token minutes before it expires.
 const TOKEN_FILE_PERIOD: Duration = Duration::from_secs(60);
-/// How long before its expiry a credential is replaced.
-pub(super) const RENEWAL_LEAD: Duration = Duration::from_secs(10);
-
 pub(in crate::client) struct Login {
     pub settings: Arc<Settings>,
     pub endpoint: Arc<Endpoint>,
@@ -36,38 +31,6 @@ pub(in crate::client) struct Login {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) renew_at: Option<Instant>,
     issued: Option<Issued>,
-}
-
-/// What a plugin or an identity provider has handed out.
-#[derive(Clone, Default)]
-pub(super) struct Issued {
-    pub token: Option<String>,
-    pub certificate: Option<ClientCertificate>,
-    pub refresh_token: Option<String>,
-    pub renew_at: Option<Instant>,
-    pub expires_at: Option<Instant>,
-}
-
-impl Issued {
-    pub fn expiring(self, at: Option<Timestamp>) -> Self {
-        let Some(at) = at else { return self };
-        // If this clock says that it has expired already, the server's may not.
-        let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
-        let left = left.clamp(RELOAD_INTERVAL, LONGEST_WAIT);
-        // A plugin with a cache returns the same credential again, and is then left alone until the end.
-        let lead = if left > RENEWAL_LEAD { RENEWAL_LEAD } else { Duration::ZERO };
-        let now = Instant::now();
-        Self { renew_at: Some(now + (left - lead)), expires_at: Some(now + left), ..self }
-    }
-
-    fn is_good_after(&self, reload: Reload) -> bool {
-        let is_suspect = match reload {
-            Reload::NamedFiles | Reload::Files => false,
-            Reload::Certificate => self.certificate.is_some(),
-            Reload::Everything => true,
-        };
-        !is_suspect && self.renew_at.is_none_or(|at| Instant::now() < at)
-    }
 }
 
 impl Login {

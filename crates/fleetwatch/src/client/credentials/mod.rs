@@ -1,5 +1,6 @@
 //! The credentials of one cluster, kept current. One load runs at a time, and all callers share it.
 
+mod issued;
 mod login;
 mod oidc;
 mod plugin;

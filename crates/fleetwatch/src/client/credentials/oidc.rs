@@ -20,7 +20,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Config, client::Body};
 use serde_json::Value;
 
-use super::login::{Issued, RENEWAL_LEAD};
+use super::issued::{Issued, RENEWAL_LEAD};
 use crate::{
     Tuning,
     client::{

@@ -14,7 +14,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::login::Issued;
+use super::issued::Issued;
 use crate::client::tls::ClientCertificate;
 
 const LONGEST_OUTPUT: u64 = 1 << 20;

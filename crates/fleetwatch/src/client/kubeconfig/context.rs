@@ -10,10 +10,8 @@ use kube::{
     },
 };
 
-use super::{
-    super::{material, proxy},
-    Settings, drop_empty_user_fields,
-};
+use super::{Settings, drop_empty_user_fields};
+use crate::client::{material, proxy};
 
 pub(crate) const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 /// The address and a path together must fit in a URL.

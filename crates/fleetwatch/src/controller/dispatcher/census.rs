@@ -8,10 +8,10 @@ use std::{
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{ControllerHandle, Dispatcher};
+use super::{Dispatcher, handle::ControllerHandle};
 use crate::{
     ClusterName,
-    controller::{queue::Urgency, tally::Tally},
+    scheduler::{counters::Tally, queue::Urgency},
 };
 
 /// A dispatcher's turn is short, unless an observer of runs blocks it or is the one who asks.
@@ -59,19 +59,19 @@ impl Dispatcher {
             (cluster.clone(), LaneCensus { waiting: lane.waits().next().is_some(), ..LaneCensus::default() })
         });
         let mut census = Census {
-            tally: self.tally.clone(),
+            tally: self.scheduler.counters.clone(),
             workers: self.plan.workers,
-            working: self.queue.working(),
-            fresh: self.queue.depth(Urgency::Fresh),
-            backlog: self.queue.depth(Urgency::Backlog),
-            adds: self.queue.adds(),
+            working: self.scheduler.queue.working(),
+            fresh: self.scheduler.queue.depth(Urgency::Fresh),
+            backlog: self.scheduler.queue.depth(Urgency::Backlog),
+            adds: self.scheduler.queue.adds(),
             slowed: 0,
             running_for: Vec::new(),
             lanes: lanes.collect(),
         };
-        for (key, state) in &self.keys {
+        for (key, state) in &self.scheduler.keys {
             census.slowed += usize::from(state.heat.is_slowed());
-            census.running_for.extend(state.running_since().map(|began| now.duration_since(began)));
+            census.running_for.extend(state.running_since.map(|began| now.duration_since(began)));
             if let Some(lane) = census.lanes.get_mut(&key.cluster) {
                 lane.keys += 1;
                 lane.failing += usize::from(state.failure.is_some());

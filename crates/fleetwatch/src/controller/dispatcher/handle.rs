@@ -18,17 +18,17 @@ use tokio::{
 use super::Dispatcher;
 use crate::{
     ControllerStatus, RunRecord, Wait,
+    context::{run::RunSettings, runtime::Installation},
     controller::{
-        Installation,
         inbox::{Inbox, Message},
-        plan::{Duty, Plan},
-        queue::Queue,
         scene::Scene,
         seating::Seating,
-        tally::Tally,
+        spec::Plan,
+        trace::Witness,
     },
     fleet::FleetEvent,
-    tasks::Tasks,
+    scheduler::{Policy, Scheduler},
+    util::tasks::Tasks,
 };
 
 /// The way to a running controller.
@@ -36,29 +36,40 @@ use crate::{
 pub(crate) struct ControllerHandle {
     pub plan: Arc<Plan>,
     tasks: Tasks,
-    pub(super) is_draining: Arc<AtomicBool>,
+    pub(crate) is_draining: Arc<AtomicBool>,
     health: Arc<Mutex<Health>>,
-    pub(super) inbox: Inbox,
-    /// Its task holds the lock during each turn. Only a census takes it otherwise.
+    pub(crate) inbox: Arc<Inbox>,
     pub(super) dispatcher: Weak<Mutex<Dispatcher>>,
 }
 
 /// What the probes need to know. The dispatcher publishes it after each batch, so that they never wait for it.
 #[derive(Default)]
-pub(super) struct Health {
+pub(crate) struct Health {
     /// What holds back the first run in the home cluster.
     pub waiting: Vec<Wait>,
     pub saturated_since: Option<Instant>,
 }
 
 impl ControllerHandle {
-    pub fn start(plan: Plan, installation: &Arc<Installation>, tasks: &Tasks) -> Self {
-        let (inbox, messages) = Inbox::with_witness(installation.witness.get().cloned());
-        if let Duty::Hub(fan_out) = &plan.duty
-            && fan_out.part.reports()
-        {
-            fan_out.board.hub.get_or_init(|| inbox.clone());
+    pub fn start(
+        plan: Plan,
+        installation: &Arc<Installation>,
+        witness: Option<Witness>,
+        tasks: &Tasks,
+    ) -> Self {
+        let (inbox, messages) = Inbox::new(witness.is_some());
+        if let Some(extension) = &plan.extension {
+            extension.handle_start(&inbox);
         }
+        let policy = Policy {
+            workers: plan.workers,
+            backoff: plan.backoff,
+            pause_after_write: plan.pause_after_write,
+        };
+        let settings = RunSettings {
+            former_managers: plan.former_managers.clone(),
+            finalizers: plan.finalizers.clone(),
+        };
         let (tasks, sender) = (tasks.child(), inbox.clone());
         let has_replicas = installation.seats.lease_name.is_some();
         let _seats =
@@ -72,22 +83,20 @@ impl ControllerHandle {
             })
         });
         let mut dispatcher = Dispatcher {
-            queue: Queue::new(plan.workers),
+            scheduler: Scheduler::new(policy, installation.ledger.clone(), installation.tuning.random()),
+            settings: Arc::new(settings),
+            witness,
             seating: Seating::new(&plan, &installation.seats),
             plan: Arc::new(plan),
             installation: installation.clone(),
             inbox: inbox.clone(),
             tasks: tasks.clone(),
             lanes: HashMap::default(),
-            keys: HashMap::default(),
             runs: 0,
-            tally: Tally::new(),
             draining: false,
             following,
             _seats,
-            random: installation.tuning.random(),
             wakes_of_all: HashMap::default(),
-            saturated_since: None,
             health: Arc::default(),
         };
         if dispatcher.following.is_none() {
@@ -124,19 +133,21 @@ impl ControllerHandle {
 
     /// The state once every earlier message has been handled, or `None` if the controller has stopped.
     pub async fn status(&self) -> Option<ControllerStatus> {
-        let (reply, status) = oneshot::channel();
-        self.inbox.send(Message::Status(reply));
-        status.await.ok()
+        self.flushed().await.map(|dispatcher| dispatcher.lock().status())
     }
 
     /// What `look` makes of the keys, or `None` if the controller has stopped. No run starts meanwhile.
-    pub async fn look<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&Scene) -> T + Send + 'static,
-    ) -> Option<T> {
-        let (reply, seen) = oneshot::channel();
-        self.inbox.send(Message::Look(Box::new(move |scene| drop(reply.send(look(scene))))));
-        seen.await.ok()
+    pub async fn look<T>(&self, look: impl FnOnce(&Scene) -> T) -> Option<T> {
+        let dispatcher = self.flushed().await?;
+        let Dispatcher { plan, scheduler, .. } = &*dispatcher.lock();
+        Some(look(&Scene { plan, keys: &scheduler.keys, queue: &scheduler.queue }))
+    }
+
+    async fn flushed(&self) -> Option<Arc<Mutex<Dispatcher>>> {
+        let (reply, flushed) = oneshot::channel();
+        self.inbox.send(Message::Flush(reply));
+        flushed.await.ok()?;
+        self.dispatcher.upgrade()
     }
 
     pub fn audit(&self, records: mpsc::UnboundedSender<RunRecord>) {

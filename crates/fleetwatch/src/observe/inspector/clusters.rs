@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{listing::Params, site::Refusal};
-use crate::{Cause, Cluster, Error, InformerStatus, MemberStatus, controller::Installation};
+use crate::{Cause, Cluster, Error, InformerStatus, MemberStatus, context::runtime::Installation};
 
 const MEMBER_STATES: &[&str] = &["failing", "stale", "connecting", "loading", "healthy", "elsewhere"];
 const INFORMER_STATES: &[&str] = &["failing", "stale", "loading", "synced"];

@@ -7,7 +7,7 @@ use super::{listing::Listing, shorten};
 use crate::{
     ObjectName,
     cache::{Outline, Role},
-    controller::Dependency,
+    scheduler::tracker::Dependency,
 };
 
 pub(super) const ROLES: &[&str] = &["own", "blocked", "read", "write", "fleet", "source"];

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::shorten;
-use crate::controller::Transition;
+use crate::scheduler::wake::Transition;
 
 const MOST_FIELDS: usize = 24;
 const DEEPEST: usize = 12;

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::{dependencies::Shown, fields::Changed, listing::Params, shorten, site::Refusal};
 use crate::{
-    Key, ObjectName, ObjectRef, Reason,
-    controller::{Installation, Trace, Transition},
+    Key, ObjectName, ObjectRef, Reason, context::runtime::Installation, controller::trace::Trace,
+    scheduler::wake::Transition,
 };
 
 pub(super) const LONGEST_ERROR: usize = 2000;
@@ -75,11 +75,14 @@ impl Kept {
 
 impl History {
     /// Records the runs of the controllers that start from now on.
-    pub fn begin(installation: &Installation) -> Arc<Self> {
+    pub fn begin(
+        installation: &Installation,
+        controllers: &crate::controller::registry::Controllers,
+    ) -> Arc<Self> {
         let (most_bytes, last_id) = (installation.tuning.inspector_history, AtomicU64::new(0));
         let history = Arc::new(Self { most_bytes, last_id, kept: Mutex::default(), diffs: Mutex::default() });
         let witness = history.clone();
-        installation.witness.get_or_init(|| Arc::new(move |trace| witness.record(trace)));
+        controllers.witness.get_or_init(|| Arc::new(move |trace| witness.record(trace)));
         history
     }
 
@@ -172,7 +175,7 @@ impl History {
 
     fn diff(&self, transition: &Transition) -> Arc<Changed> {
         // By content, since a restored etcd reuses versions.
-        let [old, new] = [&transition.old, &transition.new].map(|it| crate::digest::digest(it.digests));
+        let [old, new] = [&transition.old, &transition.new].map(|it| crate::util::digest::digest(it.digests));
         let id = (old, new, transition.is_metadata_only());
         if let Some(known) = self.diffs.lock().get(&id) {
             return known.clone();

@@ -15,7 +15,11 @@ use super::{
 };
 use crate::{
     ClusterName, Key, Kind, ObjectName,
-    controller::{ControllerHandle, KeyScene, Scene, queue::Activity},
+    controller::{
+        dispatcher::handle::ControllerHandle,
+        scene::{KeyScene, Scene},
+    },
+    scheduler::queue::Activity,
 };
 
 const STATES: &[&str] = &["failing", "slowed", "running", "waiting", "queued", "scheduled", "idle"];

@@ -23,9 +23,7 @@ pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
 use super::server;
 use crate::{
-    controller::{Controllers, Installation},
-    lease::Seat,
-    tasks::Tasks,
+    context::runtime::Installation, controller::registry::Controllers, lease::Seat, util::tasks::Tasks,
 };
 
 /// An answer may walk every key, so many open pages must not take the controllers' time.

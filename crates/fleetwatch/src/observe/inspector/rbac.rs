@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::{
-    controller::Installation,
-    rights::{MOST_NAMESPACES, Places, Right, Target},
+    context::runtime::Installation,
+    types::permission_log::{MOST_NAMESPACES, Places, Right, Target},
 };
 
 /// The verbs of each target.

@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::sheet::{Sheet, families};
-use crate::{Cluster, InformerStatus, controller::Installation};
+use crate::{Cluster, InformerStatus, context::runtime::Installation};
 
 families! {
     REQUESTS: COUNTER "rest_client_requests_total" [cluster, code, host, method] "Requests to an API server.";

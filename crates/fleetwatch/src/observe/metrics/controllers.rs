@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sheet::{Sheet, families};
-use crate::controller::{Census, ControllerHandle};
+use crate::controller::dispatcher::{census::Census, handle::ControllerHandle};
 
 families! {
     RESULTS: COUNTER "controller_runtime_reconcile_total" [controller, result] "Finished runs, by result.";

@@ -19,7 +19,7 @@ use prometheus::{
 };
 
 use self::sheet::Sheet;
-use crate::controller::{Controllers, Installation};
+use crate::{context::runtime::Installation, controller::registry::Controllers};
 
 /// A registry with the built-in metrics. It keeps nothing running.
 pub(crate) fn registry(

@@ -1,7 +1,7 @@
 //! The metrics of leader election and shards.
 
 use super::sheet::{Sheet, families};
-use crate::{controller::Installation, lease::Seat};
+use crate::{context::runtime::Installation, lease::Seat};
 
 families! {
     LEADER: GAUGE "leader_election_master_status" [name] "1 if this replica holds the leader's Lease.";

@@ -7,7 +7,7 @@ use prometheus::{
     proto::{self, LabelPair, Metric, MetricFamily, MetricType},
 };
 
-use crate::histogram::Histogram;
+use crate::util::histogram::Histogram;
 
 pub(super) struct Family {
     pub sort: MetricType,

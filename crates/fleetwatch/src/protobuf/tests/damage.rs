@@ -1,7 +1,6 @@
 //! Bodies that are cut, garbled, too large, or from a newer server.
 
 use crate::{
-    frame::MAX_OBJECT_BYTES,
     protobuf::{
         MAGIC, WatchFramer,
         invariants::{protobuf, read_list, read_watch},
@@ -10,6 +9,7 @@ use crate::{
         transcode,
         wire::Flaw,
     },
+    wire::frame::MAX_OBJECT_BYTES,
 };
 
 fn varint(value: u64) -> Vec<u8> {

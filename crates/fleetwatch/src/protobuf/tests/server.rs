@@ -11,10 +11,10 @@ use super::fill::{
 };
 use crate::{
     Kind,
-    frame::WatchEvent,
     informer::framing,
     object::{WireObject, fixtures::origin},
     protobuf::{self, MEDIA_TYPE, tables::KINDS},
+    wire::frame::WatchEvent,
 };
 
 const FILLINGS: [Filling; 8] = [Full, Full, Zero, Hollow, Empty, Mixed, Mixed, Mixed];

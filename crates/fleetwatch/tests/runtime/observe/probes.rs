@@ -18,7 +18,10 @@ async fn readiness_says_what_it_waits_for_while_liveness_and_metrics_answer() {
     let f = Fixture::new().await;
     let started = f.start_with(|manager| listening(manager).add(controller)).await;
     assert_eq!(get(&started, "/healthz").await, "200 ok\n");
-    assert_eq!(get(&started, "/healthz?verbose").await, "200 [+]controllers ok\nhealthz check passed\n");
+    assert_eq!(
+        get(&started, "/healthz?verbose").await,
+        "200 [+]controllers ok\n[+]workers ok\nhealthz check passed\n"
+    );
     let others = "[+]shutdown ok\n[+]members-listed ok\n";
     let unready = format!("503 {others}[-]controller/c failed: waits for queue\nreadyz check failed\n");
     assert_eq!(get(&started, "/readyz").await, unready);

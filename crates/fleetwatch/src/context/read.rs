@@ -1,0 +1,199 @@
+//! The reads of a context: builders that are awaited.
+
+use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
+
+use futures::future::{BoxFuture, join_all};
+
+use super::{run_context::Link, write::was_made_by};
+use crate::{
+    Cause, ClusterName, LabelSelector, Object, Readable, Result,
+    cache::{Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among},
+    client::{Call, Verb},
+    informer::list_once,
+    object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
+    util::tasks::YieldBudget,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Tracked,
+    Untracked,
+    Live,
+}
+
+macro_rules! mode_methods {
+    () => {
+        /// Reads the cache without depending on the result: a change to it does not run the key again.
+        /// It still starts an informer, waits for it, and needs the rights to `list` and `watch`.
+        pub fn untracked(self) -> Self {
+            Self { mode: Mode::Untracked, ..self }
+        }
+
+        /// Asks the server instead of the cache. Nothing is watched, so a change to the result does not
+        /// run the key again.
+        pub fn live_untracked(self) -> Self {
+            Self { mode: Mode::Live, ..self }
+        }
+    };
+}
+
+/// A read of one object, from [`Context::get`](crate::Context::get). Await it for the object, or `None`.
+#[must_use = "a read does nothing unless it is awaited"]
+pub struct Get<V> {
+    link: Link,
+    spec: ReadSpec,
+    mode: Mode,
+    view: PhantomData<fn() -> V>,
+}
+
+impl<V: Readable> Get<V> {
+    pub(crate) fn new(link: Link, mut spec: ReadSpec, name: &str) -> Self {
+        spec.name = Some(name.to_owned());
+        Self { link, spec, mode: Mode::Tracked, view: PhantomData }
+    }
+
+    /// The namespace to look in. The default is the key's, or the manager's if the key has none.
+    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
+        self.spec.namespace = Some(namespace.as_ref().into());
+        self
+    }
+
+    /// Watches this one object and nothing else of its kind, which an RBAC rule with
+    /// `resourceNames` allows.
+    pub fn dedicated(mut self) -> Self {
+        self.spec.dedicated = true;
+        self
+    }
+
+    mode_methods!();
+
+    async fn run(mut self) -> Result<Option<Object<V>>> {
+        if self.spec.namespace.is_none() && self.is_namespaced().await? {
+            self.spec.namespace = Some(self.link.default_namespace().into());
+        }
+        let found = find(&self.link, &self.spec, self.mode).await?;
+        decode_each(found, self.spec.is_whole()).next().transpose()
+    }
+
+    async fn is_namespaced(&self) -> Result<bool> {
+        match self.mode {
+            Mode::Live => Ok(self.link.route(&self.spec.kind).await?.namespaced),
+            Mode::Tracked | Mode::Untracked => self.link.is_namespaced(&self.spec.kind).await,
+        }
+    }
+}
+
+impl<V: Readable> IntoFuture for Get<V> {
+    type Output = Result<Option<Object<V>>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+/// A read of many objects, from [`Context::list`](crate::Context::list). Await it for all of them,
+/// sorted by namespace and name. It fails if one of them does not decode.
+#[must_use = "a read does nothing unless it is awaited"]
+pub struct List<V> {
+    link: Link,
+    spec: ReadSpec,
+    mode: Mode,
+    owned: bool,
+    view: PhantomData<fn() -> V>,
+}
+
+impl<V: Readable> List<V> {
+    pub(crate) fn new(link: Link, spec: ReadSpec) -> Self {
+        Self { link, spec, mode: Mode::Tracked, owned: false, view: PhantomData }
+    }
+
+    narrowing_methods!();
+
+    /// Only objects that this key applied or created, and not the copies that others made of them.
+    pub fn owned(mut self) -> Self {
+        self.spec.add_labels(Ok(LabelSelector::equals(KEY_LABEL, &self.link.run.names().key_hash)));
+        Self { owned: true, ..self }
+    }
+
+    mode_methods!();
+
+    /// Reads in every member of the fleet, and gives a result for each, so that a sick member is never
+    /// taken for an empty one. See [`Context::members`](crate::Context::members) for what it waits for.
+    pub async fn in_each_member(self) -> Result<BTreeMap<ClusterName, Result<Vec<Object<V>>>>> {
+        let (names, links): (Vec<_>, Vec<_>) = self.link.members().await?.into_iter().unzip();
+        let (spec, mode, owned) = (&self.spec, self.mode, self.owned);
+        let reads = links.into_iter().map(|link| async move {
+            Self { link: link?, spec: spec.clone(), mode, owned, view: PhantomData }.await
+        });
+        Ok(names.into_iter().zip(join_all(reads).await).collect())
+    }
+
+    /// Reads, and puts an error in the place of each object that does not decode.
+    pub async fn each(self) -> Result<Vec<Result<Object<V>>>> {
+        let mut found = find(&self.link, &self.spec, self.mode).await?;
+        if self.owned {
+            found.retain(|found| found.doubt.is_some() || was_made_by(self.link.run.names(), &found.record));
+        }
+        let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
+        for object in decode_each::<V>(found, self.spec.is_whole()) {
+            budget.spend(object.as_ref().map_or(0, |object| object.record.json_len())).await;
+            objects.push(object);
+        }
+        Ok(objects)
+    }
+}
+
+impl<V: Readable> IntoFuture for List<V> {
+    type Output = Result<Vec<Object<V>>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.each().await?.into_iter().collect() })
+    }
+}
+
+impl Link {
+    pub fn default_namespace(&self) -> &str {
+        let of_key = self.run.handle.key.object.as_ref().and_then(|object| object.namespace());
+        of_key.unwrap_or(&self.run.installation.namespace)
+    }
+}
+
+async fn find(link: &Link, spec: &ReadSpec, mode: Mode) -> Result<Vec<Found>> {
+    let selection = spec.selection().map_err(|error| error.in_cluster(link.cluster.name()))?;
+    let role = match mode {
+        Mode::Tracked => Role::Read,
+        Mode::Untracked => Role::Hold,
+        Mode::Live => return Box::pin(find_live(link, spec, selection)).await,
+    };
+    link.read(&spec.kind, Interest { selection, lens: spec.lens.clone(), role }).await
+}
+
+async fn find_live(link: &Link, spec: &ReadSpec, selection: Selection) -> Result<Vec<Found>> {
+    let (client, kind) = (link.cluster.client(), &spec.kind);
+    let origin = link.cluster.cache().origin(kind, selection.scope.clone());
+    let mut records: Vec<Arc<Record>> = Vec::new();
+    if let Some(name) = &selection.name {
+        // No URL can hold such a name, and so no object has it. The cache says the same.
+        if matches!(name.name(), "" | "." | "..") || name.name().contains(['/', '%']) {
+            return Ok(Vec::new());
+        }
+        match client.call(&Call::new(Verb::Get, kind, name.namespace(), Some(name.name())), &|| Ok(())).await
+        {
+            Ok(reply) => records.push(WireObject::parse(&reply.body)?.into_record(&origin)),
+            Err(error) if matches!(error.cause(), Cause::Gone | Cause::NoNamespace) => {}
+            Err(error) => return Err(error),
+        }
+    } else {
+        // Any server can select by label, which saves it sending the rest.
+        let labels = selection.criteria.as_ref().map(|criteria| criteria.labels.clone()).unwrap_or_default();
+        let by_labels = Arc::new(ServerSelectors { labels, ..ServerSelectors::default() });
+        let scope = Scope {
+            dedicated: selection.scope.dedicated.clone().or(Some(by_labels)),
+            ..selection.scope.clone()
+        };
+        list_once(client, kind, &scope, &mut |object| records.push(object.into_record(&origin))).await?;
+    }
+    Ok(select_among(records, &selection))
+}

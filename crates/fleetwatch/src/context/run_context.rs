@@ -1,0 +1,232 @@
+//! A run's way into one cluster, and the tracked reads that everything else is built on.
+
+use std::{pin::pin, sync::Arc, task::Poll, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, poll};
+use tokio::time::{Instant, timeout};
+
+use super::{events::Event, run::Run};
+use crate::{
+    Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
+    cache::{Found, Interest, Lens, Readout, Role, Selection, Subscription, Watcher, Written},
+    client::{Call, Verb, silence},
+    object::{Record, Scope, ServerSelectors, WireObject},
+    selector::FieldSelector,
+    types::kind::Route,
+};
+
+/// How soon a key runs again after a failure that no watch will report the end of.
+const RETRY_UNWATCHED: Duration = Duration::from_secs(2);
+const CONCURRENT_QUESTIONS: usize = 8;
+
+/// A run together with the cluster that it is reading and writing. A [`Context`](crate::Context) is this and the
+/// user's state.
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub run: Arc<Run>,
+    pub cluster: Cluster,
+    /// How long a read waits for a cache to load, if not for the sync timeout.
+    pub patience: Option<Duration>,
+}
+
+impl Link {
+    pub fn new(run: Arc<Run>, cluster: Cluster) -> Self {
+        Self { run, cluster, patience: None }
+    }
+
+    pub fn track(&self, kind: &Kind, interest: Interest) -> Tracked<'_> {
+        Tracked { run: &self.run, subscription: Some(self.subscribe(kind, interest)) }
+    }
+
+    fn subscribe(&self, kind: &Kind, interest: Interest) -> Subscription {
+        let watcher: Arc<dyn Watcher> = self.run.handle.clone();
+        self.cluster.cache().kind(kind).subscribe(interest, &watcher)
+    }
+
+    /// Registers the dependency, and only then reads, so that no change can fall between the two (G1).
+    pub async fn read(&self, kind: &Kind, interest: Interest) -> Result<Vec<Found>> {
+        if interest.selection.indexers().next().is_some() {
+            let cache = self.cluster.cache().kind(kind);
+            if !cache.missing_indexers(&interest.selection).is_empty() {
+                Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
+            }
+        }
+        self.read_through(kind, &self.track(kind, interest), None).await
+    }
+
+    /// Reads once the informer is synced, is as recent as the term, and shows this key's own writes. A failure
+    /// is tracked too: the key runs again when its cause clears, even if the run ignores the error (G2).
+    pub async fn read_through(
+        &self,
+        kind: &Kind,
+        held: &Subscription,
+        narrower: Option<&Selection>,
+    ) -> Result<Vec<Found>> {
+        let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
+        if self.run.with_progress(|progress| !progress.memory.doubts.is_empty()) == Some(true) {
+            let selection = narrower.cloned().unwrap_or_else(|| held.selection());
+            let settled = Box::pin(self.settle_doubts(kind, &selection)).await;
+            // The informer may be healthy throughout, so nothing else would run the key again.
+            since = since.max(settled.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))?);
+        }
+        let outcome = match held.read_since(since, narrower, writer) {
+            Readout::Ready(found) => return Ok(found),
+            Readout::Failed(error) => Err(error),
+            _ => {
+                let tuning = (*self.run.installation.tuning).clone();
+                let patience = self.patience.unwrap_or(tuning.sync_timeout);
+                Box::pin(self.run.parked(held.wait(since, narrower, writer, &tuning.sync_timeout(patience))))
+                    .await
+            }
+        };
+        outcome.or_else(|error| {
+            let selection = Selection { scope: held.selection().scope, ..Selection::default() };
+            let recovery =
+                self.subscribe(kind, Interest { selection, lens: Lens::Whole, role: Role::Recovery });
+            // The cause may have cleared, or changed, before that subscription.
+            let error = match held.read_since(since, narrower, writer) {
+                Readout::Ready(found) => return Ok(found),
+                Readout::Failed(latest) => latest,
+                _ => error,
+            };
+            self.run.depend_on(recovery);
+            Err(error)
+        })
+    }
+
+    /// A kind that discovery cannot find is tracked like a failed read, so the key runs again once it can.
+    pub async fn is_namespaced(&self, kind: &Kind) -> Result<bool> {
+        match self.route(kind).await {
+            Ok(route) => return Ok(route.namespaced),
+            // The informer below would wait as long again.
+            Err(error) if error.cause() == Cause::Unreachable && self.patience.is_some() => {
+                self.run.requeue_after(RETRY_UNWATCHED);
+                return Err(error);
+            }
+            Err(_) => {}
+        }
+        // No object has this name, so the informer caches nothing when the kind arrives.
+        let nothing = ServerSelectors { fields: FieldSelector::name("."), ..ServerSelectors::default() };
+        let scope = Scope { namespace: None, dedicated: Some(Arc::new(nothing)), metadata_only: true };
+        let selection = Selection { scope, ..Selection::default() };
+        let tracked =
+            Box::pin(self.read(kind, Interest { selection, lens: Lens::Whole, role: Role::Hold })).await;
+        // Asked again, since the kind may have arrived meanwhile, or the informer may be forbidden.
+        match self.route(kind).await {
+            Ok(route) => Ok(route.namespaced),
+            Err(error) => Err(tracked.err().filter(|first| first.cause() == error.cause()).unwrap_or(error)),
+        }
+    }
+
+    /// Discovery, which waits like a read: without a worker, and in a fleet-wide read not for long (G6).
+    pub async fn route(&self, kind: &Kind) -> Result<Route> {
+        let mut route = pin!(self.cluster.client().route(kind));
+        if let Poll::Ready(known) = poll!(&mut route) {
+            return known;
+        }
+        let Some(patience) = self.patience else { return self.run.parked(route).await };
+        let late = |_| Err(silence(patience).doing("discover", kind, None).in_cluster(self.cluster.name()));
+        self.run.parked(timeout(patience, route)).await.unwrap_or_else(late)
+    }
+
+    /// Asks the server what became of writes whose reply was lost, so that the read waits for them too.
+    /// Returns how recent the cache's list has to be.
+    async fn settle_doubts(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
+        let cluster = self.cluster.name();
+        let doubts =
+            self.run.with_progress(|progress| progress.memory.doubts.within(cluster, kind, selection));
+        let (names, since) = doubts.unwrap_or_default();
+        let settle = |name: ObjectName| async move {
+            let written = match self.fetch_at_version(kind, &name).await? {
+                (Some(record), _) => Written::Stored(record),
+                (None, version) => Written::Missing { name: name.clone(), version: version.into() },
+            };
+            self.note_write(kind, &written);
+            let object = ObjectRef { cluster: cluster.clone(), kind: kind.clone(), name };
+            self.run.with_progress(|progress| progress.memory.doubts.remove(&object));
+            Ok::<_, Error>(())
+        };
+        futures::stream::iter(names).map(Ok).try_for_each_concurrent(CONCURRENT_QUESTIONS, settle).await?;
+        Ok(since)
+    }
+
+    /// Records an Event in the background, unless the run may no longer write.
+    pub fn publish(&self, about: &Record, event: &Event) {
+        if let Ok(link) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
+            self.run.installation.events.publish(
+                &link.cluster,
+                (&self.run.controller, self.run.term.clone()),
+                about,
+                event,
+            );
+        }
+    }
+
+    pub fn note_write(&self, kind: &Kind, written: &Written) {
+        self.cluster.cache().note_write(kind, self.run.handle.id, written);
+    }
+
+    /// The object as the server has it now, with its `managedFields`.
+    pub async fn fetch(&self, kind: &Kind, name: &ObjectName) -> Result<Option<Arc<Record>>> {
+        Ok(self.fetch_at_version(kind, name).await?.0)
+    }
+
+    /// A list by name, since whoever caches a kind may list it, but not always get it.
+    async fn fetch_at_version(
+        &self,
+        kind: &Kind,
+        name: &ObjectName,
+    ) -> Result<(Option<Arc<Record>>, String)> {
+        #[derive(serde::Deserialize)]
+        struct List<'a> {
+            metadata: kube::api::ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a serde_json::value::RawValue>>,
+        }
+        let (client, call) = (self.cluster.client(), Call::over(Verb::List, kind, &only_named(name)));
+        let reply = client.call(&call, &|| Ok(())).await?;
+        let list: List = serde_json::from_slice(&reply.body).map_err(|_| {
+            client.blame(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
+        })?;
+        let (origin, mut found) = (self.cluster.cache().origin(kind, namespace_of(name)), None);
+        for item in list.items.unwrap_or_default() {
+            let object =
+                WireObject::parse(item.get().as_bytes()).map_err(|error| client.blame(&call, error))?;
+            // Some servers ignore field selectors, as OpenShift's does for Projects.
+            if object.path == name.path() {
+                found = Some(object.with_managed_fields().into_record(&origin));
+            }
+        }
+        Ok((found, list.metadata.resource_version.unwrap_or_default()))
+    }
+}
+
+pub(crate) fn namespace_of(name: &ObjectName) -> Scope {
+    Scope { namespace: name.namespace().map(Arc::from), ..Scope::default() }
+}
+
+pub(crate) fn only_named(name: &ObjectName) -> Scope {
+    let selectors =
+        ServerSelectors { fields: FieldSelector::name(name.name()), ..ServerSelectors::default() };
+    Scope { dedicated: Some(Arc::new(selectors)), ..namespace_of(name) }
+}
+
+/// A subscription that becomes one of the run's dependencies, even if the read is cancelled.
+pub(crate) struct Tracked<'a> {
+    run: &'a Run,
+    subscription: Option<Subscription>,
+}
+
+impl std::ops::Deref for Tracked<'_> {
+    type Target = Subscription;
+
+    fn deref(&self) -> &Subscription {
+        self.subscription.as_ref().expect("taken only on drop")
+    }
+}
+
+impl Drop for Tracked<'_> {
+    fn drop(&mut self) {
+        self.subscription.take().into_iter().for_each(|subscription| self.run.depend_on(subscription));
+    }
+}

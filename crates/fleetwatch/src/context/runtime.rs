@@ -1,0 +1,67 @@
+//! What all controllers of one manager share.
+
+use std::sync::Arc;
+
+use super::{events::Recorder, live_keys::LiveKeys, memory::inventory::InventoryLocks};
+use crate::{
+    Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, lease::Seats, scheduler::hot_loop::Ledger,
+};
+
+pub(crate) type RunObserver = Box<dyn Fn(&RunRecord) + Send + Sync>;
+
+/// The part of a manager that every run can reach: its names, its clusters and its tables.
+pub(crate) struct Installation {
+    pub name: String,
+    pub namespace: String,
+    pub home: Cluster,
+    pub fleet: Fleet,
+    pub seats: Arc<Seats>,
+    pub tuning: Arc<Tuning>,
+    pub ledger: Arc<Ledger>,
+    pub events: Recorder,
+    pub live_keys: LiveKeys,
+    pub inventory_locks: InventoryLocks,
+    pub observers: Vec<RunObserver>,
+}
+
+impl Installation {
+    pub fn new(
+        name: String,
+        namespace: String,
+        home: Cluster,
+        fleet: Fleet,
+        seats: Arc<Seats>,
+        observers: Vec<RunObserver>,
+    ) -> Self {
+        let (tuning, events) = (home.client().tuning.clone(), Recorder::new(&name));
+        Self {
+            name,
+            namespace,
+            home,
+            fleet,
+            seats,
+            tuning,
+            ledger: Arc::default(),
+            events,
+            live_keys: LiveKeys::default(),
+            inventory_locks: InventoryLocks::default(),
+            observers,
+        }
+    }
+
+    pub fn observe(&self, record: &RunRecord) {
+        for observer in &self.observers {
+            // The panic hook has reported it, and the controller must go on.
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| observer(record)));
+        }
+    }
+
+    pub fn cluster(&self, name: &ClusterName) -> Result<Cluster> {
+        if name.is_home() { Ok(self.home.clone()) } else { self.fleet.get(name) }
+    }
+
+    /// The home cluster and every connected member.
+    pub fn clusters(&self) -> Vec<Cluster> {
+        std::iter::once(self.home.clone()).chain(self.fleet.connected()).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Creating an object once.
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+use super::{
+    desired::{Claim, Ownership, ownership_methods},
+    receipt::Receipt,
+};
+use crate::{
+    Kind, Result,
+    client::Verb,
+    context::{memory::inventory::Place, run_context::Link},
+};
+
+/// A create, from [`Context::create`](crate::Context::create). Await it for the [`Receipt`].
+///
+/// Namespace, owner and status are treated as in an [`Apply`](crate::Apply).
+#[must_use = "a write does nothing unless it is awaited"]
+pub struct Create {
+    link: Link,
+    kind: Kind,
+    body: Result<Value>,
+    ownership: Ownership,
+    tracked: bool,
+    dry_run: bool,
+}
+
+impl Create {
+    pub(crate) fn new(link: Link, kind: &Kind, body: Result<Value>) -> Self {
+        Self {
+            link,
+            kind: kind.clone(),
+            body,
+            ownership: Ownership::default(),
+            tracked: true,
+            dry_run: false,
+        }
+    }
+
+    ownership_methods!();
+
+    /// Does not depend on the new object, and so needs no right to list or watch its kind.
+    pub fn untracked(self) -> Self {
+        Self { tracked: false, ..self }
+    }
+
+    /// Has the server check the object, and store nothing. See [`Receipt::dry_run_result`].
+    pub fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+}
+
+impl IntoFuture for Create {
+    type Output = Result<Receipt>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { link, kind, body, ownership, tracked, dry_run } = self;
+        Box::pin(async move {
+            let namespace = link.is_namespaced(&kind).await?.then(|| link.default_namespace());
+            let mut desired = link.desired(
+                &kind,
+                namespace,
+                with_generated_name(body?, &link.run.installation.tuning),
+                &ownership,
+            )?;
+            desired.check_copy(None)?;
+            if desired.claim == Claim::Fields {
+                desired.set_label(&link.run.shared_label(&desired.object), "");
+            }
+            if tracked {
+                link.watch_child(&desired.object).await?;
+            }
+            if !dry_run && link.needs_inventory(&desired) {
+                link.add_to_inventory(Place::of(&link, &kind, desired.object.name.namespace())).await?;
+            }
+            let call = link.call(Verb::Create, &desired.object).dry_run(dry_run).body(&desired.body);
+            link.send(&call, &desired.object, None).await
+        })
+    }
+}
+
+/// Does the server's work here, so that the name is known even if the reply is lost.
+fn with_generated_name(mut body: Value, tuning: &crate::Tuning) -> Value {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let metadata = &body["metadata"];
+    if let (None | Some(""), Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) {
+        let mut name = prefix[..prefix.floor_char_boundary(58)].to_owned();
+        let mut random = tuning.random();
+        name.extend((0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])));
+        body["metadata"]["name"] = name.into();
+    }
+    body
+}

@@ -1,0 +1,215 @@
+//! Sets: apply these objects, and delete the ones that were applied before and are no longer wanted.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use foldhash::HashSet;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    apply::apply_methods,
+    desired::{Desired, Ownership, ownership_methods},
+    object_write::ApplyOptions,
+    ownership::was_made_by,
+    receipt::{Receipt, SetReceipt},
+    refuse,
+    serialize::to_json,
+    write_all,
+};
+use crate::{
+    Cause, Error, Kind, LabelSelector, ObjectName, Result,
+    cache::{Interest, Lens, Role, Selection, Subscription},
+    context::{memory::inventory::Place, names::SET_LABEL, run_context::Link},
+    object::{Record, Scope},
+    types::namespace::check_namespace,
+    util::digest::digest,
+};
+
+/// A named set of objects of one kind, from [`Context::set`](crate::Context::set).
+///
+/// ```no_run
+/// # use fleetwatch::{k8s_openapi::api::core::v1::{ConfigMap, Node}, prelude::*, serde_json::json};
+/// # async fn reconcile(cx: Context) -> Result<()> {
+/// let nodes = cx.list::<Labels<Node>>().await?;
+/// let maps = nodes.iter().map(|node| json!({"metadata": {"name": node.name()}}));
+/// // The ConfigMap of a node that has gone is deleted.
+/// cx.set_dynamic(&Kind::of::<ConfigMap>(), "per-node").namespace(cx.own_namespace()).apply(maps).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "a set does nothing unless it is applied"]
+pub struct Set<K> {
+    link: Link,
+    kind: Kind,
+    name: String,
+    namespace: Option<Arc<str>>,
+    ownership: Ownership,
+    options: ApplyOptions,
+    member: PhantomData<fn(K)>,
+}
+
+impl<K: Serialize> Set<K> {
+    pub(crate) fn new(link: Link, kind: Kind, name: &str) -> Self {
+        Self {
+            link,
+            kind,
+            name: name.into(),
+            namespace: None,
+            ownership: Ownership::default(),
+            options: ApplyOptions::default(),
+            member: PhantomData,
+        }
+    }
+
+    /// Keeps the set within one namespace, which is also the default for its members. Without this,
+    /// the kind is watched in all namespaces, and members default to the key's or the manager's.
+    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
+        Self { namespace: Some(namespace.as_ref().into()), ..self }
+    }
+
+    ownership_methods!();
+
+    apply_methods!();
+
+    /// Applies each member as [`Context::apply`](crate::Context::apply) does, and then deletes the
+    /// set's other members. If one fails, the others are still applied. Nothing is then deleted in its
+    /// namespace, where a former member may be what it was to replace.
+    ///
+    /// It fails if the run has already applied the set with other members.
+    pub fn apply<I>(self, members: I) -> impl Future<Output = Result<SetReceipt>> + Send + use<I, K>
+    where
+        I: IntoIterator<Item = K>,
+    {
+        let bodies: Result<Vec<Value>> = members.into_iter().map(|member| to_json(&member)).collect();
+        async move { self.converge(bodies?).await }
+    }
+
+    /// Deletes every member.
+    pub fn clear(self) -> impl Future<Output = Result<SetReceipt>> + Send + use<K> {
+        self.apply([])
+    }
+
+    async fn converge(self, bodies: Vec<Value>) -> Result<SetReceipt> {
+        let (link, kind) = (&self.link, &self.kind);
+        let hash = link.run.names().set_hash(kind, &self.name);
+        let (desired, wanted) = self.prepare(bodies, &hash).await?;
+        link.note_set((kind, &self.name, false), &self.namespace, wanted.iter().map(ObjectName::path))?;
+        let selection = labelled(self.namespace.clone(), false, LabelSelector::equals(SET_LABEL, &hash));
+        let tracked = link.track(kind, Interest { selection, lens: Lens::OutsideStatus, role: Role::Write });
+        // A complete read, with this key's earlier writes in it, is the only evidence for pruning.
+        let mut former = link.read_through(kind, &tracked, None).await?;
+        if desired.iter().any(|one| link.needs_inventory(one)) {
+            link.add_to_inventory(Place::of(link, kind, self.namespace.as_deref())).await?;
+        }
+        let names: Vec<_> = desired.iter().map(|one| one.object.name.clone()).collect();
+        let apply = |one| link.apply_member(one, &tracked, &hash, &self.options);
+        let members = write_all(desired.into_iter().map(apply).collect()).await;
+
+        let failed = names.iter().zip(&members).filter(|(_, outcome)| outcome.is_err());
+        let held_back: HashSet<_> = failed.map(|(name, _)| name.namespace()).collect();
+        former.retain(|found| {
+            found.doubt.is_none()
+                && !wanted.contains(&ObjectName::from_path(found.record.path()))
+                && !held_back.contains(&found.record.namespace())
+        });
+        let is_ours = |record: &Record| is_labelled(record, &hash) && was_made_by(link.run.names(), record);
+        let pruned =
+            write_all(former.into_iter().map(|found| link.delete_if(found.record, is_ours)).collect()).await;
+        let members = members.into_iter().collect::<Result<_>>()?;
+        let pruned = pruned.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+        let mut removed: Vec<_> =
+            pruned.map(|receipt| ObjectName::from_path(receipt.record.path())).collect();
+        removed.sort();
+        Ok(SetReceipt { members, removed })
+    }
+
+    async fn prepare(&self, bodies: Vec<Value>, hash: &str) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
+        check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
+        let namespaced = self.link.is_namespaced(&self.kind).await?;
+        if self.namespace.is_some() && !namespaced {
+            return Err(
+                Error::new(Cause::Invalid, "this kind has no namespaces").doing("write", &self.kind, None)
+            );
+        }
+        let default = namespaced.then(|| self.namespace.as_deref().unwrap_or(self.link.default_namespace()));
+        let (mut all, mut names) = (Vec::with_capacity(bodies.len()), HashSet::default());
+        for body in bodies {
+            let mut desired = self.link.desired(&self.kind, default, body, &self.ownership)?;
+            if let Some(own) =
+                self.namespace.as_deref().filter(|own| desired.object.name.namespace() != Some(own))
+            {
+                return Err(refuse(
+                    &desired.object,
+                    Cause::Invalid,
+                    format!("set {:?} is kept in namespace {own}", self.name),
+                ));
+            }
+            if !names.insert(desired.object.name.clone()) {
+                return Err(refuse(
+                    &desired.object,
+                    Cause::Invalid,
+                    format!("it is in set {:?} twice", self.name),
+                ));
+            }
+            desired.join_set(&self.link.run.names().key_hash, hash);
+            all.push(desired);
+        }
+        Ok((all, names))
+    }
+}
+
+impl Link {
+    /// Fails if the run has applied this set with other members. Emptying a set is never taken for a mistake.
+    pub(super) fn note_set<'a>(
+        &self,
+        (kind, name, is_patch_set): (&Kind, &str, bool),
+        namespace: &Option<Arc<str>>,
+        members: impl Iterator<Item = &'a str>,
+    ) -> Result<()> {
+        let Some(members) = members.map(digest).reduce(u64::wrapping_add) else { return Ok(()) };
+        let set = digest((self.cluster.name(), kind, name, is_patch_set));
+        // A context outside a controller has no runs, so each of its calls replaces the one before.
+        if self.run.settings.is_none()
+            || self.run.with_progress(|progress| progress.sets.admit(set, namespace, members)) != Some(false)
+        {
+            return Ok(());
+        }
+        let problem = format!(
+            "this run has applied the set {name:?} with other members; give them all in one call, or use two names"
+        );
+        Err(Error::new(Cause::Invalid, problem).doing("write", kind, None))
+    }
+
+    async fn apply_member(
+        &self,
+        desired: Desired,
+        set: &Subscription,
+        hash: &str,
+        options: &ApplyOptions,
+    ) -> Result<Receipt> {
+        let object = desired.object.clone();
+        let by_name = Selection { name: Some(object.name.clone()), ..Selection::default() };
+        let live = match self.read_through(&object.kind, set, Some(&by_name)).await?.pop() {
+            // The set's dependency does not cover an object that is not, or not yet, a member.
+            Some(found) if !is_labelled(&found.record, hash) => self.watch_child(&object).await?,
+            found => found.map(|found| found.record),
+        };
+        let was_absent = live.is_none();
+        let outcome = self.apply(desired, live, options).await;
+        // The name was taken after all, by an object that the cache has yet to see.
+        if was_absent && outcome.as_ref().map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
+        {
+            self.watch_child(&object).await?;
+        }
+        outcome
+    }
+}
+
+fn is_labelled(record: &Record, hash: &str) -> bool {
+    record.labels().and_then(|labels| labels.get(SET_LABEL)) == Some(hash)
+}
+
+pub(super) fn labelled(namespace: Option<Arc<str>>, metadata_only: bool, labels: LabelSelector) -> Selection {
+    let scope = Scope { namespace, metadata_only, dedicated: None };
+    Selection { scope, ..Selection::default() }.narrowed(|criteria| criteria.labels = labels)
+}

@@ -1,0 +1,366 @@
+//! One controller's event loop: it feeds messages to the trackers and the queue, and starts runs.
+
+pub(crate) mod census;
+pub(crate) mod handle;
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::Instrument;
+
+use self::handle::Health;
+use super::{
+    execute::execute,
+    inbox::{Finished, Inbox, Message},
+    key_data::KeyData,
+    lane::Lane,
+    seating::Seating,
+    spec::Plan,
+    trace::{Trace, Witness},
+};
+use crate::{
+    Cluster, ClusterName, ControllerStatus, FailingKey, Key, Reason, RunRecord,
+    context::{
+        key_handle::KeyHandle,
+        run::{Memory, Progress, Run, RunSettings},
+        run_context::Link,
+        runtime::Installation,
+    },
+    fleet::FleetSubscription,
+    lease::{News, Seat, SeatsSubscription, Term},
+    scheduler::{End, Scheduler, outcome::Outcome, queue::Action, wake::Wake},
+    util::tasks::Tasks,
+};
+
+const MESSAGES_PER_TURN: usize = 256;
+const MAX_WAKES_OF_ALL: usize = 4;
+
+/// Carries out what the scheduler decides. Its task holds the lock around it while it handles a batch of messages.
+struct Dispatcher {
+    plan: Arc<Plan>,
+    installation: Arc<Installation>,
+    settings: Arc<RunSettings>,
+    witness: Option<Witness>,
+    inbox: Arc<Inbox>,
+    tasks: Tasks,
+    scheduler: Scheduler<KeyData>,
+    /// There are keys only for the seats that this replica holds.
+    seating: Seating,
+    lanes: HashMap<ClusterName, Lane>,
+    runs: u64,
+    draining: bool,
+    /// Present if it runs in the members.
+    following: Option<FleetSubscription>,
+    _seats: Option<SeatsSubscription>,
+    /// How often all keys of each cluster have been woken by this batch of messages.
+    wakes_of_all: HashMap<ClusterName, usize>,
+    health: Arc<Mutex<Health>>,
+}
+
+impl Dispatcher {
+    async fn run(this: Arc<Mutex<Self>>, mut messages: mpsc::UnboundedReceiver<Message>) {
+        let mut batch = Vec::new();
+        loop {
+            let now = Instant::now();
+            let timer = {
+                let mut this = this.lock();
+                this.take_turn(&mut batch, now);
+                if this.draining && this.scheduler.queue.running() == 0 {
+                    return;
+                }
+                this.scheduler.queue.next_timer()
+            };
+            tokio::select! {
+                _ = messages.recv_many(&mut batch, MESSAGES_PER_TURN) => {}
+                () = sleep_until(timer.unwrap_or(now + Duration::from_secs(3600))), if timer.is_some() => {}
+            }
+        }
+    }
+
+    fn take_turn(&mut self, batch: &mut Vec<Message>, now: Instant) {
+        self.wakes_of_all.clear();
+        for message in batch.drain(..) {
+            self.handle(message, now);
+        }
+        while let Some(action) = self.scheduler.poll(now) {
+            match action {
+                Action::Start(key) => self.start(&key, now),
+                Action::Resume(key) => self.await_worker(&key, None),
+            }
+        }
+        self.publish_health();
+    }
+
+    fn publish_health(&self) {
+        let home = self.lanes.get(&ClusterName::home());
+        *self.health.lock() = Health {
+            waiting: home.into_iter().flat_map(Lane::waits).cloned().collect(),
+            // A member's keys take only its share of the workers, and its trouble is no reason to restart.
+            saturated_since: self.scheduler.saturated_since.filter(|_| self.following.is_none()),
+        };
+    }
+
+    fn handle(&mut self, message: Message, now: Instant) {
+        match message {
+            Message::Wake(handle) if self.is_current(&handle) => {
+                for wake in handle.take_wakes() {
+                    self.scheduler.handle_wake(&handle.key, wake, now);
+                }
+            }
+            Message::Trigger(key, wake) => self.trigger(key, wake, now),
+            Message::Park(handle) if self.is_current(&handle) => {
+                self.scheduler.handle_park(&handle.key);
+                self.await_worker(&handle.key, None);
+            }
+            Message::Unpark(handle, granted) if self.is_current(&handle) => {
+                self.scheduler.queue.handle_unpark(&handle.key);
+                self.await_worker(&handle.key, Some(granted));
+            }
+            Message::Finish(handle, finished) if self.is_current(&handle) => {
+                self.finish(&handle.key, *finished, now)
+            }
+            Message::Wake(..) | Message::Park(_) | Message::Unpark(..) | Message::Finish(..) => {}
+            Message::Gate { lane: id, gate, state } => {
+                if let Some(lane) = self.lanes.get_mut(&id.0).filter(|lane| lane.id == id) {
+                    lane.handle_gate(gate, state);
+                    self.open_if_ready(&id.0);
+                }
+            }
+            Message::SyncTimeout(id) => {
+                if let Some(lane) = self.lanes.get_mut(&id.0).filter(|lane| lane.id == id) {
+                    lane.handle_sync_timeout(&self.plan, self.installation.tuning.sync_timeout);
+                }
+            }
+            Message::Seats(News::Began(seat, term)) => self.begin_term(&seat, term, now),
+            Message::Seats(News::Ended(seat)) => self.end_term(&seat),
+            Message::Seats(News::Elsewhere(_)) => {}
+            Message::Join(cluster) => self.join(cluster),
+            Message::Leave(cluster) => self.leave(&cluster),
+            Message::Flush(reply) => {
+                let _ = reply.send(());
+            }
+            Message::Audit(records) => {
+                for state in self.scheduler.keys.values_mut() {
+                    state.data.auditor = Some(records.clone());
+                }
+                self.wake_where(|_| true, &Wake::because(Reason::Audit), now);
+            }
+            Message::Drain => {
+                self.draining = true;
+                self.scheduler.queue.drain();
+            }
+        }
+    }
+
+    /// A key that went and came back is another key.
+    fn is_current(&self, handle: &KeyHandle) -> bool {
+        self.scheduler.keys.get(&handle.key).is_some_and(|state| state.data.handle.id == handle.id)
+    }
+
+    /// A run that was waiting for a worker goes on when its sender is dropped here.
+    fn await_worker(&mut self, key: &Key, granted: Option<oneshot::Sender<()>>) {
+        if let Some(run) = self.scheduler.keys.get_mut(key).and_then(|state| state.data.running.as_mut()) {
+            run.awaits_worker = granted;
+        }
+    }
+
+    fn join(&mut self, cluster: Cluster) {
+        let name = cluster.name().clone();
+        let lane = match Lane::open(&self.plan, &self.installation, cluster, &self.inbox, self.tasks.child())
+        {
+            Ok(lane) => lane,
+            Err(error) => return tracing::error!(controller = %self.plan.name, "{error}"),
+        };
+        let (inbox, id, patience) =
+            (self.inbox.clone(), lane.id.clone(), self.installation.tuning.sync_timeout);
+        lane.tasks.spawn(async move {
+            sleep(patience).await;
+            inbox.send(Message::SyncTimeout(id));
+        });
+        self.lanes.insert(name.clone(), lane);
+        self.open_if_ready(&name);
+        if self.plan.primary.is_none() {
+            self.trigger(Key { cluster: name, object: None }, Wake::because(Reason::Started), Instant::now());
+        }
+    }
+
+    /// Drops the runs under way there. Nothing is cleaned up: a member that leaves keeps its objects.
+    fn leave(&mut self, cluster: &ClusterName) {
+        self.lanes.remove(cluster);
+        self.scheduler.forget_cluster(cluster);
+    }
+
+    /// Every key of the seat runs, as at a start. What is not cached yet triggers its key when it is.
+    fn begin_term(&mut self, seat: &Seat, term: Term, now: Instant) {
+        if !self.seating.begin(seat, term) {
+            return;
+        }
+        let lanes: Vec<_> = match seat {
+            Seat::Member(member) if self.following.is_some() => self.lanes.get(member).into_iter().collect(),
+            _ => self.lanes.values().collect(),
+        };
+        let keys: Vec<_> =
+            lanes.into_iter().flat_map(Lane::keys).filter(|key| self.seating.seat_of(key) == *seat).collect();
+        for key in keys {
+            self.trigger(key, Wake::because(Reason::Started), now);
+        }
+    }
+
+    /// The term has dropped its runs. Nothing is cleaned up, since another replica carries on.
+    fn end_term(&mut self, seat: &Seat) {
+        if !self.seating.end(seat) {
+            return;
+        }
+        for key in self.scheduler.keys_where(|key| self.seating.seat_of(key) == *seat) {
+            self.scheduler.forget(&key);
+        }
+        if let Some(extension) = &self.plan.extension {
+            extension.handle_term_ended();
+        }
+    }
+
+    fn open_if_ready(&mut self, cluster: &ClusterName) {
+        if self.lanes.get(cluster).is_some_and(|lane| lane.waits().next().is_none()) {
+            self.scheduler.queue.open_lane(cluster);
+        }
+    }
+
+    fn trigger(&mut self, mut key: Key, wake: Wake, now: Instant) {
+        if !self.lanes.contains_key(&key.cluster) {
+            return;
+        }
+        if self.plan.primary.is_none() {
+            key.object = None;
+        } else if key.object.is_none() {
+            // No run starts within a batch, so a repeat adds nothing but a reason.
+            let count = self.wakes_of_all.entry(key.cluster.clone()).or_default();
+            *count += 1;
+            if *count <= MAX_WAKES_OF_ALL {
+                self.wake_where(|other| other.cluster == key.cluster, &wake, now);
+            }
+            return;
+        }
+        if self.seating.term_of(&key).is_none() {
+            return;
+        }
+        self.scheduler.insert(&key, || {
+            let handle = KeyHandle::new(&self.installation, &self.plan.name, key.clone(), self.inbox.clone());
+            KeyData { handle, memory: Memory::default(), running: None, auditor: None }
+        });
+        self.scheduler.handle_wake(&key, wake, now);
+    }
+
+    fn wake_where(&mut self, chosen: impl Fn(&Key) -> bool, wake: &Wake, now: Instant) {
+        for key in self.scheduler.keys_where(chosen) {
+            self.scheduler.handle_wake(&key, wake.clone(), now);
+        }
+    }
+
+    fn start(&mut self, key: &Key, now: Instant) {
+        let admitted = self.seating.term_of(key).and_then(|term| Some((term.attend()?, term.clone())));
+        let Some((attendance, term)) = admitted else { return self.scheduler.forget(key) };
+        let (Some((data, start)), Some(lane)) =
+            (self.scheduler.start(key, now), self.lanes.get(&key.cluster))
+        else {
+            return;
+        };
+        let span = tracing::info_span!("run", controller = %self.plan.name, %key, reason = %start.reasons[0]);
+        let memory = data.begin_run(start.reasons, start.transitions);
+        let (name, settings) = (self.plan.name.clone(), Some(self.settings.clone()));
+        let run = Run::new(
+            self.installation.clone(),
+            name,
+            settings,
+            data.handle.clone(),
+            memory,
+            start.lineage,
+            term.clone(),
+        );
+        let link = Link::new(run, lane.cluster.clone());
+        let running =
+            execute(self.plan.clone(), lane.primary.clone(), link, self.inbox.clone()).instrument(span);
+        term.spawn(&lane.tasks, running.map(move |()| drop(attendance)));
+    }
+
+    fn finish(&mut self, key: &Key, Finished { outcome, progress }: Finished, now: Instant) {
+        let Some(state) = self.scheduler.keys.get_mut(key) else { return };
+        let Progress { dependencies, memory, echoes, writes, depth, requeue_after, .. } = progress;
+        let (run, was_slowed) = (state.data.running.take().unwrap_or_default(), state.heat.is_slowed());
+        state.data.memory = memory;
+        let record = RunRecord {
+            controller: self.plan.name.clone(),
+            key: key.clone(),
+            reasons: run.reasons,
+            writes,
+            error: if let Outcome::Failed(failure) = &outcome { Some(failure.message.clone()) } else { None },
+            duration: now.duration_since(state.running_since.unwrap_or(now)),
+        };
+        if let Some(auditor) = run.auditor {
+            let _ = auditor.send(record.clone());
+        }
+        let is_absent = matches!(outcome, Outcome::Absent);
+        if !is_absent && let Some(witness) = &self.witness {
+            witness(&Trace {
+                record: &record,
+                transitions: &run.transitions,
+                plan: &self.plan,
+                dependencies: &dependencies,
+            });
+        }
+
+        let was_retry = record.reasons == [Reason::Retry];
+        let is_over = self.scheduler.finish(
+            key,
+            End { outcome, was_retry, dependencies, echoes, depth, requeue_after },
+            now,
+        );
+        self.scheduler.counters.handle_record(&record, is_absent);
+        self.scheduler.keys[key].log(&record, was_slowed);
+        if !is_absent {
+            self.runs += 1;
+            self.installation.observe(&record);
+        }
+        if is_over {
+            self.scheduler.forget(key);
+        }
+    }
+
+    fn status(&self) -> ControllerStatus {
+        let (queued, running) = self.scheduler.queue.load();
+        let failing = self.scheduler.keys.iter().filter_map(|(key, state)| {
+            let failure = state.failure.as_ref()?;
+            Some(FailingKey {
+                key: key.clone(),
+                error: failure.message.clone(),
+                will_retry: !failure.terminal,
+            })
+        });
+        let mut status = ControllerStatus {
+            name: self.plan.name.clone(),
+            keys: self.scheduler.keys.len(),
+            queued,
+            running,
+            runs: self.runs,
+            dependencies: self.scheduler.keys.values().map(|state| state.tracker.dependency_count()).sum(),
+            failing: failing.collect(),
+            slowed: self
+                .scheduler
+                .keys
+                .iter()
+                .filter(|(_, state)| state.heat.is_slowed())
+                .map(|(key, _)| key.clone())
+                .collect(),
+            waiting: self.lanes.values().flat_map(Lane::waits).cloned().collect(),
+        };
+        status.failing.sort_by(|a, b| a.key.cmp(&b.key));
+        status.slowed.sort();
+        status.waiting.sort_by(|a, b| a.cluster.cmp(&b.cluster));
+        status
+    }
+}

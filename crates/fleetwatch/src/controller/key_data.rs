@@ -1,0 +1,78 @@
+//! What the dispatcher keeps for a key beside the scheduler's state, and the log line of each run.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    Reason, RunRecord,
+    context::{key_handle::KeyHandle, run::Memory},
+    scheduler::{key_state::KeyState, wake::Transition},
+    util::log_limit::sparingly,
+};
+
+pub(crate) struct KeyData {
+    pub handle: Arc<KeyHandle>,
+    /// It is with the run while there is one.
+    pub memory: Memory,
+    pub running: Option<Box<RunUnderWay>>,
+    /// Who wants the record of the next run that starts.
+    pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
+}
+
+#[derive(Default)]
+pub(crate) struct RunUnderWay {
+    pub reasons: Vec<Reason>,
+    pub transitions: Vec<Arc<Transition>>,
+    pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
+    /// Dropping it lets a parked run go on.
+    pub awaits_worker: Option<oneshot::Sender<()>>,
+}
+
+impl KeyData {
+    /// Returns the memory for the run.
+    pub fn begin_run(&mut self, reasons: Vec<Reason>, transitions: Vec<Arc<Transition>>) -> Memory {
+        let (mut memory, auditor) = (std::mem::take(&mut self.memory), self.auditor.take());
+        // An audit lets the server judge each write, in case our memory of it is what is wrong.
+        // The entries stay, since a write that is not remembered at all is judged by `managedFields`.
+        if auditor.is_some() {
+            for state in memory.settled.values_mut() {
+                *state = 0;
+            }
+        }
+        self.running = Some(Box::new(RunUnderWay { reasons, transitions, auditor, awaits_worker: None }));
+        memory
+    }
+}
+
+impl KeyState<KeyData> {
+    /// A failure that repeats is logged ever more rarely.
+    pub fn log(&self, record: &RunRecord, was_slowed: bool) {
+        let RunRecord { controller, key, .. } = record;
+        let writes = || {
+            record.writes.iter().filter(|write| write.changed).map(ToString::to_string).collect::<Vec<_>>()
+        };
+        let (failures, reason) = (self.failures, record.reasons.first().map(tracing::field::display));
+        match &self.failure {
+            Some(failure) if failure.routine && failures < 4 => {
+                tracing::debug!(%controller, %key, reason, "{}", failure.message)
+            }
+            Some(failure) if failures == 1 || (failures.is_power_of_two() && failures > 2) => {
+                sparingly!(WARN, controller, key, failure.message, %controller, %key, reason, failures);
+            }
+            Some(failure) => tracing::debug!(%controller, %key, reason, failures, "{}", failure.message),
+            None if record.writes.iter().any(|write| write.changed) => {
+                tracing::info!(%controller, %key, reason, "{}", writes().join(", "));
+            }
+            None => tracing::debug!(%controller, %key, reason, "nothing to do"),
+        }
+        if self.heat.is_slowed() && !was_slowed {
+            let message = if self.heat.is_held() {
+                format!("slowed down: it keeps being woken by writes that it causes: {}", writes().join(", "))
+            } else {
+                "slowed down: each run calls requeue_after with less than 0.1 s".to_owned()
+            };
+            sparingly!(WARN, controller, key, message, %controller, %key);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! A controller with its types erased: all that the runtime needs to run it.
+
+use std::{any::Any, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    inbox::Inbox,
+    primary::{ExtraKeys, Primary},
+    source::NamedSource,
+};
+use crate::{
+    BoxError, Cause, Cluster, ClusterName, Error, Key, ObjectName, Result,
+    cache::{Lens, ReadSpec},
+    context::{cleanup::Cleanup, run::Progress, run_context::Link, runtime::Installation},
+    object::Record,
+    scheduler::outcome::Outcome,
+    types::{name::is_dns_label, tuning::LONGEST_WAIT},
+    util::backoff::Backoff,
+};
+
+pub(crate) type Hook<T> =
+    Box<dyn Fn(Option<Arc<Record>>, Link) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
+
+type Decodes = Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>;
+
+/// What [`Controller`](crate::Controller) builds.
+pub(crate) struct Plan {
+    pub name: Arc<str>,
+    /// Absent for a controller that runs per cluster.
+    pub(crate) primary: Option<ReadSpec>,
+    pub(crate) extension: Option<Box<dyn Extension>>,
+    /// Its own objects are in the home cluster, wherever its keys run.
+    pub(crate) objects_are_at_home: bool,
+    /// The reconciler gets its object without the status.
+    pub(crate) hides_status: bool,
+    /// Under shards, every replica runs every key.
+    pub(crate) on_each_replica: bool,
+    /// Another controller has brought it along, and stands for it when two are compared.
+    pub(crate) is_companion: bool,
+    pub(crate) pause_after_write: Option<Duration>,
+    /// Whether it runs in the members in place of the home cluster, unless that is left to the manager.
+    pub on_members: Option<bool>,
+    pub(crate) sharded_by_name: bool,
+    pub(crate) reconcile: Hook<()>,
+    /// Each clean-up hook, with the name of its finalizer.
+    pub(crate) hooks: Vec<(String, Hook<Cleanup>)>,
+    /// Those names, each once. The hub side of a fan-out has them, and no hooks.
+    pub(crate) finalizers: Vec<String>,
+    /// Whether the controller's view can decode one of its objects.
+    pub(crate) decodes: Decodes,
+    pub(crate) former_managers: Vec<String>,
+    pub(crate) include_terminating: bool,
+    pub workers: usize,
+    pub timeout: Duration,
+    /// Its kind may not be installed, so readiness does not wait for it.
+    pub optional: bool,
+    pub(crate) backoff: Backoff,
+    pub(crate) warm: Vec<ReadSpec>,
+    /// The queries of explicit watches, so that a mistake in one stops the start.
+    pub(crate) watched: Vec<ReadSpec>,
+    pub(crate) sources: Vec<Arc<NamedSource>>,
+}
+
+/// Takes the place of the usual run, in which a key sees to its finalizer and calls the reconciler. Fan-out is built
+/// on this.
+pub(crate) trait Extension: Any + Send + Sync {
+    /// `found` is the key's object, with whether the controller's query still selects it.
+    fn run<'a>(
+        &'a self,
+        plan: &'a Plan,
+        primary: &'a Primary,
+        name: &'a ObjectName,
+        found: Option<(Arc<Record>, bool)>,
+        link: &'a Link,
+    ) -> BoxFuture<'a, Result<Outcome, BoxError>>;
+
+    /// Which changes to its own object run a key.
+    fn primary_lens(&self, _plan: &Plan, _manager: &str) -> Lens {
+        Lens::OutsideStatus
+    }
+
+    /// Says what is wrong with the controller's settings, if anything is.
+    fn problem(&self, _plan: &Plan, _sharded: bool) -> Option<&'static str> {
+        None
+    }
+
+    /// The field of the status that no other controller of these objects may write.
+    fn status_field(&self) -> Option<&str> {
+        None
+    }
+
+    /// Further controllers, which start before this one and end with it.
+    fn companions(&self, _plan: &Plan, _sharded: bool) -> Vec<Plan> {
+        Vec::new()
+    }
+
+    fn extra_keys(
+        &self,
+        _plan: &Plan,
+        _installation: &Installation,
+        _cluster: &ClusterName,
+    ) -> Option<ExtraKeys> {
+        None
+    }
+
+    /// A task that lasts for as long as the controller runs in the cluster.
+    fn task_in(&self, _cluster: &Cluster) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    fn handle_start(&self, _inbox: &Arc<Inbox>) {}
+
+    /// Also called after a panic or a timeout.
+    fn handle_run_ended(&self, _key: &Key, _outcome: &Outcome, _progress: &mut Progress) {}
+
+    fn handle_term_ended(&self) {}
+}
+
+impl Plan {
+    pub(crate) fn new(name: &str, primary: Option<ReadSpec>) -> Self {
+        Self {
+            name: name.into(),
+            primary,
+            extension: None,
+            objects_are_at_home: false,
+            hides_status: false,
+            on_each_replica: false,
+            is_companion: false,
+            pause_after_write: None,
+            on_members: None,
+            sharded_by_name: false,
+            reconcile: Box::new(|_, _| std::future::ready(Ok(())).boxed()),
+            hooks: Vec::new(),
+            finalizers: Vec::new(),
+            decodes: Arc::new(|_| Ok(())),
+            former_managers: Vec::new(),
+            include_terminating: false,
+            workers: 16,
+            optional: false,
+            timeout: Duration::from_secs(300),
+            backoff: Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) },
+            warm: Vec::new(),
+            watched: Vec::new(),
+            sources: Vec::new(),
+        }
+    }
+
+    /// The field of the status in which two fan-outs would overwrite each other's reports.
+    pub fn shares_reports_with(&self, other: &Self) -> Option<&str> {
+        let (ours, theirs) =
+            (self.extension.as_ref()?.status_field()?, other.extension.as_ref()?.status_field()?);
+        (ours == theirs && self.may_share_objects_with(other)).then_some(ours)
+    }
+
+    /// A finalizer that one controller would remove before the other has cleaned up.
+    pub fn shares_finalizer_with(&self, other: &Self) -> Option<&str> {
+        let shared = self.finalizers.iter().find(|finalizer| other.finalizers.contains(finalizer))?;
+        self.may_share_objects_with(other).then_some(shared)
+    }
+
+    /// Selectors do not keep them apart, since an object can move from one to the other.
+    fn may_share_objects_with(&self, other: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.primary, &other.primary) else { return false };
+        let in_members = |plan: &Self| plan.on_members == Some(true) && !plan.objects_are_at_home;
+        let apart =
+            ours.namespace.is_some() && theirs.namespace.is_some() && ours.namespace != theirs.namespace;
+        ours.kind == theirs.kind && in_members(self) == in_members(other) && !apart
+    }
+
+    /// Which changes to its own object run a key.
+    pub(crate) fn primary_lens(&self, query: &ReadSpec, manager: &str) -> Lens {
+        self.extension.as_ref().map_or_else(|| query.lens.clone(), |it| it.primary_lens(self, manager))
+    }
+
+    pub(crate) fn has_finalizer(&self) -> bool {
+        !self.finalizers.is_empty()
+    }
+
+    pub fn validate(&self, sharded: bool, has_providers: bool) -> Result<()> {
+        let fail = |problem: String| {
+            Err(Error::new(Cause::Config, format!("controller {:?}: {problem}", self.name)))
+        };
+        let Backoff { first, longest } = self.backoff;
+        if !is_dns_label(&self.name) {
+            return fail("a name has at most 63 lower-case letters, digits and inner dashes".into());
+        }
+        if let Some(problem) = self.extension.as_ref().and_then(|it| it.problem(self, sharded)) {
+            return fail(problem.into());
+        }
+        if sharded && self.sharded_by_name && self.has_finalizer() {
+            return fail(
+                "no shard would clean up after a member that has left, so it cannot be `sharded_by_name`"
+                    .into(),
+            );
+        }
+        if self.on_members == Some(true) && !has_providers {
+            let problem = format!(
+                "controller {:?} runs in the members, but the manager has no provider of members",
+                self.name
+            );
+            return Err(Error::new(Cause::Config, problem));
+        }
+        if self.optional && self.primary.is_none() {
+            return fail("it runs per cluster, and so has no kind that could be optional".into());
+        }
+        if self.workers == 0 || self.timeout.is_zero() {
+            return fail("it needs at least one worker and a timeout above zero".into());
+        }
+        if first.is_zero() || first > longest || longest > LONGEST_WAIT {
+            return fail(format!("a backoff from {first:?} to {longest:?} cannot work"));
+        }
+        let is_valid = |name: &str| name.contains(['/', '.']) && crate::selector::is_label_key(name);
+        if let Some(name) = self.finalizers.iter().find(|name| !is_valid(name)) {
+            return fail(format!("the finalizer {name:?} is not of the form example.com/name"));
+        }
+        let mut queries = self.primary.iter().chain(&self.warm).chain(&self.watched);
+        queries.try_for_each(|query| query.selection().map(drop)).or_else(|error| fail(error.to_string()))
+    }
+}

@@ -1,0 +1,152 @@
+//! The hub's key for a fanned-out object: its finalizer, and the batch of reports in its status.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use super::{FanOut, failed, report::ReportState};
+use crate::{
+    Cause, ClusterName, ObjectName, Result,
+    context::{run_context::Link, write::to_json},
+    controller::spec::Plan,
+    object::Record,
+    scheduler::outcome::Outcome,
+    wire::json,
+};
+
+/// For each listed member its entry, or `None` while there is nothing to say of it.
+type Entries = BTreeMap<ClusterName, Option<Value>>;
+
+impl FanOut {
+    pub async fn run_hub(
+        &self,
+        plan: &Plan,
+        name: &ObjectName,
+        found: Option<Arc<Record>>,
+        link: &Link,
+    ) -> Result<Outcome> {
+        let Some(record) = found else {
+            self.board.objects.lock().remove(name);
+            return Ok(Outcome::Absent);
+        };
+        let leads = self.part.leads();
+        let decodes = if leads { plan.check_decodes(&plan.as_given(&record)?, link) } else { Ok(()) };
+        if leads
+            && decodes.is_ok()
+            && !record.deleting
+            && !link.add_finalizers(&record, &plan.finalizers).await?
+        {
+            return Ok(Outcome::Succeeded);
+        }
+        let members = link.members().await?;
+        let entries = |stored| self.entries(name, &record, stored, &members);
+        let published = self.publish(&record, entries, link).await;
+        if leads && record.deleting && link.run.holds_finalizer(&record)? {
+            let cleaned_up = to_json(&ReportState::CleanedUp)?;
+            let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
+            let is_pending =
+                |entry: &Option<Value>| entry.as_ref().is_none_or(|entry| entry["state"] != cleaned_up);
+            let pending: Vec<_> =
+                entries.iter().filter(|(_, entry)| is_pending(entry)).map(|(name, _)| name).collect();
+            let left = self.cleanup_timeout.saturating_sub(self.cleaning_for(name, &record));
+            if !pending.is_empty() && left.is_zero() {
+                // Once it is in a Secret, nobody would correct it.
+                decodes.clone()?;
+                self.defer(&record, &pending, link).await?;
+                let members: Vec<_> = pending.iter().map(|member| member.as_str()).collect();
+                tracing::warn!(object = %record.reference(), ?members, "these members will clean up when they can");
+            }
+            if pending.is_empty() || left.is_zero() {
+                link.remove_finalizers(&record, &plan.finalizers).await?;
+                return Ok(Outcome::Succeeded);
+            }
+            link.run.requeue_after(left);
+        }
+        published.and(decodes).map(|()| Outcome::Succeeded)
+    }
+
+    /// Not counted from the deletion, or a process that was down meanwhile would give up without trying.
+    fn cleaning_for(&self, name: &ObjectName, record: &Record) -> Duration {
+        let mut board = self.board.objects.lock();
+        let since = &mut board.entry(name.clone()).or_default().cleaning_since;
+        since.take_if(|(uid, _)| uid != record.uid());
+        since.get_or_insert_with(|| (record.uid().into(), Instant::now())).1.elapsed()
+    }
+
+    /// A member that has not run in this term, or is another's to report, keeps the entry that it has.
+    fn entries(
+        &self,
+        name: &ObjectName,
+        record: &Record,
+        mut stored: Map<String, Value>,
+        members: &BTreeMap<ClusterName, Result<Link>>,
+    ) -> Result<Entries> {
+        let is_elsewhere = |link: &Result<Link>| match link {
+            Ok(link) => link.cluster.term().check().is_err(),
+            Err(error) => error.cause() == Cause::NotOwner,
+        };
+        let unreachable = self.board.unreachable.lock();
+        let mut board = self.board.objects.lock();
+        let posted = &mut board.entry(name.clone()).or_default().posted;
+        if self.part.reports() {
+            posted.retain(|member, _| members.get(member).is_some_and(|link| !is_elsewhere(link)));
+        }
+        let entry = |(member, link): (&ClusterName, &Result<Link>)| {
+            let stored = stored.remove(member.as_str());
+            let cleaned_up = stored.as_ref().is_some_and(|entry| {
+                to_json(&ReportState::CleanedUp).is_ok_and(|done| entry["state"] == done)
+            });
+            let posted = posted.get(member).filter(|posted| posted.uid == record.uid());
+            let is_done = posted.map_or(cleaned_up, |posted| posted.report.state == ReportState::CleanedUp);
+            let outage = unreachable.get(member).filter(|_| !is_done);
+            let entry = match (posted, link) {
+                _ if !self.part.reports() || is_elsewhere(link) => stored,
+                (_, Err(error)) if error.cause() != Cause::NotSynced && !cleaned_up => {
+                    Some(to_json(&failed(&error.to_string()))?)
+                }
+                _ if outage.is_some() => outage.map(|outage| to_json(&failed(outage))).transpose()?,
+                (Some(posted), Ok(_)) => Some(to_json(&posted.report)?),
+                // An object restored from a backup may bring a clean-up with it that never happened here.
+                _ => stored.filter(|_| record.deleting || !cleaned_up),
+            };
+            Ok((member.clone(), entry))
+        };
+        let mut entries: Entries = members.iter().map(entry).collect::<Result<_>>()?;
+        let unlisted = stored.into_iter().filter(|_| !self.part.leads());
+        entries.extend(unlisted.map(|(member, entry)| (member.into(), Some(entry))));
+        Ok(entries)
+    }
+
+    fn stored(&self, record: &Record) -> Map<String, Value> {
+        let Some(field) = &self.field else { return Map::new() };
+        let stored = json::value_at(&record.json(), ["status", field]).map(serde_json::from_slice);
+        stored.and_then(Result::ok).unwrap_or_default()
+    }
+
+    /// Returns the object as that leaves it.
+    async fn publish(
+        &self,
+        record: &Arc<Record>,
+        entries: impl Fn(Map<String, Value>) -> Result<Entries>,
+        link: &Link,
+    ) -> Result<Arc<Record>> {
+        let Some(field) = &self.field else { return Ok(record.clone()) };
+        let wanted = |stored| {
+            let present =
+                entries(stored)?.into_iter().filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
+            Ok(present.collect())
+        };
+        match link.replace_status_map(record, field, wanted).await {
+            Err(error) if error.cause() == Cause::NotServed => {
+                let problem = "its kind has no status subresource; add one, or use `without_reports`";
+                Err(record.error(Cause::NotServed, "write the status of", problem))
+            }
+            Err(error) if error.to_string().contains(&format!("unknown field \"status.{field}\"")) => {
+                let problem = format!("the kind has no status.{field}; add it to the kind's schema");
+                Err(record.error(Cause::Invalid, "write the status of", problem))
+            }
+            written => written,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Fan-out: one key for each hub object and member, and one more on the hub that gathers their reports.
+
+mod builder;
+mod deferred;
+mod hub;
+mod reachability;
+mod report;
+mod sides;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+pub use self::{
+    builder::PerMember,
+    report::{Report, ReportState},
+};
+use crate::{
+    BoxError, ClusterName, Key, ObjectName, Reason,
+    context::{
+        cleanup::Cleanup,
+        run_context::Link,
+        write::{Lifecycle, strip_nulls},
+    },
+    controller::{
+        inbox::{Inbox, Message},
+        primary::Primary,
+        spec::Plan,
+    },
+    object::Record,
+    scheduler::{outcome::Outcome, wake::Wake},
+    wire::json,
+};
+
+/// The reports of all members share one object, which etcd limits to 1.5 MiB.
+const LARGEST_RESULT: usize = 8 << 10;
+const LONGEST_ERROR: usize = 512;
+
+#[derive(Clone)]
+pub(crate) struct FanOut {
+    /// The name of the controller that runs in the members.
+    pub controller: Arc<str>,
+    /// The field of the status that holds the reports, if they are published.
+    pub field: Option<String>,
+    pub cleanup_timeout: Duration,
+    pub board: Arc<Board>,
+    pub part: Part,
+}
+
+/// What a key on the hub does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Both,
+    /// On the leader of the shards: keeps the finalizer, and drops the entries of members that have left.
+    Lead,
+    /// On each shard: publishes the reports of its own members.
+    Report,
+}
+
+impl Part {
+    pub fn leads(self) -> bool {
+        self != Self::Report
+    }
+
+    pub fn reports(self) -> bool {
+        self != Self::Lead
+    }
+}
+
+/// The latest report of each member, on its way to the hub object.
+#[derive(Default)]
+pub(crate) struct Board {
+    pub hub: OnceLock<Arc<Inbox>>,
+    objects: Mutex<HashMap<ObjectName, Sheet>>,
+    /// What the entries say of each member that is down.
+    unreachable: Mutex<HashMap<ClusterName, String>>,
+}
+
+impl Board {
+    /// Runs the hub's key for one object, or for all, since a member has something new to report.
+    fn wake_hub(&self, object: Option<ObjectName>, member: &ClusterName) {
+        if let Some(hub) = self.hub.get() {
+            let key = Key { cluster: ClusterName::home(), object };
+            hub.send(Message::Trigger(key, Wake::because(Reason::Report(member.clone()))));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Sheet {
+    posted: BTreeMap<ClusterName, Posted>,
+    /// The uid that is being deleted, and since when the members have had the chance to clean up after it.
+    cleaning_since: Option<(String, Instant)>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Posted {
+    uid: String,
+    report: Report<Value>,
+}
+
+impl FanOut {
+    pub fn new(controller: &str) -> Self {
+        Self {
+            controller: controller.into(),
+            field: Some("members".into()),
+            cleanup_timeout: Duration::from_secs(300),
+            board: Arc::default(),
+            part: Part::Both,
+        }
+    }
+
+    /// One member's run for a hub object. The finalizers are the hub's to add and remove.
+    pub async fn run_member(
+        &self,
+        plan: &Plan,
+        primary: &Primary,
+        name: &ObjectName,
+        found: Option<(Arc<Record>, bool)>,
+        link: &Link,
+    ) -> Result<Outcome, BoxError> {
+        let record = found.as_ref().map(|(record, _)| record);
+        link.run.with_progress(|progress| progress.reports_on = record.cloned());
+        // What an earlier object of this name left here goes first, or its clean-up would remove the new one's work.
+        let hub = link.on(link.run.installation.home.clone());
+        let secrets = match primary.read_extra(&hub, |all| deferred::of_object(all, name)).await {
+            // A process that may not read the Secrets has stored none.
+            Err(error) if error.cause() == crate::Cause::Forbidden => Vec::new(),
+            found => found?,
+        };
+        for secret in secrets.into_iter().map(|found| found.record) {
+            let earlier = hub.deferred_object(&secret, primary.kind())?;
+            if record.is_some_and(|record| record.uid() == earlier.uid()) {
+                continue;
+            }
+            link.run.primary.get_or_init(|| earlier.clone());
+            if plan.clean_up(&earlier, link).await? == Cleanup::Done {
+                hub.finish_deferred(&secret, &link.run.handle.key.cluster).await?;
+                link.run.requeue_after(Duration::ZERO);
+            }
+            link.run.with_progress(|progress| progress.reports_on = None);
+            return Ok(Outcome::Succeeded);
+        }
+        let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
+        link.run.primary.get_or_init(|| record.clone());
+        if record.deleting && link.run.holds_finalizer(&record)? {
+            let done = plan.clean_up(&record, link).await? == Cleanup::Done;
+            return Ok(if done { Outcome::Released } else { Outcome::Succeeded });
+        }
+        let present = Lifecycle::of(&record)?.finalizers;
+        if record.deleting || !selected || !plan.finalizers.iter().all(|ours| present.contains(ours)) {
+            return Ok(Outcome::Absent);
+        }
+        let given = plan.as_given(&record)?;
+        (plan.decodes)(&given).map_err(crate::Error::terminal)?;
+        plan.reconcile_object(&record, given, link).await.map(|()| Outcome::Succeeded)
+    }
+
+    /// By a later term another replica may have reported, or the members have had no chance to clean up.
+    pub fn handle_term_ended(&self) {
+        let mut objects = self.board.objects.lock();
+        objects.values_mut().filter(|_| self.part.leads()).for_each(|sheet| sheet.cleaning_since = None);
+        objects.retain(|_, _| !self.part.reports());
+    }
+
+    /// Hands the outcome of a member's run to the hub's key.
+    pub fn post(&self, member: &ClusterName, object: &Record, outcome: &Outcome, mut result: Option<Value>) {
+        result.iter_mut().for_each(strip_nulls);
+        let result = result.filter(|result| !result.is_null());
+        let mut report = match outcome {
+            Outcome::Absent => return,
+
+            Outcome::Failed(failure) => failed(&failure.message),
+            Outcome::Released => plain(ReportState::CleanedUp),
+            Outcome::Succeeded if object.deleting => plain(ReportState::CleaningUp),
+            Outcome::Succeeded
+                if result.as_ref().is_some_and(|result| result.to_string().len() > LARGEST_RESULT) =>
+            {
+                failed(&format!("the run succeeded, but its result is over {LARGEST_RESULT} bytes"))
+            }
+            Outcome::Succeeded => Report { result, ..plain(ReportState::Reconciled) },
+        };
+        let generation =
+            json::value_at(&object.json(), ["metadata", "generation"]).map(serde_json::from_slice);
+        report.observed_generation = generation.and_then(Result::ok);
+
+        let (name, posted) =
+            (ObjectName::from_path(object.path()), Posted { uid: object.uid().into(), report });
+        let before = self
+            .board
+            .objects
+            .lock()
+            .entry(name.clone())
+            .or_default()
+            .posted
+            .insert(member.clone(), posted.clone());
+        if before != Some(posted) {
+            self.board.wake_hub(Some(name), member);
+        }
+    }
+}
+
+fn plain(state: ReportState) -> Report<Value> {
+    Report { state, observed_generation: None, result: None, error: None }
+}
+
+fn failed(error: &str) -> Report<Value> {
+    Report {
+        error: Some(error[..error.floor_char_boundary(LONGEST_ERROR)].into()),
+        ..plain(ReportState::Failed)
+    }
+}

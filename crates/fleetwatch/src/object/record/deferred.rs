@@ -1,0 +1,78 @@
+//! Records that have yet to be compressed.
+//!
+//! A changed object is usually read at once, and often changes again. And compressing one object now and
+//! then costs several times what it does in a batch, which finds the dictionary in the processor's cache.
+
+use std::sync::{Arc, Weak};
+
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+
+use crate::object::Record;
+
+const MOST_RECORDS: usize = 64;
+const MOST_BYTES: usize = 256 << 10;
+
+/// The records of one manager that wait for their batch.
+#[derive(Default)]
+pub(super) struct Uncompressed(Mutex<Batch>);
+
+#[derive(Default)]
+struct Batch {
+    records: Vec<Weak<Record>>,
+    /// What is left of the one buffer that their bodies share. Each batch uses it again.
+    room: BytesMut,
+}
+
+/// Whether a body is small enough to wait for a batch.
+pub(super) fn admits(body: &[u8]) -> bool {
+    body.len() <= MOST_BYTES / 4
+}
+
+impl Uncompressed {
+    /// Makes a record around a copy of the body. It is compressed with its batch, if it lives that long.
+    pub fn add(&self, body: &[u8], make: impl FnOnce(Bytes) -> Arc<Record>) -> Arc<Record> {
+        let mut young = self.0.lock();
+        if young.records.len() >= MOST_RECORDS || young.room.capacity() < body.len() {
+            drop(young);
+            self.pack_all();
+            young = self.0.lock();
+            // Unless the records of another thread still use it, this is the same buffer.
+            if young.records.is_empty() || young.room.capacity() < body.len() {
+                young.room.reserve(MOST_BYTES);
+            }
+        }
+        young.room.extend_from_slice(body);
+        let record = make(young.room.split().freeze());
+        young.records.push(Arc::downgrade(&record));
+        record
+    }
+
+    pub fn pack_all(&self) {
+        let batch: Vec<_> = self.0.lock().records.drain(..).collect();
+        batch.iter().filter_map(Weak::upgrade).for_each(|record| record.pack());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        Kind,
+        object::{WireObject, fixtures::origin},
+    };
+
+    #[test]
+    fn only_the_latest_records_stay_uncompressed_and_all_read_the_same() {
+        let origin = origin(Kind::new("v1", "Secret"));
+        let object = json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
+        let parse = || WireObject::parse(object.as_bytes()).unwrap();
+        let records: Vec<_> = (0..10 * MOST_RECORDS).map(|_| parse().into_young_record(&origin)).collect();
+        let plain = records.iter().filter(|record| record.stored_len() > 2_000).count();
+        assert!(plain <= MOST_RECORDS, "{plain} are not compressed");
+        let expected = parse().into_record(&origin).json();
+        assert!(records.iter().all(|record| record.json() == expected));
+    }
+}

@@ -1,0 +1,84 @@
+//! A wake: one reason for a key to run.
+
+use std::sync::Arc;
+
+use crate::{
+    Reason,
+    cache::{Notice, Role, Via},
+    object::{Record, version},
+};
+
+#[derive(Clone)]
+pub(crate) struct Wake {
+    pub reason: Reason,
+    /// The stamp of the watch event behind it.
+    pub stamp: Option<u64>,
+    pub role: Option<Role>,
+    /// Present for an update, if the inspector is on.
+    pub transition: Option<Arc<Transition>>,
+}
+
+impl Wake {
+    pub fn because(reason: Reason) -> Self {
+        Self { reason, stamp: None, role: None, transition: None }
+    }
+
+    pub fn from_notice(notice: &Notice, with_transition: bool) -> Option<Self> {
+        match *notice {
+            Notice::Changed { via: Via::FirstLoad, .. } => Some(Self::because(Reason::Started)),
+            Notice::Changed { old, new, via, role } => {
+                let reason = match (old, new) {
+                    (None, new) => Reason::Added(new?.reference()),
+                    (Some(_), Some(new)) => Reason::Updated(new.reference()),
+                    (Some(old), None) => Reason::Deleted(old.reference()),
+                };
+                Some(Self {
+                    reason,
+                    stamp: if let Via::Event(stamp) = via { Some(stamp) } else { None },
+                    role: Some(role),
+                    transition: Transition::between(old, new).filter(|_| with_transition).map(Arc::new),
+                })
+            }
+            Notice::Availability(cluster, kind) => {
+                Some(Self::because(Reason::Availability(cluster.clone(), kind.clone())))
+            }
+            Notice::Synced | Notice::Closed => None,
+        }
+    }
+
+    /// A change to what the run read through its context always wakes it, even its own. So does the loss
+    /// of its own object, which has to end the key.
+    pub fn possible_echo(&self) -> Option<u64> {
+        let ends_key = self.role == Some(Role::Primary) && matches!(self.reason, Reason::Deleted(_));
+        self.stamp.filter(|_| self.role != Some(Role::Read) && !ends_key)
+    }
+}
+
+/// The states of an object before and after the updates that woke a key.
+pub(crate) struct Transition {
+    pub old: Arc<Record>,
+    pub new: Arc<Record>,
+}
+
+impl Transition {
+    /// `None` unless it is an update.
+    pub fn between(old: Option<&Arc<Record>>, new: Option<&Arc<Record>>) -> Option<Self> {
+        Some(Self { old: old?.clone(), new: new?.clone() })
+    }
+
+    pub fn is_metadata_only(&self) -> bool {
+        self.old.origin.scope.metadata_only || self.new.origin.scope.metadata_only
+    }
+
+    /// From the earlier start to the later end. Two informers may report one object, in any order.
+    pub(crate) fn span(one: Option<Arc<Self>>, other: Option<Arc<Self>>) -> Option<Arc<Self>> {
+        let (Some(first), Some(second)) = (&one, &other) else { return other.or(one) };
+        if first.is_metadata_only() != second.is_metadata_only() {
+            return if first.is_metadata_only() { other } else { one };
+        }
+        let precedes = |a: &Record, b: &Record| version::is_before(a.version(), b.version());
+        let old = if precedes(&second.old, &first.old) { &second.old } else { &first.old };
+        let new = if precedes(&second.new, &first.new) { &first.new } else { &second.new };
+        Some(Arc::new(Self { old: old.clone(), new: new.clone() }))
+    }
+}

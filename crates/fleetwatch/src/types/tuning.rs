@@ -1,0 +1,192 @@
+//! Deadlines and limits, with defaults that suit most installations.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::permission_log::RightsLog;
+use crate::{Cause, Error, Kind, Result};
+
+/// The deadlines and limits of a [`Manager`](crate::Manager).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tuning {
+    pub(crate) request_timeout: Duration,
+    pub(crate) ping_interval: Duration,
+    pub(crate) watch_timeout: Duration,
+    pub(crate) check_interval: Duration,
+    pub(crate) relist_period: Duration,
+    pub(crate) sync_timeout: Duration,
+    pub(crate) own_write_timeout: Duration,
+    pub(crate) idle_grace: Duration,
+    pub(crate) shutdown_grace: Duration,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) control_thread: bool,
+    random: Arc<Mutex<fastrand::Rng>>,
+    pub(crate) request_limit: Option<u32>,
+    pub(crate) list_limit: usize,
+    pub(crate) kind_list_limits: Vec<(Kind, usize)>,
+    pub(crate) protobuf: bool,
+    pub(crate) inspector_history: usize,
+    /// Set by a manager that has an inspector. It is here because every client shares the tuning.
+    pub(crate) rights: Option<Arc<RightsLog>>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            request_timeout: Duration::from_secs(30),
+            ping_interval: Duration::from_secs(15),
+            watch_timeout: Duration::from_secs(300),
+            check_interval: Duration::from_secs(100),
+            relist_period: Duration::from_secs(3600),
+            sync_timeout: Duration::from_secs(30),
+            own_write_timeout: Duration::from_secs(10),
+            idle_grace: Duration::from_secs(60),
+            shutdown_grace: Duration::from_secs(25),
+            stall_timeout: Duration::from_secs(60),
+            control_thread: true,
+            random: Arc::default(),
+            request_limit: None,
+            list_limit: 16,
+            kind_list_limits: Vec::new(),
+            protobuf: true,
+            inspector_history: 32 << 20,
+            rights: None,
+        }
+    }
+}
+
+impl Tuning {
+    /// The deadline of a call, retries included, and the longest silence within a list. Default 30 s.
+    pub fn request_timeout(self, request_timeout: Duration) -> Self {
+        Self { request_timeout, ..self }
+    }
+
+    /// The silence after which an HTTP/2 connection is pinged, and the time it has to answer.
+    /// Default 15 s.
+    pub fn ping_interval(self, ping_interval: Duration) -> Self {
+        Self { ping_interval, ..self }
+    }
+
+    /// A watch is renewed after one to two times this long. Default 5 min.
+    pub fn watch_timeout(self, watch_timeout: Duration) -> Self {
+        Self { watch_timeout, ..self }
+    }
+
+    /// An informer compares its cache with the server after one to 1.5 times this long, and renews a watch
+    /// that has been silent for as long. That bounds how long a restore of etcd or a stuck watch goes
+    /// unnoticed. Default 100 s.
+    pub fn check_interval(self, check_interval: Duration) -> Self {
+        Self { check_interval, ..self }
+    }
+
+    /// An informer lists again after one to two times this long, which heals whatever its checks
+    /// missed. Unchanged objects wake nobody. Default 1 h.
+    pub fn relist_period(self, relist_period: Duration) -> Self {
+        Self { relist_period, ..self }
+    }
+
+    /// How long a read waits for its cache to load before it fails. Default 30 s.
+    pub fn sync_timeout(self, sync_timeout: Duration) -> Self {
+        Self { sync_timeout, ..self }
+    }
+
+    /// How long a read waits for the cache to show the key's own writes before it fails. Default 10 s.
+    pub fn own_write_timeout(self, own_write_timeout: Duration) -> Self {
+        Self { own_write_timeout, ..self }
+    }
+
+    /// How long an informer outlives its last reader. Default 60 s.
+    pub fn idle_grace(self, idle_grace: Duration) -> Self {
+        Self { idle_grace, ..self }
+    }
+
+    /// How long a shutdown waits for runs and tasks to finish. Default 25 s.
+    pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
+        Self { shutdown_grace, ..self }
+    }
+
+    /// How long the runtime's threads may all be blocked before the process counts as stalled. For a controller
+    /// whose workers all hang, it is added to that controller's timeout. Default 60 s.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
+    }
+
+    /// Whether Leases and probes are served by a thread of their own, which no reconciler can hold up. Default
+    /// true. Turn it off on a paused clock, which that thread would not follow.
+    pub fn control_thread(self, control_thread: bool) -> Self {
+        Self { control_thread, ..self }
+    }
+
+    /// Seeds the jitter of retries and timers, generated names, and this replica's identity. It is for tests:
+    /// two replicas must never have the same seed.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))), ..self }
+    }
+
+    /// A generator for one user, derived from the seed.
+    pub(crate) fn random(&self) -> fastrand::Rng {
+        self.random.lock().fork()
+    }
+
+    /// The most requests a second to each cluster, with a burst of as many. A call waits for its turn within
+    /// its deadline. Leases do not count. By default there is no limit.
+    pub fn request_limit(self, per_second: u32) -> Self {
+        Self { request_limit: Some(per_second), ..self }
+    }
+
+    /// How many lists may load at once across all clusters. Default 16.
+    pub fn list_limit(self, list_limit: usize) -> Self {
+        Self { list_limit, ..self }
+    }
+
+    /// Gives the lists of one kind a limit of their own, in place of the common one.
+    pub fn list_limit_of(mut self, kind: Kind, limit: usize) -> Self {
+        self.kind_list_limits.push((kind, limit));
+        self
+    }
+
+    /// Whether caches ask for built-in kinds, and for metadata, as protobuf, which costs the server less
+    /// than JSON. Readers see the same objects either way. Default on.
+    pub fn protobuf(self, protobuf: bool) -> Self {
+        Self { protobuf, ..self }
+    }
+
+    /// The bytes that the inspector may use for its history of runs. Default 32 MiB.
+    pub fn inspector_history(self, bytes: usize) -> Self {
+        Self { inspector_history: bytes, ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let durations = [
+            ("request_timeout", self.request_timeout),
+            ("ping_interval", self.ping_interval),
+            ("watch_timeout", self.watch_timeout),
+            ("check_interval", self.check_interval),
+            ("relist_period", self.relist_period),
+            ("sync_timeout", self.sync_timeout),
+            ("own_write_timeout", self.own_write_timeout),
+            ("idle_grace", self.idle_grace),
+            ("shutdown_grace", self.shutdown_grace),
+            ("stall_timeout", self.stall_timeout),
+        ];
+        if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_zero() || *value > LONGEST_WAIT)
+        {
+            return Err(Error::new(
+                Cause::Config,
+                format!("{name} must be above zero and at most ten years"),
+            ));
+        }
+        if self.request_limit == Some(0) {
+            return Err(Error::new(Cause::Config, "the request limit must be at least 1"));
+        }
+        if self.list_limit == 0 || self.kind_list_limits.iter().any(|(_, limit)| *limit == 0) {
+            return Err(Error::new(Cause::Config, "a list limit must be at least 1"));
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the sum of a time and a duration from overflowing.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);

@@ -1,0 +1,7 @@
+//! Helpers that know nothing of Kubernetes.
+
+pub(crate) mod backoff;
+pub(crate) mod digest;
+pub(crate) mod histogram;
+pub(crate) mod log_limit;
+pub(crate) mod tasks;
