@@ -27,6 +27,16 @@
 //! Start with [`Manager`], [`Controller`], [`Context`] and [`View`]. The final binary chooses the
 //! Kubernetes version, by enabling one `v1_*` feature of `k8s-openapi`.
 //!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `inspector` | the web page and JSON API of `Manager::inspect` |
+//! | `providers` | the providers of members that come with the library. One of your own needs no feature. |
+//! | `ring` | TLS by ring. Without it, call rustls' `CryptoProvider::install_default` before the manager starts. |
+//!
 //! # Foreign types
 //!
 //! A breaking release of any of these crates is one of this crate. It also needs a Tokio runtime.
@@ -41,6 +51,9 @@
 //! | `schemars` | `JsonSchema` | no |
 //! | `futures` | `Stream`, `BoxFuture` | no |
 //! | `tower`, `http`, `http-body`, `bytes` | in [`Connection::service`] | no |
+
+// The other modules have a few functions that only the optional ones call.
+#![cfg_attr(not(all(feature = "inspector", feature = "providers")), allow(dead_code, unused_imports))]
 
 mod cache;
 mod client;

@@ -133,7 +133,9 @@ mod tests {
                 (Some(offered), Amounts::from_iter(expected))
             );
         }
-        live.iter().for_each(|pod| pods.replace(pod.as_ref(), None));
+        for pod in live.iter() {
+            pods.replace(pod.as_ref(), None);
+        }
         assert!(pods.bound.is_empty() && pods.waiting.is_empty());
     }
 

@@ -125,7 +125,9 @@ impl Search<'_> {
             if holding.iter().any(|need| self.zones.in_use(need.row, zone) < need.wanted) {
                 continue;
             }
-            holding.iter().for_each(|need| self.zones.release(need.row, zone, need.wanted));
+            for need in holding.iter() {
+                self.zones.release(need.row, zone, need.wanted);
+            }
             // Swapping two equal holdings changes nothing.
             let found = then(self, rest, if rest.first() == Some(holding) { zone } else { 0 });
             for need in holding {

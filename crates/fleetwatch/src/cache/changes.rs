@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use futures::Stream;
 use parking_lot::Mutex;
 
-use super::{Interest, KindCache, Lens, Notice, Role, Selection, Subscription, Watcher};
+use super::{ChangeFilter, Interest, KindCache, Notice, Role, Selection, Subscription, Watcher};
 use crate::{Error, Object, ObjectName, ObjectRef, Readable, object::Record};
 
 /// With this many unread, a delete cancels its unread add. A backlog then grows only with the number of objects.
@@ -166,10 +166,10 @@ impl Backlog {
 }
 
 impl<V: Readable> Changes<V> {
-    pub(crate) fn new(cache: &Arc<KindCache>, selection: Selection, lens: Lens) -> Self {
-        let (mailbox, whole) = (Arc::<Mailbox>::default(), lens == Lens::Whole);
+    pub(crate) fn new(cache: &Arc<KindCache>, selection: Selection, filter: ChangeFilter) -> Self {
+        let (mailbox, whole) = (Arc::<Mailbox>::default(), filter == ChangeFilter::Whole);
         let subscription =
-            cache.subscribe(Interest { selection, lens, role: Role::Stream }, &(mailbox.clone() as _));
+            cache.subscribe(Interest { selection, filter, role: Role::Stream }, &(mailbox.clone() as _));
         Self { mailbox, _subscription: subscription, whole, undecodable: HashMap::default() }
     }
 
@@ -253,10 +253,10 @@ mod tests {
             for pending in std::iter::from_fn(|| backlog.pop()).take(count) {
                 let Pending::Object { name, old, new } = pending else { continue };
                 let last = match new {
-                    Some(new) => seen.insert(name.name().to_owned(), new.stamp()),
+                    Some(new) => seen.insert(name.name().to_owned(), new.event_id()),
                     None => seen.remove(name.name()),
                 };
-                assert_eq!(last, old.map(|old| old.stamp()));
+                assert_eq!(last, old.map(|old| old.event_id()));
             }
         };
         for version in 0..30_000 {
@@ -265,7 +265,7 @@ mod tests {
                 json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
             let new = random
                 .bool()
-                .then(|| WireObject::parse(object.as_bytes()).unwrap().into_young_record(&origin));
+                .then(|| WireObject::parse(object.as_bytes()).unwrap().into_deferred_record(&origin));
             let old = match &new {
                 Some(new) => stored.insert(name, new.clone()),
                 None => stored.remove(&name),
@@ -277,6 +277,6 @@ mod tests {
             }
         }
         read(&mut backlog, usize::MAX);
-        assert_eq!(seen, stored.into_iter().map(|(name, record)| (name, record.stamp())).collect());
+        assert_eq!(seen, stored.into_iter().map(|(name, record)| (name, record.event_id())).collect());
     }
 }

@@ -4,9 +4,9 @@ use std::{marker::PhantomData, sync::Arc};
 
 use super::{
     Changes, Found, Index, InformerStatus, Subscription, decode_each,
+    filter::ChangeFilter,
     index::{Indexer, UserIndex},
-    lens::Lens,
-    selection::{Selection, Term},
+    selection::{IndexRequirement, Selection},
 };
 use crate::{Cause, Error, Kind, Object, ObjectName, Readable, Result, View};
 
@@ -28,13 +28,13 @@ pub struct Informer<V> {
     held: Arc<Subscription>,
     kind: Kind,
     selection: Selection,
-    lens: Lens,
+    filter: ChangeFilter,
     view: PhantomData<fn() -> V>,
 }
 
 impl<V: Readable> Informer<V> {
-    pub(crate) fn new(held: Subscription, kind: Kind, lens: Lens) -> Self {
-        Self { selection: held.selection(), held: Arc::new(held), kind, lens, view: PhantomData }
+    pub(crate) fn new(held: Subscription, kind: Kind, filter: ChangeFilter) -> Self {
+        Self { selection: held.selection(), held: Arc::new(held), kind, filter, view: PhantomData }
     }
 
     /// Waits until the cache is synced, through any failures. It fails only if the cluster leaves
@@ -87,7 +87,7 @@ impl<V: Readable> Informer<V> {
         if self.selection.scope.metadata_only && !I::METADATA_ONLY {
             return invalid("the index needs more than the metadata that this informer holds".into());
         }
-        let term = Term::new(Indexer::User(index), value, true);
+        let term = IndexRequirement::new(Indexer::User(index), value, true);
         self.read(&self.selection.clone().narrowed(|criteria| criteria.terms.push(term)))?
             .into_iter()
             .collect()
@@ -95,23 +95,23 @@ impl<V: Readable> Informer<V> {
 
     /// A stream of what the cache holds now, and then of every change to the view.
     pub fn changes(&self) -> Changes<V> {
-        Changes::new(self.held.cache(), self.selection.clone(), self.lens.clone())
+        Changes::new(self.held.cache(), self.selection.clone(), self.filter.clone())
     }
 
     fn read(&self, selection: &Selection) -> Result<Vec<Result<Object<V>>>> {
-        let found: Vec<Found> = self.held.give_up(self.held.read(Some(selection), None))?;
-        Ok(decode_each(found, self.lens == Lens::Whole).collect())
+        let found: Vec<Found> = self.held.finish_read(self.held.read(Some(selection), None))?;
+        Ok(decode_each(found, self.filter == ChangeFilter::Whole).collect())
     }
 }
 
 impl<V> Clone for Informer<V> {
     fn clone(&self) -> Self {
-        let Self { held, kind, selection, lens, view } = self;
+        let Self { held, kind, selection, filter, view } = self;
         Self {
             held: held.clone(),
             kind: kind.clone(),
             selection: selection.clone(),
-            lens: lens.clone(),
+            filter: filter.clone(),
             view: *view,
         }
     }

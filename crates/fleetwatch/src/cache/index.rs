@@ -53,7 +53,7 @@ impl<V: View> UserIndex for Index<V> {
     }
 
     fn values(&self, record: &Record, json: &[u8]) -> Result<Vec<String>> {
-        let view = record.skim::<V>(json)?;
+        let view = record.decode_partly::<V>(json)?;
         catch_unwind(AssertUnwindSafe(|| (self.values)(&view))).map_err(|panic| {
             let withheld = record.origin.kind.is_secret();
             record.error(
@@ -66,10 +66,10 @@ impl<V: View> UserIndex for Index<V> {
 }
 
 /// A digest that stands for one fact about an object, such as "is in namespace a".
-pub(crate) type Tag = u64;
+pub(crate) type TermHash = u64;
 
 #[derive(Hash)]
-pub(crate) enum Fact<'a> {
+pub(crate) enum IndexTerm<'a> {
     Exists,
     Named(&'a str),
     InNamespace(&'a str),
@@ -81,8 +81,8 @@ pub(crate) enum Fact<'a> {
     Never,
 }
 
-impl Fact<'_> {
-    pub fn tag(&self) -> Tag {
+impl IndexTerm<'_> {
+    pub fn tag(&self) -> TermHash {
         digest(self)
     }
 }
@@ -119,7 +119,7 @@ impl PartialEq for Indexer {
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub record: Arc<Record>,
-    pub tags: SmallVec<[Tag; 2]>,
+    pub tags: SmallVec<[TermHash; 2]>,
     /// Why its labels or one of its index values are unknown.
     pub fault: Option<Error>,
 }
@@ -138,22 +138,24 @@ impl Entry {
         for indexer in
             indexers.iter().filter(|indexer| !origin.scope.metadata_only || indexer.metadata_only())
         {
-            let (id, json) = (indexer.id(), &*json.get_or_insert_with(|| self.record.scratch_json()));
+            let (id, json) = (indexer.id(), &*json.get_or_insert_with(|| self.record.pooled_json()));
             match indexer {
                 Indexer::Field(path) => {
                     let value = field_value(&origin.kind, json, path);
-                    self.tags.push(Fact::Indexed(id, &value).tag());
+                    self.tags.push(IndexTerm::Indexed(id, &value).tag());
                     if value.is_empty()
                         && let Err(problem) = Spelling::of(&origin.kind).check_path(json, path)
                     {
-                        self.tags.push(Fact::Unindexable(id).tag());
+                        self.tags.push(IndexTerm::Unindexable(id).tag());
                         self.fault = Some(self.record.error(Cause::Invalid, "select", problem));
                     }
                 }
                 Indexer::User(index) => match index.values(&self.record, json) {
-                    Ok(values) => self.tags.extend(values.iter().map(|value| Fact::Indexed(id, value).tag())),
+                    Ok(values) => {
+                        self.tags.extend(values.iter().map(|value| IndexTerm::Indexed(id, value).tag()))
+                    }
                     Err(error) => {
-                        self.tags.push(Fact::Unindexable(id).tag());
+                        self.tags.push(IndexTerm::Unindexable(id).tag());
                         self.fault = Some(error);
                     }
                 },
@@ -166,9 +168,10 @@ impl Entry {
     }
 
     /// The tags to look it up by: its namespace, its index values and, if asked for, its labels.
-    pub fn lookup_tags(&self, with_labels: bool) -> impl Iterator<Item = Tag> {
-        let labels = with_labels.then(|| self.labels().map(|(key, value)| Fact::Label(key, value).tag()));
-        let namespace = self.record.namespace().map(|namespace| Fact::InNamespace(namespace).tag());
+    pub fn lookup_tags(&self, with_labels: bool) -> impl Iterator<Item = TermHash> {
+        let labels =
+            with_labels.then(|| self.labels().map(|(key, value)| IndexTerm::Label(key, value).tag()));
+        let namespace = self.record.namespace().map(|namespace| IndexTerm::InNamespace(namespace).tag());
         namespace.into_iter().chain(self.tags.iter().copied()).chain(labels.into_iter().flatten())
     }
 }

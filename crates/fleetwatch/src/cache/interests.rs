@@ -8,8 +8,8 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{
-    index::{Entry, Fact, Tag},
-    lens::Lens,
+    filter::ChangeFilter,
+    index::{Entry, IndexTerm, TermHash},
     selection::{Match, Selection},
 };
 use crate::{ClusterName, Kind, object::Record};
@@ -20,7 +20,7 @@ pub(crate) type GroupId = u32;
 #[derive(Clone, PartialEq)]
 pub(crate) struct Interest {
     pub selection: Selection,
-    pub lens: Lens,
+    pub filter: ChangeFilter,
     pub role: Role,
 }
 
@@ -48,7 +48,7 @@ impl Role {
 
 pub(crate) enum Notice<'a> {
     /// An object changed, entered the selection (no `old`) or left it (no `new`).
-    Changed { old: Option<&'a Arc<Record>>, new: Option<&'a Arc<Record>>, via: Via, role: Role },
+    Changed { old: Option<&'a Arc<Record>>, new: Option<&'a Arc<Record>>, via: ChangeSource, role: Role },
     /// A stream has been given all that exists.
     Synced,
     /// The kind became readable or unreadable, or fails for another cause.
@@ -59,13 +59,13 @@ pub(crate) enum Notice<'a> {
 
 /// How a change became known.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Via {
+pub(crate) enum ChangeSource {
     FirstLoad,
     /// A diff, which can fold several changes into one and so is never a mere echo.
     Diff,
     /// A diff passed over a write. The old state is what that left, which only writers have seen.
     UnseenWrite,
-    /// One watch event, with its stamp.
+    /// One watch event, with its id.
     Event(u64),
 }
 
@@ -83,17 +83,17 @@ pub(crate) struct Group {
     pub interest: Interest,
     pub informer: InformerId,
     /// The one tag under which changes find this group.
-    anchor: Tag,
+    anchor: TermHash,
     watchers: Watchers,
 }
 
 /// Each watcher with its number of subscriptions.
 enum Watchers {
     One(Arc<dyn Watcher>, u32),
-    Many(Box<Crowd>),
+    Many(Box<WatcherMap>),
 }
 
-type Crowd = HashMap<usize, (Arc<dyn Watcher>, u32)>;
+type WatcherMap = HashMap<usize, (Arc<dyn Watcher>, u32)>;
 
 impl Group {
     pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
@@ -144,12 +144,12 @@ impl Group {
     }
 
     /// Returns whether its watchers were told.
-    fn handle_change(&self, old: Option<&Entry>, new: Option<&Entry>, via: Via) -> bool {
-        let Interest { selection, lens, role } = &self.interest;
+    fn handle_change(&self, old: Option<&Entry>, new: Option<&Entry>, via: ChangeSource) -> bool {
+        let Interest { selection, filter, role } = &self.interest;
         let concerned = match via {
-            Via::FirstLoad => role.streams(),
-            Via::UnseenWrite => *role == Role::Write,
-            Via::Diff | Via::Event(_) => !matches!(role, Role::Recovery | Role::Hold),
+            ChangeSource::FirstLoad => role.streams(),
+            ChangeSource::UnseenWrite => *role == Role::Write,
+            ChangeSource::Diff | ChangeSource::Event(_) => !matches!(role, Role::Recovery | Role::Hold),
         };
         if !concerned {
             return false;
@@ -160,7 +160,7 @@ impl Group {
         let matters = match (old, new) {
             (Some(old), Some(new)) if was == is => {
                 (*role == Role::Primary && old.digests.lifecycle != new.digests.lifecycle)
-                    || lens.sees_change(old, new)
+                    || filter.sees_change(old, new)
             }
             _ => was != is,
         };
@@ -174,7 +174,7 @@ impl Group {
 #[derive(Default)]
 pub(crate) struct Interests {
     groups: Slab<Group>,
-    by_anchor: HashMap<Tag, SmallVec<[GroupId; 4]>>,
+    by_anchor: HashMap<TermHash, SmallVec<[GroupId; 4]>>,
     /// The groups that select one name, with their anchors as hashes. There are many, and few for each name.
     by_name: HashTable<GroupId>,
     /// Until some interest has selected by labels, a change need not look under those of its object.
@@ -184,7 +184,7 @@ pub(crate) struct Interests {
 }
 
 impl Interests {
-    fn named(&self, anchor: Tag) -> impl Iterator<Item = GroupId> {
+    fn named(&self, anchor: TermHash) -> impl Iterator<Item = GroupId> {
         self.by_name.iter_hash(anchor).copied().filter(move |id| self.get(*id).anchor == anchor)
     }
 
@@ -206,7 +206,9 @@ impl Interests {
 
     pub fn find(&self, interest: &Interest) -> Option<GroupId> {
         if let Some(name) = &interest.selection.name {
-            return self.named(Fact::Named(name.path()).tag()).find(|id| self.get(*id).interest == *interest);
+            return self
+                .named(IndexTerm::Named(name.path()).tag())
+                .find(|id| self.get(*id).interest == *interest);
         }
         let mut candidates =
             anchors_of(interest).into_iter().filter_map(|anchor| self.by_anchor.get(&anchor)).flatten();
@@ -221,7 +223,7 @@ impl Interests {
     ) -> GroupId {
         self.any_by_labels |= interest.selection.criteria.as_ref().is_some_and(|it| !it.labels.is_empty());
         // The least crowded anchor is likely the most telling one: an instance label, not `managed-by`.
-        let crowding = |anchor: &Tag| self.by_anchor.get(anchor).map_or(0, SmallVec::len);
+        let crowding = |anchor: &TermHash| self.by_anchor.get(anchor).map_or(0, SmallVec::len);
         let anchor = anchors_of(&interest).into_iter().min_by_key(crowding).unwrap_or_default();
         let (watchers, is_named) = (Watchers::One(watcher.clone(), 1), interest.selection.name.is_some());
         let id = self.groups.insert(Group { interest, informer, anchor, watchers }) as GroupId;
@@ -258,27 +260,34 @@ impl Interests {
         }
     }
 
-    pub fn handle_change(&self, informer: InformerId, old: Option<&Entry>, new: Option<&Entry>, via: Via) {
+    pub fn handle_change(
+        &self,
+        informer: InformerId,
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+        via: ChangeSource,
+    ) {
         let entries = || old.into_iter().chain(new);
         let tell = |group: &Group| {
-            if group.handle_change(old, new, via) && via != Via::FirstLoad {
+            if group.handle_change(old, new, via) && via != ChangeSource::FirstLoad {
                 self.wakes.update(|wakes| wakes + group.watcher_count() as u64);
             }
         };
         if entries().any(|entry| entry.fault.is_some()) {
             return self.on(informer).for_each(|(_, group)| tell(group));
         }
-        let mut anchors: SmallVec<[Tag; 64]> = smallvec::smallvec![Fact::Exists.tag()];
+        let mut anchors: SmallVec<[TermHash; 64]> = smallvec::smallvec![IndexTerm::Exists.tag()];
         for entry in entries() {
             anchors.extend(entry.lookup_tags(self.any_by_labels));
             if self.any_by_labels {
-                anchors.extend(entry.labels().map(|(key, _)| Fact::HasLabel(key).tag()));
+                anchors.extend(entry.labels().map(|(key, _)| IndexTerm::HasLabel(key).tag()));
             }
         }
         anchors.sort_unstable();
         anchors.dedup();
         // The old state and the new have one name.
-        let named = entries().take(1).flat_map(|entry| self.named(Fact::Named(entry.record.path()).tag()));
+        let named =
+            entries().take(1).flat_map(|entry| self.named(IndexTerm::Named(entry.record.path()).tag()));
         let anchored = anchors.iter().filter_map(|anchor| self.by_anchor.get(anchor)).flatten().copied();
         let groups = named.chain(anchored).map(|id| self.get(id));
         groups.filter(|group| group.informer == informer).for_each(tell);
@@ -286,15 +295,17 @@ impl Interests {
 }
 
 /// The tags under which an interest may be filed. Each is a fact about every object that it selects.
-fn anchors_of(Interest { selection, role, .. }: &Interest) -> SmallVec<[Tag; 4]> {
+fn anchors_of(Interest { selection, role, .. }: &Interest) -> SmallVec<[TermHash; 4]> {
     if let Some(name) = &selection.name {
-        return smallvec::smallvec![Fact::Named(name.path()).tag()];
+        return smallvec::smallvec![IndexTerm::Named(name.path()).tag()];
     }
-    let keys = selection.required_label_keys().map(|key| Fact::HasLabel(key).tag());
-    let mut anchors: SmallVec<[Tag; 4]> = selection.lookup_tags().chain(keys).collect();
+    let keys = selection.required_label_keys().map(|key| IndexTerm::HasLabel(key).tag());
+    let mut anchors: SmallVec<[TermHash; 4]> = selection.lookup_tags().chain(keys).collect();
     if anchors.is_empty() {
-        anchors
-            .push(if matches!(role, Role::Recovery | Role::Hold) { Fact::Never } else { Fact::Exists }.tag());
+        anchors.push(
+            if matches!(role, Role::Recovery | Role::Hold) { IndexTerm::Never } else { IndexTerm::Exists }
+                .tag(),
+        );
     }
     anchors
 }

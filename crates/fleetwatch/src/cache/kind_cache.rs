@@ -13,12 +13,12 @@ use tokio::{
 };
 
 use super::{
-    Readout,
-    floor::{WriterId, Written},
+    ReadState,
+    expectation::{WriterId, Written},
+    filter::ChangeFilter,
     index::{Entry, IndexValues, Indexer},
+    informer_state::{InformerHandle, InformerState, InformerStatus},
     interests::{GroupId, InformerId, Interest, Notice, Role, Watcher, address_of},
-    lens::Lens,
-    mirror::{InformerStatus, Mirror, Remote},
     selection::Selection,
     state::{Event, KindState},
     store::Found,
@@ -42,12 +42,12 @@ impl KindCache {
     pub fn new(
         cluster: ClusterName,
         kind: Kind,
-        launch: impl Fn(Feed, &Scope) -> Box<dyn Remote> + Send + 'static,
+        launch: impl Fn(StoreWriter, &Scope) -> Box<dyn InformerHandle> + Send + 'static,
     ) -> Arc<Self> {
         Arc::new_cyclic(|cache: &Weak<Self>| {
             let cache = cache.clone();
             let launcher =
-                Box::new(move |id, scope: &Scope| launch(Feed { cache: cache.clone(), id }, scope));
+                Box::new(move |id, scope: &Scope| launch(StoreWriter { cache: cache.clone(), id }, scope));
             Self {
                 state: Mutex::new(KindState::new(cluster, kind, launcher)),
                 progress: Notify::new(),
@@ -94,7 +94,10 @@ impl KindCache {
         impl Watcher for Nobody {
             fn notify(&self, _: Notice<'_>) {}
         }
-        self.subscribe(Interest { selection, lens: Lens::Whole, role: Role::Hold }, &(Arc::new(Nobody) as _))
+        self.subscribe(
+            Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold },
+            &(Arc::new(Nobody) as _),
+        )
     }
 
     pub fn note_write(&self, writer: WriterId, written: &Written) {
@@ -111,7 +114,7 @@ impl KindCache {
 
     pub fn statuses(&self) -> Vec<InformerStatus> {
         let state = self.state.lock();
-        state.mirrors.keys().filter_map(|id| state.status(*id, Instant::now())).collect()
+        state.informers.keys().filter_map(|id| state.status(*id, Instant::now())).collect()
     }
 
     fn update(&self, change: impl FnOnce(&mut KindState)) {
@@ -142,7 +145,7 @@ impl Subscription {
     }
 
     /// Reads the subscribed selection, or a `narrower` one within the same scope.
-    pub fn read(&self, narrower: Option<&Selection>, writer: Option<WriterId>) -> Readout {
+    pub fn read(&self, narrower: Option<&Selection>, writer: Option<WriterId>) -> ReadState {
         let mut state = self.cache.state.lock();
         if let Some(selection) = narrower {
             state.index_for(selection);
@@ -156,14 +159,17 @@ impl Subscription {
         since: Option<Instant>,
         narrower: Option<&Selection>,
         writer: Option<WriterId>,
-    ) -> Readout {
+    ) -> ReadState {
         since.and_then(|since| self.catch_up(since)).unwrap_or_else(|| self.read(narrower, writer))
     }
 
     /// Sees to it that the cache gets every write from before `since`. Returns what a read gets until then.
-    pub fn catch_up(&self, since: Instant) -> Option<Readout> {
+    pub fn catch_up(&self, since: Instant) -> Option<ReadState> {
         let state = self.cache.state.lock();
-        state.mirror_of(self.group).filter(|mirror| mirror.must_catch_up(since)).map(Mirror::while_loading)
+        state
+            .informer_of(self.group)
+            .filter(|informer_state| informer_state.must_catch_up(since))
+            .map(InformerState::while_loading)
     }
 
     /// Waits until the cache has every write from before `since`, or cannot be read at all.
@@ -171,9 +177,11 @@ impl Subscription {
         loop {
             let progress = pin!(self.cache.progress.notified());
             match self.catch_up(since) {
-                Some(Readout::Failed(error)) if !error.is_transient() => return,
+                Some(ReadState::Failed(error)) if !error.is_transient() => return,
                 // It holds nothing, and its next list is recent enough.
-                Some(Readout::Failed(_) | Readout::Loading(Some(_))) if self.sync_state().is_err() => return,
+                Some(ReadState::Failed(_) | ReadState::Loading(Some(_))) if self.sync_state().is_err() => {
+                    return;
+                }
                 Some(_) => progress.await,
                 None => return,
             }
@@ -191,33 +199,33 @@ impl Subscription {
         let began = Instant::now();
         loop {
             let progress = pin!(self.cache.progress.notified());
-            let readout = self.read_since(since, narrower, writer);
-            let patience = match readout {
-                Readout::Ready(found) => return Ok(found),
-                Readout::Failed(error) => return Err(error),
-                Readout::Loading(_) => tuning.sync_timeout,
-                Readout::Behind => tuning.own_write_timeout,
+            let read_state = self.read_since(since, narrower, writer);
+            let max_wait = match read_state {
+                ReadState::Ready(found) => return Ok(found),
+                ReadState::Failed(error) => return Err(error),
+                ReadState::Loading(_) => tuning.sync_timeout,
+                ReadState::Behind => tuning.own_write_timeout,
             };
-            if began.elapsed() >= patience {
-                return self.give_up(readout);
+            if began.elapsed() >= max_wait {
+                return self.finish_read(read_state);
             }
-            let _ = timeout_at(began + patience, progress).await;
+            let _ = timeout_at(began + max_wait, progress).await;
         }
     }
 
     /// Turns a readout into the result of a read that will not wait.
-    pub fn give_up(&self, readout: Readout) -> Result<Vec<Found>> {
+    pub fn finish_read(&self, read_state: ReadState) -> Result<Vec<Found>> {
         let state = self.cache.state.lock();
         let scope = &state.interests.get(self.group).interest.selection.scope;
-        match readout {
-            Readout::Ready(found) => Ok(found),
-            Readout::Failed(error) | Readout::Loading(Some(error)) => Err(error),
-            Readout::Loading(None) => {
+        match read_state {
+            ReadState::Ready(found) => Ok(found),
+            ReadState::Failed(error) | ReadState::Loading(Some(error)) => Err(error),
+            ReadState::Loading(None) => {
                 Err(state.error(Cause::NotSynced, scope, "the cache has not loaded yet"))
             }
-            Readout::Behind => {
+            ReadState::Behind => {
                 // The event may never come: the watch is stuck, or etcd was restored.
-                state.mirror_of(self.group).inspect(|mirror| mirror.remote.relist());
+                state.informer_of(self.group).inspect(|informer_state| informer_state.handle.relist());
                 Err(state.error(Cause::Lagging, scope, "the cache does not yet show this key's own write"))
             }
         }
@@ -225,7 +233,7 @@ impl Subscription {
 
     /// `Ok` if synced, else the reason why not.
     pub fn sync_state(&self) -> Result<()> {
-        self.give_up(self.probe()).map(drop)
+        self.finish_read(self.probe()).map(drop)
     }
 
     /// Waits until the informer is synced or, if `or_failed`, has met any trouble. A stop always ends it.
@@ -233,8 +241,8 @@ impl Subscription {
         loop {
             let progress = pin!(self.cache.progress.notified());
             match self.probe() {
-                Readout::Ready(_) | Readout::Behind => return Ok(()),
-                Readout::Failed(error) | Readout::Loading(Some(error))
+                ReadState::Ready(_) | ReadState::Behind => return Ok(()),
+                ReadState::Failed(error) | ReadState::Loading(Some(error))
                     if or_failed || error.cause() == Cause::Stopped =>
                 {
                     return Err(error);
@@ -250,9 +258,11 @@ impl Subscription {
         loop {
             let progress = pin!(self.cache.progress.notified());
             match self.probe() {
-                Readout::Ready(_) | Readout::Behind => return,
-                Readout::Failed(error) if error.cause() == Cause::Stopped => return,
-                Readout::Failed(error) | Readout::Loading(Some(error)) if reported != Some(error.cause()) => {
+                ReadState::Ready(_) | ReadState::Behind => return,
+                ReadState::Failed(error) if error.cause() == Cause::Stopped => return,
+                ReadState::Failed(error) | ReadState::Loading(Some(error))
+                    if reported != Some(error.cause()) =>
+                {
                     reported = Some(error.cause());
                     report(error);
                 }
@@ -262,10 +272,10 @@ impl Subscription {
         }
     }
 
-    fn probe(&self) -> Readout {
+    fn probe(&self) -> ReadState {
         let state = self.cache.state.lock();
-        let synced = state.mirror_of(self.group).is_some_and(|mirror| mirror.synced);
-        if synced { Readout::Ready(Vec::new()) } else { state.read(self.group, None, None) }
+        let synced = state.informer_of(self.group).is_some_and(|informer_state| informer_state.synced);
+        if synced { ReadState::Ready(Vec::new()) } else { state.read(self.group, None, None) }
     }
 
     pub fn status(&self) -> Option<InformerStatus> {
@@ -280,17 +290,17 @@ impl Drop for Subscription {
     }
 }
 
-/// The way from one informer into its mirror.
-pub(crate) struct Feed {
+/// Writes what one reflector receives into its informer's store.
+pub(crate) struct StoreWriter {
     cache: Weak<KindCache>,
     id: InformerId,
 }
 
-impl Feed {
+impl StoreWriter {
     /// Gives the default once the informer has been stopped.
-    fn look<T: Default>(&self, at: impl FnOnce(&Mirror) -> T) -> T {
+    fn look<T: Default>(&self, at: impl FnOnce(&InformerState) -> T) -> T {
         let Some(cache) = self.cache.upgrade() else { return T::default() };
-        cache.state.lock().mirrors.get(&self.id).map(at).unwrap_or_default()
+        cache.state.lock().informers.get(&self.id).map(at).unwrap_or_default()
     }
 
     fn update(&self, change: impl FnOnce(&mut KindState)) {
@@ -308,12 +318,13 @@ impl Feed {
     }
 }
 
-impl Sink for Feed {
+impl Sink for StoreWriter {
     fn begin_list(&self) {
         self.update(|state| {
-            if let Some(mirror) = state.mirrors.get_mut(&self.id) {
-                (mirror.lists_begun, mirror.listing_since) = (mirror.lists_begun + 1, Some(Instant::now()));
-                mirror.store.staged.clear();
+            if let Some(informer_state) = state.informers.get_mut(&self.id) {
+                (informer_state.lists_begun, informer_state.listing_since) =
+                    (informer_state.lists_begun + 1, Some(Instant::now()));
+                informer_state.store.staged.clear();
             }
         });
     }
@@ -326,31 +337,31 @@ impl Sink for Feed {
             return;
         }
         let entry = Entry::new(record.clone(), &indexers);
-        if let Some(mirror) = cache.state.lock().mirrors.get_mut(&self.id) {
-            mirror.store.staged.push_back((entry, indexers.len()));
+        if let Some(informer_state) = cache.state.lock().informers.get_mut(&self.id) {
+            informer_state.store.staged.push_back((entry, indexers.len()));
         }
     }
 
     fn current(&self, path: &str) -> Option<Arc<Record>> {
-        self.look(|mirror| mirror.store.get(path).map(|entry| entry.record.clone()))
+        self.look(|informer_state| informer_state.store.get(path).map(|entry| entry.record.clone()))
     }
 
     fn records(&self) -> Vec<Arc<Record>> {
-        self.look(|mirror| mirror.store.entries().map(|entry| entry.record.clone()).collect())
+        self.look(|informer_state| informer_state.store.entries().map(|entry| entry.record.clone()).collect())
     }
 
     fn object_count(&self) -> usize {
-        self.look(|mirror| mirror.store.len())
+        self.look(|informer_state| informer_state.store.len())
     }
 
     fn is_synced(&self) -> bool {
-        self.look(|mirror| mirror.synced)
+        self.look(|informer_state| informer_state.synced)
     }
 
     fn publish(&self, records: Vec<Arc<Record>>, cursor: &str) {
         self.update(|state| {
-            if let Some(mirror) = state.mirrors.get_mut(&self.id) {
-                mirror.listed_as_of = mirror.listing_since;
+            if let Some(informer_state) = state.informers.get_mut(&self.id) {
+                informer_state.listed_as_of = informer_state.listing_since;
             }
             state.handle_snapshot(self.id, records, cursor);
         });

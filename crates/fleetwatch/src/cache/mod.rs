@@ -2,20 +2,20 @@
 
 mod activity;
 mod changes;
-mod floor;
+mod expectation;
+mod filter;
 mod handle;
 mod index;
+mod informer_state;
 mod interests;
 mod kind_cache;
-mod lens;
-mod mirror;
-mod outline;
 mod query;
 mod routing;
 mod selection;
 mod size;
 mod state;
 mod store;
+mod summary;
 
 use std::sync::Arc;
 
@@ -28,32 +28,32 @@ pub use self::{
     changes::{Change, Changes},
     handle::Informer,
     index::Index,
-    mirror::InformerStatus,
+    informer_state::InformerStatus,
     query::Query,
 };
 pub(crate) use self::{
-    floor::{WriterId, Written},
+    expectation::{WriterId, Written},
+    filter::{ChangeFilter, FieldPath},
     index::Entry,
-    interests::{Interest, Notice, Role, Via, Watcher},
-    kind_cache::{Feed, KindCache, Subscription},
-    lens::{FieldPath, Lens},
-    mirror::{Readout, Remote},
-    outline::Outline,
+    informer_state::{InformerHandle, ReadState},
+    interests::{ChangeSource, Interest, Notice, Role, Watcher},
+    kind_cache::{KindCache, StoreWriter, Subscription},
     query::{ReadSpec, narrowing_methods},
     selection::Selection,
     store::Found,
+    summary::DependencySummary,
 };
 use crate::{
     Kind, Object, Readable, Result,
     client::Client,
-    informer::{Driver, ListLimits, list_once},
-    object::{Origin, Packers, Record, RecordPools, Scope},
+    informer::{ListLimits, Reflector, list_once},
+    object::{Compressors, Origin, Record, RecordPools, Scope},
     util::tasks::Tasks,
 };
 
 /// What the caches of all clusters share.
-pub(crate) struct Commons {
-    pub packers: Packers,
+pub(crate) struct SharedCacheState {
+    pub compressors: Compressors,
     pub pools: Arc<RecordPools>,
     pub list_limits: ListLimits,
 }
@@ -61,7 +61,7 @@ pub(crate) struct Commons {
 /// The informers of one cluster.
 pub(crate) struct Cache {
     client: Arc<Client>,
-    commons: Arc<Commons>,
+    shared: Arc<SharedCacheState>,
     tasks: Tasks,
     kinds: RwLock<Kinds>,
 }
@@ -77,15 +77,15 @@ struct RunningInformer {
     _stop: DropGuard,
 }
 
-impl Remote for RunningInformer {
+impl InformerHandle for RunningInformer {
     fn relist(&self) {
         self.relist.notify_one();
     }
 }
 
 impl Cache {
-    pub fn new(client: Arc<Client>, commons: Arc<Commons>, tasks: Tasks) -> Self {
-        Self { client, commons, tasks, kinds: RwLock::default() }
+    pub fn new(client: Arc<Client>, shared: Arc<SharedCacheState>, tasks: Tasks) -> Self {
+        Self { client, shared, tasks, kinds: RwLock::default() }
     }
 
     pub fn kind(&self, kind: &Kind) -> Arc<KindCache> {
@@ -102,20 +102,20 @@ impl Cache {
     }
 
     fn new_kind(&self, kind: &Kind) -> Arc<KindCache> {
-        let (client, commons, tasks, watched) =
-            (self.client.clone(), self.commons.clone(), self.tasks.clone(), kind.clone());
-        KindCache::new(self.client.cluster.clone(), kind.clone(), move |feed: Feed, scope: &Scope| {
+        let (client, shared, tasks, watched) =
+            (self.client.clone(), self.shared.clone(), self.tasks.clone(), kind.clone());
+        KindCache::new(self.client.cluster.clone(), kind.clone(), move |feed: StoreWriter, scope: &Scope| {
             let (tasks, relist) = (tasks.child(), Arc::new(Notify::new()));
-            let origin = origin(&client, &commons, &watched, scope.clone());
-            let turn = commons.list_limits.turn_for(&watched);
-            tasks.spawn(Driver::new(client.clone(), origin, feed, relist.clone(), turn).run());
+            let origin = origin(&client, &shared, &watched, scope.clone());
+            let turn = shared.list_limits.turn_for(&watched);
+            tasks.spawn(Reflector::new(client.clone(), origin, feed, relist.clone(), turn).run());
             Box::new(RunningInformer { relist, _stop: tasks.stop_on_drop() })
         })
     }
 
     /// The origin for records that reach us outside an informer.
     pub fn origin(&self, kind: &Kind, scope: Scope) -> Arc<Origin> {
-        origin(&self.client, &self.commons, kind, scope)
+        origin(&self.client, &self.shared, kind, scope)
     }
 
     pub fn note_write(&self, kind: &Kind, writer: WriterId, written: &Written) {
@@ -131,7 +131,7 @@ impl Cache {
     pub fn tick(&self, now: Instant) {
         self.all().into_iter().for_each(|(_, cache)| cache.tick(self.client.tuning.idle_grace, now));
         self.kinds.write().open.retain(|kind, cache| {
-            let in_use = Arc::strong_count(cache) > 1 || !cache.state.lock().mirrors.is_empty();
+            let in_use = Arc::strong_count(cache) > 1 || !cache.state.lock().informers.is_empty();
             if !in_use {
                 self.client.forget_route(kind);
                 self.client.unstreamable.lock().remove(kind);
@@ -183,7 +183,7 @@ impl Cache {
             for scope in scopes {
                 let mut listed = HashMap::default();
                 let mut note = |object: crate::object::WireObject| {
-                    listed.insert(object.path.clone(), object.stamp());
+                    listed.insert(object.path.clone(), object.event_id());
                 };
                 let outcome = list_once(
                     &self.client,
@@ -193,20 +193,22 @@ impl Cache {
                 )
                 .await;
                 let state = cache.state.lock();
-                let Some(mirror) = state.by_scope.get(&scope).and_then(|id| state.mirrors.get(id)) else {
+                let Some(informer_state) = state.by_scope.get(&scope).and_then(|id| state.informers.get(id))
+                else {
                     continue;
                 };
                 let is_listed =
-                    |entry: &Entry| listed.get(entry.record.path()) == Some(&entry.record.stamp());
+                    |entry: &Entry| listed.get(entry.record.path()) == Some(&entry.record.event_id());
                 let current = match &outcome {
                     Ok(_) => {
-                        mirror.synced
-                            && mirror.store.len() == listed.len()
-                            && mirror.store.entries().all(is_listed)
+                        informer_state.synced
+                            && informer_state.store.len() == listed.len()
+                            && informer_state.store.entries().all(is_listed)
                     }
-                    Err(error) => {
-                        mirror.failure.as_ref().is_some_and(|failure| failure.cause() == error.cause())
-                    }
+                    Err(error) => informer_state
+                        .failure
+                        .as_ref()
+                        .is_some_and(|failure| failure.cause() == error.cause()),
                 };
                 if !current {
                     return Some(format!(
@@ -220,14 +222,14 @@ impl Cache {
     }
 }
 
-fn origin(client: &Client, commons: &Commons, kind: &Kind, scope: Scope) -> Arc<Origin> {
+fn origin(client: &Client, shared: &SharedCacheState, kind: &Kind, scope: Scope) -> Arc<Origin> {
     Arc::new(Origin {
         cluster: client.cluster.clone(),
         client: client.id,
         kind: kind.clone(),
         scope,
-        packer: commons.packers.of(kind),
-        pools: commons.pools.clone(),
+        compressor: shared.compressors.of(kind),
+        pools: shared.pools.clone(),
     })
 }
 

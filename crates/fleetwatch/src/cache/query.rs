@@ -5,9 +5,9 @@ use std::{any::TypeId, marker::PhantomData, sync::Arc};
 use kube::api::DynamicObject;
 
 use super::{
+    filter::ChangeFilter,
     index::{Indexer, UserIndex},
-    lens::Lens,
-    selection::{Criteria, Selection, Term},
+    selection::{Criteria, IndexRequirement, Selection},
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, Labels, Metadata, ObjectName, Readable, Result, View,
@@ -97,33 +97,33 @@ impl<V> Query<V> {
 #[derive(Clone)]
 pub(crate) struct ReadSpec {
     pub kind: Kind,
-    pub lens: Lens,
+    pub filter: ChangeFilter,
     pub namespace: Option<Arc<str>>,
     pub name: Option<String>,
     pub dedicated: bool,
     metadata_only: bool,
     labels: LabelSelector,
     fields: FieldSelector,
-    terms: Vec<Term>,
+    terms: Vec<IndexRequirement>,
     mistake: Option<Error>,
 }
 
 impl ReadSpec {
     pub fn typed<V: View>() -> Self {
-        let lens = if is::<V, V::Kind>() { Lens::Whole } else { Lens::view::<V>() };
-        Self::new(Kind::of::<V::Kind>(), lens, is_metadata_only::<V>())
+        let filter = if is::<V, V::Kind>() { ChangeFilter::Whole } else { ChangeFilter::view::<V>() };
+        Self::new(Kind::of::<V::Kind>(), filter, is_metadata_only::<V>())
     }
 
     pub fn dynamic<V: Readable>(kind: &Kind) -> Self {
         let whole = is::<V, DynamicObject>() || is::<V, serde_json::Value>();
-        let lens = if whole { Lens::Whole } else { Lens::view::<V>() };
-        Self::new(kind.clone(), lens, is::<V, Metadata>() || is::<V, Labels>())
+        let filter = if whole { ChangeFilter::Whole } else { ChangeFilter::view::<V>() };
+        Self::new(kind.clone(), filter, is::<V, Metadata>() || is::<V, Labels>())
     }
 
-    fn new(kind: Kind, lens: Lens, metadata_only: bool) -> Self {
+    fn new(kind: Kind, filter: ChangeFilter, metadata_only: bool) -> Self {
         Self {
             kind,
-            lens,
+            filter,
             namespace: None,
             name: None,
             dedicated: false,
@@ -136,7 +136,7 @@ impl ReadSpec {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.lens == Lens::Whole
+        self.filter == ChangeFilter::Whole
     }
 
     pub fn add_labels(&mut self, selector: Result<LabelSelector>) {
@@ -157,22 +157,22 @@ impl ReadSpec {
         if index.kind() != self.kind {
             self.mistake = Some(Error::new(Cause::Invalid, format!("the index is one of {}", index.kind())));
         }
-        self.terms.push(Term::new(Indexer::User(index), value, true));
+        self.terms.push(IndexRequirement::new(Indexer::User(index), value, true));
     }
 
     pub fn invalid(&self, problem: &str) -> Error {
-        self.blame(Error::new(Cause::Invalid, problem))
+        self.with_context(Error::new(Cause::Invalid, problem))
     }
 
-    fn blame(&self, error: Error) -> Error {
+    fn with_context(&self, error: Error) -> Error {
         error.doing("read", &self.kind, self.name.clone())
     }
 
     pub fn selection(&self) -> Result<Selection> {
         if let Some(mistake) = &self.mistake {
-            return Err(self.blame(mistake.clone()));
+            return Err(self.with_context(mistake.clone()));
         }
-        check_namespace(self.namespace.as_deref()).map_err(|error| self.blame(error))?;
+        check_namespace(self.namespace.as_deref()).map_err(|error| self.with_context(error))?;
         if self.namespace.is_some() && self.kind.route().is_some_and(|route| !route.namespaced) {
             return Err(self.invalid("this kind has no namespaces"));
         }
@@ -184,8 +184,9 @@ impl ReadSpec {
                 fields: self.fields.clone().and(name),
             }))
         } else {
-            let local =
-                |term: &FieldTerm| Term::new(Indexer::Field(term.field.clone()), &term.value, term.equal);
+            let local = |term: &FieldTerm| {
+                IndexRequirement::new(Indexer::Field(term.field.clone()), &term.value, term.equal)
+            };
             criteria.terms.extend(self.fields.0.iter().map(local));
             criteria.labels = self.labels.clone();
             None

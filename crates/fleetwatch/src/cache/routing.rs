@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
-    interests::{GroupId, InformerId, Via},
-    mirror::Mirror,
+    informer_state::InformerState,
+    interests::{ChangeSource, GroupId, InformerId},
     selection::Selection,
     state::{KindState, report_unseen_writes},
 };
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// With more namespaces than this, one informer for all of them is cheaper for the server.
-const MOST_NAMESPACES: usize = 8;
+const MAX_NAMESPACES: usize = 8;
 const RETRY_WIDENING_AFTER: Duration = Duration::from_secs(600);
 /// An API server that has just started answers 403 until it has loaded its roles, which takes less than this.
 const SPLIT_AFTER: Duration = Duration::from_secs(3);
@@ -31,16 +31,21 @@ impl KindState {
     pub(super) fn informer_for(&mut self, scope: &Scope) -> InformerId {
         let candidates = || scope.with_wider().filter_map(|wider| self.mirror_with(&wider));
         // All reads of a scope share an informer, or one would wait for the recovery of another's.
-        if let Some((id, _)) = candidates().find(|(_, mirror)| mirror.serves(scope)) {
+        if let Some((id, _)) = candidates().find(|(_, informer_state)| informer_state.serves(scope)) {
             return id;
         }
-        let same_namespace = |mirror: &Mirror| mirror.scope.namespace == scope.namespace;
-        let synced = candidates()
-            .find(|(_, mirror)| mirror.synced && (same_namespace(mirror) || !mirror.is_forbidden()));
-        if let Some((id, _)) = synced.or_else(|| candidates().find(|(_, mirror)| same_namespace(mirror))) {
+        let same_namespace =
+            |informer_state: &InformerState| informer_state.scope.namespace == scope.namespace;
+        let synced = candidates().find(|(_, informer_state)| {
+            informer_state.synced && (same_namespace(informer_state) || !informer_state.is_forbidden())
+        });
+        if let Some((id, _)) =
+            synced.or_else(|| candidates().find(|(_, informer_state)| same_namespace(informer_state)))
+        {
             return id;
         }
-        if let Some((id, _)) = candidates().find(|(_, mirror)| !mirror.has_split && mirror.lists_done == 0)
+        if let Some((id, _)) = candidates()
+            .find(|(_, informer_state)| !informer_state.has_split && informer_state.lists_done == 0)
             && self.widening() == Some(id)
         {
             return id;
@@ -50,9 +55,9 @@ impl KindState {
         id
     }
 
-    fn mirror_with(&self, scope: &Scope) -> Option<(InformerId, &Mirror)> {
+    fn mirror_with(&self, scope: &Scope) -> Option<(InformerId, &InformerState)> {
         let id = *self.by_scope.get(scope)?;
-        Some((id, self.mirrors.get(&id)?))
+        Some((id, self.informers.get(&id)?))
     }
 
     fn launch(&mut self, scope: &Scope) -> InformerId {
@@ -64,11 +69,11 @@ impl KindState {
         }
         let id = self.next_id;
         self.next_id = (id + 1) % NOWHERE;
-        let mut mirror = Mirror::new(scope.clone(), (self.launcher)(id, scope));
+        let mut informer_state = InformerState::new(scope.clone(), (self.launcher)(id, scope));
         if self.labels_indexed {
-            mirror.store.index_labels();
+            informer_state.store.index_labels();
         }
-        self.mirrors.insert(id, mirror);
+        self.informers.insert(id, informer_state);
         self.by_scope.insert(scope.clone(), id);
         id
     }
@@ -76,13 +81,13 @@ impl KindState {
     /// The scope that would replace this kind's namespaced informers, if there are too many.
     fn wanted_wide_scope(&self) -> Option<Scope> {
         // Reading a few Secrets must never cache them all.
-        if self.mirrors.len() <= MOST_NAMESPACES || self.kind.is_secret() {
+        if self.informers.len() <= MAX_NAMESPACES || self.kind.is_secret() {
             return None;
         }
         let narrow =
             || self.by_scope.keys().filter(|scope| scope.namespace.is_some() && scope.dedicated.is_none());
         let namespaces: foldhash::HashSet<_> = narrow().map(|scope| &scope.namespace).collect();
-        (namespaces.len() > MOST_NAMESPACES)
+        (namespaces.len() > MAX_NAMESPACES)
             .then(|| Scope { metadata_only: narrow().all(|scope| scope.metadata_only), ..Scope::default() })
     }
 
@@ -112,7 +117,7 @@ impl KindState {
             .collect();
         ids.sort_unstable();
         for (.., id) in ids {
-            let Some(narrow) = self.mirrors.get(&id) else { continue };
+            let Some(narrow) = self.informers.get(&id) else { continue };
             let mut wider = narrow.scope.with_wider().skip(1).filter_map(|scope| self.mirror_with(&scope));
             let Some((to, wide)) = wider.find(|(_, wide)| wide.is_current()) else {
                 continue;
@@ -132,7 +137,7 @@ impl KindState {
     /// readers get informers of their own. Returns whether the informer was only a forbidden attempt at
     /// widening, and is now gone.
     pub(super) fn split_if_failing(&mut self, id: InformerId, now: Instant) -> bool {
-        let Some(wide) = self.mirrors.get_mut(&id).filter(|wide| should_split(wide, now)) else {
+        let Some(wide) = self.informers.get_mut(&id).filter(|wide| should_split(wide, now)) else {
             return false;
         };
         wide.has_split = true;
@@ -151,7 +156,8 @@ impl KindState {
             self.seed(id, to, now);
             self.hand_over(groups, id, to);
         }
-        let is_unused = self.mirrors.get(&id).is_some_and(Mirror::is_idle) && self.widening() == Some(id);
+        let is_unused =
+            self.informers.get(&id).is_some_and(InformerState::is_idle) && self.widening() == Some(id);
         if is_forbidden && is_unused {
             self.stop(id);
             return true;
@@ -161,13 +167,13 @@ impl KindState {
 
     /// Fills a loading informer from a wider one, so that its first list becomes a diff.
     fn seed(&mut self, from: InformerId, to: InformerId, now: Instant) {
-        let [Some(wide), Some(narrow)] = self.mirrors.get_disjoint_mut([&from, &to]) else { return };
+        let [Some(wide), Some(narrow)] = self.informers.get_disjoint_mut([&from, &to]) else { return };
         if narrow.synced || !wide.synced {
             return;
         }
         let selection = Selection { scope: narrow.scope.clone(), ..Selection::default() };
         let records = wide.store.select(&selection).into_iter().map(|found| found.record).collect();
-        narrow.floors = wide.floors.within(&selection, narrow.lists_begun);
+        narrow.expectations = wide.expectations.within(&selection, narrow.lists_begun);
         narrow.stale_since = wide.stale_since.or(Some(now));
         let cursor = wide.cursor.clone();
         self.install(to, records, &cursor, Vec::new());
@@ -175,7 +181,7 @@ impl KindState {
 
     /// Moves groups, telling them how the two informers differ within the narrower one's namespace.
     fn hand_over(&mut self, groups: Vec<GroupId>, from: InformerId, to: InformerId) {
-        let [Some(source), Some(target)] = self.mirrors.get_disjoint_mut([&from, &to]) else { return };
+        let [Some(source), Some(target)] = self.informers.get_disjoint_mut([&from, &to]) else { return };
         for group in &groups {
             let group = self.interests.get_mut(*group);
             source.remove_group(&group.interest.selection.scope);
@@ -187,9 +193,9 @@ impl KindState {
         let namespace = source.scope.namespace.clone().or(target.scope.namespace.clone());
         let shared = Selection { scope: Scope { namespace, ..Scope::default() }, ..Selection::default() };
         let (first, readable) = (!source.synced, target.synced);
-        let via = if first { Via::FirstLoad } else { Via::Diff };
-        let same = |mirror: &Mirror, path: &str, uid: &str| {
-            mirror.store.get(path).filter(|entry| entry.record.uid() == uid).cloned()
+        let via = if first { ChangeSource::FirstLoad } else { ChangeSource::Diff };
+        let same = |informer_state: &InformerState, path: &str, uid: &str| {
+            informer_state.store.get(path).filter(|entry| entry.record.uid() == uid).cloned()
         };
         for old in source.store.select(&shared) {
             if same(target, old.record.path(), old.record.uid()).is_none() {
@@ -202,17 +208,19 @@ impl KindState {
             self.interests.handle_change(NOWHERE, old.as_ref(), target.store.get(new.record.path()), via);
         }
         if !first {
-            let unseen = source.floors.unknown_to(&target.floors);
+            let unseen = source.expectations.unknown_to(&target.expectations);
             report_unseen_writes(&unseen, &target.store, NOWHERE, &self.interests, &self.indexers);
         }
         if readable {
             self.announce_readable(NOWHERE, first);
         }
-        groups.iter().for_each(|group| self.interests.get_mut(*group).informer = to);
+        for group in groups.iter() {
+            self.interests.get_mut(*group).informer = to;
+        }
     }
 }
 
-fn should_split(wide: &Mirror, now: Instant) -> bool {
+fn should_split(wide: &InformerState, now: Instant) -> bool {
     let Some(failure) = &wide.failure else { return false };
     if wide.scope.namespace.is_some() || wide.scope.dedicated.is_some() {
         return false;
@@ -230,7 +238,7 @@ fn should_split(wide: &Mirror, now: Instant) -> bool {
 
 /// Whether switching would take no object back to an older state (G4). Cursors alone cannot tell:
 /// on a quiet kind they stay wherever each list left them.
-fn has_caught_up(wide: &Mirror, narrow: &Mirror) -> bool {
+fn has_caught_up(wide: &InformerState, narrow: &InformerState) -> bool {
     if !version::is_before(&wide.cursor, &narrow.cursor) {
         return true;
     }

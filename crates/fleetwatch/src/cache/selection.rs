@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::index::{Entry, Fact, Indexer, Tag};
+use super::index::{Entry, IndexTerm, Indexer, TermHash};
 use crate::{LabelSelector, ObjectName, object::Scope};
 
 /// A scope, which decides the informer, and what is then filtered locally.
@@ -16,21 +16,21 @@ pub(crate) struct Selection {
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Criteria {
     pub labels: LabelSelector,
-    pub terms: Vec<Term>,
+    pub terms: Vec<IndexRequirement>,
     pub only_terminating: bool,
 }
 
 /// An index must, or must not, give a value.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Term {
+pub(crate) struct IndexRequirement {
     pub indexer: Indexer,
-    tag: Tag,
+    tag: TermHash,
     wanted: bool,
 }
 
-impl Term {
+impl IndexRequirement {
     pub fn new(indexer: Indexer, value: &str, wanted: bool) -> Self {
-        Self { tag: Fact::Indexed(indexer.id(), value).tag(), indexer, wanted }
+        Self { tag: IndexTerm::Indexed(indexer.id(), value).tag(), indexer, wanted }
     }
 }
 
@@ -75,21 +75,23 @@ impl Selection {
             None => Match::Unknown,
         };
         let terms = criteria.terms.iter().map(|term| {
-            let unknown =
-                entry.fault.is_some() && entry.tags.contains(&Fact::Unindexable(term.indexer.id()).tag());
+            let unknown = entry.fault.is_some()
+                && entry.tags.contains(&IndexTerm::Unindexable(term.indexer.id()).tag());
             if unknown { Match::Unknown } else { (entry.tags.contains(&term.tag) == term.wanted).into() }
         });
         terms.fold(labels.min((!criteria.only_terminating || entry.record.deleting).into()), Match::min)
     }
 
     /// Tags that every undamaged match has among its [`Entry::lookup_tags`].
-    pub fn lookup_tags(&self) -> impl Iterator<Item = Tag> {
+    pub fn lookup_tags(&self) -> impl Iterator<Item = TermHash> {
         let criteria = self.criteria.iter().flat_map(|criteria| {
-            let labels =
-                criteria.labels.required().filter_map(|(key, value)| Some(Fact::Label(key, value?).tag()));
+            let labels = criteria
+                .labels
+                .required()
+                .filter_map(|(key, value)| Some(IndexTerm::Label(key, value?).tag()));
             criteria.terms.iter().filter(|term| term.wanted).map(|term| term.tag).chain(labels)
         });
-        criteria.chain(self.scope.namespace.iter().map(|namespace| Fact::InNamespace(namespace).tag()))
+        criteria.chain(self.scope.namespace.iter().map(|namespace| IndexTerm::InNamespace(namespace).tag()))
     }
 
     /// The label keys that every match carries, with any of several values.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::object::Record;
 
 /// More than the records that can be waiting for compression at one time.
-const MOST_UNPACKED: usize = 128;
+const MAX_UNPACKED: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Size {
@@ -24,7 +24,7 @@ impl Size {
             self.packed += record.stored_len();
             return;
         }
-        if self.unpacked.len() >= MOST_UNPACKED {
+        if self.unpacked.len() >= MAX_UNPACKED {
             self.count_packed();
         }
         self.unpacked.push(record.clone());
@@ -72,14 +72,14 @@ mod tests {
                 0 => store.replace(vec![object.into_record(&origin)], &[], &mut |_, _| {}),
                 1..200 => store.remove(&name, &mut |_, _| {}),
                 200..300 => store.put(object.into_record(&origin), &[], &mut |_, _| {}),
-                _ => store.put(object.into_young_record(&origin), &[], &mut |_, _| {}),
+                _ => store.put(object.into_deferred_record(&origin), &[], &mut |_, _| {}),
             }
             if step % 100 == 0 {
                 // Another test's thread may compress a batch at any moment, which only lowers the sum.
                 let sum = || store.entries().map(|entry| entry.record.stored_len()).sum::<usize>();
                 let (before, total, after) = (sum(), store.size.bytes(), sum());
                 assert!((after..=before).contains(&total), "{total} is not within {after}..={before}");
-                assert!(store.size.unpacked.len() <= 2 * super::MOST_UNPACKED);
+                assert!(store.size.unpacked.len() <= 2 * super::MAX_UNPACKED);
             }
         }
         store.replace(Vec::new(), &[], &mut |_, _| {});

@@ -1,4 +1,4 @@
-//! One kind in one cluster: its informers' mirrors and the interests in them. No I/O happens here.
+//! One kind in one cluster: the stores of its informers and the interests in them. No I/O happens here.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,26 +6,27 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
-    Readout,
-    floor::{Floor, Floors, WriterId, Written},
+    ReadState,
+    expectation::{Expectation, Expectations, WriterId, Written},
     index::{Entry, IndexValues, Indexer},
-    interests::{GroupId, InformerId, Interest, Interests, Notice, Role, Via, Watcher},
-    mirror::{InformerStatus, Mirror, Remote},
+    informer_state::{InformerHandle, InformerState, InformerStatus},
+    interests::{ChangeSource, GroupId, InformerId, Interest, Interests, Notice, Role, Watcher},
     selection::Selection,
     store::Store,
 };
 use crate::{
     Cause, ClusterName, Error, Kind,
     object::{Record, Scope, version},
-    util::log_limit::sparingly,
+    util::log_limit::log_limited,
 };
 
-pub(super) type Launcher = Box<dyn Fn(InformerId, &Scope) -> Box<dyn Remote> + Send>;
+pub(super) type Launcher = Box<dyn Fn(InformerId, &Scope) -> Box<dyn InformerHandle> + Send>;
 
+/// All that the cache knows of one kind in one cluster. It is behind one lock, the kind's lock.
 pub(super) struct KindState {
     pub cluster: ClusterName,
     pub kind: Kind,
-    pub mirrors: HashMap<InformerId, Mirror>,
+    pub informers: HashMap<InformerId, InformerState>,
     pub by_scope: HashMap<Scope, InformerId>,
     pub interests: Interests,
     pub indexers: Vec<Indexer>,
@@ -44,7 +45,7 @@ impl KindState {
         Self {
             cluster,
             kind,
-            mirrors: HashMap::default(),
+            informers: HashMap::default(),
             by_scope: HashMap::default(),
             interests: Interests::default(),
             indexers: Vec::new(),
@@ -68,11 +69,11 @@ impl KindState {
             None => {
                 self.index_for(&interest.selection);
                 let informer = self.informer_for(&interest.selection.scope);
-                if let Some(mirror) = self.mirrors.get_mut(&informer) {
-                    if let Some(shared) = mirror.shared_scope(&interest.selection.scope) {
+                if let Some(informer_state) = self.informers.get_mut(&informer) {
+                    if let Some(shared) = informer_state.shared_scope(&interest.selection.scope) {
                         interest.selection.scope = shared;
                     }
-                    mirror.add_group(&interest.selection.scope);
+                    informer_state.add_group(&interest.selection.scope);
                 }
                 self.interests.insert(interest, informer, watcher)
             }
@@ -80,14 +81,14 @@ impl KindState {
         if self.closed {
             watcher.notify(Notice::Closed);
         } else if role.streams()
-            && let Readout::Ready(mut existing) = self.read(group, None, None)
+            && let ReadState::Ready(mut existing) = self.read(group, None, None)
         {
             existing.sort_unstable_by(|a, b| a.record.path().cmp(b.record.path()));
             for found in &existing {
                 watcher.notify(Notice::Changed {
                     old: None,
                     new: Some(&found.record),
-                    via: Via::FirstLoad,
+                    via: ChangeSource::FirstLoad,
                     role,
                 });
             }
@@ -98,9 +99,9 @@ impl KindState {
 
     pub fn unsubscribe(&mut self, group: GroupId, watcher: usize) {
         if let Some(group) = self.interests.leave(group, watcher)
-            && let Some(mirror) = self.mirrors.get_mut(&group.informer)
+            && let Some(informer_state) = self.informers.get_mut(&group.informer)
         {
-            mirror.remove_group(&group.interest.selection.scope);
+            informer_state.remove_group(&group.interest.selection.scope);
         }
     }
 
@@ -111,7 +112,7 @@ impl KindState {
             self.add_index(indexer, &IndexValues::default());
         }
         if !criteria.labels.is_empty() && !std::mem::replace(&mut self.labels_indexed, true) {
-            self.mirrors.values_mut().for_each(|mirror| mirror.store.index_labels());
+            self.informers.values_mut().for_each(|informer_state| informer_state.store.index_labels());
         }
     }
 
@@ -120,37 +121,41 @@ impl KindState {
         if self.indexers.contains(indexer) {
             return;
         }
-        for mirror in self.mirrors.values_mut() {
-            mirror.store.add_index(indexer, known);
+        for informer_state in self.informers.values_mut() {
+            informer_state.store.add_index(indexer, known);
         }
         self.indexers.push(indexer.clone());
     }
 
     pub fn records(&self) -> Vec<Arc<Record>> {
-        let entries = self.mirrors.values().flat_map(|mirror| mirror.store.entries());
+        let entries = self.informers.values().flat_map(|informer_state| informer_state.store.entries());
         entries.map(|entry| entry.record.clone()).collect()
     }
 
-    pub fn mirror_of(&self, group: GroupId) -> Option<&Mirror> {
-        self.mirrors.get(&self.interests.get(group).informer)
+    pub fn informer_of(&self, group: GroupId) -> Option<&InformerState> {
+        self.informers.get(&self.interests.get(group).informer)
     }
 
     /// Reads the group's selection, or a `narrower` one, from the informer that serves the group.
-    pub fn read(&self, group: GroupId, narrower: Option<&Selection>, writer: Option<WriterId>) -> Readout {
+    pub fn read(&self, group: GroupId, narrower: Option<&Selection>, writer: Option<WriterId>) -> ReadState {
         let selection = narrower.unwrap_or(&self.interests.get(group).interest.selection);
-        let Some(mirror) = self.mirror_of(group) else {
-            return Readout::Failed(self.error(Cause::Stopped, &selection.scope, "its caches have stopped"));
+        let Some(informer_state) = self.informer_of(group) else {
+            return ReadState::Failed(self.error(
+                Cause::Stopped,
+                &selection.scope,
+                "its caches have stopped",
+            ));
         };
-        if !mirror.synced {
-            return mirror.while_loading();
+        if !informer_state.synced {
+            return informer_state.while_loading();
         }
-        if writer.is_some_and(|writer| mirror.floors.blocks(writer, selection)) {
-            if mirror.polled {
-                mirror.remote.relist();
+        if writer.is_some_and(|writer| informer_state.expectations.blocks(writer, selection)) {
+            if informer_state.polled {
+                informer_state.handle.relist();
             }
-            Readout::Behind
+            ReadState::Behind
         } else {
-            Readout::Ready(mirror.store.select(selection))
+            ReadState::Ready(informer_state.store.select(selection))
         }
     }
 
@@ -159,52 +164,62 @@ impl KindState {
     }
 
     pub fn handle_write(&mut self, writer: WriterId, written: &Written) {
-        for (id, mirror) in &mut self.mirrors {
-            let Some(floor) = Floor::new(writer, written, &mirror.scope, mirror.lists_begun) else {
+        for (id, informer_state) in &mut self.informers {
+            let Some(expectation) =
+                Expectation::new(writer, written, &informer_state.scope, informer_state.lists_begun)
+            else {
                 continue;
             };
-            mirror.floors.add(floor);
-            if !mirror.synced {
-                // An informer that never loads must not collect floors for ever.
-                mirror.floors.take_listed(mirror.lists_begun);
+            informer_state.expectations.add(expectation);
+            if !informer_state.synced {
+                // An informer that never loads must not collect expectations for ever.
+                informer_state.expectations.take_listed(informer_state.lists_begun);
                 continue;
             }
             // A diff may have overtaken the reply.
-            let mut met = mirror.floors.take_met(&mirror.store, &mirror.cursor);
-            met.retain(|floor| {
-                floor.left().is_some_and(|left| version::has_reached(&mirror.diffed_at, left.version()))
+            let mut met = informer_state.expectations.take_met(&informer_state.store, &informer_state.cursor);
+            met.retain(|expectation| {
+                expectation
+                    .left()
+                    .is_some_and(|left| version::has_reached(&informer_state.diffed_at, left.version()))
             });
-            report_unseen_writes(&met, &mirror.store, *id, &self.interests, &self.indexers);
+            report_unseen_writes(&met, &informer_state.store, *id, &self.interests, &self.indexers);
         }
     }
 
     pub fn handle_snapshot(&mut self, id: InformerId, records: Vec<Arc<Record>>, cursor: &str) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        self.relists += u64::from(mirror.lists_done > 0);
-        mirror.lists_done += 1;
-        let listed = mirror.floors.take_listed(mirror.lists_begun);
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        self.relists += u64::from(informer_state.lists_done > 0);
+        informer_state.lists_done += 1;
+        let listed = informer_state.expectations.take_listed(informer_state.lists_begun);
         self.install(id, records, cursor, listed);
         self.handle_watching(id);
         self.merge();
     }
 
-    /// Replaces a mirror's content, and tells those who were waiting for it. The floors in `met`
+    /// Replaces an informer's content, and tells those who were waiting for it. The expectations in `met`
     /// are those of writes that it is known to reflect.
-    pub fn install(&mut self, id: InformerId, records: Vec<Arc<Record>>, cursor: &str, mut met: Vec<Floor>) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        let first = !std::mem::replace(&mut mirror.synced, true);
-        let via = if first { Via::FirstLoad } else { Via::Diff };
-        mirror.store.replace(records, &self.indexers, &mut |old, new| {
+    pub fn install(
+        &mut self,
+        id: InformerId,
+        records: Vec<Arc<Record>>,
+        cursor: &str,
+        mut met: Vec<Expectation>,
+    ) {
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let first = !std::mem::replace(&mut informer_state.synced, true);
+        let via = if first { ChangeSource::FirstLoad } else { ChangeSource::Diff };
+        informer_state.store.replace(records, &self.indexers, &mut |old, new| {
             if let (Some(old), None) = (old, new) {
-                mirror.removed.raise_to(old.record.version());
+                informer_state.removed.raise_to(old.record.version());
             }
             self.interests.handle_change(id, old, new, via)
         });
-        cursor.clone_into(&mut mirror.cursor);
-        cursor.clone_into(&mut mirror.diffed_at);
-        met.extend(mirror.floors.take_met(&mirror.store, cursor));
+        cursor.clone_into(&mut informer_state.cursor);
+        cursor.clone_into(&mut informer_state.diffed_at);
+        met.extend(informer_state.expectations.take_met(&informer_state.store, cursor));
         if !first {
-            report_unseen_writes(&met, &mirror.store, id, &self.interests, &self.indexers);
+            report_unseen_writes(&met, &informer_state.store, id, &self.interests, &self.indexers);
         }
         self.announce_readable(id, first);
     }
@@ -225,27 +240,28 @@ impl KindState {
 
     /// Applies a watch event. Returns whether a waiting read may now be able to go on.
     pub fn handle_event(&mut self, id: InformerId, event: Event, cursor: &str) -> bool {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return false };
+        let Some(informer_state) = self.informers.get_mut(&id) else { return false };
         let interests = &self.interests;
-        mirror.polled = false;
+        informer_state.polled = false;
         match event {
             Event::Stored(record) => {
-                let via = Via::Event(record.stamp());
-                mirror.floors.reconsider(record.path());
-                mirror
+                let via = ChangeSource::Event(record.event_id());
+                informer_state.expectations.reconsider(record.path());
+                informer_state
                     .store
                     .put(record, &self.indexers, &mut |old, new| interests.handle_change(id, old, new, via));
             }
-            Event::Removed(path) => mirror.store.remove(path, &mut |old, new| {
+            Event::Removed(path) => informer_state.store.remove(path, &mut |old, new| {
                 let Some(Entry { record, .. }) = old else { return };
-                mirror.removed.raise_to(record.version());
-                interests.handle_change(id, old, new, Via::Event(record.deletion_stamp()));
+                informer_state.removed.raise_to(record.version());
+                interests.handle_change(id, old, new, ChangeSource::Event(record.deletion_event_id()));
             }),
             Event::Bookmark => {}
         }
-        cursor.clone_into(&mut mirror.cursor);
-        let unblocked = !mirror.floors.take_met(&mirror.store, cursor).is_empty() || self.merging;
-        if mirror.stale_since.is_some() {
+        cursor.clone_into(&mut informer_state.cursor);
+        let unblocked =
+            !informer_state.expectations.take_met(&informer_state.store, cursor).is_empty() || self.merging;
+        if informer_state.stale_since.is_some() {
             self.handle_watching(id);
         } else if self.merging {
             self.merge();
@@ -254,69 +270,71 @@ impl KindState {
     }
 
     pub fn handle_watching(&mut self, id: InformerId) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        if let Some(failure) = mirror.failure.take() {
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        if let Some(failure) = informer_state.failure.take() {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the informer of {kind} has recovered");
-            sparingly!(INFO, "recoveries", cluster, message, %cluster, scope = %mirror.scope, cause = ?failure.cause());
+            log_limited!(INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope, cause = ?failure.cause());
         }
-        if mirror.stale_since.take().is_some() {
+        if informer_state.stale_since.take().is_some() {
             self.merge();
         }
     }
 
     pub fn handle_polling(&mut self, id: InformerId) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        if !std::mem::replace(&mut mirror.polled, true) {
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        if !std::mem::replace(&mut informer_state.polled, true) {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the server has no watch for {kind}, so it is polled");
-            sparingly!(INFO, "polling", cluster, message, %cluster, scope = %mirror.scope);
+            log_limited!(INFO, "polling", cluster, message, %cluster, scope = %informer_state.scope);
         }
     }
 
     pub fn handle_interruption(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        if mirror.synced {
-            mirror.stale_since.get_or_insert(now);
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        if informer_state.synced {
+            informer_state.stale_since.get_or_insert(now);
         }
         let Some(error) = error else { return };
-        let is_news = mirror.failure.replace(error.clone()).is_none_or(|last| last.cause() != error.cause());
+        let is_news =
+            informer_state.failure.replace(error.clone()).is_none_or(|last| last.cause() != error.cause());
         if is_news {
-            mirror.failing_since = now;
+            informer_state.failing_since = now;
         }
         if self.split_if_failing(id, now) {
             return;
         }
         if is_news {
-            sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+            log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
             self.announce(id, &[Role::Recovery]);
         }
     }
 
     pub fn handle_doubt(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        let earlier = mirror.doubt.take();
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let earlier = informer_state.doubt.take();
         let Some(error) = error else {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the cache of {kind} agrees with the server again");
-            sparingly!(INFO, "recoveries", cluster, message, %cluster, scope = %mirror.scope);
+            log_limited!(INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope);
             return self.merge();
         };
         if earlier.as_ref().is_none_or(|(earlier, _)| earlier.to_string() != error.to_string()) {
-            sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+            log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
         }
-        mirror.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
+        informer_state.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
     }
 
     pub fn handle_kind_gone(&mut self, id: InformerId, error: Error) {
-        let Some(mirror) = self.mirrors.get_mut(&id) else { return };
-        sparingly!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
-        mirror.store.replace(Vec::new(), &[], &mut |old, new| {
-            old.inspect(|old| mirror.removed.raise_to(old.record.version()));
-            self.interests.handle_change(id, old, new, Via::Diff)
+        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+        informer_state.store.replace(Vec::new(), &[], &mut |old, new| {
+            old.inspect(|old| informer_state.removed.raise_to(old.record.version()));
+            self.interests.handle_change(id, old, new, ChangeSource::Diff)
         });
-        (mirror.synced, mirror.stale_since, mirror.failure) = (false, None, Some(error));
-        mirror.floors = Floors::default();
+        (informer_state.synced, informer_state.stale_since, informer_state.failure) =
+            (false, None, Some(error));
+        informer_state.expectations = Expectations::default();
         self.announce(id, &[Role::Read, Role::Write, Role::Recovery]);
     }
 
@@ -324,53 +342,62 @@ impl KindState {
     pub fn handle_tick(&mut self, grace: Duration, now: Instant) {
         let mut expired = Vec::new();
         let widening = self.widening();
-        for (id, mirror) in
-            self.mirrors.iter_mut().filter(|(id, mirror)| mirror.is_idle() && Some(**id) != widening)
+        for (id, informer_state) in self
+            .informers
+            .iter_mut()
+            .filter(|(id, informer_state)| informer_state.is_idle() && Some(**id) != widening)
         {
-            if now.duration_since(*mirror.idle_since.get_or_insert(now)) >= grace {
+            if now.duration_since(*informer_state.idle_since.get_or_insert(now)) >= grace {
                 expired.push(*id);
             }
         }
-        expired.into_iter().for_each(|id| self.stop(id));
+        for id in expired {
+            self.stop(id);
+        }
         self.widen(now);
         self.interests.release_memory();
-        for mirror in self.mirrors.values_mut() {
-            mirror.floors.release_memory(&mirror.store, &mirror.cursor);
-            mirror.store.size.release_memory();
+        for informer_state in self.informers.values_mut() {
+            informer_state.expectations.release_memory(&informer_state.store, &informer_state.cursor);
+            informer_state.store.size.release_memory();
         }
     }
 
     pub fn stop(&mut self, id: InformerId) {
-        if let Some(mirror) = self.mirrors.remove(&id) {
-            self.by_scope.remove(&mirror.scope);
+        if let Some(informer_state) = self.informers.remove(&id) {
+            self.by_scope.remove(&informer_state.scope);
         }
     }
 
     /// Ends everything. Objects are not reported as deleted, because they were not.
     pub fn close(&mut self) {
         self.closed = true;
-        (self.mirrors, self.by_scope) = Default::default();
+        (self.informers, self.by_scope) = Default::default();
         self.interests.all().for_each(|(_, group)| group.notify(|| Notice::Closed));
     }
 
     pub fn status(&self, id: InformerId, now: Instant) -> Option<InformerStatus> {
         let dependents = self.interests.on(id).map(|(_, group)| group.watcher_count()).sum();
-        Some(self.mirrors.get(&id)?.status(&self.cluster, &self.kind, dependents, now))
+        Some(self.informers.get(&id)?.status(&self.cluster, &self.kind, dependents, now))
     }
 }
 
-/// A diff shows nothing of a write that someone else has already undone. So those who depend on their
-/// writes are also told how the store differs from what these left (G1).
+/// If someone undoes a key's write between two lists, comparing the lists shows no change. So the store is also
+/// compared with the object as the write left it, and the writer is woken if the two differ (G1).
 pub(super) fn report_unseen_writes(
-    floors: &[Floor],
+    expectations: &[Expectation],
     store: &Store,
     informer: InformerId,
     interests: &Interests,
     indexers: &[Indexer],
 ) {
-    for floor in floors {
-        let left = floor.left().map(|record| Entry::new(record.clone(), indexers));
-        interests.handle_change(informer, left.as_ref(), store.get(floor.name.path()), Via::UnseenWrite);
+    for expectation in expectations {
+        let left = expectation.left().map(|record| Entry::new(record.clone(), indexers));
+        interests.handle_change(
+            informer,
+            left.as_ref(),
+            store.get(expectation.name.path()),
+            ChangeSource::UnseenWrite,
+        );
     }
 }
 

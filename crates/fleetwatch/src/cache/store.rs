@@ -10,7 +10,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use super::{
-    index::{Entry, IndexValues, Indexer, Tag},
+    index::{Entry, IndexValues, Indexer, TermHash},
     selection::{Match, Selection},
     size::Size,
 };
@@ -47,7 +47,7 @@ pub(crate) struct Store {
 
 #[derive(Default)]
 struct Postings {
-    by_tag: HashMap<Tag, BTreeSet<u32>>,
+    by_tag: HashMap<TermHash, BTreeSet<u32>>,
     /// Entries that any selection may include.
     damaged: BTreeSet<u32>,
     /// Labels are indexed only once somebody selects by them.

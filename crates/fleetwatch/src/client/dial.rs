@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{BoxError, Tuning};
 
-const LONGEST_DIAL: Duration = Duration::from_secs(10);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 /// What a server may send ahead of the reader, which bounds the memory that a list in flight takes.
 const STREAM_WINDOW: u32 = 512 << 10;
@@ -75,7 +75,7 @@ impl Dialer {
     pub fn new(endpoint: Arc<Endpoint>, tuning: &Tuning) -> Self {
         Self {
             endpoint,
-            timeout: LONGEST_DIAL.min(tuning.request_timeout),
+            timeout: DIAL_TIMEOUT.min(tuning.request_timeout),
             ping_interval: tuning.ping_interval,
         }
     }
@@ -145,8 +145,8 @@ impl Dialer {
     /// Returns once the server has sent its settings. They hold its limit on streams, and under TLS 1.3
     /// they are the first sign that it accepts the client certificate.
     async fn http2(&self, stream: Box<dyn Stream>) -> Result<Connection, BoxError> {
-        let progress = Arc::new(AtomicWaker::new());
-        let (sender, mut connection) = http2::Builder::new(Announcing(progress.clone()))
+        let call_state = Arc::new(AtomicWaker::new());
+        let (sender, mut connection) = http2::Builder::new(Announcing(call_state.clone()))
             .timer(TokioTimer::new())
             .keep_alive_interval(self.ping_interval)
             .keep_alive_timeout(self.ping_interval)
@@ -157,7 +157,7 @@ impl Dialer {
             .handshake(TokioIo::new(stream))
             .await?;
         let settled = poll_fn(|cx| {
-            progress.register(cx.waker());
+            call_state.register(cx.waker());
             match connection.poll_unpin(cx) {
                 Poll::Ready(Ok(())) => Poll::Ready(Err(BoxError::from("the server closed the connection"))),
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceLi
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
-use super::{Call, Client, call::JSON, refusal::not_served};
+use super::{ApiRequest, Client, request::JSON, status_error::not_served};
 use crate::{Cause, Error, Kind, Result, types::kind::Route};
 
 const AGGREGATED: &str =
@@ -50,7 +50,7 @@ impl Client {
 
     /// Lets a 404 keep the cause `NotServed` only if discovery agrees. A gateway without a backend answers
     /// 404 to everything. Other errors pass unchanged.
-    pub async fn confirm_not_served(&self, call: &Call, error: Error) -> Error {
+    pub async fn confirm_not_served(&self, call: &ApiRequest, error: Error) -> Error {
         if error.cause() != Cause::NotServed || error.code().is_none() {
             return error;
         }
@@ -61,7 +61,7 @@ impl Client {
             Err(doubt) if doubt.is_transient() => doubt,
             Err(doubt) => Error::caused_by(Cause::Unavailable, "discovery cannot confirm a 404", doubt),
         };
-        self.blame(call, doubt)
+        self.with_context(call, doubt)
     }
 
     /// Asks the server, unless it has just said no. An extension server or a gateway that is down gives an

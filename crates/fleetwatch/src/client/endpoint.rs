@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, pki_types::ServerName};
 
 use super::{
-    kubeconfig::LONGEST_SERVER,
+    kubeconfig::MAX_SERVER,
     tls::{self, ClientCertificate, Trust},
 };
 use crate::util::digest::digest;
@@ -64,8 +64,8 @@ impl Endpoint {
         };
         let port = url.port_u16().map(|port| format!(":{port}")).unwrap_or_default();
         let base = format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'));
-        if base.len() > LONGEST_SERVER {
-            return Err(format!("the server's address is longer than {LONGEST_SERVER} bytes"));
+        if base.len() > MAX_SERVER {
+            return Err(format!("the server's address is longer than {MAX_SERVER} bytes"));
         }
         let mut proxy = None;
         if let Some(url) = &config.proxy_url {

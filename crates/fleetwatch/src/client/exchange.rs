@@ -10,12 +10,12 @@ use http::{
 use kube::client::Body;
 
 use super::{
-    BodyReader, Call, Client,
+    ApiRequest, BodyReader, Client,
     body::ResponseBody,
+    call_state::{CallState, Stage},
     credentials::{Login, Reload},
     dial::DialError,
-    progress::{Progress, Stage},
-    refusal,
+    status_error,
     transport::Transport,
 };
 use crate::{Cause, Error, Result, protobuf};
@@ -27,23 +27,23 @@ impl Client {
     /// The future's type is erased, or proving that a user's future is `Send` would pass the recursion limit.
     pub(super) fn exchange<'a>(
         &'a self,
-        call: Option<&'a Call>,
+        call: Option<&'a ApiRequest>,
         request: &'a (dyn Fn(&Login) -> Result<Request<Body>> + Sync),
-        progress: &'a Progress<'a>,
+        call_state: &'a CallState<'a>,
     ) -> BoxFuture<'a, Result<(u16, BodyReader)>> {
         let send = move |transport: Arc<Transport>, login: Arc<Login>| async move {
-            self.wait_for_limit(progress).await;
-            self.accept(call, self.send(&transport, &login, request(&login)?, progress).await?).await
+            self.wait_for_limit(call_state).await;
+            self.accept(call, self.send(&transport, &login, request(&login)?, call_state).await?).await
         };
-        Box::pin(self.with_credentials(progress, send))
+        Box::pin(self.with_credentials(call_state, send))
     }
 
     /// Sends a request of the raw client once. If it is refused, the next one gets reloaded credentials.
     pub(super) async fn send_raw(&self, request: Request<Body>) -> Result<Response<ResponseBody>> {
-        let (transport, progress) = (self.transport(), Progress::unfenced());
-        self.wait_for_limit(&progress).await;
+        let (transport, call_state) = (self.transport(), CallState::unfenced());
+        self.wait_for_limit(&call_state).await;
         let login = transport.credentials.current().await?;
-        let outcome = self.send(&transport, &login, request, &progress).await;
+        let outcome = self.send(&transport, &login, request, &call_state).await;
         let reload = match &outcome {
             Ok(response) => (response.status() == 401).then_some(Reload::Everything),
             Err(error) => reload_after(error),
@@ -57,15 +57,15 @@ impl Client {
     /// Tries `work`, and once more if it failed without effect and a reload gives it a better chance.
     pub(super) async fn with_credentials<T, F: Future<Output = Result<T>>>(
         &self,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
         work: impl Fn(Arc<Transport>, Arc<Login>) -> F,
     ) -> Result<T> {
         let mut transport = self.transport();
-        progress.enter(Stage::AwaitingCredentials);
+        call_state.enter(Stage::AwaitingCredentials);
         let mut login = transport.credentials.current().await?;
         let mut is_first = true;
         loop {
-            progress.enter(Stage::Waiting);
+            call_state.enter(Stage::Waiting);
             let error = match work(transport.clone(), login.clone()).await {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
@@ -76,7 +76,7 @@ impl Client {
                 return Err(error);
             }
             let was_refused = reload == Reload::Everything;
-            progress.enter(if was_refused { Stage::AwaitingCredentials } else { Stage::Waiting });
+            call_state.enter(if was_refused { Stage::AwaitingCredentials } else { Stage::Waiting });
             // Other credentials may have been adopted meanwhile.
             transport = self.transport();
             login = match transport.credentials.reload(&login, reload).await {
@@ -90,18 +90,18 @@ impl Client {
         }
     }
 
-    async fn wait_for_limit(&self, progress: &Progress<'_>) {
+    async fn wait_for_limit(&self, call_state: &CallState<'_>) {
         if let Some(limit) = &self.limit {
-            progress.enter(Stage::AwaitingLimit);
+            call_state.enter(Stage::AwaitingLimit);
             limit.wait().await;
-            progress.enter(Stage::Waiting);
+            call_state.enter(Stage::Waiting);
         }
     }
 
     /// The body of a success, or the error that any other answer stands for.
     async fn accept(
         &self,
-        call: Option<&Call>,
+        call: Option<&ApiRequest>,
         response: Response<ResponseBody>,
     ) -> Result<(u16, BodyReader)> {
         if !call.is_some_and(|call| call.kind.is_secret()) {
@@ -124,7 +124,7 @@ impl Client {
                 (json, _) => json.unwrap_or_default(),
             };
         }
-        let error = refusal(call, Some(status.as_u16()), retry_after, &body);
+        let error = status_error(call, Some(status.as_u16()), retry_after, &body);
         if error.cause() == Cause::Forbidden && NOBODIES.iter().any(|user| error.to_string().contains(user)) {
             let problem = "the server takes the credentials for anonymous (HTTP 403)";
             return Err(Error::new(Cause::Unauthorized, problem).with(|details| details.code = Some(403)));

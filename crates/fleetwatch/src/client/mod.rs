@@ -2,7 +2,8 @@
 
 mod body;
 mod bucket;
-mod call;
+mod call_state;
+mod concurrency;
 mod credentials;
 mod dial;
 mod discovery;
@@ -11,16 +12,15 @@ mod exchange;
 pub(crate) mod kubeconfig;
 mod material;
 mod pool;
-mod progress;
 mod proxy;
-mod refusal;
-mod requests;
+mod request;
+mod request_counts;
 mod retries;
 mod service;
 mod socket;
+mod status_error;
 mod tls;
 mod transport;
-mod turns;
 
 use std::{sync::Arc, time::Duration};
 
@@ -38,24 +38,24 @@ use tokio_util::sync::CancellationToken;
 pub use self::discovery::ServedKind;
 pub(crate) use self::{
     body::BodyReader,
-    call::{Call, Verb},
     kubeconfig::ConfigSource,
-    refusal::refusal,
+    request::{ApiRequest, Verb},
     service::ApiService,
+    status_error::status_error,
 };
 use self::{
     bucket::RequestLimit,
+    call_state::{CallState, Stage},
+    concurrency::ConcurrencyLimit,
     credentials::{Credentials, Login},
     discovery::Routes,
-    progress::{Progress, Stage},
-    requests::Requests,
+    request_counts::Requests,
     retries::RetryBudget,
     transport::Transport,
-    turns::Turns,
 };
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
-    util::{backoff::stretch, digest::digest, log_limit::sparingly},
+    util::{backoff::stretch, digest::digest, log_limit::log_limited},
 };
 
 const CONCURRENT_BACKGROUND_CALLS: usize = 4;
@@ -69,6 +69,7 @@ pub(crate) struct Reply {
     pub body: Vec<u8>,
 }
 
+/// Sends requests to one API server, with its credentials, deadlines, retries and limits.
 pub(crate) struct Client {
     pub cluster: ClusterName,
     /// Tells this client from another of the same cluster name.
@@ -77,7 +78,7 @@ pub(crate) struct Client {
     transport: RwLock<Arc<Transport>>,
     /// Cancelled, and replaced, when other credentials are adopted.
     watches: Mutex<CancellationToken>,
-    turns: Turns,
+    concurrency: ConcurrencyLimit,
     retries: Option<RetryBudget>,
     limit: Option<RequestLimit>,
     /// Taken first by calls that no run waits for, so that they never crowd out the others.
@@ -124,7 +125,7 @@ impl Client {
             retries: None,
             limit: None,
             watches: Mutex::default(),
-            turns: Turns::default(),
+            concurrency: ConcurrencyLimit::default(),
             background_calls: Semaphore::new(CONCURRENT_BACKGROUND_CALLS),
             routes: Mutex::default(),
             requests: Mutex::default(),
@@ -171,33 +172,35 @@ impl Client {
 
     /// Makes sure that a connection is open.
     pub async fn connect(&self) -> Result<()> {
-        let progress = Progress::unfenced();
+        let call_state = CallState::unfenced();
         let connect = |transport: Arc<Transport>, _| async move { transport.connect().await };
-        let connecting = self.with_credentials(&progress, connect).boxed();
-        self.within(self.deadline(), &progress, connecting)
+        let connecting = self.with_credentials(&call_state, connect).boxed();
+        self.within(self.deadline(), &call_state, connecting)
             .await
             .map_err(|error| error.in_cluster(&self.cluster))
     }
 
     /// Sends a list or watch once, and returns when the headers arrive.
-    pub async fn open(&self, call: &Call) -> Result<BodyReader> {
+    pub async fn open(&self, call: &ApiRequest) -> Result<BodyReader> {
         let until = (call.verb == Verb::Watch).then(|| self.watches.lock().clone());
-        let progress = Progress::unfenced();
+        let call_state = CallState::unfenced();
         let opening = async {
-            let mut body = self.attempt(call, &progress).await?.1;
+            let mut body = self.attempt(call, &call_state).await?.1;
             body.until = until;
             Ok(body)
         };
-        self.within(self.deadline(), &progress, opening).await.map_err(|error| self.blame(call, error))
+        self.within(self.deadline(), &call_state, opening)
+            .await
+            .map_err(|error| self.with_context(call, error))
     }
 
     /// Sends a call and reads its reply, waiting out `Retry-After` while the deadline allows.
-    pub async fn call(&self, call: &Call, fence: Fence<'_>) -> Result<Reply> {
-        let (deadline, progress) = (self.deadline(), Progress::new(fence));
+    pub async fn call(&self, call: &ApiRequest, fence: Fence<'_>) -> Result<Reply> {
+        let (deadline, call_state) = (self.deadline(), CallState::new(fence));
         let attempts = async {
-            let _turn = self.turns.take(&call.kind).await;
+            let _turn = self.concurrency.take(&call.kind).await;
             loop {
-                let error = match self.attempt(call, &progress).await {
+                let error = match self.attempt(call, &call_state).await {
                     Ok((code, body)) => return Ok(Reply { code, body: body.read_to_end().await? }),
                     Err(error) => error,
                 };
@@ -208,7 +211,7 @@ impl Client {
                 let wait = wait.map(|wait| {
                     stretch(wait.max(Duration::from_millis(100)), 0.25, &mut self.tuning.random())
                 });
-                progress.enter(Stage::Waiting);
+                call_state.enter(Stage::Waiting);
                 match wait {
                     Some(wait) if Instant::now() + wait < deadline => sleep(wait).await,
                     _ => return Err(error),
@@ -217,12 +220,12 @@ impl Client {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = self.within(deadline, &progress, Box::pin(attempts)) => outcome,
-            error = progress.term_ended(), if call.verb.is_write() => Err(error),
+            outcome = self.within(deadline, &call_state, Box::pin(attempts)) => outcome,
+            error = call_state.term_ended(), if call.verb.is_write() => Err(error),
         };
         match outcome {
             Ok(reply) => Ok(reply),
-            Err(error) => Err(self.confirm_not_served(call, self.blame(call, error)).await),
+            Err(error) => Err(self.confirm_not_served(call, self.with_context(call, error)).await),
         }
     }
 
@@ -232,22 +235,22 @@ impl Client {
             let request = Request::get(path).header(ACCEPT, accept).body(Body::empty());
             request.map_err(|error| Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error))
         };
-        let progress = Progress::unfenced();
-        let exchange = async { self.exchange(None, &request, &progress).await?.1.read_to_end().await };
-        self.within(self.deadline(), &progress, Box::pin(exchange))
+        let call_state = CallState::unfenced();
+        let exchange = async { self.exchange(None, &request, &call_state).await?.1.read_to_end().await };
+        self.within(self.deadline(), &call_state, Box::pin(exchange))
             .await
             .map_err(|error| error.in_cluster(&self.cluster))
     }
 
-    pub fn blame(&self, call: &Call, error: Error) -> Error {
-        call.blame(error).in_cluster(&self.cluster)
+    pub fn with_context(&self, call: &ApiRequest, error: Error) -> Error {
+        call.with_context(error).in_cluster(&self.cluster)
     }
 
-    async fn attempt(&self, call: &Call, progress: &Progress<'_>) -> Result<(u16, BodyReader)> {
+    async fn attempt(&self, call: &ApiRequest, call_state: &CallState<'_>) -> Result<(u16, BodyReader)> {
         let route = self.route(&call.kind).await?;
-        progress.check_fence()?;
+        call_state.check_fence()?;
         let request = |login: &Login| call.request(&route, login.endpoint.wants_gzip);
-        let exchange = self.exchange(Some(call), &request, progress);
+        let exchange = self.exchange(Some(call), &request, call_state);
         let outcome = match &self.retries {
             // A watch is only ever an informer's, which has its own backoff.
             Some(retries) if call.verb != Verb::Watch => Box::pin(retries.spend(call, exchange)).await,
@@ -291,7 +294,7 @@ impl Client {
         if self.is_news(warning.as_bytes()) {
             let text = String::from_utf8_lossy(warning.as_bytes());
             let message = format!("the server warns: {}", text.trim_start_matches("299 - "));
-            sparingly!(WARN, "clients", &self.cluster, message, cluster = %self.cluster);
+            log_limited!(WARN, "clients", &self.cluster, message, cluster = %self.cluster);
         }
     }
 
@@ -302,16 +305,16 @@ impl Client {
     async fn within<T>(
         &self,
         deadline: Instant,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         timeout_at(deadline, work)
             .await
-            .unwrap_or_else(|_| Err(progress.overdue(self.tuning.request_timeout)))
+            .unwrap_or_else(|_| Err(call_state.overdue(self.tuning.request_timeout)))
     }
 }
 
-pub(crate) fn silence(waited: Duration) -> Error {
+pub(crate) fn timeout_error(waited: Duration) -> Error {
     Error::new(Cause::Unreachable, format!("no answer within {waited:?}"))
         .with(|details| details.in_doubt = true)
 }

@@ -21,8 +21,8 @@ use http_body_util::BodyExt;
 
 use super::{
     body::{ResponseBody, broken},
+    call_state::{CallState, Stage},
     dial::{Connection, DialError, Dialer, Multiplexed},
-    progress::{Progress, Stage},
 };
 use crate::{BoxError, Cause, Error, Result};
 
@@ -30,7 +30,7 @@ use crate::{BoxError, Cause, Error, Result};
 /// sibling at nine tenths of that limit, or at this many streams.
 const STREAMS_PER_CONNECTION: usize = 90;
 /// How often a request is sent if connections keep closing before the server takes it.
-const MOST_SENDS: usize = 7;
+const MAX_SENDS: usize = 7;
 const IDLE_HTTP1_CONNECTIONS: usize = 8;
 
 pub(super) struct Pool {
@@ -69,7 +69,7 @@ impl Pool {
     pub async fn send(
         self: Arc<Self>,
         request: Request<Body>,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let (mut head, body) = request.into_parts();
         head.uri = self.dialer.endpoint.url_of(&head.uri).map_err(bad_request)?;
@@ -80,7 +80,7 @@ impl Pool {
                 if is_upgrade { self.dial_for_upgrade().await? } else { self.check_out().await? };
             let mut copy = request.clone().map(Body::from);
             // Nothing may wait between this check and the wire.
-            progress.begin_sending()?;
+            call_state.begin_sending()?;
             let outcome = match &mut checkout {
                 Checkout::Stream(shared) => shared.sender.clone().try_send_request(copy).await,
                 Checkout::Exclusive(sender) => {
@@ -102,12 +102,12 @@ impl Pool {
             if !is_unprocessed {
                 return Err(broken(error));
             }
-            progress.enter(Stage::Waiting);
+            call_state.enter(Stage::Waiting);
             if let Checkout::Stream(closing) = &checkout {
                 self.connections.lock().shared.retain(|shared| !Arc::ptr_eq(shared, closing));
             }
             sends += 1;
-            if sends == MOST_SENDS {
+            if sends == MAX_SENDS {
                 return Err(Error::caused_by(
                     Cause::Unreachable,
                     "the server keeps closing its connections",

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::{Call, bucket::Bucket};
+use super::{ApiRequest, bucket::Bucket};
 use crate::{Cause, Error, Kind, Result};
 
 const RETRIES_PER_SECOND: f64 = 4.0;
@@ -21,7 +21,7 @@ const BURST: f64 = 10.0;
 /// More than a retry costs, so that the budget opens up as soon as the server recovers.
 const REWARD: f64 = 2.0;
 /// How long a call over the budget waits for the outcome of retries that are under way.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// A share that has not been asked for so long leaves its part of the rate to the others.
 const SHARE_IDLE: Duration = Duration::from_secs(10);
 /// Longer than a key's backoff.
@@ -68,7 +68,7 @@ enum Admission {
 
 impl RetryBudget {
     /// Runs `attempt`, unless it is a retry and over the budget.
-    pub async fn spend<T>(&self, call: &Call, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn spend<T>(&self, call: &ApiRequest, attempt: impl Future<Output = Result<T>>) -> Result<T> {
         let target = call.retry_key();
         let mut retry = self.admit(call, target).await?;
         let outcome = attempt.await;
@@ -91,8 +91,8 @@ impl RetryBudget {
         outcome
     }
 
-    async fn admit(&self, call: &Call, target: u64) -> Result<Option<Retry<'_>>> {
-        let deadline = Instant::now() + PATIENCE;
+    async fn admit(&self, call: &ApiRequest, target: u64) -> Result<Option<Retry<'_>>> {
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let outcome = pin!(self.outcomes.notified());
             let admission = self.state.lock().admit(call, target);
@@ -118,7 +118,7 @@ impl RetryBudget {
 }
 
 impl State {
-    fn admit(&mut self, call: &Call, target: u64) -> Admission {
+    fn admit(&mut self, call: &ApiRequest, target: u64) -> Admission {
         let Some(failure) = self.failures.get_mut(&target) else { return Admission::NoRetry };
         let now = Instant::now();
         failure.asked = now;
@@ -161,16 +161,16 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::client::{Verb, refusal};
+    use crate::client::{Verb, status_error};
 
     /// Whether the call was sent to a server that gives this status.
     async fn is_sent(budget: &RetryBudget, kind: &str, name: usize, status: u16) -> bool {
-        let call = Call::new(Verb::Apply, &Kind::new("v1", kind), None, Some(&name.to_string()));
+        let call = ApiRequest::new(Verb::Apply, &Kind::new("v1", kind), None, Some(&name.to_string()));
         let mut sent = false;
         let answer = async {
             sent = true;
             sleep(Duration::from_millis(10)).await;
-            if status == 200 { Ok(()) } else { Err(refusal(Some(&call), Some(status), None, b"")) }
+            if status == 200 { Ok(()) } else { Err(status_error(Some(&call), Some(status), None, b"")) }
         };
         let outcome = budget.spend(&call, answer).await;
         assert!(sent || !outcome.unwrap_err().may_have_committed());
@@ -211,7 +211,7 @@ mod tests {
             if let Some(prefix) = prefix {
                 body["metadata"]["generateName"] = prefix.into();
             }
-            Call::new(Verb::Create, &Kind::new("v1", "Pod"), None, Some(name)).body(&body).retry_key()
+            ApiRequest::new(Verb::Create, &Kind::new("v1", "Pod"), None, Some(name)).body(&body).retry_key()
         };
         assert_eq!(key("a-1", Some("a-")), key("a-2", Some("a-")));
         assert_ne!(key("a-1", None), key("a-2", None));

@@ -8,7 +8,7 @@ use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::{
     body::{ResponseBody, broken},
-    progress::Progress,
+    call_state::CallState,
 };
 use crate::{BoxError, Cause, Error, Result};
 
@@ -32,12 +32,12 @@ impl ApiService {
     pub(super) async fn send(
         &self,
         request: Request<Body>,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let ready = self.0.clone().ready_oneshot().await;
         let mut service = ready.map_err(|error| Error::caused_by(Cause::Unreachable, "", error))?;
         // Nothing may wait between this check and the call.
-        progress.begin_sending()?;
+        call_state.begin_sending()?;
         service.call(request).await.map_err(broken)
     }
 }

@@ -12,20 +12,20 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::object::Scratch;
+use crate::object::PooledBuffer;
 
 const BATCH: usize = 64 << 10;
 
 /// Holds a buffer only while data flows, so that an idle connection costs nothing.
 pub(super) struct BatchedSocket {
     socket: TcpStream,
-    batch: Scratch,
+    batch: PooledBuffer,
     used: usize,
 }
 
 impl BatchedSocket {
     pub fn new(socket: TcpStream) -> Self {
-        Self { socket, batch: Scratch::default(), used: 0 }
+        Self { socket, batch: PooledBuffer::default(), used: 0 }
     }
 }
 
@@ -33,9 +33,9 @@ impl AsyncRead for BatchedSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let Self { socket, batch, used } = self.get_mut();
         if *used == batch.len() {
-            (*batch, *used) = (Scratch::default(), 0);
+            (*batch, *used) = (PooledBuffer::default(), 0);
             ready!(socket.poll_read_ready(cx))?;
-            let mut buffer = Scratch::take();
+            let mut buffer = PooledBuffer::take();
             buffer.reserve_exact(BATCH);
             ready!(std::pin::pin!(socket.read_buf(&mut *buffer)).poll(cx))?;
             *batch = buffer;

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 
 use super::{
     body::ResponseBody,
+    call_state::CallState,
     credentials::{Credentials, Login},
     dial::Dialer,
     pool::Pool,
-    progress::Progress,
 };
 use crate::{Result, Tuning};
 
@@ -53,7 +53,7 @@ impl Transport {
         &self,
         login: &Login,
         mut request: Request<Body>,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let headers = request.headers_mut();
         headers.remove(AUTHORIZATION);
@@ -62,8 +62,8 @@ impl Transport {
         }
         headers.entry(USER_AGENT).or_insert_with(|| self.user_agent.clone());
         if let Some(service) = &login.settings.service {
-            return service.send(request, progress).await;
+            return service.send(request, call_state).await;
         }
-        self.pool().send(request, progress).await
+        self.pool().send(request, call_state).await
     }
 }

@@ -10,16 +10,16 @@ use super::{
     events::Event,
     key_handle::{KeyHandle, KeyRunner},
     read::{Get, List},
-    run::{Memory, Run},
-    run_context::Link,
-    runtime::Installation,
+    run::{KeyMemory, Run},
+    run_context::RunContext,
+    runtime::Runtime,
     write::{Apply, Change, Create, Delete, Edit, PatchSet, Set, to_json},
 };
 use crate::{
     Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind, View,
     cache::ReadSpec,
-    lease::{Seat, Term},
-    scheduler::hot_loop::Lineage,
+    lease::{LeaseScope, Term},
+    scheduler::hot_loop::WakeCauses,
 };
 
 /// A run's access to its cluster. Whatever it reads or writes through this, it is woken by.
@@ -39,13 +39,13 @@ use crate::{
 /// }
 /// ```
 pub struct Context<S = ()> {
-    link: Link,
+    run_cx: RunContext,
     state: Arc<S>,
 }
 
 impl<S> Clone for Context<S> {
     fn clone(&self) -> Self {
-        Self { link: self.link.clone(), state: self.state.clone() }
+        Self { run_cx: self.run_cx.clone(), state: self.state.clone() }
     }
 }
 
@@ -64,40 +64,35 @@ impl KeyRunner for Nobody {
 
 impl Context {
     /// A context that belongs to no controller, so that nothing is woken.
-    pub(crate) fn detached(installation: &Arc<Installation>, name: &str) -> Self {
+    pub(crate) fn detached(runtime: &Arc<Runtime>, name: &str) -> Self {
         let key = Key { cluster: ClusterName::home(), object: None };
-        let handle = KeyHandle::new(installation, name, key, Arc::new(Nobody));
-        Self::at_home(installation, name, handle, installation.seats.term(&Seat::Leader))
+        let handle = KeyHandle::new(runtime, name, key, Arc::new(Nobody));
+        Self::at_home(runtime, name, handle, runtime.leases.term(&LeaseScope::Leader))
     }
 
     /// A new run in the home cluster, for a key that belongs to no controller.
-    pub(crate) fn at_home(
-        installation: &Arc<Installation>,
-        name: &str,
-        handle: Arc<KeyHandle>,
-        term: Term,
-    ) -> Self {
+    pub(crate) fn at_home(runtime: &Arc<Runtime>, name: &str, handle: Arc<KeyHandle>, term: Term) -> Self {
         let run = Run::new(
-            installation.clone(),
+            runtime.clone(),
             name.into(),
             None,
             handle,
-            Memory::default(),
-            Lineage::default(),
+            KeyMemory::default(),
+            WakeCauses::default(),
             term,
         );
-        Self::new(Link::new(run, installation.home.clone()), Arc::new(()))
+        Self::new(RunContext::new(run, runtime.home.clone()), Arc::new(()))
     }
 }
 
 impl<S> Context<S> {
-    pub(crate) fn new(link: Link, state: Arc<S>) -> Self {
-        Self { link, state }
+    pub(crate) fn new(run_cx: RunContext, state: Arc<S>) -> Self {
+        Self { run_cx, state }
     }
 
     /// What this run is for.
     pub fn key(&self) -> &Key {
-        &self.link.run.handle.key
+        &self.run_cx.run.handle.key
     }
 
     /// The state given to [`Manager::add_with_state`](crate::Manager::add_with_state).
@@ -107,18 +102,18 @@ impl<S> Context<S> {
 
     /// The manager's own namespace.
     pub fn own_namespace(&self) -> &str {
-        &self.link.run.installation.namespace
+        &self.run_cx.run.runtime.namespace
     }
 
     /// The cluster behind this context, for discovery and the raw client. Nothing done through it is tracked.
     pub fn connection(&self) -> &Cluster {
-        &self.link.cluster
+        &self.run_cx.cluster
     }
 
     /// The same run, reading and writing the home cluster.
     #[must_use = "this returns another context, and does not change this one"]
     pub fn hub(&self) -> Self {
-        self.through(self.link.on(self.link.run.installation.home.clone()))
+        self.through(self.run_cx.on(self.run_cx.run.runtime.home.clone()))
     }
 
     /// The same run, reading and writing a member of the fleet. It waits for one that is still
@@ -127,7 +122,7 @@ impl<S> Context<S> {
     ///
     /// An empty name is an error. The home cluster is [`hub`](Self::hub), or [`ClusterName::home`].
     pub async fn cluster(&self, name: impl Into<ClusterName>) -> Result<Self> {
-        Ok(self.through(self.link.member(&name.into()).await?))
+        Ok(self.through(self.run_cx.member(&name.into()).await?))
     }
 
     /// The same run in each listed member, or the reason why that member is not connected. The key runs
@@ -135,44 +130,44 @@ impl<S> Context<S> {
     ///
     /// It fails as a whole while a provider has not listed its members.
     pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
-        let members = self.link.members().await?.into_iter();
-        Ok(members.map(|(name, link)| (name, link.map(|link| self.through(link)))).collect())
+        let members = self.run_cx.members().await?.into_iter();
+        Ok(members.map(|(name, run_cx)| (name, run_cx.map(|run_cx| self.through(run_cx)))).collect())
     }
 
     /// The same run in a cluster that is no member, such as one that is about to join. `name` stands for
     /// it in errors. Each call opens a connection, with caches of its own that last as long as the key
     /// depends on them.
     pub async fn connect(&self, name: impl Into<ClusterName>, connection: &Connection) -> Result<Self> {
-        let (name, connector) = (name.into(), self.link.run.installation.fleet.connector());
-        let cluster = self.link.run.parked(connector.connect(&name, connection)).await?;
+        let (name, connector) = (name.into(), self.run_cx.run.runtime.fleet.connector());
+        let cluster = self.run_cx.run.parked(connector.connect(&name, connection)).await?;
         // A context outside a controller has no end at which to let go of them, so it keeps the latest of a name.
-        let has_end = self.link.run.settings.is_some();
-        self.link.run.with_progress(|progress| {
-            progress.connected.retain(|earlier| has_end || *earlier.name() != name);
-            progress.connected.push(cluster.clone());
+        let has_end = self.run_cx.run.settings.is_some();
+        self.run_cx.run.with_state(|run_state| {
+            run_state.connected.retain(|earlier| has_end || *earlier.name() != name);
+            run_state.connected.push(cluster.clone());
         });
-        Ok(self.through(self.link.on(cluster)))
+        Ok(self.through(self.run_cx.on(cluster)))
     }
 
     /// Reads one object. The key runs again when it appears, goes, or its view changes.
     pub fn get<V: View>(&self, name: impl AsRef<str>) -> Get<V> {
-        Get::new(self.link.clone(), ReadSpec::typed::<V>(), name.as_ref())
+        Get::new(self.run_cx.clone(), ReadSpec::typed::<V>(), name.as_ref())
     }
 
     /// Reads all objects of a kind, or those that the builder selects. The key runs again when one
     /// enters or leaves the selection, or its view changes.
     pub fn list<V: View>(&self) -> List<V> {
-        List::new(self.link.clone(), ReadSpec::typed::<V>())
+        List::new(self.run_cx.clone(), ReadSpec::typed::<V>())
     }
 
     /// Like [`get`](Self::get), for a kind chosen at run time.
     pub fn get_dynamic<V: Readable>(&self, kind: &Kind, name: impl AsRef<str>) -> Get<V> {
-        Get::new(self.link.clone(), ReadSpec::dynamic::<V>(kind), name.as_ref())
+        Get::new(self.run_cx.clone(), ReadSpec::dynamic::<V>(kind), name.as_ref())
     }
 
     /// Like [`list`](Self::list), for a kind chosen at run time.
     pub fn list_dynamic<V: Readable>(&self, kind: &Kind) -> List<V> {
-        List::new(self.link.clone(), ReadSpec::dynamic::<V>(kind))
+        List::new(self.run_cx.clone(), ReadSpec::dynamic::<V>(kind))
     }
 
     /// Creates an object, or brings the fields given back to these values, by server-side apply.
@@ -186,18 +181,18 @@ impl<S> Context<S> {
 
     /// Like [`apply`](Self::apply), for a kind chosen at run time.
     pub fn apply_dynamic(&self, kind: &Kind, object: &impl Serialize) -> Apply {
-        Apply::new(self.link.clone(), kind, to_json(object))
+        Apply::new(self.run_cx.clone(), kind, to_json(object))
     }
 
     /// A named set of objects of one kind. Applying it deletes the members that an earlier run put
     /// there and this run does not. A set that a run does not apply is left alone.
     pub fn set<K: StaticKind + Serialize>(&self, name: &str) -> Set<K> {
-        Set::new(self.link.clone(), Kind::of::<K>(), name)
+        Set::new(self.run_cx.clone(), Kind::of::<K>(), name)
     }
 
     /// Like [`set`](Self::set), for a kind chosen at run time.
     pub fn set_dynamic<K: Serialize>(&self, kind: &Kind, name: &str) -> Set<K> {
-        Set::new(self.link.clone(), kind.clone(), name)
+        Set::new(self.run_cx.clone(), kind.clone(), name)
     }
 
     /// Merges a patch into someone else's object. `null` removes a field, and a list is replaced whole.
@@ -238,9 +233,9 @@ impl<S> Context<S> {
         target: &Object<V>,
         subresource: &str,
     ) -> impl Future<Output = Result<Value>> + Send + use<V, S> {
-        let (link, target, subresource) =
-            (self.link_to(target), target.record.clone(), subresource.to_owned());
-        async move { link?.get_subresource(&target, &subresource).await }
+        let (run_cx, target, subresource) =
+            (self.context_for(target), target.record.clone(), subresource.to_owned());
+        async move { run_cx?.get_subresource(&target, &subresource).await }
     }
 
     /// A named set of patches to objects of one kind. Applying it undoes the patch on former targets.
@@ -250,7 +245,7 @@ impl<S> Context<S> {
 
     /// Like [`patch_set`](Self::patch_set), for a kind chosen at run time.
     pub fn patch_set_dynamic(&self, kind: &Kind, name: &str) -> PatchSet {
-        PatchSet::new(self.link.clone(), kind.clone(), name)
+        PatchSet::new(self.run_cx.clone(), kind.clone(), name)
     }
 
     /// Writes this key's part of an object's status, by server-side apply: fields that it wrote before
@@ -270,8 +265,8 @@ impl<S> Context<S> {
         &self,
         target: &Object<V>,
     ) -> impl Future<Output = Result<Conditions>> + Send + use<V, S> {
-        let (link, target) = (self.link_to(target), target.record.clone());
-        async move { link?.conditions(&target).await }
+        let (run_cx, target) = (self.context_for(target), target.record.clone());
+        async move { run_cx?.conditions(&target).await }
     }
 
     /// Creates an object, and fails with [`Cause::AlreadyExists`](crate::Cause::AlreadyExists) if the
@@ -282,20 +277,20 @@ impl<S> Context<S> {
 
     /// Like [`create`](Self::create), for a kind chosen at run time.
     pub fn create_dynamic(&self, kind: &Kind, object: &impl Serialize) -> Create {
-        Create::new(self.link.clone(), kind, to_json(object))
+        Create::new(self.run_cx.clone(), kind, to_json(object))
     }
 
     /// Deletes an object, and its dependents in the background. One that is already gone is no error.
     /// To learn when it has finished going, depend on it through the read that found it.
     pub fn delete<V>(&self, target: &Object<V>) -> Delete {
-        Delete::new(self.link_to(target), target.record.clone())
+        Delete::new(self.context_for(target), target.record.clone())
     }
 
     /// Evicts a pod. While a budget refuses, it fails with
     /// [`Cause::DisruptionBudget`](crate::Cause::DisruptionBudget). A pod that is already gone is no error.
     pub fn evict<V>(&self, pod: &Object<V>) -> impl Future<Output = Result<()>> + Send + use<V, S> {
-        let (link, pod) = (self.link_to(pod), pod.record.clone());
-        async move { link?.evict(&pod).await }
+        let (run_cx, pod) = (self.context_for(pod), pod.record.clone());
+        async move { run_cx?.evict(&pod).await }
     }
 
     /// Binds a pod to a node.
@@ -321,15 +316,15 @@ impl<S> Context<S> {
         subresource: &str,
         body: Value,
     ) -> impl Future<Output = Result<Value>> + Send + use<V, S> {
-        let (link, target, subresource) =
-            (self.link_to(target), target.record.clone(), subresource.to_owned());
-        async move { link?.post(&target, &subresource, body).await }
+        let (run_cx, target, subresource) =
+            (self.context_for(target), target.record.clone(), subresource.to_owned());
+        async move { run_cx?.post(&target, &subresource, body).await }
     }
 
     /// Records an Event about an object, in the background. Repeats become a series, and a failure to
     /// record never fails the run.
     pub fn publish<V>(&self, about: &Object<V>, event: Event) {
-        self.link.publish(&about.record, &event);
+        self.run_cx.publish(&about.record, &event);
     }
 
     /// For a clean-up hook: deletes all that this key has applied or created, in any cluster, and undoes its
@@ -340,36 +335,36 @@ impl<S> Context<S> {
     /// Children that the key's object owns are left to the garbage collector, which honours `--cascade`.
     /// `unowned` objects and plain patches stay.
     pub fn remove_all(&self) -> impl Future<Output = Result<Cleanup>> + Send + use<S> {
-        let link = self.link.clone();
-        async move { link.remove_all().await }
+        let run_cx = self.run_cx.clone();
+        async move { run_cx.remove_all().await }
     }
 
     /// Runs the key again after this long, unless something runs it sooner. The shortest call wins.
     /// This is for deadlines and outside systems: no change in a cluster needs it. A key that asks for less
     /// than 0.1 s more than 20 times in a row is slowed.
     pub fn requeue_after(&self, delay: Duration) {
-        self.link.run.requeue_after(delay);
+        self.run_cx.run.requeue_after(delay);
     }
 
     /// Awaits something that may be slow, such as calls to another cluster, and lets another key use this
     /// run's worker meanwhile. The run's timeout still applies.
     pub async fn without_worker<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.link.run.parked(wait).await
+        self.run_cx.run.parked(wait).await
     }
 
-    pub(crate) fn link(&self) -> &Link {
-        &self.link
+    pub(crate) fn run_cx(&self) -> &RunContext {
+        &self.run_cx
     }
 
-    fn through(&self, link: Link) -> Self {
-        Self::new(link, self.state.clone())
+    fn through(&self, run_cx: RunContext) -> Self {
+        Self::new(run_cx, self.state.clone())
     }
 
-    fn link_to<V>(&self, object: &Object<V>) -> Result<Link> {
-        self.link.to_origin_of(&object.record)
+    fn context_for<V>(&self, object: &Object<V>) -> Result<RunContext> {
+        self.run_cx.to_origin_of(&object.record)
     }
 
     fn edit<V>(&self, target: &Object<V>, change: Result<Change>) -> Edit {
-        Edit::new(self.link_to(target), &target.record, change)
+        Edit::new(self.context_for(target), &target.record, change)
     }
 }

@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::timeout;
 
-use super::run_context::Link;
+use super::run_context::RunContext;
 use crate::{
     Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record, scheduler::wake::Wake,
 };
 
 /// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
-const FLEET_PATIENCE: Duration = Duration::from_secs(2);
+const FLEET_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Link {
+impl RunContext {
     /// The connection that an object was read through. Several can have one name: a member, and any
     /// from `Context::connect`.
     pub fn to_origin_of(&self, record: &Record) -> Result<Self> {
@@ -21,7 +21,7 @@ impl Link {
         if is_origin(&self.cluster) {
             return Ok(self.clone());
         }
-        match self.connected(is_origin).map_or_else(|| self.run.installation.cluster(name), Ok) {
+        match self.connected(is_origin).map_or_else(|| self.run.runtime.cluster(name), Ok) {
             Ok(cluster) if is_origin(&cluster) => Ok(self.on(cluster)),
             // The object has outlived its connection, and the caller has chosen this one in its place.
             _ if name == self.cluster.name() => Ok(self.clone()),
@@ -36,7 +36,7 @@ impl Link {
 
     /// The latest cluster from `Context::connect` that matches.
     pub fn connected(&self, matches: impl Fn(&Cluster) -> bool) -> Option<Cluster> {
-        self.run.with_progress(|progress| progress.connected.iter().rfind(|it| matches(it)).cloned())?
+        self.run.with_state(|run_state| run_state.connected.iter().rfind(|it| matches(it)).cloned())?
     }
 
     pub fn on(&self, cluster: Cluster) -> Self {
@@ -46,7 +46,7 @@ impl Link {
     /// One cluster, waiting for a member that is still connecting.
     pub async fn member(&self, name: &ClusterName) -> Result<Self> {
         if name.is_home() {
-            return Ok(self.on(self.run.installation.home.clone()));
+            return Ok(self.on(self.run.runtime.home.clone()));
         }
         if name.as_str().is_empty() {
             return Err(Error::new(
@@ -56,23 +56,23 @@ impl Link {
         }
         self.depend_on_fleet(Some(name.clone()));
         let cluster =
-            self.when_settled(self.run.installation.tuning.sync_timeout, |fleet| fleet.get(name)).await?;
+            self.when_settled(self.run.runtime.tuning.sync_timeout, |fleet| fleet.get(name)).await?;
         Ok(self.on(cluster))
     }
 
     /// Every listed member. None of them is waited for long, or a sick one would hold up the rest (G6).
     pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
         self.depend_on_fleet(None);
-        let all = self.when_settled(self.run.installation.tuning.sync_timeout, Fleet::all).await?;
-        let impatient = |cluster| Self { patience: Some(FLEET_PATIENCE), ..self.on(cluster) };
+        let all = self.when_settled(self.run.runtime.tuning.sync_timeout, Fleet::all).await?;
+        let impatient = |cluster| Self { max_wait: Some(FLEET_TIMEOUT), ..self.on(cluster) };
         Ok(all.into_iter().map(|(name, cluster)| (name, cluster.map(impatient))).collect())
     }
 
-    async fn when_settled<T>(&self, patience: Duration, ask: impl Fn(&Fleet) -> Result<T>) -> Result<T> {
-        let fleet = &self.run.installation.fleet;
+    async fn when_settled<T>(&self, max_wait: Duration, ask: impl Fn(&Fleet) -> Result<T>) -> Result<T> {
+        let fleet = &self.run.runtime.fleet;
         match ask(fleet) {
             Err(error) if error.cause() == Cause::NotSynced => {
-                self.run.parked(timeout(patience, fleet.settled(ask))).await.unwrap_or(Err(error))
+                self.run.parked(timeout(max_wait, fleet.settled(ask))).await.unwrap_or(Err(error))
             }
             answer => answer,
         }
@@ -80,10 +80,10 @@ impl Link {
 
     fn depend_on_fleet(&self, about: Option<ClusterName>) {
         let handle = self.run.handle.clone();
-        let subscription = self.run.installation.fleet.subscribe(about, false, move |event| {
+        let subscription = self.run.runtime.fleet.subscribe(about, false, move |event| {
             let reason = event.member().cloned().map_or(Reason::Fleet, Reason::Member);
             handle.wake(|| Some(Wake::because(reason)));
         });
-        let _repeat = self.run.with_progress(|progress| progress.dependencies.add_fleet(subscription));
+        let _repeat = self.run.with_state(|run_state| run_state.dependencies.add_fleet(subscription));
     }
 }

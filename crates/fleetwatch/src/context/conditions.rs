@@ -5,7 +5,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-const LONGEST_MESSAGE: usize = 32_768;
+const MAX_MESSAGE: usize = 32_768;
 
 /// The conditions that a run reports. A transition time moves only when the status does, so a run
 /// that finds nothing new writes nothing. One that this key set before, and now neither sets nor keeps, is
@@ -55,7 +55,7 @@ impl Conditions {
             type_: type_.into(),
             status: status.into(),
             reason: reason.into(),
-            message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
+            message: message[..message.floor_char_boundary(MAX_MESSAGE)].into(),
             observed_generation: self.generation,
             last_transition_time: unchanged
                 .map_or(Time(Timestamp::now()), |same| same.last_transition_time.clone()),
@@ -95,9 +95,9 @@ mod tests {
         let mut first = Conditions::after(&[], Some(1));
         first.set("Ready", true, "A", "").set("Degraded", false, "A", "").set("Dropped", None, "A", "");
         let mut previous = first.into_vec();
-        previous
-            .iter_mut()
-            .for_each(|condition| condition.last_transition_time = Time(Timestamp::UNIX_EPOCH));
+        for condition in &mut previous {
+            condition.last_transition_time = Time(Timestamp::UNIX_EPOCH);
+        }
 
         let mut second = Conditions::after(&previous, Some(2));
         second.set("Ready", true, "B", "other words").set("Degraded", true, "B", "");

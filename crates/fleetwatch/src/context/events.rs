@@ -13,14 +13,14 @@ use tokio::{
 
 use crate::{
     Cause, Cluster, Kind,
-    client::{Call, Verb},
+    client::{ApiRequest, Verb},
     lease::Term,
     object::Record,
-    util::{digest::digest, log_limit::sparingly},
+    util::{digest::digest, log_limit::log_limited},
 };
 
-const MOST_UNSENT: u32 = 4096;
-const MOST_SERIES: usize = 4096;
+const MAX_UNSENT: u32 = 4096;
+const MAX_SERIES: usize = 4096;
 const CLOSE_AFTER: Duration = Duration::from_secs(6 * 60);
 const REFRESH_AFTER: Duration = Duration::from_secs(30 * 60);
 
@@ -77,7 +77,7 @@ impl Recorder {
     pub fn new(program: &str) -> Self {
         let instance =
             std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty()).unwrap_or(program.into());
-        Self { instance, open: Mutex::default(), unsent: Arc::new(Semaphore::new(MOST_UNSENT as usize)) }
+        Self { instance, open: Mutex::default(), unsent: Arc::new(Semaphore::new(MAX_UNSENT as usize)) }
     }
 
     pub fn publish(&self, cluster: &Cluster, (reporter, term): (&str, Term), about: &Record, event: &Event) {
@@ -104,7 +104,7 @@ impl Recorder {
         let Ok(unsent) = self.unsent.clone().try_acquire_owned() else {
             return tracing::debug!(object = %about.reference(), "too many Events are waiting; dropped one");
         };
-        if series.len() >= MOST_SERIES
+        if series.len() >= MAX_SERIES
             && let Some(any) = series.keys().next().copied()
         {
             series.remove(&any);
@@ -152,7 +152,7 @@ impl Recorder {
 
     /// Waits until every Event has been sent once.
     pub async fn flush(&self) {
-        drop(self.unsent.acquire_many(MOST_UNSENT).await);
+        drop(self.unsent.acquire_many(MAX_UNSENT).await);
     }
 }
 
@@ -196,14 +196,14 @@ impl Series {
     async fn send(&self, verb: Verb, body: &Value) -> Option<Cause> {
         let (client, metadata) = (self.cluster.client(), &self.body["metadata"]);
         let kind = Kind::of::<k8s_openapi::api::events::v1::Event>();
-        let call =
-            Call::new(verb, &kind, metadata["namespace"].as_str(), metadata["name"].as_str()).body(body);
+        let call = ApiRequest::new(verb, &kind, metadata["namespace"].as_str(), metadata["name"].as_str())
+            .body(body);
         let _turn = client.background_calls.acquire().await;
         let fence = || self.term.check().and_then(|()| self.cluster.term().check());
         let error = Box::pin(client.call(&call, &fence)).await.err()?;
         if !matches!(error.cause(), Cause::Gone | Cause::NotOwner) && client.is_news(("event", error.cause()))
         {
-            sparingly!(WARN, "events", &error, error);
+            log_limited!(WARN, "events", &error, error);
         }
         Some(error.cause())
     }

@@ -8,7 +8,7 @@ use std::sync::{
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{live_keys::Registration, names::StoredNames, runtime::Installation};
+use super::{live_keys::Registration, names::StoredNames, runtime::Runtime};
 use crate::{
     Key,
     cache::{Notice, Watcher, WriterId},
@@ -52,14 +52,8 @@ pub(crate) struct KeyHandle {
 }
 
 impl KeyHandle {
-    pub fn new(
-        installation: &Installation,
-        controller: &str,
-        key: Key,
-        runner: Arc<dyn KeyRunner>,
-    ) -> Arc<Self> {
-        let _live =
-            installation.live_keys.register(&StoredNames::new(&installation.name, controller, &key).key_hash);
+    pub fn new(runtime: &Runtime, controller: &str, key: Key, runner: Arc<dyn KeyRunner>) -> Arc<Self> {
+        let _live = runtime.live_keys.register(&StoredNames::new(&runtime.name, controller, &key).key_hash);
         Arc::new_cyclic(|this| Self {
             key,
             id: unique_id(),
@@ -81,7 +75,7 @@ impl KeyHandle {
         }
         let Some(mut wake) = describe() else { return };
         if pending.len() == MAX_PENDING_ECHOES {
-            wake.stamp = None;
+            wake.event_id = None;
         }
         pending.push(wake);
         if pending.len() == 1

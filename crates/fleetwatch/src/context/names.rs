@@ -51,9 +51,9 @@ pub(crate) struct StoredNames {
 }
 
 impl StoredNames {
-    pub fn new(installation: &str, controller: &str, key: &Key) -> Self {
+    pub fn new(runtime: &str, controller: &str, key: &Key) -> Self {
         let object = key.object.as_ref().map_or("", |object| object.path());
-        let key_hash = stored_hash(&[installation, controller, key.cluster.as_str(), object]);
+        let key_hash = stored_hash(&[runtime, controller, key.cluster.as_str(), object]);
         Self { field_manager: format!("{controller}-{key_hash}"), key_hash }
     }
 

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 
-use super::{run_context::Link, write::was_made_by};
+use super::{run_context::RunContext, write::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among},
-    client::{Call, Verb},
+    client::{ApiRequest, Verb},
     informer::list_once,
     object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
     util::tasks::YieldBudget,
@@ -40,16 +40,16 @@ macro_rules! mode_methods {
 /// A read of one object, from [`Context::get`](crate::Context::get). Await it for the object, or `None`.
 #[must_use = "a read does nothing unless it is awaited"]
 pub struct Get<V> {
-    link: Link,
+    run_cx: RunContext,
     spec: ReadSpec,
     mode: Mode,
     view: PhantomData<fn() -> V>,
 }
 
 impl<V: Readable> Get<V> {
-    pub(crate) fn new(link: Link, mut spec: ReadSpec, name: &str) -> Self {
+    pub(crate) fn new(run_cx: RunContext, mut spec: ReadSpec, name: &str) -> Self {
         spec.name = Some(name.to_owned());
-        Self { link, spec, mode: Mode::Tracked, view: PhantomData }
+        Self { run_cx, spec, mode: Mode::Tracked, view: PhantomData }
     }
 
     /// The namespace to look in. The default is the key's, or the manager's if the key has none.
@@ -69,16 +69,16 @@ impl<V: Readable> Get<V> {
 
     async fn run(mut self) -> Result<Option<Object<V>>> {
         if self.spec.namespace.is_none() && self.is_namespaced().await? {
-            self.spec.namespace = Some(self.link.default_namespace().into());
+            self.spec.namespace = Some(self.run_cx.default_namespace().into());
         }
-        let found = find(&self.link, &self.spec, self.mode).await?;
+        let found = find(&self.run_cx, &self.spec, self.mode).await?;
         decode_each(found, self.spec.is_whole()).next().transpose()
     }
 
     async fn is_namespaced(&self) -> Result<bool> {
         match self.mode {
-            Mode::Live => Ok(self.link.route(&self.spec.kind).await?.namespaced),
-            Mode::Tracked | Mode::Untracked => self.link.is_namespaced(&self.spec.kind).await,
+            Mode::Live => Ok(self.run_cx.route(&self.spec.kind).await?.namespaced),
+            Mode::Tracked | Mode::Untracked => self.run_cx.is_namespaced(&self.spec.kind).await,
         }
     }
 }
@@ -96,7 +96,7 @@ impl<V: Readable> IntoFuture for Get<V> {
 /// sorted by namespace and name. It fails if one of them does not decode.
 #[must_use = "a read does nothing unless it is awaited"]
 pub struct List<V> {
-    link: Link,
+    run_cx: RunContext,
     spec: ReadSpec,
     mode: Mode,
     owned: bool,
@@ -104,15 +104,15 @@ pub struct List<V> {
 }
 
 impl<V: Readable> List<V> {
-    pub(crate) fn new(link: Link, spec: ReadSpec) -> Self {
-        Self { link, spec, mode: Mode::Tracked, owned: false, view: PhantomData }
+    pub(crate) fn new(run_cx: RunContext, spec: ReadSpec) -> Self {
+        Self { run_cx, spec, mode: Mode::Tracked, owned: false, view: PhantomData }
     }
 
     narrowing_methods!();
 
     /// Only objects that this key applied or created, and not the copies that others made of them.
     pub fn owned(mut self) -> Self {
-        self.spec.add_labels(Ok(LabelSelector::equals(KEY_LABEL, &self.link.run.names().key_hash)));
+        self.spec.add_labels(Ok(LabelSelector::equals(KEY_LABEL, &self.run_cx.run.names().key_hash)));
         Self { owned: true, ..self }
     }
 
@@ -121,19 +121,20 @@ impl<V: Readable> List<V> {
     /// Reads in every member of the fleet, and gives a result for each, so that a sick member is never
     /// taken for an empty one. See [`Context::members`](crate::Context::members) for what it waits for.
     pub async fn in_each_member(self) -> Result<BTreeMap<ClusterName, Result<Vec<Object<V>>>>> {
-        let (names, links): (Vec<_>, Vec<_>) = self.link.members().await?.into_iter().unzip();
+        let (names, contexts): (Vec<_>, Vec<_>) = self.run_cx.members().await?.into_iter().unzip();
         let (spec, mode, owned) = (&self.spec, self.mode, self.owned);
-        let reads = links.into_iter().map(|link| async move {
-            Self { link: link?, spec: spec.clone(), mode, owned, view: PhantomData }.await
+        let reads = contexts.into_iter().map(|run_cx| async move {
+            Self { run_cx: run_cx?, spec: spec.clone(), mode, owned, view: PhantomData }.await
         });
         Ok(names.into_iter().zip(join_all(reads).await).collect())
     }
 
     /// Reads, and puts an error in the place of each object that does not decode.
     pub async fn each(self) -> Result<Vec<Result<Object<V>>>> {
-        let mut found = find(&self.link, &self.spec, self.mode).await?;
+        let mut found = find(&self.run_cx, &self.spec, self.mode).await?;
         if self.owned {
-            found.retain(|found| found.doubt.is_some() || was_made_by(self.link.run.names(), &found.record));
+            found
+                .retain(|found| found.doubt.is_some() || was_made_by(self.run_cx.run.names(), &found.record));
         }
         let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
         for object in decode_each::<V>(found, self.spec.is_whole()) {
@@ -153,33 +154,35 @@ impl<V: Readable> IntoFuture for List<V> {
     }
 }
 
-impl Link {
+impl RunContext {
     pub fn default_namespace(&self) -> &str {
         let of_key = self.run.handle.key.object.as_ref().and_then(|object| object.namespace());
-        of_key.unwrap_or(&self.run.installation.namespace)
+        of_key.unwrap_or(&self.run.runtime.namespace)
     }
 }
 
-async fn find(link: &Link, spec: &ReadSpec, mode: Mode) -> Result<Vec<Found>> {
-    let selection = spec.selection().map_err(|error| error.in_cluster(link.cluster.name()))?;
+async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Found>> {
+    let selection = spec.selection().map_err(|error| error.in_cluster(run_cx.cluster.name()))?;
     let role = match mode {
         Mode::Tracked => Role::Read,
         Mode::Untracked => Role::Hold,
-        Mode::Live => return Box::pin(find_live(link, spec, selection)).await,
+        Mode::Live => return Box::pin(find_live(run_cx, spec, selection)).await,
     };
-    link.read(&spec.kind, Interest { selection, lens: spec.lens.clone(), role }).await
+    run_cx.read(&spec.kind, Interest { selection, filter: spec.filter.clone(), role }).await
 }
 
-async fn find_live(link: &Link, spec: &ReadSpec, selection: Selection) -> Result<Vec<Found>> {
-    let (client, kind) = (link.cluster.client(), &spec.kind);
-    let origin = link.cluster.cache().origin(kind, selection.scope.clone());
+async fn find_live(run_cx: &RunContext, spec: &ReadSpec, selection: Selection) -> Result<Vec<Found>> {
+    let (client, kind) = (run_cx.cluster.client(), &spec.kind);
+    let origin = run_cx.cluster.cache().origin(kind, selection.scope.clone());
     let mut records: Vec<Arc<Record>> = Vec::new();
     if let Some(name) = &selection.name {
         // No URL can hold such a name, and so no object has it. The cache says the same.
         if matches!(name.name(), "" | "." | "..") || name.name().contains(['/', '%']) {
             return Ok(Vec::new());
         }
-        match client.call(&Call::new(Verb::Get, kind, name.namespace(), Some(name.name())), &|| Ok(())).await
+        match client
+            .call(&ApiRequest::new(Verb::Get, kind, name.namespace(), Some(name.name())), &|| Ok(()))
+            .await
         {
             Ok(reply) => records.push(WireObject::parse(&reply.body)?.into_record(&origin)),
             Err(error) if matches!(error.cause(), Cause::Gone | Cause::NoNamespace) => {}

@@ -16,35 +16,35 @@ use super::{
         applied_sets::AppliedSets,
         inventory::{Inventory, KnownPlaces},
         steps::Steps,
-        unconfirmed_writes::Doubts,
+        unconfirmed_writes::UnconfirmedWrites,
     },
     names::{self, StoredNames},
-    runtime::Installation,
+    runtime::Runtime,
 };
 use crate::{
     Cause, Cluster, Error, ObjectRef, Result, WriteRecord,
     cache::Subscription,
     lease::Term,
     object::Record,
-    scheduler::{hot_loop::Lineage, tracker::Dependencies},
-    types::tuning::LONGEST_WAIT,
+    scheduler::{hot_loop::WakeCauses, tracker::Dependencies},
+    types::tuning::MAX_WAIT,
 };
 
 /// One call of a reconciler or a clean-up hook. Every clone of its context shares this.
 pub(crate) struct Run {
-    pub installation: Arc<Installation>,
+    pub runtime: Arc<Runtime>,
     pub controller: Arc<str>,
     pub handle: Arc<KeyHandle>,
     /// The object that the run is for, once it has been read.
     pub primary: OnceLock<Arc<Record>>,
     /// `None` for a context that belongs to no controller.
     pub settings: Option<Arc<RunSettings>>,
-    pub lineage: Lineage,
-    /// The term that the key's seat was in when the run began.
+    pub wake_causes: WakeCauses,
+    /// The term that the key's Lease was in when the run began.
     pub term: Term,
     names: OnceLock<StoredNames>,
     /// Taken when the run ends. A context that outlives it can no longer write.
-    progress: Mutex<Option<Progress>>,
+    run_state: Mutex<Option<RunState>>,
     waiting: Mutex<usize>,
 }
 
@@ -56,9 +56,9 @@ pub(crate) struct RunSettings {
 
 /// What a run has read and written so far. It goes to the scheduler when the run ends.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct RunState {
     pub dependencies: Dependencies,
-    pub memory: Memory,
+    pub memory: KeyMemory,
     /// The part of `memory.settled` that this run has used.
     pub settled: HashMap<u64, u64>,
     pub echoes: Vec<u64>,
@@ -79,10 +79,10 @@ pub(crate) struct Progress {
 
 /// What a key remembers from one run to the next.
 #[derive(Default)]
-pub(crate) struct Memory {
+pub(crate) struct KeyMemory {
     /// For each write, a digest of its body and of the content that it left.
     pub settled: HashMap<u64, u64>,
-    pub doubts: Doubts,
+    pub unconfirmed_writes: UnconfirmedWrites,
     pub undo: UndoMemory,
     pub places: Option<Box<KnownPlaces>>,
     /// The key's object as it was last reconciled, for a clean-up after an edit that does not decode.
@@ -91,31 +91,30 @@ pub(crate) struct Memory {
 
 impl Run {
     pub fn new(
-        installation: Arc<Installation>,
+        runtime: Arc<Runtime>,
         controller: Arc<str>,
         settings: Option<Arc<RunSettings>>,
         handle: Arc<KeyHandle>,
-        memory: Memory,
-        lineage: Lineage,
+        memory: KeyMemory,
+        wake_causes: WakeCauses,
         term: Term,
     ) -> Arc<Self> {
         Arc::new(Self {
-            installation,
+            runtime,
             controller,
             handle,
             primary: OnceLock::new(),
             settings,
-            lineage,
+            wake_causes,
             term,
             names: OnceLock::new(),
-            progress: Mutex::new(Some(Progress { memory, ..Progress::default() })),
+            run_state: Mutex::new(Some(RunState { memory, ..RunState::default() })),
             waiting: Mutex::new(0),
         })
     }
 
     pub fn names(&self) -> &StoredNames {
-        self.names
-            .get_or_init(|| StoredNames::new(&self.installation.name, &self.controller, &self.handle.key))
+        self.names.get_or_init(|| StoredNames::new(&self.runtime.name, &self.controller, &self.handle.key))
     }
 
     /// The field managers whose fields its applies take over.
@@ -128,86 +127,86 @@ impl Run {
     }
 
     pub fn shared_label(&self, object: &ObjectRef) -> String {
-        names::shared_label(&self.installation.name, object)
+        names::shared_label(&self.runtime.name, object)
     }
 
     pub fn inventory_annotation(&self) -> String {
-        names::inventory_annotation(&self.installation.name, &self.controller)
+        names::inventory_annotation(&self.runtime.name, &self.controller)
     }
 
     /// Notes that a write may have changed the object, so that the key's next read asks the server.
     pub fn doubt(&self, object: &ObjectRef) {
-        self.with_progress(|progress| progress.memory.doubts.add(object, Instant::now()));
+        self.with_state(|run_state| run_state.memory.unconfirmed_writes.add(object, Instant::now()));
     }
 
     /// Does nothing once the run has ended.
-    pub fn with_progress<T>(&self, update: impl FnOnce(&mut Progress) -> T) -> Option<T> {
-        self.progress.lock().as_mut().map(update)
+    pub fn with_state<T>(&self, update: impl FnOnce(&mut RunState) -> T) -> Option<T> {
+        self.run_state.lock().as_mut().map(update)
     }
 
     pub fn depend_on(&self, subscription: Subscription) {
-        let _repeat = self.with_progress(|progress| progress.dependencies.add(subscription));
+        let _repeat = self.with_state(|run_state| run_state.dependencies.add(subscription));
     }
 
     pub fn requeue_after(&self, delay: Duration) {
-        self.with_progress(|progress| {
-            progress.requeue_after = Some(progress.requeue_after.unwrap_or(LONGEST_WAIT).min(delay))
+        self.with_state(|run_state| {
+            run_state.requeue_after = Some(run_state.requeue_after.unwrap_or(MAX_WAIT).min(delay))
         });
     }
 
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        self.with_progress(|_| ())
+        self.with_state(|_| ())
             .ok_or_else(|| Error::new(Cause::Stopped, "the run that this context belongs to is over"))?;
         self.term.check()
     }
 
-    /// Whether a write with this body last left exactly this content, so that it need not be sent.
+    /// Whether the last write with this body left exactly this content, so that it need not be sent.
     pub fn is_settled(&self, write: u64, state: u64) -> bool {
-        let known = |progress: &mut Progress| {
-            let same = progress.settled.get(&write).or(progress.memory.settled.get(&write)) == Some(&state);
+        let known = |run_state: &mut RunState| {
+            let same = run_state.settled.get(&write).or(run_state.memory.settled.get(&write)) == Some(&state);
             if same {
-                progress.settled.insert(write, state);
+                run_state.settled.insert(write, state);
             }
             same
         };
-        self.with_progress(known).unwrap_or(false)
+        self.with_state(known).unwrap_or(false)
     }
 
     pub fn settle(&self, write: u64, state: u64) {
-        self.with_progress(|progress| progress.settled.insert(write, state));
+        self.with_state(|run_state| run_state.settled.insert(write, state));
     }
 
     /// Whether an earlier run settled this write, in whatever state.
     pub fn remembered(&self, write: u64) -> bool {
-        self.with_progress(|progress| progress.memory.settled.contains_key(&write)) == Some(true)
+        self.with_state(|run_state| run_state.memory.settled.contains_key(&write)) == Some(true)
     }
 
     /// Whether this run or an earlier one did.
     pub fn remembers(&self, write: u64) -> bool {
         self.remembered(write)
-            || self.with_progress(|progress| progress.settled.contains_key(&write)) == Some(true)
+            || self.with_state(|run_state| run_state.settled.contains_key(&write)) == Some(true)
     }
 
     /// An audit zeroes what the key remembers, so that the server judges each write.
     pub fn is_audited(&self, write: u64) -> bool {
-        self.with_progress(|progress| progress.memory.settled.get(&write) == Some(&0)) == Some(true)
+        self.with_state(|run_state| run_state.memory.settled.get(&write) == Some(&0)) == Some(true)
     }
 
     pub fn forget(&self, write: u64) {
-        self.with_progress(|progress| {
-            (progress.settled.remove(&write), progress.memory.settled.remove(&write))
+        self.with_state(|run_state| {
+            (run_state.settled.remove(&write), run_state.memory.settled.remove(&write))
         });
     }
 
-    pub fn end(&self, succeeded: bool) -> Progress {
-        let mut progress = self.progress.lock().take().unwrap_or_default();
+    pub fn end(&self, succeeded: bool) -> RunState {
+        let mut run_state = self.run_state.lock().take().unwrap_or_default();
         if succeeded {
-            progress.memory.settled = std::mem::take(&mut progress.settled);
+            run_state.memory.settled = std::mem::take(&mut run_state.settled);
         } else {
-            progress.memory.settled.extend(progress.settled.drain());
+            run_state.memory.settled.extend(run_state.settled.drain());
         }
-        progress
+        run_state
     }
 
     /// Awaits a cache without holding a worker (G6).
@@ -223,7 +222,7 @@ impl Run {
 
     fn tell_runner(&self, tell: impl FnOnce(&dyn KeyRunner, Arc<KeyHandle>)) {
         // Under the lock, so that nothing about this run follows the news of its end.
-        self.with_progress(|_| tell(&*self.handle.runner, self.handle.clone()));
+        self.with_state(|_| tell(&*self.handle.runner, self.handle.clone()));
     }
 }
 

@@ -8,8 +8,8 @@ use tokio::time::{Instant, timeout};
 use super::{events::Event, run::Run};
 use crate::{
     Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
-    cache::{Found, Interest, Lens, Readout, Role, Selection, Subscription, Watcher, Written},
-    client::{Call, Verb, silence},
+    cache::{ChangeFilter, Found, Interest, ReadState, Role, Selection, Subscription, Watcher, Written},
+    client::{ApiRequest, Verb, timeout_error},
     object::{Record, Scope, ServerSelectors, WireObject},
     selector::FieldSelector,
     types::kind::Route,
@@ -22,16 +22,16 @@ const CONCURRENT_QUESTIONS: usize = 8;
 /// A run together with the cluster that it is reading and writing. A [`Context`](crate::Context) is this and the
 /// user's state.
 #[derive(Clone)]
-pub(crate) struct Link {
+pub(crate) struct RunContext {
     pub run: Arc<Run>,
     pub cluster: Cluster,
     /// How long a read waits for a cache to load, if not for the sync timeout.
-    pub patience: Option<Duration>,
+    pub max_wait: Option<Duration>,
 }
 
-impl Link {
+impl RunContext {
     pub fn new(run: Arc<Run>, cluster: Cluster) -> Self {
-        Self { run, cluster, patience: None }
+        Self { run, cluster, max_wait: None }
     }
 
     pub fn track(&self, kind: &Kind, interest: Interest) -> Tracked<'_> {
@@ -63,30 +63,30 @@ impl Link {
         narrower: Option<&Selection>,
     ) -> Result<Vec<Found>> {
         let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
-        if self.run.with_progress(|progress| !progress.memory.doubts.is_empty()) == Some(true) {
+        if self.run.with_state(|run_state| !run_state.memory.unconfirmed_writes.is_empty()) == Some(true) {
             let selection = narrower.cloned().unwrap_or_else(|| held.selection());
-            let settled = Box::pin(self.settle_doubts(kind, &selection)).await;
+            let settled = Box::pin(self.confirm_writes(kind, &selection)).await;
             // The informer may be healthy throughout, so nothing else would run the key again.
             since = since.max(settled.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))?);
         }
         let outcome = match held.read_since(since, narrower, writer) {
-            Readout::Ready(found) => return Ok(found),
-            Readout::Failed(error) => Err(error),
+            ReadState::Ready(found) => return Ok(found),
+            ReadState::Failed(error) => Err(error),
             _ => {
-                let tuning = (*self.run.installation.tuning).clone();
-                let patience = self.patience.unwrap_or(tuning.sync_timeout);
-                Box::pin(self.run.parked(held.wait(since, narrower, writer, &tuning.sync_timeout(patience))))
+                let tuning = (*self.run.runtime.tuning).clone();
+                let max_wait = self.max_wait.unwrap_or(tuning.sync_timeout);
+                Box::pin(self.run.parked(held.wait(since, narrower, writer, &tuning.sync_timeout(max_wait))))
                     .await
             }
         };
         outcome.or_else(|error| {
             let selection = Selection { scope: held.selection().scope, ..Selection::default() };
-            let recovery =
-                self.subscribe(kind, Interest { selection, lens: Lens::Whole, role: Role::Recovery });
+            let recovery = self
+                .subscribe(kind, Interest { selection, filter: ChangeFilter::Whole, role: Role::Recovery });
             // The cause may have cleared, or changed, before that subscription.
             let error = match held.read_since(since, narrower, writer) {
-                Readout::Ready(found) => return Ok(found),
-                Readout::Failed(latest) => latest,
+                ReadState::Ready(found) => return Ok(found),
+                ReadState::Failed(latest) => latest,
                 _ => error,
             };
             self.run.depend_on(recovery);
@@ -99,7 +99,7 @@ impl Link {
         match self.route(kind).await {
             Ok(route) => return Ok(route.namespaced),
             // The informer below would wait as long again.
-            Err(error) if error.cause() == Cause::Unreachable && self.patience.is_some() => {
+            Err(error) if error.cause() == Cause::Unreachable && self.max_wait.is_some() => {
                 self.run.requeue_after(RETRY_UNWATCHED);
                 return Err(error);
             }
@@ -110,7 +110,8 @@ impl Link {
         let scope = Scope { namespace: None, dedicated: Some(Arc::new(nothing)), metadata_only: true };
         let selection = Selection { scope, ..Selection::default() };
         let tracked =
-            Box::pin(self.read(kind, Interest { selection, lens: Lens::Whole, role: Role::Hold })).await;
+            Box::pin(self.read(kind, Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold }))
+                .await;
         // Asked again, since the kind may have arrived meanwhile, or the informer may be forbidden.
         match self.route(kind).await {
             Ok(route) => Ok(route.namespaced),
@@ -124,18 +125,20 @@ impl Link {
         if let Poll::Ready(known) = poll!(&mut route) {
             return known;
         }
-        let Some(patience) = self.patience else { return self.run.parked(route).await };
-        let late = |_| Err(silence(patience).doing("discover", kind, None).in_cluster(self.cluster.name()));
-        self.run.parked(timeout(patience, route)).await.unwrap_or_else(late)
+        let Some(max_wait) = self.max_wait else { return self.run.parked(route).await };
+        let late =
+            |_| Err(timeout_error(max_wait).doing("discover", kind, None).in_cluster(self.cluster.name()));
+        self.run.parked(timeout(max_wait, route)).await.unwrap_or_else(late)
     }
 
     /// Asks the server what became of writes whose reply was lost, so that the read waits for them too.
     /// Returns how recent the cache's list has to be.
-    async fn settle_doubts(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
+    async fn confirm_writes(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
         let cluster = self.cluster.name();
-        let doubts =
-            self.run.with_progress(|progress| progress.memory.doubts.within(cluster, kind, selection));
-        let (names, since) = doubts.unwrap_or_default();
+        let unconfirmed_writes = self
+            .run
+            .with_state(|run_state| run_state.memory.unconfirmed_writes.within(cluster, kind, selection));
+        let (names, since) = unconfirmed_writes.unwrap_or_default();
         let settle = |name: ObjectName| async move {
             let written = match self.fetch_at_version(kind, &name).await? {
                 (Some(record), _) => Written::Stored(record),
@@ -143,7 +146,7 @@ impl Link {
             };
             self.note_write(kind, &written);
             let object = ObjectRef { cluster: cluster.clone(), kind: kind.clone(), name };
-            self.run.with_progress(|progress| progress.memory.doubts.remove(&object));
+            self.run.with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
             Ok::<_, Error>(())
         };
         futures::stream::iter(names).map(Ok).try_for_each_concurrent(CONCURRENT_QUESTIONS, settle).await?;
@@ -152,9 +155,9 @@ impl Link {
 
     /// Records an Event in the background, unless the run may no longer write.
     pub fn publish(&self, about: &Record, event: &Event) {
-        if let Ok(link) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
-            self.run.installation.events.publish(
-                &link.cluster,
+        if let Ok(run_cx) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
+            self.run.runtime.events.publish(
+                &run_cx.cluster,
                 (&self.run.controller, self.run.term.clone()),
                 about,
                 event,
@@ -183,15 +186,15 @@ impl Link {
             #[serde(borrow)]
             items: Option<Vec<&'a serde_json::value::RawValue>>,
         }
-        let (client, call) = (self.cluster.client(), Call::over(Verb::List, kind, &only_named(name)));
+        let (client, call) = (self.cluster.client(), ApiRequest::over(Verb::List, kind, &only_named(name)));
         let reply = client.call(&call, &|| Ok(())).await?;
         let list: List = serde_json::from_slice(&reply.body).map_err(|_| {
-            client.blame(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
+            client.with_context(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
         })?;
         let (origin, mut found) = (self.cluster.cache().origin(kind, namespace_of(name)), None);
         for item in list.items.unwrap_or_default() {
-            let object =
-                WireObject::parse(item.get().as_bytes()).map_err(|error| client.blame(&call, error))?;
+            let object = WireObject::parse(item.get().as_bytes())
+                .map_err(|error| client.with_context(&call, error))?;
             // Some servers ignore field selectors, as OpenShift's does for Projects.
             if object.path == name.path() {
                 found = Some(object.with_managed_fields().into_record(&origin));

@@ -4,33 +4,34 @@ use std::sync::Arc;
 
 use super::{events::Recorder, live_keys::LiveKeys, memory::inventory::InventoryLocks};
 use crate::{
-    Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, lease::Seats, scheduler::hot_loop::Ledger,
+    Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, lease::HeldLeases,
+    scheduler::hot_loop::WriteDepths,
 };
 
 pub(crate) type RunObserver = Box<dyn Fn(&RunRecord) + Send + Sync>;
 
 /// The part of a manager that every run can reach: its names, its clusters and its tables.
-pub(crate) struct Installation {
+pub(crate) struct Runtime {
     pub name: String,
     pub namespace: String,
     pub home: Cluster,
     pub fleet: Fleet,
-    pub seats: Arc<Seats>,
+    pub leases: Arc<HeldLeases>,
     pub tuning: Arc<Tuning>,
-    pub ledger: Arc<Ledger>,
+    pub write_depths: Arc<WriteDepths>,
     pub events: Recorder,
     pub live_keys: LiveKeys,
     pub inventory_locks: InventoryLocks,
     pub observers: Vec<RunObserver>,
 }
 
-impl Installation {
+impl Runtime {
     pub fn new(
         name: String,
         namespace: String,
         home: Cluster,
         fleet: Fleet,
-        seats: Arc<Seats>,
+        leases: Arc<HeldLeases>,
         observers: Vec<RunObserver>,
     ) -> Self {
         let (tuning, events) = (home.client().tuning.clone(), Recorder::new(&name));
@@ -39,9 +40,9 @@ impl Installation {
             namespace,
             home,
             fleet,
-            seats,
+            leases,
             tuning,
-            ledger: Arc::default(),
+            write_depths: Arc::default(),
             events,
             live_keys: LiveKeys::default(),
             inventory_locks: InventoryLocks::default(),

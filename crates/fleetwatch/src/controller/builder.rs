@@ -6,7 +6,7 @@ use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use super::{
     source::{NamedSource, Source},
-    spec::{Hook, Plan},
+    spec::{ControllerSpec, Hook},
     watch::Watch,
 };
 use crate::{
@@ -43,7 +43,7 @@ type TypedHook<S, T> =
 /// ```
 #[must_use = "a controller does nothing unless it is added to a manager"]
 pub struct Controller<Per, S = ()> {
-    pub(crate) plan: Plan,
+    pub(crate) spec: ControllerSpec,
     reconcile: TypedHook<S, ()>,
     hooks: Vec<(String, TypedHook<S, Cleanup>)>,
     per: PhantomData<fn() -> Per>,
@@ -105,13 +105,13 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerObject<V>, S> {
     /// the replica that holds the member of the same name, in place of the leader. One that names no listed
     /// member then does not run, so it cannot have a clean-up. Without shards this changes nothing.
     pub fn sharded_by_name(mut self) -> Self {
-        self.plan.sharded_by_name = true;
+        self.spec.sharded_by_name = true;
         self.on_home()
     }
 
     /// Also runs for objects that are being deleted, such as pods in their grace period.
     pub fn include_terminating(mut self) -> Self {
-        self.plan.include_terminating = true;
+        self.spec.include_terminating = true;
         self
     }
 }
@@ -133,7 +133,7 @@ impl<S: Send + Sync + 'static> Controller<PerCluster, S> {
 
 impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     fn new(name: &str, reconcile: TypedHook<S, ()>, primary: Option<ReadSpec>) -> Self {
-        Self { plan: Plan::new(name, primary), reconcile, hooks: Vec::new(), per: PhantomData }
+        Self { spec: ControllerSpec::new(name, primary), reconcile, hooks: Vec::new(), per: PhantomData }
     }
 
     pub(crate) fn for_objects<V: Readable, Fut, E>(
@@ -147,7 +147,7 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     {
         let whole = objects.spec.is_whole();
         let mut controller = Self::new(name, with_object(whole, reconcile), Some(objects.spec));
-        controller.plan.decodes = Arc::new(move |record| record.value::<V>(whole).map(drop));
+        controller.spec.decodes = Arc::new(move |record| record.value::<V>(whole).map(drop));
         controller
     }
 
@@ -160,50 +160,50 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         Fut: Future<Output = Result<Cleanup, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let whole = self.plan.primary.as_ref().is_some_and(ReadSpec::is_whole);
+        let whole = self.spec.primary.as_ref().is_some_and(ReadSpec::is_whole);
         self.hooks.push((finalizer.into(), with_object(whole, hook)));
-        if self.plan.finalizers.iter().all(|earlier| earlier != finalizer) {
-            self.plan.finalizers.push(finalizer.into());
+        if self.spec.finalizers.iter().all(|earlier| earlier != finalizer) {
+            self.spec.finalizers.push(finalizer.into());
         }
         self
     }
 
     /// Runs in every member of the fleet, in place of the home cluster.
     pub fn on_members(mut self) -> Self {
-        self.plan.on_members = Some(true);
+        self.spec.on_members = Some(true);
         self
     }
 
     /// Runs in the home cluster, even under [`Manager::run_on_members`](crate::Manager::run_on_members).
     pub fn on_home(mut self) -> Self {
-        self.plan.on_members = Some(false);
+        self.spec.on_members = Some(false);
         self
     }
 
     /// For a kind whose CRD may not be installed. The controller runs while it is, and the process is ready
     /// without it.
     pub fn optional(mut self) -> Self {
-        self.plan.optional = true;
+        self.spec.optional = true;
         self
     }
 
     /// How many keys run at once. Default 16. A run that waits for a cache does not count, and each
     /// cluster may always use its share, and at least one.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.plan.workers = workers;
+        self.spec.workers = workers;
         self
     }
 
     /// The time after which a run is dropped and counts as failed. Default 5 min.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.plan.timeout = timeout;
+        self.spec.timeout = timeout;
         self
     }
 
     /// The delays before a failed key is retried, which double from `first` to `longest`, with jitter.
     /// Default 10 ms to 60 s.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        (self.plan.backoff.first, self.plan.backoff.longest) = (first, longest);
+        (self.spec.backoff.first, self.spec.backoff.longest) = (first, longest);
         self
     }
 
@@ -213,19 +213,19 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     ///
     /// It needs the right to `patch` the object itself, also for a status. Several calls add up.
     pub fn take_over_from(mut self, field_manager: impl Into<String>) -> Self {
-        self.plan.former_managers.push(field_manager.into());
+        self.spec.former_managers.push(field_manager.into());
         self
     }
 
     /// Loads these objects from the start and keeps them cached, so that no run has to wait for them.
     pub fn warm<V>(mut self, query: Query<V>) -> Self {
-        self.plan.warm.push(query.spec);
+        self.spec.warm.push(query.spec);
         self
     }
 
     /// Adds an explicit watch. What a run reads needs none.
     pub fn watch<V: Readable>(mut self, watch: Watch<V>) -> Self {
-        self.plan.watched.push(watch.query.spec.clone());
+        self.spec.watched.push(watch.query.spec.clone());
         let name = format!("the watch of {}", watch.query.spec.kind);
         let watch = Arc::new(watch);
         self.syncing_source(&name, move |triggers| watch.clone().run(triggers))
@@ -233,30 +233,30 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
 
     /// Adds a source of outside triggers. Its name appears as the reason for the runs that it causes.
     pub fn source(mut self, name: &str, source: impl Source) -> Self {
-        self.plan.sources.push(NamedSource::new(name, false, source));
+        self.spec.sources.push(NamedSource::new(name, false, source));
         self
     }
 
     /// Adds a source that the first run in each cluster waits for, until it calls
     /// [`Triggers::synced`](crate::Triggers::synced) there.
     pub fn syncing_source(mut self, name: &str, source: impl Source) -> Self {
-        self.plan.sources.push(NamedSource::new(name, true, source));
+        self.spec.sources.push(NamedSource::new(name, true, source));
         self
     }
 
-    pub(crate) fn into_plan(self, state: S) -> Plan {
+    pub(crate) fn into_spec(self, state: S) -> ControllerSpec {
         let state = Arc::new(state);
-        Plan {
+        ControllerSpec {
             reconcile: with_context(self.reconcile, &state),
             hooks: self.hooks.into_iter().map(|(name, hook)| (name, with_context(hook, &state))).collect(),
-            ..self.plan
+            ..self.spec
         }
     }
 }
 
 fn with_context<S: Send + Sync + 'static, T: 'static>(hook: TypedHook<S, T>, state: &Arc<S>) -> Hook<T> {
     let state = state.clone();
-    Box::new(move |record, link| hook(record, Context::new(link, state.clone())))
+    Box::new(move |record, run_cx| hook(record, Context::new(run_cx, state.clone())))
 }
 
 fn with_object<V: Readable, S, T: Send + 'static, Fut, E>(

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
-use super::spec::Plan;
+use super::spec::ControllerSpec;
 use crate::{
     BoxError, Error, Result,
-    context::{cleanup::Cleanup, events::Event, run_context::Link, write::Lifecycle},
+    context::{cleanup::Cleanup, events::Event, run_context::RunContext, write::Lifecycle},
     object::Record,
 };
 
-impl Plan {
+impl ControllerSpec {
     /// Fails for good if the view does not decode the object, and says why in an Event on it. Without that,
     /// the person who wrote the object would never learn why nothing happens.
-    pub(crate) fn check_decodes(&self, record: &Arc<Record>, link: &Link) -> Result<()> {
+    pub(crate) fn check_decodes(&self, record: &Arc<Record>, run_cx: &RunContext) -> Result<()> {
         let Err(error) = (self.decodes)(record) else { return Ok(()) };
         let mut note = error.clone().without_subject().with(|details| details.cluster = None).to_string();
-        if record.deleting && link.run.holds_finalizer(record)? {
+        if record.deleting && run_cx.run.holds_finalizer(record)? {
             note.insert_str(0, "Its clean-up waits until it is corrected: ");
         }
-        link.publish(record, &Event::warning("Undecodable", note));
+        run_cx.publish(record, &Event::warning("Undecodable", note));
         Err(Error::terminal(error))
     }
 
@@ -28,21 +28,25 @@ impl Plan {
     }
 
     /// Runs each hook whose finalizer is on the object, whatever becomes of the others.
-    pub(crate) async fn clean_up(&self, record: &Arc<Record>, link: &Link) -> Result<Cleanup, BoxError> {
+    pub(crate) async fn clean_up(
+        &self,
+        record: &Arc<Record>,
+        run_cx: &RunContext,
+    ) -> Result<Cleanup, BoxError> {
         let mut given = self.as_given(record)?;
         if (self.decodes)(&given).is_err() {
             // An edit may have broken it since its last run, whose state then says what there is to clean up.
-            let last = link.run.with_progress(|progress| progress.memory.last_decoded.clone()).flatten();
+            let last = run_cx.run.with_state(|run_state| run_state.memory.last_decoded.clone()).flatten();
             match last.filter(|last| last.uid() == record.uid()) {
                 Some(last) => given = self.as_given(&last)?,
-                None => self.check_decodes(&given, link)?,
+                None => self.check_decodes(&given, run_cx)?,
             }
         }
-        link.restore_inventory().await?;
+        run_cx.restore_inventory().await?;
         let present = Lifecycle::of(record)?.finalizers;
         let mut outcome = Ok(Cleanup::Done);
         for (_, hook) in self.hooks.iter().filter(|(finalizer, _)| present.contains(finalizer)) {
-            let result = hook(Some(given.clone()), link.clone()).await;
+            let result = hook(Some(given.clone()), run_cx.clone()).await;
             if outcome.is_ok() && !matches!(result, Ok(Cleanup::Done)) {
                 outcome = result;
             }
@@ -55,12 +59,12 @@ impl Plan {
         &self,
         record: &Arc<Record>,
         given: Arc<Record>,
-        link: &Link,
+        run_cx: &RunContext,
     ) -> Result<(), BoxError> {
         if self.has_finalizer() {
-            link.run.with_progress(|progress| progress.memory.last_decoded = Some(record.clone()));
-            link.restore_inventory().await?;
+            run_cx.run.with_state(|run_state| run_state.memory.last_decoded = Some(record.clone()));
+            run_cx.restore_inventory().await?;
         }
-        (self.reconcile)(Some(given), link.clone()).await
+        (self.reconcile)(Some(given), run_cx.clone()).await
     }
 }

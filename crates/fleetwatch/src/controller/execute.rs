@@ -8,20 +8,25 @@ use tokio::time::timeout;
 use super::{
     inbox::{Finished, Inbox, Message},
     primary::Primary,
-    spec::Plan,
+    spec::ControllerSpec,
 };
 use crate::{
     BoxError,
-    context::{cleanup::Cleanup, run::Run, run_context::Link},
+    context::{cleanup::Cleanup, run::Run, run_context::RunContext},
     scheduler::outcome::{Abort, Failure, Outcome},
     types::error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
 };
 
-pub(crate) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link: Link, inbox: Arc<Inbox>) {
-    let ending = Ending(link.run.clone());
+pub(crate) async fn execute(
+    spec: Arc<ControllerSpec>,
+    primary: Option<Arc<Primary>>,
+    run_cx: RunContext,
+    inbox: Arc<Inbox>,
+) {
+    let ending = Ending(run_cx.run.clone());
     let work = async {
-        let outcome = work(&plan, primary.as_deref(), &link).await?;
-        link.give_up_other_steps().await?;
+        let outcome = work(&spec, primary.as_deref(), &run_cx).await?;
+        run_cx.give_up_other_steps().await?;
         Ok::<_, BoxError>(outcome)
     };
     let work = AssertUnwindSafe(work).catch_unwind();
@@ -34,7 +39,7 @@ pub(crate) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link
             abort: Some(abort),
         })
     };
-    let outcome = match timeout(plan.timeout, work).await {
+    let outcome = match timeout(spec.timeout, work).await {
         Ok(Ok(Ok(outcome))) => outcome,
         Ok(Ok(Err(error))) => Outcome::Failed(Failure {
             message: describe(&*error),
@@ -44,14 +49,14 @@ pub(crate) async fn execute(plan: Arc<Plan>, primary: Option<Arc<Primary>>, link
             abort: None,
         }),
         Ok(Err(panic)) => failed(Abort::Panic, describe_panic(&*panic)),
-        Err(_) => failed(Abort::Timeout, format!("the run took longer than {:?}", plan.timeout)),
+        Err(_) => failed(Abort::Timeout, format!("the run took longer than {:?}", spec.timeout)),
     };
     let run = &ending.0;
-    let mut progress = run.end(!matches!(outcome, Outcome::Failed(_)));
-    if let Some(extension) = &plan.extension {
-        extension.handle_run_ended(&run.handle.key, &outcome, &mut progress);
+    let mut run_state = run.end(!matches!(outcome, Outcome::Failed(_)));
+    if let Some(extension) = &spec.extension {
+        extension.handle_run_ended(&run.handle.key, &outcome, &mut run_state);
     }
-    inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, progress })));
+    inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, run_state })));
 }
 
 /// Ends a run that is cancelled, so that a context which outlives it neither writes nor holds watches.
@@ -63,30 +68,34 @@ impl Drop for Ending {
     }
 }
 
-async fn work(plan: &Plan, primary: Option<&Primary>, link: &Link) -> Result<Outcome, BoxError> {
-    let (Some(primary), Some(name)) = (primary, &link.run.handle.key.object) else {
-        return (plan.reconcile)(None, link.clone()).await.map(|()| Outcome::Succeeded);
+async fn work(
+    spec: &ControllerSpec,
+    primary: Option<&Primary>,
+    run_cx: &RunContext,
+) -> Result<Outcome, BoxError> {
+    let (Some(primary), Some(name)) = (primary, &run_cx.run.handle.key.object) else {
+        return (spec.reconcile)(None, run_cx.clone()).await.map(|()| Outcome::Succeeded);
     };
-    let found = primary.read(link, name).await?;
-    if let Some(extension) = &plan.extension {
-        return extension.run(plan, primary, name, found, link).await;
+    let found = primary.read(run_cx, name).await?;
+    if let Some(extension) = &spec.extension {
+        return extension.run(spec, primary, name, found, run_cx).await;
     }
     let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
-    link.run.primary.get_or_init(|| record.clone());
-    if record.deleting && link.run.holds_finalizer(&record)? {
-        if plan.clean_up(&record, link).await? == Cleanup::Pending {
+    run_cx.run.primary.get_or_init(|| record.clone());
+    if record.deleting && run_cx.run.holds_finalizer(&record)? {
+        if spec.clean_up(&record, run_cx).await? == Cleanup::Pending {
             return Ok(Outcome::Succeeded);
         }
-        link.remove_finalizers(&record, &plan.finalizers).await?;
+        run_cx.remove_finalizers(&record, &spec.finalizers).await?;
         return Ok(Outcome::Released);
     }
-    if !selected || (record.deleting && !plan.include_terminating) {
+    if !selected || (record.deleting && !spec.include_terminating) {
         return Ok(Outcome::Absent);
     }
     // Before the finalizer, which no hook could remove from an object that does not decode.
-    plan.check_decodes(&record, link)?;
-    if plan.has_finalizer() && !record.deleting && !link.add_finalizers(&record, &plan.finalizers).await? {
+    spec.check_decodes(&record, run_cx)?;
+    if spec.has_finalizer() && !record.deleting && !run_cx.add_finalizers(&record, &spec.finalizers).await? {
         return Ok(Outcome::Succeeded);
     }
-    plan.reconcile_object(&record, record.clone(), link).await.map(|()| Outcome::Succeeded)
+    spec.reconcile_object(&record, record.clone(), run_cx).await.map(|()| Outcome::Succeeded)
 }

@@ -9,9 +9,9 @@ use crate::{
     Cluster, ClusterName, Error, Key, RunRecord,
     context::{
         key_handle::{KeyHandle, KeyRunner},
-        run::Progress,
+        run::RunState,
     },
-    lease::News,
+    lease::LeaseEvent,
     scheduler::{outcome::Outcome, wake::Wake},
 };
 
@@ -23,14 +23,14 @@ pub(crate) enum Message {
     Park(Arc<KeyHandle>),
     Unpark(Arc<KeyHandle>, oneshot::Sender<()>),
     Finish(Arc<KeyHandle>, Box<Finished>),
-    /// One of the things that a lane's first run waits for is ready, or has failed.
+    /// One of the things that the first run in a cluster waits for is ready, or has failed.
     Gate {
-        lane: LaneId,
+        cluster_state: ClusterId,
         gate: usize,
         state: Result<(), Error>,
     },
-    SyncTimeout(LaneId),
-    Seats(News),
+    SyncTimeout(ClusterId),
+    HeldLeases(LeaseEvent),
     Join(Cluster),
     Leave(ClusterName),
     /// Answered once every earlier message has been handled.
@@ -41,12 +41,12 @@ pub(crate) enum Message {
 }
 
 /// A cluster's name, and which of the clusters that have borne it.
-pub(crate) type LaneId = (ClusterName, u64);
+pub(crate) type ClusterId = (ClusterName, u64);
 
 /// What a run hands back when it ends.
 pub(crate) struct Finished {
     pub outcome: Outcome,
-    pub progress: Progress,
+    pub run_state: RunState,
 }
 
 pub(crate) struct Inbox {

@@ -6,15 +6,15 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Reason, RunRecord,
-    context::{key_handle::KeyHandle, run::Memory},
+    context::{key_handle::KeyHandle, run::KeyMemory},
     scheduler::{key_state::KeyState, wake::Transition},
-    util::log_limit::sparingly,
+    util::log_limit::log_limited,
 };
 
 pub(crate) struct KeyData {
     pub handle: Arc<KeyHandle>,
     /// It is with the run while there is one.
-    pub memory: Memory,
+    pub memory: KeyMemory,
     pub running: Option<Box<RunUnderWay>>,
     /// Who wants the record of the next run that starts.
     pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
@@ -31,7 +31,7 @@ pub(crate) struct RunUnderWay {
 
 impl KeyData {
     /// Returns the memory for the run.
-    pub fn begin_run(&mut self, reasons: Vec<Reason>, transitions: Vec<Arc<Transition>>) -> Memory {
+    pub fn begin_run(&mut self, reasons: Vec<Reason>, transitions: Vec<Arc<Transition>>) -> KeyMemory {
         let (mut memory, auditor) = (std::mem::take(&mut self.memory), self.auditor.take());
         // An audit lets the server judge each write, in case our memory of it is what is wrong.
         // The entries stay, since a write that is not remembered at all is judged by `managedFields`.
@@ -58,7 +58,7 @@ impl KeyState<KeyData> {
                 tracing::debug!(%controller, %key, reason, "{}", failure.message)
             }
             Some(failure) if failures == 1 || (failures.is_power_of_two() && failures > 2) => {
-                sparingly!(WARN, controller, key, failure.message, %controller, %key, reason, failures);
+                log_limited!(WARN, controller, key, failure.message, %controller, %key, reason, failures);
             }
             Some(failure) => tracing::debug!(%controller, %key, reason, failures, "{}", failure.message),
             None if record.writes.iter().any(|write| write.changed) => {
@@ -66,13 +66,13 @@ impl KeyState<KeyData> {
             }
             None => tracing::debug!(%controller, %key, reason, "nothing to do"),
         }
-        if self.heat.is_slowed() && !was_slowed {
-            let message = if self.heat.is_held() {
+        if self.loop_detector.is_slowed() && !was_slowed {
+            let message = if self.loop_detector.is_held() {
                 format!("slowed down: it keeps being woken by writes that it causes: {}", writes().join(", "))
             } else {
                 "slowed down: each run calls requeue_after with less than 0.1 s".to_owned()
             };
-            sparingly!(WARN, controller, key, message, %controller, %key);
+            log_limited!(WARN, controller, key, message, %controller, %key);
         }
     }
 }

@@ -1,22 +1,22 @@
 //! Declaring a controller, and running it.
 //!
-//! [`Controller`] builds a [`Plan`](spec::Plan). A [`dispatcher`] task feeds the changes to the controller's own
+//! [`Controller`] builds a [`ControllerSpec`](spec::ControllerSpec). A [`dispatcher`] task feeds the changes to the controller's own
 //! objects and the wakes of its keys to a scheduler, and spawns the runs that this asks for. [`execute`] is one run.
 
 pub(crate) mod builder;
 pub(crate) mod cleanup;
+pub(crate) mod cluster_state;
 pub(crate) mod dispatcher;
 pub(crate) mod execute;
 pub(crate) mod inbox;
 pub(crate) mod key_data;
-pub(crate) mod lane;
+pub(crate) mod ownership;
 pub(crate) mod primary;
 pub(crate) mod registry;
-pub(crate) mod scene;
-pub(crate) mod seating;
 pub(crate) mod source;
 pub(crate) mod spec;
 pub(crate) mod trace;
+pub(crate) mod view;
 pub(crate) mod watch;
 
 pub use self::{

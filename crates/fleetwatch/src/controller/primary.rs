@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    inbox::{Inbox, LaneId, Message},
+    inbox::{ClusterId, Inbox, Message},
     source::Triggers,
 };
 use crate::{
     Cause, Cluster, ClusterName, Error, Key, Kind, ObjectName, Result,
-    cache::{Found, Interest, Lens, Notice, ReadSpec, Role, Selection, Subscription, Watcher},
-    context::{key_handle::KeyRunner, run_context::Link},
+    cache::{ChangeFilter, Found, Interest, Notice, ReadSpec, Role, Selection, Subscription, Watcher},
+    context::{key_handle::KeyRunner, run_context::RunContext},
     object::{Record, ServerSelectors},
     scheduler::wake::Wake,
 };
@@ -31,33 +31,44 @@ pub(crate) struct ExtraKeys {
 }
 
 impl Primary {
-    /// `lens` says which changes to an object run its key.
+    /// `filter` says which changes to an object run its key.
     pub fn subscribe(
         query: &ReadSpec,
-        lens: Lens,
+        filter: ChangeFilter,
         has_finalizer: bool,
         extra: Option<ExtraKeys>,
         cluster: &Cluster,
         triggers: &Triggers,
     ) -> Result<Self> {
-        let subscribe = |kind: &Kind, selection: &Selection, lens: Lens, gate, name_of| {
-            let feed = KeyFeed { inbox: triggers.inbox.clone(), lane: triggers.lane.clone(), gate, name_of };
-            let interest = Interest { selection: selection.clone(), lens, role: Role::Primary };
+        let subscribe = |kind: &Kind, selection: &Selection, filter: ChangeFilter, gate, name_of| {
+            let feed = KeyFeed {
+                inbox: triggers.inbox.clone(),
+                cluster_state: triggers.cluster_state.clone(),
+                gate,
+                name_of,
+            };
+            let interest = Interest { selection: selection.clone(), filter, role: Role::Primary };
             cluster.cache().kind(kind).subscribe(interest, &(Arc::new(feed) as _))
         };
         let selection = query.selection()?;
         let terminating = terminating_around(&selection).filter(|_| has_finalizer).map(|around| {
             // Metadata alone would not decode as the view.
-            let lens = if around.scope == selection.scope { lens.clone() } else { Lens::OutsideStatus };
-            let held = subscribe(&query.kind, &around, lens, None, own_name);
+            let filter =
+                if around.scope == selection.scope { filter.clone() } else { ChangeFilter::OutsideStatus };
+            let held = subscribe(&query.kind, &around, filter, None, own_name);
             (around, held)
         });
         let extra = extra.map(|extra| {
-            let held =
-                subscribe(&extra.kind, &extra.selection, Lens::Fields(Arc::default()), None, extra.name_of);
+            let held = subscribe(
+                &extra.kind,
+                &extra.selection,
+                ChangeFilter::Fields(Arc::default()),
+                None,
+                extra.name_of,
+            );
             (extra, held)
         });
-        let held = subscribe(&query.kind, &selection, lens, Some(triggers.gate), own_name);
+        let held = subscribe(&query.kind, &selection, filter, Some(triggers.gate), own_name);
         Ok(Self {
             cluster: cluster.clone(),
             kind: query.kind.clone(),
@@ -78,7 +89,7 @@ impl Primary {
 
     /// The names of the keys for what is cached so far.
     pub fn names(&self) -> Vec<ObjectName> {
-        let cached = |held: &Subscription| held.give_up(held.read(None, None)).unwrap_or_default();
+        let cached = |held: &Subscription| held.finish_read(held.read(None, None)).unwrap_or_default();
         let own = std::iter::once(&self.selected).chain(&self.terminating).flat_map(|(_, held)| cached(held));
         let mut names: Vec<_> = own.filter_map(|found| own_name(&found.record)).collect();
         if let Some((extra, held)) = &self.extra {
@@ -88,16 +99,16 @@ impl Primary {
     }
 
     /// The object, with the key's own writes in it, and whether it is still selected.
-    pub async fn read(&self, link: &Link, name: &ObjectName) -> Result<Option<(Arc<Record>, bool)>> {
-        let link = link.on(self.cluster.clone());
-        if let Some(record) = self.read_from(&self.selected, &link, name).await? {
+    pub async fn read(&self, run_cx: &RunContext, name: &ObjectName) -> Result<Option<(Arc<Record>, bool)>> {
+        let run_cx = run_cx.on(self.cluster.clone());
+        if let Some(record) = self.read_from(&self.selected, &run_cx, name).await? {
             return Ok(Some((record, true)));
         }
         let Some(terminating) = &self.terminating else { return Ok(None) };
-        let record = match self.read_from(terminating, &link, name).await? {
-            Some(record) if !link.run.holds_finalizer(&record)? => None,
+        let record = match self.read_from(terminating, &run_cx, name).await? {
+            Some(record) if !run_cx.run.holds_finalizer(&record)? => None,
             Some(record) if terminating.0.scope != self.selected.0.scope => {
-                link.fetch(&self.kind, name).await?.filter(|whole| whole.uid() == record.uid())
+                run_cx.fetch(&self.kind, name).await?.filter(|whole| whole.uid() == record.uid())
             }
             other => other,
         };
@@ -107,10 +118,10 @@ impl Primary {
     async fn read_from(
         &self,
         (selection, held): &(Selection, Subscription),
-        link: &Link,
+        run_cx: &RunContext,
         name: &ObjectName,
     ) -> Result<Option<Arc<Record>>> {
-        match link
+        match run_cx
             .read_through(&self.kind, held, Some(&selection.named(name)))
             .await
             .map(|mut found| found.pop())
@@ -124,11 +135,11 @@ impl Primary {
     /// Reads those of the [further objects](ExtraKeys) that `narrow` selects, through a context on their cluster.
     pub async fn read_extra(
         &self,
-        link: &Link,
+        run_cx: &RunContext,
         narrow: impl FnOnce(&Selection) -> Selection,
     ) -> Result<Vec<Found>> {
         let Some((extra, held)) = &self.extra else { return Ok(Vec::new()) };
-        link.read_through(&extra.kind, held, Some(&narrow(&extra.selection))).await
+        run_cx.read_through(&extra.kind, held, Some(&narrow(&extra.selection))).await
     }
 }
 
@@ -160,7 +171,7 @@ fn terminating_around(selection: &Selection) -> Option<Selection> {
 /// Turns changes to the controller's own objects into keys.
 struct KeyFeed {
     inbox: Arc<Inbox>,
-    lane: LaneId,
+    cluster_state: ClusterId,
     gate: Option<usize>,
     name_of: fn(&Record) -> Option<ObjectName>,
 }
@@ -169,7 +180,7 @@ impl Watcher for KeyFeed {
     fn notify(&self, notice: Notice<'_>) {
         match (&notice, self.gate) {
             (Notice::Changed { old, new, .. }, _) => {
-                let cluster: ClusterName = self.lane.0.clone();
+                let cluster: ClusterName = self.cluster_state.0.clone();
                 let name = new.or(*old).and_then(|record| (self.name_of)(record));
                 if let (Some(name), Some(wake)) =
                     (name, Wake::from_notice(&notice, self.inbox.wants_transitions()))
@@ -178,9 +189,11 @@ impl Watcher for KeyFeed {
                     self.inbox.send(Message::Trigger(key, wake));
                 }
             }
-            (Notice::Synced, Some(gate)) => {
-                self.inbox.send(Message::Gate { lane: self.lane.clone(), gate, state: Ok(()) })
-            }
+            (Notice::Synced, Some(gate)) => self.inbox.send(Message::Gate {
+                cluster_state: self.cluster_state.clone(),
+                gate,
+                state: Ok(()),
+            }),
             _ => {}
         }
     }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::inbox::{Inbox, LaneId, Message};
+use super::inbox::{ClusterId, Inbox, Message};
 use crate::{
     BoxError, Cluster, Error, Key, ObjectName, Reason,
-    context::runtime::Installation,
+    context::runtime::Runtime,
     scheduler::wake::Wake,
-    util::{log_limit::sparingly, tasks::keep_running},
+    util::{log_limit::log_limited, tasks::keep_running},
 };
 
 /// Something outside the caches that wakes keys, such as a message queue or a timer.
@@ -50,9 +50,9 @@ where
 pub struct Triggers {
     pub(crate) source: Arc<str>,
     pub(crate) cluster: Cluster,
-    pub(crate) installation: Arc<Installation>,
+    pub(crate) runtime: Arc<Runtime>,
     pub(crate) inbox: Arc<Inbox>,
-    pub(crate) lane: LaneId,
+    pub(crate) cluster_state: ClusterId,
     pub(crate) gate: usize,
 }
 
@@ -64,12 +64,12 @@ impl Triggers {
 
     /// The home cluster.
     pub fn hub(&self) -> &Cluster {
-        &self.installation.home
+        &self.runtime.home
     }
 
     /// The members of the fleet, for a source that reads another cluster's cache.
     pub fn fleet(&self) -> &crate::Fleet {
-        &self.installation.fleet
+        &self.runtime.fleet
     }
 
     /// Runs the key of this object, if the controller has such an object. For a controller that runs
@@ -89,11 +89,11 @@ impl Triggers {
     }
 
     pub(crate) fn trigger(&self, object: Option<ObjectName>, wake: Wake) {
-        self.inbox.send(Message::Trigger(Key { cluster: self.lane.0.clone(), object }, wake));
+        self.inbox.send(Message::Trigger(Key { cluster: self.cluster_state.0.clone(), object }, wake));
     }
 
     pub(crate) fn report(&self, state: Result<(), Error>) {
-        self.inbox.send(Message::Gate { lane: self.lane.clone(), gate: self.gate, state });
+        self.inbox.send(Message::Gate { cluster_state: self.cluster_state.clone(), gate: self.gate, state });
     }
 }
 
@@ -117,12 +117,12 @@ impl NamedSource {
     pub async fn keep_running(self: Arc<Self>, controller: Arc<str>, triggers: Triggers) {
         let failed = |error: Error, failures: u32| {
             if failures.is_power_of_two() {
-                let cluster = &triggers.lane.0;
-                sparingly!(WARN, &controller, cluster, error, %controller, %cluster, source = %self.name, failures);
+                let cluster = &triggers.cluster_state.0;
+                log_limited!(WARN, &controller, cluster, error, %controller, %cluster, source = %self.name, failures);
             }
             triggers.report(Err(error));
         };
-        keep_running(|| (self.run)(triggers.clone()), failed, triggers.installation.tuning.random()).await;
+        keep_running(|| (self.run)(triggers.clone()), failed, triggers.runtime.tuning.random()).await;
         triggers.synced();
     }
 }

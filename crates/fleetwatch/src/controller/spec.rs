@@ -11,21 +11,21 @@ use super::{
 };
 use crate::{
     BoxError, Cause, Cluster, ClusterName, Error, Key, ObjectName, Result,
-    cache::{Lens, ReadSpec},
-    context::{cleanup::Cleanup, run::Progress, run_context::Link, runtime::Installation},
+    cache::{ChangeFilter, ReadSpec},
+    context::{cleanup::Cleanup, run::RunState, run_context::RunContext, runtime::Runtime},
     object::Record,
     scheduler::outcome::Outcome,
-    types::{name::is_dns_label, tuning::LONGEST_WAIT},
+    types::{name::is_dns_label, tuning::MAX_WAIT},
     util::backoff::Backoff,
 };
 
 pub(crate) type Hook<T> =
-    Box<dyn Fn(Option<Arc<Record>>, Link) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
+    Box<dyn Fn(Option<Arc<Record>>, RunContext) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
 
 type Decodes = Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>;
 
 /// What [`Controller`](crate::Controller) builds.
-pub(crate) struct Plan {
+pub(crate) struct ControllerSpec {
     pub name: Arc<str>,
     /// Absent for a controller that runs per cluster.
     pub(crate) primary: Option<ReadSpec>,
@@ -68,20 +68,20 @@ pub(crate) trait Extension: Any + Send + Sync {
     /// `found` is the key's object, with whether the controller's query still selects it.
     fn run<'a>(
         &'a self,
-        plan: &'a Plan,
+        spec: &'a ControllerSpec,
         primary: &'a Primary,
         name: &'a ObjectName,
         found: Option<(Arc<Record>, bool)>,
-        link: &'a Link,
+        run_cx: &'a RunContext,
     ) -> BoxFuture<'a, Result<Outcome, BoxError>>;
 
     /// Which changes to its own object run a key.
-    fn primary_lens(&self, _plan: &Plan, _manager: &str) -> Lens {
-        Lens::OutsideStatus
+    fn primary_filter(&self, _plan: &ControllerSpec, _manager: &str) -> ChangeFilter {
+        ChangeFilter::OutsideStatus
     }
 
     /// Says what is wrong with the controller's settings, if anything is.
-    fn problem(&self, _plan: &Plan, _sharded: bool) -> Option<&'static str> {
+    fn problem(&self, _plan: &ControllerSpec, _sharded: bool) -> Option<&'static str> {
         None
     }
 
@@ -91,14 +91,14 @@ pub(crate) trait Extension: Any + Send + Sync {
     }
 
     /// Further controllers, which start before this one and end with it.
-    fn companions(&self, _plan: &Plan, _sharded: bool) -> Vec<Plan> {
+    fn companions(&self, _plan: &ControllerSpec, _sharded: bool) -> Vec<ControllerSpec> {
         Vec::new()
     }
 
     fn extra_keys(
         &self,
-        _plan: &Plan,
-        _installation: &Installation,
+        _plan: &ControllerSpec,
+        _runtime: &Runtime,
         _cluster: &ClusterName,
     ) -> Option<ExtraKeys> {
         None
@@ -112,12 +112,12 @@ pub(crate) trait Extension: Any + Send + Sync {
     fn handle_start(&self, _inbox: &Arc<Inbox>) {}
 
     /// Also called after a panic or a timeout.
-    fn handle_run_ended(&self, _key: &Key, _outcome: &Outcome, _progress: &mut Progress) {}
+    fn handle_run_ended(&self, _key: &Key, _outcome: &Outcome, _progress: &mut RunState) {}
 
     fn handle_term_ended(&self) {}
 }
 
-impl Plan {
+impl ControllerSpec {
     pub(crate) fn new(name: &str, primary: Option<ReadSpec>) -> Self {
         Self {
             name: name.into(),
@@ -162,15 +162,15 @@ impl Plan {
     /// Selectors do not keep them apart, since an object can move from one to the other.
     fn may_share_objects_with(&self, other: &Self) -> bool {
         let (Some(ours), Some(theirs)) = (&self.primary, &other.primary) else { return false };
-        let in_members = |plan: &Self| plan.on_members == Some(true) && !plan.objects_are_at_home;
+        let in_members = |spec: &Self| spec.on_members == Some(true) && !spec.objects_are_at_home;
         let apart =
             ours.namespace.is_some() && theirs.namespace.is_some() && ours.namespace != theirs.namespace;
         ours.kind == theirs.kind && in_members(self) == in_members(other) && !apart
     }
 
     /// Which changes to its own object run a key.
-    pub(crate) fn primary_lens(&self, query: &ReadSpec, manager: &str) -> Lens {
-        self.extension.as_ref().map_or_else(|| query.lens.clone(), |it| it.primary_lens(self, manager))
+    pub(crate) fn primary_filter(&self, query: &ReadSpec, manager: &str) -> ChangeFilter {
+        self.extension.as_ref().map_or_else(|| query.filter.clone(), |it| it.primary_filter(self, manager))
     }
 
     pub(crate) fn has_finalizer(&self) -> bool {
@@ -207,7 +207,7 @@ impl Plan {
         if self.workers == 0 || self.timeout.is_zero() {
             return fail("it needs at least one worker and a timeout above zero".into());
         }
-        if first.is_zero() || first > longest || longest > LONGEST_WAIT {
+        if first.is_zero() || first > longest || longest > MAX_WAIT {
             return fail(format!("a backoff from {first:?} to {longest:?} cannot work"));
         }
         let is_valid = |name: &str| name.contains(['/', '.']) && crate::selector::is_label_key(name);

@@ -8,7 +8,7 @@ use crate::{
     cache::Changes,
     context::key_handle::KeyRunner,
     scheduler::wake::{Transition, Wake},
-    util::log_limit::sparingly,
+    util::log_limit::log_limited,
 };
 
 type Mapper<V> = Box<dyn Fn(&Object<V>) -> Vec<ObjectName> + Send + Sync>;
@@ -83,7 +83,7 @@ impl<V: Readable> Watch<V> {
 impl<V: Readable> Watch<V> {
     pub(crate) async fn run(self: Arc<Self>, triggers: Triggers) -> Result<(), BoxError> {
         let cluster = match &self.cluster {
-            Some(name) => triggers.installation.cluster(name)?,
+            Some(name) => triggers.runtime.cluster(name)?,
             None => triggers.cluster().clone(),
         };
         let informer = cluster.informer(self.query.clone())?;
@@ -105,7 +105,7 @@ impl<V: Readable> Watch<V> {
                 }
                 Some(Change::Deleted(old)) => self.handle(Some(&old), None, Reason::Deleted, &triggers),
                 Some(Change::Undecodable { error, .. }) => {
-                    sparingly!(WARN, &triggers.source, &error, error, source = %triggers.source)
+                    log_limited!(WARN, &triggers.source, &error, error, source = %triggers.source)
                 }
                 Some(Change::UndecodableDeleted(_)) => {}
                 Some(Change::Synced) => triggers.synced(),

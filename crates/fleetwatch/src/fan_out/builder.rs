@@ -48,16 +48,16 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
         E: Into<BoxError>,
     {
         let reporting = move |object, cx: Context<S>| {
-            let run = cx.link().run.clone();
+            let run = cx.run_cx().run.clone();
             reconcile(object, cx).map(move |outcome| {
                 let result = to_json(&outcome.map_err(Into::into)?)?;
-                run.with_progress(|progress| progress.result = Some(result));
+                run.with_state(|run_state| run_state.result = Some(result));
                 Ok::<_, BoxError>(())
             })
         };
         let mut controller = Self::for_objects(name, objects, reporting);
-        controller.plan.extension = Some(Box::new(MemberSide(FanOut::new(name))));
-        (controller.plan.objects_are_at_home, controller.plan.hides_status) = (true, true);
+        controller.spec.extension = Some(Box::new(MemberSide(FanOut::new(name))));
+        (controller.spec.objects_are_at_home, controller.spec.hides_status) = (true, true);
         controller.on_members()
     }
 
@@ -94,7 +94,7 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
     }
 
     fn with_fan_out(mut self, change: impl FnOnce(&mut FanOut)) -> Self {
-        let extension = self.plan.extension.as_deref_mut().map(|extension| extension as &mut dyn Any);
+        let extension = self.spec.extension.as_deref_mut().map(|extension| extension as &mut dyn Any);
         if let Some(MemberSide(fan_out)) = extension.and_then(<dyn Any>::downcast_mut) {
             change(fan_out);
         }

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::FanOut;
 use crate::{
     Cause, ClusterName, Kind, LabelSelector, ObjectName, ObjectRef, Result,
-    cache::{Interest, Lens, Role, Selection},
+    cache::{ChangeFilter, Interest, Role, Selection},
     client::Verb,
-    context::{run_context::Link, runtime::Installation, write::guarded},
+    context::{run_context::RunContext, runtime::Runtime, write::guarded},
     object::{Record, Scope, ServerSelectors, WireObject},
     types::name::stored_hash,
     wire::json,
@@ -49,34 +49,39 @@ pub(crate) fn of_object(selection: &Selection, object: &ObjectName) -> Selection
 }
 
 impl FanOut {
-    fn scope(&self, installation: &Installation) -> Scope {
-        let labels = LabelSelector::equals(CONTROLLER_LABEL, &self.hash(installation));
+    fn scope(&self, runtime: &Runtime) -> Scope {
+        let labels = LabelSelector::equals(CONTROLLER_LABEL, &self.hash(runtime));
         let selectors = ServerSelectors { labels, ..ServerSelectors::default() };
         Scope {
-            namespace: Some(installation.namespace.as_str().into()),
+            namespace: Some(runtime.namespace.as_str().into()),
             dedicated: Some(Arc::new(selectors)),
             metadata_only: false,
         }
     }
 
-    fn hash(&self, installation: &Installation) -> String {
-        stored_hash(&[&installation.name, &self.controller])
+    fn hash(&self, runtime: &Runtime) -> String {
+        stored_hash(&[&runtime.name, &self.controller])
     }
 
     /// The Secrets that wait for one member.
-    pub fn deferred_in(&self, installation: &Installation, member: &ClusterName) -> Selection {
-        let all = Selection { scope: self.scope(installation), ..Selection::default() };
+    pub fn deferred_in(&self, runtime: &Runtime, member: &ClusterName) -> Selection {
+        let all = Selection { scope: self.scope(runtime), ..Selection::default() };
         all.narrowed(|criteria| criteria.labels = LabelSelector::equals(&member_label(member), ""))
     }
 
     /// Stores the object for these members. Once this has succeeded, its finalizers can go.
-    pub(crate) async fn defer(&self, record: &Record, members: &[&ClusterName], link: &Link) -> Result<()> {
-        let installation = &link.run.installation;
+    pub(crate) async fn defer(
+        &self,
+        record: &Record,
+        members: &[&ClusterName],
+        run_cx: &RunContext,
+    ) -> Result<()> {
+        let runtime = &run_cx.run.runtime;
         // A Secret that this process may not read would never be acted on.
-        let selection = Selection { scope: self.scope(installation), ..Selection::default() };
-        link.read(&kind(), Interest { selection, lens: Lens::Whole, role: Role::Hold }).await?;
+        let selection = Selection { scope: self.scope(runtime), ..Selection::default() };
+        run_cx.read(&kind(), Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold }).await?;
 
-        let hash = self.hash(installation);
+        let hash = self.hash(runtime);
         let name = format!("{}-cleanup-{}", self.controller, stored_hash(&[&hash, record.uid()]));
         let mut labels = json!({CONTROLLER_LABEL: hash, OBJECT_LABEL: stored_hash(&[record.path()])});
         for member in members {
@@ -89,17 +94,17 @@ impl FanOut {
             "type": "fleetwatch.dev/cleanup",
             "data": {DATA_KEY: ByteString(record.without_status()?.json())},
         });
-        let name = ObjectName::namespaced(&installation.namespace, &name);
+        let name = ObjectName::namespaced(&runtime.namespace, &name);
         let object = ObjectRef { cluster: ClusterName::home(), kind: kind(), name };
-        match link.send(&link.call(Verb::Create, &object).body(&secret), &object, None).await {
+        match run_cx.send(&run_cx.call(Verb::Create, &object).body(&secret), &object, None).await {
             Err(error) if error.cause() != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
     }
 }
 
-impl Link {
-    /// The hub object as it was when it went. This link leads to the hub.
+impl RunContext {
+    /// The hub object as it was when it went. This context is on the hub.
     pub(crate) fn deferred_object(&self, secret: &Record, kind: &Kind) -> Result<Arc<Record>> {
         let json = secret.decode::<Secret>()?.data.unwrap_or_default().remove(DATA_KEY).unwrap_or_default().0;
         let damaged =
@@ -108,7 +113,7 @@ impl Link {
         Ok(WireObject::parse(&json).map_err(damaged)?.into_record(&origin))
     }
 
-    /// Takes the member off the Secret, and deletes that if no member is left. This link leads to the hub.
+    /// Takes the member off the Secret, and deletes that if no member is left. This context is on the hub.
     pub(crate) async fn finish_deferred(&self, secret: &Arc<Record>, member: &ClusterName) -> Result<()> {
         let (object, ours) = (secret.reference(), member_label(member));
         let is_last = |secret: &Record| {

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::{FanOut, failed, report::ReportState};
 use crate::{
     Cause, ClusterName, ObjectName, Result,
-    context::{run_context::Link, write::to_json},
-    controller::spec::Plan,
+    context::{run_context::RunContext, write::to_json},
+    controller::spec::ControllerSpec,
     object::Record,
     scheduler::outcome::Outcome,
     wire::json,
@@ -21,28 +21,28 @@ type Entries = BTreeMap<ClusterName, Option<Value>>;
 impl FanOut {
     pub async fn run_hub(
         &self,
-        plan: &Plan,
+        spec: &ControllerSpec,
         name: &ObjectName,
         found: Option<Arc<Record>>,
-        link: &Link,
+        run_cx: &RunContext,
     ) -> Result<Outcome> {
         let Some(record) = found else {
-            self.board.objects.lock().remove(name);
+            self.store.objects.lock().remove(name);
             return Ok(Outcome::Absent);
         };
-        let leads = self.part.leads();
-        let decodes = if leads { plan.check_decodes(&plan.as_given(&record)?, link) } else { Ok(()) };
+        let leads = self.role.leads();
+        let decodes = if leads { spec.check_decodes(&spec.as_given(&record)?, run_cx) } else { Ok(()) };
         if leads
             && decodes.is_ok()
             && !record.deleting
-            && !link.add_finalizers(&record, &plan.finalizers).await?
+            && !run_cx.add_finalizers(&record, &spec.finalizers).await?
         {
             return Ok(Outcome::Succeeded);
         }
-        let members = link.members().await?;
+        let members = run_cx.members().await?;
         let entries = |stored| self.entries(name, &record, stored, &members);
-        let published = self.publish(&record, entries, link).await;
-        if leads && record.deleting && link.run.holds_finalizer(&record)? {
+        let published = self.publish(&record, entries, run_cx).await;
+        if leads && record.deleting && run_cx.run.holds_finalizer(&record)? {
             let cleaned_up = to_json(&ReportState::CleanedUp)?;
             let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
             let is_pending =
@@ -53,23 +53,23 @@ impl FanOut {
             if !pending.is_empty() && left.is_zero() {
                 // Once it is in a Secret, nobody would correct it.
                 decodes.clone()?;
-                self.defer(&record, &pending, link).await?;
+                self.defer(&record, &pending, run_cx).await?;
                 let members: Vec<_> = pending.iter().map(|member| member.as_str()).collect();
                 tracing::warn!(object = %record.reference(), ?members, "these members will clean up when they can");
             }
             if pending.is_empty() || left.is_zero() {
-                link.remove_finalizers(&record, &plan.finalizers).await?;
+                run_cx.remove_finalizers(&record, &spec.finalizers).await?;
                 return Ok(Outcome::Succeeded);
             }
-            link.run.requeue_after(left);
+            run_cx.run.requeue_after(left);
         }
         published.and(decodes).map(|()| Outcome::Succeeded)
     }
 
     /// Not counted from the deletion, or a process that was down meanwhile would give up without trying.
     fn cleaning_for(&self, name: &ObjectName, record: &Record) -> Duration {
-        let mut board = self.board.objects.lock();
-        let since = &mut board.entry(name.clone()).or_default().cleaning_since;
+        let mut store = self.store.objects.lock();
+        let since = &mut store.entry(name.clone()).or_default().cleaning_since;
         since.take_if(|(uid, _)| uid != record.uid());
         since.get_or_insert_with(|| (record.uid().into(), Instant::now())).1.elapsed()
     }
@@ -80,19 +80,19 @@ impl FanOut {
         name: &ObjectName,
         record: &Record,
         mut stored: Map<String, Value>,
-        members: &BTreeMap<ClusterName, Result<Link>>,
+        members: &BTreeMap<ClusterName, Result<RunContext>>,
     ) -> Result<Entries> {
-        let is_elsewhere = |link: &Result<Link>| match link {
-            Ok(link) => link.cluster.term().check().is_err(),
+        let is_elsewhere = |run_cx: &Result<RunContext>| match run_cx {
+            Ok(run_cx) => run_cx.cluster.term().check().is_err(),
             Err(error) => error.cause() == Cause::NotOwner,
         };
-        let unreachable = self.board.unreachable.lock();
-        let mut board = self.board.objects.lock();
-        let posted = &mut board.entry(name.clone()).or_default().posted;
-        if self.part.reports() {
-            posted.retain(|member, _| members.get(member).is_some_and(|link| !is_elsewhere(link)));
+        let unreachable = self.store.unreachable.lock();
+        let mut store = self.store.objects.lock();
+        let posted = &mut store.entry(name.clone()).or_default().posted;
+        if self.role.reports() {
+            posted.retain(|member, _| members.get(member).is_some_and(|run_cx| !is_elsewhere(run_cx)));
         }
-        let entry = |(member, link): (&ClusterName, &Result<Link>)| {
+        let entry = |(member, run_cx): (&ClusterName, &Result<RunContext>)| {
             let stored = stored.remove(member.as_str());
             let cleaned_up = stored.as_ref().is_some_and(|entry| {
                 to_json(&ReportState::CleanedUp).is_ok_and(|done| entry["state"] == done)
@@ -100,8 +100,8 @@ impl FanOut {
             let posted = posted.get(member).filter(|posted| posted.uid == record.uid());
             let is_done = posted.map_or(cleaned_up, |posted| posted.report.state == ReportState::CleanedUp);
             let outage = unreachable.get(member).filter(|_| !is_done);
-            let entry = match (posted, link) {
-                _ if !self.part.reports() || is_elsewhere(link) => stored,
+            let entry = match (posted, run_cx) {
+                _ if !self.role.reports() || is_elsewhere(run_cx) => stored,
                 (_, Err(error)) if error.cause() != Cause::NotSynced && !cleaned_up => {
                     Some(to_json(&failed(&error.to_string()))?)
                 }
@@ -113,7 +113,7 @@ impl FanOut {
             Ok((member.clone(), entry))
         };
         let mut entries: Entries = members.iter().map(entry).collect::<Result<_>>()?;
-        let unlisted = stored.into_iter().filter(|_| !self.part.leads());
+        let unlisted = stored.into_iter().filter(|_| !self.role.leads());
         entries.extend(unlisted.map(|(member, entry)| (member.into(), Some(entry))));
         Ok(entries)
     }
@@ -129,7 +129,7 @@ impl FanOut {
         &self,
         record: &Arc<Record>,
         entries: impl Fn(Map<String, Value>) -> Result<Entries>,
-        link: &Link,
+        run_cx: &RunContext,
     ) -> Result<Arc<Record>> {
         let Some(field) = &self.field else { return Ok(record.clone()) };
         let wanted = |stored| {
@@ -137,7 +137,7 @@ impl FanOut {
                 entries(stored)?.into_iter().filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
             Ok(present.collect())
         };
-        match link.replace_status_map(record, field, wanted).await {
+        match run_cx.replace_status_map(record, field, wanted).await {
             Err(error) if error.cause() == Cause::NotServed => {
                 let problem = "its kind has no status subresource; add one, or use `without_reports`";
                 Err(record.error(Cause::NotServed, "write the status of", problem))

@@ -26,13 +26,13 @@ use crate::{
     BoxError, ClusterName, Key, ObjectName, Reason,
     context::{
         cleanup::Cleanup,
-        run_context::Link,
+        run_context::RunContext,
         write::{Lifecycle, strip_nulls},
     },
     controller::{
         inbox::{Inbox, Message},
         primary::Primary,
-        spec::Plan,
+        spec::ControllerSpec,
     },
     object::Record,
     scheduler::{outcome::Outcome, wake::Wake},
@@ -40,8 +40,8 @@ use crate::{
 };
 
 /// The reports of all members share one object, which etcd limits to 1.5 MiB.
-const LARGEST_RESULT: usize = 8 << 10;
-const LONGEST_ERROR: usize = 512;
+const MAX_RESULT_BYTES: usize = 8 << 10;
+const MAX_ERROR: usize = 512;
 
 #[derive(Clone)]
 pub(crate) struct FanOut {
@@ -50,13 +50,13 @@ pub(crate) struct FanOut {
     /// The field of the status that holds the reports, if they are published.
     pub field: Option<String>,
     pub cleanup_timeout: Duration,
-    pub board: Arc<Board>,
-    pub part: Part,
+    pub store: Arc<ReportStore>,
+    pub role: HubRole,
 }
 
 /// What a key on the hub does.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum HubRole {
     Both,
     /// On the leader of the shards: keeps the finalizer, and drops the entries of members that have left.
     Lead,
@@ -64,7 +64,7 @@ pub(crate) enum Part {
     Report,
 }
 
-impl Part {
+impl HubRole {
     pub fn leads(self) -> bool {
         self != Self::Report
     }
@@ -76,14 +76,14 @@ impl Part {
 
 /// The latest report of each member, on its way to the hub object.
 #[derive(Default)]
-pub(crate) struct Board {
+pub(crate) struct ReportStore {
     pub hub: OnceLock<Arc<Inbox>>,
-    objects: Mutex<HashMap<ObjectName, Sheet>>,
+    objects: Mutex<HashMap<ObjectName, ObjectReports>>,
     /// What the entries say of each member that is down.
     unreachable: Mutex<HashMap<ClusterName, String>>,
 }
 
-impl Board {
+impl ReportStore {
     /// Runs the hub's key for one object, or for all, since a member has something new to report.
     fn wake_hub(&self, object: Option<ObjectName>, member: &ClusterName) {
         if let Some(hub) = self.hub.get() {
@@ -94,7 +94,7 @@ impl Board {
 }
 
 #[derive(Default)]
-struct Sheet {
+struct ObjectReports {
     posted: BTreeMap<ClusterName, Posted>,
     /// The uid that is being deleted, and since when the members have had the chance to clean up after it.
     cleaning_since: Option<(String, Instant)>,
@@ -112,24 +112,24 @@ impl FanOut {
             controller: controller.into(),
             field: Some("members".into()),
             cleanup_timeout: Duration::from_secs(300),
-            board: Arc::default(),
-            part: Part::Both,
+            store: Arc::default(),
+            role: HubRole::Both,
         }
     }
 
     /// One member's run for a hub object. The finalizers are the hub's to add and remove.
     pub async fn run_member(
         &self,
-        plan: &Plan,
+        spec: &ControllerSpec,
         primary: &Primary,
         name: &ObjectName,
         found: Option<(Arc<Record>, bool)>,
-        link: &Link,
+        run_cx: &RunContext,
     ) -> Result<Outcome, BoxError> {
         let record = found.as_ref().map(|(record, _)| record);
-        link.run.with_progress(|progress| progress.reports_on = record.cloned());
+        run_cx.run.with_state(|run_state| run_state.reports_on = record.cloned());
         // What an earlier object of this name left here goes first, or its clean-up would remove the new one's work.
-        let hub = link.on(link.run.installation.home.clone());
+        let hub = run_cx.on(run_cx.run.runtime.home.clone());
         let secrets = match primary.read_extra(&hub, |all| deferred::of_object(all, name)).await {
             // A process that may not read the Secrets has stored none.
             Err(error) if error.cause() == crate::Cause::Forbidden => Vec::new(),
@@ -140,34 +140,34 @@ impl FanOut {
             if record.is_some_and(|record| record.uid() == earlier.uid()) {
                 continue;
             }
-            link.run.primary.get_or_init(|| earlier.clone());
-            if plan.clean_up(&earlier, link).await? == Cleanup::Done {
-                hub.finish_deferred(&secret, &link.run.handle.key.cluster).await?;
-                link.run.requeue_after(Duration::ZERO);
+            run_cx.run.primary.get_or_init(|| earlier.clone());
+            if spec.clean_up(&earlier, run_cx).await? == Cleanup::Done {
+                hub.finish_deferred(&secret, &run_cx.run.handle.key.cluster).await?;
+                run_cx.run.requeue_after(Duration::ZERO);
             }
-            link.run.with_progress(|progress| progress.reports_on = None);
+            run_cx.run.with_state(|run_state| run_state.reports_on = None);
             return Ok(Outcome::Succeeded);
         }
         let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
-        link.run.primary.get_or_init(|| record.clone());
-        if record.deleting && link.run.holds_finalizer(&record)? {
-            let done = plan.clean_up(&record, link).await? == Cleanup::Done;
+        run_cx.run.primary.get_or_init(|| record.clone());
+        if record.deleting && run_cx.run.holds_finalizer(&record)? {
+            let done = spec.clean_up(&record, run_cx).await? == Cleanup::Done;
             return Ok(if done { Outcome::Released } else { Outcome::Succeeded });
         }
         let present = Lifecycle::of(&record)?.finalizers;
-        if record.deleting || !selected || !plan.finalizers.iter().all(|ours| present.contains(ours)) {
+        if record.deleting || !selected || !spec.finalizers.iter().all(|ours| present.contains(ours)) {
             return Ok(Outcome::Absent);
         }
-        let given = plan.as_given(&record)?;
-        (plan.decodes)(&given).map_err(crate::Error::terminal)?;
-        plan.reconcile_object(&record, given, link).await.map(|()| Outcome::Succeeded)
+        let given = spec.as_given(&record)?;
+        (spec.decodes)(&given).map_err(crate::Error::terminal)?;
+        spec.reconcile_object(&record, given, run_cx).await.map(|()| Outcome::Succeeded)
     }
 
     /// By a later term another replica may have reported, or the members have had no chance to clean up.
     pub fn handle_term_ended(&self) {
-        let mut objects = self.board.objects.lock();
-        objects.values_mut().filter(|_| self.part.leads()).for_each(|sheet| sheet.cleaning_since = None);
-        objects.retain(|_, _| !self.part.reports());
+        let mut objects = self.store.objects.lock();
+        objects.values_mut().filter(|_| self.role.leads()).for_each(|reports| reports.cleaning_since = None);
+        objects.retain(|_, _| !self.role.reports());
     }
 
     /// Hands the outcome of a member's run to the hub's key.
@@ -181,9 +181,9 @@ impl FanOut {
             Outcome::Released => plain(ReportState::CleanedUp),
             Outcome::Succeeded if object.deleting => plain(ReportState::CleaningUp),
             Outcome::Succeeded
-                if result.as_ref().is_some_and(|result| result.to_string().len() > LARGEST_RESULT) =>
+                if result.as_ref().is_some_and(|result| result.to_string().len() > MAX_RESULT_BYTES) =>
             {
-                failed(&format!("the run succeeded, but its result is over {LARGEST_RESULT} bytes"))
+                failed(&format!("the run succeeded, but its result is over {MAX_RESULT_BYTES} bytes"))
             }
             Outcome::Succeeded => Report { result, ..plain(ReportState::Reconciled) },
         };
@@ -194,7 +194,7 @@ impl FanOut {
         let (name, posted) =
             (ObjectName::from_path(object.path()), Posted { uid: object.uid().into(), report });
         let before = self
-            .board
+            .store
             .objects
             .lock()
             .entry(name.clone())
@@ -202,7 +202,7 @@ impl FanOut {
             .posted
             .insert(member.clone(), posted.clone());
         if before != Some(posted) {
-            self.board.wake_hub(Some(name), member);
+            self.store.wake_hub(Some(name), member);
         }
     }
 }
@@ -212,8 +212,5 @@ fn plain(state: ReportState) -> Report<Value> {
 }
 
 fn failed(error: &str) -> Report<Value> {
-    Report {
-        error: Some(error[..error.floor_char_boundary(LONGEST_ERROR)].into()),
-        ..plain(ReportState::Failed)
-    }
+    Report { error: Some(error[..error.floor_char_boundary(MAX_ERROR)].into()), ..plain(ReportState::Failed) }
 }

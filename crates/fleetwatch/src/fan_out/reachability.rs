@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
-use super::{Board, FanOut};
-use crate::{Cause, Cluster, ClusterName, Error, client::silence};
+use super::{FanOut, ReportStore};
+use crate::{Cause, Cluster, ClusterName, Error, client::timeout_error};
 
 /// It takes two failures in a row, so an outage shows within the pause and two timeouts: 26 s.
 const PAUSE: Duration = Duration::from_secs(10);
@@ -15,7 +15,7 @@ const PAUSE_WHILE_DOWN: Duration = Duration::from_secs(3);
 impl FanOut {
     /// Runs for as long as the controller runs in the member.
     pub async fn follow_reachability(self, member: Cluster) {
-        let status = Status { board: self.board, member: member.name().clone() };
+        let status = Status { store: self.store, member: member.name().clone() };
         let mut pause = PAUSE;
         loop {
             sleep(pause).await;
@@ -32,20 +32,20 @@ impl FanOut {
 /// Any account may get `/api`, and a gateway with no server behind it cannot answer it.
 async fn probe(member: &Cluster) -> Option<Error> {
     let answer = timeout(PROBE_TIMEOUT, member.get_path("/api")).await;
-    let error = answer.unwrap_or_else(|_| Err(silence(PROBE_TIMEOUT))).err()?;
+    let error = answer.unwrap_or_else(|_| Err(timeout_error(PROBE_TIMEOUT))).err()?;
     (error.cause() != Cause::Forbidden && error.code() != Some(429)).then_some(error)
 }
 
-/// The member's place on the board, which goes when the member does.
+/// The member's place in the report store, which goes when the member does.
 struct Status {
-    board: Arc<Board>,
+    store: Arc<ReportStore>,
     member: ClusterName,
 }
 
 impl Status {
     /// The first failure's words stand for the whole outage, so that the entries are not written again.
     fn set(&self, failure: Option<Error>) {
-        let mut unreachable = self.board.unreachable.lock();
+        let mut unreachable = self.store.unreachable.lock();
         match failure {
             Some(error) if !unreachable.contains_key(&self.member) => {
                 unreachable.insert(self.member.clone(), format!("the member is unreachable: {error}"));
@@ -54,7 +54,7 @@ impl Status {
             _ => return,
         }
         drop(unreachable);
-        self.board.wake_hub(None, &self.member);
+        self.store.wake_hub(None, &self.member);
     }
 }
 

@@ -63,14 +63,14 @@ mod tests {
 
     #[test]
     fn the_names_under_which_entries_are_written_never_change() {
-        let plan =
+        let spec =
             Controller::per_member("copy", async |_: Object<Labels<Node>>, _: Context| Result::<()>::Ok(()))
-                .into_plan(());
+                .into_spec(());
         let names = |sharded| {
-            plan.extension
+            spec.extension
                 .as_ref()
                 .unwrap()
-                .companions(&plan, sharded)
+                .companions(&spec, sharded)
                 .iter()
                 .map(|side| side.name.to_string())
                 .collect::<Vec<_>>()

@@ -4,15 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
-use super::{FanOut, Part, deferred};
+use super::{FanOut, HubRole, deferred};
 use crate::{
     BoxError, Cluster, ClusterName, Key, ObjectName,
-    cache::Lens,
-    context::{names::inventory_annotation, run::Progress, run_context::Link, runtime::Installation},
+    cache::ChangeFilter,
+    context::{names::inventory_annotation, run::RunState, run_context::RunContext, runtime::Runtime},
     controller::{
         inbox::Inbox,
         primary::{ExtraKeys, Primary},
-        spec::{Extension, Plan},
+        spec::{ControllerSpec, Extension},
     },
     object::Record,
     scheduler::outcome::Outcome,
@@ -30,25 +30,25 @@ struct HubSide(FanOut);
 impl Extension for MemberSide {
     fn run<'a>(
         &'a self,
-        plan: &'a Plan,
+        spec: &'a ControllerSpec,
         primary: &'a Primary,
         name: &'a ObjectName,
         found: Option<(Arc<Record>, bool)>,
-        link: &'a Link,
+        run_cx: &'a RunContext,
     ) -> BoxFuture<'a, Result<Outcome, BoxError>> {
-        self.0.run_member(plan, primary, name, found, link).boxed()
+        self.0.run_member(spec, primary, name, found, run_cx).boxed()
     }
 
     /// What the fan-out itself writes to the hub object must not wake its members.
-    fn primary_lens(&self, plan: &Plan, manager: &str) -> Lens {
-        Lens::OutsideStatusAnd(inventory_annotation(manager, &plan.name).into())
+    fn primary_filter(&self, spec: &ControllerSpec, manager: &str) -> ChangeFilter {
+        ChangeFilter::OutsideStatusAnd(inventory_annotation(manager, &spec.name).into())
     }
 
-    fn problem(&self, plan: &Plan, sharded: bool) -> Option<&'static str> {
-        if plan.on_members != Some(true) || self.status_field() == Some("") {
+    fn problem(&self, spec: &ControllerSpec, sharded: bool) -> Option<&'static str> {
+        if spec.on_members != Some(true) || self.status_field() == Some("") {
             return Some("a fan-out runs in the members, and its reports need a field with a name");
         }
-        (sharded && plan.has_finalizer() && self.0.field.is_none()).then_some(
+        (sharded && spec.has_finalizer() && self.0.field.is_none()).then_some(
             "shards learn of each other's clean-ups from the reports, so it cannot be `without_reports`",
         )
     }
@@ -58,36 +58,36 @@ impl Extension for MemberSide {
     }
 
     /// No user's controller can have their names.
-    fn companions(&self, plan: &Plan, sharded: bool) -> Vec<Plan> {
-        let side = |suffix: &str, part: Part| Plan {
-            extension: Some(Box::new(HubSide(FanOut { part, ..self.0.clone() }))),
-            finalizers: plan.finalizers.clone(),
-            decodes: plan.decodes.clone(),
+    fn companions(&self, spec: &ControllerSpec, sharded: bool) -> Vec<ControllerSpec> {
+        let side = |suffix: &str, role: HubRole| ControllerSpec {
+            extension: Some(Box::new(HubSide(FanOut { role, ..self.0.clone() }))),
+            finalizers: spec.finalizers.clone(),
+            decodes: spec.decodes.clone(),
             on_members: Some(false),
-            optional: plan.optional,
+            optional: spec.optional,
             hides_status: true,
-            on_each_replica: part.reports(),
+            on_each_replica: role.reports(),
             is_companion: true,
             pause_after_write: Some(REPORT_BATCH),
-            ..Plan::new(&format!("{}.{suffix}", plan.name), plan.primary.clone())
+            ..ControllerSpec::new(&format!("{}.{suffix}", spec.name), spec.primary.clone())
         };
         if sharded {
-            vec![side("hub", Part::Lead), side("reports", Part::Report)]
+            vec![side("hub", HubRole::Lead), side("reports", HubRole::Report)]
         } else {
-            vec![side("hub", Part::Both)]
+            vec![side("hub", HubRole::Both)]
         }
     }
 
     /// The Secrets that keep deleted objects for this member.
     fn extra_keys(
         &self,
-        plan: &Plan,
-        installation: &Installation,
+        spec: &ControllerSpec,
+        runtime: &Runtime,
         member: &ClusterName,
     ) -> Option<ExtraKeys> {
-        plan.has_finalizer().then(|| ExtraKeys {
+        spec.has_finalizer().then(|| ExtraKeys {
             kind: deferred::kind(),
-            selection: self.0.deferred_in(installation, member),
+            selection: self.0.deferred_in(runtime, member),
             name_of: deferred::object_name,
         })
     }
@@ -96,9 +96,9 @@ impl Extension for MemberSide {
         self.0.field.is_some().then(|| self.0.clone().follow_reachability(member.clone()).boxed())
     }
 
-    fn handle_run_ended(&self, key: &Key, outcome: &Outcome, progress: &mut Progress) {
-        if let Some(object) = progress.reports_on.take() {
-            self.0.post(&key.cluster, &object, outcome, progress.result.take());
+    fn handle_run_ended(&self, key: &Key, outcome: &Outcome, run_state: &mut RunState) {
+        if let Some(object) = run_state.reports_on.take() {
+            self.0.post(&key.cluster, &object, outcome, run_state.result.take());
         }
     }
 }
@@ -106,18 +106,18 @@ impl Extension for MemberSide {
 impl Extension for HubSide {
     fn run<'a>(
         &'a self,
-        plan: &'a Plan,
+        spec: &'a ControllerSpec,
         _: &'a Primary,
         name: &'a ObjectName,
         found: Option<(Arc<Record>, bool)>,
-        link: &'a Link,
+        run_cx: &'a RunContext,
     ) -> BoxFuture<'a, Result<Outcome, BoxError>> {
-        self.0.run_hub(plan, name, found.map(|(record, _)| record), link).err_into().boxed()
+        self.0.run_hub(spec, name, found.map(|(record, _)| record), run_cx).err_into().boxed()
     }
 
     fn handle_start(&self, inbox: &Arc<Inbox>) {
-        if self.0.part.reports() {
-            self.0.board.hub.get_or_init(|| inbox.clone());
+        if self.0.role.reports() {
+            self.0.store.hub.get_or_init(|| inbox.clone());
         }
     }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     ClusterName, Informer, InformerStatus, Query, Readable, Result, ServedKind,
-    cache::{Cache, Commons, ReadSpec, Subscription},
+    cache::{Cache, ReadSpec, SharedCacheState, Subscription},
     client::Client,
     lease::Term,
     util::tasks::Tasks,
@@ -22,10 +22,10 @@ struct Connected {
 }
 
 impl Cluster {
-    pub(crate) fn new(client: Client, commons: Arc<Commons>, tasks: Tasks, term: Term) -> Self {
+    pub(crate) fn new(client: Client, shared: Arc<SharedCacheState>, tasks: Tasks, term: Term) -> Self {
         let client = Arc::new(client);
         Self(Arc::new(Connected {
-            cache: Cache::new(client.clone(), commons, tasks.clone()),
+            cache: Cache::new(client.clone(), shared, tasks.clone()),
             client,
             tasks,
             term,
@@ -40,7 +40,7 @@ impl Cluster {
     /// A handle on the objects that a query selects. It starts an informer unless one that contains
     /// the query is running, and fails only if the query is invalid.
     pub fn informer<V: Readable>(&self, query: Query<V>) -> Result<Informer<V>> {
-        Ok(Informer::new(self.hold(&query.spec)?, query.spec.kind, query.spec.lens))
+        Ok(Informer::new(self.hold(&query.spec)?, query.spec.kind, query.spec.filter))
     }
 
     /// The state of each running informer.

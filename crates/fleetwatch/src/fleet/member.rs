@@ -12,20 +12,20 @@ use tokio::{
 use super::{Cluster, Connection, Fleet, registry::MemberId};
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
-    cache::Commons,
-    client::{Call, Client, Verb, silence},
+    cache::SharedCacheState,
+    client::{ApiRequest, Client, Verb, timeout_error},
     lease::Term,
     util::{backoff::Backoff, digest::digest, tasks::Tasks},
     wire::json,
 };
 
-const LONGEST_PROBE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Makes clients and caches for any cluster.
 pub(crate) struct Connector {
     pub program: String,
     pub tuning: Arc<Tuning>,
-    pub commons: Arc<Commons>,
+    pub shared: Arc<SharedCacheState>,
     pub tasks: Tasks,
 }
 
@@ -60,21 +60,22 @@ impl Connector {
     }
 
     pub fn cluster(&self, client: Client, term: Term) -> Cluster {
-        Cluster::new(client, self.commons.clone(), self.tasks.child(), term)
+        Cluster::new(client, self.shared.clone(), self.tasks.child(), term)
     }
 }
 
 /// Fails unless an API server answers and accepts the credentials.
 async fn identify(client: &Client) -> Result<Identity> {
-    let patience = LONGEST_PROBE.min(client.tuning.request_timeout);
-    let uid =
-        timeout(patience, Box::pin(cluster_uid(client))).await.unwrap_or_else(|_| Err(silence(patience)));
+    let max_wait = PROBE_TIMEOUT.min(client.tuning.request_timeout);
+    let uid = timeout(max_wait, Box::pin(cluster_uid(client)))
+        .await
+        .unwrap_or_else(|_| Err(timeout_error(max_wait)));
     let uid = uid.map_err(|error| error.without_subject().in_cluster(&client.cluster))?;
     Ok(Identity { uid, endpoint: client.address_digest() })
 }
 
 async fn cluster_uid(client: &Client) -> Result<Option<u64>> {
-    let call = Call::new(Verb::Get, &Kind::of::<Namespace>(), None, Some("kube-system"));
+    let call = ApiRequest::new(Verb::Get, &Kind::of::<Namespace>(), None, Some("kube-system"));
     let uid = match client.call(&call, &|| Ok(())).await {
         Ok(reply) => json::value_at(&reply.body, ["metadata", "uid"]).map(digest),
         Err(error) if matches!(error.cause(), Cause::Forbidden | Cause::Gone | Cause::NotServed) => None,
@@ -97,7 +98,7 @@ async fn cluster_uid(client: &Client) -> Result<Option<u64>> {
     }
 }
 
-pub(super) struct Keeper {
+pub(super) struct MemberTask {
     pub fleet: Fleet,
     pub id: MemberId,
     pub term: Term,
@@ -105,7 +106,7 @@ pub(super) struct Keeper {
     pub in_use: Option<(Cluster, Identity, u64)>,
 }
 
-impl Keeper {
+impl MemberTask {
     /// Ends when the member is no longer listed.
     pub async fn run(mut self) {
         let (mut failures, mut candidate) = (0, None);

@@ -23,10 +23,10 @@ pub use self::{
 };
 pub(crate) use self::{member::Connector, registry::FleetEvent};
 use self::{
-    member::Keeper,
+    member::MemberTask,
     registry::{Member, MemberId, ProviderState, Registry},
 };
-use crate::{Cause, ClusterName, Error, InformerStatus, Result, util::log_limit::sparingly};
+use crate::{Cause, ClusterName, Error, InformerStatus, Result, util::log_limit::log_limited};
 
 /// The member clusters that the providers list. It is cheap to clone, and nothing done through it is tracked.
 ///
@@ -188,7 +188,7 @@ impl Fleet {
                     }
                     Some(_) => {
                         let message = "two providers list this name; the first one keeps it";
-                        sparingly!(WARN, "members", &name, message, member = %name);
+                        log_limited!(WARN, "members", &name, message, member = %name);
                     }
                     None => self.admit(registry, provider, initial, name, wanted),
                 }
@@ -220,7 +220,7 @@ impl Fleet {
             return;
         };
         let (id, wanted) = ((name.clone(), member.serial), member.wanted.subscribe());
-        let keeper = Keeper { fleet: self.clone(), id, term: term.clone(), wanted, in_use: None };
+        let keeper = MemberTask { fleet: self.clone(), id, term: term.clone(), wanted, in_use: None };
         term.spawn(&self.0.connector.tasks, keeper.run());
     }
 
@@ -291,7 +291,7 @@ fn is_news(slot: &mut Option<Error>, error: Option<Error>) -> bool {
     let gist = |error: &Error| (error.cause(), (error.cause() == Cause::Config).then(|| error.to_string()));
     let news = before.as_ref().map(gist) != slot.as_ref().map(gist);
     if let Some(error) = slot.as_ref().filter(|_| news) {
-        sparingly!(WARN, "members", error, error);
+        log_limited!(WARN, "members", error, error);
     }
     news
 }

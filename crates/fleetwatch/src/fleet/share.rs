@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::{Fleet, FleetEvent, Registry, registry::Share};
 use crate::{
     Cause, ClusterName, Error,
-    lease::{Listing, News, Seat, Seats, SeatsSubscription, Term},
+    lease::{HeldLeases, LeaseEvent, LeaseScope, LeaseSubscription, Listing, Term},
 };
 
 impl Registry {
@@ -71,28 +71,28 @@ impl Registry {
 
 impl Fleet {
     /// With shards, it connects from now on only to the members that this replica holds. Returns who is listed.
-    pub(crate) fn follow_seats(
+    pub(crate) fn follow_leases(
         &self,
-        seats: &Arc<Seats>,
-    ) -> (watch::Receiver<Listing>, Option<SeatsSubscription>) {
+        leases: &Arc<HeldLeases>,
+    ) -> (watch::Receiver<Listing>, Option<LeaseSubscription>) {
         let share = Share::default();
         let (listing, fleet) = (share.listing.subscribe(), self.clone());
-        if !seats.is_sharded() {
+        if !leases.is_sharded() {
             return (listing, None);
         }
         self.0.registry.lock().share = Some(share);
-        (listing, Some(seats.subscribe(move |news| fleet.handle_news(news))))
+        (listing, Some(leases.subscribe(move |event| fleet.handle_lease_event(event))))
     }
 
-    fn handle_news(&self, news: News) {
-        self.update(|registry| match news {
-            News::Began(Seat::Member(name), term) => {
+    fn handle_lease_event(&self, event: LeaseEvent) {
+        self.update(|registry| match event {
+            LeaseEvent::Began(LeaseScope::Member(name), term) => {
                 registry.share.as_mut().map(|share| share.terms.insert(name.clone(), term));
                 self.connect_to(registry, &name);
             }
-            News::Ended(Seat::Member(name)) => registry.handle_term_ended(&name),
-            News::Elsewhere(members) => registry.handle_elsewhere(&members),
-            News::Began(..) | News::Ended(_) => {}
+            LeaseEvent::Ended(LeaseScope::Member(name)) => registry.handle_term_ended(&name),
+            LeaseEvent::Elsewhere(members) => registry.handle_elsewhere(&members),
+            LeaseEvent::Began(..) | LeaseEvent::Ended(_) => {}
         });
     }
 }

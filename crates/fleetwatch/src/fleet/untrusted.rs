@@ -5,7 +5,7 @@ use rustls::pki_types::ServerName;
 
 use crate::{
     Cause, Error, Result,
-    client::kubeconfig::{LONGEST_SERVER, Settings, into_parts, parse, settings_of, single_context},
+    client::kubeconfig::{MAX_SERVER, Settings, into_parts, parse, settings_of, single_context},
 };
 
 const LABEL: &str = "its kubeconfig";
@@ -41,7 +41,7 @@ pub(super) fn settings(bytes: &[u8], permits: &[Permit]) -> Result<Settings> {
 }
 
 pub(crate) fn vet(cluster: &Cluster, user: &AuthInfo, permits: &[Permit]) -> Result<()> {
-    let server = cluster.server.as_deref().filter(|server| server.len() <= LONGEST_SERVER);
+    let server = cluster.server.as_deref().filter(|server| server.len() <= MAX_SERVER);
     let server = server.and_then(|server| server.parse::<http::Uri>().ok());
     let server = server.filter(|url| {
         matches!(url.scheme_str(), Some("http" | "https"))

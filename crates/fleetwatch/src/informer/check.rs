@@ -19,11 +19,11 @@ use crate::{
 
 /// A cache up to this size is compared whole each time. Of a larger one, the object that changed last is: a
 /// restore that lost any change lost that one.
-pub(super) const MOST_COMPARED_AT_REST: usize = 64;
+pub(super) const MAX_COMPARED_AT_REST: usize = 64;
 /// The time that a new watch gets to deliver what happened before it opened.
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// The time that a watch gets to deliver a change which a check has found.
-const LONGEST_LAG: Duration = Duration::from_secs(5);
+const MAX_LAG: Duration = Duration::from_secs(5);
 /// How often that time is given again to a watch that is still working through a backlog.
 const MAX_EXTENSIONS: u32 = 4;
 /// After this many checks in a row that could not be made, the cache no longer counts as current.
@@ -31,7 +31,7 @@ const MAX_SILENT_FAILURES: u32 = 4;
 /// Past this many, a change that probation withholds can fail the check, and the cache is loaded again.
 const MAX_WITHHELD: usize = 1 << 16;
 /// No API server restarts in less.
-const SHORTEST_OUTAGE: Duration = Duration::from_secs(2);
+const MIN_OUTAGE: Duration = Duration::from_secs(2);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 
 #[derive(Debug, PartialEq)]
@@ -149,7 +149,7 @@ impl Checks {
     pub fn handle_open_watch(&mut self, now: Instant) {
         if let Some(since) = self.broken_since.take() {
             // After a restore that lost nothing of ours, only a write that the watch skips can tell.
-            self.thorough |= now.duration_since(since) >= SHORTEST_OUTAGE;
+            self.thorough |= now.duration_since(since) >= MIN_OUTAGE;
             self.due = now + CATCH_UP;
         } else if self.is_on_probation() && !self.is_under_way() && self.failures == 0 {
             self.due = self.due.min(now + CATCH_UP);
@@ -199,7 +199,7 @@ impl Checks {
         let witness = Some(witness.clone()).filter(|path| !path.is_empty());
         let thorough = std::mem::take(&mut self.thorough);
         // A selector can have the server read a whole kind for a few objects.
-        let is_cheap = objects <= MOST_COMPARED_AT_REST && scope.dedicated.is_none();
+        let is_cheap = objects <= MAX_COMPARED_AT_REST && scope.dedicated.is_none();
         let extent = match &witness {
             _ if thorough || is_cheap => Extent::Everything,
             Some(path) => Extent::One(path.clone()),
@@ -229,7 +229,7 @@ impl Checks {
 
     pub fn handle_findings(&mut self, findings: Findings, now: Instant) {
         self.may_get &= !findings.get_is_forbidden;
-        (self.failures, self.due) = (0, now + LONGEST_LAG);
+        (self.failures, self.due) = (0, now + MAX_LAG);
         if let Some(check) = &mut self.under_way {
             check.findings = Some(findings);
             if check.gets {
@@ -247,7 +247,7 @@ impl Checks {
         if now >= self.due && waited_at != cursor && check.extensions < MAX_EXTENSIONS {
             cursor.clone_into(waited_at);
             check.extensions += 1;
-            self.due = now + LONGEST_LAG;
+            self.due = now + MAX_LAG;
         }
         let is_wrong = version::is_before(version, &check.reached)
             || differences.iter().any(|it| now >= self.due || version::has_reached(cursor, &it.changed_by));
@@ -329,13 +329,13 @@ mod tests {
     fn a_watch_that_is_behind_but_moving_gets_more_time_within_the_three_minutes() {
         let (mut checks, _, now) = with_a_difference(1);
         assert_eq!(checks.judge("1", now), None);
-        assert_eq!(checks.judge("2", now + LONGEST_LAG), None);
+        assert_eq!(checks.judge("2", now + MAX_LAG), None);
         checks.handle_event(Some("a"), "12");
-        assert_eq!(checks.judge("12", now + LONGEST_LAG * 2), Some(Verdict::Right));
+        assert_eq!(checks.judge("12", now + MAX_LAG * 2), Some(Verdict::Right));
 
         let (mut checks, _, now) = with_a_difference(1);
         let judged =
-            (0..10).find(|step| checks.judge(&(step + 1).to_string(), now + LONGEST_LAG * *step).is_some());
+            (0..10).find(|step| checks.judge(&(step + 1).to_string(), now + MAX_LAG * *step).is_some());
         assert_eq!(judged, Some(MAX_EXTENSIONS + 1));
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::{Sink, limit::ListTurn, list::Lister};
+use super::{Sink, limit::ListPermit, list::Lister};
 use crate::{
     Cause, Result,
-    client::{Call, Client, Verb},
+    client::{ApiRequest, Client, Verb},
     object::{Origin, Scope, ServerSelectors, WireObject},
     selector::FieldSelector,
     types::name::split_path,
@@ -26,7 +26,7 @@ pub(super) struct Comparison<S> {
     pub client: Arc<Client>,
     pub origin: Arc<Origin>,
     pub sink: Arc<S>,
-    pub turn: ListTurn,
+    pub turn: ListPermit,
     pub extent: Extent,
     /// An object to read with a get too. The API server may answer a list from its own cache, but not a get.
     pub to_get: Option<String>,
@@ -58,7 +58,8 @@ impl<S: Sink> Comparison<S> {
 
     async fn list(&mut self) -> Result<Findings> {
         let kind = &self.origin.kind;
-        let call = Call::over(Verb::List, kind, &self.scope()).protobuf(self.client.trusts_protobuf(kind));
+        let call =
+            ApiRequest::over(Verb::List, kind, &self.scope()).protobuf(self.client.trusts_protobuf(kind));
         self.turn.before_request().await;
         let mut lister = Lister::new(&self.client, &mut self.turn);
         let only = match &self.extent {
@@ -77,7 +78,7 @@ impl<S: Sink> Comparison<S> {
                 return;
             }
             listed.insert(digest(&*object.path));
-            if self.sink.current(&object.path).is_none_or(|cached| cached.stamp() != object.stamp()) {
+            if self.sink.current(&object.path).is_none_or(|cached| cached.event_id() != object.event_id()) {
                 differences.push(Difference { path: object.path, changed_by: object.version.into() });
             }
         };
@@ -113,17 +114,17 @@ impl<S: Sink> Comparison<S> {
     }
 
     async fn get(&mut self, path: String, findings: &mut Findings) -> Result<()> {
-        let cached = self.sink.current(&path).map(|record| record.stamp());
+        let cached = self.sink.current(&path).map(|record| record.event_id());
         if cached.is_none() && self.origin.scope.dedicated.is_some() {
             // It may only have left the selector.
             return Ok(());
         }
         let (namespace, name) = split_path(&path);
         let scope = Scope { namespace: namespace.map(Arc::from), dedicated: None, metadata_only: true };
-        let mut call = Call::over(Verb::Get, &self.origin.kind, &scope);
+        let mut call = ApiRequest::over(Verb::Get, &self.origin.kind, &scope);
         call.name = Some(name.into());
         let stored = match self.client.call(&call, &|| Ok(())).await {
-            Ok(reply) => Some(WireObject::parse(&reply.body)?.stamp()),
+            Ok(reply) => Some(WireObject::parse(&reply.body)?.event_id()),
             Err(error) if error.cause() == Cause::Gone => None,
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => {

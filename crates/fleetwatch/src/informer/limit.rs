@@ -9,8 +9,8 @@ use tokio::{
 
 use crate::{Kind, Tuning};
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(2);
-const LONGEST_HOLD: Duration = Duration::from_secs(20);
+const MAX_SILENCE: Duration = Duration::from_secs(2);
+const MAX_HOLD: Duration = Duration::from_secs(20);
 
 pub(crate) struct ListLimits {
     common: Arc<Semaphore>,
@@ -30,23 +30,23 @@ impl ListLimits {
         }
     }
 
-    pub fn turn_for(&self, kind: &Kind) -> ListTurn {
+    pub fn turn_for(&self, kind: &Kind) -> ListPermit {
         let own = self.by_kind.iter().rfind(|(limited, _)| limited == kind);
         let limit = own.map_or(&self.common, |(_, limit)| limit).clone();
-        ListTurn { limit: Some(limit), ..ListTurn::default() }
+        ListPermit { limit: Some(limit), ..ListPermit::default() }
     }
 }
 
 /// One informer's place under the limit. The default one is under none.
 #[derive(Default)]
-pub(crate) struct ListTurn {
+pub(crate) struct ListPermit {
     limit: Option<Arc<Semaphore>>,
     held: Option<(OwnedSemaphorePermit, Instant)>,
     /// The last permit ran out. Until this server answers again, it does not queue with healthy ones.
     overdue: bool,
 }
 
-impl ListTurn {
+impl ListPermit {
     /// A further place under the same limit.
     pub fn another(&self) -> Self {
         Self { limit: self.limit.clone(), ..Self::default() }
@@ -66,8 +66,7 @@ impl ListTurn {
 
     async fn acquire(&mut self) {
         if let Some(limit) = self.limit.clone() {
-            self.held =
-                limit.acquire_owned().await.ok().map(|permit| (permit, Instant::now() + LONGEST_HOLD));
+            self.held = limit.acquire_owned().await.ok().map(|permit| (permit, Instant::now() + MAX_HOLD));
         }
     }
 
@@ -75,7 +74,7 @@ impl ListTurn {
     pub async fn wait_for<T>(&mut self, server: impl Future<Output = T>) -> T {
         let mut server = pin!(server);
         if let Some((_, expiry)) = &self.held {
-            match timeout_at((*expiry).min(Instant::now() + LONGEST_SILENCE), &mut server).await {
+            match timeout_at((*expiry).min(Instant::now() + MAX_SILENCE), &mut server).await {
                 Ok(answer) => return answer,
                 Err(_) => (self.held, self.overdue) = (None, true),
             }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{framing::ListFramer, limit::ListTurn};
+use super::{framing::ListFramer, limit::ListPermit};
 use crate::{
     Cause, Kind, Result,
-    client::{BodyReader, Call, Client, Verb, silence},
+    client::{ApiRequest, BodyReader, Client, Verb, timeout_error},
     object::{Scope, WireObject},
     protobuf,
     util::backoff::{Backoff, stretch},
@@ -26,8 +26,8 @@ pub(crate) async fn list_once(
     scope: &Scope,
     on_object: OnObject<'_>,
 ) -> Result<String> {
-    let call = Call::over(Verb::List, kind, scope);
-    let mut lister = Lister { client, turn: &mut ListTurn::default(), is_one_off: true };
+    let call = ApiRequest::over(Verb::List, kind, scope);
+    let mut lister = Lister { client, turn: &mut ListPermit::default(), is_one_off: true };
     match Box::pin(lister.all_pages(&call, true, on_object)).await {
         Ok(version) => Ok(version),
         Err(error) => Err(client.confirm_not_served(&call, error).await),
@@ -36,18 +36,23 @@ pub(crate) async fn list_once(
 
 pub(super) struct Lister<'a> {
     client: &'a Client,
-    turn: &'a mut ListTurn,
+    turn: &'a mut ListPermit,
     /// No informer will start it again.
     is_one_off: bool,
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(client: &'a Client, turn: &'a mut ListTurn) -> Self {
+    pub fn new(client: &'a Client, turn: &'a mut ListPermit) -> Self {
         Self { client, turn, is_one_off: false }
     }
 
     /// No resource version is sent: any that is lets a lagging replica answer from the past.
-    pub async fn all_pages(&mut self, list: &Call, paged: bool, on_object: OnObject<'_>) -> Result<String> {
+    pub async fn all_pages(
+        &mut self,
+        list: &ApiRequest,
+        paged: bool,
+        on_object: OnObject<'_>,
+    ) -> Result<String> {
         let first = list.clone().param("limit", if paged { PAGE_SIZE } else { "" });
         let mut token = String::new();
         loop {
@@ -61,7 +66,7 @@ impl<'a> Lister<'a> {
         }
     }
 
-    pub async fn page(&mut self, call: &Call, first: bool, on_object: OnObject<'_>) -> Result<PageEnd> {
+    pub async fn page(&mut self, call: &ApiRequest, first: bool, on_object: OnObject<'_>) -> Result<PageEnd> {
         let mut body = self.open(call, first).await?;
         if first {
             self.turn.before_first_body().await;
@@ -84,12 +89,12 @@ impl<'a> Lister<'a> {
             }
             framer.finish(&mut on_item)
         };
-        read.await.map_err(|error| self.client.blame(call, error))
+        read.await.map_err(|error| self.client.with_context(call, error))
     }
 
     /// Asks again for a page that is turned away, so that the earlier pages are not lost. An informer's first
     /// page is left to the informer, which reports the trouble meanwhile.
-    async fn open(&mut self, call: &Call, first: bool) -> Result<BodyReader> {
+    async fn open(&mut self, call: &ApiRequest, first: bool) -> Result<BodyReader> {
         let deadline = Instant::now() + self.client.tuning.request_timeout;
         let (mut failures, mut random) = (0, self.client.tuning.random());
         loop {
@@ -113,14 +118,17 @@ impl<'a> Lister<'a> {
         self.chunk_within(self.client.tuning.request_timeout, body).await
     }
 
-    pub async fn chunk_within(&mut self, patience: Duration, body: &mut BodyReader) -> Result<Option<Bytes>> {
-        share_the_thread().await;
-        self.turn.wait_for(timeout(patience, body.chunk())).await.unwrap_or_else(|_| Err(silence(patience)))
+    pub async fn chunk_within(&mut self, max_wait: Duration, body: &mut BodyReader) -> Result<Option<Bytes>> {
+        yield_if_busy().await;
+        self.turn
+            .wait_for(timeout(max_wait, body.chunk()))
+            .await
+            .unwrap_or_else(|_| Err(timeout_error(max_wait)))
     }
 }
 
 /// A flooding body is always ready, so its reader has to step aside by itself.
-pub(super) async fn share_the_thread() {
+pub(super) async fn yield_if_busy() {
     // An eighth of tokio's budget for one turn of a task.
     for _ in 0..16 {
         tokio::task::coop::consume_budget().await;

@@ -2,15 +2,15 @@
 
 mod check;
 mod compare;
-mod driver;
 pub(crate) mod framing;
 mod limit;
 mod list;
-pub(crate) mod machine;
+mod reflector;
+pub(crate) mod state;
 
 use std::sync::Arc;
 
-pub(crate) use self::{driver::Driver, limit::ListLimits, list::list_once};
+pub(crate) use self::{limit::ListLimits, list::list_once, reflector::Reflector};
 use crate::{Error, object::Record};
 
 /// Where an informer delivers. No method may block, or the server drops the watch.

@@ -1,7 +1,7 @@
 //! What the election and the shards ask their driver to do, and what both keep for each Lease.
 
 use super::{
-    Seat,
+    LeaseScope,
     claim::{Claim, Request},
     names::LeaseName,
 };
@@ -13,11 +13,11 @@ pub(crate) enum Action {
     Send(LeaseName, Box<Request>),
     /// The watch has missed something.
     Relist,
-    Begin(Seat),
+    Begin(LeaseScope),
     /// Start no run for this member, and call [`Machine::handle_drained`] once none is left.
     Drain(ClusterName),
-    /// It comes before any request that lets another replica have the seat.
-    End(Seat),
+    /// It comes before any request that lets another replica have the Lease.
+    End(LeaseScope),
     /// The listed members that belong to other replicas.
     Elsewhere(Vec<ClusterName>),
 }
@@ -32,20 +32,24 @@ pub(crate) enum Phase {
 
 /// A claim, and whether its term has been announced.
 #[derive(Default)]
-pub(super) struct Post {
+pub(super) struct LeaseSlot {
     pub claim: Claim,
     announced: bool,
 }
 
-impl Post {
+impl LeaseSlot {
     pub fn is_announced(&self) -> bool {
         self.announced
     }
 
-    pub fn announce(&mut self, seat: impl FnOnce() -> Seat, actions: &mut Vec<Action>) {
+    pub fn announce(&mut self, lease_scope: impl FnOnce() -> LeaseScope, actions: &mut Vec<Action>) {
         if self.announced != self.claim.is_held() {
             self.announced = self.claim.is_held();
-            actions.push(if self.announced { Action::Begin(seat()) } else { Action::End(seat()) });
+            actions.push(if self.announced {
+                Action::Begin(lease_scope())
+            } else {
+                Action::End(lease_scope())
+            });
         }
     }
 }

@@ -156,7 +156,7 @@ impl Claim {
         self.not_before = Some(until);
     }
 
-    /// Gives the last holder seen, if it is another, this long from now.
+    /// Leaves the Lease to its last known holder for this long from now, unless that is this replica.
     pub fn guard_for(&mut self, duration: Duration, now: Instant) {
         self.free_at = self.free_at.map(|_| now + duration);
     }
@@ -190,7 +190,9 @@ impl Claim {
                 self.not_before = self.outdated.then(|| now + retry);
             }
             (Answer::Failed, _, held) => {
-                held.iter_mut().for_each(|held| held.unsure = true);
+                if let Some(held) = held {
+                    held.unsure = true;
+                }
                 self.not_before = Some(sent + retry);
             }
             (answer @ (Answer::Conflict | Answer::Absent), ..) => {

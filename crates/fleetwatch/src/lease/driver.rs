@@ -14,10 +14,10 @@ use tokio::{
 };
 
 use super::{
-    Listing, News, Replicas, Seat, Seats, Term,
-    access::{Access, Watched, check_rights},
+    HeldLeases, LeaseEvent, LeaseScope, Listing, Replicas, Term,
     action::{Action, Phase},
     claim::{Answer, Candidate, Clocks},
+    client::{LeaseClient, Watched, check_rights},
     machine::Machine,
     names::{self, GROUP_LABEL, LeaseName},
     term::Deadline,
@@ -25,18 +25,18 @@ use super::{
 use crate::{Change, ClusterName, Query, Result, client::Client, object::RecordPools, util::tasks::Tasks};
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The way to the task that holds this replica's Leases.
 pub(crate) struct Coordinator(watch::Sender<Phase>);
 
 /// What a coordinator works with.
-pub(crate) struct Setting<'a> {
+pub(crate) struct CoordinatorConfig<'a> {
     pub replicas: &'a Replicas,
     pub program: &'a str,
     pub namespace: &'a str,
     pub home: &'a Client,
-    pub seats: Arc<Seats>,
+    pub leases: Arc<HeldLeases>,
     pub listing: watch::Receiver<Listing>,
     pub pools: Arc<RecordPools>,
     /// True while the process can do no work, and so has to leave it to the other replicas.
@@ -45,14 +45,15 @@ pub(crate) struct Setting<'a> {
 
 impl Coordinator {
     /// Returns once a free Lease has been tried for. A leader's caches then load within its term, and so only once.
-    pub async fn start(setting: Setting<'_>, tasks: &Tasks) -> Result<Self> {
-        let Setting { replicas, program, namespace, home, seats, mut listing, pools, stalled } = setting;
-        let (name, sharded) = (seats.lease_name.clone().unwrap_or_default(), replicas.sharded);
+    pub async fn start(config: CoordinatorConfig<'_>, tasks: &Tasks) -> Result<Self> {
+        let CoordinatorConfig { replicas, program, namespace, home, leases, mut listing, pools, stalled } =
+            config;
+        let (name, sharded) = (leases.lease_name.clone().unwrap_or_default(), replicas.sharded);
         check_rights(home, namespace, &name, sharded).await?;
-        let access = Access::new(home, namespace, replicas.timings, pools, tasks.child());
-        let mut watches = vec![access.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
+        let client = LeaseClient::new(home, namespace, replicas.timings, pools, tasks.child());
+        let mut watches = vec![client.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
         if sharded {
-            watches.push(access.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);
+            watches.push(client.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);
         }
 
         let host = std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty());
@@ -64,10 +65,10 @@ impl Coordinator {
         listing.mark_changed();
         let driver = Driver {
             machine: Machine::new(&name, Candidate { identity, timings: replicas.timings }, sharded),
-            access: Arc::new(access),
+            client: Arc::new(client),
             watches,
             under_way: FuturesUnordered::new(),
-            seats,
+            leases,
             deadlines: Default::default(),
             drain_grace: home.tuning.shutdown_grace,
             leader: String::new(),
@@ -88,7 +89,7 @@ impl Coordinator {
     /// Ends every term, and then releases the Leases.
     pub async fn resign(&self) {
         self.0.send_replace(Phase::Resigning);
-        if timeout(RELEASE_PATIENCE, self.0.closed()).await.is_err() {
+        if timeout(RELEASE_TIMEOUT, self.0.closed()).await.is_err() {
             tracing::warn!("could not release every Lease; the other replicas take over when they expire");
         }
     }
@@ -101,10 +102,10 @@ enum Done {
 
 struct Driver {
     machine: Machine,
-    access: Arc<Access>,
+    client: Arc<LeaseClient>,
     watches: Vec<Watched>,
     under_way: FuturesUnordered<BoxFuture<'static, Done>>,
-    seats: Arc<Seats>,
+    leases: Arc<HeldLeases>,
     /// Of the leader's Lease, and of the replica's own.
     deadlines: (Deadline, Deadline),
     drain_grace: Duration,
@@ -134,9 +135,11 @@ impl Driver {
             let gives_way = self.gives_way(clocks.now);
             self.machine.handle_phase(if gives_way { Phase::Resigning } else { phase });
             let actions = self.machine.poll(clocks);
-            *self.deadlines.0.lock() = self.machine.held_until(&Seat::Leader);
-            *self.deadlines.1.lock() = self.machine.held_until(&Seat::Replica);
-            actions.into_iter().for_each(|action| self.act(action));
+            *self.deadlines.0.lock() = self.machine.held_until(&LeaseScope::Leader);
+            *self.deadlines.1.lock() = self.machine.held_until(&LeaseScope::Replica);
+            for action in actions {
+                self.act(action);
+            }
             self.log_leader();
             tried.take_if(|_| !self.machine.is_campaigning());
             if phase == Phase::Resigning && self.machine.has_resigned() {
@@ -194,27 +197,28 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Send(name, request) => {
-                let access = self.access.clone();
+                let client = self.client.clone();
                 self.under_way.push(
                     async move {
-                        let answer = access.send(&name, &request).await;
+                        let answer = client.send(&name, &request).await;
                         Done::Answered(name, answer)
                     }
                     .boxed(),
                 );
             }
             Action::Relist => self.watches.iter().for_each(Watched::relist),
-            Action::Begin(seat) => {
-                let deadline = if seat == Seat::Leader { &self.deadlines.0 } else { &self.deadlines.1 };
-                match &seat {
-                    Seat::Leader => tracing::info!("this replica now leads"),
-                    Seat::Replica => tracing::info!("this replica is now one of the shards"),
-                    Seat::Member(member) => tracing::debug!(%member, "took this member"),
+            Action::Begin(lease_scope) => {
+                let deadline =
+                    if lease_scope == LeaseScope::Leader { &self.deadlines.0 } else { &self.deadlines.1 };
+                match &lease_scope {
+                    LeaseScope::Leader => tracing::info!("this replica now leads"),
+                    LeaseScope::Replica => tracing::info!("this replica is now one of the shards"),
+                    LeaseScope::Member(member) => tracing::debug!(%member, "took this member"),
                 }
-                self.seats.publish(&News::Began(seat, Term::begin(deadline.clone())));
+                self.leases.publish(&LeaseEvent::Began(lease_scope, Term::begin(deadline.clone())));
             }
             Action::Drain(member) => {
-                let (term, grace) = (self.seats.term(&Seat::Member(member.clone())), self.drain_grace);
+                let (term, grace) = (self.leases.term(&LeaseScope::Member(member.clone())), self.drain_grace);
                 self.under_way.push(
                     async move {
                         if timeout(grace, term.during(term.drain())).await.is_err() {
@@ -225,22 +229,22 @@ impl Driver {
                     .boxed(),
                 );
             }
-            Action::End(seat) => {
-                self.seats.publish(&News::Ended(seat.clone()));
-                match seat {
-                    Seat::Leader => tracing::info!("this replica no longer leads"),
-                    Seat::Replica => tracing::info!("this replica is no longer one of the shards"),
-                    Seat::Member(member) => tracing::info!(%member, "gave up this member"),
+            Action::End(lease_scope) => {
+                self.leases.publish(&LeaseEvent::Ended(lease_scope.clone()));
+                match lease_scope {
+                    LeaseScope::Leader => tracing::info!("this replica no longer leads"),
+                    LeaseScope::Replica => tracing::info!("this replica is no longer one of the shards"),
+                    LeaseScope::Member(member) => tracing::info!(%member, "gave up this member"),
                 }
             }
-            Action::Elsewhere(members) => self.seats.publish(&News::Elsewhere(members.into())),
+            Action::Elsewhere(members) => self.leases.publish(&LeaseEvent::Elsewhere(members.into())),
         }
     }
 
     fn log_leader(&mut self) {
         if self.machine.leader() != self.leader {
             self.leader = self.machine.leader().into();
-            if !self.leader.is_empty() && self.machine.held_until(&Seat::Leader).is_none() {
+            if !self.leader.is_empty() && self.machine.held_until(&LeaseScope::Leader).is_none() {
                 tracing::info!(leader = %self.leader, "standing by");
             }
         }

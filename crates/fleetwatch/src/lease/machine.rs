@@ -8,8 +8,8 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use tokio::time::Instant;
 
 use super::{
-    Seat,
-    action::{Action, Phase, Post, send},
+    LeaseScope,
+    action::{Action, LeaseSlot, Phase, send},
     claim::{Answer, Candidate, Clocks},
     names::{self, LeaseName},
     shards::{Listing, Shards},
@@ -19,7 +19,7 @@ use crate::ClusterName;
 pub(crate) struct Machine {
     me: Candidate,
     name: LeaseName,
-    leader: Post,
+    leader: LeaseSlot,
     shards: Option<Shards>,
     phase: Phase,
     /// About the leader's Lease.
@@ -38,7 +38,7 @@ impl Machine {
         Self {
             me,
             name: name.into(),
-            leader: Post::default(),
+            leader: LeaseSlot::default(),
             shards,
             phase: Phase::Serving,
             has_been_answered: false,
@@ -86,7 +86,7 @@ impl Machine {
         if self.phase == Phase::Resigning && self.leader.claim.is_held() {
             self.leader.claim.stop();
         }
-        self.leader.announce(|| Seat::Leader, &mut actions);
+        self.leader.announce(|| LeaseScope::Leader, &mut actions);
         let (claim, me) = (&mut self.leader.claim, &self.me);
         if claim.take_outdated(now) {
             actions.push(Action::Relist);
@@ -118,11 +118,11 @@ impl Machine {
         of_leader.chain(self.defers_until).chain(of_shards).filter(|timer| *timer > now).min()
     }
 
-    /// The moment after which no write may start under this seat's term, unless it is renewed.
-    pub fn held_until(&self, seat: &Seat) -> Option<Instant> {
-        match seat {
-            Seat::Leader => self.leader.claim.held_until(&self.me),
-            Seat::Replica | Seat::Member(_) => self.shards.as_ref()?.held_until(&self.me),
+    /// The moment after which no write may start under this Lease's term, unless it is renewed.
+    pub fn held_until(&self, lease_scope: &LeaseScope) -> Option<Instant> {
+        match lease_scope {
+            LeaseScope::Leader => self.leader.claim.held_until(&self.me),
+            LeaseScope::Replica | LeaseScope::Member(_) => self.shards.as_ref()?.held_until(&self.me),
         }
     }
 

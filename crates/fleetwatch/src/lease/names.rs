@@ -8,7 +8,7 @@ use crate::{ClusterName, types::name::stored_hash};
 pub(crate) const GROUP_LABEL: &str = "fleetwatch.dev/lease-group";
 /// Ends the identity of a replica that leaves members to their owners even while it leads.
 const SHARD_SUFFIX: &str = "_shard";
-const LONGEST_STEM: usize = 40;
+const MAX_STEM: usize = 40;
 
 pub(crate) type LeaseName = Arc<str>;
 
@@ -19,7 +19,7 @@ pub(crate) fn replica_lease(group: &str, identity: &str) -> LeaseName {
 /// The stem is for people. The hash keeps `a/b` and `a-b` apart.
 pub(crate) fn member_lease(group: &str, member: &ClusterName) -> LeaseName {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
-    let stem: String = member.as_str().chars().take(LONGEST_STEM).map(plain).collect();
+    let stem: String = member.as_str().chars().take(MAX_STEM).map(plain).collect();
     format!("{group}-member-{stem}-{}", stored_hash(&[member.as_str()])).into()
 }
 

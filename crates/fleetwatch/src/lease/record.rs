@@ -32,7 +32,7 @@ pub(super) fn taken(lease: &Lease, identity: &str, duration: Duration, wall: Tim
 }
 
 pub(super) fn renewed(lease: &Lease, wall: Timestamp) -> Lease {
-    let spec = LeaseSpec { renew_time: stamp(lease, wall), ..lease.spec.clone().unwrap_or_default() };
+    let spec = LeaseSpec { renew_time: event_id(lease, wall), ..lease.spec.clone().unwrap_or_default() };
     Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
 }
 
@@ -49,8 +49,8 @@ fn with_spec(lease: &Lease, holder: &str, seconds: i32, transitions: i32, wall: 
     let spec = LeaseSpec {
         holder_identity: Some(holder.into()),
         lease_duration_seconds: Some(seconds),
-        acquire_time: stamp(lease, wall),
-        renew_time: stamp(lease, wall),
+        acquire_time: event_id(lease, wall),
+        renew_time: event_id(lease, wall),
         lease_transitions: Some(transitions),
         ..LeaseSpec::default()
     };
@@ -59,7 +59,7 @@ fn with_spec(lease: &Lease, holder: &str, seconds: i32, transitions: i32, wall: 
 
 /// A time that the Lease has not had, even if the wall clock stands still. A write that changes nothing keeps
 /// the resource version, and a record that comes back looks to a rival like one that was never renewed.
-fn stamp(lease: &Lease, wall: Timestamp) -> Option<MicroTime> {
+fn event_id(lease: &Lease, wall: Timestamp) -> Option<MicroTime> {
     let stored = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).map(|stored| stored.0);
     let not_passed =
         |stored: &Timestamp| (0..1_000_000).contains(&(stored.as_microsecond() - wall.as_microsecond()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Cause, Error, Result};
 
-const LONGEST_LEASE: Duration = Duration::from_secs(86_400);
+const MAX_LEASE: Duration = Duration::from_secs(86_400);
 
 /// How several processes of one [`Manager`](crate::Manager) share its work. Give it to
 /// [`Manager::replicas`](crate::Manager::replicas).
@@ -81,7 +81,7 @@ impl Replicas {
         let Timings { lease_duration, renew_deadline, retry_period } = self.timings;
         let problem = if retry_period.is_zero() {
             "the retry period must be above zero".into()
-        } else if lease_duration > LONGEST_LEASE || lease_duration.subsec_nanos() != 0 {
+        } else if lease_duration > MAX_LEASE || lease_duration.subsec_nanos() != 0 {
             format!("the lease duration ({lease_duration:?}) must be whole seconds, and at most a day")
         } else if renew_deadline >= lease_duration {
             format!(

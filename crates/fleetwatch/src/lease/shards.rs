@@ -19,8 +19,8 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use tokio::time::Instant;
 
 use super::{
-    Seat,
-    action::{Action, Phase, Post, send},
+    LeaseScope,
+    action::{Action, LeaseSlot, Phase, send},
     claim::{Answer, Candidate, Claim, Clocks},
     names::{self, GROUP_LABEL, LeaseName},
 };
@@ -29,7 +29,7 @@ use crate::ClusterName;
 /// Well under the client's limit for a kind, so that a renewal never waits behind a handover.
 const CONCURRENT_MEMBER_CALLS: usize = 16;
 /// Of the pause after a failed call for a member. A quota may refuse a thousand of them for good.
-const MOST_DOUBLINGS: u32 = 4;
+const MAX_DOUBLINGS: u32 = 4;
 
 /// The members of the fleet.
 #[derive(Clone, Default, PartialEq)]
@@ -41,7 +41,7 @@ pub(crate) struct Listing {
 
 #[derive(Default)]
 struct Member {
-    post: Post,
+    slot: LeaseSlot,
     /// Known once it has been listed.
     name: Option<ClusterName>,
     listed: bool,
@@ -55,7 +55,7 @@ struct Member {
 pub(super) struct Shards {
     group: String,
     own_name: LeaseName,
-    own: Post,
+    own: LeaseSlot,
     /// Until then it waits for replicas that start with it, so as not to load their members first.
     alone_until: Option<Instant>,
     others: BTreeMap<LeaseName, Claim>,
@@ -71,7 +71,7 @@ impl Shards {
         Self {
             group: group.into(),
             own_name: names::replica_lease(group, identity),
-            own: Post::default(),
+            own: LeaseSlot::default(),
             alone_until: None,
             others: BTreeMap::new(),
             live: Vec::new(),
@@ -96,9 +96,9 @@ impl Shards {
         let failed = matches!(answer, Answer::Failed);
         self.claim(name).handle_answer(answer, me, now);
         if let Some(member) = self.members.get_mut(name) {
-            member.failures = if failed { (member.failures + 1).min(MOST_DOUBLINGS + 1) } else { 0 };
+            member.failures = if failed { (member.failures + 1).min(MAX_DOUBLINGS + 1) } else { 0 };
             if failed {
-                member.post.claim.rest_until(now + me.timings.retry_period * (1 << (member.failures - 1)));
+                member.slot.claim.rest_until(now + me.timings.retry_period * (1 << (member.failures - 1)));
             }
         }
         self.follow_own_term();
@@ -118,7 +118,7 @@ impl Shards {
 
     pub fn handle_drained(&mut self, name: &ClusterName) {
         let member = self.members.get_mut(&names::member_lease(&self.group, name));
-        member.filter(|member| member.draining).into_iter().for_each(|member| member.post.claim.stop());
+        member.filter(|member| member.draining).into_iter().for_each(|member| member.slot.claim.stop());
     }
 
     pub fn expire(&mut self, me: &Candidate, now: Instant) {
@@ -135,7 +135,7 @@ impl Shards {
     }
 
     pub fn timers(&self, me: &Candidate) -> impl Iterator<Item = Instant> {
-        let members = self.members.values().map(|member| &member.post.claim);
+        let members = self.members.values().map(|member| &member.slot.claim);
         let claims = members.chain(self.others.values()).chain([&self.own.claim]);
         claims.flat_map(Claim::timers).chain(self.held_until(me)).chain(self.alone_until)
     }
@@ -159,7 +159,7 @@ impl Shards {
             self.others.values_mut().for_each(|other| other.guard_for(me.timings.lease_duration, now));
             self.alone_until = Some(now + me.timings.retry_period);
         }
-        self.own.announce(|| Seat::Replica, actions);
+        self.own.announce(|| LeaseScope::Replica, actions);
         self.spread(now, actions);
         self.poll_members(phase, overruled, me, clocks, actions);
         self.poll_own(phase, me, clocks, actions);
@@ -201,21 +201,21 @@ impl Shards {
         let may_take = phase == Phase::Serving && settled;
         // A server that does not answer for one Lease is spared the calls for all the others.
         let cut_off = phase == Phase::Serving && !self.own.claim.is_held();
-        let mut calls = self.members.values().filter(|member| member.post.claim.is_busy()).count();
+        let mut calls = self.members.values().filter(|member| member.slot.claim.is_busy()).count();
         for (lease, member) in &mut self.members {
             let ours = member.ours == Some(true) && !overruled;
-            if overruled && member.post.claim.is_held() {
-                member.post.claim.stop();
+            if overruled && member.slot.claim.is_held() {
+                member.slot.claim.stop();
             }
             if let Some(name) = &member.name {
-                member.post.announce(|| Seat::Member(name.clone()), actions);
-                let must_drain = member.post.claim.is_held() && (member.draining || !ours || !member.listed);
+                member.slot.announce(|| LeaseScope::Member(name.clone()), actions);
+                let must_drain = member.slot.claim.is_held() && (member.draining || !ours || !member.listed);
                 if must_drain && !member.draining {
                     actions.push(Action::Drain(name.clone()));
                 }
                 member.draining = must_drain;
             }
-            let claim = &mut member.post.claim;
+            let claim = &mut member.slot.claim;
             if claim.is_held() || cut_off || calls >= CONCURRENT_MEMBER_CALLS {
                 continue;
             }
@@ -235,7 +235,7 @@ impl Shards {
             calls += usize::from(request.is_some());
             send(lease, request, actions);
         }
-        self.members.retain(|_, member| member.listed || !member.post.claim.is_blank(now));
+        self.members.retain(|_, member| member.listed || !member.slot.claim.is_blank(now));
     }
 
     /// Works out which members are this replica's.
@@ -261,19 +261,19 @@ impl Shards {
     /// Rule 3.
     fn follow_own_term(&mut self) {
         if !self.own.claim.is_held() && self.own.is_announced() {
-            self.members.values_mut().for_each(|member| member.post.claim.stop());
+            self.members.values_mut().for_each(|member| member.slot.claim.stop());
         }
     }
 
     fn owes_a_member(&self, me: &Candidate) -> bool {
-        self.members.values().any(|member| member.post.claim.is_owed(me))
+        self.members.values().any(|member| member.slot.claim.is_owed(me))
     }
 
     fn claim(&mut self, name: &str) -> &mut Claim {
         if name == &*self.own_name {
             &mut self.own.claim
         } else if names::is_member_lease(&self.group, name) {
-            &mut self.members.entry(name.into()).or_default().post.claim
+            &mut self.members.entry(name.into()).or_default().slot.claim
         } else {
             self.others.entry(name.into()).or_default()
         }

@@ -1,4 +1,4 @@
-//! A term: the time for which this replica holds a seat. Every write is checked against one (G7).
+//! A term: the time for which this replica holds a Lease. Every write is checked against one (G7).
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub(crate) struct Held {
 }
 
 /// A drain waits until this is dropped.
-pub(crate) struct Attendance {
+pub(crate) struct RunGuard {
     _token: Option<TaskTrackerToken>,
 }
 
@@ -61,15 +61,15 @@ impl Term {
         Err(Error::new(Cause::NotOwner, problem))
     }
 
-    /// Admits one more run, unless the seat is being given up.
-    pub fn attend(&self) -> Option<Attendance> {
+    /// Admits one more run, unless the Lease is being given up.
+    pub fn attend(&self) -> Option<RunGuard> {
         match self {
-            Self::Unlimited => Some(Attendance { _token: None }),
+            Self::Unlimited => Some(RunGuard { _token: None }),
             Self::Absent => None,
             Self::Held(held) => {
                 // In this order, so that a drain either sees the run or keeps it out.
                 let token = held.runs.token();
-                (!held.runs.is_closed()).then_some(Attendance { _token: Some(token) })
+                (!held.runs.is_closed()).then_some(RunGuard { _token: Some(token) })
             }
         }
     }

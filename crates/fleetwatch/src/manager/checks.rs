@@ -35,7 +35,7 @@ impl Handle {
             Some(error) => format!("waits for {}: {error}", wait.source),
             None => format!("waits for {}", wait.source),
         };
-        for controller in self.0.controllers.all().iter().filter(|it| !it.plan.optional) {
+        for controller in self.0.controllers.all().iter().filter(|it| !it.spec.optional) {
             let waits = controller.waiting_at_home();
             checks.push(Check::new(format!("controller/{}", controller.name()), waits.iter().map(describe)));
         }

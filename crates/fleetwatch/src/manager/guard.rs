@@ -27,13 +27,13 @@ impl Handle {
         controller: Controller<Per, S>,
         state: S,
     ) -> Result<ControllerGuard> {
-        let (started, mut plan) = (&self.0, controller.into_plan(state));
+        let (started, mut spec) = (&self.0, controller.into_spec(state));
         if started.stopping.is_cancelled() {
             return Err(Error::new(Cause::Stopped, "the manager is shutting down"));
         }
-        plan.on_members.get_or_insert(started.on_members);
-        plan.validate(started.installation.seats.is_sharded(), self.fleet().has_providers())?;
-        let parts = started.controllers.start(plan, &started.installation, &started.tasks)?;
+        spec.on_members.get_or_insert(started.on_members);
+        spec.validate(started.runtime.leases.is_sharded(), self.fleet().has_providers())?;
+        let parts = started.controllers.start(spec, &started.runtime, &started.tasks)?;
         Ok(ControllerGuard { manager: self.clone(), parts })
     }
 }
@@ -42,7 +42,7 @@ impl ControllerGuard {
     /// Starts no more runs, lets those under way finish within the shutdown grace, and removes the controller.
     /// What it made in clusters stays, and so do its finalizers.
     pub async fn remove(self) {
-        let grace = self.manager.0.installation.tuning.shutdown_grace;
+        let grace = self.manager.0.runtime.tuning.shutdown_grace;
         if timeout(grace, join_all(self.parts.iter().map(ControllerHandle::drain))).await.is_err() {
             tracing::warn!("the shutdown grace is over; dropping the runs of a removed controller");
         }

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::watchdog::Watchdog;
 use crate::{
     Cluster, Context, ControllerStatus, Fleet, FleetSync, ReadinessHold, RunRecord,
-    context::runtime::Installation,
+    context::runtime::Runtime,
     controller::{dispatcher::handle::ControllerHandle, registry::Controllers},
-    lease::Seat,
+    lease::LeaseScope,
     observe::probes::Holds,
     util::tasks::Tasks,
 };
@@ -21,7 +21,7 @@ use crate::{
 pub struct Handle(pub(super) Arc<Started>);
 
 pub(super) struct Started {
-    pub installation: Arc<Installation>,
+    pub runtime: Arc<Runtime>,
     pub controllers: Controllers,
     /// The parent of the controllers' tasks.
     pub tasks: Tasks,
@@ -38,12 +38,12 @@ pub(super) struct Started {
 impl Handle {
     /// The home cluster.
     pub fn home(&self) -> &Cluster {
-        &self.0.installation.home
+        &self.0.runtime.home
     }
 
     /// The members of the fleet. There are none unless the manager has a provider.
     pub fn fleet(&self) -> &Fleet {
-        &self.0.installation.fleet
+        &self.0.runtime.fleet
     }
 
     /// The barrier over the initial fleet. It waits until each member of the providers' first lists has
@@ -57,12 +57,12 @@ impl Handle {
 
     /// Whether this replica holds the leader's Lease now. A manager without replicas always leads.
     pub fn is_leader(&self) -> bool {
-        self.0.installation.seats.term(&Seat::Leader).check().is_ok()
+        self.0.runtime.leases.term(&LeaseScope::Leader).check().is_ok()
     }
 
     /// The manager's own namespace.
     pub fn own_namespace(&self) -> &str {
-        &self.0.installation.namespace
+        &self.0.runtime.namespace
     }
 
     /// A context on the home cluster for code that is no reconciler. `name` takes the place of a
@@ -72,7 +72,7 @@ impl Handle {
     /// as long as it exists. So make one for each request or round of work. With replicas, it can write only
     /// during the leader's term in which it was made.
     pub fn context(&self, name: &str) -> Context {
-        Context::detached(&self.0.installation, name)
+        Context::detached(&self.0.runtime, name)
     }
 
     /// The registry behind `/metrics`. It has the built-in metrics, and takes your own.
@@ -113,7 +113,7 @@ impl Handle {
     /// Compares every cache with a fresh list from its server, and describes the first that differs.
     /// This is for tests: it costs a list for each informer.
     pub async fn find_stale_cache(&self) -> Option<String> {
-        let clusters = self.0.installation.clusters();
+        let clusters = self.0.runtime.clusters();
         join_all(clusters.iter().map(|cluster| cluster.cache().first_difference()))
             .await
             .into_iter()

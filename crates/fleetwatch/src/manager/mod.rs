@@ -16,7 +16,7 @@ pub use self::{guard::ControllerGuard, handle::Handle, running::Running};
 use crate::{
     BoxError, Connection, Controller, Replicas, Result, RunRecord, Tuning,
     context::runtime::RunObserver,
-    controller::spec::Plan,
+    controller::spec::ControllerSpec,
     providers::{AnyProvider, Provider},
 };
 
@@ -42,7 +42,7 @@ pub struct Manager {
     tuning: Tuning,
     listen: Option<SocketAddr>,
     inspect: Option<SocketAddr>,
-    plans: Vec<Plan>,
+    specs: Vec<ControllerSpec>,
     providers: Vec<AnyProvider>,
     on_members: bool,
     replicas: Option<Replicas>,
@@ -64,7 +64,7 @@ impl Manager {
             tuning: Tuning::default(),
             listen: None,
             inspect: None,
-            plans: Vec::new(),
+            specs: Vec::new(),
             providers: Vec::new(),
             on_members: false,
             replicas: None,
@@ -85,7 +85,7 @@ impl Manager {
         controller: Controller<Per, S>,
         state: S,
     ) -> Self {
-        self.plans.push(controller.into_plan(state));
+        self.specs.push(controller.into_spec(state));
         self
     }
 
@@ -173,6 +173,7 @@ impl Manager {
     /// Serves the inspector on this address: a read-only page and JSON API that show what is watched, and
     /// why each key ran. It asks for no credentials, so give it a loopback address. Only with it does the
     /// manager keep a history of runs, of at most [`Tuning::inspector_history`].
+    #[cfg(feature = "inspector")]
     pub fn inspect(self, address: SocketAddr) -> Self {
         Self { inspect: Some(address), ..self }
     }

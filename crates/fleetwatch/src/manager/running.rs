@@ -12,7 +12,7 @@ use super::Handle;
 use crate::{
     Cause, Error, Result,
     controller::dispatcher::handle::ControllerHandle,
-    lease::{Coordinator, SeatsSubscription},
+    lease::{Coordinator, LeaseSubscription},
     util::tasks::Tasks,
 };
 
@@ -28,7 +28,7 @@ pub struct Running {
     pub(super) user_tasks: JoinSet<Result<()>>,
     pub(super) coordinator: Option<Coordinator>,
     /// Tells the fleet which members this replica has.
-    pub(super) _share: Option<SeatsSubscription>,
+    pub(super) _share: Option<LeaseSubscription>,
 }
 
 impl Running {
@@ -45,7 +45,7 @@ impl Running {
     /// rest, and releases its Leases. Returns the error of a task that failed.
     pub async fn shutdown(mut self) -> Result<()> {
         let started = &self.handle.0;
-        let deadline = Instant::now() + started.installation.tuning.shutdown_grace;
+        let deadline = Instant::now() + started.runtime.tuning.shutdown_grace;
         started.stopping.cancel();
         self.coordinator.iter().for_each(Coordinator::stop_taking);
         let controllers = started.controllers.all();
@@ -65,7 +65,7 @@ impl Running {
         if runs.is_err() || tasks.is_err() {
             tracing::warn!("the shutdown grace is over; dropping what is still running");
         }
-        let _ = timeout(EVENT_FLUSH, started.installation.events.flush()).await;
+        let _ = timeout(EVENT_FLUSH, started.runtime.events.flush()).await;
         if let Some(coordinator) = &self.coordinator {
             coordinator.resign().await;
         }
@@ -79,7 +79,7 @@ impl Running {
         self.handle.0.stopping.cancel();
         self.user_tasks.abort_all();
         self.tasks.stop();
-        self.handle.0.installation.seats.close();
+        self.handle.0.runtime.leases.close();
         self.handle.fleet().close();
         self.handle.home().disconnect();
     }

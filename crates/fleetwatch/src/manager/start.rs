@@ -12,19 +12,15 @@ use tokio_util::sync::CancellationToken;
 use super::{Handle, Manager, Running, handle, watchdog::Watchdog};
 use crate::{
     Cause, ClusterName, Error, Fleet, Result,
-    cache::Commons,
+    cache::SharedCacheState,
     client::{Client, ConfigSource},
-    context::runtime::Installation,
+    context::runtime::Runtime,
     controller::registry::Controllers,
     fleet::Connector,
     informer::ListLimits,
-    lease::{Coordinator, Seats, Setting, Term},
-    object::{Packers, RecordPools},
-    observe::{
-        Endpoint,
-        inspector::{History, Inspector},
-        metrics,
-    },
+    lease::{Coordinator, CoordinatorConfig, HeldLeases, Term},
+    object::{Compressors, RecordPools},
+    observe::{Endpoint, metrics},
     util::{log_limit, tasks::Tasks},
 };
 
@@ -33,9 +29,9 @@ impl Manager {
     /// cannot be reached, rejects the credentials, or denies a right that replicas need. It waits neither for
     /// a cache nor for leadership.
     pub async fn start(mut self) -> Result<Running> {
-        self.plans.iter_mut().for_each(|plan| plan.on_members = plan.on_members.or(Some(self.on_members)));
-        let seats = Arc::new(Seats::new(&self.name, self.replicas.as_ref()));
-        self.validate(seats.is_sharded())?;
+        self.specs.iter_mut().for_each(|spec| spec.on_members = spec.on_members.or(Some(self.on_members)));
+        let leases = Arc::new(HeldLeases::new(&self.name, self.replicas.as_ref()));
+        self.validate(leases.is_sharded())?;
         let source = match self.connection {
             Some(connection) => connection.into_source(&ClusterName::home()).await?,
             None => ConfigSource::Found { file: self.kubeconfig, context: self.context },
@@ -59,28 +55,42 @@ impl Manager {
         let (watchdog, stalled) =
             Watchdog::start(controllers.clone(), tuning.stall_timeout, &tasks, &control);
         let pools = Arc::<RecordPools>::default();
-        let commons = Arc::new(Commons {
-            packers: Packers::default(),
+        let shared = Arc::new(SharedCacheState {
+            compressors: Compressors::default(),
             pools: pools.clone(),
             list_limits: ListLimits::new(&tuning),
         });
         let namespace = self.namespace.unwrap_or_else(|| client.default_namespace());
-        let connector = Connector { program: self.name.clone(), tuning, commons, tasks: tasks.clone() };
+        let connector = Connector { program: self.name.clone(), tuning, shared, tasks: tasks.clone() };
         let home = connector.cluster(client, Term::Unlimited);
         let fleet = Fleet::new(connector, self.providers.len());
-        let (mut coordinator, (listing, _share)) = (None, fleet.follow_seats(&seats));
+        let (mut coordinator, (listing, _share)) = (None, fleet.follow_leases(&leases));
         if let Some(replicas) = &self.replicas {
-            let (program, home, seats) = (&self.name, home.client(), seats.clone());
-            let setting =
-                Setting { replicas, program, namespace: &namespace, home, seats, listing, pools, stalled };
-            coordinator = Some(Coordinator::start(setting, &control).await?);
+            let (program, home, leases) = (&self.name, home.client(), leases.clone());
+            let config = CoordinatorConfig {
+                replicas,
+                program,
+                namespace: &namespace,
+                home,
+                leases,
+                listing,
+                pools,
+                stalled,
+            };
+            coordinator = Some(Coordinator::start(config, &control).await?);
         }
-        let installation =
-            Arc::new(Installation::new(self.name, namespace, home, fleet, seats, self.observers));
-        let inspected =
-            inspector_listener.map(|listener| (listener, History::begin(&installation, &controllers)));
-        for plan in self.plans {
-            controllers.start(plan, &installation, &tasks)?;
+        let runtime = Arc::new(Runtime::new(self.name, namespace, home, fleet, leases, self.observers));
+        let inspect_address = inspector_listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        // Before the controllers start, so that it sees their first runs.
+        #[cfg(feature = "inspector")]
+        if let Some(listener) = inspector_listener {
+            use crate::observe::inspector::{History, Inspector};
+            let history = History::begin(&runtime, &controllers);
+            let inspector = Inspector::new(runtime.clone(), controllers.clone(), history);
+            tasks.spawn(inspector.serve(listener, tasks.clone()));
+        }
+        for spec in self.specs {
+            controllers.start(spec, &runtime, &tasks)?;
         }
         unless_started.disarm();
         let blocked_for = {
@@ -88,25 +98,21 @@ impl Manager {
             move || watchdog.blocked_for()
         };
         let handle = Handle(Arc::new(handle::Started {
-            registry: metrics::registry(&installation, &controllers, blocked_for),
+            registry: metrics::registry(&runtime, &controllers, blocked_for),
             holds: Default::default(),
             controllers,
             tasks: tasks.clone(),
             on_members: self.on_members,
             watchdog,
-            installation: installation.clone(),
+            runtime: runtime.clone(),
             stopping: CancellationToken::new(),
             address: listener.as_ref().and_then(|listener| listener.local_addr().ok()),
-            inspect_address: inspected.as_ref().and_then(|(listener, _)| listener.local_addr().ok()),
+            inspect_address,
         }));
-        if let Some((listener, history)) = inspected {
-            let inspector = Inspector::new(installation.clone(), handle.0.controllers.clone(), history);
-            tasks.spawn(inspector.serve(listener, tasks.clone()));
-        }
         for (position, provider) in self.providers.into_iter().enumerate() {
-            tasks.spawn(provider.keep_running(installation.clone(), position));
+            tasks.spawn(provider.keep_running(runtime.clone(), position));
         }
-        tasks.spawn(keep_house(installation));
+        tasks.spawn(sweep(runtime));
         tasks.spawn(log_limit::keep_summarising());
         let user_tasks: JoinSet<_> =
             self.tasks.into_iter().map(|task| handle.unready_until_begun(task(handle.clone()))).collect();
@@ -138,18 +144,17 @@ fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
 }
 
 /// Stops idle informers, and frees what only departed objects were using (G8).
-async fn keep_house(installation: Arc<Installation>) {
-    let period =
-        (installation.tuning.idle_grace / 4).clamp(Duration::from_millis(10), Duration::from_secs(15));
+async fn sweep(runtime: Arc<Runtime>) {
+    let period = (runtime.tuning.idle_grace / 4).clamp(Duration::from_millis(10), Duration::from_secs(15));
     loop {
         tokio::time::sleep(period).await;
-        for cluster in installation.clusters() {
+        for cluster in runtime.clusters() {
             cluster.cache().tick(Instant::now());
             cluster.client().forget_old_failures();
         }
-        installation.events.forget_closed_series();
-        let commons = &installation.fleet.connector().commons;
-        commons.pools.sweep();
-        commons.packers.drop_unused();
+        runtime.events.forget_closed_series();
+        let shared = &runtime.fleet.connector().shared;
+        shared.pools.sweep();
+        shared.compressors.drop_unused();
     }
 }

@@ -29,10 +29,10 @@ where
     Fut: Future<Output = Result<(), E>>,
     E: Into<BoxError>,
 {
-    let (installation, stopping) = (&handle.0.installation, &handle.0.stopping);
-    while let Some(term) = stopping.run_until_cancelled(installation.seats.leader_term()).await {
+    let (runtime, stopping) = (&handle.0.runtime, &handle.0.stopping);
+    while let Some(term) = stopping.run_until_cancelled(runtime.leases.leader_term()).await {
         let work = async {
-            let caught_up = catch_up(&installation.home, term.began());
+            let caught_up = catch_up(&runtime.home, term.began());
             if stopping.run_until_cancelled(caught_up).await.is_some() {
                 task(handle.clone()).await.map_err(Into::into)?;
                 stopping.cancelled().await;

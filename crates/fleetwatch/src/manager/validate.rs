@@ -16,9 +16,9 @@ impl Manager {
                 ));
             }
         }
-        for (position, plan) in self.plans.iter().enumerate() {
-            plan.validate(sharded, !self.providers.is_empty())?;
-            check_compatible(plan, &self.plans[..position])?;
+        for (position, spec) in self.specs.iter().enumerate() {
+            spec.validate(sharded, !self.providers.is_empty())?;
+            check_compatible(spec, &self.specs[..position])?;
         }
         for (position, provider) in self.providers.iter().enumerate() {
             if provider.prefix.as_ref().is_some_and(|prefix| prefix.is_empty() || prefix.contains('#')) {

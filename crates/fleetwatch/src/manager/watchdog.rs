@@ -80,10 +80,10 @@ impl Watchdog {
             stalls.push(format!("every thread of the runtime has been blocked for {blocked_for:.0?}"));
         }
         for controller in self.controllers.all() {
-            let (plan, busy_for) = (&controller.plan, controller.saturated_for());
+            let (spec, busy_for) = (&controller.spec, controller.saturated_for());
             // A run may take as long as its timeout, so only more than that proves a stall.
-            if busy_for >= plan.timeout.saturating_add(self.timeout) {
-                let (name, workers) = (&plan.name, plan.workers);
+            if busy_for >= spec.timeout.saturating_add(self.timeout) {
+                let (name, workers) = (&spec.name, spec.workers);
                 stalls
                     .push(format!("all {workers} workers of {name} have finished no run for {busy_for:.0?}"));
             }

@@ -1,12 +1,12 @@
 //! Objects: how one is stored, and how a reader sees it.
 
+mod buffer;
+mod compression;
 mod labels;
 mod managed;
-mod packing;
+mod partial_decode;
 mod record;
 mod scope;
-mod scratch;
-mod skim;
 mod spelling;
 pub(crate) mod version;
 mod view;
@@ -17,11 +17,11 @@ use std::{fmt, ops::Deref, sync::Arc};
 pub(crate) use self::record::fixtures;
 pub use self::view::{Labels, Metadata, Readable, View};
 pub(crate) use self::{
+    buffer::PooledBuffer,
+    compression::Compressors,
     managed::{KEY_LABEL, OBJECT_LABEL, is_our_manager},
-    packing::Packers,
     record::{Origin, Record, RecordPools, WireObject},
     scope::{Scope, ServerSelectors},
-    scratch::Scratch,
     spelling::Spelling,
     view::is_metadata_only,
 };

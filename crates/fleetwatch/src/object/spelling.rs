@@ -174,7 +174,8 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<V::Value, A::Error> {
-        let keys = Keys { spelling: self.spelling, fields: self.fields, seen: 0, suspects: Vec::new() };
+        let keys =
+            Keys { spelling: self.spelling, fields: self.fields, seen: 0, possible_echoes: Vec::new() };
         self.inner.visit_map(Members { inner: members, keys })
     }
 }
@@ -194,7 +195,7 @@ struct Keys {
     /// One bit for each of the first 128 fields.
     seen: u128,
     /// The positions of fields, each with a key that resembles it.
-    suspects: Vec<(usize, String)>,
+    possible_echoes: Vec<(usize, String)>,
 }
 
 impl Keys {
@@ -205,14 +206,15 @@ impl Keys {
             None => {
                 let mut fields = self.fields.iter().take(128);
                 if let Some(position) = fields.position(|field| self.spelling.confuses(field, key)) {
-                    self.suspects.push((position, key.into()));
+                    self.possible_echoes.push((position, key.into()));
                 }
             }
         }
     }
 
     fn finish<E: de::Error>(&self) -> Result<(), E> {
-        let Some((position, key)) = self.suspects.iter().find(|(position, _)| self.seen >> position & 1 == 0)
+        let Some((position, key)) =
+            self.possible_echoes.iter().find(|(position, _)| self.seen >> position & 1 == 0)
         else {
             return Ok(());
         };

@@ -1,5 +1,6 @@
 //! The HTTP endpoint for probes and metrics.
 
+#[cfg(feature = "inspector")]
 pub(crate) mod inspector;
 pub(crate) mod metrics;
 pub(crate) mod probes;

@@ -5,11 +5,11 @@ use super::{
     schema::Message,
     table_of, tables,
     transcode::transcode,
-    wire::{self, Flaw, LENGTH_DELIMITED},
+    wire::{self, DecodeError, LENGTH_DELIMITED},
 };
 use crate::{
     Cause, Error, Result,
-    object::Scratch,
+    object::PooledBuffer,
     wire::frame::{MAX_OBJECT_BYTES, PageEnd, WatchEvent, too_large},
 };
 
@@ -58,28 +58,28 @@ impl ListFramer {
                     body = rest;
                     self.list.insert(list)
                 }
-                Err(Flaw::Incomplete) => return Ok(body),
-                Err(flaw) => return Err(flaw.into()),
+                Err(DecodeError::Incomplete) => return Ok(body),
+                Err(error) => return Err(error.into()),
             },
         };
         while list.bytes_left > 0 {
             let mut rest = body;
             let (number, value) = match wire::field(&mut rest) {
-                Err(Flaw::Incomplete) if (body.len() as u64) < list.bytes_left => return Ok(body),
+                Err(DecodeError::Incomplete) if (body.len() as u64) < list.bytes_left => return Ok(body),
                 field => field?,
             };
             let length = (body.len() - rest.len()) as u64;
-            list.bytes_left = list.bytes_left.checked_sub(length).ok_or(Flaw::Malformed)?;
+            list.bytes_left = list.bytes_left.checked_sub(length).ok_or(DecodeError::Malformed)?;
             match number {
                 1 => {
                     transcode(&mut self.json, &tables::meta_ListMeta, value.bytes()?)?;
-                    self.end = serde_json::from_slice(&self.json).map_err(|_| Flaw::Malformed)?;
+                    self.end = serde_json::from_slice(&self.json).map_err(|_| DecodeError::Malformed)?;
                 }
                 2 => {
                     transcode(&mut self.json, list.items, value.bytes()?)?;
                     on_item(&self.json)?;
                 }
-                _ => return Err(Flaw::UnknownField.into()),
+                _ => return Err(DecodeError::UnknownField.into()),
             }
             body = rest;
         }
@@ -89,16 +89,16 @@ impl ListFramer {
 }
 
 /// Reads the envelope up to where the list begins.
-fn open_list(body: &[u8]) -> Result<(OpenList, &[u8]), Flaw> {
+fn open_list(body: &[u8]) -> Result<(OpenList, &[u8]), DecodeError> {
     let Some(mut rest) = body.strip_prefix(MAGIC) else {
-        return Err(if MAGIC.starts_with(body) { Flaw::Incomplete } else { Flaw::Malformed });
+        return Err(if MAGIC.starts_with(body) { DecodeError::Incomplete } else { DecodeError::Malformed });
     };
-    let (1, names) = wire::field(&mut rest)? else { return Err(Flaw::Malformed) };
-    let [api_version, kind] = wire::fields(names.bytes()?).map_err(|_| Flaw::Malformed)?;
+    let (1, names) = wire::field(&mut rest)? else { return Err(DecodeError::Malformed) };
+    let [api_version, kind] = wire::fields(names.bytes()?).map_err(|_| DecodeError::Malformed)?;
     let items =
-        table_of(api_version.bytes()?, kind.bytes()?.strip_suffix(b"List").ok_or(Flaw::UnknownKind)?)?;
+        table_of(api_version.bytes()?, kind.bytes()?.strip_suffix(b"List").ok_or(DecodeError::UnknownKind)?)?;
     if wire::varint(&mut rest)? != (2 << 3) | LENGTH_DELIMITED {
-        return Err(Flaw::Malformed);
+        return Err(DecodeError::Malformed);
     }
     Ok((OpenList { items, bytes_left: wire::varint(&mut rest)? }, rest))
 }
@@ -106,7 +106,7 @@ fn open_list(body: &[u8]) -> Result<(OpenList, &[u8]), Flaw> {
 /// Yields the events of a watch, each of which follows its length.
 #[derive(Default)]
 pub(crate) struct WatchFramer {
-    partial: Scratch,
+    partial: PooledBuffer,
 }
 
 impl WatchFramer {
@@ -115,7 +115,7 @@ impl WatchFramer {
         mut chunk: &[u8],
         on_event: &mut dyn FnMut(WatchEvent) -> Result<()>,
     ) -> Result<()> {
-        let mut json = Scratch::take();
+        let mut json = PooledBuffer::take();
         while !chunk.is_empty() {
             if self.partial.is_empty()
                 && let Some(frame) = chunk.split_off(..frame_length(chunk)?)
@@ -124,7 +124,7 @@ impl WatchFramer {
                 continue;
             }
             if self.partial.is_empty() {
-                self.partial = Scratch::take();
+                self.partial = PooledBuffer::take();
             }
             let missing = frame_length(&self.partial)? - self.partial.len();
             let (piece, rest) = chunk.split_at(missing.min(chunk.len()));

@@ -18,7 +18,7 @@ mod transcode;
 mod wire;
 
 pub(crate) use self::framing::{ListFramer, WatchFramer};
-use self::{schema::Message, transcode::transcode, wire::Flaw};
+use self::{schema::Message, transcode::transcode, wire::DecodeError};
 use crate::{Kind, Result};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
@@ -37,22 +37,23 @@ pub(crate) fn to_json(reply: &[u8]) -> Result<Vec<u8>> {
     Ok(json)
 }
 
-fn open_envelope(out: &mut Vec<u8>, envelope: &[u8]) -> Result<(), Flaw> {
-    let [names, object, encoding, _] = wire::fields(envelope.strip_prefix(MAGIC).ok_or(Flaw::Malformed)?)?;
+fn open_envelope(out: &mut Vec<u8>, envelope: &[u8]) -> Result<(), DecodeError> {
+    let [names, object, encoding, _] =
+        wire::fields(envelope.strip_prefix(MAGIC).ok_or(DecodeError::Malformed)?)?;
     if !encoding.is_zero() {
-        return Err(Flaw::Malformed);
+        return Err(DecodeError::Malformed);
     }
     let [api_version, kind] = wire::fields(names.bytes()?)?;
     transcode(out, table_of(api_version.bytes()?, kind.bytes()?)?, object.bytes()?)
 }
 
-fn table_of(api_version: &[u8], kind: &[u8]) -> Result<&'static Message, Flaw> {
+fn table_of(api_version: &[u8], kind: &[u8]) -> Result<&'static Message, DecodeError> {
     match (api_version, kind) {
         (b"v1" | b"meta.k8s.io/v1", b"Status") => Ok(&tables::meta_Status),
         (b"meta.k8s.io/v1", b"PartialObjectMetadata") => Ok(&tables::meta_PartialObjectMetadata),
         _ => (tables::KINDS.iter())
             .find(|known| known.1.as_bytes() == kind && known.0.as_bytes() == api_version)
             .map(|known| known.2)
-            .ok_or(Flaw::UnknownKind),
+            .ok_or(DecodeError::UnknownKind),
     }
 }

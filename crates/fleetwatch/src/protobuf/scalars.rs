@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::jiff::{Timestamp, fmt::temporal::DateTimePrinter};
 
-use super::wire::{self, Flaw, Value};
+use super::wire::{self, DecodeError, Value};
 
 /// The bytes that stand for themselves in a string. Go also escapes what HTML gives a meaning.
 const PLAIN: [bool; 256] = {
@@ -60,26 +60,26 @@ pub(super) fn int(out: &mut Vec<u8>, int: i64) {
 }
 
 /// `digits` is the number of decimals of a second.
-pub(super) fn time(out: &mut Vec<u8>, message: &[u8], digits: u8) -> Result<(), Flaw> {
+pub(super) fn time(out: &mut Vec<u8>, message: &[u8], digits: u8) -> Result<(), DecodeError> {
     if message.is_empty() {
         out.extend_from_slice(b"null");
         return Ok(());
     }
     let [seconds, nanoseconds] = wire::fields(message)?;
-    let nanoseconds = i32::try_from(nanoseconds.int()?).map_err(|_| Flaw::Malformed)?;
-    let time = Timestamp::new(seconds.int()?, nanoseconds).map_err(|_| Flaw::Malformed)?;
+    let nanoseconds = i32::try_from(nanoseconds.int()?).map_err(|_| DecodeError::Malformed)?;
+    let time = Timestamp::new(seconds.int()?, nanoseconds).map_err(|_| DecodeError::Malformed)?;
     out.push(b'"');
     let printer = DateTimePrinter::new().precision(Some(digits));
-    printer.print_timestamp(&time, &mut *out).map_err(|_| Flaw::Malformed)?;
+    printer.print_timestamp(&time, &mut *out).map_err(|_| DecodeError::Malformed)?;
     out.push(b'"');
     Ok(())
 }
 
-pub(super) fn int_or_string(out: &mut Vec<u8>, message: &[u8]) -> Result<(), Flaw> {
+pub(super) fn int_or_string(out: &mut Vec<u8>, message: &[u8]) -> Result<(), DecodeError> {
     match wire::fields(message)? {
         [Value::Int(0), number, _] => int(out, number.int()?),
         [Value::Int(1), _, string] => text(out, string.bytes()?),
-        _ => return Err(Flaw::Malformed),
+        _ => return Err(DecodeError::Malformed),
     }
     Ok(())
 }

@@ -5,21 +5,21 @@
 use super::{
     managed, scalars,
     schema::{Field, Message, Shape, Type},
-    wire::{self, Flaw, Value},
+    wire::{self, DecodeError, Value},
 };
 use crate::wire::frame::MAX_OBJECT_BYTES;
 
 /// Replaces the content of `out` with the JSON of `encoded`.
-pub(super) fn transcode(out: &mut Vec<u8>, message: &Message, encoded: &[u8]) -> Result<(), Flaw> {
+pub(super) fn transcode(out: &mut Vec<u8>, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
     if encoded.len() > MAX_OBJECT_BYTES {
-        return Err(Flaw::TooLarge);
+        return Err(DecodeError::TooLarge);
     }
     out.clear();
     out.reserve(encoded.len());
     object(out, 0, message, encoded)
 }
 
-fn object(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), Flaw> {
+fn object(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
     out.push(b'{');
     if !message.constants.is_empty() {
         out.extend_from_slice(message.constants.as_bytes());
@@ -38,19 +38,19 @@ fn close(out: &mut Vec<u8>, bracket: u8) {
     }
 }
 
-fn members(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), Flaw> {
+fn members(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
     let (mut starts, mut present, mut previous) = ([0_u32; 64], 0_u64, 0);
     let mut rest = encoded;
     while !rest.is_empty() {
         let start = encoded.len() - rest.len();
         let (number, _) = wire::field(&mut rest)?;
         if number >= 64 || message.numbers & (1 << number) == 0 {
-            return Err(Flaw::UnknownField);
+            return Err(DecodeError::UnknownField);
         }
         if number != previous {
             // The server writes the values of a field side by side.
             if present & (1 << number) != 0 {
-                return Err(Flaw::Malformed);
+                return Err(DecodeError::Malformed);
             }
             (starts[number as usize], previous) = (start as u32, number);
             present |= 1 << number;
@@ -82,11 +82,11 @@ impl<'a> Values<'a> {
     }
 
     #[inline(always)]
-    fn only(mut self) -> Result<Value<'a>, Flaw> {
+    fn only(mut self) -> Result<Value<'a>, DecodeError> {
         let value = self.next();
         value
             .filter(|_| wire::varint(&mut self.rest).ok().is_none_or(|tag| tag >> 3 != self.number))
-            .ok_or(Flaw::Malformed)
+            .ok_or(DecodeError::Malformed)
     }
 }
 
@@ -97,7 +97,7 @@ fn key(out: &mut Vec<u8>, field: &Field) {
     out.extend_from_slice(b"\":");
 }
 
-fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Result<(), Flaw> {
+fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Result<(), DecodeError> {
     match (field.shape, field.of) {
         (_, Type::Unread) if depth == 1 => {
             managed::member(out, std::iter::from_fn(move || values.next()));
@@ -132,7 +132,7 @@ fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Re
                 let name = name.bytes()?;
                 // The server sorts the keys in both encodings.
                 if previous.replace(name).is_some_and(|previous| previous >= name) {
-                    return Err(Flaw::Malformed);
+                    return Err(DecodeError::Malformed);
                 }
                 scalars::text(out, name);
                 out.push(b':');
@@ -146,7 +146,7 @@ fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Re
     Ok(())
 }
 
-fn value(out: &mut Vec<u8>, depth: u8, of: Type, value: Value) -> Result<(), Flaw> {
+fn value(out: &mut Vec<u8>, depth: u8, of: Type, value: Value) -> Result<(), DecodeError> {
     match of {
         Type::Text => scalars::text(out, value.bytes()?),
         Type::Nested(message) => object(out, depth + 1, message, value.bytes()?)?,
@@ -158,8 +158,8 @@ fn value(out: &mut Vec<u8>, depth: u8, of: Type, value: Value) -> Result<(), Fla
         Type::Quantity => scalars::text(out, wire::fields::<1>(value.bytes()?)?[0].bytes()?),
         Type::IntOrString => scalars::int_or_string(out, value.bytes()?)?,
         // In a template they are content like any other, and hold raw JSON that no table describes.
-        Type::Unread => return Err(Flaw::UnknownField),
+        Type::Unread => return Err(DecodeError::UnknownField),
     }
     // Names and nulls make the JSON many times longer than the protobuf.
-    if out.len() > MAX_OBJECT_BYTES { Err(Flaw::TooLarge) } else { Ok(()) }
+    if out.len() > MAX_OBJECT_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }
 }

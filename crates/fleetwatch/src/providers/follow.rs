@@ -8,10 +8,10 @@ use crate::{
     ClusterName, Context, Key,
     context::{
         key_handle::{KeyHandle, KeyRunner},
-        runtime::Installation,
+        runtime::Runtime,
     },
     lease::Term,
-    types::tuning::LONGEST_WAIT,
+    types::tuning::MAX_WAIT,
     util::backoff::Backoff,
 };
 
@@ -26,24 +26,24 @@ impl KeyRunner for Woken {
 
 /// `read` says whether it succeeded, and is retried with backoff if not. Its context cannot write. This never returns.
 pub(super) async fn follow<F: Future<Output = bool>>(
-    installation: &Arc<Installation>,
+    runtime: &Arc<Runtime>,
     name: &str,
     read: impl Fn(Context) -> F,
 ) {
     let (woken, key) = (Arc::<Woken>::default(), Key { cluster: ClusterName::home(), object: None });
-    let handle = KeyHandle::new(installation, name, key, woken.clone());
-    let (mut _dependencies, mut failures, mut random) = (None, 0, installation.tuning.random());
+    let handle = KeyHandle::new(runtime, name, key, woken.clone());
+    let (mut _dependencies, mut failures, mut random) = (None, 0, runtime.tuning.random());
     loop {
         handle.take_wakes();
-        let cx = Context::at_home(installation, name, handle.clone(), Term::Absent);
-        let run = cx.link().run.clone();
+        let cx = Context::at_home(runtime, name, handle.clone(), Term::Absent);
+        let run = cx.run_cx().run.clone();
         let succeeded = read(cx).await;
         failures = if succeeded { 0 } else { failures + 1 };
         if !succeeded {
             run.requeue_after(Backoff::RECONNECT.delay(failures, &mut random));
         }
-        let progress = run.end(succeeded);
-        _dependencies = Some(progress.dependencies);
-        let _ = timeout(progress.requeue_after.unwrap_or(LONGEST_WAIT), woken.0.notified()).await;
+        let run_state = run.end(succeeded);
+        _dependencies = Some(run_state.dependencies);
+        let _ = timeout(run_state.requeue_after.unwrap_or(MAX_WAIT), woken.0.notified()).await;
     }
 }

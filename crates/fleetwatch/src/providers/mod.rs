@@ -1,27 +1,21 @@
 //! Providers: where the members of a fleet come from. Give one to [`Manager::members`](crate::Manager::members).
 
-mod cluster_api;
-mod cluster_profiles;
-mod federated;
-mod files;
+#[cfg(feature = "providers")]
+mod built_in;
 mod follow;
-mod secrets;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 
-use self::follow::follow;
-pub use self::{
-    cluster_api::ClusterApi,
-    cluster_profiles::{ClusterProfiles, ProfileInput},
-    federated::FederatedClusters,
-    files::{Contexts, Files},
-    secrets::Secrets,
+#[cfg(feature = "providers")]
+pub use self::built_in::{
+    ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Files, ProfileInput, Secrets,
 };
+use self::follow::follow;
 pub use crate::fleet::Permit;
 use crate::{
-    BoxError, Cause, ClusterName, Connection, Context, Error, Object, Result, context::runtime::Installation,
+    BoxError, Cause, ClusterName, Connection, Context, Error, Result, context::runtime::Runtime,
     util::tasks::keep_running,
 };
 
@@ -59,7 +53,7 @@ where
 /// One provider's part of the fleet.
 #[derive(Clone)]
 pub struct Roster {
-    installation: Arc<Installation>,
+    runtime: Arc<Runtime>,
     position: usize,
     prefix: Option<String>,
 }
@@ -79,7 +73,7 @@ impl Roster {
     where
         Fut: Future<Output = Result<Members>> + Send,
     {
-        follow(&self.installation, "members", |cx| {
+        follow(&self.runtime, "members", |cx| {
             list(cx).map(|listed| {
                 listed.map(|members| self.set(members)).map_err(|error| self.report(error)).is_ok()
             })
@@ -104,12 +98,12 @@ impl Roster {
                 connection,
             );
         }
-        self.installation.fleet.list(self.position, listed);
-        self.installation.fleet.set_provider_error(self.position, error);
+        self.runtime.fleet.list(self.position, listed);
+        self.runtime.fleet.set_provider_error(self.position, error);
     }
 
     fn report(&self, error: Error) {
-        self.installation.fleet.set_provider_error(self.position, Some(error));
+        self.runtime.fleet.set_provider_error(self.position, Some(error));
     }
 }
 
@@ -129,44 +123,9 @@ impl AnyProvider {
         Self { prefix, run }
     }
 
-    pub async fn keep_running(self, installation: Arc<Installation>, position: usize) {
-        let random = installation.tuning.random();
-        let roster = Roster { installation, position, prefix: self.prefix.clone() };
+    pub async fn keep_running(self, runtime: Arc<Runtime>, position: usize) {
+        let random = runtime.tuning.random();
+        let roster = Roster { runtime, position, prefix: self.prefix.clone() };
         keep_running(|| (self.run)(roster.clone()), |error, _| roster.report(error), random).await;
     }
-}
-
-/// Splits a lenient list into its objects, and the members whose objects do not decode.
-fn sort_out<V>(listed: Vec<Result<Object<V>>>, name: impl Fn(&str) -> &str) -> (Vec<Object<V>>, Members) {
-    let (mut objects, mut broken) = (Vec::new(), Members::new());
-    for one in listed {
-        match one {
-            Ok(object) => objects.push(object),
-            Err(error) => broken.push((name(error.object().unwrap_or_default()).into(), Err(error))),
-        }
-    }
-    (objects, broken)
-}
-
-/// The `permit` builder method, for each provider that has `permits`.
-macro_rules! permit_method {
-    () => {
-        /// Allows the members' kubeconfigs something that is otherwise refused.
-        pub fn permit(mut self, permit: crate::providers::Permit) -> Self {
-            self.permits.push(permit);
-            self
-        }
-    };
-}
-use permit_method;
-
-#[derive(PartialEq, serde::Deserialize)]
-struct Condition {
-    #[serde(rename = "type")]
-    type_: String,
-    status: String,
-}
-
-fn is_true(conditions: &[Condition], type_: &str) -> bool {
-    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
 }

@@ -14,7 +14,7 @@ const RUN_BOUNDS: &[f64] = &[
 const QUEUE_BOUNDS: &[f64] = &[1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0];
 
 #[derive(Clone)]
-pub(crate) struct Tally {
+pub(crate) struct Counters {
     /// Successes that asked for no timer.
     pub settled: u64,
     pub requeued: u64,
@@ -32,7 +32,7 @@ pub(crate) struct Tally {
     pub queue_time: Histogram,
 }
 
-impl Tally {
+impl Counters {
     pub(crate) fn new() -> Self {
         Self {
             settled: 0,

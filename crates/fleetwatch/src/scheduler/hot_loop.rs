@@ -16,51 +16,51 @@ use tokio::time::Instant;
 use super::wake::Wake;
 use crate::{ObjectRef, Reason, cache::Role};
 
-const DEEPEST_UNSLOWED: u32 = 20;
+const MAX_UNSLOWED_DEPTH: u32 = 20;
 /// Keys that are less deep keep no note of outside changes, which saves most keys the memory.
-const SHALLOWEST_SUSPECT: u32 = 4;
-const MOST_OUTSIDE_WAKES: usize = 16;
+const MIN_SUSPECT_DEPTH: u32 = 4;
+const MAX_OUTSIDE_WAKES: usize = 16;
 const FIRST_HOLD: Duration = Duration::from_millis(100);
-const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const MAX_HOLD: Duration = Duration::from_secs(30);
 /// A rival that undoes a repair within this time is taken for a program, not a person.
 const RIVAL_REACTION: Duration = Duration::from_secs(1);
 /// A timer this short is a request to run again at once.
 const SHORT_TIMER: Duration = Duration::from_millis(100);
-const MOST_SHORT_TIMERS: u32 = 20;
+const MAX_SHORT_TIMERS: u32 = 20;
 /// Less than the longest hold, since such a key may be working through a long job step by step.
-const LONGEST_STRETCHED_TIMER: Duration = Duration::from_secs(1);
+const MAX_STRETCHED_TIMER: Duration = Duration::from_secs(1);
 const WRITES_PER_GENERATION: usize = 3000;
 
-/// The depths of this process's recent writes, by stamp.
+/// The depths of this process's recent writes, by the ids of their events.
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<[HashMap<u64, u32>; 2]>);
+pub(crate) struct WriteDepths(Mutex<[HashMap<u64, u32>; 2]>);
 
-impl Ledger {
-    fn depth_of(&self, stamp: u64) -> Option<u32> {
-        self.0.lock().iter().find_map(|writes| writes.get(&stamp)).copied()
+impl WriteDepths {
+    fn depth_of(&self, event_id: u64) -> Option<u32> {
+        self.0.lock().iter().find_map(|writes| writes.get(&event_id)).copied()
     }
 
     fn depth_behind(&self, wake: &Wake) -> Option<u32> {
-        self.depth_of(wake.stamp?)
+        self.depth_of(wake.event_id?)
     }
 
-    fn note(&self, stamp: u64, depth: u32) {
+    fn note(&self, event_id: u64, depth: u32) {
         let mut generations = self.0.lock();
         if generations[0].len() == WRITES_PER_GENERATION {
             generations.swap(0, 1);
             generations[0].clear();
         }
-        generations[0].insert(stamp, depth);
+        generations[0].insert(event_id, depth);
     }
 }
 
 /// How deep in a loop one key is.
 #[derive(Default)]
-pub(crate) struct Heat {
+pub(crate) struct LoopDetector {
     depth: u32,
     /// A repair before this time continues a fight with a writer outside this process.
     fight_until: Option<Instant>,
-    /// The deepest write known to have woken the key. A long hold outlasts the ledger's memory.
+    /// The deepest write known to have woken the key. A long hold outlasts the table of recent writes.
     woken_at_depth: u32,
     /// Wakes that no write of this process is known to have caused.
     outside: Vec<Wake>,
@@ -68,28 +68,28 @@ pub(crate) struct Heat {
     short_timers: u32,
 }
 
-impl Heat {
-    pub fn handle_wake(&mut self, wake: &Wake, ledger: &Ledger) {
-        if self.depth < SHALLOWEST_SUSPECT {
+impl LoopDetector {
+    pub fn handle_wake(&mut self, wake: &Wake, write_depths: &WriteDepths) {
+        if self.depth < MIN_SUSPECT_DEPTH {
             return;
         }
-        match ledger.depth_behind(wake) {
+        match write_depths.depth_behind(wake) {
             Some(depth) if self.is_held() => self.woken_at_depth = self.woken_at_depth.max(depth),
             Some(_) => {}
             None => {
-                self.outside.retain(|earlier| ledger.depth_behind(earlier).is_none());
-                if self.outside.len() < MOST_OUTSIDE_WAKES {
+                self.outside.retain(|earlier| write_depths.depth_behind(earlier).is_none());
+                if self.outside.len() < MAX_OUTSIDE_WAKES {
                     self.outside.push(wake.clone());
                 }
             }
         }
     }
 
-    pub fn start(&mut self, wakes: &[Wake], now: Instant) -> Lineage {
+    pub fn start(&mut self, wakes: &[Wake], now: Instant) -> WakeCauses {
         let fighting = self.fight_until.is_some_and(|until| now < until);
         let disturbed = wakes.iter().filter(|wake| fighting && wake.role == Some(Role::Write));
-        Lineage {
-            stamps: wakes.iter().filter_map(|wake| wake.stamp).collect(),
+        WakeCauses {
+            event_ids: wakes.iter().filter_map(|wake| wake.event_id).collect(),
             disturbed: disturbed.map(|wake| wake.reason.clone()).collect(),
             outside: std::mem::take(&mut self.outside),
             previous: self.depth,
@@ -101,8 +101,8 @@ impl Heat {
     pub fn finish(&mut self, depth: u32, now: Instant) -> Option<Duration> {
         self.depth = depth;
         let hold = depth
-            .checked_sub(DEEPEST_UNSLOWED + 1)
-            .map(|over| (FIRST_HOLD * (1 << over.min(16))).min(LONGEST_HOLD));
+            .checked_sub(MAX_UNSLOWED_DEPTH + 1)
+            .map(|over| (FIRST_HOLD * (1 << over.min(16))).min(MAX_HOLD));
         self.fight_until = (depth > 0).then(|| now + hold.unwrap_or_default() + RIVAL_REACTION);
         hold
     }
@@ -111,51 +111,51 @@ impl Heat {
     pub fn pace(&mut self, requested: Option<Duration>) -> Option<Duration> {
         let is_short = requested.is_some_and(|delay| delay < SHORT_TIMER);
         self.short_timers = if is_short { self.short_timers.saturating_add(1) } else { 0 };
-        match self.short_timers.checked_sub(MOST_SHORT_TIMERS + 1) {
-            Some(over) => Some((SHORT_TIMER * (1 << over.min(16))).min(LONGEST_STRETCHED_TIMER)),
+        match self.short_timers.checked_sub(MAX_SHORT_TIMERS + 1) {
+            Some(over) => Some((SHORT_TIMER * (1 << over.min(16))).min(MAX_STRETCHED_TIMER)),
             None => requested,
         }
     }
 
     /// Whether it is slowed for its writes, and not only for its timers.
     pub fn is_held(&self) -> bool {
-        self.depth > DEEPEST_UNSLOWED
+        self.depth > MAX_UNSLOWED_DEPTH
     }
 
     pub fn is_slowed(&self) -> bool {
-        self.is_held() || self.short_timers > MOST_SHORT_TIMERS
+        self.is_held() || self.short_timers > MAX_SHORT_TIMERS
     }
 }
 
 /// What woke a run, as far as the depth of its writes goes.
 #[derive(Default)]
-pub(crate) struct Lineage {
-    stamps: Vec<u64>,
+pub(crate) struct WakeCauses {
+    event_ids: Vec<u64>,
     disturbed: Vec<Reason>,
     outside: Vec<Wake>,
     previous: u32,
     inherited: u32,
 }
 
-impl Lineage {
+impl WakeCauses {
     /// Records a write that changed `object`, and returns its depth. The lookup happens this late
     /// because a write's event often arrives before its reply.
-    pub fn note_write(&self, object: &ObjectRef, stamp: u64, ledger: &Ledger) -> u32 {
+    pub fn note_write(&self, object: &ObjectRef, event_id: u64, write_depths: &WriteDepths) -> u32 {
         let is_repair = self.disturbed.iter().any(|reason| {
             matches!(reason, Reason::Updated(disturbed) | Reason::Deleted(disturbed) if disturbed == object)
         });
-        let causes = self.stamps.iter().filter_map(|stamp| ledger.depth_of(*stamp));
+        let causes = self.event_ids.iter().filter_map(|event_id| write_depths.depth_of(*event_id));
         let deepest = causes.chain(is_repair.then_some(self.previous)).fold(self.inherited, u32::max);
-        let depth = if self.has_new_input(object, ledger) { 1 } else { deepest.saturating_add(1) };
-        ledger.note(stamp, depth);
+        let depth = if self.has_new_input(object, write_depths) { 1 } else { deepest.saturating_add(1) };
+        write_depths.note(event_id, depth);
         depth
     }
 
     /// Whether a change from outside may explain a write. One that undoes the key's work does not,
     /// and neither does the world's answer on the written object itself, such as its status.
-    fn has_new_input(&self, written: &ObjectRef, ledger: &Ledger) -> bool {
+    fn has_new_input(&self, written: &ObjectRef, write_depths: &WriteDepths) -> bool {
         let undoes_work = |wake: &Wake| {
-            let same_change = |other: &Wake| other.stamp == wake.stamp && other.reason == wake.reason;
+            let same_change = |other: &Wake| other.event_id == wake.event_id && other.reason == wake.reason;
             self.outside.iter().any(|other| other.role == Some(Role::Write) && same_change(other))
         };
         let is_input = |wake: &Wake| match &wake.reason {
@@ -166,6 +166,6 @@ impl Lineage {
         };
         self.outside
             .iter()
-            .any(|wake| is_input(wake) && !undoes_work(wake) && ledger.depth_behind(wake).is_none())
+            .any(|wake| is_input(wake) && !undoes_work(wake) && write_depths.depth_behind(wake).is_none())
     }
 }

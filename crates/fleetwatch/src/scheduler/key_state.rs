@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{hot_loop::Heat, outcome::Failure, tracker::Tracker};
+use super::{hot_loop::LoopDetector, outcome::Failure, tracker::Tracker};
 use crate::util::backoff::{Backoff, stretch};
 
 /// `T` is whatever the scheduler's user keeps beside it.
 pub(crate) struct KeyState<T> {
     pub data: T,
     pub tracker: Tracker,
-    pub heat: Heat,
+    pub loop_detector: LoopDetector,
     /// Why its last run failed.
     pub failure: Option<Box<Failure>>,
     /// How many runs in a row have failed.
@@ -23,8 +23,16 @@ pub(crate) struct KeyState<T> {
 
 impl<T> KeyState<T> {
     pub(super) fn new(data: T) -> Self {
-        let (tracker, heat) = Default::default();
-        Self { data, tracker, heat, failure: None, failures: 0, backoff_steps: 0, running_since: None }
+        let (tracker, loop_detector) = Default::default();
+        Self {
+            data,
+            tracker,
+            loop_detector,
+            failure: None,
+            failures: 0,
+            backoff_steps: 0,
+            running_since: None,
+        }
     }
 
     /// A run that a change brought forward says nothing new about how long the trouble has lasted.

@@ -22,11 +22,11 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use self::{
-    counters::Tally,
-    hot_loop::{Ledger, Lineage},
+    counters::Counters,
+    hot_loop::{WakeCauses, WriteDepths},
     key_state::KeyState,
     outcome::{Abort, Outcome},
-    queue::{Action, Next, Queue, Urgency},
+    queue::{Action, Next, Priority, Queue},
     tracker::Dependencies,
     wake::{Transition, Wake},
 };
@@ -42,9 +42,9 @@ use crate::{ClusterName, util::backoff::Backoff};
 pub(crate) struct Scheduler<T> {
     pub queue: Queue,
     pub keys: HashMap<Key, KeyState<T>>,
-    pub counters: Tally,
+    pub counters: Counters,
     policy: Policy,
-    write_depths: Arc<Ledger>,
+    write_depths: Arc<WriteDepths>,
     random: fastrand::Rng,
     /// Since when every worker has been busy, with no run ending other than by its timeout.
     pub saturated_since: Option<Instant>,
@@ -63,7 +63,7 @@ pub(crate) struct Start {
     /// There is at least one.
     pub reasons: Vec<Reason>,
     pub transitions: Vec<Arc<Transition>>,
-    pub lineage: Lineage,
+    pub wake_causes: WakeCauses,
 }
 
 /// What the scheduler has to know of a run that has ended.
@@ -79,9 +79,9 @@ pub(crate) struct End {
 }
 
 impl<T> Scheduler<T> {
-    pub fn new(policy: Policy, write_depths: Arc<Ledger>, random: fastrand::Rng) -> Self {
+    pub fn new(policy: Policy, write_depths: Arc<WriteDepths>, random: fastrand::Rng) -> Self {
         let (queue, keys) = (Queue::new(policy.workers), HashMap::default());
-        Self { queue, keys, counters: Tally::new(), policy, write_depths, random, saturated_since: None }
+        Self { queue, keys, counters: Counters::new(), policy, write_depths, random, saturated_since: None }
     }
 
     /// Does nothing if the key exists.
@@ -93,13 +93,13 @@ impl<T> Scheduler<T> {
 
     pub fn handle_wake(&mut self, key: &Key, wake: Wake, now: Instant) {
         let Some(state) = self.keys.get_mut(key) else { return };
-        let urgency = match wake.reason {
-            Reason::Started | Reason::Audit => Urgency::Backlog,
-            _ => Urgency::Fresh,
+        let priority = match wake.reason {
+            Reason::Started | Reason::Audit => Priority::Low,
+            _ => Priority::Normal,
         };
-        state.heat.handle_wake(&wake, &self.write_depths);
+        state.loop_detector.handle_wake(&wake, &self.write_depths);
         if state.tracker.handle_wake(wake) {
-            self.queue.handle_wake(key, urgency, now);
+            self.queue.handle_wake(key, priority, now);
         }
     }
 
@@ -127,13 +127,13 @@ impl<T> Scheduler<T> {
         self.counters.handle_start(self.queue.waited(key, now));
         state.running_since = Some(now);
         let wakes = state.tracker.start();
-        let lineage = state.heat.start(&wakes, now);
+        let wake_causes = state.loop_detector.start(&wakes, now);
         let transitions = wakes.iter().filter_map(|wake| wake.transition.clone()).collect();
         let mut reasons: Vec<Reason> = wakes.into_iter().map(|wake| wake.reason).collect();
         if reasons.is_empty() {
             reasons.push(if state.failure.is_some() { Reason::Retry } else { Reason::Timer });
         }
-        Some((&mut state.data, Start { reasons, transitions, lineage }))
+        Some((&mut state.data, Start { reasons, transitions, wake_causes }))
     }
 
     /// Returns whether the key is over, because its object has gone and nothing has woken it since. The caller
@@ -154,10 +154,10 @@ impl<T> Scheduler<T> {
         let dirty = state.tracker.finish(failure.is_none(), end.dependencies, end.echoes);
         state.note_outcome(failure, end.was_retry);
         let retry =
-            state.retry_delay(self.policy.backoff, &mut self.random).map(|delay| (delay, Urgency::Backlog));
-        let requested = state.heat.pace(end.requeue_after).map(|delay| (delay, Urgency::Fresh));
+            state.retry_delay(self.policy.backoff, &mut self.random).map(|delay| (delay, Priority::Low));
+        let requested = state.loop_detector.pace(end.requeue_after).map(|delay| (delay, Priority::Normal));
         let pause = self.policy.pause_after_write.filter(|_| end.depth > 0);
-        let hold = state.heat.finish(end.depth, now).max(pause);
+        let hold = state.loop_detector.finish(end.depth, now).max(pause);
         self.queue.handle_finish(
             key,
             Next { dirty, timer: retry.into_iter().chain(requested).min(), hold },
@@ -175,7 +175,7 @@ impl<T> Scheduler<T> {
     }
 
     pub fn forget_cluster(&mut self, cluster: &ClusterName) {
-        self.queue.remove_lane(cluster);
+        self.queue.remove_cluster(cluster);
         self.keys.retain(|key, _| key.cluster != *cluster);
     }
 }

@@ -1,6 +1,6 @@
 //! Which key runs next. It is told what happened and the time, and does no I/O.
 //!
-//! A key is queued at most once and never runs twice at once. Each cluster has a lane; lanes take
+//! A key is queued at most once and never runs twice at once. Each cluster has a queue; the clusters take
 //! turns, and each may always use its share of the workers, however long the others hold theirs.
 
 use std::{
@@ -14,15 +14,15 @@ use tokio::time::Instant;
 use crate::{ClusterName, Key};
 
 /// One start in this many goes to the backlog, so that fresh changes cannot starve it.
-const BACKLOG_TURN: u32 = 8;
+const LOW_PRIORITY_TURN: u32 = 8;
 /// Runs that wait for a cache hold no worker, but they do hold memory.
-const MOST_PARKED_PER_LANE: usize = 1024;
+const MAX_PARKED_PER_CLUSTER: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Urgency {
+pub(crate) enum Priority {
     /// The initial list, and retries.
-    Backlog,
-    Fresh,
+    Low,
+    Normal,
 }
 
 #[derive(Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub(crate) enum Action {
 pub(crate) struct Next {
     /// Something changed during the run.
     pub dirty: bool,
-    pub timer: Option<(Duration, Urgency)>,
+    pub timer: Option<(Duration, Priority)>,
     /// Nothing starts the key for this long.
     pub hold: Option<Duration>,
 }
@@ -47,7 +47,7 @@ enum Phase {
     Idle,
     /// Woken while on hold. Its timer is the end of the hold.
     Held,
-    Queued(Urgency),
+    Queued(Priority),
     Working,
     Parked,
     Resuming,
@@ -65,17 +65,17 @@ pub(crate) enum Activity {
 
 struct Slot {
     phase: Phase,
-    timer: Option<(Instant, Urgency)>,
+    timer: Option<(Instant, Priority)>,
     /// The earliest that it may start: the end of a hold, or the time at which it was queued.
     due: Option<Instant>,
 }
 
 /// The deques may hold stale keys; a key's phase is the truth.
 #[derive(Default)]
-struct Lane {
+struct ClusterQueue {
     open: bool,
-    fresh: VecDeque<Key>,
-    backlog: VecDeque<Key>,
+    normal: VecDeque<Key>,
+    low: VecDeque<Key>,
     resuming: VecDeque<Key>,
     working: usize,
     parked: usize,
@@ -89,8 +89,8 @@ pub(crate) struct Queue {
     draining: bool,
     adds: u64,
     slots: HashMap<Key, Slot>,
-    lanes: HashMap<ClusterName, Lane>,
-    /// The lanes that have keys waiting or working.
+    clusters: HashMap<ClusterName, ClusterQueue>,
+    /// The clusters that have keys waiting or working.
     turns: VecDeque<ClusterName>,
     timers: BTreeSet<(Instant, Key)>,
 }
@@ -103,19 +103,19 @@ impl Queue {
             draining: false,
             adds: 0,
             slots: HashMap::default(),
-            lanes: HashMap::default(),
+            clusters: HashMap::default(),
             turns: VecDeque::new(),
             timers: BTreeSet::new(),
         }
     }
 
     /// Lets the keys of a cluster start. Until then they only queue.
-    pub fn open_lane(&mut self, cluster: &ClusterName) {
-        self.lane_with_turn(cluster).open = true;
+    pub fn open_cluster(&mut self, cluster: &ClusterName) {
+        self.cluster_with_turn(cluster).open = true;
     }
 
-    pub fn remove_lane(&mut self, cluster: &ClusterName) {
-        self.working -= self.lanes.remove(cluster).map_or(0, |lane| lane.working);
+    pub fn remove_cluster(&mut self, cluster: &ClusterName) {
+        self.working -= self.clusters.remove(cluster).map_or(0, |queue| queue.working);
         self.turns.retain(|other| other != cluster);
         self.slots.retain(|key, _| key.cluster != *cluster);
         self.timers.retain(|(_, key)| key.cluster != *cluster);
@@ -127,16 +127,16 @@ impl Queue {
     }
 
     /// A wake during a run is for the caller to remember, and to pass as [`Next::dirty`].
-    pub fn handle_wake(&mut self, key: &Key, urgency: Urgency, now: Instant) {
+    pub fn handle_wake(&mut self, key: &Key, priority: Priority, now: Instant) {
         let slot =
             self.slots.entry(key.clone()).or_insert(Slot { phase: Phase::Idle, timer: None, due: None });
         match (slot.phase, slot.due.filter(|until| *until > now)) {
             (Phase::Idle, Some(until)) => {
                 slot.phase = Phase::Held;
-                self.set_timer(key, Some((until, urgency)));
+                self.set_timer(key, Some((until, priority)));
             }
-            (Phase::Idle, None) => self.enqueue(key, urgency, now),
-            (Phase::Queued(queued), _) if queued < urgency => self.enqueue(key, urgency, now),
+            (Phase::Idle, None) => self.enqueue(key, priority, now),
+            (Phase::Queued(queued), _) if queued < priority => self.enqueue(key, priority, now),
             _ => {}
         }
     }
@@ -150,7 +150,7 @@ impl Queue {
     pub fn handle_unpark(&mut self, key: &Key) {
         if self.phase(key) == Some(Phase::Parked) {
             self.set_phase(key, Phase::Resuming);
-            self.lane_with_turn(&key.cluster).resuming.push_back(key.clone());
+            self.cluster_with_turn(&key.cluster).resuming.push_back(key.clone());
         }
     }
 
@@ -159,9 +159,9 @@ impl Queue {
         let Some(slot) = self.slots.get_mut(key) else { return };
         slot.due = next.hold.map(|hold| now + hold);
         let not_before = next.hold.unwrap_or_default();
-        self.set_timer(key, next.timer.map(|(delay, urgency)| (now + delay.max(not_before), urgency)));
+        self.set_timer(key, next.timer.map(|(delay, priority)| (now + delay.max(not_before), priority)));
         if next.dirty {
-            self.handle_wake(key, Urgency::Fresh, now);
+            self.handle_wake(key, Priority::Normal, now);
         }
     }
 
@@ -185,8 +185,8 @@ impl Queue {
         (queued, self.running())
     }
 
-    pub fn depth(&self, urgency: Urgency) -> usize {
-        self.slots.values().filter(|slot| slot.phase == Phase::Queued(urgency)).count()
+    pub fn depth(&self, priority: Priority) -> usize {
+        self.slots.values().filter(|slot| slot.phase == Phase::Queued(priority)).count()
     }
 
     /// How often a key has entered the queue.
@@ -217,28 +217,28 @@ impl Queue {
     }
 
     pub fn running(&self) -> usize {
-        self.working + self.lanes.values().map(|lane| lane.parked).sum::<usize>()
+        self.working + self.clusters.values().map(|queue| queue.parked).sum::<usize>()
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
-            let urgency =
-                self.slots.get(&key).and_then(|slot| slot.timer).map_or(Urgency::Fresh, |timer| timer.1);
-            self.enqueue(&key, urgency, now);
+            let priority =
+                self.slots.get(&key).and_then(|slot| slot.timer).map_or(Priority::Normal, |timer| timer.1);
+            self.enqueue(&key, priority, now);
         }
         for _ in 0..self.turns.len() {
             let share = (self.workers / self.turns.len()).max(1);
             let cluster = self.turns.pop_front()?;
             let action = self.take_from(&cluster, share);
-            let lane = self.lanes.get_mut(&cluster)?;
-            let waiting = !(lane.fresh.is_empty() && lane.backlog.is_empty() && lane.resuming.is_empty());
-            lane.has_turn = lane.open && (waiting || lane.working > 0);
-            if lane.has_turn {
+            let queue = self.clusters.get_mut(&cluster)?;
+            let waiting = !(queue.normal.is_empty() && queue.low.is_empty() && queue.resuming.is_empty());
+            queue.has_turn = queue.open && (waiting || queue.working > 0);
+            if queue.has_turn {
                 self.turns.push_back(cluster);
-            } else if lane.open {
-                [&mut lane.fresh, &mut lane.backlog, &mut lane.resuming]
-                    .into_iter()
-                    .for_each(|keys| keys.shrink_to(4));
+            } else if queue.open {
+                for keys in [&mut queue.normal, &mut queue.low, &mut queue.resuming] {
+                    keys.shrink_to(4);
+                }
             }
             if action.is_some() {
                 return action;
@@ -248,48 +248,48 @@ impl Queue {
     }
 
     fn take_from(&mut self, cluster: &ClusterName, share: usize) -> Option<Action> {
-        let lane = self.lanes.get_mut(cluster)?;
-        if !lane.open || (self.working >= self.workers && lane.working >= share) {
+        let queue = self.clusters.get_mut(cluster)?;
+        if !queue.open || (self.working >= self.workers && queue.working >= share) {
             return None;
         }
         let pop = |keys: &mut VecDeque<Key>, phase: Phase| {
             std::iter::from_fn(|| keys.pop_front())
                 .find(|key| self.slots.get(key).is_some_and(|slot| slot.phase == phase))
         };
-        if let Some(key) = pop(&mut lane.resuming, Phase::Resuming) {
+        if let Some(key) = pop(&mut queue.resuming, Phase::Resuming) {
             self.set_phase(&key, Phase::Working);
             return Some(Action::Resume(key));
         }
-        if self.draining || lane.parked >= MOST_PARKED_PER_LANE {
+        if self.draining || queue.parked >= MAX_PARKED_PER_CLUSTER {
             return None;
         }
-        let mut order = [(&mut lane.fresh, Urgency::Fresh), (&mut lane.backlog, Urgency::Backlog)];
-        if lane.starts % BACKLOG_TURN == BACKLOG_TURN - 1 {
+        let mut order = [(&mut queue.normal, Priority::Normal), (&mut queue.low, Priority::Low)];
+        if queue.starts % LOW_PRIORITY_TURN == LOW_PRIORITY_TURN - 1 {
             order.reverse();
         }
-        let key = order.into_iter().find_map(|(keys, urgency)| pop(keys, Phase::Queued(urgency)))?;
-        lane.starts = lane.starts.wrapping_add(1);
+        let key = order.into_iter().find_map(|(keys, priority)| pop(keys, Phase::Queued(priority)))?;
+        queue.starts = queue.starts.wrapping_add(1);
         self.set_phase(&key, Phase::Working);
         Some(Action::Start(key))
     }
 
-    fn enqueue(&mut self, key: &Key, urgency: Urgency, now: Instant) {
+    fn enqueue(&mut self, key: &Key, priority: Priority, now: Instant) {
         if let Some(slot) = self.slots.get_mut(key).filter(|slot| !matches!(slot.phase, Phase::Queued(_))) {
             slot.due = Some(now);
             self.adds += 1;
         }
         self.set_timer(key, None);
-        self.set_phase(key, Phase::Queued(urgency));
-        let lane = self.lane_with_turn(&key.cluster);
-        if urgency == Urgency::Fresh { &mut lane.fresh } else { &mut lane.backlog }.push_back(key.clone());
+        self.set_phase(key, Phase::Queued(priority));
+        let queue = self.cluster_with_turn(&key.cluster);
+        if priority == Priority::Normal { &mut queue.normal } else { &mut queue.low }.push_back(key.clone());
     }
 
-    fn lane_with_turn(&mut self, cluster: &ClusterName) -> &mut Lane {
-        let lane = self.lanes.entry(cluster.clone()).or_default();
-        if !std::mem::replace(&mut lane.has_turn, true) {
+    fn cluster_with_turn(&mut self, cluster: &ClusterName) -> &mut ClusterQueue {
+        let queue = self.clusters.entry(cluster.clone()).or_default();
+        if !std::mem::replace(&mut queue.has_turn, true) {
             self.turns.push_back(cluster.clone());
         }
-        lane
+        queue
     }
 
     fn phase(&self, key: &Key) -> Option<Phase> {
@@ -300,15 +300,15 @@ impl Queue {
     fn set_phase(&mut self, key: &Key, phase: Phase) {
         let Some(slot) = self.slots.get_mut(key) else { return };
         let before = std::mem::replace(&mut slot.phase, phase);
-        let Some(lane) = self.lanes.get_mut(&key.cluster) else { return };
+        let Some(queue) = self.clusters.get_mut(&key.cluster) else { return };
         let working = |phase| usize::from(phase == Phase::Working);
         let parked = |phase| usize::from(matches!(phase, Phase::Parked | Phase::Resuming));
         self.working = self.working + working(phase) - working(before);
-        lane.working = lane.working + working(phase) - working(before);
-        lane.parked = lane.parked + parked(phase) - parked(before);
+        queue.working = queue.working + working(phase) - working(before);
+        queue.parked = queue.parked + parked(phase) - parked(before);
     }
 
-    fn set_timer(&mut self, key: &Key, timer: Option<(Instant, Urgency)>) {
+    fn set_timer(&mut self, key: &Key, timer: Option<(Instant, Priority)>) {
         let Some(slot) = self.slots.get_mut(key) else { return };
         if let Some((due, _)) = std::mem::replace(&mut slot.timer, timer) {
             self.timers.remove(&(due, key.clone()));

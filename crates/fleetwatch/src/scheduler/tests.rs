@@ -17,7 +17,7 @@ fn scheduler(names: &[&str], now: Instant) -> Scheduler<()> {
     let backoff = Backoff { first: SECOND, longest: 64 * SECOND };
     let policy = Policy { workers: 1, backoff, pause_after_write: None };
     let mut scheduler = Scheduler::new(policy, Arc::default(), fastrand::Rng::with_seed(1));
-    scheduler.queue.open_lane(&ClusterName::home());
+    scheduler.queue.open_cluster(&ClusterName::home());
     for name in names {
         scheduler.insert(&key(name), || ());
         scheduler.handle_wake(&key(name), Wake::because(Reason::Started), now);

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use crate::{
     Reason,
-    cache::{Notice, Role, Via},
+    cache::{ChangeSource, Notice, Role},
     object::{Record, version},
 };
 
 #[derive(Clone)]
 pub(crate) struct Wake {
     pub reason: Reason,
-    /// The stamp of the watch event behind it.
-    pub stamp: Option<u64>,
+    /// The id of the watch event behind it.
+    pub event_id: Option<u64>,
     pub role: Option<Role>,
     /// Present for an update, if the inspector is on.
     pub transition: Option<Arc<Transition>>,
@@ -20,12 +20,12 @@ pub(crate) struct Wake {
 
 impl Wake {
     pub fn because(reason: Reason) -> Self {
-        Self { reason, stamp: None, role: None, transition: None }
+        Self { reason, event_id: None, role: None, transition: None }
     }
 
     pub fn from_notice(notice: &Notice, with_transition: bool) -> Option<Self> {
         match *notice {
-            Notice::Changed { via: Via::FirstLoad, .. } => Some(Self::because(Reason::Started)),
+            Notice::Changed { via: ChangeSource::FirstLoad, .. } => Some(Self::because(Reason::Started)),
             Notice::Changed { old, new, via, role } => {
                 let reason = match (old, new) {
                     (None, new) => Reason::Added(new?.reference()),
@@ -34,7 +34,7 @@ impl Wake {
                 };
                 Some(Self {
                     reason,
-                    stamp: if let Via::Event(stamp) = via { Some(stamp) } else { None },
+                    event_id: if let ChangeSource::Event(event_id) = via { Some(event_id) } else { None },
                     role: Some(role),
                     transition: Transition::between(old, new).filter(|_| with_transition).map(Arc::new),
                 })
@@ -50,7 +50,7 @@ impl Wake {
     /// of its own object, which has to end the key.
     pub fn possible_echo(&self) -> Option<u64> {
         let ends_key = self.role == Some(Role::Primary) && matches!(self.reason, Reason::Deleted(_));
-        self.stamp.filter(|_| self.role != Some(Role::Read) && !ends_key)
+        self.event_id.filter(|_| self.role != Some(Role::Read) && !ends_key)
     }
 }
 

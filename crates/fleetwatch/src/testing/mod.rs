@@ -2,4 +2,6 @@
 
 pub mod fuzzing;
 #[cfg(test)]
+mod imports;
+#[cfg(test)]
 mod simulation;

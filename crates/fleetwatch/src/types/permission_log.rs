@@ -6,8 +6,8 @@ use http::{Method, Request, StatusCode, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 
 /// A right that is used in more namespaces than this counts as used in all.
-pub(crate) const MOST_NAMESPACES: usize = 32;
-const MOST_RIGHTS: usize = 4096;
+pub(crate) const MAX_NAMESPACES: usize = 32;
+const MAX_RIGHTS: usize = 4096;
 /// Kubernetes lets every account get these, and the discovery documents under the first three.
 const OPEN_PATHS: [&str; 7] = ["api", "apis", "openapi", "version", "healthz", "livez", "readyz"];
 
@@ -55,7 +55,7 @@ impl RightsLog {
             if !refused && let Some(places) = rights.get_mut(&Right { refused: true, ..right.clone() }) {
                 places.remove(&need.namespace);
             }
-            if rights.len() < MOST_RIGHTS || rights.contains_key(&right) {
+            if rights.len() < MAX_RIGHTS || rights.contains_key(&right) {
                 add_place(rights.entry(right).or_default(), &need.namespace, refused);
             }
         }
@@ -68,9 +68,9 @@ impl RightsLog {
 
 fn add_place(places: &mut Places, place: &Option<String>, refused: bool) {
     if refused {
-        places.extend((places.len() < MOST_NAMESPACES).then(|| place.clone()));
+        places.extend((places.len() < MAX_NAMESPACES).then(|| place.clone()));
     } else if !places.contains(&None) && !places.contains(place) {
-        if place.is_none() || places.len() == MOST_NAMESPACES {
+        if place.is_none() || places.len() == MAX_NAMESPACES {
             *places = [None].into();
         } else {
             places.insert(place.clone());

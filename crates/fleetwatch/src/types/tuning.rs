@@ -171,8 +171,7 @@ impl Tuning {
             ("shutdown_grace", self.shutdown_grace),
             ("stall_timeout", self.stall_timeout),
         ];
-        if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_zero() || *value > LONGEST_WAIT)
-        {
+        if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_zero() || *value > MAX_WAIT) {
             return Err(Error::new(
                 Cause::Config,
                 format!("{name} must be above zero and at most ten years"),
@@ -189,4 +188,4 @@ impl Tuning {
 }
 
 /// Keeps the sum of a time and a duration from overflowing.
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 86_400);

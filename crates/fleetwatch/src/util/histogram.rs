@@ -42,7 +42,9 @@ mod tests {
     #[test]
     fn buckets_are_cumulative_and_include_their_bound() {
         let mut histogram = Histogram::new(&[1.0, 2.0]);
-        [0, 1, 2, 3].into_iter().for_each(|seconds| histogram.observe(Duration::from_secs(seconds)));
+        for seconds in [0, 1, 2, 3] {
+            histogram.observe(Duration::from_secs(seconds));
+        }
         assert_eq!(histogram.buckets().collect::<Vec<_>>(), [(1.0, 2), (2.0, 3)]);
         assert_eq!((histogram.count(), histogram.sum), (4, 6.0));
     }

@@ -67,7 +67,9 @@ async fn a_source_is_restarted_after_a_failure_and_wakes_only_keys_that_the_cont
                 1 => panic!("on purpose"),
                 _ => GATE.pass().await,
             }
-            names.into_iter().for_each(|name| triggers.wake(name));
+            for name in names {
+                triggers.wake(name);
+            }
             Ok(())
         }
     };

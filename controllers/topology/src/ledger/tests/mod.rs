@@ -38,7 +38,9 @@ fn started(flags: &str, nrt: Nrt, pods: &[PodFacts]) -> Ledger {
     let mut ledger = Ledger::new(Arc::new(options(flags)));
     ledger.handle_node(NODE, Some(allocatable("")));
     ledger.report(nrt);
-    pods.iter().for_each(|pod| ledger.handle_pod(pod));
+    for pod in pods {
+        ledger.handle_pod(pod);
+    }
     ledger.start();
     ledger
 }

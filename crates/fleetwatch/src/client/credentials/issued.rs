@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{RELOAD_INTERVAL, Reload};
-use crate::{client::tls::ClientCertificate, types::tuning::LONGEST_WAIT};
+use crate::{client::tls::ClientCertificate, types::tuning::MAX_WAIT};
 
 /// How long before its expiry a credential is replaced.
 pub(super) const RENEWAL_LEAD: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ impl Issued {
         let Some(at) = at else { return self };
         // If this clock says that it has expired already, the server's may not.
         let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
-        let left = left.clamp(RELOAD_INTERVAL, LONGEST_WAIT);
+        let left = left.clamp(RELOAD_INTERVAL, MAX_WAIT);
         // A plugin with a cache returns the same credential again, and is then left alone until the end.
         let lead = if left > RENEWAL_LEAD { RENEWAL_LEAD } else { Duration::ZERO };
         let now = Instant::now();

@@ -24,8 +24,8 @@ use super::issued::{Issued, RENEWAL_LEAD};
 use crate::{
     Tuning,
     client::{
-        BodyReader, dial::Dialer, endpoint::Endpoint, kubeconfig::Settings, material, pool::Pool,
-        progress::Progress, proxy, tls::Trust,
+        BodyReader, call_state::CallState, dial::Dialer, endpoint::Endpoint, kubeconfig::Settings, material,
+        pool::Pool, proxy, tls::Trust,
     },
 };
 
@@ -128,7 +128,7 @@ impl Issuer<'_> {
         let request =
             request.uri(path.as_ref().map_or("/", |path| path.as_str())).body(Body::from(body.into_bytes()));
         let request = request.map_err(|error| error.to_string())?;
-        let response = pool.send(request, &Progress::unfenced()).await.map_err(|error| error.to_string())?;
+        let response = pool.send(request, &CallState::unfenced()).await.map_err(|error| error.to_string())?;
         let status = response.status();
         let body = BodyReader::new(response).read_to_end().await.map_err(|error| error.to_string())?;
         Ok((status, serde_json::from_slice(&body).unwrap_or_default()))

@@ -17,7 +17,7 @@ use tokio::{
 use super::issued::Issued;
 use crate::client::tls::ClientCertificate;
 
-const LONGEST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -57,9 +57,9 @@ pub(super) async fn run(exec: &ExecConfig, is_secret: bool) -> Result<Issued, St
     let lost = |error| format!("the plugin cannot be followed: {error}");
     let mut output = Vec::new();
     if let Some(stdout) = process.child.stdout.take() {
-        stdout.take(LONGEST_OUTPUT + 1).read_to_end(&mut output).await.map_err(lost)?;
+        stdout.take(MAX_OUTPUT + 1).read_to_end(&mut output).await.map_err(lost)?;
     }
-    if output.len() as u64 > LONGEST_OUTPUT {
+    if output.len() as u64 > MAX_OUTPUT {
         return Err("the plugin printed more than 1 MiB".into());
     }
     let status = process.child.wait().await.map_err(lost)?;

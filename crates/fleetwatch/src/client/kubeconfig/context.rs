@@ -15,7 +15,7 @@ use crate::client::{material, proxy};
 
 pub(crate) const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 /// The address and a path together must fit in a URL.
-pub(crate) const LONGEST_SERVER: usize = 2048;
+pub(crate) const MAX_SERVER: usize = 2048;
 
 /// A kubeconfig that holds this context and nothing else. The problem names nothing from the file.
 pub(crate) fn single_context(whole: &Kubeconfig, name: &str) -> Result<Kubeconfig, &'static str> {

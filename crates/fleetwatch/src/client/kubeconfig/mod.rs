@@ -8,7 +8,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use kube::{Config, config::Kubeconfig};
 
 pub(crate) use self::{
-    context::{EXEC_EXTENSION, LONGEST_SERVER, from_parts, into_parts, settings_of, single_context},
+    context::{EXEC_EXTENSION, MAX_SERVER, from_parts, into_parts, settings_of, single_context},
     format::{drop_empty_cluster_fields, drop_empty_user_fields, parse},
 };
 use super::proxy;

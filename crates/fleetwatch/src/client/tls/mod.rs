@@ -31,12 +31,12 @@ pub(super) struct ClientCertificate {
 }
 
 /// The process's provider, with P-521 if it lacks that.
-static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    #[allow(deprecated, reason = "ring needs no C toolchain beyond a compiler, unlike its successor")]
-    let ring = rustls::crypto::ring::default_provider();
+static CRYPTO: LazyLock<Option<Arc<CryptoProvider>>> = LazyLock::new(|| {
     // rustls panics if a program links two providers and chooses neither. An earlier choice stands.
-    let _ = ring.clone().install_default();
-    let mut crypto = CryptoProvider::get_default().map_or(ring, |chosen| (**chosen).clone());
+    #[cfg(feature = "ring")]
+    #[allow(deprecated, reason = "ring needs no C toolchain beyond a compiler, unlike its successor")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut crypto = CryptoProvider::clone(CryptoProvider::get_default()?);
     let known = crypto.signature_verification_algorithms;
     if !known.supported_schemes().contains(&p521::SCHEME) {
         crypto.signature_verification_algorithms = WebPkiSupportedAlgorithms {
@@ -44,19 +44,25 @@ static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
             mapping: [known.mapping, &[(p521::SCHEME, &[&p521::Verify::Sha512])]].concat().leak(),
         };
     }
-    Arc::new(crypto)
+    Some(Arc::new(crypto))
 });
+
+fn crypto() -> Result<&'static Arc<CryptoProvider>, &'static str> {
+    CRYPTO.as_ref().ok_or(
+        "there is no TLS provider; enable the feature `ring`, or install one with rustls before the start",
+    )
+}
 
 /// Blocks, to read the system's authorities.
 pub(super) fn client_config(
     trust: &Trust,
     client: Option<&ClientCertificate>,
 ) -> Result<ClientConfig, String> {
-    let builder = ClientConfig::builder_with_provider(CRYPTO.clone())
+    let builder = ClientConfig::builder_with_provider(crypto()?.clone())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .dangerous()
-        .with_custom_certificate_verifier(verifier::verifier(trust, &CRYPTO)?);
+        .with_custom_certificate_verifier(verifier::verifier(trust, crypto()?)?);
     let Some(client) = client else { return Ok(builder.with_no_client_auth()) };
     let certified = certified_key(client)
         .map_err(|problem| format!("its client certificate cannot be used: {problem}"))?;
@@ -66,7 +72,8 @@ pub(super) fn client_config(
 fn certified_key(client: &ClientCertificate) -> Result<CertifiedKey, String> {
     let chain = material::certificates(&client.chain)?.into_iter().map(Into::into).collect();
     let der = PrivateKeyDer::from_pem_slice(&client.key).map_err(|_| "its key is not unencrypted PEM")?;
-    let key = CRYPTO.key_provider.load_private_key(der.clone_key()).ok().or_else(|| p521::signing_key(&der));
+    let key =
+        crypto()?.key_provider.load_private_key(der.clone_key()).ok().or_else(|| p521::signing_key(&der));
     let key = key.ok_or("its key is none of RSA with 2048 to 4096 bits, P-256, P-384, P-521 and Ed25519")?;
     let certified = CertifiedKey::new(chain, key);
     // Any other error says that rustls cannot parse the certificate, as with X.509 v1. The server judges it.

@@ -9,7 +9,7 @@ use crate::{ClusterName, Kind, ObjectName, ObjectRef, cache::Selection};
 const MAX_NAMES: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Doubts(HashMap<(ClusterName, Kind), OfKind>);
+pub(crate) struct UnconfirmedWrites(HashMap<(ClusterName, Kind), OfKind>);
 
 #[derive(Default)]
 struct OfKind {
@@ -18,7 +18,7 @@ struct OfKind {
     overflowed_at: Option<Instant>,
 }
 
-impl Doubts {
+impl UnconfirmedWrites {
     pub fn add(&mut self, object: &ObjectRef, now: Instant) {
         let of_kind = self.0.entry((object.cluster.clone(), object.kind.clone())).or_default();
         of_kind.names.insert(object.name.clone());

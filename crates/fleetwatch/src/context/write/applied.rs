@@ -10,9 +10,9 @@ use super::{
     managed_fields::{Entry, place_of, steps},
     steps::Step,
 };
-use crate::{context::run_context::Link, object::Record};
+use crate::{context::run_context::RunContext, object::Record};
 
-impl Link {
+impl RunContext {
     /// `subresource` is empty for the object itself.
     pub(super) fn was_applied_before(
         &self,

@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     Cause, Kind, Object, ObjectRef, Result,
-    cache::{Interest, Lens, Role, Selection},
+    cache::{ChangeFilter, Interest, Role, Selection},
     context::{
         memory::inventory::Place,
-        run_context::{Link, namespace_of, only_named},
+        run_context::{RunContext, namespace_of, only_named},
     },
     object::Scope,
 };
@@ -30,7 +30,7 @@ use crate::{
 /// [`Cause::Conflict`] if another owner controls the object.
 #[must_use = "a write does nothing unless it is awaited"]
 pub struct Apply {
-    link: Link,
+    run_cx: RunContext,
     kind: Kind,
     body: Result<Value>,
     ownership: Ownership,
@@ -64,9 +64,9 @@ macro_rules! apply_methods {
 pub(super) use apply_methods;
 
 impl Apply {
-    pub(crate) fn new(link: Link, kind: &Kind, body: Result<Value>) -> Self {
+    pub(crate) fn new(run_cx: RunContext, kind: &Kind, body: Result<Value>) -> Self {
         let (ownership, options) = Default::default();
-        Self { link, kind: kind.clone(), body, ownership, options, precondition: None, dedicated: false }
+        Self { run_cx, kind: kind.clone(), body, ownership, options, precondition: None, dedicated: false }
     }
 
     ownership_methods!();
@@ -105,10 +105,10 @@ impl IntoFuture for Apply {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { link, kind, body, ownership, options, precondition, dedicated } = self;
+        let Self { run_cx, kind, body, ownership, options, precondition, dedicated } = self;
         Box::pin(async move {
-            let namespace = link.is_namespaced(&kind).await?.then(|| link.default_namespace());
-            let mut desired = link.desired(&kind, namespace, body?, &ownership)?;
+            let namespace = run_cx.is_namespaced(&kind).await?.then(|| run_cx.default_namespace());
+            let mut desired = run_cx.desired(&kind, namespace, body?, &ownership)?;
             desired.precondition = precondition.unwrap_or(desired.precondition);
             let reserved = ["apiVersion", "kind", "metadata", "status"];
             if let Some(field) = options.exclusive.iter().find(|field| reserved.contains(&field.as_str())) {
@@ -116,17 +116,17 @@ impl IntoFuture for Apply {
             }
             let name = &desired.object.name;
             let scope = if dedicated { only_named(name) } else { namespace_of(name) };
-            let live = link.watch_child_in(scope, &desired.object).await?;
-            if !options.dry_run && link.needs_inventory(&desired) {
-                let place = Place::of(&link, &kind, name.namespace());
-                link.add_to_inventory(if dedicated { place.only(name.name()) } else { place }).await?;
+            let live = run_cx.watch_child_in(scope, &desired.object).await?;
+            if !options.dry_run && run_cx.needs_inventory(&desired) {
+                let place = Place::of(&run_cx, &kind, name.namespace());
+                run_cx.add_to_inventory(if dedicated { place.only(name.name()) } else { place }).await?;
             }
-            link.apply(desired, live, &options).await
+            run_cx.apply(desired, live, &options).await
         })
     }
 }
 
-impl Link {
+impl RunContext {
     /// Depends on an object that this key is about to apply or create, and returns its cached state.
     pub(super) async fn watch_child(&self, object: &ObjectRef) -> Result<Live> {
         self.watch_child_in(namespace_of(&object.name), object).await
@@ -134,7 +134,7 @@ impl Link {
 
     async fn watch_child_in(&self, scope: Scope, object: &ObjectRef) -> Result<Live> {
         let selection = Selection { scope, name: Some(object.name.clone()), criteria: None };
-        let interest = Interest { selection, lens: Lens::OutsideStatus, role: Role::Write };
+        let interest = Interest { selection, filter: ChangeFilter::OutsideStatus, role: Role::Write };
         Ok(self.read(&object.kind, interest).await?.pop().map(|found| found.record))
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Kind, Result,
     client::Verb,
-    context::{memory::inventory::Place, run_context::Link},
+    context::{memory::inventory::Place, run_context::RunContext},
 };
 
 /// A create, from [`Context::create`](crate::Context::create). Await it for the [`Receipt`].
@@ -18,7 +18,7 @@ use crate::{
 /// Namespace, owner and status are treated as in an [`Apply`](crate::Apply).
 #[must_use = "a write does nothing unless it is awaited"]
 pub struct Create {
-    link: Link,
+    run_cx: RunContext,
     kind: Kind,
     body: Result<Value>,
     ownership: Ownership,
@@ -27,9 +27,9 @@ pub struct Create {
 }
 
 impl Create {
-    pub(crate) fn new(link: Link, kind: &Kind, body: Result<Value>) -> Self {
+    pub(crate) fn new(run_cx: RunContext, kind: &Kind, body: Result<Value>) -> Self {
         Self {
-            link,
+            run_cx,
             kind: kind.clone(),
             body,
             ownership: Ownership::default(),
@@ -56,27 +56,27 @@ impl IntoFuture for Create {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { link, kind, body, ownership, tracked, dry_run } = self;
+        let Self { run_cx, kind, body, ownership, tracked, dry_run } = self;
         Box::pin(async move {
-            let namespace = link.is_namespaced(&kind).await?.then(|| link.default_namespace());
-            let mut desired = link.desired(
+            let namespace = run_cx.is_namespaced(&kind).await?.then(|| run_cx.default_namespace());
+            let mut desired = run_cx.desired(
                 &kind,
                 namespace,
-                with_generated_name(body?, &link.run.installation.tuning),
+                with_generated_name(body?, &run_cx.run.runtime.tuning),
                 &ownership,
             )?;
             desired.check_copy(None)?;
             if desired.claim == Claim::Fields {
-                desired.set_label(&link.run.shared_label(&desired.object), "");
+                desired.set_label(&run_cx.run.shared_label(&desired.object), "");
             }
             if tracked {
-                link.watch_child(&desired.object).await?;
+                run_cx.watch_child(&desired.object).await?;
             }
-            if !dry_run && link.needs_inventory(&desired) {
-                link.add_to_inventory(Place::of(&link, &kind, desired.object.name.namespace())).await?;
+            if !dry_run && run_cx.needs_inventory(&desired) {
+                run_cx.add_to_inventory(Place::of(&run_cx, &kind, desired.object.name.namespace())).await?;
             }
-            let call = link.call(Verb::Create, &desired.object).dry_run(dry_run).body(&desired.body);
-            link.send(&call, &desired.object, None).await
+            let call = run_cx.call(Verb::Create, &desired.object).dry_run(dry_run).body(&desired.body);
+            run_cx.send(&call, &desired.object, None).await
         })
     }
 }

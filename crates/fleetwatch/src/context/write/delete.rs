@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use futures::future::BoxFuture;
 use serde_json::json;
 
-use super::{MOST_ATTEMPTS, desired::Lifecycle, receipt::Receipt, unless_gone};
+use super::{MAX_ATTEMPTS, desired::Lifecycle, receipt::Receipt, unless_gone};
 use crate::{
-    Cause, Result, cache::Written, client::Verb, context::run_context::Link, object::Record, wire::json,
+    Cause, Result, cache::Written, client::Verb, context::run_context::RunContext, object::Record, wire::json,
 };
 
 /// What becomes of the dependents of a deleted object.
@@ -40,14 +40,14 @@ impl DeleteOptions {
 /// A delete, from [`Context::delete`](crate::Context::delete). Await it for the [`Receipt`].
 #[must_use = "a write does nothing unless it is awaited"]
 pub struct Delete {
-    link: Result<Link>,
+    run_cx: Result<RunContext>,
     target: Arc<Record>,
     options: DeleteOptions,
 }
 
 impl Delete {
-    pub(crate) fn new(link: Result<Link>, target: Arc<Record>) -> Self {
-        Self { link, target, options: DeleteOptions::default() }
+    pub(crate) fn new(run_cx: Result<RunContext>, target: Arc<Record>) -> Self {
+        Self { run_cx, target, options: DeleteOptions::default() }
     }
 
     /// What becomes of the object's dependents.
@@ -80,11 +80,11 @@ impl IntoFuture for Delete {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.link?.delete(&self.target, &self.options).await })
+        Box::pin(async move { self.run_cx?.delete(&self.target, &self.options).await })
     }
 }
 
-impl Link {
+impl RunContext {
     pub(super) async fn delete(&self, target: &Arc<Record>, options: &DeleteOptions) -> Result<Receipt> {
         if target.deleting && options.grace_period.is_none() {
             return Ok(Receipt::unchanged(target.clone()));
@@ -112,12 +112,12 @@ impl Link {
         if let Some(record) = held {
             let changed = record.version() != target.version();
             self.note_write(&object.kind, &Written::Stored(record.clone()));
-            self.account("delete", &object, changed.then(|| record.stamp()), false);
+            self.account("delete", &object, changed.then(|| record.event_id()), false);
             return Ok(Receipt::new(record, changed));
         }
         self.note_write(&object.kind, &Written::Removed(target.clone()));
         if reply.is_some() {
-            self.account("delete", &object, Some(target.deletion_stamp()), true);
+            self.account("delete", &object, Some(target.deletion_event_id()), true);
         }
         Ok(Receipt::new(target.clone(), reply.is_some()))
     }
@@ -132,7 +132,7 @@ impl Link {
         let mut attempts = 1;
         while unwanted(&target) {
             match self.delete(&target, &DeleteOptions::if_unchanged(Propagation::Background)).await {
-                Err(error) if error.cause() == Cause::Conflict && attempts < MOST_ATTEMPTS => attempts += 1,
+                Err(error) if error.cause() == Cause::Conflict && attempts < MAX_ATTEMPTS => attempts += 1,
                 outcome => return outcome.map(Some),
             }
             match self.fetch(&object.kind, &object.name).await? {

@@ -12,7 +12,7 @@ use crate::{
     Cause, Error, Kind, ObjectName, ObjectRef, Result,
     context::{
         names::{SET_LABEL, is_mark, object_hash},
-        run_context::Link,
+        run_context::RunContext,
     },
     object::{KEY_LABEL, OBJECT_LABEL, Record},
     wire::json,
@@ -132,7 +132,7 @@ impl Desired {
     }
 }
 
-impl Link {
+impl RunContext {
     /// `namespace` is for an object that names none, and is `None` if the kind has none.
     pub(super) fn desired(
         &self,

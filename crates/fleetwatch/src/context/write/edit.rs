@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     edit_options::EditOptions, patch::MergePatch, precondition::Precondition, receipt::Receipt, refuse,
 };
-use crate::{Cause, Result, context::run_context::Link, object::Record};
+use crate::{Cause, Result, context::run_context::RunContext, object::Record};
 
 pub(crate) enum Change {
     MergePatch(Value),
@@ -37,13 +37,13 @@ pub struct Edit {
 }
 
 enum State {
-    Declared(Result<(Link, Change)>),
+    Declared(Result<(RunContext, Change)>),
     Started(BoxFuture<'static, Result<Receipt>>),
 }
 
 impl Edit {
-    pub(crate) fn new(link: Result<Link>, target: &Arc<Record>, change: Result<Change>) -> Self {
-        let declared = link.and_then(|link| Ok((link, change?)));
+    pub(crate) fn new(run_cx: Result<RunContext>, target: &Arc<Record>, change: Result<Change>) -> Self {
+        let declared = run_cx.and_then(|run_cx| Ok((run_cx, change?)));
         Self { target: target.clone(), options: EditOptions::default(), state: State::Declared(declared) }
     }
 
@@ -85,18 +85,18 @@ impl Future for Edit {
 }
 
 async fn carry_out(
-    declared: Result<(Link, Change)>,
+    declared: Result<(RunContext, Change)>,
     target: Arc<Record>,
     options: EditOptions,
 ) -> Result<Receipt> {
-    let (link, change) = declared?;
+    let (run_cx, change) = declared?;
     let outcome = match change {
-        Change::MergePatch(patch) => link.patch(&target, MergePatch::new(&target, patch)?, &options).await,
+        Change::MergePatch(patch) => run_cx.patch(&target, MergePatch::new(&target, patch)?, &options).await,
         Change::PatchStatus(patch) => {
-            link.patch(&target, MergePatch::new(&target, patch)?.merging_conditions(), &options).await
+            run_cx.patch(&target, MergePatch::new(&target, patch)?.merging_conditions(), &options).await
         }
-        Change::JsonPatch(operations) => link.json_patch(&target, operations, options).await,
-        Change::Update { before, after } => link.update(&target, &before, &after, &options).await,
+        Change::JsonPatch(operations) => run_cx.json_patch(&target, operations, options).await,
+        Change::Update { before, after } => run_cx.update(&target, &before, &after, &options).await,
         Change::ApplyStatus(_) if options.subresource.as_deref().is_some_and(|name| name != "status") => {
             Err(refuse(
                 &target.reference(),
@@ -104,17 +104,17 @@ async fn carry_out(
                 "a status can be applied only to the subresource `status`",
             ))
         }
-        Change::ApplyStatus(status) => link.apply_status(&target, status, options).await,
+        Change::ApplyStatus(status) => run_cx.apply_status(&target, status, options).await,
     };
     match outcome {
-        Err(error) if error.cause() == Cause::Gone && link.is_cleaning_up_after(&target) => {
+        Err(error) if error.cause() == Cause::Gone && run_cx.is_cleaning_up_after(&target) => {
             Ok(Receipt::unchanged(target))
         }
         outcome => outcome,
     }
 }
 
-impl Link {
+impl RunContext {
     /// A member that was down cleans up after an object that has gone. A hook that writes to it must not fail for ever.
     pub(super) fn is_cleaning_up_after(&self, target: &Record) -> bool {
         self.run.primary.get().is_some_and(|own| own.deleting && own.uid() == target.uid())

@@ -1,7 +1,7 @@
 //! The options that patches, updates and status writes share.
 
 use super::{precondition::Precondition, refuse};
-use crate::{Cause, Result, cache::FieldPath, context::run_context::Link, object::Record};
+use crate::{Cause, Result, cache::FieldPath, context::run_context::RunContext, object::Record};
 
 #[derive(Default)]
 pub(super) struct EditOptions {
@@ -11,8 +11,13 @@ pub(super) struct EditOptions {
 }
 
 impl EditOptions {
-    pub fn call(&self, link: &Link, verb: crate::client::Verb, target: &Record) -> crate::client::Call {
-        let call = link.call(verb, &target.reference()).dry_run(self.dry_run);
+    pub fn call(
+        &self,
+        run_cx: &RunContext,
+        verb: crate::client::Verb,
+        target: &Record,
+    ) -> crate::client::ApiRequest {
+        let call = run_cx.call(verb, &target.reference()).dry_run(self.dry_run);
         match &self.subresource {
             Some(name) => call.subresource(name),
             None => call,

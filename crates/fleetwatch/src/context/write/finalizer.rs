@@ -8,7 +8,7 @@ use super::{desired::Lifecycle, precondition::guarded, same_object};
 use crate::{
     Cause, Result,
     client::Verb,
-    context::{run::Run, run_context::Link},
+    context::{run::Run, run_context::RunContext},
     object::Record,
 };
 
@@ -20,7 +20,7 @@ impl Run {
     }
 }
 
-impl Link {
+impl RunContext {
     /// Returns false if the object is going or gone, so that nothing may be done on its behalf.
     pub async fn add_finalizers(&self, target: &Arc<Record>, ours: &[String]) -> Result<bool> {
         let added = |live: &Record, all: Vec<String>| {

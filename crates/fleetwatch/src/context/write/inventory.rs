@@ -12,8 +12,8 @@ use crate::{
     client::Verb,
     context::{
         memory::inventory::{Inventory, KnownPlaces, LOCKS, LastWrite, Place, Via, add, has},
-        run::Progress,
-        run_context::Link,
+        run::RunState,
+        run_context::RunContext,
     },
     object::{KEY_LABEL, Record, version},
     util::digest::digest,
@@ -26,16 +26,17 @@ fn stored_in(record: &Record, annotation: &str) -> Inventory {
     serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default()
 }
 
-impl Link {
+impl RunContext {
     /// The key's object, if its controller has a clean-up hook that could use an inventory.
-    pub(super) fn keeper_of_inventory(&self) -> Option<&Arc<Record>> {
+    pub(super) fn object_with_inventory(&self) -> Option<&Arc<Record>> {
         self.run.primary.get().filter(|_| !self.run.finalizers().is_empty())
     }
 
     pub(super) fn needs_inventory(&self, desired: &Desired) -> bool {
         let is_collected =
             |own: &Arc<Record>| desired.owner.as_ref().is_some_and(|owner| owner.uid() == own.uid());
-        self.keeper_of_inventory().is_some_and(|own| desired.label(KEY_LABEL).is_some() && !is_collected(own))
+        self.object_with_inventory()
+            .is_some_and(|own| desired.label(KEY_LABEL).is_some() && !is_collected(own))
     }
 
     pub(super) fn with_inventory<T>(
@@ -44,13 +45,13 @@ impl Link {
         access: impl FnOnce(&mut Inventory) -> T,
     ) -> Option<T> {
         let annotation = || self.run.inventory_annotation();
-        self.run.with_progress(|progress| {
-            access(progress.inventory.get_or_insert_with(|| stored_in(primary, &annotation())))
+        self.run.with_state(|run_state| {
+            access(run_state.inventory.get_or_insert_with(|| stored_in(primary, &annotation())))
         })
     }
 
     pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
-        let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
+        let Some(primary) = self.object_with_inventory() else { return Ok(()) };
         if self.store_unless_listed(primary, place).await? {
             self.remember_inventory(primary);
         }
@@ -76,17 +77,17 @@ impl Link {
             self.with_inventory(primary, |all| all.iter().cloned().collect()).unwrap_or_default();
         let known =
             (!places.is_empty()).then(|| Box::new(KnownPlaces { uid: digest(primary.uid()), places }));
-        self.run.with_progress(|progress| progress.memory.places = known);
+        self.run.with_state(|run_state| run_state.memory.places = known);
     }
 
     /// Before a run calls the controller's code, stores again what the annotation has lost.
     pub async fn restore_inventory(&self) -> Result<()> {
-        let Some(primary) = self.keeper_of_inventory() else { return Ok(()) };
-        let known = |progress: &mut Progress| {
-            let known = progress.memory.places.as_ref().filter(|known| known.uid == digest(primary.uid()));
+        let Some(primary) = self.object_with_inventory() else { return Ok(()) };
+        let known = |run_state: &mut RunState| {
+            let known = run_state.memory.places.as_ref().filter(|known| known.uid == digest(primary.uid()));
             known.map(|known| known.places.clone())
         };
-        for place in self.run.with_progress(known).flatten().unwrap_or_default() {
+        for place in self.run.with_state(known).flatten().unwrap_or_default() {
             self.store_unless_listed(primary, place).await?;
         }
         self.remember_inventory(primary);
@@ -97,14 +98,14 @@ impl Link {
     async fn store_place(&self, primary: &Arc<Record>, place: &Place) -> Result<Inventory> {
         let (object, annotation) = (primary.reference(), self.run.inventory_annotation());
         let subject = digest((primary.uid(), &annotation));
-        let mut last = self.run.installation.inventory_locks.0[subject as usize % LOCKS].lock().await;
+        let mut last = self.run.runtime.inventory_locks.0[subject as usize % LOCKS].lock().await;
         if let Some(last) =
             last.as_ref().filter(|last| last.subject == subject && has(&last.inventory, place))
             && version::is_before(primary.version(), &last.version)
         {
             return Ok(last.inventory.clone());
         }
-        let link = self.to_origin_of(primary)?;
+        let run_cx = self.to_origin_of(primary)?;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, primary)?;
             let mut inventory = stored_in(live, &annotation);
@@ -121,9 +122,9 @@ impl Link {
                 return Err(refuse(&object, Cause::Invalid, problem));
             }
             let patch = json!({"metadata": {"annotations": {&annotation: text}}});
-            Ok(Some(link.call(Verb::Patch, &object).body(&guarded(&patch, live))))
+            Ok(Some(run_cx.call(Verb::Patch, &object).body(&guarded(&patch, live))))
         };
-        let stored = link.converge(&object, Some(primary.clone()), plan).await?.record;
+        let stored = run_cx.converge(&object, Some(primary.clone()), plan).await?.record;
         let inventory = stored_in(&stored, &annotation);
         *last = Some(LastWrite { subject, version: stored.version().into(), inventory: inventory.clone() });
         Ok(inventory)
@@ -131,11 +132,12 @@ impl Link {
 }
 
 impl Place {
-    pub(super) fn of(link: &Link, kind: &Kind, namespace: Option<&str>) -> Self {
-        let cluster = link.cluster.name();
-        let via = link.connected(|it| it.client().id == link.cluster.client().id).map(|_| Via::Connection);
+    pub(super) fn of(run_cx: &RunContext, kind: &Kind, namespace: Option<&str>) -> Self {
+        let cluster = run_cx.cluster.name();
+        let via =
+            run_cx.connected(|it| it.client().id == run_cx.cluster.client().id).map(|_| Via::Connection);
         Self {
-            cluster: (via.is_some() || *cluster != link.run.handle.key.cluster)
+            cluster: (via.is_some() || *cluster != run_cx.run.handle.key.cluster)
                 .then(|| cluster.as_str().into()),
             via,
             api_version: kind.api_version().into(),

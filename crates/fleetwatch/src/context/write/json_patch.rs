@@ -5,10 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    edit_options::EditOptions, patch::lens_for, precondition::Precondition, receipt::Receipt, refuse,
+    edit_options::EditOptions, patch::filter_for, precondition::Precondition, receipt::Receipt, refuse,
     same_object,
 };
-use crate::{Cause, Result, cache::FieldPath, client::Verb, context::run_context::Link, object::Record};
+use crate::{
+    Cause, Result, cache::FieldPath, client::Verb, context::run_context::RunContext, object::Record,
+};
 
 const VERSION_PATH: &str = "/metadata/resourceVersion";
 
@@ -30,7 +32,7 @@ fn field_path(operation: &Value) -> FieldPath {
     fields.map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect()
 }
 
-impl Link {
+impl RunContext {
     pub(super) async fn json_patch(
         &self,
         target: &Arc<Record>,
@@ -59,8 +61,8 @@ impl Link {
         {
             options.precondition = Precondition::unchanged(target);
         }
-        let (lens, metadata_only) = lens_for(paths, &options);
-        let live = self.latest(target, lens, metadata_only).await?;
+        let (filter, metadata_only) = filter_for(paths, &options);
+        let live = self.latest(target, filter, metadata_only).await?;
         let live = self.catch_up(&object, live, &required).await?;
         let mut status_before = 0;
         let plan = |live: Option<&Record>| {

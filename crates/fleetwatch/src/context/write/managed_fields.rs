@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{merge::merge, precondition::guarded, same_object};
-use crate::{Result, client::Verb, context::run_context::Link, object::Record};
+use crate::{Result, client::Verb, context::run_context::RunContext, object::Record};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -81,7 +81,7 @@ pub(super) fn place_of(step: &str, items: &[Value]) -> Option<usize> {
     places.next().filter(|_| places.next().is_none())
 }
 
-impl Link {
+impl RunContext {
     /// The same object with its `managedFields`, from the server if the cache has not kept them.
     pub(super) async fn with_managed_fields(&self, live: &Arc<Record>) -> Result<Arc<Record>> {
         if live.json_and_managed_fields().is_some() {

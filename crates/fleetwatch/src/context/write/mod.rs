@@ -55,28 +55,28 @@ pub(crate) use self::{
     desired::Lifecycle, edit::Change, nulls::strip_nulls, ownership::was_made_by, precondition::guarded,
     serialize::to_json,
 };
-use super::run_context::{Link, namespace_of};
+use super::run_context::{RunContext, namespace_of};
 use crate::{
     Cause, Error, ObjectRef, Result, WriteRecord,
-    cache::{Interest, Lens, Role, Selection, Written},
-    client::{Call, Reply, Verb},
+    cache::{ChangeFilter, Interest, Role, Selection, Written},
+    client::{ApiRequest, Reply, Verb},
     object::{Record, Scope, WireObject, version},
     wire::json,
 };
 
-const MOST_ATTEMPTS: usize = 6;
+const MAX_ATTEMPTS: usize = 6;
 /// How many members of one set are written at once.
 const CONCURRENT_MEMBERS: usize = 8;
 
 type Live = Option<Arc<Record>>;
 
-impl Link {
-    pub fn call(&self, verb: Verb, object: &ObjectRef) -> Call {
+impl RunContext {
+    pub fn call(&self, verb: Verb, object: &ObjectRef) -> ApiRequest {
         self.call_as(&self.run.names().field_manager, verb, object)
     }
 
-    fn call_as(&self, manager: &str, verb: Verb, object: &ObjectRef) -> Call {
-        let call = Call::new(verb, &object.kind, object.name.namespace(), Some(object.name.name()));
+    fn call_as(&self, manager: &str, verb: Verb, object: &ObjectRef) -> ApiRequest {
+        let call = ApiRequest::new(verb, &object.kind, object.name.namespace(), Some(object.name.name()));
         match verb {
             Verb::Delete => call,
             // An apply refuses unknown fields in any case. Validation would only have the server parse the
@@ -96,8 +96,8 @@ impl Link {
         }
     }
 
-    /// Depends on `target` through a lens, and returns its latest known state.
-    async fn latest(&self, target: &Arc<Record>, lens: Lens, metadata_only: bool) -> Result<Live> {
+    /// Depends on `target` through a filter, and returns its latest known state.
+    async fn latest(&self, target: &Arc<Record>, filter: ChangeFilter, metadata_only: bool) -> Result<Live> {
         let (object, read_from) = (target.reference(), &target.origin.scope);
         // Whoever read through a dedicated informer wants no wider one, and may have no right to it.
         let scope = match read_from.dedicated {
@@ -105,7 +105,7 @@ impl Link {
             None => Scope { metadata_only, ..namespace_of(&object.name) },
         };
         let selection = Selection { scope, name: Some(object.name.clone()), criteria: None };
-        let cached = self.read(&object.kind, Interest { selection, lens, role: Role::Write }).await?.pop();
+        let cached = self.read(&object.kind, Interest { selection, filter, role: Role::Write }).await?.pop();
         match cached.map(|found| found.record) {
             Some(cached) if !version::is_before(cached.version(), target.version()) => Ok(Some(cached)),
             _ => self.fetch(&object.kind, &object.name).await,
@@ -118,7 +118,7 @@ impl Link {
         &self,
         object: &ObjectRef,
         mut live: Live,
-        mut plan: impl FnMut(Option<&Record>) -> Result<Option<Call>>,
+        mut plan: impl FnMut(Option<&Record>) -> Result<Option<ApiRequest>>,
     ) -> Result<Receipt> {
         let mut attempts = 0;
         loop {
@@ -133,11 +133,11 @@ impl Link {
             };
             attempts += 1;
             let fresh = self.fetch(&object.kind, &object.name).await?;
-            let stamp = |live: &Live| live.as_ref().map(|record| record.stamp());
-            if stamp(&fresh) == stamp(&live) && fresh.is_some() && error.code() == Some(404) {
+            let event_id = |live: &Live| live.as_ref().map(|record| record.event_id());
+            if event_id(&fresh) == event_id(&live) && fresh.is_some() && error.code() == Some(404) {
                 return Err(self.no_such_subresource(&call));
             }
-            if stamp(&fresh) == stamp(&live) || attempts == MOST_ATTEMPTS {
+            if event_id(&fresh) == event_id(&live) || attempts == MAX_ATTEMPTS {
                 return Err(error);
             }
             live = fresh;
@@ -145,7 +145,12 @@ impl Link {
     }
 
     /// Sends a write whose reply is the object. `guard` is the state that its preconditions name.
-    pub async fn send(&self, call: &Call, object: &ObjectRef, guard: Option<&Record>) -> Result<Receipt> {
+    pub async fn send(
+        &self,
+        call: &ApiRequest,
+        object: &ObjectRef,
+        guard: Option<&Record>,
+    ) -> Result<Receipt> {
         let reply = self.send_raw(call, object).await?;
         let kind = json::value_at(&reply.body, ["kind"]).and_then(json::text);
         if let Some(guard) =
@@ -163,14 +168,14 @@ impl Link {
         let changed = removed || guard.is_none_or(|guard| guard.version() != record.version());
         let written = if removed { Written::Removed } else { Written::Stored };
         self.note_write(&object.kind, &written(record.clone()));
-        let stamp = if removed { record.deletion_stamp() } else { record.stamp() };
+        let event_id = if removed { record.deletion_event_id() } else { record.event_id() };
         let verb = call.subresource.as_deref().unwrap_or(if created { "create" } else { call.verb.name() });
-        self.account(verb, object, changed.then_some(stamp), created || guard.is_some());
+        self.account(verb, object, changed.then_some(event_id), created || guard.is_some());
         Ok(Receipt::new(record, changed))
     }
 
     /// For a subresource whose reply is not the object, such as `scale`, though it has the object's version.
-    async fn receipt_of_part(&self, call: &Call, reply: &Reply, guard: &Record) -> Result<Receipt> {
+    async fn receipt_of_part(&self, call: &ApiRequest, reply: &Reply, guard: &Record) -> Result<Receipt> {
         let object = guard.reference();
         let part = parse_reply(&object, reply)?;
         let version = part["metadata"]["resourceVersion"].as_str().unwrap_or_default();
@@ -183,15 +188,15 @@ impl Link {
         }
         let changed = version != guard.version();
         self.note_write(&object.kind, &Written::Stored(record.clone()));
-        self.run.with_progress(|progress| progress.memory.doubts.remove(&object));
+        self.run.with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
         let verb = call.subresource.as_deref().unwrap_or_default();
-        self.account(verb, &object, changed.then(|| record.stamp()), record.version() == version);
+        self.account(verb, &object, changed.then(|| record.event_id()), record.version() == version);
         Ok(Receipt::new(record, changed))
     }
 
     /// Until the server gives a definite answer, the object is in doubt: also if the run is dropped here.
-    async fn send_raw(&self, call: &Call, object: &ObjectRef) -> Result<Reply> {
-        let mut doubt = Doubt { link: self, object: (!call.dry_run).then_some(object) };
+    async fn send_raw(&self, call: &ApiRequest, object: &ObjectRef) -> Result<Reply> {
+        let mut doubt = UnconfirmedWrite { run_cx: self, object: (!call.dry_run).then_some(object) };
         let outcome = Box::pin(self.cluster.client().call(call, &|| self.may_write())).await;
         if !outcome.as_ref().is_err_and(Error::may_have_committed) {
             doubt.object = None;
@@ -204,10 +209,10 @@ impl Link {
         }
     }
 
-    fn no_such_subresource(&self, call: &Call) -> Error {
+    fn no_such_subresource(&self, call: &ApiRequest) -> Error {
         let name = call.subresource.as_deref().unwrap_or_default();
         let problem = format!("the server does not serve the subresource {name:?} of this kind");
-        self.cluster.client().blame(call, Error::new(Cause::NotServed, problem))
+        self.cluster.client().with_context(call, Error::new(Cause::NotServed, problem))
     }
 
     fn may_write(&self) -> Result<()> {
@@ -220,39 +225,41 @@ impl Link {
         self.run.may_write().and_then(|()| self.cluster.term().check())
     }
 
-    fn record_of(&self, call: &Call, object: &ObjectRef, reply: &Reply) -> Result<Arc<Record>> {
+    fn record_of(&self, call: &ApiRequest, object: &ObjectRef, reply: &Reply) -> Result<Arc<Record>> {
         let parsed = WireObject::parse(&reply.body).map_err(|error| {
             self.run.doubt(object);
-            self.cluster.client().blame(call, error.with(|details| details.in_doubt = true))
+            self.cluster.client().with_context(call, error.with(|details| details.in_doubt = true))
         })?;
-        Ok(parsed.into_young_record(&self.cluster.cache().origin(&object.kind, namespace_of(&object.name))))
+        Ok(parsed
+            .into_deferred_record(&self.cluster.cache().origin(&object.kind, namespace_of(&object.name))))
     }
 
-    /// `stamp` is that of the change, if there was one. It is an echo only if it is `surely_ours`.
-    fn account(&self, verb: &str, object: &ObjectRef, stamp: Option<u64>, surely_ours: bool) {
-        let depth = stamp
-            .map_or(0, |stamp| self.run.lineage.note_write(object, stamp, &self.run.installation.ledger));
-        self.run.with_progress(|progress| {
-            progress.depth = progress.depth.max(depth);
-            progress.echoes.extend(stamp.filter(|_| surely_ours));
-            progress.writes.push(WriteRecord {
+    /// `event_id` is that of the change, if there was one. It is an echo only if it is `surely_ours`.
+    fn account(&self, verb: &str, object: &ObjectRef, event_id: Option<u64>, surely_ours: bool) {
+        let depth = event_id.map_or(0, |event_id| {
+            self.run.wake_causes.note_write(object, event_id, &self.run.runtime.write_depths)
+        });
+        self.run.with_state(|run_state| {
+            run_state.depth = run_state.depth.max(depth);
+            run_state.echoes.extend(event_id.filter(|_| surely_ours));
+            run_state.writes.push(WriteRecord {
                 verb: verb.into(),
                 object: object.clone(),
-                changed: stamp.is_some(),
+                changed: event_id.is_some(),
             });
         });
     }
 }
 
-struct Doubt<'a> {
-    link: &'a Link,
+struct UnconfirmedWrite<'a> {
+    run_cx: &'a RunContext,
     object: Option<&'a ObjectRef>,
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for UnconfirmedWrite<'_> {
     fn drop(&mut self) {
         if let Some(object) = self.object {
-            self.link.run.doubt(object);
+            self.run_cx.run.doubt(object);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Live, MOST_ATTEMPTS,
+    Live, MAX_ATTEMPTS,
     delete::{DeleteOptions, Propagation},
     desired::{Claim, Desired, Lifecycle},
     exclusive,
@@ -22,8 +22,8 @@ use super::{
 };
 use crate::{
     Cause, Error, Kind, ObjectName, Result,
-    client::{Call, Verb},
-    context::{memory::steps::Terms, names::SET_LABEL, run_context::Link},
+    client::{ApiRequest, Verb},
+    context::{memory::steps::Terms, names::SET_LABEL, run_context::RunContext},
     object::{KEY_LABEL, OBJECT_LABEL, Record, WireObject},
     util::digest::digest,
 };
@@ -37,7 +37,7 @@ pub(super) struct ApplyOptions {
 }
 
 struct ObjectWrite<'a> {
-    link: &'a Link,
+    run_cx: &'a RunContext,
     desired: Desired,
     options: &'a ApplyOptions,
     step: Step,
@@ -49,7 +49,7 @@ struct ObjectWrite<'a> {
     right: Option<Right>,
 }
 
-impl Link {
+impl RunContext {
     pub(super) async fn apply(
         &self,
         mut desired: Desired,
@@ -70,7 +70,7 @@ impl Link {
         if !desired.object.kind.is_built_in() {
             nulls::drop_refused_before(&mut desired.body, &self.run, step.write);
         }
-        let mut write = ObjectWrite { link: self, desired, options, step, intent, live, right: None };
+        let mut write = ObjectWrite { run_cx: self, desired, options, step, intent, live, right: None };
         let receipt = match write.skip()? {
             Some(receipt) => receipt,
             None => Box::pin(write.send()).await?,
@@ -94,7 +94,7 @@ impl Link {
             match self.fetch(&kind, &name).await {
                 // The owner may have been read with only the right to `get`.
                 Err(error) if error.cause() == Cause::Forbidden => {
-                    let call = Call::new(Verb::Get, &kind, namespace, Some(name.name()));
+                    let call = ApiRequest::new(Verb::Get, &kind, namespace, Some(name.name()));
                     let reply = self.cluster.client().call(&call, &|| Ok(())).await?;
                     let origin = self.cluster.cache().origin(&kind, super::namespace_of(&name));
                     Ok(Some(WireObject::parse(&reply.body)?.into_record(&origin)))
@@ -119,13 +119,13 @@ impl ObjectWrite<'_> {
     }
 
     fn remember(&self, receipt: &Receipt) {
-        let run = &self.link.run;
+        let run = &self.run_cx.run;
         run.settle(self.step.write, self.state(receipt.as_cached(&self.live)));
         // With no owner reference, an edit can remove every other sign that the object is ours.
         if self.desired.claim == Claim::Whole && self.desired.owner.is_none() {
             run.settle(digest(("made", receipt.uid())), 1);
         }
-        self.link.end_step(&self.desired.object, "", &receipt.record);
+        self.run_cx.end_step(&self.desired.object, "", &receipt.record);
     }
 
     /// The receipt, if nothing has to be sent.
@@ -133,7 +133,7 @@ impl ObjectWrite<'_> {
         self.desired.precondition.check(&self.desired.object, self.live.as_deref())?;
         // Applying the run's own object must not bring it back from the dead.
         if let Some(primary) =
-            self.link.run.primary.get().filter(|own| own.reference() == self.desired.object)
+            self.run_cx.run.primary.get().filter(|own| own.reference() == self.desired.object)
         {
             match same_object(self.live.as_deref(), primary) {
                 Err(_) if primary.deleting => return Ok(Some(Receipt::unchanged(primary.clone()))),
@@ -141,7 +141,7 @@ impl ObjectWrite<'_> {
             };
         }
         let is_settled = |live: &Record| {
-            !self.options.dry_run && self.link.run.is_settled(self.step.write, self.state(live))
+            !self.options.dry_run && self.run_cx.run.is_settled(self.step.write, self.state(live))
         };
         Ok(self.live.clone().filter(|live| live.deleting || is_settled(live)).map(Receipt::unchanged))
     }
@@ -156,13 +156,13 @@ impl ObjectWrite<'_> {
             let object = self.desired.object.clone();
             if matches!(error.cause(), Cause::Conflict | Cause::Gone) && !error.details().lasting {
                 races += 1;
-                let fresh = self.link.fetch(&object.kind, &object.name).await?;
-                let stamp = |live: &Live| live.as_ref().map(|record| record.stamp());
-                if stamp(&fresh) == stamp(&self.live) || races == MOST_ATTEMPTS {
+                let fresh = self.run_cx.fetch(&object.kind, &object.name).await?;
+                let event_id = |live: &Live| live.as_ref().map(|record| record.event_id());
+                if event_id(&fresh) == event_id(&self.live) || races == MAX_ATTEMPTS {
                     return Err(error);
                 }
                 self.live = fresh;
-            } else if !nulls::drop_refused(&mut self.desired.body, &error, &self.link.run, self.step.write)
+            } else if !nulls::drop_refused(&mut self.desired.body, &error, &self.run_cx.run, self.step.write)
                 && !self.take_refused_defaults(&error).await?
             {
                 return self.replace(error).await;
@@ -174,10 +174,10 @@ impl ObjectWrite<'_> {
     }
 
     async fn attempt(&mut self) -> Result<Receipt> {
-        let (link, object) = (self.link, self.desired.object.clone());
+        let (run_cx, object) = (self.run_cx, self.desired.object.clone());
         let Some(mut live) = self.live.clone() else {
             self.right = None;
-            return link
+            return run_cx
                 .send(&self.call(true).body(&only_if_absent(&self.body_for(None))), &object, None)
                 .await;
         };
@@ -190,14 +190,14 @@ impl ObjectWrite<'_> {
         if right != Right::Shared && self.desired.claim != Claim::Primary && !self.options.dry_run {
             live = self.with_managed_fields(&live).await?;
             let taken =
-                link.rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live)).await?;
+                run_cx.rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live)).await?;
             live = self.advance(&live, taken)?;
             self.desired.precondition.move_to(&live);
         }
         let body = self.body_for(Some(&live));
         // What others add is not among our fields, so those cannot vouch for an exclusive one.
         if self.options.exclusive.is_empty() {
-            if !self.options.dry_run && link.was_applied_before(&self.step, "", &body, &live) {
+            if !self.options.dry_run && run_cx.was_applied_before(&self.step, "", &body, &live) {
                 return Ok(Receipt::unchanged(live));
             }
         } else if right == Right::Shared {
@@ -208,17 +208,17 @@ impl ObjectWrite<'_> {
             // This goes first, because an addition can make the apply invalid.
             let patch = guarded(&exclusive::replacing(&live.json(), &body, &self.options.exclusive), &live);
             let patched =
-                link.send(&link.call(Verb::Patch, &object).body(&patch), &object, Some(&live)).await?;
+                run_cx.send(&run_cx.call(Verb::Patch, &object).body(&patch), &object, Some(&live)).await?;
             live = self.live.insert(patched.record).clone();
         }
         // In someone else's object only fields that we had before are forced. The server judges the others.
         let force = right != Right::Shared
             || FieldDigests::of(&self.desired.body).is_subset(&self.recorded_fields(&live));
-        link.send(&self.call(force).body(&guarded(&body, &live)), &object, Some(&live)).await
+        run_cx.send(&self.call(force).body(&guarded(&body, &live)), &object, Some(&live)).await
     }
 
     async fn with_managed_fields(&mut self, live: &Arc<Record>) -> Result<Arc<Record>> {
-        let later = self.link.with_managed_fields(live).await?;
+        let later = self.run_cx.with_managed_fields(live).await?;
         self.desired.precondition.check(&self.desired.object, Some(&later))?;
         self.advance(live, later)
     }
@@ -235,18 +235,18 @@ impl ObjectWrite<'_> {
         Ok(self.live.insert(later).clone())
     }
 
-    fn call(&self, force: bool) -> Call {
-        let call = self.link.call_as(&self.step.manager, Verb::Apply, &self.desired.object);
+    fn call(&self, force: bool) -> ApiRequest {
+        let call = self.run_cx.call_as(&self.step.manager, Verb::Apply, &self.desired.object);
         call.param("force", if force { "true" } else { "" }).dry_run(self.options.dry_run)
     }
 
     /// Whether only `managedFields` that the cache lacks can show that a former operator made the object.
     fn needs_managed_fields(&self, live: &Record) -> bool {
-        !self.link.run.former_managers().is_empty() && !was_made_by(self.link.run.names(), live)
+        !self.run_cx.run.former_managers().is_empty() && !was_made_by(self.run_cx.run.names(), live)
     }
 
     fn check(&self, live: &Record) -> Result<Right> {
-        let run = &self.link.run;
+        let run = &self.run_cx.run;
         match self.desired.claim {
             Claim::Whole => {
                 check_claim(run, &self.desired, live, run.remembers(digest(("made", live.uid()))))
@@ -263,7 +263,7 @@ impl ObjectWrite<'_> {
         let (present, mut kept) = (Lifecycle::of(live)?.owner_references, Vec::new());
         for reference in wanted {
             if present.iter().any(|it| reference["uid"] == it.uid)
-                || !self.link.has_left(reference, &self.desired).await?
+                || !self.run_cx.has_left(reference, &self.desired).await?
             {
                 kept.push(reference.clone());
             }
@@ -280,14 +280,14 @@ impl ObjectWrite<'_> {
     /// The label that shows the object to be ours.
     fn mark(&self) -> String {
         match self.desired.claim {
-            Claim::Fields => self.link.run.shared_label(&self.desired.object),
+            Claim::Fields => self.run_cx.run.shared_label(&self.desired.object),
             Claim::Whole | Claim::Primary => OBJECT_LABEL.into(),
         }
     }
 
     fn fields_annotation(&self) -> String {
         match self.right {
-            Some(Right::Shared) => self.link.run.names().shared_fields_annotation(self.step.number),
+            Some(Right::Shared) => self.run_cx.run.names().shared_fields_annotation(self.step.number),
             _ => crate::context::names::fields_annotation(self.step.number),
         }
     }
@@ -327,7 +327,7 @@ impl ObjectWrite<'_> {
         let is_another_apply_of_ours = entry.operation == "Apply"
             && match self.desired.claim {
                 Claim::Fields => crate::object::is_our_manager(entry.manager.as_bytes()),
-                Claim::Whole | Claim::Primary => self.link.run.names().step_of(&entry.manager).is_some(),
+                Claim::Whole | Claim::Primary => self.run_cx.run.names().step_of(&entry.manager).is_some(),
             };
         entry.subresource.is_empty()
             && !is_another_apply_of_ours
@@ -337,7 +337,7 @@ impl ObjectWrite<'_> {
     fn take_over(&self, entries: &mut Vec<Entry>, live: &Record) -> bool {
         let (ours, mark) = ((self.step.manager.as_str(), ""), self.mark());
         let mut changed = self.desired.claim == Claim::Whole
-            && take_over::from_former_managers(entries, ours, self.link.run.former_managers());
+            && take_over::from_former_managers(entries, ours, self.run_cx.run.former_managers());
         if entries.iter().any(|entry| self.stands_in(entry, &mark))
             && let Ok(object) = live.decode()
         {
@@ -383,7 +383,7 @@ impl ObjectWrite<'_> {
         if !take(&mut Entry::all_of(&live), &live) {
             return Ok(false);
         }
-        let taken = self.link.rewrite_managed_fields(&live, take).await?;
+        let taken = self.run_cx.rewrite_managed_fields(&live, take).await?;
         // The server ignores entries that it cannot parse, and trying again would then never end.
         let succeeded = !take(&mut Entry::all_of(&taken), &taken);
         self.live = Some(taken);
@@ -392,18 +392,18 @@ impl ObjectWrite<'_> {
 
     /// Deletes the object and makes it anew, if the caller asked for that and `error` calls for it.
     async fn replace(&mut self, error: Error) -> Result<Receipt> {
-        let (link, object) = (self.link, self.desired.object.clone());
+        let (run_cx, object) = (self.run_cx, self.desired.object.clone());
         let is_ours = self.desired.claim != Claim::Primary && self.right != Some(Right::Shared);
         let wanted =
             self.options.replace.filter(|_| error.is_immutable() && is_ours && !self.options.dry_run);
         let (Some(propagation), Some(live)) = (wanted, self.live.clone()) else { return Err(error) };
         // The server validates a new object before it finds the name taken.
-        let trial = link.call(Verb::Create, &object).dry_run(true).body(&self.desired.body);
-        match link.send_raw(&trial, &object).await {
+        let trial = run_cx.call(Verb::Create, &object).dry_run(true).body(&self.desired.body);
+        match run_cx.send_raw(&trial, &object).await {
             Err(error) if error.cause() != Cause::AlreadyExists => return Err(error),
             _ => {}
         }
-        let deleted = link.delete(&live, &DeleteOptions::if_unchanged(propagation)).await?;
+        let deleted = run_cx.delete(&live, &DeleteOptions::if_unchanged(propagation)).await?;
         if deleted.is_terminating() {
             return Ok(deleted);
         }

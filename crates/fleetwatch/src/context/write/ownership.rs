@@ -71,7 +71,7 @@ pub(super) fn check_claim(run: &Run, desired: &Desired, live: &Record, remembere
     let maker = other_maker(names, live);
     let problem = match maker {
         _ if made && maker.is_none() => return Ok(Right::Ours),
-        Some(key) if run.installation.live_keys.contains(key) => {
+        Some(key) if run.runtime.live_keys.contains(key) => {
             format!("another key made it{}, and keeps it", under(&entries, key))
         }
         _ if is_inherited(run, desired, &references, &entries) => return Ok(Right::Ours),

@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     Cause, Result,
-    cache::{FieldPath, Lens},
+    cache::{ChangeFilter, FieldPath},
     client::Verb,
-    context::run_context::Link,
+    context::run_context::RunContext,
     object::Record,
     util::digest::digest,
 };
@@ -64,12 +64,12 @@ impl MergePatch {
 }
 
 /// What to depend on for a write to these paths, and whether metadata alone shows it.
-pub(super) fn lens_for(paths: Vec<FieldPath>, options: &EditOptions) -> (Lens, bool) {
+pub(super) fn filter_for(paths: Vec<FieldPath>, options: &EditOptions) -> (ChangeFilter, bool) {
     if options.is_scale() {
-        return (Lens::OutsideStatus, false);
+        return (ChangeFilter::OutsideStatus, false);
     }
     let metadata_only = paths.iter().all(|path| path.first().is_some_and(|field| field == "metadata"));
-    (Lens::Fields(Arc::new(paths)), metadata_only)
+    (ChangeFilter::Fields(Arc::new(paths)), metadata_only)
 }
 
 /// Where a kind keeps its status apart, the server ignores what is sent to the wrong side, and says nothing (G11).
@@ -90,7 +90,7 @@ pub(super) fn check_was_stored(patch: &Value, receipt: &Receipt, options: &EditO
     }
 }
 
-impl Link {
+impl RunContext {
     pub(super) async fn patch(
         &self,
         target: &Arc<Record>,
@@ -112,15 +112,15 @@ impl Link {
         needs_managed_fields: impl FnOnce(&Record) -> bool,
         mut extend: impl FnMut(&Record) -> Result<Option<Value>>,
     ) -> Result<Receipt> {
-        let (object, (lens, metadata_only)) = (target.reference(), lens_for(paths, options));
-        let live = self.latest(target, lens.clone(), metadata_only).await?;
+        let (object, (filter, metadata_only)) = (target.reference(), filter_for(paths, options));
+        let live = self.latest(target, filter.clone(), metadata_only).await?;
         let mut live = self.catch_up(&object, live, &patch.precondition).await?;
         if live.as_deref().is_some_and(needs_managed_fields) {
             live = self.fetch(&object.kind, &object.name).await?;
         }
         // The server may store a value in another form, and then the object never seems to agree.
         let write = digest(("patch", &object, &options.subresource, &patch.body));
-        let state = |record: &Record| digest((record.uid(), lens.digest(record)));
+        let state = |record: &Record| digest((record.uid(), filter.digest(record)));
         let is_stored =
             |record: &Record| !options.is_scale() && agrees(&record.json(), &patch.body_for(record));
         let plan = |live: Option<&Record>| {

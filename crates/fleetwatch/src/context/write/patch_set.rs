@@ -22,9 +22,9 @@ use super::{
 };
 use crate::{
     Cause, Kind, LabelSelector, Object, ObjectName, Result,
-    cache::{FieldPath, Interest, Lens, Role},
+    cache::{ChangeFilter, FieldPath, Interest, Role},
     client::Verb,
-    context::{memory::inventory::Place, run_context::Link},
+    context::{memory::inventory::Place, run_context::RunContext},
     object::Record,
     types::namespace::check_namespace,
     util::digest::digest,
@@ -33,7 +33,7 @@ use crate::{
 /// A named set of patches, from [`Context::patch_set`](crate::Context::patch_set).
 #[must_use = "a patch set does nothing unless it is applied"]
 pub struct PatchSet {
-    link: Link,
+    run_cx: RunContext,
     kind: Kind,
     name: String,
     marks: Marks,
@@ -41,11 +41,11 @@ pub struct PatchSet {
 }
 
 impl PatchSet {
-    pub(crate) fn new(link: Link, kind: Kind, name: &str) -> Self {
+    pub(crate) fn new(run_cx: RunContext, kind: Kind, name: &str) -> Self {
         Self {
-            marks: Marks::new(&link.run.names().set_hash(&kind, name)),
+            marks: Marks::new(&run_cx.run.names().set_hash(&kind, name)),
             name: name.into(),
-            link,
+            run_cx,
             kind,
             namespace: None,
         }
@@ -84,13 +84,14 @@ impl PatchSet {
             self.check(target, &patch, wanted.insert(target.uid()))?;
             patches.push((target, patch));
         }
-        self.link.note_set((&self.kind, &self.name, true), &self.namespace, wanted.iter().copied())?;
+        self.run_cx.note_set((&self.kind, &self.name, true), &self.namespace, wanted.iter().copied())?;
         let selection = labelled(self.namespace.clone(), true, LabelSelector::equals(&self.marks.marker, ""));
-        let interest = Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write };
-        let mut former = self.link.read(&self.kind, interest).await?;
+        let interest =
+            Interest { selection, filter: ChangeFilter::Fields(Arc::default()), role: Role::Write };
+        let mut former = self.run_cx.read(&self.kind, interest).await?;
         if !targets.is_empty() {
-            let place = Place::of(&self.link, &self.kind, self.namespace.as_deref());
-            self.link.add_to_inventory(place.patched_by(&self.name)).await?;
+            let place = Place::of(&self.run_cx, &self.kind, self.namespace.as_deref());
+            self.run_cx.add_to_inventory(place.patched_by(&self.name)).await?;
         }
         let marked: HashSet<_> = former.iter().map(|found| found.record.uid()).collect();
         self.with_memory(|memory| memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid)));
@@ -114,7 +115,7 @@ impl PatchSet {
     fn check(&self, target: &Record, patch: &MergePatch, is_first: bool) -> Result<()> {
         let in_namespace = self.namespace.as_deref().is_none_or(|own| target.namespace() == Some(own));
         let problem = if target.origin.kind != self.kind
-            || target.origin.cluster != *self.link.cluster.name()
+            || target.origin.cluster != *self.run_cx.cluster.name()
             || !in_namespace
         {
             "it is outside the patch set's cluster, kind or namespace"
@@ -133,9 +134,9 @@ impl PatchSet {
         &self,
         access: impl FnOnce(&mut foldhash::HashMap<Box<str>, Box<str>>) -> T,
     ) -> Option<T> {
-        let set = digest((self.link.cluster.name(), &self.marks.marker, &self.namespace));
-        self.link.run.with_progress(|progress| {
-            let all = &mut progress.memory.undo;
+        let set = digest((self.run_cx.cluster.name(), &self.marks.marker, &self.namespace));
+        self.run_cx.run.with_state(|run_state| {
+            let all = &mut run_state.memory.undo;
             let outcome = access(all.entry(set).or_default());
             if all.get(&set).is_some_and(|targets| targets.is_empty()) {
                 all.remove(&set);
@@ -154,15 +155,18 @@ impl PatchSet {
             return Ok(remembered);
         }
         // The caller's copy of the target may be older than the key's last write.
-        let live = self.link.latest(target, Lens::Fields(Arc::default()), true).await?;
+        let live = self.run_cx.latest(target, ChangeFilter::Fields(Arc::default()), true).await?;
         let live =
             live.filter(|live| live.uid() == target.uid()).ok_or_else(|| super::gone(&target.reference()))?;
         let claimed = self.marks.claimed_undo(&live);
         let mut believed =
             undo::only(&claimed, |path| paths.iter().any(|declared| path.starts_with(declared)));
         if believed != claimed {
-            let live = self.link.with_managed_fields(&live).await?;
-            merge(&mut believed, &self.marks.proven_undo(self.link.run.names(), &live).unwrap_or(json!({})));
+            let live = self.run_cx.with_managed_fields(&live).await?;
+            merge(
+                &mut believed,
+                &self.marks.proven_undo(self.run_cx.run.names(), &live).unwrap_or(json!({})),
+            );
         }
         Ok(believed)
     }
@@ -174,14 +178,14 @@ impl PatchSet {
             leaves(&stored).iter().any(|(path, _)| undo::restored_at(&patch.body, path).is_none());
         let mut sent = String::new();
         let contest = digest(("contest", &self.marks.marker, target.uid(), &patch.body));
-        let (contested_before, mut contested) = (self.link.run.is_settled(contest, 1), false);
+        let (contested_before, mut contested) = (self.run_cx.run.is_settled(contest, 1), false);
         let is_shared =
             |live: &Record| !self.marks.others_on(live).is_empty() && !agrees(&live.json(), &patch.body);
         let extend = |live: &Record| {
             contested = self.check_others(live, &patch.body, &stored, contested_before)?;
             let undo = self.undo_for(live, &patch.body, &stored);
             sent = undo.to_string();
-            let marks = self.marks.storing(self.link.run.names(), live, &sent);
+            let marks = self.marks.storing(self.run_cx.run.names(), live, &sent);
             if undo == stored && agrees(&live.json(), &marks) {
                 return Ok(None);
             }
@@ -193,7 +197,7 @@ impl PatchSet {
         };
         let watched = [paths.clone(), self.marks.paths()].concat();
         let outcome = self
-            .link
+            .run_cx
             .patch_with(
                 target,
                 patch,
@@ -204,7 +208,7 @@ impl PatchSet {
             )
             .await;
         if contested && outcome.is_ok() {
-            self.link.run.settle(contest, 1);
+            self.run_cx.run.settle(contest, 1);
         }
         self.with_memory(|memory| match &outcome {
             Ok(_) => memory.insert(target.uid().into(), sent.into()),
@@ -266,10 +270,10 @@ impl PatchSet {
 
     /// Whether another key of this process has the other set.
     fn is_live(&self, other: &Marks, target: &Record) -> bool {
-        let run = &self.link.run;
+        let run = &self.run_cx.run;
         other
             .key_hash(target)
-            .is_some_and(|key| key != run.names().key_hash && run.installation.live_keys.contains(key))
+            .is_some_and(|key| key != run.names().key_hash && run.runtime.live_keys.contains(key))
     }
 
     /// An undo without the fields that someone has set since, and those that another key still patches. The last
@@ -284,14 +288,14 @@ impl PatchSet {
 
     /// Returns false for an object that only looks like a former target, and is left as it is.
     async fn undo(&self, former: &Arc<Record>) -> Result<bool> {
-        let (object, run) = (former.reference(), &self.link.run);
+        let (object, run) = (former.reference(), &self.run_cx.run);
         let (remembered, not_ours) =
             (self.remembered_undo(former), digest(("copy", &self.marks.marker, former.uid())));
         if remembered.is_none() && (self.marks.marked(former) == Marked::Copy || run.is_settled(not_ours, 1))
         {
             return Ok(false);
         }
-        let live = self.link.fetch_again(former).await?;
+        let live = self.run_cx.fetch_again(former).await?;
         let mut is_ours = true;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, former)?;
@@ -300,10 +304,10 @@ impl PatchSet {
             Ok(undo.map(|undo| {
                 let mut patch = self.restorable(live, &undo);
                 merge(&mut patch, &self.marks.removing());
-                self.link.call(Verb::Patch, &object).body(&guarded(&patch, live))
+                self.run_cx.call(Verb::Patch, &object).body(&guarded(&patch, live))
             }))
         };
-        self.link.converge(&object, Some(live), plan).await?;
+        self.run_cx.converge(&object, Some(live), plan).await?;
         self.with_memory(|memory| memory.remove(former.uid()));
         if !is_ours {
             run.settle(not_ours, 1);

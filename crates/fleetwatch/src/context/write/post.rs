@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::{merge::merge, parse_reply, same_object, unless_gone};
 use crate::{
     Result,
-    cache::Lens,
-    client::{Call, Verb},
-    context::run_context::Link,
+    cache::ChangeFilter,
+    client::{ApiRequest, Verb},
+    context::run_context::RunContext,
     object::Record,
 };
 
-impl Link {
+impl RunContext {
     pub async fn evict(&self, pod: &Record) -> Result<()> {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": {"preconditions": {"uid": pod.uid()}}});
         unless_gone(self.post(pod, "eviction", eviction).await).map(drop)
@@ -26,15 +26,15 @@ impl Link {
         let reply = self.send_raw(&call, &object).await?;
         // The reply does not say what became of the object.
         self.run.doubt(&object);
-        self.account(subresource, &object, Some(target.deletion_stamp()), false);
+        self.account(subresource, &object, Some(target.deletion_event_id()), false);
         parse_reply(&object, &reply)
     }
 
     /// A subresource is a view of its object, so any change to that may change it.
     pub async fn get_subresource(&self, target: &Arc<Record>, subresource: &str) -> Result<Value> {
         let object = target.reference();
-        same_object(self.latest(target, Lens::Whole, false).await?.as_deref(), target)?;
-        let call = Call::new(Verb::Get, &object.kind, target.namespace(), Some(target.name()))
+        same_object(self.latest(target, ChangeFilter::Whole, false).await?.as_deref(), target)?;
+        let call = ApiRequest::new(Verb::Get, &object.kind, target.namespace(), Some(target.name()))
             .subresource(subresource);
         parse_reply(&object, &self.cluster.client().call(&call, &|| Ok(())).await?)
     }

@@ -18,7 +18,7 @@ impl Receipt {
     /// The reply, or the cache's copy if that is of the same version. A server before 1.34 writes a
     /// `null` or two that its protobuf does not tell of, and the copy's digests then differ.
     pub(super) fn as_cached<'a>(&'a self, cached: &'a Option<Arc<Record>>) -> &'a Record {
-        cached.as_ref().filter(|cached| cached.stamp() == self.record.stamp()).unwrap_or(&self.record)
+        cached.as_ref().filter(|cached| cached.event_id() == self.record.event_id()).unwrap_or(&self.record)
     }
 
     pub(super) fn new(record: Arc<Record>, changed: bool) -> Self {

@@ -11,17 +11,17 @@ use super::{
 };
 use crate::{
     Cause, Cleanup, ClusterName, Error, Kind, LabelSelector, ObjectName, Result,
-    cache::{Interest, Lens, Role},
+    cache::{ChangeFilter, Interest, Role},
     context::{
         memory::inventory::{Place, Via},
-        run_context::{Link, only_named},
+        run_context::{RunContext, only_named},
     },
     object::{KEY_LABEL, Record, Scope},
 };
 
-impl Link {
+impl RunContext {
     pub async fn remove_all(&self) -> Result<Cleanup> {
-        let Some(primary) = self.keeper_of_inventory() else {
+        let Some(primary) = self.object_with_inventory() else {
             return Err(Error::new(
                 Cause::Invalid,
                 "`remove_all` works only in a controller with a clean-up hook",
@@ -30,8 +30,8 @@ impl Link {
         let inventory = self.with_inventory(primary, |inventory| inventory.clone()).unwrap_or_default();
         let mut clearings = Vec::new();
         for place in &inventory {
-            for link in self.links_to(place).await? {
-                clearings.push(async move { link?.clear(place, primary).await });
+            for run_cx in self.contexts_for(place).await? {
+                clearings.push(async move { run_cx?.clear(place, primary).await });
             }
         }
         let mut cleanup = Cleanup::Done;
@@ -47,7 +47,7 @@ impl Link {
         Ok(cleanup)
     }
 
-    async fn links_to(&self, place: &Place) -> Result<Vec<Result<Self>>> {
+    async fn contexts_for(&self, place: &Place) -> Result<Vec<Result<Self>>> {
         let name = match place.cluster.as_deref() {
             None => self.run.handle.key.cluster.clone(),
             Some("") => ClusterName::home(),
@@ -83,7 +83,10 @@ impl Link {
             selection.scope = Scope { metadata_only: true, ..only_named(&name) };
         }
         let found = self
-            .read(&kind, Interest { selection, lens: Lens::Fields(Arc::default()), role: Role::Write })
+            .read(
+                &kind,
+                Interest { selection, filter: ChangeFilter::Fields(Arc::default()), role: Role::Write },
+            )
             .await?;
         let is_unwanted =
             |record: &Record| was_made_by(names, record) && !is_left_to_the_collector(record, primary);

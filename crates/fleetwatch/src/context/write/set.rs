@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, ObjectName, Result,
-    cache::{Interest, Lens, Role, Selection, Subscription},
-    context::{memory::inventory::Place, names::SET_LABEL, run_context::Link},
+    cache::{ChangeFilter, Interest, Role, Selection, Subscription},
+    context::{memory::inventory::Place, names::SET_LABEL, run_context::RunContext},
     object::{Record, Scope},
     types::namespace::check_namespace,
     util::digest::digest,
@@ -39,7 +39,7 @@ use crate::{
 /// ```
 #[must_use = "a set does nothing unless it is applied"]
 pub struct Set<K> {
-    link: Link,
+    run_cx: RunContext,
     kind: Kind,
     name: String,
     namespace: Option<Arc<str>>,
@@ -49,9 +49,9 @@ pub struct Set<K> {
 }
 
 impl<K: Serialize> Set<K> {
-    pub(crate) fn new(link: Link, kind: Kind, name: &str) -> Self {
+    pub(crate) fn new(run_cx: RunContext, kind: Kind, name: &str) -> Self {
         Self {
-            link,
+            run_cx,
             kind,
             name: name.into(),
             namespace: None,
@@ -90,19 +90,20 @@ impl<K: Serialize> Set<K> {
     }
 
     async fn converge(self, bodies: Vec<Value>) -> Result<SetReceipt> {
-        let (link, kind) = (&self.link, &self.kind);
-        let hash = link.run.names().set_hash(kind, &self.name);
+        let (run_cx, kind) = (&self.run_cx, &self.kind);
+        let hash = run_cx.run.names().set_hash(kind, &self.name);
         let (desired, wanted) = self.prepare(bodies, &hash).await?;
-        link.note_set((kind, &self.name, false), &self.namespace, wanted.iter().map(ObjectName::path))?;
+        run_cx.note_set((kind, &self.name, false), &self.namespace, wanted.iter().map(ObjectName::path))?;
         let selection = labelled(self.namespace.clone(), false, LabelSelector::equals(SET_LABEL, &hash));
-        let tracked = link.track(kind, Interest { selection, lens: Lens::OutsideStatus, role: Role::Write });
+        let tracked = run_cx
+            .track(kind, Interest { selection, filter: ChangeFilter::OutsideStatus, role: Role::Write });
         // A complete read, with this key's earlier writes in it, is the only evidence for pruning.
-        let mut former = link.read_through(kind, &tracked, None).await?;
-        if desired.iter().any(|one| link.needs_inventory(one)) {
-            link.add_to_inventory(Place::of(link, kind, self.namespace.as_deref())).await?;
+        let mut former = run_cx.read_through(kind, &tracked, None).await?;
+        if desired.iter().any(|one| run_cx.needs_inventory(one)) {
+            run_cx.add_to_inventory(Place::of(run_cx, kind, self.namespace.as_deref())).await?;
         }
         let names: Vec<_> = desired.iter().map(|one| one.object.name.clone()).collect();
-        let apply = |one| link.apply_member(one, &tracked, &hash, &self.options);
+        let apply = |one| run_cx.apply_member(one, &tracked, &hash, &self.options);
         let members = write_all(desired.into_iter().map(apply).collect()).await;
 
         let failed = names.iter().zip(&members).filter(|(_, outcome)| outcome.is_err());
@@ -112,9 +113,10 @@ impl<K: Serialize> Set<K> {
                 && !wanted.contains(&ObjectName::from_path(found.record.path()))
                 && !held_back.contains(&found.record.namespace())
         });
-        let is_ours = |record: &Record| is_labelled(record, &hash) && was_made_by(link.run.names(), record);
+        let is_ours = |record: &Record| is_labelled(record, &hash) && was_made_by(run_cx.run.names(), record);
         let pruned =
-            write_all(former.into_iter().map(|found| link.delete_if(found.record, is_ours)).collect()).await;
+            write_all(former.into_iter().map(|found| run_cx.delete_if(found.record, is_ours)).collect())
+                .await;
         let members = members.into_iter().collect::<Result<_>>()?;
         let pruned = pruned.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
         let mut removed: Vec<_> =
@@ -125,16 +127,17 @@ impl<K: Serialize> Set<K> {
 
     async fn prepare(&self, bodies: Vec<Value>, hash: &str) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
         check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
-        let namespaced = self.link.is_namespaced(&self.kind).await?;
+        let namespaced = self.run_cx.is_namespaced(&self.kind).await?;
         if self.namespace.is_some() && !namespaced {
             return Err(
                 Error::new(Cause::Invalid, "this kind has no namespaces").doing("write", &self.kind, None)
             );
         }
-        let default = namespaced.then(|| self.namespace.as_deref().unwrap_or(self.link.default_namespace()));
+        let default =
+            namespaced.then(|| self.namespace.as_deref().unwrap_or(self.run_cx.default_namespace()));
         let (mut all, mut names) = (Vec::with_capacity(bodies.len()), HashSet::default());
         for body in bodies {
-            let mut desired = self.link.desired(&self.kind, default, body, &self.ownership)?;
+            let mut desired = self.run_cx.desired(&self.kind, default, body, &self.ownership)?;
             if let Some(own) =
                 self.namespace.as_deref().filter(|own| desired.object.name.namespace() != Some(own))
             {
@@ -151,14 +154,14 @@ impl<K: Serialize> Set<K> {
                     format!("it is in set {:?} twice", self.name),
                 ));
             }
-            desired.join_set(&self.link.run.names().key_hash, hash);
+            desired.join_set(&self.run_cx.run.names().key_hash, hash);
             all.push(desired);
         }
         Ok((all, names))
     }
 }
 
-impl Link {
+impl RunContext {
     /// Fails if the run has applied this set with other members. Emptying a set is never taken for a mistake.
     pub(super) fn note_set<'a>(
         &self,
@@ -170,7 +173,7 @@ impl Link {
         let set = digest((self.cluster.name(), kind, name, is_patch_set));
         // A context outside a controller has no runs, so each of its calls replaces the one before.
         if self.run.settings.is_none()
-            || self.run.with_progress(|progress| progress.sets.admit(set, namespace, members)) != Some(false)
+            || self.run.with_state(|run_state| run_state.sets.admit(set, namespace, members)) != Some(false)
         {
             return Ok(());
         }

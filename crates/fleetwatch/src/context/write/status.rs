@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     Conditions, Result,
-    cache::Lens,
+    cache::ChangeFilter,
     client::Verb,
-    context::{memory::steps::Terms, run_context::Link},
+    context::{memory::steps::Terms, run_context::RunContext},
     object::Record,
     util::digest::digest,
 };
@@ -32,7 +32,7 @@ const CONDITIONS: [&str; 2] = ["status", "conditions"];
 
 /// One apply of a status. The guard matters most here: for a custom resource, the server ignores the uid.
 pub(super) struct StatusWrite<'a> {
-    link: &'a Link,
+    run_cx: &'a RunContext,
     target: &'a Arc<Record>,
     step: &'a Step,
     body: Value,
@@ -41,17 +41,17 @@ pub(super) struct StatusWrite<'a> {
 }
 
 impl<'a> StatusWrite<'a> {
-    pub fn new(link: &'a Link, target: &'a Arc<Record>, step: &'a Step, status: Value) -> Self {
+    pub fn new(run_cx: &'a RunContext, target: &'a Arc<Record>, step: &'a Step, status: Value) -> Self {
         let mut body = identity_of(target);
         body["status"] = status;
         nulls::strip_unstorable(&target.origin.kind, &mut body);
         let intent = digest(&body);
-        nulls::drop_refused_before(&mut body, &link.run, step.write);
-        Self { link, target, step, body, intent, options: EditOptions::default() }
+        nulls::drop_refused_before(&mut body, &run_cx.run, step.write);
+        Self { run_cx, target, step, body, intent, options: EditOptions::default() }
     }
 
     pub async fn send(mut self, live: Live) -> Result<Receipt> {
-        let (link, object) = (self.link, self.target.reference());
+        let (run_cx, object) = (self.run_cx, self.target.reference());
         self.options.precondition.check(&object, live.as_deref())?;
         let mut live =
             live.filter(|live| live.uid() == self.target.uid()).ok_or_else(|| super::gone(&object))?;
@@ -59,17 +59,17 @@ impl<'a> StatusWrite<'a> {
             self.remember_conditions(items(&self.body["status"]["conditions"]));
             return Ok(Receipt::unchanged(live));
         }
-        let former = link.run.former_managers();
+        let former = run_cx.run.former_managers();
         let stored = field_of(&live.json(), &CONDITIONS);
         if !former.is_empty() || self.others_among(items(&stored)).next().is_some() {
-            live = link.with_managed_fields(&live).await?;
+            live = run_cx.with_managed_fields(&live).await?;
             self.options.precondition.check(&object, Some(&live))?;
         }
         if !former.is_empty() && !self.options.dry_run {
             let take = |entries: &mut _, _: &Record| {
                 take_over::from_former_managers(entries, (&self.step.manager, "status"), former)
             };
-            let taken = link.rewrite_managed_fields(&live, take).await?;
+            let taken = run_cx.rewrite_managed_fields(&live, take).await?;
             // The caller's precondition held, and our own rewrite must not break it.
             if taken.digests == live.digests {
                 self.options.precondition.move_to(&taken);
@@ -77,19 +77,19 @@ impl<'a> StatusWrite<'a> {
             live = taken;
         }
         let mut receipt = loop {
-            match link.converge(&object, Some(live.clone()), |live| self.plan(live)).await {
+            match run_cx.converge(&object, Some(live.clone()), |live| self.plan(live)).await {
                 Ok(receipt) => break receipt,
-                Err(error) if nulls::drop_refused(&mut self.body, &error, &link.run, self.step.write) => {}
+                Err(error) if nulls::drop_refused(&mut self.body, &error, &run_cx.run, self.step.write) => {}
                 Err(error) => return Err(error),
             }
         };
         if !self.options.dry_run {
             for dropped in self.others_among(items(&stored)) {
-                link.run.forget(self.condition_key(Some(type_of(dropped))));
+                run_cx.run.forget(self.condition_key(Some(type_of(dropped))));
             }
             let state = self.state(receipt.as_cached(&Some(live)));
             receipt.record = self.record_our_conditions(receipt.record).await?;
-            link.run.settle(self.step.write, state);
+            run_cx.run.settle(self.step.write, state);
         }
         Ok(receipt)
     }
@@ -99,10 +99,10 @@ impl<'a> StatusWrite<'a> {
     }
 
     fn is_settled(&self, live: &Record) -> bool {
-        !self.options.dry_run && self.link.run.is_settled(self.step.write, self.state(live))
+        !self.options.dry_run && self.run_cx.run.is_settled(self.step.write, self.state(live))
     }
 
-    fn plan(&self, live: Option<&Record>) -> Result<Option<crate::client::Call>> {
+    fn plan(&self, live: Option<&Record>) -> Result<Option<crate::client::ApiRequest>> {
         let object = self.target.reference();
         self.options.precondition.check(&object, live)?;
         let live = same_object(live, self.target)?;
@@ -112,21 +112,21 @@ impl<'a> StatusWrite<'a> {
         }
         let done = !self.options.dry_run
             && (field_of(&live.json(), &["status"]) == body["status"] && !self.has_other_steps(live)
-                || self.link.was_applied_before(self.step, "status", &body, live));
+                || self.run_cx.was_applied_before(self.step, "status", &body, live));
         let call = || self.call(&self.step.manager).dry_run(self.options.dry_run).body(&guarded(&body, live));
         Ok((!done).then(call))
     }
 
     /// Another step may be about to give up a field that this one has to own first.
     fn has_other_steps(&self, live: &Record) -> bool {
-        let step_of = |entry: &Entry| self.link.run.names().step_of(&entry.manager);
+        let step_of = |entry: &Entry| self.run_cx.run.names().step_of(&entry.manager);
         let entries = Entry::all_of(live);
         let mut steps = entries.iter().filter(|entry| entry.subresource == "status").filter_map(step_of);
         steps.any(|number| number != self.step.number)
     }
 
-    fn call(&self, manager: &str) -> crate::client::Call {
-        self.link
+    fn call(&self, manager: &str) -> crate::client::ApiRequest {
+        self.run_cx
             .call_as(manager, Verb::Apply, &self.target.reference())
             .param("force", "true")
             .subresource("status")
@@ -150,13 +150,13 @@ impl<'a> StatusWrite<'a> {
         for type_ in
             conditions.into_iter().map(type_of).map(Some).chain([None]).filter(|_| !self.options.dry_run)
         {
-            self.link.run.settle(self.condition_key(type_), 1);
+            self.run_cx.run.settle(self.condition_key(type_), 1);
         }
     }
 
     /// The list to send in place of ours, if ours alone would erase the conditions of others.
     fn shared_conditions(&self, live: &Record) -> Option<Vec<Value>> {
-        let (run, stored) = (&self.link.run, field_of(&live.json(), &CONDITIONS));
+        let (run, stored) = (&self.run_cx.run, field_of(&live.json(), &CONDITIONS));
         let stored = items(&stored);
         let entries =
             if self.others_among(stored).next().is_some() { Entry::all_of(live) } else { Vec::new() };
@@ -190,7 +190,7 @@ impl<'a> StatusWrite<'a> {
 
     /// Applies the same list again under the name that tells a later process which conditions are ours.
     async fn record_our_conditions(&self, live: Arc<Record>) -> Result<Arc<Record>> {
-        let name = conditions::record_name(self.link.run.names(), self.step.number, self.our_conditions());
+        let name = conditions::record_name(self.run_cx.run.names(), self.step.number, self.our_conditions());
         let plan = |live: Option<&Record>| {
             let live = same_object(live, self.target)?;
             let stored = field_of(&live.json(), &CONDITIONS);
@@ -205,11 +205,11 @@ impl<'a> StatusWrite<'a> {
             body["status"] = json!({"conditions": stored});
             Ok(is_needed.then(|| self.call(&name).body(&guarded(&body, live))))
         };
-        Ok(self.link.converge(&self.target.reference(), Some(live), plan).await?.record)
+        Ok(self.run_cx.converge(&self.target.reference(), Some(live), plan).await?.record)
     }
 }
 
-impl Link {
+impl RunContext {
     pub(super) async fn apply_status(
         &self,
         target: &Arc<Record>,
@@ -217,7 +217,7 @@ impl Link {
         options: EditOptions,
     ) -> Result<Receipt> {
         let object = target.reference();
-        let live = self.latest(target, Lens::Status, false).await?;
+        let live = self.latest(target, ChangeFilter::Status, false).await?;
         let step = if options.dry_run {
             self.step(&object, "status", 0)
         } else {
@@ -236,8 +236,8 @@ impl Link {
     pub async fn conditions(&self, target: &Arc<Record>) -> Result<Conditions> {
         let [conditions, generation] =
             [CONDITIONS, ["metadata", "generation"]].map(|path| path.map(String::from).to_vec());
-        let lens = Lens::Fields(Arc::new(vec![conditions.clone(), generation.clone()]));
-        let live = self.latest(target, lens, false).await?;
+        let filter = ChangeFilter::Fields(Arc::new(vec![conditions.clone(), generation.clone()]));
+        let live = self.latest(target, filter, false).await?;
         let live = match same_object(live.as_deref(), target) {
             Err(_) if self.is_cleaning_up_after(target) => target.json(),
             live => live?.json(),
@@ -262,7 +262,7 @@ impl Link {
         mut wanted: impl FnMut(Map<String, Value>) -> Result<Map<String, Value>>,
     ) -> Result<Arc<Record>> {
         let (object, path) = (target.reference(), vec!["status".into(), field.into()]);
-        let live = self.latest(target, Lens::Fields(Arc::new(vec![path.clone()])), false).await?;
+        let live = self.latest(target, ChangeFilter::Fields(Arc::new(vec![path.clone()])), false).await?;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, target)?;
             let stored = field_of(&live.json(), &path).as_object().cloned().unwrap_or_default();

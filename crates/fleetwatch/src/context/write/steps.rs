@@ -16,7 +16,7 @@ use crate::{
     Cause, ObjectRef, Result,
     context::{
         memory::steps::{Taken, Terms},
-        run_context::Link,
+        run_context::RunContext,
     },
     object::Record,
     util::digest::digest,
@@ -34,7 +34,7 @@ pub(super) struct Step {
     pub others_conditions: Vec<String>,
 }
 
-impl Link {
+impl RunContext {
     pub(super) fn step(&self, object: &ObjectRef, subresource: &str, number: usize) -> Step {
         Step {
             number,
@@ -57,8 +57,8 @@ impl Link {
             return Ok(self.step(object, subresource, 0));
         }
         let shape = digest(FieldDigests::of(body));
-        let number = self.run.with_progress(|progress| {
-            let taken = progress.steps.0.entry((object.clone(), subresource)).or_insert_with(|| Taken {
+        let number = self.run.with_state(|run_state| {
+            let taken = run_state.steps.0.entry((object.clone(), subresource)).or_insert_with(|| Taken {
                 cluster: self.cluster.clone(),
                 shapes: Vec::new(),
                 alone: false,
@@ -82,8 +82,8 @@ impl Link {
         if !self.run.remembered(digest((object, subresource, 0_usize))) && self.run.settings.is_some() {
             self.run.settle(unchecked(object, subresource), 1);
         }
-        self.run.with_progress(|progress| {
-            if let Some(taken) = progress.steps.0.get_mut(&(object.clone(), subresource)) {
+        self.run.with_state(|run_state| {
+            if let Some(taken) = run_state.steps.0.get_mut(&(object.clone(), subresource)) {
                 taken.last = Some(left.clone());
             }
         });

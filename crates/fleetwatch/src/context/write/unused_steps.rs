@@ -15,20 +15,20 @@ use super::{
 use crate::{
     Result,
     client::Verb,
-    context::{memory::steps::Taken, run_context::Link},
+    context::{memory::steps::Taken, run_context::RunContext},
     object::Record,
     util::digest::digest,
 };
 
-impl Link {
+impl RunContext {
     /// At the end of a successful run, removes the fields of the steps that only earlier runs took.
     pub async fn give_up_other_steps(&self) -> Result<()> {
-        let all = self.run.with_progress(|progress| std::mem::take(&mut progress.steps)).unwrap_or_default();
+        let all = self.run.with_state(|run_state| std::mem::take(&mut run_state.steps)).unwrap_or_default();
         for ((object, subresource), Taken { cluster, shapes, conditions, last, .. }) in all.0 {
             let may_have_others = self.run.remembers(unchecked(&object, subresource))
                 || self.run.remembered(digest((&object, subresource, shapes.len())));
             let Some(mut live) = last.filter(|_| may_have_others) else { continue };
-            let (link, entries) = (self.on(cluster), Entry::all_of(&live));
+            let (run_cx, entries) = (self.on(cluster), Entry::all_of(&live));
             let names = self.run.names();
             let later =
                 entries.iter().filter(|entry| entry.operation == "Apply" && entry.subresource == subresource);
@@ -37,8 +37,9 @@ impl Link {
                 numbers.filter(|number| *number >= shapes.len()).collect();
             for number in numbers {
                 let others_conditions = conditions.iter().map(|(_, type_)| type_.clone()).collect();
-                let step = Step { others_conditions, ..link.step(&object, subresource, number) };
-                let Some(left) = unless_gone(Box::pin(link.give_up(&live, subresource, &step)).await)? else {
+                let step = Step { others_conditions, ..run_cx.step(&object, subresource, number) };
+                let Some(left) = unless_gone(Box::pin(run_cx.give_up(&live, subresource, &step)).await)?
+                else {
                     break;
                 };
                 self.run.forget(step.write);

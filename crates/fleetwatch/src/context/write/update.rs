@@ -10,14 +10,14 @@ use super::{
     edit_options::EditOptions,
     field_digests::identity,
     merge::{difference, leaves},
-    patch::{check_was_stored, lens_for},
+    patch::{check_was_stored, filter_for},
     precondition::{Precondition, guarded},
     receipt::Receipt,
     refuse, same_object,
 };
-use crate::{Cause, Result, client::Verb, context::run_context::Link, object::Record};
+use crate::{Cause, Result, client::Verb, context::run_context::RunContext, object::Record};
 
-impl Link {
+impl RunContext {
     pub(super) async fn update(
         &self,
         target: &Arc<Record>,
@@ -46,7 +46,7 @@ impl Link {
         options.check_reaches(target, &paths)?;
         let is_needed = !paths.is_empty() || options.dry_run;
         // Never from metadata alone, since all the rest is sent too.
-        let live = self.latest(target, lens_for(paths, options).0, false).await?;
+        let live = self.latest(target, filter_for(paths, options).0, false).await?;
         let plan = |live: Option<&Record>| {
             Precondition::unchanged(target).check(&object, live)?;
             required.check(&object, live)?;

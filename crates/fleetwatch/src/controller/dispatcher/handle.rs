@@ -18,13 +18,13 @@ use tokio::{
 use super::Dispatcher;
 use crate::{
     ControllerStatus, RunRecord, Wait,
-    context::{run::RunSettings, runtime::Installation},
+    context::{run::RunSettings, runtime::Runtime},
     controller::{
         inbox::{Inbox, Message},
-        scene::Scene,
-        seating::Seating,
-        spec::Plan,
-        trace::Witness,
+        ownership::KeyOwnership,
+        spec::ControllerSpec,
+        trace::TraceObserver,
+        view::DispatcherView,
     },
     fleet::FleetEvent,
     scheduler::{Policy, Scheduler},
@@ -34,7 +34,7 @@ use crate::{
 /// The way to a running controller.
 #[derive(Clone)]
 pub(crate) struct ControllerHandle {
-    pub plan: Arc<Plan>,
+    pub spec: Arc<ControllerSpec>,
     tasks: Tasks,
     pub(crate) is_draining: Arc<AtomicBool>,
     health: Arc<Mutex<Health>>,
@@ -52,61 +52,61 @@ pub(crate) struct Health {
 
 impl ControllerHandle {
     pub fn start(
-        plan: Plan,
-        installation: &Arc<Installation>,
-        witness: Option<Witness>,
+        spec: ControllerSpec,
+        runtime: &Arc<Runtime>,
+        trace_observer: Option<TraceObserver>,
         tasks: &Tasks,
     ) -> Self {
-        let (inbox, messages) = Inbox::new(witness.is_some());
-        if let Some(extension) = &plan.extension {
+        let (inbox, messages) = Inbox::new(trace_observer.is_some());
+        if let Some(extension) = &spec.extension {
             extension.handle_start(&inbox);
         }
         let policy = Policy {
-            workers: plan.workers,
-            backoff: plan.backoff,
-            pause_after_write: plan.pause_after_write,
+            workers: spec.workers,
+            backoff: spec.backoff,
+            pause_after_write: spec.pause_after_write,
         };
         let settings = RunSettings {
-            former_managers: plan.former_managers.clone(),
-            finalizers: plan.finalizers.clone(),
+            former_managers: spec.former_managers.clone(),
+            finalizers: spec.finalizers.clone(),
         };
         let (tasks, sender) = (tasks.child(), inbox.clone());
-        let has_replicas = installation.seats.lease_name.is_some();
-        let _seats =
-            has_replicas.then(|| installation.seats.subscribe(move |news| sender.send(Message::Seats(news))));
+        let has_replicas = runtime.leases.lease_name.is_some();
+        let _leases = has_replicas
+            .then(|| runtime.leases.subscribe(move |event| sender.send(Message::HeldLeases(event))));
         let sender = inbox.clone();
-        let following = (plan.on_members == Some(true)).then(|| {
-            installation.fleet.subscribe(None, true, move |event| match event {
+        let following = (spec.on_members == Some(true)).then(|| {
+            runtime.fleet.subscribe(None, true, move |event| match event {
                 FleetEvent::Connected(cluster) => sender.send(Message::Join(cluster.clone())),
                 FleetEvent::Disconnected(name) => sender.send(Message::Leave(name.clone())),
                 FleetEvent::Changed(_) | FleetEvent::Providers => {}
             })
         });
         let mut dispatcher = Dispatcher {
-            scheduler: Scheduler::new(policy, installation.ledger.clone(), installation.tuning.random()),
+            scheduler: Scheduler::new(policy, runtime.write_depths.clone(), runtime.tuning.random()),
             settings: Arc::new(settings),
-            witness,
-            seating: Seating::new(&plan, &installation.seats),
-            plan: Arc::new(plan),
-            installation: installation.clone(),
+            trace_observer,
+            ownership: KeyOwnership::new(&spec, &runtime.leases),
+            spec: Arc::new(spec),
+            runtime: runtime.clone(),
             inbox: inbox.clone(),
             tasks: tasks.clone(),
-            lanes: HashMap::default(),
+            clusters: HashMap::default(),
             runs: 0,
             draining: false,
             following,
-            _seats,
+            _leases,
             wakes_of_all: HashMap::default(),
             health: Arc::default(),
         };
         if dispatcher.following.is_none() {
-            dispatcher.join(installation.home.clone());
+            dispatcher.join(runtime.home.clone());
         }
         dispatcher.publish_health();
-        let (plan, health) = (dispatcher.plan.clone(), dispatcher.health.clone());
+        let (spec, health) = (dispatcher.spec.clone(), dispatcher.health.clone());
         let dispatcher = Arc::new(Mutex::new(dispatcher));
         let handle = Self {
-            plan,
+            spec,
             tasks,
             is_draining: Arc::default(),
             health,
@@ -137,10 +137,10 @@ impl ControllerHandle {
     }
 
     /// What `look` makes of the keys, or `None` if the controller has stopped. No run starts meanwhile.
-    pub async fn look<T>(&self, look: impl FnOnce(&Scene) -> T) -> Option<T> {
+    pub async fn look<T>(&self, look: impl FnOnce(&DispatcherView) -> T) -> Option<T> {
         let dispatcher = self.flushed().await?;
-        let Dispatcher { plan, scheduler, .. } = &*dispatcher.lock();
-        Some(look(&Scene { plan, keys: &scheduler.keys, queue: &scheduler.queue }))
+        let Dispatcher { spec, scheduler, .. } = &*dispatcher.lock();
+        Some(look(&DispatcherView { spec, keys: &scheduler.keys, queue: &scheduler.queue }))
     }
 
     async fn flushed(&self) -> Option<Arc<Mutex<Dispatcher>>> {

@@ -1,7 +1,7 @@
 //! One controller's event loop: it feeds messages to the trackers and the queue, and starts runs.
 
-pub(crate) mod census;
 pub(crate) mod handle;
+pub(crate) mod snapshot;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,48 +16,48 @@ use tracing::Instrument;
 
 use self::handle::Health;
 use super::{
+    cluster_state::ClusterState,
     execute::execute,
     inbox::{Finished, Inbox, Message},
     key_data::KeyData,
-    lane::Lane,
-    seating::Seating,
-    spec::Plan,
-    trace::{Trace, Witness},
+    ownership::KeyOwnership,
+    spec::ControllerSpec,
+    trace::{Trace, TraceObserver},
 };
 use crate::{
     Cluster, ClusterName, ControllerStatus, FailingKey, Key, Reason, RunRecord,
     context::{
         key_handle::KeyHandle,
-        run::{Memory, Progress, Run, RunSettings},
-        run_context::Link,
-        runtime::Installation,
+        run::{KeyMemory, Run, RunSettings, RunState},
+        run_context::RunContext,
+        runtime::Runtime,
     },
     fleet::FleetSubscription,
-    lease::{News, Seat, SeatsSubscription, Term},
+    lease::{LeaseEvent, LeaseScope, LeaseSubscription, Term},
     scheduler::{End, Scheduler, outcome::Outcome, queue::Action, wake::Wake},
     util::tasks::Tasks,
 };
 
-const MESSAGES_PER_TURN: usize = 256;
+const MESSAGES_PER_BATCH: usize = 256;
 const MAX_WAKES_OF_ALL: usize = 4;
 
 /// Carries out what the scheduler decides. Its task holds the lock around it while it handles a batch of messages.
 struct Dispatcher {
-    plan: Arc<Plan>,
-    installation: Arc<Installation>,
+    spec: Arc<ControllerSpec>,
+    runtime: Arc<Runtime>,
     settings: Arc<RunSettings>,
-    witness: Option<Witness>,
+    trace_observer: Option<TraceObserver>,
     inbox: Arc<Inbox>,
     tasks: Tasks,
     scheduler: Scheduler<KeyData>,
-    /// There are keys only for the seats that this replica holds.
-    seating: Seating,
-    lanes: HashMap<ClusterName, Lane>,
+    /// There are keys only for the Leases that this replica holds.
+    ownership: KeyOwnership,
+    clusters: HashMap<ClusterName, ClusterState>,
     runs: u64,
     draining: bool,
     /// Present if it runs in the members.
     following: Option<FleetSubscription>,
-    _seats: Option<SeatsSubscription>,
+    _leases: Option<LeaseSubscription>,
     /// How often all keys of each cluster have been woken by this batch of messages.
     wakes_of_all: HashMap<ClusterName, usize>,
     health: Arc<Mutex<Health>>,
@@ -70,20 +70,20 @@ impl Dispatcher {
             let now = Instant::now();
             let timer = {
                 let mut this = this.lock();
-                this.take_turn(&mut batch, now);
+                this.process_batch(&mut batch, now);
                 if this.draining && this.scheduler.queue.running() == 0 {
                     return;
                 }
                 this.scheduler.queue.next_timer()
             };
             tokio::select! {
-                _ = messages.recv_many(&mut batch, MESSAGES_PER_TURN) => {}
+                _ = messages.recv_many(&mut batch, MESSAGES_PER_BATCH) => {}
                 () = sleep_until(timer.unwrap_or(now + Duration::from_secs(3600))), if timer.is_some() => {}
             }
         }
     }
 
-    fn take_turn(&mut self, batch: &mut Vec<Message>, now: Instant) {
+    fn process_batch(&mut self, batch: &mut Vec<Message>, now: Instant) {
         self.wakes_of_all.clear();
         for message in batch.drain(..) {
             self.handle(message, now);
@@ -98,9 +98,9 @@ impl Dispatcher {
     }
 
     fn publish_health(&self) {
-        let home = self.lanes.get(&ClusterName::home());
+        let home = self.clusters.get(&ClusterName::home());
         *self.health.lock() = Health {
-            waiting: home.into_iter().flat_map(Lane::waits).cloned().collect(),
+            waiting: home.into_iter().flat_map(ClusterState::waits).cloned().collect(),
             // A member's keys take only its share of the workers, and its trouble is no reason to restart.
             saturated_since: self.scheduler.saturated_since.filter(|_| self.following.is_none()),
         };
@@ -126,20 +126,26 @@ impl Dispatcher {
                 self.finish(&handle.key, *finished, now)
             }
             Message::Wake(..) | Message::Park(_) | Message::Unpark(..) | Message::Finish(..) => {}
-            Message::Gate { lane: id, gate, state } => {
-                if let Some(lane) = self.lanes.get_mut(&id.0).filter(|lane| lane.id == id) {
-                    lane.handle_gate(gate, state);
+            Message::Gate { cluster_state: id, gate, state } => {
+                if let Some(cluster_state) =
+                    self.clusters.get_mut(&id.0).filter(|cluster_state| cluster_state.id == id)
+                {
+                    cluster_state.handle_gate(gate, state);
                     self.open_if_ready(&id.0);
                 }
             }
             Message::SyncTimeout(id) => {
-                if let Some(lane) = self.lanes.get_mut(&id.0).filter(|lane| lane.id == id) {
-                    lane.handle_sync_timeout(&self.plan, self.installation.tuning.sync_timeout);
+                if let Some(cluster_state) =
+                    self.clusters.get_mut(&id.0).filter(|cluster_state| cluster_state.id == id)
+                {
+                    cluster_state.handle_sync_timeout(&self.spec, self.runtime.tuning.sync_timeout);
                 }
             }
-            Message::Seats(News::Began(seat, term)) => self.begin_term(&seat, term, now),
-            Message::Seats(News::Ended(seat)) => self.end_term(&seat),
-            Message::Seats(News::Elsewhere(_)) => {}
+            Message::HeldLeases(LeaseEvent::Began(lease_scope, term)) => {
+                self.begin_term(&lease_scope, term, now)
+            }
+            Message::HeldLeases(LeaseEvent::Ended(lease_scope)) => self.end_term(&lease_scope),
+            Message::HeldLeases(LeaseEvent::Elsewhere(_)) => {}
             Message::Join(cluster) => self.join(cluster),
             Message::Leave(cluster) => self.leave(&cluster),
             Message::Flush(reply) => {
@@ -172,70 +178,75 @@ impl Dispatcher {
 
     fn join(&mut self, cluster: Cluster) {
         let name = cluster.name().clone();
-        let lane = match Lane::open(&self.plan, &self.installation, cluster, &self.inbox, self.tasks.child())
-        {
-            Ok(lane) => lane,
-            Err(error) => return tracing::error!(controller = %self.plan.name, "{error}"),
-        };
-        let (inbox, id, patience) =
-            (self.inbox.clone(), lane.id.clone(), self.installation.tuning.sync_timeout);
-        lane.tasks.spawn(async move {
-            sleep(patience).await;
+        let cluster_state =
+            match ClusterState::open(&self.spec, &self.runtime, cluster, &self.inbox, self.tasks.child()) {
+                Ok(cluster_state) => cluster_state,
+                Err(error) => return tracing::error!(controller = %self.spec.name, "{error}"),
+            };
+        let (inbox, id, max_wait) =
+            (self.inbox.clone(), cluster_state.id.clone(), self.runtime.tuning.sync_timeout);
+        cluster_state.tasks.spawn(async move {
+            sleep(max_wait).await;
             inbox.send(Message::SyncTimeout(id));
         });
-        self.lanes.insert(name.clone(), lane);
+        self.clusters.insert(name.clone(), cluster_state);
         self.open_if_ready(&name);
-        if self.plan.primary.is_none() {
+        if self.spec.primary.is_none() {
             self.trigger(Key { cluster: name, object: None }, Wake::because(Reason::Started), Instant::now());
         }
     }
 
     /// Drops the runs under way there. Nothing is cleaned up: a member that leaves keeps its objects.
     fn leave(&mut self, cluster: &ClusterName) {
-        self.lanes.remove(cluster);
+        self.clusters.remove(cluster);
         self.scheduler.forget_cluster(cluster);
     }
 
-    /// Every key of the seat runs, as at a start. What is not cached yet triggers its key when it is.
-    fn begin_term(&mut self, seat: &Seat, term: Term, now: Instant) {
-        if !self.seating.begin(seat, term) {
+    /// Every key under the Lease runs, as at a start. What is not cached yet triggers its key when it is.
+    fn begin_term(&mut self, lease_scope: &LeaseScope, term: Term, now: Instant) {
+        if !self.ownership.begin(lease_scope, term) {
             return;
         }
-        let lanes: Vec<_> = match seat {
-            Seat::Member(member) if self.following.is_some() => self.lanes.get(member).into_iter().collect(),
-            _ => self.lanes.values().collect(),
+        let clusters: Vec<_> = match lease_scope {
+            LeaseScope::Member(member) if self.following.is_some() => {
+                self.clusters.get(member).into_iter().collect()
+            }
+            _ => self.clusters.values().collect(),
         };
-        let keys: Vec<_> =
-            lanes.into_iter().flat_map(Lane::keys).filter(|key| self.seating.seat_of(key) == *seat).collect();
+        let keys: Vec<_> = clusters
+            .into_iter()
+            .flat_map(ClusterState::keys)
+            .filter(|key| self.ownership.scope_of(key) == *lease_scope)
+            .collect();
         for key in keys {
             self.trigger(key, Wake::because(Reason::Started), now);
         }
     }
 
     /// The term has dropped its runs. Nothing is cleaned up, since another replica carries on.
-    fn end_term(&mut self, seat: &Seat) {
-        if !self.seating.end(seat) {
+    fn end_term(&mut self, lease_scope: &LeaseScope) {
+        if !self.ownership.end(lease_scope) {
             return;
         }
-        for key in self.scheduler.keys_where(|key| self.seating.seat_of(key) == *seat) {
+        for key in self.scheduler.keys_where(|key| self.ownership.scope_of(key) == *lease_scope) {
             self.scheduler.forget(&key);
         }
-        if let Some(extension) = &self.plan.extension {
+        if let Some(extension) = &self.spec.extension {
             extension.handle_term_ended();
         }
     }
 
     fn open_if_ready(&mut self, cluster: &ClusterName) {
-        if self.lanes.get(cluster).is_some_and(|lane| lane.waits().next().is_none()) {
-            self.scheduler.queue.open_lane(cluster);
+        if self.clusters.get(cluster).is_some_and(|cluster_state| cluster_state.waits().next().is_none()) {
+            self.scheduler.queue.open_cluster(cluster);
         }
     }
 
     fn trigger(&mut self, mut key: Key, wake: Wake, now: Instant) {
-        if !self.lanes.contains_key(&key.cluster) {
+        if !self.clusters.contains_key(&key.cluster) {
             return;
         }
-        if self.plan.primary.is_none() {
+        if self.spec.primary.is_none() {
             key.object = None;
         } else if key.object.is_none() {
             // No run starts within a batch, so a repeat adds nothing but a reason.
@@ -246,12 +257,12 @@ impl Dispatcher {
             }
             return;
         }
-        if self.seating.term_of(&key).is_none() {
+        if self.ownership.term_of(&key).is_none() {
             return;
         }
         self.scheduler.insert(&key, || {
-            let handle = KeyHandle::new(&self.installation, &self.plan.name, key.clone(), self.inbox.clone());
-            KeyData { handle, memory: Memory::default(), running: None, auditor: None }
+            let handle = KeyHandle::new(&self.runtime, &self.spec.name, key.clone(), self.inbox.clone());
+            KeyData { handle, memory: KeyMemory::default(), running: None, auditor: None }
         });
         self.scheduler.handle_wake(&key, wake, now);
     }
@@ -263,38 +274,39 @@ impl Dispatcher {
     }
 
     fn start(&mut self, key: &Key, now: Instant) {
-        let admitted = self.seating.term_of(key).and_then(|term| Some((term.attend()?, term.clone())));
-        let Some((attendance, term)) = admitted else { return self.scheduler.forget(key) };
-        let (Some((data, start)), Some(lane)) =
-            (self.scheduler.start(key, now), self.lanes.get(&key.cluster))
+        let admitted = self.ownership.term_of(key).and_then(|term| Some((term.attend()?, term.clone())));
+        let Some((guard, term)) = admitted else { return self.scheduler.forget(key) };
+        let (Some((data, start)), Some(cluster_state)) =
+            (self.scheduler.start(key, now), self.clusters.get(&key.cluster))
         else {
             return;
         };
-        let span = tracing::info_span!("run", controller = %self.plan.name, %key, reason = %start.reasons[0]);
+        let span = tracing::info_span!("run", controller = %self.spec.name, %key, reason = %start.reasons[0]);
         let memory = data.begin_run(start.reasons, start.transitions);
-        let (name, settings) = (self.plan.name.clone(), Some(self.settings.clone()));
+        let (name, settings) = (self.spec.name.clone(), Some(self.settings.clone()));
         let run = Run::new(
-            self.installation.clone(),
+            self.runtime.clone(),
             name,
             settings,
             data.handle.clone(),
             memory,
-            start.lineage,
+            start.wake_causes,
             term.clone(),
         );
-        let link = Link::new(run, lane.cluster.clone());
-        let running =
-            execute(self.plan.clone(), lane.primary.clone(), link, self.inbox.clone()).instrument(span);
-        term.spawn(&lane.tasks, running.map(move |()| drop(attendance)));
+        let run_cx = RunContext::new(run, cluster_state.cluster.clone());
+        let running = execute(self.spec.clone(), cluster_state.primary.clone(), run_cx, self.inbox.clone())
+            .instrument(span);
+        term.spawn(&cluster_state.tasks, running.map(move |()| drop(guard)));
     }
 
-    fn finish(&mut self, key: &Key, Finished { outcome, progress }: Finished, now: Instant) {
+    fn finish(&mut self, key: &Key, Finished { outcome, run_state }: Finished, now: Instant) {
         let Some(state) = self.scheduler.keys.get_mut(key) else { return };
-        let Progress { dependencies, memory, echoes, writes, depth, requeue_after, .. } = progress;
-        let (run, was_slowed) = (state.data.running.take().unwrap_or_default(), state.heat.is_slowed());
+        let RunState { dependencies, memory, echoes, writes, depth, requeue_after, .. } = run_state;
+        let (run, was_slowed) =
+            (state.data.running.take().unwrap_or_default(), state.loop_detector.is_slowed());
         state.data.memory = memory;
         let record = RunRecord {
-            controller: self.plan.name.clone(),
+            controller: self.spec.name.clone(),
             key: key.clone(),
             reasons: run.reasons,
             writes,
@@ -305,11 +317,11 @@ impl Dispatcher {
             let _ = auditor.send(record.clone());
         }
         let is_absent = matches!(outcome, Outcome::Absent);
-        if !is_absent && let Some(witness) = &self.witness {
-            witness(&Trace {
+        if !is_absent && let Some(trace_observer) = &self.trace_observer {
+            trace_observer(&Trace {
                 record: &record,
                 transitions: &run.transitions,
-                plan: &self.plan,
+                spec: &self.spec,
                 dependencies: &dependencies,
             });
         }
@@ -324,7 +336,7 @@ impl Dispatcher {
         self.scheduler.keys[key].log(&record, was_slowed);
         if !is_absent {
             self.runs += 1;
-            self.installation.observe(&record);
+            self.runtime.observe(&record);
         }
         if is_over {
             self.scheduler.forget(key);
@@ -342,7 +354,7 @@ impl Dispatcher {
             })
         });
         let mut status = ControllerStatus {
-            name: self.plan.name.clone(),
+            name: self.spec.name.clone(),
             keys: self.scheduler.keys.len(),
             queued,
             running,
@@ -353,10 +365,10 @@ impl Dispatcher {
                 .scheduler
                 .keys
                 .iter()
-                .filter(|(_, state)| state.heat.is_slowed())
+                .filter(|(_, state)| state.loop_detector.is_slowed())
                 .map(|(key, _)| key.clone())
                 .collect(),
-            waiting: self.lanes.values().flat_map(Lane::waits).cloned().collect(),
+            waiting: self.clusters.values().flat_map(ClusterState::waits).cloned().collect(),
         };
         status.failing.sort_by(|a, b| a.key.cmp(&b.key));
         status.slowed.sort();

@@ -83,7 +83,7 @@ impl Record {
 
     /// Decodes the record without keeping the result.
     pub fn decode<V: DeserializeOwned>(&self) -> Result<V> {
-        self.decode_part(&self.scratch_json())
+        self.decode_part(&self.pooled_json())
     }
 
     /// Decodes JSON that came from this record, so that an error names the object.
@@ -152,7 +152,7 @@ impl HotSet {
 impl RecordPools {
     /// Frees what is still held of records that no longer exist, and compresses those that wait for a batch.
     pub fn sweep(&self) {
-        self.uncompressed.pack_all();
+        self.uncompressed.compress_all();
         let mut hot = self.decoded.lock();
         hot.ring.retain(|(record, _)| record.strong_count() > 0);
         hot.cost = hot.ring.iter().map(|(_, cost)| cost).sum();

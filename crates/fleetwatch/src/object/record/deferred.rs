@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 
 use crate::object::Record;
 
-const MOST_RECORDS: usize = 64;
-const MOST_BYTES: usize = 256 << 10;
+const MAX_RECORDS: usize = 64;
+const MAX_BYTES: usize = 256 << 10;
 
 /// The records of one manager that wait for their batch.
 #[derive(Default)]
@@ -26,31 +26,31 @@ struct Batch {
 
 /// Whether a body is small enough to wait for a batch.
 pub(super) fn admits(body: &[u8]) -> bool {
-    body.len() <= MOST_BYTES / 4
+    body.len() <= MAX_BYTES / 4
 }
 
 impl Uncompressed {
     /// Makes a record around a copy of the body. It is compressed with its batch, if it lives that long.
     pub fn add(&self, body: &[u8], make: impl FnOnce(Bytes) -> Arc<Record>) -> Arc<Record> {
-        let mut young = self.0.lock();
-        if young.records.len() >= MOST_RECORDS || young.room.capacity() < body.len() {
-            drop(young);
-            self.pack_all();
-            young = self.0.lock();
+        let mut batch = self.0.lock();
+        if batch.records.len() >= MAX_RECORDS || batch.room.capacity() < body.len() {
+            drop(batch);
+            self.compress_all();
+            batch = self.0.lock();
             // Unless the records of another thread still use it, this is the same buffer.
-            if young.records.is_empty() || young.room.capacity() < body.len() {
-                young.room.reserve(MOST_BYTES);
+            if batch.records.is_empty() || batch.room.capacity() < body.len() {
+                batch.room.reserve(MAX_BYTES);
             }
         }
-        young.room.extend_from_slice(body);
-        let record = make(young.room.split().freeze());
-        young.records.push(Arc::downgrade(&record));
+        batch.room.extend_from_slice(body);
+        let record = make(batch.room.split().freeze());
+        batch.records.push(Arc::downgrade(&record));
         record
     }
 
-    pub fn pack_all(&self) {
+    pub fn compress_all(&self) {
         let batch: Vec<_> = self.0.lock().records.drain(..).collect();
-        batch.iter().filter_map(Weak::upgrade).for_each(|record| record.pack());
+        batch.iter().filter_map(Weak::upgrade).for_each(|record| record.compress());
     }
 }
 
@@ -69,9 +69,9 @@ mod tests {
         let origin = origin(Kind::new("v1", "Secret"));
         let object = json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
         let parse = || WireObject::parse(object.as_bytes()).unwrap();
-        let records: Vec<_> = (0..10 * MOST_RECORDS).map(|_| parse().into_young_record(&origin)).collect();
+        let records: Vec<_> = (0..10 * MAX_RECORDS).map(|_| parse().into_deferred_record(&origin)).collect();
         let plain = records.iter().filter(|record| record.stored_len() > 2_000).count();
-        assert!(plain <= MOST_RECORDS, "{plain} are not compressed");
+        assert!(plain <= MAX_RECORDS, "{plain} are not compressed");
         let expected = parse().into_record(&origin).json();
         assert!(records.iter().all(|record| record.json() == expected));
     }

@@ -17,10 +17,10 @@ use smallvec::SmallVec;
 
 use self::decoded::DecodedValues;
 use super::{
-    Scope, Scratch,
+    PooledBuffer, Scope,
+    compression::{Compressed, Compressor},
     labels::{KeptLabels, LabelSet, SharedLabels},
     managed,
-    packing::{Packed, Packer},
 };
 use crate::{
     Cause, ClusterName, Error, Kind, ObjectName, ObjectRef, Result,
@@ -36,7 +36,7 @@ pub(crate) struct Origin {
     pub client: u64,
     pub kind: Kind,
     pub scope: Scope,
-    pub packer: Arc<Packer>,
+    pub compressor: Arc<Compressor>,
     pub pools: Arc<RecordPools>,
 }
 
@@ -63,7 +63,7 @@ const _: () = assert!(size_of::<Record>() <= 120);
 /// The object's JSON. If its `managedFields` are kept, they follow on a line of their own.
 enum Body {
     Plain(Box<Bytes>),
-    Packed(Packed),
+    Compressed(Compressed),
 }
 
 /// Digests of an object's content. None covers `resourceVersion` or `managedFields`.
@@ -110,8 +110,8 @@ impl Record {
     }
 
     /// [`Self::json`], for a caller that is soon done with it.
-    pub fn scratch_json(&self) -> Scratch {
-        let mut json = Scratch::take();
+    pub fn pooled_json(&self) -> PooledBuffer {
+        let mut json = PooledBuffer::take();
         let end = self.unpack_into(&mut json);
         json.truncate(end);
         json
@@ -132,9 +132,11 @@ impl Record {
         match &*self.body.lock() {
             Body::Plain(plain) => {
                 body.reserve(plain.len() + uid.len());
-                [&plain[..gap], uid, &plain[gap..]].iter().for_each(|part| body.extend_from_slice(part));
+                for part in [&plain[..gap], uid, &plain[gap..]].iter() {
+                    body.extend_from_slice(part);
+                }
             }
-            Body::Packed(packed) => {
+            Body::Compressed(packed) => {
                 packed.unpack_into(body, uid.len());
                 body.splice(gap..gap, uid.iter().copied());
             }
@@ -143,44 +145,44 @@ impl Record {
         line_end.unwrap_or(body.len())
     }
 
-    pub(super) fn pack(&self) {
+    pub(super) fn compress(&self) {
         // Outside the lock, so that no reader waits while a dictionary is trained.
         let plain = match &*self.body.lock() {
             Body::Plain(plain) => Bytes::clone(plain),
-            Body::Packed(_) => return,
+            Body::Compressed(_) => return,
         };
-        let packed = self.origin.packer.pack(&plain);
-        *self.body.lock() = Body::Packed(packed);
+        let packed = self.origin.compressor.compress(&plain);
+        *self.body.lock() = Body::Compressed(packed);
     }
 
     /// About the length of [`Self::json`].
     pub fn json_len(&self) -> usize {
         match &*self.body.lock() {
             Body::Plain(plain) => plain.len(),
-            Body::Packed(packed) => packed.unpacked_len(),
+            Body::Compressed(packed) => packed.unpacked_len(),
         }
     }
 
     /// Once it is, [`Self::stored_len`] no longer changes.
     pub fn is_packed(&self) -> bool {
-        matches!(*self.body.lock(), Body::Packed(_))
+        matches!(*self.body.lock(), Body::Compressed(_))
     }
 
     pub fn stored_len(&self) -> usize {
         let body = match &*self.body.lock() {
             Body::Plain(plain) => plain.len(),
-            Body::Packed(packed) => packed.len(),
+            Body::Compressed(packed) => packed.len(),
         };
         size_of::<Self>() + self.identity.len() + body
     }
 
     /// Identifies this state of this object, to recognise the echo of a write.
-    pub fn stamp(&self) -> u64 {
+    pub fn event_id(&self) -> u64 {
         digest((self.uid(), self.version()))
     }
 
     /// Identifies the disappearance of this object.
-    pub fn deletion_stamp(&self) -> u64 {
+    pub fn deletion_event_id(&self) -> u64 {
         digest(self.uid())
     }
 
@@ -188,7 +190,7 @@ impl Record {
         let json = self.json();
         let mut object = WireObject::parse(&json)?;
         object.rest.retain(|member| member.key != b"status");
-        Ok(object.into_young_record(&self.origin))
+        Ok(object.into_deferred_record(&self.origin))
     }
 
     pub fn reference(&self) -> ObjectRef {
@@ -270,8 +272,8 @@ impl<'a> WireObject<'a> {
         self.uid == record.uid() && self.version == record.version() && self.digests == record.digests
     }
 
-    /// The [`Record::stamp`] that it would have.
-    pub fn stamp(&self) -> u64 {
+    /// The [`Record::event_id`] that it would have.
+    pub fn event_id(&self) -> u64 {
         digest((&*self.uid, &*self.version))
     }
 
@@ -284,22 +286,22 @@ impl<'a> WireObject<'a> {
         let (body, uid_gap) = self.body(origin);
         self.build(
             origin,
-            origin.packer.label_sets.keep(self.labels),
-            Body::Packed(origin.packer.pack(&body)),
+            origin.compressor.label_sets.keep(self.labels),
+            Body::Compressed(origin.compressor.compress(&body)),
             uid_gap,
         )
     }
 
     /// For an object that comes alone and not in a list. It is compressed a little later.
-    pub fn into_young_record(self, origin: &Arc<Origin>) -> Arc<Record> {
-        let ((body, uid_gap), labels) = (self.body(origin), origin.packer.label_sets.keep(self.labels));
+    pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
+        let ((body, uid_gap), labels) = (self.body(origin), origin.compressor.label_sets.keep(self.labels));
         if deferred::admits(&body) {
             origin
                 .pools
                 .uncompressed
                 .add(&body, |plain| self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap))
         } else {
-            self.build(origin, labels, Body::Packed(origin.packer.pack(&body)), uid_gap)
+            self.build(origin, labels, Body::Compressed(origin.compressor.compress(&body)), uid_gap)
         }
     }
 
@@ -325,7 +327,7 @@ impl<'a> WireObject<'a> {
     }
 
     /// The content of a [`Body`], and its [`Record::uid_gap`].
-    fn body(&self, origin: &Origin) -> (Scratch, u16) {
+    fn body(&self, origin: &Origin) -> (PooledBuffer, u16) {
         let managed_fields = Some(self.managed_fields).filter(|entries| {
             (self.keeps_managed_fields
                 || managed::are_needed(entries, self.labels, origin.scope.metadata_only))
@@ -334,7 +336,7 @@ impl<'a> WireObject<'a> {
         });
         let length =
             |members: &[Member]| members.iter().map(|m| m.key.len() + m.value.len() + 4).sum::<usize>();
-        let mut body = Scratch::take();
+        let mut body = PooledBuffer::take();
         body.reserve(
             128 + length(&self.metadata) + length(&self.rest) + managed_fields.map_or(0, <[u8]>::len),
         );
@@ -388,13 +390,13 @@ pub(crate) mod fixtures {
     use super::*;
 
     pub fn origin(kind: Kind) -> Arc<Origin> {
-        let packer = Arc::new(Packer::new(&kind));
+        let compressor = Arc::new(Compressor::new(&kind));
         Arc::new(Origin {
             cluster: ClusterName::home(),
             client: 0,
             kind,
             scope: Scope::default(),
-            packer,
+            compressor,
             pools: Arc::default(),
         })
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{listing::Params, site::Refusal};
-use crate::{Cause, Cluster, Error, InformerStatus, MemberStatus, context::runtime::Installation};
+use crate::{Cause, Cluster, Error, InformerStatus, MemberStatus, context::runtime::Runtime};
 
 const MEMBER_STATES: &[&str] = &["failing", "stale", "connecting", "loading", "healthy", "elsewhere"];
 const INFORMER_STATES: &[&str] = &["failing", "stale", "loading", "synced"];
@@ -35,17 +35,17 @@ fn sizes<'a>(informers: impl Iterator<Item = &'a InformerStatus>) -> (usize, usi
 }
 
 /// This replica knows only their names.
-fn of_other_replicas(installation: &Installation) -> impl Iterator<Item = MemberStatus> {
-    installation.fleet.all().into_iter().flatten().filter_map(|(name, cluster)| {
+fn of_other_replicas(runtime: &Runtime) -> impl Iterator<Item = MemberStatus> {
+    runtime.fleet.all().into_iter().flatten().filter_map(|(name, cluster)| {
         let is_elsewhere = cluster.is_err_and(|error| error.cause() == Cause::NotOwner);
         is_elsewhere.then(|| MemberStatus { name, connected: false, error: None, informers: Vec::new() })
     })
 }
 
-pub(super) fn members(installation: &Installation, params: Params) -> Result<Value, Refusal> {
+pub(super) fn members(runtime: &Runtime, params: Params) -> Result<Value, Refusal> {
     let listing = params.into_listing(MEMBER_STATES)?;
-    let own = installation.fleet.members().into_iter().map(|member| (member_state(&member), member));
-    let all = own.chain(of_other_replicas(installation).map(|member| ("elsewhere", member)));
+    let own = runtime.fleet.members().into_iter().map(|member| (member_state(&member), member));
+    let all = own.chain(of_other_replicas(runtime).map(|member| ("elsewhere", member)));
     let found =
         all.filter(|(_, it)| listing.finds(&[it.name.as_str(), &text(it.problem()).unwrap_or_default()]));
     Ok(listing.page(found, |state, member| {
@@ -64,9 +64,9 @@ pub(super) fn members(installation: &Installation, params: Params) -> Result<Val
     }))
 }
 
-pub(super) fn informers(installation: &Installation, mut params: Params) -> Result<Value, Refusal> {
+pub(super) fn informers(runtime: &Runtime, mut params: Params) -> Result<Value, Refusal> {
     let (wanted, listing) = (params.cluster(), params.into_listing(INFORMER_STATES)?);
-    let mut clusters = installation.clusters();
+    let mut clusters = runtime.clusters();
     clusters.retain(|cluster| wanted.as_ref().is_none_or(|wanted| wanted == cluster.name()));
     let found = clusters.iter().flat_map(Cluster::informers).filter(|informer| {
         let InformerStatus { cluster, kind, scope, error, .. } = informer;
@@ -91,13 +91,13 @@ pub(super) fn informers(installation: &Installation, mut params: Params) -> Resu
 }
 
 /// The sums over members, and over informers.
-pub(super) fn totals(installation: &Installation) -> (Value, Value) {
-    let (members, home) = (installation.fleet.members(), installation.home.informers());
+pub(super) fn totals(runtime: &Runtime) -> (Value, Value) {
+    let (members, home) = (runtime.fleet.members(), runtime.home.informers());
     let informers = || home.iter().chain(members.iter().flat_map(|member| &member.informers));
     let is_trouble = |state: &&str| matches!(*state, "failing" | "stale");
     let (objects, bytes) = sizes(informers());
-    let elsewhere = of_other_replicas(installation).count();
-    let provider_errors = installation.fleet.provider_errors();
+    let elsewhere = of_other_replicas(runtime).count();
+    let provider_errors = runtime.fleet.provider_errors();
     let members_total = json!({
         "total": members.len() + elsewhere,
         "elsewhere": elsewhere,

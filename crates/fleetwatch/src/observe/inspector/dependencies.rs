@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use super::{listing::Listing, shorten};
 use crate::{
     ObjectName,
-    cache::{Outline, Role},
+    cache::{DependencySummary, Role},
     scheduler::tracker::Dependency,
 };
 
 pub(super) const ROLES: &[&str] = &["own", "blocked", "read", "write", "fleet", "source"];
-const MOST_EXAMPLES: usize = 3;
-const LONGEST_TEXT: usize = 400;
+const MAX_EXAMPLES: usize = 3;
+const MAX_TEXT: usize = 400;
 
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,8 +35,8 @@ impl Shown {
             ..Self::default()
         };
         match dependency {
-            Dependency::Own(outline) => Self::objects(outline),
-            Dependency::Objects(subscription) => Self::objects(&subscription.outline()),
+            Dependency::Own(summary) => Self::objects(summary),
+            Dependency::Objects(subscription) => Self::objects(&subscription.summary()),
             Dependency::Fleet(member) => {
                 other("fleet", member.map(|name| name.as_str()), "a member joining, leaving or failing")
             }
@@ -44,21 +44,21 @@ impl Shown {
         }
     }
 
-    fn objects(outline: &Outline) -> Self {
-        let (role, wakes_on) = match outline.role {
-            Role::Primary => ("own", outline.lens.as_str()),
-            Role::Read | Role::Stream => ("read", outline.lens.as_str()),
-            Role::Write => ("write", outline.lens.as_str()),
+    fn objects(summary: &DependencySummary) -> Self {
+        let (role, wakes_on) = match summary.role {
+            Role::Primary => ("own", summary.wakes_on.as_str()),
+            Role::Read | Role::Stream => ("read", summary.wakes_on.as_str()),
+            Role::Write => ("write", summary.wakes_on.as_str()),
             Role::Recovery | Role::Hold => ("blocked", "the kind becoming readable"),
         };
         Self {
             role,
-            cluster: Some(outline.cluster.as_str().into()),
-            kind: Some(outline.kind.name().into()),
-            namespace: outline.namespace.clone(),
-            name: outline.name.as_deref().map(|name| shorten(name, LONGEST_TEXT)),
-            filter: shorten(&outline.filter, LONGEST_TEXT),
-            wakes_on: shorten(wakes_on, LONGEST_TEXT),
+            cluster: Some(summary.cluster.as_str().into()),
+            kind: Some(summary.kind.name().into()),
+            namespace: summary.namespace.clone(),
+            name: summary.name.as_deref().map(|name| shorten(name, MAX_TEXT)),
+            filter: shorten(&summary.filter, MAX_TEXT),
+            wakes_on: shorten(wakes_on, MAX_TEXT),
         }
     }
 
@@ -84,7 +84,7 @@ pub(super) fn page<'a>(listing: &Listing, dependencies: impl Iterator<Item = Dep
     listing.page(all.into_iter().map(|item| (item.0.role, item)), |_, (shown, dependency)| {
         let mut item = json!(shown);
         if let Dependency::Objects(subscription) = dependency {
-            match subscription.census(MOST_EXAMPLES) {
+            match subscription.snapshot(MAX_EXAMPLES) {
                 Ok((objects, examples)) => {
                     item["objects"] = objects.into();
                     item["examples"] = examples.iter().map(ObjectName::path).collect();

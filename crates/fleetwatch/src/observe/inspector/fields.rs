@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use super::shorten;
 use crate::scheduler::wake::Transition;
 
-const MOST_FIELDS: usize = 24;
+const MAX_FIELDS: usize = 24;
 const DEEPEST: usize = 12;
-const LONGEST_PATH: usize = 300;
+const MAX_PATH: usize = 300;
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -80,9 +80,9 @@ impl Changed {
             (_, None) => "removed",
             _ => "changed",
         };
-        self.more_fields = self.fields.len() == MOST_FIELDS;
+        self.more_fields = self.fields.len() == MAX_FIELDS;
         if !self.more_fields {
-            self.fields.push(Field { path: shorten(path, LONGEST_PATH), change });
+            self.fields.push(Field { path: shorten(path, MAX_PATH), change });
         }
     }
 }

@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 
 use super::{dependencies::Shown, fields::Changed, listing::Params, shorten, site::Refusal};
 use crate::{
-    Key, ObjectName, ObjectRef, Reason, context::runtime::Installation, controller::trace::Trace,
+    Key, ObjectName, ObjectRef, Reason, context::runtime::Runtime, controller::trace::Trace,
     scheduler::wake::Transition,
 };
 
-pub(super) const LONGEST_ERROR: usize = 2000;
+pub(super) const MAX_ERROR: usize = 2000;
 const RUNS_PER_KEY: usize = 20;
 /// Of each run's reads, and of its writes.
-const MOST_LISTED: usize = 32;
+const MAX_LISTED: usize = 32;
 /// An estimate of what the maps take for one run.
 const OVERHEAD: usize = 320;
 const REMEMBERED_DIFFS: usize = 64;
@@ -75,14 +75,11 @@ impl Kept {
 
 impl History {
     /// Records the runs of the controllers that start from now on.
-    pub fn begin(
-        installation: &Installation,
-        controllers: &crate::controller::registry::Controllers,
-    ) -> Arc<Self> {
-        let (most_bytes, last_id) = (installation.tuning.inspector_history, AtomicU64::new(0));
+    pub fn begin(runtime: &Runtime, controllers: &crate::controller::registry::Controllers) -> Arc<Self> {
+        let (most_bytes, last_id) = (runtime.tuning.inspector_history, AtomicU64::new(0));
         let history = Arc::new(Self { most_bytes, last_id, kept: Mutex::default(), diffs: Mutex::default() });
-        let witness = history.clone();
-        controllers.witness.get_or_init(|| Arc::new(move |trace| witness.record(trace)));
+        let trace_observer = history.clone();
+        controllers.trace_observer.get_or_init(|| Arc::new(move |trace| trace_observer.record(trace)));
         history
     }
 
@@ -107,17 +104,17 @@ impl History {
 
     fn describe(&self, id: u64, trace: &Trace) -> Run {
         let record = trace.record;
-        let error = record.error.as_deref().map(|error| shorten(error, LONGEST_ERROR));
+        let error = record.error.as_deref().map(|error| shorten(error, MAX_ERROR));
         let mut words = vec![record.controller.to_string(), record.key.to_string()];
         words.extend(error.clone());
         let reasons: Value = record.reasons.iter().map(|why| self.reason(why, trace, &mut words)).collect();
 
         let mut dependencies = trace.dependencies();
         let mut reads: Vec<_> =
-            dependencies.by_ref().take(MOST_LISTED).map(|read| Shown::new(&read)).collect();
+            dependencies.by_ref().take(MAX_LISTED).map(|read| Shown::new(&read)).collect();
         reads.sort_by(|a, b| a.order().cmp(&b.order()));
         let (changes, others) = record.writes.iter().partition::<Vec<_>, _>(|write| write.changed);
-        let writes = changes.iter().chain(&others).take(MOST_LISTED).map(|write| {
+        let writes = changes.iter().chain(&others).take(MAX_LISTED).map(|write| {
             words.push(write.to_string());
             json!({"verb": write.verb, "object": reference(&write.object), "changed": write.changed})
         });
@@ -204,15 +201,15 @@ impl History {
         let listing = params.into_listing(OUTCOMES)?;
         // Searched outside the lock, for which every controller waits after each run.
         let mut runs: Vec<_> = self.kept.lock().runs.iter().map(|(id, run)| (*id, run.clone())).collect();
-        let mut tally = listing.tally();
+        let mut totals = listing.totals();
         runs.retain(|(_, run)| {
             controller.as_deref().is_none_or(|name| *name == *run.owner.0)
                 && cluster.as_ref().is_none_or(|cluster| *cluster == run.owner.1.cluster)
                 && listing.finds(&[&run.words])
-                && listing.count(&mut tally, run.outcome).is_some()
+                && listing.count(&mut totals, run.outcome).is_some()
         });
         let page = listing.cut(runs, |a, b| b.0.cmp(&a.0));
-        Ok(listing.answer(&tally, page.iter().map(|(_, run)| run.show())))
+        Ok(listing.answer(&totals, page.iter().map(|(_, run)| run.show())))
     }
 
     pub(super) fn totals(&self) -> Value {

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{
     History, dependencies,
-    history::LONGEST_ERROR,
-    listing::{Listing, Params, Tally},
+    history::MAX_ERROR,
+    listing::{Listing, Params, Totals},
     shorten,
     site::Refusal,
 };
@@ -17,15 +17,15 @@ use crate::{
     ClusterName, Key, Kind, ObjectName,
     controller::{
         dispatcher::handle::ControllerHandle,
-        scene::{KeyScene, Scene},
+        view::{DispatcherView, KeyView},
     },
     scheduler::queue::Activity,
 };
 
 const STATES: &[&str] = &["failing", "slowed", "running", "waiting", "queued", "scheduled", "idle"];
-const MOST_WAITS: usize = 5;
+const MAX_WAITS: usize = 5;
 
-fn state_of(key: &KeyScene) -> &'static str {
+fn state_of(key: &KeyView) -> &'static str {
     match key.activity() {
         _ if key.error().is_some() => "failing",
         _ if key.is_slowed() => "slowed",
@@ -47,13 +47,13 @@ struct Row {
 }
 
 impl Row {
-    fn new(scene: &Scene, key: &KeyScene) -> Self {
+    fn new(view: &DispatcherView, key: &KeyView) -> Self {
         Self {
-            controller: scene.controller().clone(),
-            kind: scene.kind().cloned(),
+            controller: view.controller().clone(),
+            kind: view.kind().cloned(),
             key: key.key.clone(),
             state: state_of(key),
-            error: key.error().map(|error| shorten(error, LONGEST_ERROR)),
+            error: key.error().map(|error| shorten(error, MAX_ERROR)),
             due_in: key.due_in(),
         }
     }
@@ -74,7 +74,7 @@ impl Row {
 /// What each controller that is still running makes of `look`.
 async fn ask_all<T: Send + 'static>(
     controllers: &[ControllerHandle],
-    look: impl Fn(&Scene) -> Option<T> + Clone + Send + 'static,
+    look: impl Fn(&DispatcherView) -> Option<T> + Clone + Send + 'static,
 ) -> Vec<T> {
     let answers = join_all(controllers.iter().map(|controller| controller.look(look.clone()))).await;
     answers.into_iter().flatten().flatten().collect()
@@ -83,8 +83,8 @@ async fn ask_all<T: Send + 'static>(
 pub(super) async fn queues(controllers: &[ControllerHandle]) -> Value {
     let queue = async |controller: &ControllerHandle| {
         let status = controller.status().await?;
-        let (kind, workers) = controller.look(|scene| (scene.kind().cloned(), scene.workers())).await?;
-        let waits = status.waiting.iter().take(MOST_WAITS).map(|wait| {
+        let (kind, workers) = controller.look(|view| (view.kind().cloned(), view.workers())).await?;
+        let waits = status.waiting.iter().take(MAX_WAITS).map(|wait| {
             let error = wait.error.as_ref().map(ToString::to_string);
             json!({"cluster": wait.cluster.as_str(), "source": wait.source, "error": error})
         });
@@ -114,34 +114,38 @@ pub(super) async fn list(controllers: &[ControllerHandle], mut params: Params) -
     let (controller, cluster) = (params.take("controller"), params.cluster());
     let listing = params.into_listing(STATES)?;
     let asked = listing.clone();
-    let parts = ask_all(controllers, move |scene| {
-        let is_wanted = controller.as_deref().is_none_or(|name| *name == **scene.controller());
-        is_wanted.then(|| search(scene, cluster.as_ref(), &asked))
+    let parts = ask_all(controllers, move |view| {
+        let is_wanted = controller.as_deref().is_none_or(|name| *name == **view.controller());
+        is_wanted.then(|| search(view, cluster.as_ref(), &asked))
     });
-    let (mut tally, mut rows) = (listing.tally(), Vec::new());
+    let (mut totals, mut rows) = (listing.totals(), Vec::new());
     for (counts, part) in parts.await {
-        tally.add(&counts);
+        totals.add(&counts);
         rows.extend(part);
     }
     let page = listing.cut(rows, |(a, one), (b, other)| {
         (a, &one.controller, &one.key).cmp(&(b, &other.controller, &other.key))
     });
-    Ok(listing.answer(&tally, page.into_iter().map(|(_, row)| row.show())))
+    Ok(listing.answer(&totals, page.into_iter().map(|(_, row)| row.show())))
 }
 
 /// This holds up the dispatcher, so it copies only the keys that can be on the page.
-fn search(scene: &Scene, cluster: Option<&ClusterName>, listing: &Listing) -> (Tally, Vec<(usize, Row)>) {
-    let mut tally = listing.tally();
-    let matching = scene.keys().filter(|key| {
+fn search(
+    view: &DispatcherView,
+    cluster: Option<&ClusterName>,
+    listing: &Listing,
+) -> (Totals, Vec<(usize, Row)>) {
+    let mut totals = listing.totals();
+    let matching = view.keys().filter(|key| {
         let Key { cluster: its, object } = key.key;
         let object = object.as_ref().map_or("", ObjectName::path);
         cluster.is_none_or(|cluster| cluster == its)
-            && listing.finds(&[object, its.as_str(), scene.controller(), key.error().unwrap_or_default()])
+            && listing.finds(&[object, its.as_str(), view.controller(), key.error().unwrap_or_default()])
     });
     let mut found: Vec<_> =
-        matching.filter_map(|key| Some((listing.count(&mut tally, state_of(&key))?, key))).collect();
+        matching.filter_map(|key| Some((listing.count(&mut totals, state_of(&key))?, key))).collect();
     listing.trim(&mut found, |(a, one), (b, other)| (a, one.key).cmp(&(b, other.key)));
-    (tally, found.iter().map(|(rank, key)| (*rank, Row::new(scene, key))).collect())
+    (totals, found.iter().map(|(rank, key)| (*rank, Row::new(view, key))).collect())
 }
 
 /// One key with its runs. The list parameters apply to its dependencies.
@@ -157,11 +161,11 @@ pub(super) async fn one(
         object: params.take("object").map(|path| ObjectName::from_path(&path)),
     };
     let listing = params.into_listing(dependencies::ROLES)?;
-    let nothing = listing.answer(&listing.tally(), []);
+    let nothing = listing.answer(&listing.totals(), []);
     let (name, wanted) = (controller.clone(), key.clone());
-    let found = ask_all(controllers, move |scene| {
-        let key = scene.key(&wanted).filter(|_| *scene.controller() == name)?;
-        Some((Row::new(scene, &key), dependencies::page(&listing, key.dependencies())))
+    let found = ask_all(controllers, move |view| {
+        let key = view.key(&wanted).filter(|_| *view.controller() == name)?;
+        Some((Row::new(view, &key), dependencies::page(&listing, key.dependencies())))
     });
     let (found, runs) = (found.await.pop(), history.of_key(&controller, &key));
     let (row, dependencies) = match found {

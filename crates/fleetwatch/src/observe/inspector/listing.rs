@@ -10,7 +10,7 @@ use crate::ClusterName;
 
 const USUAL_LIMIT: usize = 50;
 const HIGHEST_LIMIT: usize = 500;
-const MOST_WORDS: usize = 16;
+const MAX_WORDS: usize = 16;
 
 /// The parameters that nobody has taken yet.
 pub(super) struct Params(BTreeMap<String, String>);
@@ -50,8 +50,8 @@ impl Params {
             format!("there is no state {state:?}; choose from: {}", states.join(", "))
         } else if limit > HIGHEST_LIMIT {
             format!("limit can be at most {HIGHEST_LIMIT}")
-        } else if words.len() > MOST_WORDS {
-            format!("q can have at most {MOST_WORDS} words")
+        } else if words.len() > MAX_WORDS {
+            format!("q can have at most {MAX_WORDS} words")
         } else {
             return Ok(Listing { words, state, states, offset: offset.unwrap_or(0), limit });
         };
@@ -70,9 +70,9 @@ pub(super) struct Listing {
 }
 
 /// How many items match the search in each state, whichever state was asked for.
-pub(super) struct Tally(Vec<usize>);
+pub(super) struct Totals(Vec<usize>);
 
-impl Tally {
+impl Totals {
     pub fn add(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(sum, count)| *sum += count);
     }
@@ -88,14 +88,14 @@ impl Listing {
         self.words.iter().all(|word| texts.iter().any(|text| has(text, word)))
     }
 
-    pub fn tally(&self) -> Tally {
-        Tally(vec![0; self.states.len()])
+    pub fn totals(&self) -> Totals {
+        Totals(vec![0; self.states.len()])
     }
 
     /// Counts an item, and returns the rank of its state if that is wanted.
-    pub fn count(&self, tally: &mut Tally, state: &str) -> Option<usize> {
+    pub fn count(&self, totals: &mut Totals, state: &str) -> Option<usize> {
         let rank = self.states.iter().position(|known| *known == state)?;
-        tally.0[rank] += 1;
+        totals.0[rank] += 1;
         self.wants(state).then_some(rank)
     }
 
@@ -124,8 +124,8 @@ impl Listing {
         page
     }
 
-    pub fn answer(&self, tally: &Tally, items: impl IntoIterator<Item = Value>) -> Value {
-        let counts = || self.states.iter().zip(&tally.0);
+    pub fn answer(&self, totals: &Totals, items: impl IntoIterator<Item = Value>) -> Value {
+        let counts = || self.states.iter().zip(&totals.0);
         json!({
             "total": counts().filter(|(state, _)| self.wants(state)).map(|(_, count)| count).sum::<usize>(),
             "offset": self.offset,
@@ -141,11 +141,11 @@ impl Listing {
         items: impl IntoIterator<Item = (&'static str, T)>,
         show: impl Fn(&'static str, T) -> Value,
     ) -> Value {
-        let mut tally = self.tally();
+        let mut totals = self.totals();
         let ranked = items.into_iter().enumerate().filter_map(|(position, (state, item))| {
-            Some(((self.count(&mut tally, state)?, position), state, item))
+            Some(((self.count(&mut totals, state)?, position), state, item))
         });
         let page = self.cut(ranked.collect(), |a, b| a.0.cmp(&b.0));
-        self.answer(&tally, page.into_iter().map(|(_, state, item)| show(state, item)))
+        self.answer(&totals, page.into_iter().map(|(_, state, item)| show(state, item)))
     }
 }

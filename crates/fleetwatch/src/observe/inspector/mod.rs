@@ -23,7 +23,7 @@ pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
 use super::server;
 use crate::{
-    context::runtime::Installation, controller::registry::Controllers, lease::Seat, util::tasks::Tasks,
+    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope, util::tasks::Tasks,
 };
 
 /// An answer may walk every key, so many open pages must not take the controllers' time.
@@ -31,7 +31,7 @@ const CONCURRENT_ANSWERS: usize = 2;
 const DEADLINE: Duration = Duration::from_secs(20);
 
 pub(crate) struct Inspector {
-    installation: Arc<Installation>,
+    runtime: Arc<Runtime>,
     controllers: Controllers,
     history: Arc<History>,
     began: Instant,
@@ -39,9 +39,9 @@ pub(crate) struct Inspector {
 }
 
 impl Inspector {
-    pub fn new(installation: Arc<Installation>, controllers: Controllers, history: Arc<History>) -> Self {
+    pub fn new(runtime: Arc<Runtime>, controllers: Controllers, history: Arc<History>) -> Self {
         let turns = Semaphore::new(CONCURRENT_ANSWERS);
-        Self { installation, controllers, history, began: Instant::now(), turns }
+        Self { runtime, controllers, history, began: Instant::now(), turns }
     }
 
     pub async fn serve(self, listener: std::net::TcpListener, tasks: Tasks) {
@@ -70,12 +70,12 @@ impl Inspector {
     async fn api(&self, endpoint: &str, params: Params) -> Result<Response<String>, Refusal> {
         let body = match endpoint {
             "overview" => self.overview().await,
-            "members" => clusters::members(&self.installation, params)?,
-            "informers" => clusters::informers(&self.installation, params)?,
+            "members" => clusters::members(&self.runtime, params)?,
+            "informers" => clusters::informers(&self.runtime, params)?,
             "keys" => keys::list(&self.controllers.all(), params).await?,
             "key" => keys::one(&self.controllers.all(), &self.history, params).await?,
             "runs" => self.history.list(params)?,
-            "rbac" => return Ok(site::respond("text/plain; charset=utf-8", rbac::yaml(&self.installation))),
+            "rbac" => return Ok(site::respond("text/plain; charset=utf-8", rbac::yaml(&self.runtime))),
             _ => {
                 let known = "overview, members, informers, keys, key, runs and rbac";
                 return Err(Refusal(StatusCode::NOT_FOUND, format!("the API has {known}")));
@@ -85,16 +85,16 @@ impl Inspector {
     }
 
     async fn overview(&self) -> Value {
-        let (members, informers) = clusters::totals(&self.installation);
-        let seats = &self.installation.seats;
-        let replica = seats.lease_name.as_ref().map(|lease| {
-            let follower = if seats.is_sharded() { "shard" } else { "standby" };
-            let role = if seats.term(&Seat::Leader).check().is_ok() { "leader" } else { follower };
-            json!({"role": role, "sharded": seats.is_sharded(), "lease": lease})
+        let (members, informers) = clusters::totals(&self.runtime);
+        let leases = &self.runtime.leases;
+        let replica = leases.lease_name.as_ref().map(|lease| {
+            let follower = if leases.is_sharded() { "shard" } else { "standby" };
+            let role = if leases.term(&LeaseScope::Leader).check().is_ok() { "leader" } else { follower };
+            json!({"role": role, "sharded": leases.is_sharded(), "lease": lease})
         });
         json!({
-            "name": self.installation.name,
-            "namespace": self.installation.namespace,
+            "name": self.runtime.name,
+            "namespace": self.runtime.namespace,
             "version": env!("CARGO_PKG_VERSION"),
             "uptimeSeconds": self.began.elapsed().as_secs(),
             "replica": replica,

@@ -5,27 +5,27 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::{
-    context::runtime::Installation,
-    types::permission_log::{MOST_NAMESPACES, Places, Right, Target},
+    context::runtime::Runtime,
+    types::permission_log::{MAX_NAMESPACES, Places, Right, Target},
 };
 
 /// The verbs of each target.
 type Rules<'a> = BTreeMap<&'a Target, Vec<&'static str>>;
 
-pub(super) fn yaml(installation: &Installation) -> String {
-    let rights = installation.tuning.rights.as_ref().map(|log| log.all()).unwrap_or_default();
+pub(super) fn yaml(runtime: &Runtime) -> String {
+    let rights = runtime.tuning.rights.as_ref().map(|log| log.all()).unwrap_or_default();
     let mut text = format!(
         "# The rights that this process has used so far. Code that has not run yet may need more.\n\
-         # A right used in more than {MOST_NAMESPACES} namespaces is given for the whole cluster.\n"
+         # A right used in more than {MAX_NAMESPACES} namespaces is given for the whole cluster.\n"
     );
     for (right, places) in rights.iter().filter(|(right, _)| right.refused) {
-        text.extend(places.iter().map(|place| refusal(right, place.as_deref())));
+        text.extend(places.iter().map(|place| status_error(right, place.as_deref())));
     }
     for (in_home, suffix, whose) in [(true, "", "the home cluster"), (false, "-member", "the members")] {
         for (namespace, rules) in by_place(&rights, in_home) {
             let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
             text += &format!("---\n# For {whose}.\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\n");
-            text += &format!("metadata:\n  name: {}\n", json!(format!("{}{suffix}", installation.name)));
+            text += &format!("metadata:\n  name: {}\n", json!(format!("{}{suffix}", runtime.name)));
             text.extend(namespace.map(|namespace| format!("  namespace: {}\n", json!(namespace))));
             text += "rules:\n";
             text.extend(rules.iter().map(|(target, verbs)| rule(target, verbs)));
@@ -55,7 +55,7 @@ fn rule(target: &Target, verbs: &[&str]) -> String {
     format!("  - {target}\n    verbs: [{}]\n", verbs.join(", "))
 }
 
-fn refusal(right: &Right, namespace: Option<&str>) -> String {
+fn status_error(right: &Right, namespace: Option<&str>) -> String {
     let target = match &right.target {
         Target::Resource { group, resource } if !group.is_empty() => &format!("{resource} of {group}"),
         Target::Resource { resource: name, .. } | Target::Path(name) => name,

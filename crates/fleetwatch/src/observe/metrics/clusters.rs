@@ -2,8 +2,8 @@
 
 use http::StatusCode;
 
-use super::sheet::{Sheet, families};
-use crate::{Cluster, InformerStatus, context::runtime::Installation};
+use super::samples::{Samples, families};
+use crate::{Cluster, InformerStatus, context::runtime::Runtime};
 
 families! {
     REQUESTS: COUNTER "rest_client_requests_total" [cluster, code, host, method] "Requests to an API server.";
@@ -27,28 +27,28 @@ families! {
     PROVIDERS: GAUGE "fleetwatch_failing_providers" [] "Providers of members that report an error.";
 }
 
-pub(super) fn measure(installation: &Installation, sheet: &mut Sheet) {
-    let Installation { home, fleet, .. } = installation;
-    measure_cluster(home, &home.informers(), sheet);
-    sheet.put(PROVIDERS, &[], fleet.provider_errors().len() as f64);
+pub(super) fn measure(runtime: &Runtime, samples: &mut Samples) {
+    let Runtime { home, fleet, .. } = runtime;
+    measure_cluster(home, &home.informers(), samples);
+    samples.put(PROVIDERS, &[], fleet.provider_errors().len() as f64);
     for member in fleet.members() {
-        sheet.put(CONNECTED, &[member.name.as_str()], member.connected.into());
-        sheet.put(HEALTHY, &[member.name.as_str()], member.is_healthy().into());
+        samples.put(CONNECTED, &[member.name.as_str()], member.connected.into());
+        samples.put(HEALTHY, &[member.name.as_str()], member.is_healthy().into());
         if let Ok(cluster) = fleet.get(&member.name) {
-            measure_cluster(&cluster, &member.informers, sheet);
+            measure_cluster(&cluster, &member.informers, samples);
         }
     }
 }
 
-fn measure_cluster(cluster: &Cluster, informers: &[InformerStatus], sheet: &mut Sheet) {
+fn measure_cluster(cluster: &Cluster, informers: &[InformerStatus], samples: &mut Samples) {
     let (name, host, requests) =
         (cluster.name().as_str(), cluster.client().host(), cluster.client().requests());
     for ((method, status), count) in &requests.counts {
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
-        sheet.put(REQUESTS, &[name, code, &host, method.as_str()], *count as f64);
+        samples.put(REQUESTS, &[name, code, &host, method.as_str()], *count as f64);
     }
     for (method, latency) in &requests.latencies {
-        sheet.put_histogram(LATENCY, &[&host, method.as_str()], latency);
+        samples.put_histogram(LATENCY, &[&host, method.as_str()], latency);
     }
     for activity in cluster.cache().activity() {
         let informers: Vec<_> = informers.iter().filter(|informer| informer.kind == activity.kind).collect();
@@ -57,11 +57,11 @@ fn measure_cluster(cluster: &Cluster, informers: &[InformerStatus], sheet: &mut 
         }
         let labels = &[name, activity.kind.api_version(), activity.kind.name()];
         let stale_for = informers.iter().filter_map(|informer| informer.stale_for).max();
-        sheet.put(SYNCED, labels, informers.iter().all(|informer| informer.synced).into());
-        sheet.put(STALE, labels, stale_for.unwrap_or_default().as_secs_f64());
-        sheet.put(OBJECTS, labels, informers.iter().map(|informer| informer.objects as f64).sum());
-        sheet.put(BYTES, labels, informers.iter().map(|informer| informer.bytes as f64).sum());
-        sheet.put(RELISTS, labels, activity.relists as f64);
-        sheet.put(WAKES, labels, activity.wakes as f64);
+        samples.put(SYNCED, labels, informers.iter().all(|informer| informer.synced).into());
+        samples.put(STALE, labels, stale_for.unwrap_or_default().as_secs_f64());
+        samples.put(OBJECTS, labels, informers.iter().map(|informer| informer.objects as f64).sum());
+        samples.put(BYTES, labels, informers.iter().map(|informer| informer.bytes as f64).sum());
+        samples.put(RELISTS, labels, activity.relists as f64);
+        samples.put(WAKES, labels, activity.wakes as f64);
     }
 }

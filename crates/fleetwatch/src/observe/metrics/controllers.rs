@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::sheet::{Sheet, families};
-use crate::controller::dispatcher::{census::Census, handle::ControllerHandle};
+use super::samples::{Samples, families};
+use crate::controller::dispatcher::{handle::ControllerHandle, snapshot::MetricsSnapshot};
 
 families! {
     RESULTS: COUNTER "controller_runtime_reconcile_total" [controller, result] "Finished runs, by result.";
@@ -45,57 +45,57 @@ families! {
         "1 while the controller's own objects or syncing sources have not loaded.";
 }
 
-pub(super) fn measure_runtime(blocked_for: Duration, sheet: &mut Sheet) {
-    sheet.put(BLOCKED, &[], blocked_for.as_secs_f64());
+pub(super) fn measure_runtime(blocked_for: Duration, samples: &mut Samples) {
+    samples.put(BLOCKED, &[], blocked_for.as_secs_f64());
 }
 
-pub(super) fn measure(controller: &ControllerHandle, sheet: &mut Sheet) {
-    let Some(census) = controller.census() else { return };
-    sheet.put(STALLED, &[controller.name()], controller.saturated_for().as_secs_f64());
-    measure_runs(controller.name(), &census, sheet);
-    measure_queue(controller.name(), &census, sheet);
-    for (cluster, lane) in &census.lanes {
+pub(super) fn measure(controller: &ControllerHandle, samples: &mut Samples) {
+    let Some(snapshot) = controller.snapshot() else { return };
+    samples.put(STALLED, &[controller.name()], controller.saturated_for().as_secs_f64());
+    measure_runs(controller.name(), &snapshot, samples);
+    measure_queue(controller.name(), &snapshot, samples);
+    for (cluster, cluster_state) in &snapshot.clusters {
         let labels = &[cluster.as_str(), controller.name()];
-        sheet.put(KEYS, labels, lane.keys as f64);
-        sheet.put(FAILING, labels, lane.failing as f64);
-        sheet.put(WAITING, labels, lane.waiting.into());
+        samples.put(KEYS, labels, cluster_state.keys as f64);
+        samples.put(FAILING, labels, cluster_state.failing as f64);
+        samples.put(WAITING, labels, cluster_state.waiting.into());
     }
 }
 
-fn measure_runs(name: &str, census: &Census, sheet: &mut Sheet) {
-    let tally = &census.tally;
+fn measure_runs(name: &str, snapshot: &MetricsSnapshot, samples: &mut Samples) {
+    let counters = &snapshot.counters;
     // No run can end in `requeue`, but queries written for controller-runtime may expect the series.
     let results = [
-        ("success", tally.settled),
-        ("error", tally.errors),
-        ("requeue_after", tally.requeued),
+        ("success", counters.settled),
+        ("error", counters.errors),
+        ("requeue_after", counters.requeued),
         ("requeue", 0),
     ];
     for (result, runs) in results {
-        sheet.put(RESULTS, &[name, result], runs as f64);
+        samples.put(RESULTS, &[name, result], runs as f64);
     }
-    for (reason, runs) in &tally.runs {
-        sheet.put(REASONS, &[name, reason], *runs as f64);
+    for (reason, runs) in &counters.runs {
+        samples.put(REASONS, &[name, reason], *runs as f64);
     }
-    sheet.put(ERRORS, &[name], tally.errors as f64);
-    sheet.put(TERMINAL_ERRORS, &[name], tally.terminal_errors as f64);
-    sheet.put(PANICS, &[name], tally.panics as f64);
-    sheet.put(TIMEOUTS, &[name], tally.timeouts as f64);
-    sheet.put_histogram(RUN_TIME, &[name], &tally.run_time);
-    sheet.put(WORKERS, &[name], census.workers as f64);
-    sheet.put(WORKING, &[name], census.working as f64);
-    sheet.put(SLOWED, &[name], census.slowed as f64);
+    samples.put(ERRORS, &[name], counters.errors as f64);
+    samples.put(TERMINAL_ERRORS, &[name], counters.terminal_errors as f64);
+    samples.put(PANICS, &[name], counters.panics as f64);
+    samples.put(TIMEOUTS, &[name], counters.timeouts as f64);
+    samples.put_histogram(RUN_TIME, &[name], &counters.run_time);
+    samples.put(WORKERS, &[name], snapshot.workers as f64);
+    samples.put(WORKING, &[name], snapshot.working as f64);
+    samples.put(SLOWED, &[name], snapshot.slowed as f64);
 }
 
-fn measure_queue(name: &str, census: &Census, sheet: &mut Sheet) {
-    let (labels, ages) = (&[name, name], census.running_for.iter());
+fn measure_queue(name: &str, snapshot: &MetricsSnapshot, samples: &mut Samples) {
+    let (labels, ages) = (&[name, name], snapshot.running_for.iter());
     // controller-runtime's numbers for an ordinary item and for one from an initial list.
-    sheet.put(DEPTH, &[name, name, "0"], census.fresh as f64);
-    sheet.put(DEPTH, &[name, name, "-100"], census.backlog as f64);
-    sheet.put(ADDS, labels, census.adds as f64);
-    sheet.put(RETRIES, labels, census.tally.timers as f64);
-    sheet.put_histogram(QUEUE_TIME, labels, &census.tally.queue_time);
-    sheet.put_histogram(WORK_TIME, labels, &census.tally.work_time);
-    sheet.put(UNFINISHED, labels, ages.clone().sum::<Duration>().as_secs_f64());
-    sheet.put(LONGEST, labels, ages.max().map_or(0.0, Duration::as_secs_f64));
+    samples.put(DEPTH, &[name, name, "0"], snapshot.normal as f64);
+    samples.put(DEPTH, &[name, name, "-100"], snapshot.low as f64);
+    samples.put(ADDS, labels, snapshot.adds as f64);
+    samples.put(RETRIES, labels, snapshot.counters.timers as f64);
+    samples.put_histogram(QUEUE_TIME, labels, &snapshot.counters.queue_time);
+    samples.put_histogram(WORK_TIME, labels, &snapshot.counters.work_time);
+    samples.put(UNFINISHED, labels, ages.clone().sum::<Duration>().as_secs_f64());
+    samples.put(LONGEST, labels, ages.max().map_or(0.0, Duration::as_secs_f64));
 }

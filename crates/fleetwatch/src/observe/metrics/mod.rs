@@ -5,7 +5,7 @@ mod clusters;
 mod controllers;
 mod process;
 mod replicas;
-mod sheet;
+mod samples;
 
 use std::{
     sync::{Arc, Weak},
@@ -18,19 +18,19 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-use self::sheet::Sheet;
-use crate::{context::runtime::Installation, controller::registry::Controllers};
+use self::samples::Samples;
+use crate::{context::runtime::Runtime, controller::registry::Controllers};
 
 /// A registry with the built-in metrics. It keeps nothing running.
 pub(crate) fn registry(
-    installation: &Arc<Installation>,
+    runtime: &Arc<Runtime>,
     controllers: &Controllers,
     blocked_for: impl Fn() -> Duration + Send + Sync + 'static,
 ) -> Registry {
     let families =
         [controllers::FAMILIES, clusters::FAMILIES, replicas::FAMILIES, process::FAMILIES].concat();
     let built_in = BuiltIn {
-        installation: Arc::downgrade(installation),
+        runtime: Arc::downgrade(runtime),
         controllers: controllers.clone(),
         blocked_for: Box::new(blocked_for),
         descriptions: families.iter().map(|family| family.describe()).collect(),
@@ -41,7 +41,7 @@ pub(crate) fn registry(
 }
 
 struct BuiltIn {
-    installation: Weak<Installation>,
+    runtime: Weak<Runtime>,
     controllers: Controllers,
     blocked_for: Box<dyn Fn() -> Duration + Send + Sync>,
     /// With these, the registry refuses a user's metric that has one of our names.
@@ -54,16 +54,16 @@ impl Collector for BuiltIn {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let mut sheet = Sheet::default();
+        let mut samples = Samples::default();
         for controller in self.controllers.all() {
-            controllers::measure(&controller, &mut sheet);
+            controllers::measure(&controller, &mut samples);
         }
-        controllers::measure_runtime((self.blocked_for)(), &mut sheet);
-        if let Some(installation) = self.installation.upgrade() {
-            clusters::measure(&installation, &mut sheet);
-            replicas::measure(&installation, &mut sheet);
+        controllers::measure_runtime((self.blocked_for)(), &mut samples);
+        if let Some(runtime) = self.runtime.upgrade() {
+            clusters::measure(&runtime, &mut samples);
+            replicas::measure(&runtime, &mut samples);
         }
-        process::measure(&mut sheet);
-        sheet.into_families()
+        process::measure(&mut samples);
+        samples.into_families()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::sheet::{Sheet, families};
+use super::samples::{Samples, families};
 
 /// The unit of times in `/proc`, which is part of Linux's ABI.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -14,10 +14,10 @@ families! {
     VIRTUAL: GAUGE "process_virtual_memory_bytes" [] "Virtual memory.";
     THREADS: GAUGE "process_threads" [] "Threads of the operating system.";
     OPEN_FILES: GAUGE "process_open_fds" [] "Open file descriptors.";
-    MOST_FILES: GAUGE "process_max_fds" [] "The limit on open file descriptors.";
+    MAX_FILES: GAUGE "process_max_fds" [] "The limit on open file descriptors.";
 }
 
-pub(super) fn measure(sheet: &mut Sheet) {
+pub(super) fn measure(samples: &mut Samples) {
     let [stat, status, limits, system] = ["self/stat", "self/status", "self/limits", "stat"]
         .map(|file| fs::read_to_string(format!("/proc/{file}")).unwrap_or_default());
     // Fields are numbered as in proc(5). The second is the program's name, which may contain anything.
@@ -26,17 +26,19 @@ pub(super) fn measure(sheet: &mut Sheet) {
         Some(ticks / TICKS_PER_SECOND)
     };
     let sum = |one: Option<f64>, other: Option<f64>| Some(one? + other?);
-    let samples = [
+    let values = [
         (CPU, sum(seconds(14), seconds(15))),
         (STARTED, sum(number_after("btime", &system), seconds(22))),
         (RESIDENT, number_after("VmRSS:", &status).map(|kib| kib * 1024.0)),
         (VIRTUAL, number_after("VmSize:", &status).map(|kib| kib * 1024.0)),
         (THREADS, number_after("Threads:", &status)),
         (OPEN_FILES, fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as f64)),
-        (MOST_FILES, number_after("Max open files", &limits)),
+        (MAX_FILES, number_after("Max open files", &limits)),
     ];
-    for (family, value) in samples {
-        value.inspect(|value| sheet.put(family, &[], *value));
+    for (family, value) in values {
+        if let Some(value) = value {
+            samples.put(family, &[], value);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The metrics of leader election and shards.
 
-use super::sheet::{Sheet, families};
-use crate::{context::runtime::Installation, lease::Seat};
+use super::samples::{Samples, families};
+use crate::{context::runtime::Runtime, lease::LeaseScope};
 
 families! {
     LEADER: GAUGE "leader_election_master_status" [name] "1 if this replica holds the leader's Lease.";
@@ -9,14 +9,15 @@ families! {
     OWNED: GAUGE "fleetwatch_owned_members" [] "Those of them in which this replica has the right to act.";
 }
 
-pub(super) fn measure(Installation { fleet, seats, .. }: &Installation, sheet: &mut Sheet) {
-    let holds = |seat: Seat| seats.term(&seat).check().is_ok();
-    if let Some(lease) = &seats.lease_name {
-        sheet.put(LEADER, &[lease], holds(Seat::Leader).into());
+pub(super) fn measure(Runtime { fleet, leases, .. }: &Runtime, samples: &mut Samples) {
+    let holds = |lease_scope: LeaseScope| leases.term(&lease_scope).check().is_ok();
+    if let Some(lease) = &leases.lease_name {
+        samples.put(LEADER, &[lease], holds(LeaseScope::Leader).into());
     }
     let Ok(members) = fleet.all() else { return };
-    sheet.put(LISTED, &[], members.len() as f64);
-    let seats =
-        members.into_keys().map(|name| if seats.is_sharded() { Seat::Member(name) } else { Seat::Leader });
-    sheet.put(OWNED, &[], seats.map(holds).filter(|held| *held).count() as f64);
+    samples.put(LISTED, &[], members.len() as f64);
+    let leases = members
+        .into_keys()
+        .map(|name| if leases.is_sharded() { LeaseScope::Member(name) } else { LeaseScope::Leader });
+    samples.put(OWNED, &[], leases.map(holds).filter(|held| *held).count() as f64);
 }

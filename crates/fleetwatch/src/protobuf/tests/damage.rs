@@ -7,7 +7,7 @@ use crate::{
         schema::{Message, Type},
         tables::{KINDS, core_ConfigMap, core_Pod, core_PodTemplate},
         transcode,
-        wire::Flaw,
+        wire::DecodeError,
     },
     wire::frame::MAX_OBJECT_BYTES,
 };
@@ -97,7 +97,10 @@ fn an_unknown_field_is_noticed_at_any_depth_even_if_zero() {
         }];
     for place in places {
         for field in [int(60, 0), bytes(200, b"new"), vec![0x7d, 0, 0, 0, 0]] {
-            assert_eq!(transcode(&mut Vec::new(), &core_ConfigMap, &place(field)), Err(Flaw::UnknownField));
+            assert_eq!(
+                transcode(&mut Vec::new(), &core_ConfigMap, &place(field)),
+                Err(DecodeError::UnknownField)
+            );
         }
     }
 }
@@ -107,7 +110,7 @@ fn managed_fields_are_skipped_in_the_metadata_and_never_lost_from_a_template() {
     let (metadata, mut json) = (bytes(1, &bytes(17, &bytes(1, b"manager"))), Vec::new());
     transcode(&mut json, &core_PodTemplate, &metadata).unwrap();
     assert_eq!(json, br#"{"metadata":{}}"#);
-    assert_eq!(transcode(&mut json, &core_PodTemplate, &bytes(2, &metadata)), Err(Flaw::UnknownField));
+    assert_eq!(transcode(&mut json, &core_PodTemplate, &bytes(2, &metadata)), Err(DecodeError::UnknownField));
 }
 
 #[test]
@@ -122,5 +125,8 @@ fn the_size_limit_holds_for_a_frame_and_for_the_json_that_it_grows_into() {
     let length = (MAX_OBJECT_BYTES as u32 + 1).to_be_bytes();
     assert!(WatchFramer::default().push(&length, &mut |_| Ok(())).is_err());
     let container = bytes(2, &bytes(1, &[0; 1 << 20]));
-    assert_eq!(transcode(&mut Vec::new(), &core_Pod, &bytes(2, &container.repeat(6))), Err(Flaw::TooLarge));
+    assert_eq!(
+        transcode(&mut Vec::new(), &core_Pod, &bytes(2, &container.repeat(6))),
+        Err(DecodeError::TooLarge)
+    );
 }

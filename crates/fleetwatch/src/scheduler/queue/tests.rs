@@ -7,9 +7,11 @@ fn key(cluster: &str, name: impl ToString) -> Key {
     Key { cluster: cluster.into(), object: Some(ObjectName::cluster_scoped(&name.to_string())) }
 }
 
-fn queue(workers: usize, lanes: &[&str]) -> (Queue, Instant) {
+fn queue(workers: usize, clusters: &[&str]) -> (Queue, Instant) {
     let mut queue = Queue::new(workers);
-    lanes.iter().for_each(|lane| queue.open_lane(&(*lane).into()));
+    for cluster in clusters {
+        queue.open_cluster(&(*cluster).into());
+    }
     (queue, Instant::now())
 }
 
@@ -21,11 +23,11 @@ fn start_all(queue: &mut Queue, now: Instant) -> Vec<Key> {
 fn many_wakes_make_one_run_and_a_running_key_does_not_start_again() {
     let (mut queue, now) = queue(4, &["a"]);
     let one = key("a", 1);
-    for urgency in [Urgency::Backlog, Urgency::Fresh, Urgency::Fresh] {
-        queue.handle_wake(&one, urgency, now);
+    for priority in [Priority::Low, Priority::Normal, Priority::Normal] {
+        queue.handle_wake(&one, priority, now);
     }
     assert_eq!(start_all(&mut queue, now).len(), 1);
-    queue.handle_wake(&one, Urgency::Fresh, now);
+    queue.handle_wake(&one, Priority::Normal, now);
     assert_eq!(queue.poll(now), None);
     queue.handle_finish(&one, Next { dirty: true, ..Next::default() }, now);
     assert_eq!(start_all(&mut queue, now), [one]);
@@ -34,8 +36,8 @@ fn many_wakes_make_one_run_and_a_running_key_does_not_start_again() {
 #[test]
 fn fresh_changes_go_first_without_starving_the_backlog() {
     let (mut queue, now) = queue(100, &["a"]);
-    (0..2).for_each(|n| queue.handle_wake(&key("a", format!("old{n}")), Urgency::Backlog, now));
-    (0..20).for_each(|n| queue.handle_wake(&key("a", n), Urgency::Fresh, now));
+    (0..2).for_each(|n| queue.handle_wake(&key("a", format!("old{n}")), Priority::Low, now));
+    (0..20).for_each(|n| queue.handle_wake(&key("a", n), Priority::Normal, now));
     let order = start_all(&mut queue, now);
     let position = |name| order.iter().position(|started| *started == key("a", name));
     assert_eq!((position("old0"), position("old1")), (Some(7), Some(15)));
@@ -44,16 +46,16 @@ fn fresh_changes_go_first_without_starving_the_backlog() {
 #[test]
 fn a_lane_gets_its_share_while_another_holds_every_worker() {
     let (mut queue, now) = queue(8, &["sick", "healthy"]);
-    (0..50).for_each(|n| queue.handle_wake(&key("sick", n), Urgency::Fresh, now));
+    (0..50).for_each(|n| queue.handle_wake(&key("sick", n), Priority::Normal, now));
     assert_eq!(start_all(&mut queue, now).len(), 8);
-    (0..50).for_each(|n| queue.handle_wake(&key("healthy", n), Urgency::Fresh, now));
+    (0..50).for_each(|n| queue.handle_wake(&key("healthy", n), Priority::Normal, now));
     assert_eq!(start_all(&mut queue, now), (0..4).map(|n| key("healthy", n)).collect::<Vec<_>>());
 }
 
 #[test]
 fn a_parked_run_frees_its_worker_and_resumes_before_new_ones() {
     let (mut queue, now) = queue(1, &["a"]);
-    (0..3).for_each(|n| queue.handle_wake(&key("a", n), Urgency::Fresh, now));
+    (0..3).for_each(|n| queue.handle_wake(&key("a", n), Priority::Normal, now));
     assert_eq!(start_all(&mut queue, now), [key("a", 0)]);
     queue.handle_park(&key("a", 0));
     assert_eq!(start_all(&mut queue, now), [key("a", 1)]);
@@ -68,15 +70,15 @@ fn a_wake_overtakes_a_timer_but_not_a_hold() {
     for (hold, starts_at_once) in [(None, true), (Some(SECOND), false)] {
         let (mut queue, now) = queue(1, &["a"]);
         let one = key("a", 1);
-        queue.handle_wake(&one, Urgency::Fresh, now);
+        queue.handle_wake(&one, Priority::Normal, now);
         queue.poll(now);
         queue.handle_finish(
             &one,
-            Next { dirty: false, timer: Some((SECOND * 60, Urgency::Backlog)), hold },
+            Next { dirty: false, timer: Some((SECOND * 60, Priority::Low)), hold },
             now,
         );
         assert_eq!((queue.poll(now), queue.next_timer()), (None, Some(now + SECOND * 60)));
-        queue.handle_wake(&one, Urgency::Fresh, now);
+        queue.handle_wake(&one, Priority::Normal, now);
         assert_eq!(queue.poll(now).is_some(), starts_at_once);
         assert_eq!(queue.poll(now + SECOND).is_some(), !starts_at_once);
         assert_eq!(queue.next_timer(), None);
@@ -86,10 +88,10 @@ fn a_wake_overtakes_a_timer_but_not_a_hold() {
 #[test]
 fn a_closed_lane_only_queues_and_a_removed_one_leaves_nothing() {
     let (mut queue, now) = queue(1, &[]);
-    (0..2).for_each(|n| queue.handle_wake(&key("a", n), Urgency::Fresh, now));
+    (0..2).for_each(|n| queue.handle_wake(&key("a", n), Priority::Normal, now));
     assert_eq!(queue.poll(now), None);
-    queue.open_lane(&"a".into());
+    queue.open_cluster(&"a".into());
     assert_eq!(start_all(&mut queue, now), [key("a", 0)]);
-    queue.remove_lane(&"a".into());
-    assert_eq!((queue.load(), queue.lanes.len(), queue.turns.len()), ((0, 0), 0, 0));
+    queue.remove_cluster(&"a".into());
+    assert_eq!((queue.load(), queue.clusters.len(), queue.turns.len()), ((0, 0), 0, 0));
 }

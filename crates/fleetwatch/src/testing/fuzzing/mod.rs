@@ -18,7 +18,7 @@ pub use self::framing::{list, watch};
 pub use crate::protobuf::invariants::protobuf;
 use crate::{
     ClusterName, Kind, LabelSelector, Quantity,
-    object::{Origin, Packers, Record, Scope, WireObject},
+    object::{Compressors, Origin, Record, Scope, WireObject},
     selector::FieldSelector,
     wire::json::{self as scan, ScanError},
 };
@@ -80,13 +80,13 @@ pub fn object(input: &[u8]) {
 
 fn stored(wire: &[u8]) -> Option<Arc<Record>> {
     let kind = Kind::new("v1", "Pod");
-    let packer = Packers::default().of(&kind);
+    let compressor = Compressors::default().of(&kind);
     let origin = Origin {
         cluster: ClusterName::home(),
         client: 0,
         kind,
         scope: Scope::default(),
-        packer,
+        compressor,
         pools: Default::default(),
     };
     Some(WireObject::parse(wire).ok()?.into_record(&Arc::new(origin)))

@@ -17,7 +17,7 @@ use crate::{
     ClusterName, Key, ObjectName, Reason,
     cache::{Notice, Watcher, WriterId},
     scheduler::{
-        queue::{Action, Next, Queue, Urgency},
+        queue::{Action, Next, Priority, Queue},
         tracker::Tracker,
         wake::Wake,
     },
@@ -76,7 +76,9 @@ pub struct Controller {
 impl Controller {
     pub fn new(workers: usize) -> Self {
         let mut queue = Queue::new(workers);
-        LANES.iter().for_each(|lane| queue.open_lane(&ClusterName::from(*lane)));
+        for lane in LANES {
+            queue.open_cluster(&ClusterName::from(lane));
+        }
         let (keys, outbox, inbox) = Default::default();
         Self { queue, workers, keys, next_id: 0, outbox, inbox }
     }
@@ -151,9 +153,9 @@ impl Controller {
         match message {
             Message::Wake(wake) => {
                 trace!(stage, "key {id}: is told {}", wake.reason);
-                let urgency = if wake.role.is_none() { Urgency::Backlog } else { Urgency::Fresh };
+                let priority = if wake.role.is_none() { Priority::Low } else { Priority::Normal };
                 if state.tracker.handle_wake(wake) {
-                    self.queue.handle_wake(&state.key, urgency, stage.now);
+                    self.queue.handle_wake(&state.key, priority, stage.now);
                 } else if state.claim == Claim::Idle {
                     stage.reach(Milestone::EchoIgnored);
                 }
@@ -185,7 +187,7 @@ impl Controller {
             assert_eq!(Arc::strong_count(&handle), 2, "a key that has gone left a dependency behind");
             return;
         }
-        let timer = retried.then(|| (Duration::from_millis(stage.random.u64(..2000)), Urgency::Backlog));
+        let timer = retried.then(|| (Duration::from_millis(stage.random.u64(..2000)), Priority::Low));
         let hold = stage.mishap(8).then_some(Duration::from_secs(1));
         self.queue.handle_finish(&state.key, Next { dirty, timer, hold }, stage.now);
     }

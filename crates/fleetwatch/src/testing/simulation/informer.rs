@@ -16,11 +16,11 @@ use super::{
 };
 use crate::{
     Cause, Error,
-    cache::{Feed, Remote},
-    client::refusal,
+    cache::{InformerHandle, StoreWriter},
+    client::status_error,
     informer::{
         Sink,
-        machine::{Machine, Step},
+        state::{ReflectorState, Step},
     },
     object::Scope,
 };
@@ -31,7 +31,7 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(300);
 /// The cache's hold on an informer. The flag asks for a relist.
 struct Leash(Arc<AtomicBool>);
 
-impl Remote for Leash {
+impl InformerHandle for Leash {
     fn relist(&self) {
         self.0.store(true, Relaxed);
     }
@@ -40,12 +40,12 @@ impl Remote for Leash {
 /// An informer that the cache has asked for.
 pub struct Launch {
     pub scope: Scope,
-    feed: Feed,
+    feed: StoreWriter,
     relist: Weak<AtomicBool>,
 }
 
 impl Launch {
-    pub fn new(feed: Feed, scope: &Scope) -> (Self, Box<dyn Remote>) {
+    pub fn new(feed: StoreWriter, scope: &Scope) -> (Self, Box<dyn InformerHandle>) {
         let relist = Arc::default();
         (Self { scope: scope.clone(), feed, relist: Arc::downgrade(&relist) }, Box::new(Leash(relist)))
     }
@@ -67,9 +67,9 @@ enum Phase {
 
 pub struct Informer {
     pub scope: Scope,
-    feed: Feed,
+    feed: StoreWriter,
     relist: Weak<AtomicBool>,
-    machine: Machine,
+    machine: ReflectorState,
     phase: Phase,
     /// How often the server had been restored at the last snapshot, and at the last request.
     restores_at_snapshot: u32,
@@ -78,7 +78,7 @@ pub struct Informer {
 
 impl Informer {
     pub fn new(Launch { scope, feed, relist }: Launch, stage: &mut Stage) -> Self {
-        let machine = Machine::new(stage.random.bool(), RELIST_PERIOD, stage.random.fork(), stage.now);
+        let machine = ReflectorState::new(stage.random.bool(), RELIST_PERIOD, stage.random.fork(), stage.now);
         Self {
             scope,
             feed,
@@ -141,7 +141,7 @@ impl Informer {
     /// Cuts the informer off for long enough that much can happen without it.
     pub fn lose_connection(&mut self, stage: &mut Stage) {
         self.phase = Phase::Idle;
-        self.fail(refusal(None, Some(503), Some(30), b"{}"), stage);
+        self.fail(status_error(None, Some(503), Some(30), b"{}"), stage);
     }
 
     fn cursor(&self) -> u64 {
@@ -264,7 +264,7 @@ impl Informer {
 }
 
 fn status(code: u16) -> Error {
-    refusal(None, Some(code), None, b"{}")
+    status_error(None, Some(code), None, b"{}")
 }
 
 fn cut() -> Error {

@@ -10,7 +10,7 @@ use super::{
     stage::Stage,
 };
 use crate::{
-    cache::{Notice, Readout, Role, Selection, Subscription, Watcher},
+    cache::{Notice, ReadState, Role, Selection, Subscription, Watcher},
     object::Record,
 };
 
@@ -47,7 +47,7 @@ impl Observer {
     }
 
     fn read(&self, selection: Option<&Selection>, stage: &Stage) -> Option<Objects> {
-        let Readout::Ready(found) = self.subscription.read(selection, None) else { return None };
+        let ReadState::Ready(found) = self.subscription.read(selection, None) else { return None };
         Some(stage.server.states_of(found.iter().map(|found| &found.record)))
     }
 

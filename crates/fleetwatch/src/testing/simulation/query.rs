@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::server::{BROKEN_COLOR, Content, Objects, PLACES, Place, State};
 use crate::{
     Index, Labels, View,
-    cache::{Interest, Lens, ReadSpec, Role},
+    cache::{ChangeFilter, Interest, ReadSpec, Role},
     k8s_openapi::api::core::v1::ConfigMap,
 };
 
@@ -105,8 +105,9 @@ impl Query {
             Filter::IndexedColor(color) => spec.add_index(&BY_COLOR, &color.to_string()),
             Filter::NotColorField(color) => spec.add_fields(&format!("data.color!={color}")),
         }
-        let lens = if self.part == Part::OutsideStatus { Lens::OutsideStatus } else { spec.lens.clone() };
-        Interest { selection: spec.selection().unwrap(), lens, role }
+        let filter =
+            if self.part == Part::OutsideStatus { ChangeFilter::OutsideStatus } else { spec.filter.clone() };
+        Interest { selection: spec.selection().unwrap(), filter, role }
     }
 
     pub fn may_include(&self, place: Place) -> bool {

@@ -8,7 +8,7 @@ use super::{
     stage::{Flaw, Milestone, Stage},
 };
 use crate::{
-    cache::{Interest, Lens, Readout, Role, Selection, Subscription, Watcher, WriterId, Written},
+    cache::{ChangeFilter, Interest, ReadState, Role, Selection, Subscription, Watcher, WriterId, Written},
     scheduler::tracker::Dependencies,
 };
 
@@ -98,25 +98,25 @@ impl Run {
                 trace!(stage, "key {}: begins {task:?}", self.writer);
                 let role = if stage.flaw == Some(Flaw::ReadBeforeRegistering) { Role::Hold } else { role };
                 self.phase = Phase::Registered(stage.cache.subscribe(query.interest(role), &self.watcher));
-                self.settle_doubts(&query, stage);
+                self.confirm_writes(&query, stage);
             }
             Phase::Registered(held) => match held.read(None, Some(self.writer)) {
-                readout @ (Readout::Loading(_) | Readout::Behind) => {
-                    if matches!(readout, Readout::Behind) {
+                read_state @ (ReadState::Loading(_) | ReadState::Behind) => {
+                    if matches!(read_state, ReadState::Behind) {
                         stage.reach(Milestone::WaitedForOwnWrite);
                     }
                     self.phase = Phase::Parked(held);
                     return Progress::Park;
                 }
-                readout => self.conclude(task, held, readout, stage),
+                read_state => self.conclude(task, held, read_state, stage),
             },
             Phase::Parked(held) => match held.read(None, Some(self.writer)) {
-                Readout::Loading(_) | Readout::Behind if !out_of_time => {
+                ReadState::Loading(_) | ReadState::Behind if !out_of_time => {
                     self.phase = Phase::Parked(held);
                     return Progress::Blocked;
                 }
-                readout => {
-                    self.conclude(task, held, readout, stage);
+                read_state => {
+                    self.conclude(task, held, read_state, stage);
                     return Progress::Unpark;
                 }
             },
@@ -142,8 +142,8 @@ impl Run {
         }
     }
 
-    fn conclude(&mut self, task: Task, held: Subscription, readout: Readout, stage: &mut Stage) {
-        let Ok(found) = held.give_up(readout) else {
+    fn conclude(&mut self, task: Task, held: Subscription, read_state: ReadState, stage: &mut Stage) {
+        let Ok(found) = held.finish_read(read_state) else {
             self.phase = Phase::Failing(held);
             return;
         };
@@ -174,10 +174,10 @@ impl Run {
     /// The run goes on without the result, so only the cache can bring it back.
     fn await_recovery(&mut self, task: Task, held: Subscription, stage: &mut Stage) {
         let selection = Selection { scope: held.selection().scope, ..Selection::default() };
-        let interest = Interest { selection, lens: Lens::Whole, role: Role::Recovery };
+        let interest = Interest { selection, filter: ChangeFilter::Whole, role: Role::Recovery };
         let recovery = stage.cache.subscribe(interest, &self.watcher);
-        if let readout @ Readout::Ready(_) = held.read(None, Some(self.writer)) {
-            return self.conclude(task, held, readout, stage);
+        if let read_state @ ReadState::Ready(_) = held.read(None, Some(self.writer)) {
+            return self.conclude(task, held, read_state, stage);
         }
         trace!(stage, "key {}: its read fails", self.writer);
         stage.reach(Milestone::ReadFailed);
@@ -237,8 +237,8 @@ impl Run {
             return;
         }
         let record = stage.server.record(&change.new.or(change.old).expect("a write has an object"), false);
-        let stamp = if change.new.is_some() { record.stamp() } else { record.deletion_stamp() };
-        self.echoes.extend(surely_ours.then_some(stamp));
+        let event_id = if change.new.is_some() { record.event_id() } else { record.deletion_event_id() };
+        self.echoes.extend(surely_ours.then_some(event_id));
         let written = if change.new.is_some() { Written::Stored } else { Written::Removed };
         self.note(&written(record), stage);
         let mut objects = Objects::default();
@@ -246,7 +246,7 @@ impl Run {
         self.beliefs.push(Belief { query, objects: Some(objects), from_write: true });
     }
 
-    fn settle_doubts(&mut self, query: &Query, stage: &Stage) {
+    fn confirm_writes(&mut self, query: &Query, stage: &Stage) {
         for place in Place::all().filter(|place| query.may_include(*place)) {
             if std::mem::take(&mut self.memory.in_doubt[place.0]) {
                 let version = stage.server.version.to_string().into();

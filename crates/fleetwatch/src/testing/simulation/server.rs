@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::{
     ClusterName, Kind, ObjectName,
     k8s_openapi::api::core::v1::ConfigMap,
-    object::{Origin, Packers, Record, Scope, WireObject},
+    object::{Compressors, Origin, Record, Scope, WireObject},
 };
 
 /// Few, so that actors keep meeting at the same objects.
@@ -143,8 +143,8 @@ pub struct Server {
 
 impl Server {
     pub fn new(can_stream: bool) -> Self {
-        // The packer of Secrets trains no dictionary, which would take longer than all the rest.
-        let packer = Packers::default().of(&Kind::new("v1", "Secret"));
+        // The compressor of Secrets trains no dictionary, which would take longer than all the rest.
+        let compressor = Compressors::default().of(&Kind::new("v1", "Secret"));
         let origins = [false, true].map(|metadata_only| {
             let (kind, scope) = (Kind::of::<ConfigMap>(), Scope { metadata_only, ..Scope::default() });
             Arc::new(Origin {
@@ -152,7 +152,7 @@ impl Server {
                 client: 0,
                 kind,
                 scope,
-                packer: packer.clone(),
+                compressor: compressor.clone(),
                 pools: Arc::default(),
             })
         });

@@ -42,7 +42,7 @@ enum Move {
     AddKey,
     TriggerKey,
     Observe,
-    Crowd,
+    WatcherMap,
 }
 
 /// Each move's usual weight, and one seed in how many makes it at all. Rare interleavings show up sooner
@@ -61,7 +61,7 @@ const MOVES: [(Move, usize, u8); 14] = [
     (Move::AddKey, 1, 2),
     (Move::TriggerKey, 4, 1),
     (Move::Observe, 1, 2),
-    (Move::Crowd, 1, 6),
+    (Move::WatcherMap, 1, 6),
 ];
 
 /// How a seed went.
@@ -90,9 +90,9 @@ impl World {
         let launches = Arc::<Mutex<Vec<Launch>>>::default();
         let launched = launches.clone();
         let cache = KindCache::new(ClusterName::home(), Kind::of::<ConfigMap>(), move |feed, scope| {
-            let (launch, remote) = Launch::new(feed, scope);
+            let (launch, handle) = Launch::new(feed, scope);
             launched.lock().push(launch);
-            remote
+            handle
         });
         Self {
             controller: Controller::new(random.usize(1..4)),
@@ -173,7 +173,7 @@ impl World {
                 self.controller.add_key(tasks, &mut self.stage);
             }
             (Move::Observe, ..) => self.observe(),
-            (Move::Crowd, ..) => self.toggle_crowd(),
+            (Move::WatcherMap, ..) => self.toggle_crowd(),
         }
         self.take_stock();
     }

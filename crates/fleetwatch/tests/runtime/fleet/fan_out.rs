@@ -27,7 +27,9 @@ async fn reports_are_batched_wake_no_member_and_go_with_their_member() {
     let (namespace, proxy) = (plane.namespace("fan-out").await, FaultProxy::start(plane).unwrap());
     plane.install_crds([open_crd("fan.example.com/v1", "Rule", "Namespaced")]).await;
     let (members, names) = (Listed::new(), (10..30).map(|n| format!("m{n}")).collect::<Vec<_>>());
-    names.iter().for_each(|name| _ = members.add(name, proxy.config()));
+    for name in names.iter() {
+        members.add(name, proxy.config());
+    }
     let rules = Query::dynamic(&Kind::new("fan.example.com/v1", "Rule")).namespace(&namespace);
     let controller = Controller::per_member_in("copy", rules, copy).cleanup("example.com/copy", remove);
     let (manager, runs) = manager(proxy.config(), &namespace);

@@ -140,12 +140,16 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
 
     for batch in 0..20 {
         let names: Vec<_> = (0..25).map(|n| format!("member-{batch}-{n}")).collect();
-        names.iter().for_each(|name| _ = members.add(name, proxy.config()));
+        for name in names.iter() {
+            members.add(name, proxy.config());
+        }
         for name in &names {
             reconciled(&runs, name, "a").await;
         }
         assert!(Arc::strong_count(&witness) > 25 && tasks() > tasks_before);
-        names.iter().for_each(|name| members.remove(name));
+        for name in names.iter() {
+            members.remove(name);
+        }
     }
 
     healthy_members(&running, &[]).await;

@@ -42,7 +42,9 @@ async fn sick_members_show_in_the_metrics_leave_the_process_ready_and_take_their
     assert!(!scrape.mentions("canary"), "{scrape}");
     assert_eq!(get(&started, "/readyz").await, "200 ok\n");
 
-    ["twin", "failing", "locked"].into_iter().for_each(|name| members.remove(name));
+    for name in ["twin", "failing", "locked"] {
+        members.remove(name);
+    }
     let only_well = |scrape: &Scrape| {
         scrape.0.keys().all(|series| !series.contains("cluster=") || series.contains("cluster=well"))
     };

@@ -24,7 +24,9 @@ fn all_members() -> Names {
 
 fn listed(fixture: &Fixture) -> Listed {
     let members = Listed::new();
-    all_members().iter().for_each(|name| _ = members.add(name, fixture.proxy.config()));
+    for name in all_members().iter() {
+        members.add(name, fixture.proxy.config());
+    }
     members
 }
 
@@ -115,7 +117,9 @@ async fn a_fan_out_spans_the_shards_and_a_member_that_moves_is_not_cleaned_up() 
     assert!([&one, &two, &three].iter().all(|it| it.proxy.count(Match::delete("configmaps")) == 0));
 
     // A member that leaves takes its report and its Lease with it, and keeps its objects.
-    lists.iter().for_each(|list| list.remove("m7"));
+    for list in lists.iter() {
+        list.remove("m7");
+    }
     reported("2", MEMBERS - 1).await;
     eventually("its Lease to go", async || !lease_names(&one).await.concat().contains("member-m7-")).await;
     one.plane.delete(&one.widget_path("w")).await;

@@ -13,7 +13,7 @@ use super::server::{Leases, Server};
 use crate::{
     ClusterName,
     lease::{
-        Listing, Seat, Timings,
+        LeaseScope, Listing, Timings,
         action::{Action, Phase},
         claim::{Answer, Candidate, Clocks},
         machine::Machine,
@@ -38,7 +38,7 @@ pub struct Replica {
     /// Absent if its wall clock stands still.
     wall_skew: Option<SignedDuration>,
     pub phase: Phase,
-    pub seats: BTreeSet<Seat>,
+    pub leases: BTreeSet<LeaseScope>,
     drains: BTreeMap<ClusterName, Duration>,
     pub answers: Vec<(Duration, LeaseName, Answer)>,
     /// How much of the server's history its watch has shown, and the result.
@@ -64,7 +64,7 @@ impl Replica {
             rate: 1.0 + drift * (random.f64() * 2.0 - 1.0),
             wall_skew: (random.u8(..5) > 0).then_some(hours),
             phase: Phase::Serving,
-            seats: BTreeSet::new(),
+            leases: BTreeSet::new(),
             drains: BTreeMap::new(),
             answers: Vec::new(),
             cursor: 0,
@@ -78,9 +78,9 @@ impl Replica {
         }
     }
 
-    /// Whether a write under this seat would pass the fence now.
-    pub fn may_write(&self, seat: &Seat, time: Duration) -> bool {
-        self.machine.held_until(seat).is_some_and(|until| self.clocks(time).now < until)
+    /// Whether a write under this Lease would pass the fence now.
+    pub fn may_write(&self, lease_scope: &LeaseScope, time: Duration) -> bool {
+        self.machine.held_until(lease_scope).is_some_and(|until| self.clocks(time).now < until)
     }
 
     pub fn has_resigned(&self) -> bool {
@@ -97,7 +97,7 @@ impl Replica {
         self.has_news = true;
     }
 
-    /// Polls only when the driver would, so a timer that is missing shows as a seat that stays empty.
+    /// Polls only when the driver would, so a timer that is missing shows as a Lease that stays free.
     pub fn step(&mut self, server: &Server, time: Duration, random: &mut Rng) -> Vec<Action> {
         if time < self.paused_until {
             return Vec::new();
@@ -119,19 +119,23 @@ impl Replica {
         }
         let actions = self.machine.poll(clocks);
         self.timer = self.machine.next_timer(clocks.now);
-        actions.iter().for_each(|action| self.note(action, time, random));
+        for action in &actions {
+            self.note(action, time, random);
+        }
         actions
     }
 
     fn note(&mut self, action: &Action, time: Duration, random: &mut Rng) {
         match action {
-            Action::Begin(seat) => assert!(self.seats.insert(seat.clone()), "{seat:?} began twice"),
-            Action::End(seat) => {
-                assert!(self.seats.remove(seat), "{seat:?} ended without beginning");
-                self.drains.retain(|member, _| Seat::Member(member.clone()) != *seat);
+            Action::Begin(lease_scope) => {
+                assert!(self.leases.insert(lease_scope.clone()), "{lease_scope:?} began twice")
+            }
+            Action::End(lease_scope) => {
+                assert!(self.leases.remove(lease_scope), "{lease_scope:?} ended without beginning");
+                self.drains.retain(|member, _| LeaseScope::Member(member.clone()) != *lease_scope);
             }
             Action::Drain(member) => {
-                assert!(self.seats.contains(&Seat::Member(member.clone())), "{member} is not held");
+                assert!(self.leases.contains(&LeaseScope::Member(member.clone())), "{member} is not held");
                 self.drains.insert(member.clone(), time + Duration::from_millis(random.u64(..4000)));
             }
             Action::Relist => self.must_relist = true,

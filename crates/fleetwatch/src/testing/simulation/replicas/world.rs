@@ -9,7 +9,7 @@ use super::{
     server::Server,
 };
 use crate::lease::{
-    Listing, Seat,
+    LeaseScope, Listing,
     action::{Action, Phase},
     claim::{Answer, Request},
     names::{self, LeaseName},
@@ -18,7 +18,7 @@ use crate::lease::{
 
 const TICK: Duration = Duration::from_millis(250);
 const TROUBLE: Duration = Duration::from_secs(90);
-const LONGEST_FAULT: Duration = Duration::from_secs(30);
+const MAX_FAULT: Duration = Duration::from_secs(30);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest fault, and then a Lease that expires, twice over, on the slowest clock.
 const RECOVERY: Duration = Duration::from_secs(85);
@@ -126,7 +126,7 @@ impl World {
     }
 
     fn make_trouble(&mut self) {
-        let (kind, until) = (self.random.u8(..9), self.time + LONGEST_FAULT.mul_f64(self.random.f64()));
+        let (kind, until) = (self.random.u8(..9), self.time + MAX_FAULT.mul_f64(self.random.f64()));
         if self.replicas.is_empty() || (kind < 2 && self.replicas.len() < 4) {
             return self.start_replica();
         }
@@ -194,7 +194,7 @@ impl World {
             if luck > 0 {
                 return;
             }
-            (flight.sender, flight.arrives) = (None, time + LONGEST_FAULT.mul_f64(self.random.f64().powi(3)));
+            (flight.sender, flight.arrives) = (None, time + MAX_FAULT.mul_f64(self.random.f64().powi(3)));
         } else if luck < 5 {
             flight.arrives += (REQUEST_TIMEOUT / 2).mul_f64(self.random.f64());
         }
@@ -226,36 +226,44 @@ impl World {
         let is_slow = self.time < TROUBLE && self.random.u8(..10) == 0;
         let delay = if is_slow { (REQUEST_TIMEOUT / 2).mul_f64(self.random.f64()) } else { Duration::ZERO };
         let waiting = self.replicas.iter_mut().find(|replica| Some(&replica.identity) == sender.as_ref());
-        waiting
-            .into_iter()
-            .for_each(|replica| replica.answers.push((self.time + delay, name.clone(), answer.clone())));
+        for replica in waiting {
+            replica.answers.push((self.time + delay, name.clone(), answer.clone()));
+        }
     }
 
     /// A paused replica counts, since a write may be the first thing that it does on waking.
     fn check_exclusion(&self) {
         let mut taken = BTreeSet::new();
         for replica in &self.replicas {
-            for seat in replica.seats.iter().filter(|seat| **seat != Seat::Replica) {
-                let writes =
-                    replica.may_write(seat, self.time) || self.flaw == Some(Flaw::WritesIgnoreTheClock);
-                assert!(!writes || taken.insert(seat), "{seat:?} has two holders at {:?}", self.time);
+            for lease_scope in
+                replica.leases.iter().filter(|lease_scope| **lease_scope != LeaseScope::Replica)
+            {
+                let writes = replica.may_write(lease_scope, self.time)
+                    || self.flaw == Some(Flaw::WritesIgnoreTheClock);
+                assert!(
+                    !writes || taken.insert(lease_scope),
+                    "{lease_scope:?} has two holders at {:?}",
+                    self.time
+                );
             }
         }
     }
 
-    /// Each seat is held by whom it should be, no Lease is left over, and only renewals are sent.
+    /// Each Lease is held by whom it should be, no Lease is left over, and only renewals are sent.
     fn check_rest(&mut self) {
         let changes = self.server.history.len();
         (0..TIMINGS.lease_duration.div_duration_f64(TICK) as u32).for_each(|_| self.tick());
         let written: BTreeSet<_> =
             self.server.history[changes..].iter().map(|(name, _)| name.clone()).collect();
 
-        let holders = |seat: Seat| -> Vec<_> {
-            let holding =
-                self.replicas.iter().filter(|it| it.seats.contains(&seat) && it.may_write(&seat, self.time));
+        let holders = |lease_scope: LeaseScope| -> Vec<_> {
+            let holding = self
+                .replicas
+                .iter()
+                .filter(|it| it.leases.contains(&lease_scope) && it.may_write(&lease_scope, self.time));
             holding.map(|replica| replica.identity.as_str()).collect()
         };
-        assert_eq!(holders(Seat::Leader), [self.server.holder(GROUP)], "the leader");
+        assert_eq!(holders(LeaseScope::Leader), [self.server.holder(GROUP)], "the leader");
         let shards = self.replicas.iter().filter(|_| self.sharded);
         let shards: Vec<_> = shards.map(|replica| names::replica_lease(GROUP, &replica.identity)).collect();
         let mut expected: BTreeSet<LeaseName> = shards.iter().cloned().chain([GROUP.into()]).collect();
@@ -264,7 +272,7 @@ impl World {
             let lease = names::member_lease(GROUP, member);
             let owner = names::owner(&lease, &shards).map(|owner| self.server.holder(owner));
             assert_eq!(
-                holders(Seat::Member(member.clone())),
+                holders(LeaseScope::Member(member.clone())),
                 Vec::from_iter(owner),
                 "the holder of {member}"
             );

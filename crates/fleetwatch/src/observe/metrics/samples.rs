@@ -19,13 +19,13 @@ pub(super) struct Family {
 /// Declares a constant for each family, and `FAMILIES` with all of them.
 macro_rules! families {
     ($($constant:ident: $sort:ident $name:literal [$($label:ident),*] $help:literal;)+) => {
-        $(const $constant: &super::sheet::Family = &super::sheet::Family {
+        $(const $constant: &super::samples::Family = &super::samples::Family {
             sort: prometheus::proto::MetricType::$sort,
             name: $name,
             labels: &[$(stringify!($label)),*],
             help: $help,
         };)+
-        pub(super) const FAMILIES: &[&super::sheet::Family] = &[$($constant),+];
+        pub(super) const FAMILIES: &[&super::samples::Family] = &[$($constant),+];
     };
 }
 pub(super) use families;
@@ -39,9 +39,9 @@ impl Family {
 }
 
 #[derive(Default)]
-pub(super) struct Sheet(BTreeMap<&'static str, MetricFamily>);
+pub(super) struct Samples(BTreeMap<&'static str, MetricFamily>);
 
-impl Sheet {
+impl Samples {
     /// Adds a sample of a counter or a gauge.
     pub fn put(&mut self, family: &Family, labels: &[&str], value: f64) {
         self.add(family, labels, |metric| {

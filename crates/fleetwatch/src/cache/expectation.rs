@@ -1,4 +1,4 @@
-//! Floors: what an informer must show before a key that wrote may read from it again (G4).
+//! Expectations: what an informer must show before a key that wrote may read from it again (G4).
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::{
     object::{Record, Scope, version},
 };
 
-/// Identifies a key, for as long as it has floors.
+/// Identifies a key, for as long as it has expectations.
 pub(crate) type WriterId = u64;
 
 /// What a write left on the server.
@@ -26,7 +26,7 @@ pub(crate) enum Written {
 }
 
 #[derive(Clone)]
-pub(super) struct Floor {
+pub(super) struct Expectation {
     writer: WriterId,
     pub name: ObjectName,
     /// How many lists the informer had begun. Any later one includes the write.
@@ -46,14 +46,14 @@ enum Expect {
 }
 
 #[derive(PartialEq)]
-enum Standing {
+enum ExpectationState {
     Unmet,
     /// The object is absent, as it should be, but an earlier state of it may yet arrive.
     MetForNow,
     Met,
 }
 
-impl Floor {
+impl Expectation {
     /// Returns `None` if the write cannot concern this scope, or its version has no order.
     pub fn new(writer: WriterId, written: &Written, scope: &Scope, lists_begun: u64) -> Option<Self> {
         let (path, at) = match written {
@@ -81,7 +81,7 @@ impl Floor {
         if let Expect::Stored(record) = &self.expect { Some(record) } else { None }
     }
 
-    fn standing(&self, store: &Store, cursor: &str) -> Standing {
+    fn standing(&self, store: &Store, cursor: &str) -> ExpectationState {
         let stored = store.get(self.name.path()).map(|entry| &entry.record);
         let reached = |wanted: &str| {
             !version::is_before(cursor, wanted)
@@ -89,39 +89,43 @@ impl Floor {
         };
         let met = match &self.expect {
             Expect::Stored(record) => reached(record.version()),
-            Expect::AbsentAt(wanted) if stored.is_none() && !reached(wanted) => return Standing::MetForNow,
+            Expect::AbsentAt(wanted) if stored.is_none() && !reached(wanted) => {
+                return ExpectationState::MetForNow;
+            }
             Expect::AbsentAt(wanted) => reached(wanted),
             Expect::Removed { uid, not_before } => {
                 not_before.as_deref().is_none_or(reached)
                     && stored.is_none_or(|record| record.uid() != &**uid)
             }
         };
-        if met { Standing::Met } else { Standing::Unmet }
+        if met { ExpectationState::Met } else { ExpectationState::Unmet }
     }
 }
 
-/// The floors of one informer.
+/// The expectations of one informer.
 #[derive(Default)]
-pub(super) struct Floors {
+pub(super) struct Expectations {
     /// In the order of their writes, in which those on one object are also met.
-    unmet: Vec<Floor>,
+    unmet: Vec<Expectation>,
     /// Apart, since on a quiet informer they last, and must not cost each read and event.
-    met_for_now: HashMap<Box<str>, Vec<Floor>>,
+    met_for_now: HashMap<Box<str>, Vec<Expectation>>,
 }
 
-impl Floors {
+impl Expectations {
     pub fn blocks(&self, writer: WriterId, selection: &Selection) -> bool {
-        self.unmet.iter().any(|floor| floor.writer == writer && selection.may_include(floor.name.path()))
+        self.unmet
+            .iter()
+            .any(|expectation| expectation.writer == writer && selection.may_include(expectation.name.path()))
     }
 
-    pub fn add(&mut self, floor: Floor) {
-        self.unmet.push(floor);
+    pub fn add(&mut self, expectation: Expectation) {
+        self.unmet.push(expectation);
     }
 
     /// To be called when an object is stored, which may be in a state from before a write.
     pub fn reconsider(&mut self, path: &str) {
-        if let Some(floors) = self.met_for_now.remove(path) {
-            self.unmet.splice(..0, floors);
+        if let Some(expectations) = self.met_for_now.remove(path) {
+            self.unmet.splice(..0, expectations);
         }
     }
 
@@ -129,22 +133,25 @@ impl Floors {
         self.unmet.splice(..0, std::mem::take(&mut self.met_for_now).into_values().flatten());
     }
 
-    /// Takes out the floors that no longer hold up a read.
-    pub fn take_met(&mut self, store: &Store, cursor: &str) -> Vec<Floor> {
+    /// Takes out the expectations that no longer hold up a read.
+    pub fn take_met(&mut self, store: &Store, cursor: &str) -> Vec<Expectation> {
         let mut waiting = HashSet::default();
-        let is_met = |floor: &mut Floor| {
-            let standing =
-                if waiting.contains(&floor.name) { Standing::Unmet } else { floor.standing(store, cursor) };
+        let is_met = |expectation: &mut Expectation| {
+            let standing = if waiting.contains(&expectation.name) {
+                ExpectationState::Unmet
+            } else {
+                expectation.standing(store, cursor)
+            };
             match standing {
-                Standing::Unmet => drop(waiting.insert(floor.name.clone())),
-                Standing::MetForNow => {
-                    let floors = self.met_for_now.entry(floor.name.path().into()).or_default();
-                    floors.retain(|earlier| earlier.writer != floor.writer);
-                    floors.push(floor.clone());
+                ExpectationState::Unmet => drop(waiting.insert(expectation.name.clone())),
+                ExpectationState::MetForNow => {
+                    let expectations = self.met_for_now.entry(expectation.name.path().into()).or_default();
+                    expectations.retain(|earlier| earlier.writer != expectation.writer);
+                    expectations.push(expectation.clone());
                 }
-                Standing::Met => {}
+                ExpectationState::Met => {}
             }
-            standing != Standing::Unmet
+            standing != ExpectationState::Unmet
         };
         let met = self.unmet.extract_if(.., is_met).collect();
         if self.unmet.is_empty() {
@@ -153,33 +160,38 @@ impl Floors {
         met
     }
 
-    /// Takes out the floors of writes that came before the latest list began, and so are in it.
-    pub fn take_listed(&mut self, lists_begun: u64) -> Vec<Floor> {
+    /// Takes out the expectations of writes that came before the latest list began, and so are in it.
+    pub fn take_listed(&mut self, lists_begun: u64) -> Vec<Expectation> {
         self.reconsider_all();
-        self.unmet.extract_if(.., |floor| floor.lists_begun < lists_begun).collect()
+        self.unmet.extract_if(.., |expectation| expectation.lists_begun < lists_begun).collect()
     }
 
-    /// Frees the floors that were met for now and have since been met for good.
+    /// Frees the expectations that were met for now and have since been met for good.
     pub fn release_memory(&mut self, store: &Store, cursor: &str) {
-        self.met_for_now.retain(|_, floors| {
-            floors.retain(|floor| floor.standing(store, cursor) != Standing::Met);
-            !floors.is_empty()
+        self.met_for_now.retain(|_, expectations| {
+            expectations.retain(|expectation| expectation.standing(store, cursor) != ExpectationState::Met);
+            !expectations.is_empty()
         });
         self.met_for_now.shrink_to(self.met_for_now.len() * 2);
     }
 
-    /// The floors that `other` is not waiting for.
-    pub fn unknown_to(&self, other: &Self) -> Vec<Floor> {
-        let known: HashSet<_> = other.unmet.iter().map(|floor| (floor.writer, &floor.name)).collect();
-        self.unmet.iter().filter(|floor| !known.contains(&(floor.writer, &floor.name))).cloned().collect()
+    /// The expectations that `other` is not waiting for.
+    pub fn unknown_to(&self, other: &Self) -> Vec<Expectation> {
+        let known: HashSet<_> =
+            other.unmet.iter().map(|expectation| (expectation.writer, &expectation.name)).collect();
+        self.unmet
+            .iter()
+            .filter(|expectation| !known.contains(&(expectation.writer, &expectation.name)))
+            .cloned()
+            .collect()
     }
 
-    /// The floors within a selection, for an informer that takes over this one's objects there.
+    /// The expectations within a selection, for an informer that takes over this one's objects there.
     pub fn within(&self, selection: &Selection, lists_begun: u64) -> Self {
         let all = self.met_for_now.values().flatten().chain(&self.unmet);
-        let within = all.filter(|floor| selection.may_include(floor.name.path()));
+        let within = all.filter(|expectation| selection.may_include(expectation.name.path()));
         Self {
-            unmet: within.map(|floor| Floor { lists_begun, ..floor.clone() }).collect(),
+            unmet: within.map(|expectation| Expectation { lists_begun, ..expectation.clone() }).collect(),
             ..Self::default()
         }
     }

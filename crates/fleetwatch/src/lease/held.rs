@@ -1,4 +1,4 @@
-//! The seats that this replica holds now, and who is told when that changes.
+//! The Leases that this replica holds now, and who is told when that changes.
 
 use std::{
     collections::BTreeMap,
@@ -14,7 +14,7 @@ use crate::ClusterName;
 
 /// What a Lease gives the right to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Seat {
+pub(crate) enum LeaseScope {
     /// The home cluster's keys, and without shards all others too.
     Leader,
     /// Being one of the shards.
@@ -23,14 +23,15 @@ pub(crate) enum Seat {
 }
 
 #[derive(Clone)]
-pub(crate) enum News {
-    Began(Seat, Term),
-    Ended(Seat),
+pub(crate) enum LeaseEvent {
+    Began(LeaseScope, Term),
+    Ended(LeaseScope),
     /// The listed members that belong to other replicas.
     Elsewhere(Arc<[ClusterName]>),
 }
 
-pub(crate) struct Seats {
+/// The term of each Lease that this replica holds. The Lease driver changes it, and the controllers follow it.
+pub(crate) struct HeldLeases {
     /// The name of the leader's Lease, if there are replicas.
     pub lease_name: Option<String>,
     sharded: bool,
@@ -40,30 +41,30 @@ pub(crate) struct Seats {
 
 #[derive(Default)]
 struct State {
-    terms: BTreeMap<Seat, Term>,
+    terms: BTreeMap<LeaseScope, Term>,
     elsewhere: Arc<[ClusterName]>,
-    listeners: BTreeMap<u64, Box<dyn Fn(News) + Send>>,
+    listeners: BTreeMap<u64, Box<dyn Fn(LeaseEvent) + Send>>,
 }
 
 /// Dropping it removes its listener.
 #[must_use]
-pub(crate) struct SeatsSubscription {
-    seats: Weak<Seats>,
+pub(crate) struct LeaseSubscription {
+    leases: Weak<HeldLeases>,
     id: u64,
 }
 
-impl Drop for SeatsSubscription {
+impl Drop for LeaseSubscription {
     fn drop(&mut self) {
-        if let Some(seats) = self.seats.upgrade() {
-            let _listener = seats.state.lock().listeners.remove(&self.id);
+        if let Some(leases) = self.leases.upgrade() {
+            let _listener = leases.state.lock().listeners.remove(&self.id);
         }
     }
 }
 
-impl Seats {
+impl HeldLeases {
     /// A manager without replicas leads for ever.
     pub fn new(manager: &str, replicas: Option<&Replicas>) -> Self {
-        let terms = replicas.is_none().then_some((Seat::Leader, Term::Unlimited)).into_iter().collect();
+        let terms = replicas.is_none().then_some((LeaseScope::Leader, Term::Unlimited)).into_iter().collect();
         Self {
             lease_name: replicas.map(|replicas| replicas.lease_name.as_deref().unwrap_or(manager).into()),
             sharded: replicas.is_some_and(Replicas::is_sharded),
@@ -76,39 +77,44 @@ impl Seats {
         self.sharded
     }
 
-    pub fn term(&self, seat: &Seat) -> Term {
-        self.state.lock().terms.get(seat).cloned().unwrap_or(Term::Absent)
+    pub fn term(&self, lease_scope: &LeaseScope) -> Term {
+        self.state.lock().terms.get(lease_scope).cloned().unwrap_or(Term::Absent)
     }
 
     /// Waits until this replica leads.
     pub async fn leader_term(&self) -> Term {
         loop {
             let changed = pin!(self.changed.notified());
-            match self.term(&Seat::Leader) {
+            match self.term(&LeaseScope::Leader) {
                 Term::Absent => changed.await,
                 term => return term,
             }
         }
     }
 
-    /// Tells `listener` how things stand, and then of each change. It must not use the seats.
-    pub fn subscribe(self: &Arc<Self>, listener: impl Fn(News) + Send + 'static) -> SeatsSubscription {
+    /// Tells `listener` how things stand, and then of each change. It must not use these Leases.
+    pub fn subscribe(self: &Arc<Self>, listener: impl Fn(LeaseEvent) + Send + 'static) -> LeaseSubscription {
         let mut state = self.state.lock();
-        listener(News::Elsewhere(state.elsewhere.clone()));
-        state.terms.iter().for_each(|(seat, term)| listener(News::Began(seat.clone(), term.clone())));
+        listener(LeaseEvent::Elsewhere(state.elsewhere.clone()));
+        state
+            .terms
+            .iter()
+            .for_each(|(lease_scope, term)| listener(LeaseEvent::Began(lease_scope.clone(), term.clone())));
         let id = state.listeners.last_key_value().map_or(0, |(last, _)| last + 1);
         state.listeners.insert(id, Box::new(listener));
-        SeatsSubscription { seats: Arc::downgrade(self), id }
+        LeaseSubscription { leases: Arc::downgrade(self), id }
     }
 
-    pub(super) fn publish(&self, news: &News) {
+    pub(super) fn publish(&self, event: &LeaseEvent) {
         let mut state = self.state.lock();
-        match news {
-            News::Began(seat, term) => drop(state.terms.insert(seat.clone(), term.clone())),
-            News::Ended(seat) => state.terms.remove(seat).iter().for_each(Term::end),
-            News::Elsewhere(members) => state.elsewhere = members.clone(),
+        match event {
+            LeaseEvent::Began(lease_scope, term) => {
+                drop(state.terms.insert(lease_scope.clone(), term.clone()))
+            }
+            LeaseEvent::Ended(lease_scope) => state.terms.remove(lease_scope).iter().for_each(Term::end),
+            LeaseEvent::Elsewhere(members) => state.elsewhere = members.clone(),
         }
-        state.listeners.values().for_each(|listener| listener(news.clone()));
+        state.listeners.values().for_each(|listener| listener(event.clone()));
         drop(state);
         self.changed.notify_waiters();
     }

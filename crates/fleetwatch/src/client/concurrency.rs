@@ -14,9 +14,9 @@ const CONCURRENT_CALLS_PER_KIND: usize = 64;
 
 /// A kind's limit exists only while a call holds or awaits it.
 #[derive(Default)]
-pub(super) struct Turns(Mutex<HashMap<Kind, Weak<Semaphore>>>);
+pub(super) struct ConcurrencyLimit(Mutex<HashMap<Kind, Weak<Semaphore>>>);
 
-impl Turns {
+impl ConcurrencyLimit {
     /// The turn lasts until the result is dropped.
     pub async fn take(&self, kind: &Kind) -> Option<OwnedSemaphorePermit> {
         self.limit_of(kind).acquire_owned().await.ok()

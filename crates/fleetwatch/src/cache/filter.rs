@@ -13,11 +13,11 @@ use crate::{Readable, object::Record, util::digest::hasher, wire::json};
 pub(crate) type FieldPath = Vec<String>;
 
 #[derive(Clone, PartialEq)]
-pub(crate) enum Lens {
+pub(crate) enum ChangeFilter {
     Whole,
     /// Every write, even one that changes only what is not cached.
     Version,
-    View(&'static ViewLens),
+    View(&'static ViewFilter),
     OutsideStatus,
     /// The same, except for a new value of this annotation.
     OutsideStatusAnd(Arc<str>),
@@ -25,22 +25,22 @@ pub(crate) enum Lens {
     Fields(Arc<Vec<FieldPath>>),
 }
 
-pub(crate) struct ViewLens {
+pub(crate) struct ViewFilter {
     view: TypeId,
     pub(super) name: fn() -> &'static str,
     same: fn(&Arc<Record>, &Arc<Record>) -> bool,
 }
 
-impl PartialEq for ViewLens {
+impl PartialEq for ViewFilter {
     fn eq(&self, other: &Self) -> bool {
         self.view == other.view
     }
 }
 
-impl Lens {
+impl ChangeFilter {
     pub fn view<V: Readable>() -> Self {
         Self::View(
-            &const { ViewLens { view: TypeId::of::<V>(), name: type_name::<V>, same: same_view::<V> } },
+            &const { ViewFilter { view: TypeId::of::<V>(), name: type_name::<V>, same: same_view::<V> } },
         )
     }
 
@@ -49,7 +49,7 @@ impl Lens {
             return false;
         }
         match self {
-            Self::View(lens) => !(lens.same)(old, new),
+            Self::View(filter) => !(filter.same)(old, new),
             Self::OutsideStatusAnd(annotation) => {
                 self.digest(old) != self.digest(new) && !differ_only_in(annotation, old, new)
             }
@@ -57,11 +57,11 @@ impl Lens {
         }
     }
 
-    /// A digest of what the lens sees. A view has none of its own, and gives that of the whole.
+    /// A digest of what the filter sees. A view has none of its own, and gives that of the whole.
     pub fn digest(&self, record: &Record) -> u64 {
         match self {
             Self::Whole | Self::View(_) => crate::util::digest::digest(record.digests),
-            Self::Version => record.stamp(),
+            Self::Version => record.event_id(),
             Self::OutsideStatus | Self::OutsideStatusAnd(_) => record.digests.outside_status,
             Self::Status => record.digests.status,
             Self::Fields(paths) => {

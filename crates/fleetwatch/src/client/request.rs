@@ -58,7 +58,7 @@ impl Verb {
 }
 
 #[derive(Clone)]
-pub(crate) struct Call {
+pub(crate) struct ApiRequest {
     pub verb: Verb,
     pub kind: Kind,
     pub namespace: Option<String>,
@@ -73,7 +73,7 @@ pub(crate) struct Call {
     body: Bytes,
 }
 
-impl Call {
+impl ApiRequest {
     pub fn new(verb: Verb, kind: &Kind, namespace: Option<&str>, name: Option<&str>) -> Self {
         Self {
             verb,
@@ -144,7 +144,7 @@ impl Call {
     }
 
     /// Names this call in an error.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn with_context(&self, error: Error) -> Error {
         let mut object = match (&self.namespace, &self.name) {
             (None, None) => None,
             (namespace, name) => Some(path_of(namespace.as_deref(), name.as_deref().unwrap_or("*"))),

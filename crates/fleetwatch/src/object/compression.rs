@@ -6,11 +6,11 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound, get_frame_content_size};
 
-use super::{Scratch, labels::LabelSets};
+use super::{PooledBuffer, labels::LabelSets};
 use crate::Kind;
 
 const LEVEL: i32 = 1;
-const LARGEST_SAMPLE: usize = 32 << 10;
+const MAX_SAMPLE_BYTES: usize = 32 << 10;
 
 /// A list arrives sorted, so its first objects are alike. Each round therefore samples more thinly
 /// than the last, and the later dictionaries see more of the kind.
@@ -38,14 +38,14 @@ struct Dictionary {
 
 /// One object's JSON, compressed.
 #[derive(Clone)]
-pub(crate) struct Packed {
+pub(crate) struct Compressed {
     bytes: Box<[u8]>,
     dictionary: Option<Arc<Dictionary>>,
 }
 
-impl Packed {
+impl Compressed {
     fn new(json: &[u8], dictionary: Option<Arc<Dictionary>>) -> Self {
-        let mut bytes = Scratch::take();
+        let mut bytes = PooledBuffer::take();
         bytes.reserve(compress_bound(json.len()));
         COMPRESSOR
             .with_borrow_mut(|context| match &dictionary {
@@ -83,7 +83,7 @@ impl Packed {
 }
 
 /// What the objects of one kind share.
-pub(crate) struct Packer {
+pub(crate) struct Compressor {
     /// Absent for Secrets, whose content must not outlive them in a dictionary.
     training: Option<Mutex<Training>>,
     pub(super) label_sets: LabelSets,
@@ -94,19 +94,19 @@ struct Training {
     dictionary: Option<Arc<Dictionary>>,
     round: usize,
     seen: usize,
-    samples: Vec<Packed>,
+    samples: Vec<Compressed>,
 }
 
-impl Packer {
+impl Compressor {
     pub fn new(kind: &Kind) -> Self {
         Self { training: (!kind.is_secret()).then(Mutex::default), label_sets: LabelSets::default() }
     }
 
-    pub fn pack(&self, json: &[u8]) -> Packed {
-        let Some(training) = &self.training else { return Packed::new(json, None) };
+    pub fn compress(&self, json: &[u8]) -> Compressed {
+        let Some(training) = &self.training else { return Compressed::new(json, None) };
         let dictionary = training.lock().dictionary.clone();
-        let packed = Packed::new(json, dictionary);
-        let full_round = (json.len() <= LARGEST_SAMPLE).then(|| training.lock().sample(&packed)).flatten();
+        let packed = Compressed::new(json, dictionary);
+        let full_round = (json.len() <= MAX_SAMPLE_BYTES).then(|| training.lock().sample(&packed)).flatten();
         if let Some(dictionary) = full_round.and_then(|(samples, size)| train(&samples, size)) {
             training.lock().dictionary = Some(Arc::new(dictionary));
         }
@@ -116,7 +116,7 @@ impl Packer {
 
 impl Training {
     /// Returns the samples and the dictionary's size when a round is complete.
-    fn sample(&mut self, packed: &Packed) -> Option<(Vec<Packed>, usize)> {
+    fn sample(&mut self, packed: &Compressed) -> Option<(Vec<Compressed>, usize)> {
         let round = ROUNDS.get(self.round)?;
         self.seen += 1;
         if self.seen.is_multiple_of(round.every) {
@@ -129,9 +129,9 @@ impl Training {
     }
 }
 
-fn train(samples: &[Packed], size: usize) -> Option<Dictionary> {
-    let sizes: Vec<usize> = samples.iter().map(Packed::unpacked_len).collect();
-    let joined: Vec<u8> = samples.iter().map(Packed::unpack).collect::<Vec<_>>().concat();
+fn train(samples: &[Compressed], size: usize) -> Option<Dictionary> {
+    let sizes: Vec<usize> = samples.iter().map(Compressed::unpacked_len).collect();
+    let joined: Vec<u8> = samples.iter().map(Compressed::unpack).collect::<Vec<_>>().concat();
     let mut content = zstd::dict::from_continuous(&joined, &sizes, size.min(joined.len() / 4)).ok()?;
     // Each object would repeat the dictionary's id, unless it is zero.
     content.get_mut(4..8)?.fill(0);
@@ -141,22 +141,22 @@ fn train(samples: &[Packed], size: usize) -> Option<Dictionary> {
     })
 }
 
-/// The packer of each kind in use.
+/// The compressor of each kind in use.
 #[derive(Default)]
-pub(crate) struct Packers {
-    by_kind: Mutex<HashMap<Kind, Arc<Packer>>>,
+pub(crate) struct Compressors {
+    by_kind: Mutex<HashMap<Kind, Arc<Compressor>>>,
 }
 
-impl Packers {
-    pub fn of(&self, kind: &Kind) -> Arc<Packer> {
-        let new = || Arc::new(Packer::new(kind));
+impl Compressors {
+    pub fn of(&self, kind: &Kind) -> Arc<Compressor> {
+        let new = || Arc::new(Compressor::new(kind));
         self.by_kind.lock().entry(kind.clone()).or_insert_with(new).clone()
     }
 
     pub fn drop_unused(&self) {
-        self.by_kind.lock().retain(|_, packer| {
-            packer.label_sets.drop_unused();
-            Arc::strong_count(packer) > 1
+        self.by_kind.lock().retain(|_, compressor| {
+            compressor.label_sets.drop_unused();
+            Arc::strong_count(compressor) > 1
         });
     }
 }
@@ -170,9 +170,9 @@ mod tests {
         format!(r#"{{{filler}"name":"object-{number}"}}"#).into_bytes()
     }
 
-    fn pack_many(kind: &Kind) -> Vec<Packed> {
-        let packer = Packer::new(kind);
-        (0..200).map(|number| packer.pack(&object(number))).collect()
+    fn pack_many(kind: &Kind) -> Vec<Compressed> {
+        let compressor = Compressor::new(kind);
+        (0..200).map(|number| compressor.compress(&object(number))).collect()
     }
 
     #[test]

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Call, Verb};
+use super::{ApiRequest, Verb};
 use crate::{Cause, Error, FieldError};
 
-const LONGEST_MESSAGE: usize = 2000;
-const LONGEST_RETRY_AFTER: u64 = 300;
+const MAX_MESSAGE: usize = 2000;
+const MAX_RETRY_AFTER: u64 = 300;
 
 /// The parts of a `Status` that matter here. Many refusals are plain text instead.
 #[derive(Default, Deserialize)]
@@ -38,8 +38,8 @@ struct StatusCause {
 }
 
 /// `code` is absent for an `ERROR` event, which carries its own.
-pub(crate) fn refusal(
-    call: Option<&Call>,
+pub(crate) fn status_error(
+    call: Option<&ApiRequest>,
     code: Option<u16>,
     retry_after: Option<u64>,
     body: &[u8],
@@ -53,8 +53,7 @@ pub(crate) fn refusal(
     let field_error = |it: &StatusCause| FieldError::new(&it.field, &it.reason, &it.message, of_secret);
     Error::new(cause, message_of(call, code, cause, &status)).with(|details| {
         details.code = Some(code);
-        details.retry_after =
-            retry_after.map(|seconds| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
+        details.retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER)));
         // Admission comes before storage.
         details.in_doubt =
             code >= 500 && cause == Cause::Unavailable && !status.says(&["failed calling webhook"]);
@@ -71,14 +70,15 @@ impl From<kube::Error> for Error {
         match error {
             kube::Error::Api(status) => {
                 let status = serde_json::to_value(status).unwrap_or_default();
-                let call = |kind| Call::new(Verb::Update, &kind, None, status["details"]["name"].as_str());
+                let call =
+                    |kind| ApiRequest::new(Verb::Update, &kind, None, status["details"]["name"].as_str());
                 // The call is not known, so the status has to say whether its message may quote a Secret.
                 let call = match status["details"]["kind"].as_str() {
                     Some("Secret" | "secrets") => Some(call(crate::Kind::new("v1", "Secret"))),
                     Some("namespaces") | None => None,
                     Some(kind) => Some(call(crate::Kind::new("v1", kind))),
                 };
-                refusal(call.as_ref(), None, None, status.to_string().as_bytes())
+                status_error(call.as_ref(), None, None, status.to_string().as_bytes())
             }
             kube::Error::Service(error) => error.downcast().map_or_else(Self::other, |own| *own),
             other => Self::other(other),
@@ -96,7 +96,7 @@ impl Status {
     }
 }
 
-fn cause_of(call: Option<&Call>, code: u16, status: &Status) -> Cause {
+fn cause_of(call: Option<&ApiRequest>, code: u16, status: &Status) -> Cause {
     let details = &status.details;
     let about_namespace =
         call.is_some_and(|call| call.kind.name() != "Namespace") && details.kind == "namespaces";
@@ -136,12 +136,12 @@ fn cause_of(call: Option<&Call>, code: u16, status: &Status) -> Cause {
 }
 
 /// As when a RoleBinding names a Role that does not exist. A create or an apply cannot miss its own object.
-fn misses_another_object(call: &Call, details: &StatusDetails) -> bool {
+fn misses_another_object(call: &ApiRequest, details: &StatusDetails) -> bool {
     call.subresource.is_none()
         && (matches!(call.verb, Verb::Create | Verb::Apply) || call.name.as_ref() != Some(&details.name))
 }
 
-fn message_of(call: Option<&Call>, code: u16, cause: Cause, status: &Status) -> String {
+fn message_of(call: Option<&ApiRequest>, code: u16, cause: Cause, status: &Status) -> String {
     let writes_secret = call.is_some_and(|call| call.verb.is_write() && call.kind.is_secret());
     // The server and its webhooks quote what they reject. A denial by RBAC does not.
     if writes_secret
@@ -151,7 +151,7 @@ fn message_of(call: Option<&Call>, code: u16, cause: Cause, status: &Status) -> 
         return format!("{cause:?} (HTTP {code}, fields {fields:?}); the message is withheld for a Secret");
     }
     let text = status.message.split_whitespace().collect::<Vec<_>>().join(" ");
-    let text = &text[..text.floor_char_boundary(LONGEST_MESSAGE)];
+    let text = &text[..text.floor_char_boundary(MAX_MESSAGE)];
     match (cause, call) {
         (Cause::NotServed, Some(call)) => not_served(&call.kind),
         (Cause::Unauthorized, _) => "the server rejects the credentials (HTTP 401)".to_owned(),

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{key_data::KeyData, spec::Plan};
+use super::{key_data::KeyData, spec::ControllerSpec};
 use crate::{
     Key, Kind,
     scheduler::{
@@ -15,49 +15,49 @@ use crate::{
     },
 };
 
-pub(crate) struct Scene<'a> {
-    pub(crate) plan: &'a Plan,
+pub(crate) struct DispatcherView<'a> {
+    pub(crate) spec: &'a ControllerSpec,
     pub(crate) keys: &'a HashMap<Key, KeyState<KeyData>>,
     pub(crate) queue: &'a Queue,
 }
 
-impl Scene<'_> {
+impl DispatcherView<'_> {
     pub fn controller(&self) -> &Arc<str> {
-        &self.plan.name
+        &self.spec.name
     }
 
     /// The kind of the controller's own objects, unless it runs per cluster.
     pub fn kind(&self) -> Option<&Kind> {
-        self.plan.primary.as_ref().map(|spec| &spec.kind)
+        self.spec.primary.as_ref().map(|query| &query.kind)
     }
 
     pub fn workers(&self) -> usize {
-        self.plan.workers
+        self.spec.workers
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = KeyScene<'_>> {
-        self.keys.iter().map(|(key, state)| KeyScene { key, state, scene: self })
+    pub fn keys(&self) -> impl Iterator<Item = KeyView<'_>> {
+        self.keys.iter().map(|(key, state)| KeyView { key, state, view: self })
     }
 
-    pub fn key(&self, key: &Key) -> Option<KeyScene<'_>> {
-        self.keys.get_key_value(key).map(|(key, state)| KeyScene { key, state, scene: self })
+    pub fn key(&self, key: &Key) -> Option<KeyView<'_>> {
+        self.keys.get_key_value(key).map(|(key, state)| KeyView { key, state, view: self })
     }
 }
 
-pub(crate) struct KeyScene<'a> {
+pub(crate) struct KeyView<'a> {
     pub key: &'a Key,
     state: &'a KeyState<KeyData>,
-    scene: &'a Scene<'a>,
+    view: &'a DispatcherView<'a>,
 }
 
-impl<'a> KeyScene<'a> {
+impl<'a> KeyView<'a> {
     pub fn activity(&self) -> Activity {
-        self.scene.queue.activity(self.key).0
+        self.view.queue.activity(self.key).0
     }
 
     /// The time until its timer or retry.
     pub fn due_in(&self) -> Option<Duration> {
-        Some(self.scene.queue.activity(self.key).1?.duration_since(Instant::now()))
+        Some(self.view.queue.activity(self.key).1?.duration_since(Instant::now()))
     }
 
     /// The error of its last run.
@@ -66,13 +66,13 @@ impl<'a> KeyScene<'a> {
     }
 
     pub fn is_slowed(&self) -> bool {
-        self.state.heat.is_slowed()
+        self.state.loop_detector.is_slowed()
     }
 
     /// All that would wake it now.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> {
-        let sources = self.scene.plan.sources.iter().map(|source| Dependency::Source(&source.name));
-        let own = Dependency::own(self.scene.plan, self.key);
+        let sources = self.view.spec.sources.iter().map(|source| Dependency::Source(&source.name));
+        let own = Dependency::own(self.view.spec, self.key);
         own.into_iter().chain(self.state.tracker.dependencies()).chain(sources)
     }
 }

@@ -1,11 +1,11 @@
 //! An interest in words, for people. It holds nothing of any object's content.
 
-use super::{Interest, Lens, Readout, Role, Selection, Subscription, index::Indexer};
+use super::{ChangeFilter, Interest, ReadState, Role, Selection, Subscription, index::Indexer};
 use crate::{ClusterName, Kind, ObjectName, Result};
 
-const MOST_PATHS: usize = 6;
+const MAX_PATHS: usize = 6;
 
-pub(crate) struct Outline {
+pub(crate) struct DependencySummary {
     pub cluster: ClusterName,
     pub kind: Kind,
     pub namespace: Option<String>,
@@ -13,12 +13,12 @@ pub(crate) struct Outline {
     /// What else selects the objects. It is empty if nothing does.
     pub filter: String,
     /// Which changes to them matter.
-    pub lens: String,
+    pub wakes_on: String,
     pub role: Role,
 }
 
-impl Outline {
-    pub fn new(cluster: &ClusterName, kind: &Kind, Interest { selection, lens, role }: &Interest) -> Self {
+impl DependencySummary {
+    pub fn new(cluster: &ClusterName, kind: &Kind, Interest { selection, filter, role }: &Interest) -> Self {
         let name = selection.name.as_ref();
         let namespace = name.and_then(ObjectName::namespace).or(selection.scope.namespace.as_deref());
         Self {
@@ -27,23 +27,23 @@ impl Outline {
             namespace: namespace.map(String::from),
             name: name.map(|name| name.name().to_owned()),
             filter: describe_filter(selection),
-            lens: describe_lens(lens),
+            wakes_on: describe_changes(filter),
             role: *role,
         }
     }
 }
 
 impl Subscription {
-    pub fn outline(&self) -> Outline {
+    pub fn summary(&self) -> DependencySummary {
         let state = self.cache().state.lock();
-        Outline::new(&state.cluster, &state.kind, &state.interests.get(self.identity().1).interest)
+        DependencySummary::new(&state.cluster, &state.kind, &state.interests.get(self.identity().1).interest)
     }
 
     /// How many objects it selects now, and the first few by name.
-    pub fn census(&self, most: usize) -> Result<(usize, Vec<ObjectName>)> {
+    pub fn snapshot(&self, most: usize) -> Result<(usize, Vec<ObjectName>)> {
         let found = match self.read(None, None) {
-            Readout::Ready(found) => found,
-            other => self.give_up(other)?,
+            ReadState::Ready(found) => found,
+            other => self.finish_read(other)?,
         };
         let mut paths: Vec<&str> = found.iter().map(|found| found.record.path()).collect();
         if paths.len() > most {
@@ -72,16 +72,16 @@ fn describe_filter(selection: &Selection) -> String {
     parts.join(", ")
 }
 
-fn describe_lens(lens: &Lens) -> String {
-    match lens {
-        Lens::Whole | Lens::Version => "any change".into(),
-        Lens::View(view) => format!("a change to {}", without_modules((view.name)())),
-        Lens::OutsideStatus | Lens::OutsideStatusAnd(_) => "a change outside status".into(),
-        Lens::Status => "a change to status".into(),
-        Lens::Fields(paths) if paths.is_empty() => "an object coming or going".into(),
-        Lens::Fields(paths) => {
-            let shown: Vec<_> = paths.iter().take(MOST_PATHS).map(|path| path.join(".")).collect();
-            format!("a change to {}{}", shown.join(", "), if paths.len() > MOST_PATHS { ", …" } else { "" })
+fn describe_changes(filter: &ChangeFilter) -> String {
+    match filter {
+        ChangeFilter::Whole | ChangeFilter::Version => "any change".into(),
+        ChangeFilter::View(view) => format!("a change to {}", without_modules((view.name)())),
+        ChangeFilter::OutsideStatus | ChangeFilter::OutsideStatusAnd(_) => "a change outside status".into(),
+        ChangeFilter::Status => "a change to status".into(),
+        ChangeFilter::Fields(paths) if paths.is_empty() => "an object coming or going".into(),
+        ChangeFilter::Fields(paths) => {
+            let shown: Vec<_> = paths.iter().take(MAX_PATHS).map(|path| path.join(".")).collect();
+            format!("a change to {}{}", shown.join(", "), if paths.len() > MAX_PATHS { ", …" } else { "" })
         }
     }
 }

@@ -13,14 +13,14 @@ use super::{
 };
 use crate::{
     Cause, Changes, Error, Kind, Query, Result,
-    cache::{Cache, Commons, Lens, Subscription},
-    client::{Call, Client, Verb},
+    cache::{Cache, ChangeFilter, SharedCacheState, Subscription},
+    client::{ApiRequest, Client, Verb},
     informer::ListLimits,
-    object::{Packers, RecordPools},
+    object::{Compressors, RecordPools},
     util::tasks::Tasks,
 };
 
-pub(super) struct Access {
+pub(super) struct LeaseClient {
     client: Arc<Client>,
     cache: Cache,
     namespace: String,
@@ -38,7 +38,7 @@ impl Watched {
     }
 }
 
-impl Access {
+impl LeaseClient {
     pub fn new(
         home: &Client,
         namespace: &str,
@@ -48,13 +48,17 @@ impl Access {
     ) -> Self {
         let tuning = &*home.tuning;
         // A term must outlast a call that hangs and a connection that is dead.
-        let patience = (timings.renew_deadline / 2).max(Duration::from_secs(1));
+        let max_wait = (timings.renew_deadline / 2).max(Duration::from_secs(1));
         let tuning =
-            tuning.clone().request_timeout(patience).ping_interval(tuning.ping_interval.min(patience));
-        let commons = Commons { packers: Packers::default(), pools, list_limits: ListLimits::new(&tuning) };
+            tuning.clone().request_timeout(max_wait).ping_interval(tuning.ping_interval.min(max_wait));
+        let shared = SharedCacheState {
+            compressors: Compressors::default(),
+            pools,
+            list_limits: ListLimits::new(&tuning),
+        };
         let client = Arc::new(home.express(Arc::new(tuning)));
         Self {
-            cache: Cache::new(client.clone(), Arc::new(commons), tasks),
+            cache: Cache::new(client.clone(), Arc::new(shared), tasks),
             client,
             namespace: namespace.into(),
         }
@@ -71,11 +75,11 @@ impl Access {
             }
             let _ = tokio::time::timeout(self.client.tuning.request_timeout, held.synced(false)).await;
         }
-        Ok(Watched { changes: Changes::new(held.cache(), selection, Lens::Version), held })
+        Ok(Watched { changes: Changes::new(held.cache(), selection, ChangeFilter::Version), held })
     }
 
     pub async fn send(&self, name: &str, request: &Request) -> Answer {
-        let call = |verb| Call::new(verb, &Kind::of::<Lease>(), Some(&self.namespace), Some(name));
+        let call = |verb| ApiRequest::new(verb, &Kind::of::<Lease>(), Some(&self.namespace), Some(name));
         let call = match request {
             Request::Create(lease) => call(Verb::Create).body(&json!(lease)),
             Request::Update(lease) => call(Verb::Update).body(&json!(lease)),
@@ -93,7 +97,9 @@ impl Access {
                     lease.metadata.managed_fields = None;
                     return Answer::Stored(Arc::new(lease));
                 }
-                Err(error) => self.client.blame(&call, Error::caused_by(Cause::Undecodable, "", error)),
+                Err(error) => {
+                    self.client.with_context(&call, Error::caused_by(Cause::Undecodable, "", error))
+                }
             },
             Err(error) => error,
         };
@@ -119,7 +125,7 @@ pub(super) async fn check_rights(client: &Client, namespace: &str, name: &str, s
         let name = Some(name).filter(|_| !sharded && verb != "create");
         let about =
             json!({"namespace": namespace, "verb": verb, "group": "coordination.k8s.io", "resource": "leases", "name": name});
-        let review = Call::new(Verb::Create, &Kind::of::<SelfSubjectAccessReview>(), None, None)
+        let review = ApiRequest::new(Verb::Create, &Kind::of::<SelfSubjectAccessReview>(), None, None)
             .body(&json!({"spec": {"resourceAttributes": about}}));
         let reply = client.call(&review, &|| Ok(())).await.ok()?;
         (serde_json::from_slice::<Value>(&reply.body).ok()?["status"]["allowed"] == false).then_some(verb)
@@ -132,7 +138,7 @@ pub(super) async fn check_rights(client: &Client, namespace: &str, name: &str, s
         );
         return Err(Error::new(Cause::Forbidden, problem).in_cluster(&client.cluster));
     }
-    let rehearsal = Call::new(Verb::Create, &Kind::of::<Lease>(), Some(namespace), Some(name))
+    let rehearsal = ApiRequest::new(Verb::Create, &Kind::of::<Lease>(), Some(namespace), Some(name))
         .param("dryRun", "All")
         .body(&json!({"metadata": {"name": name}}));
     match client.call(&rehearsal, &|| Ok(())).await {

@@ -13,16 +13,16 @@ use tokio::{
 
 use super::{
     Sink,
-    check::{Checks, MOST_COMPARED_AT_REST, Verdict},
+    check::{Checks, MAX_COMPARED_AT_REST, Verdict},
     compare::{Comparison, Extent, Findings},
     framing::WatchFramer,
-    limit::ListTurn,
-    list::{Lister, share_the_thread},
-    machine::{HEALTHY_AFTER, Machine, Step},
+    limit::ListPermit,
+    list::{Lister, yield_if_busy},
+    state::{HEALTHY_AFTER, ReflectorState, Step},
 };
 use crate::{
     Cause, Error, Result,
-    client::{BodyReader, Call, Client, Verb, refusal, silence},
+    client::{ApiRequest, BodyReader, Client, Verb, status_error, timeout_error},
     object::{Origin, Record, WireObject},
     protobuf,
     util::backoff::stretch,
@@ -32,19 +32,19 @@ use crate::{
 /// For a kind that has no watch. It is how often metrics-server has new figures.
 const POLL_PERIOD: Duration = Duration::from_secs(15);
 /// A server that streams a list does not pause for this long before the end marker.
-const LONGEST_PAUSE_IN_STREAM: Duration = Duration::from_secs(5);
+const MAX_PAUSE_IN_STREAM: Duration = Duration::from_secs(5);
 
 const WRONG: &str = "the watch has missed a change, or etcd was restored; listing again";
 const STILL_WRONG: &str = "the server's watch keeps contradicting what it stores; if etcd was restored, \
                            restart the API servers";
 
-pub(crate) struct Driver<S> {
+pub(crate) struct Reflector<S> {
     client: Arc<Client>,
     origin: Arc<Origin>,
     sink: Arc<S>,
     relist: Arc<Notify>,
-    turn: ListTurn,
-    machine: Machine,
+    turn: ListPermit,
+    state: ReflectorState,
     /// Discovery has confirmed that the kind is not served, so further 404s need no confirming.
     is_absent: bool,
     /// The status says that the checks keep failing.
@@ -56,7 +56,7 @@ pub(crate) struct Driver<S> {
 
 /// An open watch. It is a streaming list for as long as `staged` is present.
 struct OpenWatch {
-    call: Call,
+    call: ApiRequest,
     timeout: Duration,
     body: BodyReader,
     framer: Framer,
@@ -81,17 +81,21 @@ impl Framer {
     }
 }
 
-impl<S: Sink> Driver<S> {
+impl<S: Sink> Reflector<S> {
     pub fn new(
         client: Arc<Client>,
         origin: Arc<Origin>,
         sink: S,
         relist: Arc<Notify>,
-        turn: ListTurn,
+        turn: ListPermit,
     ) -> Self {
         let can_stream = !client.unstreamable.lock().contains(&origin.kind);
-        let machine =
-            Machine::new(can_stream, client.tuning.relist_period, client.tuning.random(), Instant::now());
+        let state = ReflectorState::new(
+            can_stream,
+            client.tuning.relist_period,
+            client.tuning.random(),
+            Instant::now(),
+        );
         let checks = Checks::new(client.tuning.check_interval, client.tuning.random(), Instant::now());
         Self {
             client,
@@ -99,7 +103,7 @@ impl<S: Sink> Driver<S> {
             sink: Arc::new(sink),
             relist,
             turn,
-            machine,
+            state,
             is_absent: false,
             is_unchecked: false,
             checks,
@@ -109,15 +113,15 @@ impl<S: Sink> Driver<S> {
 
     pub async fn run(mut self) {
         loop {
-            while self.machine.next() > Instant::now() {
-                if timeout_at(self.machine.next(), self.relist.notified()).await.is_ok() {
-                    self.machine.request_relist();
+            while self.state.next() > Instant::now() {
+                if timeout_at(self.state.next(), self.relist.notified()).await.is_ok() {
+                    self.state.request_relist();
                 }
             }
             if self.relist.notified().now_or_never().is_some() {
-                self.machine.request_relist();
+                self.state.request_relist();
             }
-            let step = self.machine.start(Instant::now());
+            let step = self.state.start(Instant::now());
             if step != Step::Watch {
                 self.note_break();
             }
@@ -144,13 +148,13 @@ impl<S: Sink> Driver<S> {
         self.client.trusts_protobuf(&self.origin.kind)
     }
 
-    fn call(&self, verb: Verb) -> Call {
-        Call::over(verb, &self.origin.kind, &self.origin.scope).protobuf(self.trusts_protobuf())
+    fn call(&self, verb: Verb) -> ApiRequest {
+        ApiRequest::over(verb, &self.origin.kind, &self.origin.scope).protobuf(self.trusts_protobuf())
     }
 
     async fn begin_list(&mut self) -> Result<()> {
         // Connecting comes first, so that an unreachable server takes no permit.
-        self.client.connect().await.map_err(|error| self.call(Verb::List).blame(error))?;
+        self.client.connect().await.map_err(|error| self.call(Verb::List).with_context(error))?;
         self.turn.before_request().await;
         // This list answers any request for one made so far.
         self.relist.notified().now_or_never();
@@ -166,7 +170,7 @@ impl<S: Sink> Driver<S> {
             .all_pages(&call, paged, &mut |object| staged.push(record_of(object, sink, origin)))
             .await?;
         self.publish(staged, &version);
-        if !self.machine.can_stream() {
+        if !self.state.can_stream() {
             self.client.unstreamable.lock().insert(self.origin.kind.clone());
         }
         Ok(())
@@ -175,7 +179,7 @@ impl<S: Sink> Driver<S> {
     fn publish(&mut self, records: Vec<Arc<Record>>, version: &str) {
         self.turn.release();
         self.is_absent = false;
-        self.machine.handle_snapshot(version, Instant::now());
+        self.state.handle_snapshot(version, Instant::now());
         self.checks.handle_snapshot(&records, Instant::now());
         self.sink.publish(records, version);
     }
@@ -187,13 +191,13 @@ impl<S: Sink> Driver<S> {
             if step == Step::CheckVersion {
                 return Box::pin(self.check_version()).await.map(|()| None);
             }
-            let call = self.call(Verb::Watch).param("resourceVersion", self.machine.cursor());
+            let call = self.call(Verb::Watch).param("resourceVersion", self.state.cursor());
             self.open(call, None).await.map(Some)
         };
         let opened = tokio::select! {
             opened = request => opened?,
             () = relist.notified() => {
-                self.machine.request_relist();
+                self.state.request_relist();
                 None
             }
         };
@@ -205,14 +209,14 @@ impl<S: Sink> Driver<S> {
 
     async fn check_version(&mut self) -> Result<()> {
         let call = self.call(Verb::List).param("limit", "1");
-        let mut turn = ListTurn::default();
+        let mut turn = ListPermit::default();
         let mut lister = Lister::new(&self.client, &mut turn);
         let end = lister.page(&call, true, &mut |_| {}).await?;
-        self.machine.handle_version(&end.resource_version);
+        self.state.handle_version(&end.resource_version);
         Ok(())
     }
 
-    async fn open(&mut self, call: Call, staged: Option<Vec<Arc<Record>>>) -> Result<OpenWatch> {
+    async fn open(&mut self, call: ApiRequest, staged: Option<Vec<Arc<Record>>>) -> Result<OpenWatch> {
         let seconds =
             stretch(self.client.tuning.watch_timeout, 1.0, &mut self.client.tuning.random()).as_secs().max(1);
         let call = call.param("timeoutSeconds", &seconds.to_string());
@@ -227,14 +231,14 @@ impl<S: Sink> Driver<S> {
         self.turn.before_first_body().await;
         // A server that ignores the request may go on sending events, and never the end marker.
         let give_up = Instant::now() + watch.timeout;
-        let patience = LONGEST_PAUSE_IN_STREAM.min(self.client.tuning.request_timeout);
+        let max_wait = MAX_PAUSE_IN_STREAM.min(self.client.tuning.request_timeout);
         while watch.staged.is_some() {
             let asked = Instant::now();
             let chunk =
-                Lister::new(&self.client, &mut self.turn).chunk_within(patience, &mut watch.body).await;
+                Lister::new(&self.client, &mut self.turn).chunk_within(max_wait, &mut watch.body).await;
             let Some(chunk) = chunk.ok().flatten().filter(|_| asked < give_up) else {
-                let stalled = asked.elapsed() >= patience || asked >= give_up;
-                self.machine.handle_unfinished_stream(stalled);
+                let stalled = asked.elapsed() >= max_wait || asked >= give_up;
+                self.state.handle_unfinished_stream(stalled);
                 return Ok(());
             };
             self.ingest(&mut watch, &chunk)?;
@@ -249,10 +253,10 @@ impl<S: Sink> Driver<S> {
     async fn follow(&mut self, mut watch: OpenWatch) -> Result<()> {
         let relist = self.relist.clone();
         let mut relist = pin!(relist.notified());
-        let mut periodic = pin!(sleep_until(self.machine.relist_at()));
+        let mut periodic = pin!(sleep_until(self.state.relist_at()));
         // On a half-open connection not even the end of the body arrives.
-        let patience = watch.timeout + self.client.tuning.request_timeout;
-        let mut overdue = pin!(sleep(patience));
+        let max_wait = watch.timeout + self.client.tuning.request_timeout;
+        let mut overdue = pin!(sleep(max_wait));
         // A 200 proves nothing, since errors also arrive inside the body.
         let (mut proof, mut proven) = (pin!(sleep(HEALTHY_AFTER)), false);
         // A server sends a bookmark about once a minute. Where it sends none, a renewal costs little.
@@ -265,7 +269,7 @@ impl<S: Sink> Driver<S> {
             if let Some(due) = check_due.filter(|due| *due != check_timer.deadline()) {
                 check_timer.as_mut().reset(due);
             }
-            share_the_thread().await;
+            yield_if_busy().await;
             tokio::select! {
                 chunk = watch.body.chunk() => match chunk {
                     Ok(Some(chunk)) => {
@@ -276,12 +280,12 @@ impl<S: Sink> Driver<S> {
                         break Error::new(Cause::Unreachable, "the watch was cut inside an event");
                     }
                     Ok(None) => {
-                        self.machine.handle_end(watch.timeout, Instant::now());
-                        if self.machine.next() <= Instant::now() {
+                        self.state.handle_end(watch.timeout, Instant::now());
+                        if self.state.next() <= Instant::now() {
                             return Ok(());
                         }
                         let error = Error::new(Cause::Unavailable, "the server ends each watch at once");
-                        self.sink.interrupted(Some(self.client.blame(&watch.call, error)));
+                        self.sink.interrupted(Some(self.client.with_context(&watch.call, error)));
                         return Ok(());
                     }
                     Err(error) => break error,
@@ -293,7 +297,7 @@ impl<S: Sink> Driver<S> {
                 () = &mut quiet => {
                     if heard.elapsed() >= longest_silence {
                         self.checks.handle_silence();
-                        self.machine.handle_renewal();
+                        self.state.handle_renewal();
                         return Ok(());
                     }
                     quiet.as_mut().reset(heard + longest_silence);
@@ -308,22 +312,22 @@ impl<S: Sink> Driver<S> {
                         return Ok(());
                     }
                 }
-                () = &mut overdue => break silence(patience),
+                () = &mut overdue => break timeout_error(max_wait),
                 () = &mut periodic => return Ok(()),
                 () = &mut relist => {
-                    self.machine.request_relist();
+                    self.state.request_relist();
                     return Ok(());
                 }
             }
         };
-        Err(self.client.blame(&watch.call, problem))
+        Err(self.client.with_context(&watch.call, problem))
     }
 
     fn ingest(&mut self, watch: &mut OpenWatch, chunk: &[u8]) -> Result<()> {
         let OpenWatch { call, framer, staged, .. } = watch;
         let client = self.client.clone();
         let mut on_event = |event: WatchEvent| match (event, &mut *staged) {
-            (WatchEvent::Error(status), _) => Err(refusal(Some(call), None, None, status)),
+            (WatchEvent::Error(status), _) => Err(status_error(Some(call), None, None, status)),
             (event, Some(records)) => self.stage(event, records).map(|end| {
                 if let Some(version) = end {
                     self.publish(staged.take().unwrap_or_default(), &version);
@@ -337,7 +341,7 @@ impl<S: Sink> Driver<S> {
                 framer.push(chunk, &mut on_event).map_err(|error| client.distrust_protobuf(&call.kind, error))
             }
         };
-        outcome.map_err(|error| client.blame(call, error))
+        outcome.map_err(|error| client.with_context(call, error))
     }
 
     /// Returns the snapshot's version once it is whole. The initial events carry no usable one.
@@ -361,18 +365,18 @@ impl<S: Sink> Driver<S> {
             WatchEvent::Stored(object) => {
                 let object = WireObject::parse(object)?;
                 if self.admit(Some(&object.path), &object.version) {
-                    self.sink.store(object.into_young_record(&self.origin), self.machine.cursor());
+                    self.sink.store(object.into_deferred_record(&self.origin), self.state.cursor());
                 }
             }
             WatchEvent::Deleted(object) => {
                 let object = WireObject::parse(object)?;
                 if self.admit(Some(&object.path), &object.version) {
-                    self.sink.remove(&object.path, self.machine.cursor());
+                    self.sink.remove(&object.path, self.state.cursor());
                 }
             }
             WatchEvent::Bookmark { version, .. } => {
                 self.admit(None, &version);
-                self.sink.advance(self.machine.cursor());
+                self.sink.advance(self.state.cursor());
             }
             WatchEvent::Error(_) => {}
         }
@@ -385,7 +389,7 @@ impl<S: Sink> Driver<S> {
             self.checks.handle_event(path, version);
             return false;
         }
-        let is_new = self.machine.handle_event(version);
+        let is_new = self.state.handle_event(version);
         if is_new {
             self.checks.handle_event(path, version);
         } else if path.is_some() {
@@ -415,7 +419,7 @@ impl<S: Sink> Driver<S> {
             None => self.start_check(),
         }
         let was_on_probation = self.checks.is_on_probation();
-        match self.checks.judge(self.machine.cursor(), now) {
+        match self.checks.judge(self.state.cursor(), now) {
             // The next watch brings the events that this one did not apply.
             Some(Verdict::Right) => {
                 if std::mem::take(&mut self.is_unchecked) || was_on_probation {
@@ -426,8 +430,8 @@ impl<S: Sink> Driver<S> {
             None => return false,
             Some(Verdict::Wrong { again, relist_after }) => {
                 let error = Error::new(Cause::Unavailable, if again { STILL_WRONG } else { WRONG });
-                self.sink.doubted(Some(self.client.blame(&self.call(Verb::Watch), error)));
-                self.machine.relist_after(relist_after, now);
+                self.sink.doubted(Some(self.client.with_context(&self.call(Verb::Watch), error)));
+                self.state.relist_after(relist_after, now);
             }
         }
         true
@@ -436,10 +440,10 @@ impl<S: Sink> Driver<S> {
     fn start_check(&mut self) {
         let objects = self.sink.object_count();
         let (extent, to_get) =
-            self.checks.start(&self.origin.scope, objects, self.machine.cursor(), Instant::now());
+            self.checks.start(&self.origin.scope, objects, self.state.cursor(), Instant::now());
         // The many small checks of a fleet at rest must not hold up its real lists.
-        let is_large = matches!(extent, Extent::Everything) && objects > MOST_COMPARED_AT_REST;
-        let turn = if is_large { self.turn.another() } else { ListTurn::default() };
+        let is_large = matches!(extent, Extent::Everything) && objects > MAX_COMPARED_AT_REST;
+        let turn = if is_large { self.turn.another() } else { ListPermit::default() };
         let (client, origin, sink) = (self.client.clone(), self.origin.clone(), self.sink.clone());
         self.comparison = Some(Comparison { client, origin, sink, turn, extent, to_get }.run().boxed());
     }
@@ -453,8 +457,7 @@ impl<S: Sink> Driver<S> {
         self.note_break();
         if step == Step::Watch && error.code() == Some(405) {
             let period = POLL_PERIOD.min(self.client.tuning.check_interval);
-            self.machine
-                .relist_after(stretch(period, 0.25, &mut self.client.tuning.random()), Instant::now());
+            self.state.relist_after(stretch(period, 0.25, &mut self.client.tuning.random()), Instant::now());
             return self.sink.polling();
         }
         if !self.is_absent {
@@ -463,7 +466,7 @@ impl<S: Sink> Driver<S> {
             error = self.client.confirm_not_served(&call, error).await;
         }
         self.is_absent = error.cause() == Cause::NotServed;
-        let notable = self.machine.handle_failure(&error, Instant::now());
+        let notable = self.state.handle_failure(&error, Instant::now());
         if self.is_absent && self.sink.is_synced() {
             return self.sink.kind_gone(error);
         }

@@ -1,6 +1,6 @@
 //! What an informer does next. It is told what happened and the time, and does no I/O.
 //!
-//! The caller asks [`Machine::next`], waits until the time given, calls [`Machine::start`] and carries
+//! The caller asks [`ReflectorState::next`], waits until the time given, calls [`ReflectorState::start`] and carries
 //! out that step. Every step ends with one `handle_` call, except that a stream which reaches its
 //! snapshot goes on as a watch.
 
@@ -30,7 +30,7 @@ pub(crate) enum Step {
     Watch,
 }
 
-pub(crate) struct Machine {
+pub(crate) struct ReflectorState {
     step: Step,
     cursor: String,
     can_stream: bool,
@@ -52,7 +52,7 @@ pub(crate) struct Machine {
     random: fastrand::Rng,
 }
 
-impl Machine {
+impl ReflectorState {
     pub fn new(can_stream: bool, relist_period: Duration, random: fastrand::Rng, now: Instant) -> Self {
         Self {
             step: if can_stream { Step::Stream } else { Step::List { paged: true } },
@@ -227,41 +227,41 @@ impl Machine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::client::refusal;
+    use crate::client::status_error;
 
     const HOUR: Duration = Duration::from_secs(3600);
 
     fn status(code: u16) -> Error {
-        refusal(None, Some(code), None, b"")
+        status_error(None, Some(code), None, b"")
     }
 
-    fn watching_from(cursor: &str) -> (Machine, Instant) {
+    fn watching_from(cursor: &str) -> (ReflectorState, Instant) {
         let now = Instant::now();
-        let mut machine = Machine::new(false, HOUR, fastrand::Rng::with_seed(1), now);
-        machine.start(now);
-        machine.handle_snapshot(cursor, now);
-        assert_eq!(machine.start(now), Step::Watch);
-        (machine, now)
+        let mut state = ReflectorState::new(false, HOUR, fastrand::Rng::with_seed(1), now);
+        state.start(now);
+        state.handle_snapshot(cursor, now);
+        assert_eq!(state.start(now), Step::Watch);
+        (state, now)
     }
 
     #[test]
     fn a_watch_that_times_out_resumes_at_once_without_a_list() {
-        let (mut machine, now) = watching_from("7");
+        let (mut state, now) = watching_from("7");
         let timeout = Duration::from_secs(300);
-        machine.handle_end(timeout, now + timeout);
-        assert!(machine.next() <= now + timeout);
-        assert_eq!((machine.start(now + timeout), machine.cursor()), (Step::Watch, "7"));
+        state.handle_end(timeout, now + timeout);
+        assert!(state.next() <= now + timeout);
+        assert_eq!((state.start(now + timeout), state.cursor()), (Step::Watch, "7"));
     }
 
     #[test]
     fn a_stream_that_times_out_just_after_its_snapshot_has_not_failed() {
         let (now, timeout) = (Instant::now(), Duration::from_secs(300));
-        let mut machine = Machine::new(true, HOUR, fastrand::Rng::with_seed(1), now);
-        machine.start(now);
-        machine.handle_snapshot("7", now + timeout);
-        machine.handle_end(timeout, now + timeout);
-        assert!(machine.next() <= now + timeout);
-        assert_eq!(machine.start(now + timeout), Step::Watch);
+        let mut state = ReflectorState::new(true, HOUR, fastrand::Rng::with_seed(1), now);
+        state.start(now);
+        state.handle_snapshot("7", now + timeout);
+        state.handle_end(timeout, now + timeout);
+        assert!(state.next() <= now + timeout);
+        assert_eq!(state.start(now + timeout), Step::Watch);
     }
 
     #[test]
@@ -269,50 +269,50 @@ mod tests {
         for (current, step) in
             [("6", Step::List { paged: true }), ("7", Step::Watch), ("opaque", Step::Watch)]
         {
-            let (mut machine, now) = watching_from("7");
-            machine.handle_failure(&Error::new(Cause::Unreachable, "cut"), now);
-            assert_eq!(machine.start(machine.next()), Step::CheckVersion);
-            machine.handle_version(current);
-            assert_eq!(machine.start(machine.next()), step);
+            let (mut state, now) = watching_from("7");
+            state.handle_failure(&Error::new(Cause::Unreachable, "cut"), now);
+            assert_eq!(state.start(state.next()), Step::CheckVersion);
+            state.handle_version(current);
+            assert_eq!(state.start(state.next()), step);
         }
     }
 
     #[test]
     fn pages_that_keep_expiring_end_in_an_unpaged_list() {
-        let (mut machine, now) = watching_from("7");
+        let (mut state, now) = watching_from("7");
         let steps = [(); 3].map(|()| {
-            machine.handle_failure(&status(410), now);
-            machine.start(machine.next())
+            state.handle_failure(&status(410), now);
+            state.start(state.next())
         });
         assert_eq!(steps, [true, true, false].map(|paged| Step::List { paged }));
     }
 
     #[test]
     fn delays_grow_to_a_cap_and_never_undercut_retry_after() {
-        let (mut machine, now) = watching_from("7");
+        let (mut state, now) = watching_from("7");
         for _ in 0..40 {
-            machine.handle_failure(&status(429), now);
+            state.handle_failure(&status(429), now);
         }
-        assert!((4..=8).contains(&(machine.next() - now).as_secs()));
-        machine.handle_failure(&refusal(None, Some(429), Some(20), b"slow down"), now);
-        assert!(machine.next() - now >= Duration::from_secs(20));
+        assert!((4..=8).contains(&(state.next() - now).as_secs()));
+        state.handle_failure(&status_error(None, Some(429), Some(20), b"slow down"), now);
+        assert!(state.next() - now >= Duration::from_secs(20));
     }
 
     #[test]
     fn streaming_is_given_up_only_once_a_plain_list_works() {
         let now = Instant::now();
-        let mut machine = Machine::new(true, HOUR, fastrand::Rng::with_seed(1), now);
-        assert_eq!(machine.start(now), Step::Stream);
-        assert!(!machine.handle_failure(&status(422), now));
-        assert_eq!((machine.start(now), machine.can_stream()), (Step::List { paged: true }, true));
-        machine.handle_snapshot("1", now);
-        assert!(!machine.can_stream());
+        let mut state = ReflectorState::new(true, HOUR, fastrand::Rng::with_seed(1), now);
+        assert_eq!(state.start(now), Step::Stream);
+        assert!(!state.handle_failure(&status(422), now));
+        assert_eq!((state.start(now), state.can_stream()), (Step::List { paged: true }, true));
+        state.handle_snapshot("1", now);
+        assert!(!state.can_stream());
     }
 
     #[test]
     fn the_periodic_relist_comes_within_two_periods() {
-        let (mut machine, now) = watching_from("7");
-        assert_eq!(machine.start(now + HOUR / 2), Step::Watch);
-        assert_eq!(machine.start(now + HOUR * 2), Step::List { paged: true });
+        let (mut state, now) = watching_from("7");
+        assert_eq!(state.start(now + HOUR / 2), Step::Watch);
+        assert_eq!(state.start(now + HOUR * 2), Step::List { paged: true });
     }
 }

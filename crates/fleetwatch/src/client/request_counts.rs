@@ -5,7 +5,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, body::ResponseBody, credentials::Login, progress::Progress, transport::Transport};
+use super::{Client, body::ResponseBody, call_state::CallState, credentials::Login, transport::Transport};
 use crate::{Result, types::permission_log::Need, util::histogram::Histogram};
 
 /// client-go's.
@@ -25,13 +25,13 @@ impl Client {
         transport: &Transport,
         login: &Login,
         request: Request<Body>,
-        progress: &Progress<'_>,
+        call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let began = self.cluster.is_home().then(Instant::now);
         let mut sent =
             Sent { requests: &self.requests, method: request.method().clone(), began, status: None };
         let logged = self.tuning.rights.as_ref().and_then(|log| Some((log, Box::new(Need::of(&request)?))));
-        let response = transport.send(login, request, progress).await?;
+        let response = transport.send(login, request, call_state).await?;
         sent.status = Some(response.status());
         if let Some((log, need)) = logged {
             log.note(self.cluster.is_home(), &need, response.status());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Fence, silence};
+use super::{Fence, timeout_error};
 use crate::{Cause, Error, Result};
 
 const FENCE_POLL: Duration = Duration::from_millis(100);
@@ -19,12 +19,12 @@ pub(super) enum Stage {
     Sent,
 }
 
-pub(super) struct Progress<'a> {
+pub(super) struct CallState<'a> {
     fence: Fence<'a>,
     stage: Mutex<Stage>,
 }
 
-impl<'a> Progress<'a> {
+impl<'a> CallState<'a> {
     pub fn new(fence: Fence<'a>) -> Self {
         Self { fence, stage: Mutex::new(Stage::Waiting) }
     }
@@ -63,8 +63,8 @@ impl<'a> Progress<'a> {
     /// The error of a call whose deadline has passed.
     pub fn overdue(&self, waited: Duration) -> Error {
         match *self.stage.lock() {
-            Stage::Sent => silence(waited),
-            Stage::Waiting => silence(waited).with(|details| details.in_doubt = false),
+            Stage::Sent => timeout_error(waited),
+            Stage::Waiting => timeout_error(waited).with(|details| details.in_doubt = false),
             Stage::AwaitingLimit => {
                 Error::new(Cause::Unavailable, format!("the request limit held it back for {waited:?}"))
             }

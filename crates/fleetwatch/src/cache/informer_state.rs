@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
-    floor::Floors,
+    expectation::Expectations,
     store::{Found, Store},
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What a read gets at this moment.
-pub(crate) enum Readout {
+pub(crate) enum ReadState {
     Ready(Vec<Found>),
     /// The informer is loading. The error is the passing trouble that holds it up.
     Loading(Option<Error>),
@@ -25,11 +25,12 @@ pub(crate) enum Readout {
 }
 
 /// The running informer. Dropping this stops it.
-pub(crate) trait Remote: Send {
+pub(crate) trait InformerHandle: Send {
     fn relist(&self);
 }
 
-pub(super) struct Mirror {
+/// The store of one informer, with how current it is and what the keys that wrote expect it to show.
+pub(super) struct InformerState {
     pub scope: Scope,
     pub store: Store,
     pub synced: bool,
@@ -44,7 +45,7 @@ pub(super) struct Mirror {
     pub doubt: Option<(Error, Instant)>,
     /// The kind has no watch, so only a list can show a write.
     pub polled: bool,
-    pub floors: Floors,
+    pub expectations: Expectations,
     /// The cursor after the latest diff. Writes up to it may never have been seen as events.
     pub diffed_at: String,
     /// Of the versions that objects had when they were removed.
@@ -57,7 +58,7 @@ pub(super) struct Mirror {
     /// How many interest groups it serves, by their scope.
     served: HashMap<Scope, usize>,
     pub idle_since: Option<Instant>,
-    pub remote: Box<dyn Remote>,
+    pub handle: Box<dyn InformerHandle>,
 }
 
 #[derive(Default)]
@@ -103,8 +104,8 @@ pub struct InformerStatus {
     pub dependents: usize,
 }
 
-impl Mirror {
-    pub fn new(scope: Scope, remote: Box<dyn Remote>) -> Self {
+impl InformerState {
+    pub fn new(scope: Scope, handle: Box<dyn InformerHandle>) -> Self {
         Self {
             scope,
             store: Store::default(),
@@ -116,7 +117,7 @@ impl Mirror {
             stale_since: None,
             doubt: None,
             polled: false,
-            floors: Floors::default(),
+            expectations: Expectations::default(),
             diffed_at: String::new(),
             removed: HighestVersion::default(),
             lists_begun: 0,
@@ -125,7 +126,7 @@ impl Mirror {
             listed_as_of: None,
             served: HashMap::default(),
             idle_since: None,
-            remote,
+            handle,
         }
     }
 
@@ -134,7 +135,7 @@ impl Mirror {
         self.idle_since = None;
     }
 
-    /// An equal scope whose namespace is no allocation of its own, if it serves one.
+    /// A copy of `scope` that shares its namespace string with this informer, to save one allocation for each dependency.
     pub fn shared_scope(&self, scope: &Scope) -> Option<Scope> {
         self.served.get_key_value(scope).map(|(shared, _)| shared.clone())
     }
@@ -151,10 +152,10 @@ impl Mirror {
     }
 
     /// What a read gets that has to wait for a list.
-    pub fn while_loading(&self) -> Readout {
+    pub fn while_loading(&self) -> ReadState {
         match &self.failure {
-            Some(error) if error.cause() != Cause::Unavailable => Readout::Failed(error.clone()),
-            passing => Readout::Loading(passing.clone()),
+            Some(error) if error.cause() != Cause::Unavailable => ReadState::Failed(error.clone()),
+            passing => ReadState::Loading(passing.clone()),
         }
     }
 
@@ -162,7 +163,7 @@ impl Mirror {
     /// can tell: on a quiet kind the cursor stands still.
     pub fn must_catch_up(&self, since: Instant) -> bool {
         if self.listing_since.is_some_and(|began| began < since) {
-            self.remote.relist();
+            self.handle.relist();
         }
         self.listed_as_of < Some(since)
     }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use tokio_util::sync::DropGuard;
 
 use super::{
-    inbox::{Inbox, LaneId},
+    inbox::{ClusterId, Inbox},
     primary::Primary,
     source::Triggers,
-    spec::Plan,
+    spec::ControllerSpec,
 };
 use crate::{
     Cause, Cluster, Error, Key, Result, Wait,
     cache::Subscription,
-    context::{key_handle::unique_id, runtime::Installation},
-    util::{log_limit::sparingly, tasks::Tasks},
+    context::{key_handle::unique_id, runtime::Runtime},
+    util::{log_limit::log_limited, tasks::Tasks},
 };
 
 /// It lasts for as long as the controller runs in that cluster.
-pub(crate) struct Lane {
-    pub id: LaneId,
+pub(crate) struct ClusterState {
+    pub id: ClusterId,
     pub cluster: Cluster,
-    /// Runs and sources. They end with the lane.
+    /// Runs and sources. They end when the controller leaves the cluster.
     pub tasks: Tasks,
     pub primary: Option<Arc<Primary>>,
     /// What the first run waits for. Each is cleared when it is ready.
@@ -30,10 +30,10 @@ pub(crate) struct Lane {
     _stop: DropGuard,
 }
 
-impl Lane {
+impl ClusterState {
     pub fn open(
-        plan: &Plan,
-        installation: &Arc<Installation>,
+        spec: &ControllerSpec,
+        runtime: &Arc<Runtime>,
         cluster: Cluster,
         inbox: &Arc<Inbox>,
         tasks: Tasks,
@@ -42,38 +42,37 @@ impl Lane {
         let mut gates = Vec::new();
         let mut triggers = |source: Arc<str>, gated: bool| {
             gates.push(gated.then(|| Wait { cluster: id.0.clone(), source: source.clone(), error: None }));
-            let (cluster, installation) = (cluster.clone(), installation.clone());
+            let (cluster, runtime) = (cluster.clone(), runtime.clone());
             Triggers {
                 source,
                 cluster,
-                installation,
+                runtime,
                 inbox: inbox.clone(),
-                lane: id.clone(),
+                cluster_state: id.clone(),
                 gate: gates.len() - 1,
             }
         };
         let mut primary = None;
-        if let Some(query) = &plan.primary {
+        if let Some(query) = &spec.primary {
             let triggers = triggers(format!("the list of {}", query.kind).into(), true);
-            let kept_in = if plan.objects_are_at_home { &installation.home } else { &cluster };
-            let extra =
-                plan.extension.as_ref().and_then(|it| it.extra_keys(plan, installation, cluster.name()));
-            let lens = plan.primary_lens(query, &installation.name);
+            let kept_in = if spec.objects_are_at_home { &runtime.home } else { &cluster };
+            let extra = spec.extension.as_ref().and_then(|it| it.extra_keys(spec, runtime, cluster.name()));
+            let filter = spec.primary_filter(query, &runtime.name);
             let objects =
-                Arc::new(Primary::subscribe(query, lens, plan.has_finalizer(), extra, kept_in, &triggers)?);
+                Arc::new(Primary::subscribe(query, filter, spec.has_finalizer(), extra, kept_in, &triggers)?);
             primary = Some(objects.clone());
             tasks
                 .spawn(async move { objects.report_until_synced(|error| triggers.report(Err(error))).await });
         }
-        if let Some(task) = plan.extension.as_ref().and_then(|it| it.task_in(&cluster)) {
+        if let Some(task) = spec.extension.as_ref().and_then(|it| it.task_in(&cluster)) {
             tasks.spawn(task);
         }
-        for source in &plan.sources {
+        for source in &spec.sources {
             tasks.spawn(
-                source.clone().keep_running(plan.name.clone(), triggers(source.name.clone(), source.syncing)),
+                source.clone().keep_running(spec.name.clone(), triggers(source.name.clone(), source.syncing)),
             );
         }
-        let warm = plan.warm.iter().map(|spec| cluster.hold(spec)).collect::<Result<_>>()?;
+        let warm = spec.warm.iter().map(|query| cluster.hold(query)).collect::<Result<_>>()?;
         Ok(Self { id, cluster, _stop: tasks.stop_on_drop(), tasks, primary, gates, _warm: warm })
     }
 
@@ -99,19 +98,19 @@ impl Lane {
     }
 
     /// Gives each wait that has no cause yet the one that it is taking too long.
-    pub fn handle_sync_timeout(&mut self, plan: &Plan, waited: std::time::Duration) {
-        let controller = &*plan.name;
+    pub fn handle_sync_timeout(&mut self, spec: &ControllerSpec, waited: std::time::Duration) {
+        let controller = &*spec.name;
         for wait in self.gates.iter_mut().flatten() {
             let late = || {
                 Error::new(Cause::NotSynced, format!("not synced within {waited:?}"))
                     .in_cluster(&wait.cluster)
             };
             let error = wait.error.get_or_insert_with(late);
-            if plan.optional && error.cause() == Cause::NotServed {
+            if spec.optional && error.cause() == Cause::NotServed {
                 continue;
             }
             let message = format!("has not started, and still waits for {}: {error}", wait.source);
-            sparingly!(WARN, controller, &wait.cluster, message, controller);
+            log_limited!(WARN, controller, &wait.cluster, message, controller);
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
     ops::{Deref, DerefMut},
 };
 
-const MOST_KEPT: usize = 4;
-const LARGEST_KEPT: usize = 64 << 10;
+const MAX_KEPT: usize = 4;
+const MAX_KEPT_SIZE: usize = 64 << 10;
 
 thread_local! {
     static KEPT: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -17,23 +17,23 @@ thread_local! {
 
 /// The default is a buffer that has no room yet.
 #[derive(Default)]
-pub(crate) struct Scratch(Vec<u8>);
+pub(crate) struct PooledBuffer(Vec<u8>);
 
-impl Scratch {
+impl PooledBuffer {
     /// An empty buffer, likely with room.
     pub fn take() -> Self {
         Self(KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten().unwrap_or_default())
     }
 }
 
-impl Drop for Scratch {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
-        if (1..=LARGEST_KEPT).contains(&self.0.capacity()) {
+        if (1..=MAX_KEPT_SIZE).contains(&self.0.capacity()) {
             self.0.clear();
             // A thread that is ending keeps nothing.
             let _ = KEPT.try_with(|kept| {
                 let mut kept = kept.borrow_mut();
-                if kept.len() < MOST_KEPT {
+                if kept.len() < MAX_KEPT {
                     kept.push(std::mem::take(&mut self.0));
                 }
             });
@@ -41,7 +41,7 @@ impl Drop for Scratch {
     }
 }
 
-impl Deref for Scratch {
+impl Deref for PooledBuffer {
     type Target = Vec<u8>;
 
     fn deref(&self) -> &Vec<u8> {
@@ -49,7 +49,7 @@ impl Deref for Scratch {
     }
 }
 
-impl DerefMut for Scratch {
+impl DerefMut for PooledBuffer {
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         &mut self.0
     }

@@ -13,14 +13,14 @@ use super::{Record, Spelling};
 use crate::wire::json::{self, Member};
 
 /// A struct with more fields is likely to read most of its input, which leaping would scan twice.
-const MOST_FIELDS: usize = 4;
-const MOST_LEVELS: u8 = 2;
+const MAX_FIELDS: usize = 4;
+const MAX_LEVELS: u8 = 2;
 
 impl Record {
     /// Like [`Self::decode_part`], except that only the structure of what `V` ignores is checked.
-    pub fn skim<V: DeserializeOwned>(&self, json: &[u8]) -> crate::Result<V> {
+    pub fn decode_partly<V: DeserializeOwned>(&self, json: &[u8]) -> crate::Result<V> {
         let spelling = Spelling::of(&self.origin.kind);
-        match catch_unwind(|| spelling.decode(Skimmer { json, level: 0 })) {
+        match catch_unwind(|| spelling.decode(PartialDecoder { json, level: 0 })) {
             Ok(Ok(value)) if self.labels().is_some() => Ok(value),
             _ => self.decode_part(json),
         }
@@ -28,7 +28,7 @@ impl Record {
 }
 
 /// Exactly one JSON value.
-struct Skimmer<'a> {
+struct PartialDecoder<'a> {
     json: &'a [u8],
     level: u8,
 }
@@ -43,7 +43,7 @@ macro_rules! leave_to_serde_json {
     )*};
 }
 
-impl<'a> Deserializer<'a> for Skimmer<'a> {
+impl<'a> Deserializer<'a> for PartialDecoder<'a> {
     type Error = Error;
 
     fn deserialize_struct<V: Visitor<'a>>(
@@ -52,16 +52,16 @@ impl<'a> Deserializer<'a> for Skimmer<'a> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if fields.len() > MOST_FIELDS || self.level == MOST_LEVELS {
+        if fields.len() > MAX_FIELDS || self.level == MAX_LEVELS {
             let mut parser = serde_json::Deserializer::from_slice(self.json);
             let value = parser.deserialize_struct(name, fields, visitor)?;
             return parser.end().map(|()| value);
         }
-        let mut members = SmallVec::<[(&str, Skimmer); 24]>::new();
+        let mut members = SmallVec::<[(&str, PartialDecoder); 24]>::new();
         let mut plain_keys = true;
         json::each_member(self.json, |Member { key, value }| match std::str::from_utf8(key) {
             Ok(key) if !key.contains('\\') => {
-                members.push((key, Skimmer { json: value, level: self.level + 1 }))
+                members.push((key, PartialDecoder { json: value, level: self.level + 1 }))
             }
             _ => plain_keys = false,
         })
@@ -92,7 +92,7 @@ impl<'a> Deserializer<'a> for Skimmer<'a> {
     }
 }
 
-impl<'a> IntoDeserializer<'a, Error> for Skimmer<'a> {
+impl<'a> IntoDeserializer<'a, Error> for PartialDecoder<'a> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -141,7 +141,10 @@ mod tests {
         ] {
             let text = |error: crate::Error| error.to_string();
             let json = json.as_bytes();
-            assert_eq!(record.skim::<View>(json).map_err(text), record.decode_part(json).map_err(text));
+            assert_eq!(
+                record.decode_partly::<View>(json).map_err(text),
+                record.decode_part(json).map_err(text)
+            );
         }
     }
 }

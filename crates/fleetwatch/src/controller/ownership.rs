@@ -1,0 +1,70 @@
+//! Which Lease each key of a controller needs, and the terms that the controller has been told of.
+
+use foldhash::HashMap;
+
+use super::spec::ControllerSpec;
+use crate::{
+    Key,
+    lease::{HeldLeases, LeaseScope, Term},
+};
+
+#[derive(Clone, Copy)]
+enum Rule {
+    Leader,
+    EachReplica,
+    MemberOfKey,
+    MemberNamedLikeObject,
+}
+
+pub(crate) struct KeyOwnership {
+    rule: Rule,
+    terms: HashMap<LeaseScope, Term>,
+}
+
+impl KeyOwnership {
+    pub fn new(spec: &ControllerSpec, leases: &HeldLeases) -> Self {
+        let rule = if !leases.is_sharded() {
+            Rule::Leader
+        } else if spec.on_members == Some(true) {
+            Rule::MemberOfKey
+        } else if spec.sharded_by_name {
+            Rule::MemberNamedLikeObject
+        } else if spec.on_each_replica {
+            Rule::EachReplica
+        } else {
+            Rule::Leader
+        };
+        let alone = leases.lease_name.is_none().then_some((LeaseScope::Leader, Term::Unlimited));
+        Self { rule, terms: alone.into_iter().collect() }
+    }
+
+    pub fn scope_of(&self, key: &Key) -> LeaseScope {
+        match (self.rule, &key.object) {
+            (Rule::EachReplica, _) => LeaseScope::Replica,
+            (Rule::MemberOfKey, _) => LeaseScope::Member(key.cluster.clone()),
+            (Rule::MemberNamedLikeObject, Some(object)) => LeaseScope::Member(object.name().into()),
+            (Rule::Leader | Rule::MemberNamedLikeObject, _) => LeaseScope::Leader,
+        }
+    }
+
+    pub fn term_of(&self, key: &Key) -> Option<&Term> {
+        self.terms.get(&self.scope_of(key))
+    }
+
+    /// Returns whether any key can need this Lease.
+    pub fn begin(&mut self, lease_scope: &LeaseScope, term: Term) -> bool {
+        let concerns = matches!(
+            (self.rule, lease_scope),
+            (Rule::Leader, LeaseScope::Leader)
+                | (Rule::EachReplica, LeaseScope::Replica)
+                | (Rule::MemberOfKey | Rule::MemberNamedLikeObject, LeaseScope::Member(_))
+        );
+        self.terms.extend(concerns.then(|| (lease_scope.clone(), term)));
+        concerns
+    }
+
+    /// Returns whether any key can have needed this Lease.
+    pub fn end(&mut self, lease_scope: &LeaseScope) -> bool {
+        self.terms.remove(lease_scope).is_some()
+    }
+}
