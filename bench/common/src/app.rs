@@ -7,7 +7,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[kube(group = "bench.example.com", version = "v1", kind = "App", namespaced, status = "AppStatus")]
+#[kube(
+    group = "bench.example.com",
+    version = "v1",
+    kind = "App",
+    namespaced,
+    status = "AppStatus"
+)]
 #[kube(derive = "PartialEq")]
 pub struct AppSpec {
     pub image: String,

@@ -29,7 +29,9 @@ impl Checksum {
         object["metadata"]["managedFields"] = Value::Null;
         self.objects += 1;
         // Hashing each object's sum again ties its values to each other.
-        self.sum = self.sum.wrapping_add(hash(FNV_OFFSET, &leaves(&object, FNV_OFFSET).to_string()));
+        self.sum = self
+            .sum
+            .wrapping_add(hash(FNV_OFFSET, &leaves(&object, FNV_OFFSET).to_string()));
     }
 }
 
@@ -48,14 +50,17 @@ fn leaves(value: &Value, path: u64) -> u64 {
         Value::Array(items) => (items.iter().enumerate())
             .map(|(position, item)| leaves(item, hash(path, &position.to_string())))
             .fold(0, u64::wrapping_add),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, field)| leaves(field, hash(path, name))).fold(0, u64::wrapping_add)
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| leaves(field, hash(path, name)))
+            .fold(0, u64::wrapping_add),
     }
 }
 
 fn hash(state: u64, text: &str) -> u64 {
-    text.bytes().chain([0]).fold(state, |state, byte| (state ^ u64::from(byte)).wrapping_mul(FNV_PRIME))
+    text.bytes().chain([0]).fold(state, |state, byte| {
+        (state ^ u64::from(byte)).wrapping_mul(FNV_PRIME)
+    })
 }
 
 #[cfg(test)]
@@ -66,7 +71,9 @@ mod tests {
 
     fn of(objects: [Value; 2]) -> Checksum {
         let mut checksum = Checksum::default();
-        objects.into_iter().for_each(|object| checksum.add_value(object));
+        objects
+            .into_iter()
+            .for_each(|object| checksum.add_value(object));
         checksum
     }
 
@@ -74,6 +81,9 @@ mod tests {
     fn it_ignores_order_and_notices_values_that_trade_places() {
         let (a, b) = (json!({"x": 1, "y": 2}), json!({"x": 3, "y": 4}));
         assert_eq!(of([a.clone(), b.clone()]), of([b.clone(), a.clone()]));
-        assert_ne!(of([a, b]), of([json!({"x": 1, "y": 4}), json!({"x": 3, "y": 2})]));
+        assert_ne!(
+            of([a, b]),
+            of([json!({"x": 1, "y": 4}), json!({"x": 3, "y": 2})])
+        );
     }
 }

@@ -6,7 +6,8 @@ use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec},
         core::v1::{
-            ConfigMap, Container, EnvVar, PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec,
+            ConfigMap, Container, EnvVar, PodSpec, PodTemplateSpec, Service, ServicePort,
+            ServiceSpec,
         },
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
@@ -19,19 +20,32 @@ use crate::app::{App, AppStatus};
 pub const DEFAULTS: &str = "defaults";
 
 pub fn config_map(app: &App, defaults: Option<&ConfigMap>) -> ConfigMap {
-    let mut data = defaults.and_then(|defaults| defaults.data.clone()).unwrap_or_default();
+    let mut data = defaults
+        .and_then(|defaults| defaults.data.clone())
+        .unwrap_or_default();
     data.extend(app.spec.settings.clone());
-    ConfigMap { metadata: metadata(app), data: Some(data), ..Default::default() }
+    ConfigMap {
+        metadata: metadata(app),
+        data: Some(data),
+        ..Default::default()
+    }
 }
 
 pub fn service(app: &App) -> Service {
     let spec = ServiceSpec {
         cluster_ip: Some("None".into()),
         selector: Some(labels(app)),
-        ports: Some(vec![ServicePort { port: app.spec.port, ..Default::default() }]),
+        ports: Some(vec![ServicePort {
+            port: app.spec.port,
+            ..Default::default()
+        }]),
         ..Default::default()
     };
-    Service { metadata: metadata(app), spec: Some(spec), status: None }
+    Service {
+        metadata: metadata(app),
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 pub fn deployment(app: &App) -> Deployment {
@@ -39,30 +53,59 @@ pub fn deployment(app: &App) -> Deployment {
     let container = Container {
         name: "main".into(),
         image: Some(app.spec.image.clone()),
-        env: Some(env.map(|it| EnvVar { name: it.name, value: Some(it.value), value_from: None }).collect()),
+        env: Some(
+            env.map(|it| EnvVar {
+                name: it.name,
+                value: Some(it.value),
+                value_from: None,
+            })
+            .collect(),
+        ),
         ..Default::default()
     };
     let spec = DeploymentSpec {
         replicas: Some(app.spec.replicas),
-        selector: LabelSelector { match_labels: Some(labels(app)), match_expressions: None },
+        selector: LabelSelector {
+            match_labels: Some(labels(app)),
+            match_expressions: None,
+        },
         template: PodTemplateSpec {
-            metadata: Some(ObjectMeta { labels: Some(labels(app)), ..Default::default() }),
-            spec: Some(PodSpec { containers: vec![container], ..Default::default() }),
+            metadata: Some(ObjectMeta {
+                labels: Some(labels(app)),
+                ..Default::default()
+            }),
+            spec: Some(PodSpec {
+                containers: vec![container],
+                ..Default::default()
+            }),
         },
         ..Default::default()
     };
-    Deployment { metadata: metadata(app), spec: Some(spec), status: None }
+    Deployment {
+        metadata: metadata(app),
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 pub fn status(app: &App) -> AppStatus {
     AppStatus {
         observed_generation: app.metadata.generation.unwrap_or_default(),
-        endpoint: format!("{}.{}:{}", app.name_any(), app.namespace().unwrap_or_default(), app.spec.port),
+        endpoint: format!(
+            "{}.{}:{}",
+            app.name_any(),
+            app.namespace().unwrap_or_default(),
+            app.spec.port
+        ),
     }
 }
 
 fn metadata(app: &App) -> ObjectMeta {
-    ObjectMeta { name: app.metadata.name.clone(), namespace: app.namespace(), ..Default::default() }
+    ObjectMeta {
+        name: app.metadata.name.clone(),
+        namespace: app.namespace(),
+        ..Default::default()
+    }
 }
 
 fn labels(app: &App) -> BTreeMap<String, String> {

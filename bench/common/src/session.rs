@@ -52,7 +52,10 @@ pub async fn serve(subject: impl Subject) -> Result<()> {
         ["await", namespace, name, version] => {
             let began = Instant::now();
             while subject.read(namespace, name)?.as_deref() != Some(version) {
-                ensure!(began.elapsed() < AWAIT_DEADLINE, "{namespace}/{name} never reached {version}");
+                ensure!(
+                    began.elapsed() < AWAIT_DEADLINE,
+                    "{namespace}/{name} never reached {version}"
+                );
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             Ok("ok".into())
@@ -60,7 +63,13 @@ pub async fn serve(subject: impl Subject) -> Result<()> {
         ["checksum", nodes @ ..] => Ok(subject.checksum(nodes)?.to_string()),
         ["identities"] => {
             let mut checksum = Checksum::default();
-            for Identity { namespace, name, uid, version } in subject.identities()? {
+            for Identity {
+                namespace,
+                name,
+                uid,
+                version,
+            } in subject.identities()?
+            {
                 checksum.add_value(json!({"identity": [namespace, name, uid, version]}));
             }
             Ok(checksum.to_string())
@@ -101,7 +110,9 @@ async fn converse(answer: impl AsyncFn(&[&str]) -> Result<String>) -> Result<()>
 fn time_reads(subject: &impl Subject) -> Result<String> {
     let all = subject.identities()?;
     let read = |object: &Identity| {
-        black_box(subject.read(&object.namespace, &object.name)?).context("an object is missing").map(drop)
+        black_box(subject.read(&object.namespace, &object.name)?)
+            .context("an object is missing")
+            .map(drop)
     };
     let began = Instant::now();
     all.iter().try_for_each(read)?;
@@ -113,5 +124,10 @@ fn time_reads(subject: &impl Subject) -> Result<String> {
 
     let began = Instant::now();
     ensure!(subject.scan()? == all.len(), "the scan is incomplete");
-    Ok(format!("{} {} {}", hot.as_nanos(), cold.as_nanos() / all.len() as u128, began.elapsed().as_nanos()))
+    Ok(format!(
+        "{} {} {}",
+        hot.as_nanos(),
+        cold.as_nanos() / all.len() as u128,
+        began.elapsed().as_nanos()
+    ))
 }

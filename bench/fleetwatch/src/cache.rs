@@ -34,7 +34,11 @@ pub async fn pods() -> Result<()> {
     by_node.synced().await?;
     pods.synced().await?;
     pods.indexed(&BY_NODE, "any")?;
-    serve(Cached { cluster, whole: pods }).await
+    serve(Cached {
+        cluster,
+        whole: pods,
+    })
+    .await
 }
 
 pub async fn apps() -> Result<()> {
@@ -42,7 +46,11 @@ pub async fn apps() -> Result<()> {
     let cluster = running.home().clone();
     let apps = cluster.informer(Query::<App>::all())?;
     apps.synced().await?;
-    serve(Cached { cluster, whole: apps }).await
+    serve(Cached {
+        cluster,
+        whole: apps,
+    })
+    .await
 }
 
 struct Cached<K> {
@@ -65,7 +73,10 @@ impl<K: View + Serialize> Subject for Cached<K> {
     }
 
     fn identities(&self) -> Result<Vec<Identity>> {
-        let objects = self.cluster.informer(Query::<Nothing>::dynamic(&Kind::of::<K::Kind>()))?.list()?;
+        let objects = self
+            .cluster
+            .informer(Query::<Nothing>::dynamic(&Kind::of::<K::Kind>()))?
+            .list()?;
         let identity = |object: &Object<Nothing>| Identity {
             namespace: object.namespace().unwrap_or_default().into(),
             name: object.name().into(),
@@ -78,10 +89,16 @@ impl<K: View + Serialize> Subject for Cached<K> {
     fn checksum(&self, nodes: &[&str]) -> Result<Checksum> {
         let mut checksum = Checksum::default();
         if nodes.is_empty() {
-            self.whole.list()?.iter().try_for_each(|object| checksum.add(&**object))?;
+            self.whole
+                .list()?
+                .iter()
+                .try_for_each(|object| checksum.add(&**object))?;
         }
         for node in nodes {
-            self.whole.indexed(&BY_NODE, node)?.iter().try_for_each(|pod| checksum.add(&**pod))?;
+            self.whole
+                .indexed(&BY_NODE, node)?
+                .iter()
+                .try_for_each(|pod| checksum.add(&**pod))?;
         }
         Ok(checksum)
     }

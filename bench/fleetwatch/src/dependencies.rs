@@ -18,7 +18,8 @@ struct Ballast {
 
 async fn hold(account: Object<ServiceAccount>, cx: Context<Ballast>) -> Result<()> {
     for number in 0..cx.state().per_key {
-        cx.get::<ConfigMap>(format!("{}-setting-{number}", account.name())).await?;
+        cx.get::<ConfigMap>(format!("{}-setting-{number}", account.name()))
+            .await?;
     }
     cx.state().finished.add_permits(1);
     Ok(())
@@ -27,7 +28,10 @@ async fn hold(account: Object<ServiceAccount>, cx: Context<Ballast>) -> Result<(
 /// Writes only for the last event, which shows that it kept up.
 async fn follow(cx: Context) -> Result<()> {
     if let Some(busy) = cx.get::<ConfigMap>("busy").await?
-        && busy.data.as_ref().is_some_and(|data| data.contains_key("last"))
+        && busy
+            .data
+            .as_ref()
+            .is_some_and(|data| data.contains_key("last"))
     {
         cx.patch(&busy, json!({"data": {"seen": "yes"}})).await?;
     }
@@ -37,7 +41,13 @@ async fn follow(cx: Context) -> Result<()> {
 pub async fn run(per_key: usize) -> anyhow::Result<()> {
     let finished = Arc::new(Semaphore::new(0));
     let _running = Manager::new("bench")
-        .add_with_state(Controller::per_object("hold", hold), Ballast { per_key, finished: finished.clone() })
+        .add_with_state(
+            Controller::per_object("hold", hold),
+            Ballast {
+                per_key,
+                finished: finished.clone(),
+            },
+        )
         .add(Controller::per_cluster("follow", follow))
         .start()
         .await?;

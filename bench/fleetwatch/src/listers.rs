@@ -11,7 +11,12 @@ async fn list(_: Object<Labels<ServiceAccount>>, cx: Context) -> Result<()> {
 }
 
 pub async fn run(address: SocketAddr) -> anyhow::Result<()> {
-    let manager = Manager::new("bench").replicas(Replicas::leader_elect()).listen(address);
-    let _running = manager.add(Controller::per_object("list", list)).start().await?;
+    let manager = Manager::new("bench")
+        .replicas(Replicas::leader_elect())
+        .listen(address);
+    let _running = manager
+        .add(Controller::per_object("list", list))
+        .start()
+        .await?;
     stay().await
 }

@@ -25,10 +25,13 @@ const LABELS: usize = 175;
 const LONGEST_BAR: f64 = 205.0;
 
 pub fn draw(results: &Results) -> String {
-    let measured =
-        PANELS.iter().filter_map(|(workload, metric)| Some((results.workloads.get(workload)?, *metric)));
-    let panels: Vec<_> =
-        measured.enumerate().map(|(place, (sheet, metric))| panel(place, sheet, metric)).collect();
+    let measured = PANELS
+        .iter()
+        .filter_map(|(workload, metric)| Some((results.workloads.get(workload)?, *metric)));
+    let panels: Vec<_> = measured
+        .enumerate()
+        .map(|(place, (sheet, metric))| panel(place, sheet, metric))
+        .collect();
     let (width, height) = (2 * WIDTH, panels.len().div_ceil(2) * HEIGHT + 10);
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' font-family='sans-serif' \
@@ -39,12 +42,21 @@ pub fn draw(results: &Results) -> String {
 }
 
 fn panel(place: usize, sheet: &Sheet, metric: &str) -> String {
-    let values: Vec<_> =
-        Contender::value_variants().iter().filter_map(|it| Some((*it, sheet.value(metric, *it)?))).collect();
-    let largest = values.iter().map(|(_, value)| *value).fold(f64::MIN_POSITIVE, f64::max);
+    let values: Vec<_> = Contender::value_variants()
+        .iter()
+        .filter_map(|it| Some((*it, sheet.value(metric, *it)?)))
+        .collect();
+    let largest = values
+        .iter()
+        .map(|(_, value)| *value)
+        .fold(f64::MIN_POSITIVE, f64::max);
     let bars = values.iter().enumerate().map(|(row, (contender, value))| {
         let (top, length) = (52 + row * 21, value / largest * LONGEST_BAR);
-        let colour = if *contender == Contender::Fleetwatch { "#0969da" } else { "#afb8c1" };
+        let colour = if *contender == Contender::Fleetwatch {
+            "#0969da"
+        } else {
+            "#afb8c1"
+        };
         let (baseline, end) = (top + 12, LABELS as f64 + length + 5.0);
         format!(
             "<text x='15' y='{baseline}'>{contender}</text>\

@@ -27,7 +27,12 @@ pub enum Contender {
 
 impl Contender {
     /// Starts it on a workload, and waits until it is ready.
-    pub async fn start(self, options: &Options, kubeconfig: &Path, workload: &[&str]) -> Result<Process> {
+    pub async fn start(
+        self,
+        options: &Options,
+        kubeconfig: &Path,
+        workload: &[&str],
+    ) -> Result<Process> {
         let (program, setup) = match self {
             Self::Fleetwatch => ("release/bench-fleetwatch", None),
             Self::KubeRuntime => ("release/kube-runtime-default", None),
@@ -38,7 +43,10 @@ impl Contender {
         let arguments: Vec<_> = setup.iter().chain(workload).copied().collect();
         let mut process = Process::spawn(&options.programs.join(program), kubeconfig, &arguments)?;
         let greeting = process.hear().await?;
-        ensure!(greeting == "ready", "{self} said {greeting:?} in place of ready");
+        ensure!(
+            greeting == "ready",
+            "{self} said {greeting:?} in place of ready"
+        );
         Ok(process)
     }
 }
@@ -87,14 +95,20 @@ impl Process {
     }
 
     pub async fn ask(&mut self, command: &str) -> Result<String> {
-        self.input.write_all(format!("{command}\n").as_bytes()).await?;
+        self.input
+            .write_all(format!("{command}\n").as_bytes())
+            .await?;
         self.hear().await
     }
 
     /// Fails unless the answer to a checksum command is the one expected.
     pub async fn prove(&mut self, command: &str, expected: &str) -> Result<()> {
         let answer = self.ask(command).await?;
-        ensure!(answer == expected, "{} has the checksum {answer}, and the server {expected}", self.name);
+        ensure!(
+            answer == expected,
+            "{} has the checksum {answer}, and the server {expected}",
+            self.name
+        );
         Ok(())
     }
 
@@ -102,7 +116,9 @@ impl Process {
     pub async fn catch_up(&mut self, object: &Value) -> Result<()> {
         let [namespace, name, version] =
             ["namespace", "name", "resourceVersion"].map(|field| text(&object["metadata"][field]));
-        self.ask(&format!("await {namespace} {name} {version}")).await.map(drop)
+        self.ask(&format!("await {namespace} {name} {version}"))
+            .await
+            .map(drop)
     }
 
     pub async fn settled_rss_mib(&mut self) -> Result<f64> {
@@ -118,8 +134,18 @@ impl Process {
     }
 
     pub async fn signal(&self, signal: &str) -> Result<()> {
-        let script = format!("kill -s {signal} {}", self.child.id().context("it has ended")?);
-        ensure!(Command::new("sh").args(["-c", &script]).status().await?.success(), "{script} failed");
+        let script = format!(
+            "kill -s {signal} {}",
+            self.child.id().context("it has ended")?
+        );
+        ensure!(
+            Command::new("sh")
+                .args(["-c", &script])
+                .status()
+                .await?
+                .success(),
+            "{script} failed"
+        );
         Ok(())
     }
 }

@@ -23,17 +23,25 @@ pub enum Dataset {
 
 impl Dataset {
     pub async fn start(self, count: usize) -> Result<ControlPlane> {
-        let plane =
-            ControlPlane::builder().system_masters().saved_data(self.load(count).await?).start().await?;
+        let plane = ControlPlane::builder()
+            .system_masters()
+            .saved_data(self.load(count).await?)
+            .start()
+            .await?;
         self.warm(&plane).await?;
         Ok(plane)
     }
 
     /// Waits until the server's watch cache holds the objects.
     pub async fn warm(self, plane: &ControlPlane) -> Result<()> {
-        let path = format!("{}?resourceVersion=0&labelSelector=absent&limit=1", self.collection());
-        fleetwatch_testenv::eventually("the watch cache", async || Api::of(plane).get(&path).await.ok())
-            .await;
+        let path = format!(
+            "{}?resourceVersion=0&labelSelector=absent&limit=1",
+            self.collection()
+        );
+        fleetwatch_testenv::eventually("the watch cache", async || {
+            Api::of(plane).get(&path).await.ok()
+        })
+        .await;
         Ok(())
     }
 
@@ -67,12 +75,16 @@ impl Dataset {
         let api = Api::of(&plane);
         api.create_all(generate::namespaces()).await?;
         match self {
-            Self::Pods => api.create_all(generate::pods(count, count.div_ceil(100))).await?,
+            Self::Pods => {
+                api.create_all(generate::pods(count, count.div_ceil(100)))
+                    .await?
+            }
             Self::UniquePods => api.create_all(generate::pods(count, count)).await?,
             Self::Apps | Self::Parents => {
                 plane.install_crds([App::crd()]).await;
                 api.create_all(generate::defaults()).await?;
-                api.create_all(generate::apps(count, self == Self::Apps)).await?;
+                api.create_all(generate::apps(count, self == Self::Apps))
+                    .await?;
             }
         }
         plane.compact().await?;
@@ -86,7 +98,11 @@ impl Dataset {
 }
 
 fn cache_folder() -> Result<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let user_cache = chosen.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")?;
+    let chosen = env::var_os("XDG_CACHE_HOME")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from);
+    let user_cache = chosen
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("HOME is not set")?;
     Ok(user_cache.join("fleetwatch-bench"))
 }

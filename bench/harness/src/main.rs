@@ -62,7 +62,11 @@ struct Options {
 impl Options {
     /// Those that were chosen, or else the `usual` ones.
     fn contenders_or<'a>(&'a self, usual: &'a [Contender]) -> &'a [Contender] {
-        if self.chosen.is_empty() { usual } else { &self.chosen }
+        if self.chosen.is_empty() {
+            usual
+        } else {
+            &self.chosen
+        }
     }
 
     fn contenders(&self) -> &[Contender] {
@@ -92,7 +96,9 @@ async fn main() -> Result<()> {
         eprintln!("== {workload}");
         let began = Instant::now();
         // The test kit panics when a wait is in vain, which must not cost the later workloads.
-        let outcome = AssertUnwindSafe(workload.run(&options)).catch_unwind().await;
+        let outcome = AssertUnwindSafe(workload.run(&options))
+            .catch_unwind()
+            .await;
         eprintln!("== {workload} took {} s", began.elapsed().as_secs());
         match outcome.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
             Ok(Some(sheet)) => {
@@ -106,11 +112,17 @@ async fn main() -> Result<()> {
             }
         }
     }
-    report::parts(&results).iter().for_each(|(_, text)| println!("\n{}", text.trim_end()));
+    report::parts(&results)
+        .iter()
+        .for_each(|(_, text)| println!("\n{}", text.trim_end()));
     if options.publish {
         fs::write(CHART, chart::draw(&results))?;
         fs::write(PAGE, report::fill(fs::read_to_string(PAGE)?, &results)?)?;
     }
-    ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
+    ensure!(
+        failed.is_empty(),
+        "these workloads failed: {}",
+        failed.join(", ")
+    );
     Ok(())
 }

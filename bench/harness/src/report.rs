@@ -14,7 +14,15 @@ use crate::{
 /// Each part with its name.
 pub fn parts(results: &Results) -> [(&'static str, String); 4] {
     [
-        ("figures", results.workloads.values().map(table).collect::<Vec<_>>().join("\n")),
+        (
+            "figures",
+            results
+                .workloads
+                .values()
+                .map(table)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ),
         ("conditions", conditions(results)),
         ("peers", targets::against_peers(results)),
         ("alone", targets::on_its_own(results)),
@@ -24,21 +32,48 @@ pub fn parts(results: &Results) -> [(&'static str, String); 4] {
 /// Puts each part between the page's `<!-- NAME -->` and `<!-- /NAME -->`.
 pub fn fill(mut page: String, results: &Results) -> Result<String> {
     for (name, text) in parts(results) {
-        let find = |mark: String| page.find(&mark).with_context(|| format!("the page lacks {mark}"));
-        let (start, end) = (find(format!("<!-- {name} -->"))?, find(format!("<!-- /{name} -->"))?);
-        page = format!("{}<!-- {name} -->\n\n{text}\n{}", &page[..start], &page[end..]);
+        let find = |mark: String| {
+            page.find(&mark)
+                .with_context(|| format!("the page lacks {mark}"))
+        };
+        let (start, end) = (
+            find(format!("<!-- {name} -->"))?,
+            find(format!("<!-- /{name} -->"))?,
+        );
+        page = format!(
+            "{}<!-- {name} -->\n\n{text}\n{}",
+            &page[..start],
+            &page[end..]
+        );
     }
     Ok(page)
 }
 
 fn conditions(results: &Results) -> String {
-    let machines = BTreeSet::from_iter(results.workloads.values().map(|sheet| sheet.hardware.as_str()));
-    format!("Each figure is from one run on {}.\n", Vec::from_iter(machines).join(" or "))
+    let machines = BTreeSet::from_iter(
+        results
+            .workloads
+            .values()
+            .map(|sheet| sheet.hardware.as_str()),
+    );
+    format!(
+        "Each figure is from one run on {}.\n",
+        Vec::from_iter(machines).join(" or ")
+    )
 }
 
 fn table(sheet: &Sheet) -> String {
-    let ran = |contender: &Contender| sheet.figures.iter().any(|figure| figure.contender == *contender);
-    let contenders: Vec<_> = Contender::value_variants().iter().copied().filter(ran).collect();
+    let ran = |contender: &Contender| {
+        sheet
+            .figures
+            .iter()
+            .any(|figure| figure.contender == *contender)
+    };
+    let contenders: Vec<_> = Contender::value_variants()
+        .iter()
+        .copied()
+        .filter(ran)
+        .collect();
     let compared = contenders.len() > 1;
 
     let mut heading = vec![String::new()];
@@ -46,26 +81,47 @@ fn table(sheet: &Sheet) -> String {
     heading.extend(compared.then(|| "best peer ÷ fleetwatch".into()));
     let rows = sheet.metrics().into_iter().map(|metric| {
         let mut row = vec![metric.to_owned()];
-        row.extend(contenders.iter().map(|it| sheet.value(metric, *it).map(rounded).unwrap_or_default()));
+        row.extend(
+            contenders
+                .iter()
+                .map(|it| sheet.value(metric, *it).map(rounded).unwrap_or_default()),
+        );
         row.extend(compared.then(|| sheet.ratio(metric).map(rounded).unwrap_or_default()));
         row
     });
     let loads = || sheet.figures.iter().map(|figure| figure.load_average);
-    let (least, most) = (loads().fold(f64::MAX, f64::min), loads().fold(0.0, f64::max));
-    format!("**{}** (load average {least:.1} to {most:.1})\n\n{}", sheet.title, markdown(&heading, rows))
+    let (least, most) = (
+        loads().fold(f64::MAX, f64::min),
+        loads().fold(0.0, f64::max),
+    );
+    format!(
+        "**{}** (load average {least:.1} to {most:.1})\n\n{}",
+        sheet.title,
+        markdown(&heading, rows)
+    )
 }
 
 /// A table whose first column is text, and whose others are aligned as numbers.
 pub fn markdown(heading: &[impl ToString], body: impl Iterator<Item = Vec<String>>) -> String {
-    let rule = (0..heading.len()).map(|column| if column == 0 { "---" } else { "--:" }.into()).collect();
+    let rule = (0..heading.len())
+        .map(|column| if column == 0 { "---" } else { "--:" }.into())
+        .collect();
     let mut rows: Vec<Vec<String>> = vec![heading.iter().map(ToString::to_string).collect(), rule];
     rows.extend(body);
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or_default()
+    };
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
-            (0, width) => format!("| {cell:width$} "),
-            (_, width) => format!("| {cell:>width$} "),
-        });
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| match (column, width(column)) {
+                (0, width) => format!("| {cell:width$} "),
+                (_, width) => format!("| {cell:>width$} "),
+            });
         cells.chain(["|\n".into()]).collect::<String>()
     };
     rows.iter().map(line).collect()

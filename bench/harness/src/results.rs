@@ -34,7 +34,8 @@ impl Results {
     pub fn load(file: &Path) -> Result<Self> {
         match fs::read(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            read => serde_json::from_slice(&read?).with_context(|| format!("cannot read {}", file.display())),
+            read => serde_json::from_slice(&read?)
+                .with_context(|| format!("cannot read {}", file.display())),
         }
     }
 
@@ -46,7 +47,11 @@ impl Results {
 
 impl Sheet {
     pub fn new(title: String) -> Result<Self> {
-        Ok(Self { title, hardware: usage::hardware()?, figures: Vec::new() })
+        Ok(Self {
+            title,
+            hardware: usage::hardware()?,
+            figures: Vec::new(),
+        })
     }
 
     pub fn record(&mut self, contender: Contender, metric: &str, value: f64) -> Result<()> {
@@ -73,22 +78,31 @@ impl Sheet {
     }
 
     pub fn value(&self, metric: &str, contender: Contender) -> Option<f64> {
-        self.of(metric).find(|figure| figure.contender == contender).map(|figure| figure.value)
+        self.of(metric)
+            .find(|figure| figure.contender == contender)
+            .map(|figure| figure.value)
     }
 
     pub fn best_peer(&self, metric: &str) -> Option<f64> {
-        let peers = self.of(metric).filter(|figure| figure.contender != Contender::Fleetwatch);
+        let peers = self
+            .of(metric)
+            .filter(|figure| figure.contender != Contender::Fleetwatch);
         peers.map(|figure| figure.value).reduce(f64::min)
     }
 
     /// The best peer's figure, divided by fleetwatch's.
     pub fn ratio(&self, metric: &str) -> Option<f64> {
-        let (best, ours) = (self.best_peer(metric)?, self.value(metric, Contender::Fleetwatch)?);
+        let (best, ours) = (
+            self.best_peer(metric)?,
+            self.value(metric, Contender::Fleetwatch)?,
+        );
         Some(if best == ours { 1.0 } else { best / ours })
     }
 
     fn of(&self, metric: &str) -> impl Iterator<Item = &Figure> {
-        self.figures.iter().filter(move |figure| figure.metric == metric)
+        self.figures
+            .iter()
+            .filter(move |figure| figure.metric == metric)
     }
 }
 

@@ -10,16 +10,64 @@ use crate::{
 /// The metric, its name here, and the least and the hoped-for ratio of the best peer's figure to ours.
 const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 12] = [
     (Pods, "Settled RSS, MiB", "Pods: settled RSS", 10.0, 20.0),
-    (Pods, "Peak RSS with a relist, MiB", "Pods: peak RSS with a relist", 15.0, 30.0),
+    (
+        Pods,
+        "Peak RSS with a relist, MiB",
+        "Pods: peak RSS with a relist",
+        15.0,
+        30.0,
+    ),
     (Pods, "CPU to sync, s", "Pods: CPU to sync", 3.0, 8.0),
     (Pods, "CPU per event, µs", "CPU per watch event", 2.5, 5.0),
-    (UniquePods, "Settled RSS, MiB", "Pods without replicas: RSS", 5.0, 10.0),
-    (CustomResources, "Settled RSS, MiB", "Custom resources: RSS", 5.0, 10.0),
-    (Operator, "CPU to converge, s", "Operator: CPU to converge", 1.5, 3.0),
-    (Operator, "CPU per change, µs", "Operator: CPU per change", 1.5, 3.0),
-    (Operator, "Writes after a restart", "Operator: writes after a restart", 1.0, 2.0),
-    (Operator, "Change to write at p50, ms", "Operator: change to write, p50", 1.0, 2.0),
-    (Operator, "Change to write at p99, ms", "Operator: change to write, p99", 1.0, 2.0),
+    (
+        UniquePods,
+        "Settled RSS, MiB",
+        "Pods without replicas: RSS",
+        5.0,
+        10.0,
+    ),
+    (
+        CustomResources,
+        "Settled RSS, MiB",
+        "Custom resources: RSS",
+        5.0,
+        10.0,
+    ),
+    (
+        Operator,
+        "CPU to converge, s",
+        "Operator: CPU to converge",
+        1.5,
+        3.0,
+    ),
+    (
+        Operator,
+        "CPU per change, µs",
+        "Operator: CPU per change",
+        1.5,
+        3.0,
+    ),
+    (
+        Operator,
+        "Writes after a restart",
+        "Operator: writes after a restart",
+        1.0,
+        2.0,
+    ),
+    (
+        Operator,
+        "Change to write at p50, ms",
+        "Operator: change to write, p50",
+        1.0,
+        2.0,
+    ),
+    (
+        Operator,
+        "Change to write at p99, ms",
+        "Operator: change to write, p99",
+        1.0,
+        2.0,
+    ),
     (Members, "RSS per member, KiB", "RSS per member", 4.0, 10.0),
 ];
 
@@ -34,7 +82,12 @@ enum Measure {
 
 /// The name, what is measured, and the most that it may be.
 const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
-    (Fleet, "The large fleet: peak RSS", Measure::Figure("Peak RSS"), 500.0),
+    (
+        Fleet,
+        "The large fleet: peak RSS",
+        Measure::Figure("Peak RSS"),
+        500.0,
+    ),
     (
         Fleet,
         "A healthy member's p99, with sick members and without",
@@ -42,13 +95,48 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
         2.0,
     ),
     (Pods, "A hot read", Measure::Figure("Hot read"), 1.0),
-    (Dependencies, "An event beside 100 times the dependencies", Measure::Growth("CPU per event"), 2.0),
-    (Dependencies, "RSS per dependency", Measure::Figure("RSS per dependency"), 200.0),
-    (Growth, "Ten times the pods: CPU to sync", Measure::Growth("CPU to sync"), 10.0),
-    (Growth, "Ten times the pods: RSS", Measure::Growth("Settled RSS"), 10.0),
-    (Churn, "RSS after an hour's churn and after half of it", Measure::LateGrowth("RSS after"), 1.01),
-    (Federation, "`fleetwatch run federation`: peak RSS", Measure::Figure("Peak RSS"), 45.0),
-    (NicPolicy, "A driver pod's change beside ten times the nodes", Measure::Growth("CPU per change"), 1.5),
+    (
+        Dependencies,
+        "An event beside 100 times the dependencies",
+        Measure::Growth("CPU per event"),
+        2.0,
+    ),
+    (
+        Dependencies,
+        "RSS per dependency",
+        Measure::Figure("RSS per dependency"),
+        200.0,
+    ),
+    (
+        Growth,
+        "Ten times the pods: CPU to sync",
+        Measure::Growth("CPU to sync"),
+        10.0,
+    ),
+    (
+        Growth,
+        "Ten times the pods: RSS",
+        Measure::Growth("Settled RSS"),
+        10.0,
+    ),
+    (
+        Churn,
+        "RSS after an hour's churn and after half of it",
+        Measure::LateGrowth("RSS after"),
+        1.01,
+    ),
+    (
+        Federation,
+        "`fleetwatch run federation`: peak RSS",
+        Measure::Figure("Peak RSS"),
+        45.0,
+    ),
+    (
+        NicPolicy,
+        "A driver pod's change beside ten times the nodes",
+        Measure::Growth("CPU per change"),
+        1.5,
+    ),
     (
         Topology,
         "The extender's filter plus prioritize: p99",
@@ -58,49 +146,85 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
 ];
 
 pub fn against_peers(results: &Results) -> String {
-    let rows = AGAINST_PEERS.iter().filter_map(|&(workload, metric, name, least, aim)| {
-        let sheet = results.workloads.get(&workload)?;
-        let (ours, ratio) = (sheet.value(metric, Contender::Fleetwatch)?, sheet.ratio(metric)?);
-        Some(vec![
-            name.into(),
-            with_unit(ours, metric),
-            with_unit(sheet.best_peer(metric)?, metric),
-            format!("{ratio:.2}x"),
-            format!("{least}x"),
-            format!("{aim}x"),
-            verdict(ratio >= least),
-        ])
-    });
-    markdown(&["Figure", "fleetwatch", "Best peer", "Ratio", "Target", "Aim", ""], rows)
+    let rows = AGAINST_PEERS
+        .iter()
+        .filter_map(|&(workload, metric, name, least, aim)| {
+            let sheet = results.workloads.get(&workload)?;
+            let (ours, ratio) = (
+                sheet.value(metric, Contender::Fleetwatch)?,
+                sheet.ratio(metric)?,
+            );
+            Some(vec![
+                name.into(),
+                with_unit(ours, metric),
+                with_unit(sheet.best_peer(metric)?, metric),
+                format!("{ratio:.2}x"),
+                format!("{least}x"),
+                format!("{aim}x"),
+                verdict(ratio >= least),
+            ])
+        });
+    markdown(
+        &[
+            "Figure",
+            "fleetwatch",
+            "Best peer",
+            "Ratio",
+            "Target",
+            "Aim",
+            "",
+        ],
+        rows,
+    )
 }
 
 pub fn on_its_own(results: &Results) -> String {
-    let rows = ON_ITS_OWN.iter().filter_map(|(workload, name, measure, most)| {
-        let (Measure::Figure(start) | Measure::Growth(start) | Measure::LateGrowth(start)) = measure;
-        let figures = ours(results.workloads.get(workload)?, start);
-        let (metric, last) = *figures.last()?;
-        let first = match measure {
-            Measure::Figure(_) => {
-                let (value, limit) = (with_unit(last, metric), with_unit(*most, metric));
-                return Some(vec![name.to_string(), value, limit, verdict(last <= *most)]);
-            }
-            Measure::Growth(_) => figures[0].1,
-            Measure::LateGrowth(_) => figures[(figures.len() - 1) / 2].1,
-        };
-        let value = format!("{} and {}: {:.3}x", rounded(last), with_unit(first, metric), last / first);
-        Some(vec![name.to_string(), value, format!("{most}x"), verdict(last / first <= *most)])
-    });
+    let rows = ON_ITS_OWN
+        .iter()
+        .filter_map(|(workload, name, measure, most)| {
+            let (Measure::Figure(start) | Measure::Growth(start) | Measure::LateGrowth(start)) =
+                measure;
+            let figures = ours(results.workloads.get(workload)?, start);
+            let (metric, last) = *figures.last()?;
+            let first = match measure {
+                Measure::Figure(_) => {
+                    let (value, limit) = (with_unit(last, metric), with_unit(*most, metric));
+                    return Some(vec![name.to_string(), value, limit, verdict(last <= *most)]);
+                }
+                Measure::Growth(_) => figures[0].1,
+                Measure::LateGrowth(_) => figures[(figures.len() - 1) / 2].1,
+            };
+            let value = format!(
+                "{} and {}: {:.3}x",
+                rounded(last),
+                with_unit(first, metric),
+                last / first
+            );
+            Some(vec![
+                name.to_string(),
+                value,
+                format!("{most}x"),
+                verdict(last / first <= *most),
+            ])
+        });
     markdown(&["Figure", "Measured", "At most", ""], rows)
 }
 
 fn ours<'a>(sheet: &'a Sheet, start: &str) -> Vec<(&'a str, f64)> {
-    let metrics = sheet.metrics().into_iter().filter(|metric| metric.starts_with(start));
-    metrics.filter_map(|metric| Some((metric, sheet.value(metric, Contender::Fleetwatch)?))).collect()
+    let metrics = sheet
+        .metrics()
+        .into_iter()
+        .filter(|metric| metric.starts_with(start));
+    metrics
+        .filter_map(|metric| Some((metric, sheet.value(metric, Contender::Fleetwatch)?)))
+        .collect()
 }
 
 fn with_unit(value: f64, metric: &str) -> String {
     let number = rounded(value);
-    metric.rsplit_once(", ").map_or(number.clone(), |(_, unit)| format!("{number} {unit}"))
+    metric
+        .rsplit_once(", ")
+        .map_or(number.clone(), |(_, unit)| format!("{number} {unit}"))
 }
 
 fn verdict(met: bool) -> String {

@@ -14,7 +14,10 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(pid: u32) -> Self {
-        Self { pid, threads: HashMap::new() }
+        Self {
+            pid,
+            threads: HashMap::new(),
+        }
     }
 
     /// User and system time so far.
@@ -25,13 +28,21 @@ impl Usage {
         for thread in fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten() {
             let times = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
             if let Some(nanoseconds) = times.split(' ').next().and_then(|time| time.parse().ok()) {
-                self.threads.insert(thread.file_name().to_string_lossy().into(), nanoseconds);
+                self.threads
+                    .insert(thread.file_name().to_string_lossy().into(), nanoseconds);
             }
         }
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid))?;
-        let after_name = stat.rsplit_once(") ").context("/proc has no process name")?.1;
-        let ticks: u32 =
-            after_name.split(' ').skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+        let after_name = stat
+            .rsplit_once(") ")
+            .context("/proc has no process name")?
+            .1;
+        let ticks: u32 = after_name
+            .split(' ')
+            .skip(11)
+            .take(2)
+            .map(str::parse::<u32>)
+            .sum::<Result<u32, _>>()?;
         Ok(Duration::from_nanos(self.threads.values().sum()).max(TICK * ticks))
     }
 
@@ -62,20 +73,31 @@ impl Usage {
 
     fn memory(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid))?;
-        let value =
-            status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field))
+            .context("the process has ended")?;
         Ok(value.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 }
 
 /// The machine's load over the last minute.
 pub fn load_average() -> Result<f64> {
-    Ok(fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default().parse()?)
+    Ok(fs::read_to_string("/proc/loadavg")?
+        .split(' ')
+        .next()
+        .unwrap_or_default()
+        .parse()?)
 }
 
 pub fn hardware() -> Result<String> {
     let processors = fs::read_to_string("/proc/cpuinfo")?;
-    let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let cores = std::thread::available_parallelism()?;
-    Ok(format!("{cores} cores, {}", model.map_or(std::env::consts::ARCH, |(_, model)| model)))
+    Ok(format!(
+        "{cores} cores, {}",
+        model.map_or(std::env::consts::ARCH, |(_, model)| model)
+    ))
 }

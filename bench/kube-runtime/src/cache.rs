@@ -27,16 +27,27 @@ pub async fn pods(setup: Setup) -> Result<()> {
     let by_node = ByNode::default();
     let index = by_node.clone();
     tokio::spawn(async move {
-        let node = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+        let node = |pod: &Pod| {
+            pod.spec
+                .as_ref()
+                .and_then(|spec| spec.node_name.clone())
+                .unwrap_or_default()
+        };
         while let Some(event) = events.next().await {
             let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
             match event {
                 Ok(Event::Init) => index.clear(),
                 Ok(Event::InitApply(pod) | Event::Apply(pod)) => {
-                    index.entry(node(&pod)).or_default().insert(ObjectRef::from_obj(&pod));
+                    index
+                        .entry(node(&pod))
+                        .or_default()
+                        .insert(ObjectRef::from_obj(&pod));
                 }
                 Ok(Event::Delete(pod)) => {
-                    index.entry(node(&pod)).or_default().remove(&ObjectRef::from_obj(&pod));
+                    index
+                        .entry(node(&pod))
+                        .or_default()
+                        .remove(&ObjectRef::from_obj(&pod));
                 }
                 Ok(Event::InitDone) | Err(_) => {}
             }
@@ -48,7 +59,11 @@ pub async fn pods(setup: Setup) -> Result<()> {
 
 pub async fn apps(setup: Setup) -> Result<()> {
     let store = synced_store::<App>(&Client::try_default().await?, setup).await?;
-    serve(Cached { store, by_node: ByNode::default() }).await
+    serve(Cached {
+        store,
+        by_node: ByNode::default(),
+    })
+    .await
 }
 
 struct Cached<K: Kind> {
@@ -58,7 +73,10 @@ struct Cached<K: Kind> {
 
 impl<K: Kind> Subject for Cached<K> {
     fn read(&self, namespace: &str, name: &str) -> Result<Option<String>> {
-        Ok(self.store.get(&ObjectRef::new(name).within(namespace)).and_then(|it| it.resource_version()))
+        Ok(self
+            .store
+            .get(&ObjectRef::new(name).within(namespace))
+            .and_then(|it| it.resource_version()))
     }
 
     fn scan(&self) -> Result<usize> {
@@ -78,11 +96,19 @@ impl<K: Kind> Subject for Cached<K> {
     fn checksum(&self, nodes: &[&str]) -> Result<Checksum> {
         let mut checksum = Checksum::default();
         if nodes.is_empty() {
-            self.store.state().iter().try_for_each(|object| checksum.add(&**object))?;
+            self.store
+                .state()
+                .iter()
+                .try_for_each(|object| checksum.add(&**object))?;
         }
         let by_node = self.by_node.lock().unwrap_or_else(PoisonError::into_inner);
         for pod in nodes.iter().filter_map(|node| by_node.get(*node)).flatten() {
-            checksum.add(&*self.store.get(pod).context("the index names a pod that is gone")?)?;
+            checksum.add(
+                &*self
+                    .store
+                    .get(pod)
+                    .context("the index names a pod that is gone")?,
+            )?;
         }
         Ok(checksum)
     }

@@ -28,7 +28,10 @@ pub fn clusters<V: Readable>() -> Query<V> {
 }
 
 pub fn type_configs<V: Readable>() -> Query<V> {
-    Query::dynamic(&Kind::new(format!("{GROUP}/{VERSION}"), "FederatedTypeConfig"))
+    Query::dynamic(&Kind::new(
+        format!("{GROUP}/{VERSION}"),
+        "FederatedTypeConfig",
+    ))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +58,13 @@ pub struct Condition {
 impl Condition {
     pub fn new(type_: &str, status: Truth, reason: &str, message: &str) -> Self {
         let message = message[..message.floor_char_boundary(LONGEST_MESSAGE)].into();
-        Self { type_: type_.into(), status, reason: reason.into(), message, ..Self::default() }
+        Self {
+            type_: type_.into(),
+            status,
+            reason: reason.into(),
+            message,
+            ..Self::default()
+        }
     }
 
     /// Sets the times. The transition time moves only when the status does.
@@ -64,7 +73,11 @@ impl Condition {
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
         let unchanged = stored.filter(|stored| stored.status == self.status);
         let since = unchanged.and_then(|stored| stored.last_transition_time.clone());
-        Self { last_transition_time: since.or(Some(now.clone())), last_probe_time: Some(now), ..self }
+        Self {
+            last_transition_time: since.or(Some(now.clone())),
+            last_probe_time: Some(now),
+            ..self
+        }
     }
 }
 
@@ -109,7 +122,12 @@ impl From<ServedKind> for ApiResource {
             group: served.kind.group().into(),
             version: served.kind.version().into(),
             plural_name: served.plural,
-            scope: if served.namespaced { "Namespaced" } else { "Cluster" }.into(),
+            scope: if served.namespaced {
+                "Namespaced"
+            } else {
+                "Cluster"
+            }
+            .into(),
         }
     }
 }

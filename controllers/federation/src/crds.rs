@@ -8,8 +8,13 @@ use crate::api::{GROUP, VERSION};
 /// The CRDs of `FederatedCluster` and `FederatedTypeConfig`.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let column = |name: &str, type_: &str, path: &str| json!({"name": name, "type": type_, "jsonPath": path});
-    let condition =
-        |name: &str| column(name, "string", &format!(".status.conditions[?(@.type=='{name}')].status"));
+    let condition = |name: &str| {
+        column(
+            name,
+            "string",
+            &format!(".status.conditions[?(@.type=='{name}')].status"),
+        )
+    };
     let age = column("Age", "date", ".metadata.creationTimestamp");
     let nodes = column("Nodes", "integer", ".status.resources.schedulableNodes");
     let kind = column("Kind", "string", ".spec.sourceType.kind");
@@ -20,11 +25,21 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             cluster(),
             json!([condition("Ready"), condition("Joined"), nodes, age]),
         ),
-        crd("FederatedTypeConfig", "ftc", type_config(), json!([kind, age])),
+        crd(
+            "FederatedTypeConfig",
+            "ftc",
+            type_config(),
+            json!([kind, age]),
+        ),
     ]
 }
 
-fn crd(kind: &str, short_name: &str, properties: Value, columns: Value) -> CustomResourceDefinition {
+fn crd(
+    kind: &str,
+    short_name: &str,
+    properties: Value,
+    columns: Value,
+) -> CustomResourceDefinition {
     let singular = kind.to_lowercase();
     let crd = json!({
         "metadata": {"name": format!("{singular}s.{GROUP}")},
@@ -48,7 +63,14 @@ fn crd(kind: &str, short_name: &str, properties: Value, columns: Value) -> Custo
 fn cluster() -> Value {
     let time = json!({"type": "string", "format": "date-time"});
     let condition = object(
-        &["type", "status", "reason", "message", "lastProbeTime", "lastTransitionTime"],
+        &[
+            "type",
+            "status",
+            "reason",
+            "message",
+            "lastProbeTime",
+            "lastTransitionTime",
+        ],
         json!({
             "type": text("Joined, Ready or Offline."),
             "status": text("True, False or Unknown."),
@@ -68,7 +90,8 @@ fn cluster() -> Value {
         "useServiceAccount": flag("After joining, use the token of an account that the join creates."),
         "taints": list(object(&["key", "effect"], taint)),
     });
-    let amounts = json!({"type": "object", "additionalProperties": {"x-kubernetes-int-or-string": true}});
+    let amounts =
+        json!({"type": "object", "additionalProperties": {"x-kubernetes-int-or-string": true}});
     let status = json!({
         "conditions": {
             "type": "array",
@@ -89,7 +112,10 @@ fn cluster() -> Value {
 
 fn type_config() -> Value {
     // KubeAdmiral's other controllers expect this default.
-    let mut aggregation = object(&[], json!({"enabled": {"type": "boolean", "default": true}}));
+    let mut aggregation = object(
+        &[],
+        json!({"enabled": {"type": "boolean", "default": true}}),
+    );
     aggregation["default"] = json!({"enabled": true});
     let spec = json!({"sourceType": api_resource(), "statusAggregation": aggregation});
     json!({"spec": object(&["sourceType"], spec), "status": object(&[], Value::Null)})

@@ -22,13 +22,21 @@ pub struct ObjectGauge {
 
 impl ObjectGauge {
     pub fn new(fleet: Fleet, kinds: Weak<Kinds>) -> prometheus::Result<Self> {
-        Ok(Self { fleet, kinds, blank: gauge()? })
+        Ok(Self {
+            fleet,
+            kinds,
+            blank: gauge()?,
+        })
     }
 }
 
 fn gauge() -> prometheus::Result<IntGaugeVec> {
-    let help = "Managed objects of a federated kind in a member. Absent while that cache is not synced.";
-    IntGaugeVec::new(Opts::new("fleetwatch_federated_objects", help), &["cluster", "kind"])
+    let help =
+        "Managed objects of a federated kind in a member. Absent while that cache is not synced.";
+    IntGaugeVec::new(
+        Opts::new("fleetwatch_federated_objects", help),
+        &["cluster", "kind"],
+    )
 }
 
 impl Collector for ObjectGauge {
@@ -37,13 +45,20 @@ impl Collector for ObjectGauge {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let (Some(kinds), Ok(gauge)) = (self.kinds.upgrade(), gauge()) else { return Vec::new() };
+        let (Some(kinds), Ok(gauge)) = (self.kinds.upgrade(), gauge()) else {
+            return Vec::new();
+        };
         for member in self.fleet.members() {
             for Followed { label, informer } in kinds.lock().values() {
-                let status = informer.member(&member.name).ok().and_then(|informer| informer.status());
+                let status = informer
+                    .member(&member.name)
+                    .ok()
+                    .and_then(|informer| informer.status());
                 if let Some(status) = status.filter(|status| status.synced) {
                     let objects = status.objects.try_into().unwrap_or(i64::MAX);
-                    gauge.with_label_values(&[member.name.as_str(), label]).set(objects);
+                    gauge
+                        .with_label_values(&[member.name.as_str(), label])
+                        .set(objects);
                 }
             }
         }

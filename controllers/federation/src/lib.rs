@@ -42,14 +42,22 @@ pub fn install(manager: Manager, options: Options) -> Result<Manager> {
     let findings = Arc::new(status::Findings::new(options.clone()));
     let (for_capacity, for_health) = (findings.clone(), findings.clone());
     let status = Controller::per_object_in("federation-status", api::clusters(), status::reconcile)
-        .source("capacity", move |triggers| capacity::follow(for_capacity.clone(), triggers))
-        .source("probe", move |triggers| health::follow(for_health.clone(), triggers))
+        .source("capacity", move |triggers| {
+            capacity::follow(for_capacity.clone(), triggers)
+        })
+        .source("probe", move |triggers| {
+            health::follow(for_health.clone(), triggers)
+        })
         .include_terminating()
         .backoff(Duration::from_millis(50), Duration::from_secs(60))
         .workers(options.worker_count)
         .sharded_by_name();
 
-    let pod_listers = if options.max_pod_listers == 0 { usize::MAX } else { options.max_pod_listers };
+    let pod_listers = if options.max_pod_listers == 0 {
+        usize::MAX
+    } else {
+        options.max_pod_listers
+    };
     Ok(manager
         .tune(|tuning| tuning.list_limit_of(Kind::of::<Pod>(), pod_listers))
         .members(FederatedClusters::default())

@@ -59,7 +59,9 @@ impl Default for Options {
 impl Options {
     pub(crate) fn validate(&self) -> Result<()> {
         if !(SHORTEST_PERIOD..=LONGEST_DURATION).contains(&self.cluster_health_check_period) {
-            return Err(Error::config("--cluster-health-check-period must be between 1s and a year"));
+            return Err(Error::config(
+                "--cluster-health-check-period must be between 1s and a year",
+            ));
         }
         if self.worker_count == 0 {
             return Err(Error::config("--worker-count must be at least 1"));
@@ -69,14 +71,24 @@ impl Options {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let signed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
+    let signed = if text == "0" {
+        Some(SignedDuration::ZERO)
+    } else {
+        text.parse().ok()
+    };
     let parsed = signed.and_then(|signed| Duration::try_from(signed).ok());
     let parsed = parsed.ok_or("expected a duration such as 30s, 2m or 1h30m")?;
-    if parsed > LONGEST_DURATION { Err("it can be at most a year") } else { Ok(parsed) }
+    if parsed > LONGEST_DURATION {
+        Err("it can be at most a year")
+    } else {
+        Ok(parsed)
+    }
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {
-    Some(duration(text)?).filter(|period| *period >= SHORTEST_PERIOD).ok_or("it must be at least 1s")
+    Some(duration(text)?)
+        .filter(|period| *period >= SHORTEST_PERIOD)
+        .ok_or("it must be at least 1s")
 }
 
 #[cfg(test)]
@@ -87,7 +99,9 @@ mod tests {
 
     fn parse(flags: &[&str]) -> Result<Options, String> {
         let command = Options::augment_args(Command::new("test").no_binary_name(true));
-        let matches = command.try_get_matches_from(flags).map_err(|error| error.to_string())?;
+        let matches = command
+            .try_get_matches_from(flags)
+            .map_err(|error| error.to_string())?;
         Ok(Options::from_arg_matches(&matches).unwrap())
     }
 
@@ -98,9 +112,13 @@ mod tests {
 
     #[test]
     fn durations_are_written_with_units() {
-        for (text, millis) in
-            [("0", 0), ("500ms", 500), ("1.5s", 1500), ("2m", 120_000), ("1h30m", 5_400_000)]
-        {
+        for (text, millis) in [
+            ("0", 0),
+            ("500ms", 500),
+            ("1.5s", 1500),
+            ("2m", 120_000),
+            ("1h30m", 5_400_000),
+        ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "30", "-5s", "soon", "99999999h"] {
@@ -118,8 +136,17 @@ mod tests {
 
     #[test]
     fn values_that_cannot_work_are_refused_by_name() {
-        assert!(parse(&["--cluster-health-check-period=999ms"]).unwrap_err().contains("at least 1s"));
+        assert!(
+            parse(&["--cluster-health-check-period=999ms"])
+                .unwrap_err()
+                .contains("at least 1s")
+        );
         let idle = parse(&["--worker-count=0"]).unwrap();
-        assert!(idle.validate().unwrap_err().to_string().contains("--worker-count"));
+        assert!(
+            idle.validate()
+                .unwrap_err()
+                .to_string()
+                .contains("--worker-count")
+        );
     }
 }

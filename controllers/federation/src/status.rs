@@ -29,7 +29,11 @@ pub struct Findings {
 
 impl Findings {
     pub fn new(options: Options) -> Self {
-        Self { options, capacities: watch::Sender::default(), probes: Mutex::default() }
+        Self {
+            options,
+            capacities: watch::Sender::default(),
+            probes: Mutex::default(),
+        }
     }
 
     /// Returns whether it is news.
@@ -43,19 +47,26 @@ impl Findings {
     /// Waits until the member's nodes and pods have loaded, and says whether they could all be counted.
     pub async fn capacity_known(&self, member: &ClusterName) -> Result<(), String> {
         let mut capacities = self.capacities.subscribe();
-        let all =
-            capacities.wait_for(|all| all.contains_key(member)).await.map_err(|error| error.to_string())?;
+        let all = capacities
+            .wait_for(|all| all.contains_key(member))
+            .await
+            .map_err(|error| error.to_string())?;
         all[member].as_ref().map(drop).map_err(Clone::clone)
     }
 
     pub fn post_probe(&self, probe: Probe) {
-        self.probes.lock().insert(probe.uid.clone(), Arc::new(probe));
+        self.probes
+            .lock()
+            .insert(probe.uid.clone(), Arc::new(probe));
     }
 
     /// Forgets a cluster's probe, unless it is newer than the one that was `written`.
     pub fn forget_probe(&self, uid: &str, written: Option<&Arc<Probe>>) {
         let mut probes = self.probes.lock();
-        if probes.get(uid).is_some_and(|latest| written.is_none_or(|written| Arc::ptr_eq(written, latest))) {
+        if probes
+            .get(uid)
+            .is_some_and(|latest| written.is_none_or(|written| Arc::ptr_eq(written, latest)))
+        {
             probes.remove(uid);
         }
     }
@@ -82,13 +93,19 @@ pub async fn reconcile(cluster: Object<Stored>, cx: Context<Arc<Findings>>) -> R
     }
     let findings = cx.state();
     let mut stored = cluster.status.clone();
-    stored.conditions.retain(|condition| [READY, OFFLINE].contains(&condition.type_.as_str()));
+    stored
+        .conditions
+        .retain(|condition| [READY, OFFLINE].contains(&condition.type_.as_str()));
 
     // Whatever is not known just now keeps its stored value.
     let mut wanted = stored.clone();
     let probe = findings.probes.lock().get(cluster.uid()).cloned();
     if let Some(probe) = probe.as_ref().filter(|probe| probe.admitted) {
-        let Observation { ready, offline, kinds } = probe.observation.clone();
+        let Observation {
+            ready,
+            offline,
+            kinds,
+        } = probe.observation.clone();
         let dated = |new: Condition| {
             let old = api::find(&stored.conditions, &new.type_);
             new.following(old, probe.time)
@@ -109,8 +126,15 @@ pub async fn reconcile(cluster: Object<Stored>, cx: Context<Arc<Findings>>) -> R
     if let Some(probe) = probe {
         let ready = &probe.observation.ready;
         if api::find(&stored.conditions, READY).is_none_or(|stored| stored.status != ready.status) {
-            let event = if ready.status == Truth::True { Event::normal } else { Event::warning };
-            cx.publish(&cluster, event(&ready.reason, &ready.message).action("Probe"));
+            let event = if ready.status == Truth::True {
+                Event::normal
+            } else {
+                Event::warning
+            };
+            cx.publish(
+                &cluster,
+                event(&ready.reason, &ready.message).action("Probe"),
+            );
         }
         findings.forget_probe(cluster.uid(), Some(&probe));
     }
@@ -121,9 +145,10 @@ pub async fn reconcile(cluster: Object<Stored>, cx: Context<Arc<Findings>>) -> R
 fn removing_vanished_resources(stored: &Status, wanted: &Status) -> Option<Value> {
     let (old, new) = (stored.resources.as_ref()?, wanted.resources.as_ref()?);
     let mut patch = Value::Null;
-    for (field, old, new) in
-        [("allocatable", &old.allocatable, &new.allocatable), ("available", &old.available, &new.available)]
-    {
+    for (field, old, new) in [
+        ("allocatable", &old.allocatable, &new.allocatable),
+        ("available", &old.available, &new.available),
+    ] {
         if new.is_empty() && !old.is_empty() {
             patch[field] = Value::Null;
             continue;

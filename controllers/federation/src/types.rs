@@ -47,18 +47,32 @@ pub type Kinds = Mutex<HashMap<Kind, Followed>>;
 
 pub async fn follow(handle: Handle) -> Result<(), BoxError> {
     let kinds = Arc::<Kinds>::default();
-    handle.metrics().register(Box::new(ObjectGauge::new(handle.fleet().clone(), Arc::downgrade(&kinds))?))?;
+    handle.metrics().register(Box::new(ObjectGauge::new(
+        handle.fleet().clone(),
+        Arc::downgrade(&kinds),
+    )?))?;
     let (started, has_started) = oneshot::channel();
-    let work =
-        async { tokio::try_join!(follow_configs(&handle, &kinds, started), report(&handle, has_started)) };
+    let work = async {
+        tokio::try_join!(
+            follow_configs(&handle, &kinds, started),
+            report(&handle, has_started)
+        )
+    };
     tokio::select! {
         outcome = work => Ok(outcome.map(drop)?),
         () = handle.stopping() => Ok(()),
     }
 }
 
-async fn follow_configs(handle: &Handle, kinds: &Kinds, started: oneshot::Sender<()>) -> Result<()> {
-    let mut changes = handle.home().informer(api::type_configs::<TypeConfig>())?.changes();
+async fn follow_configs(
+    handle: &Handle,
+    kinds: &Kinds,
+    started: oneshot::Sender<()>,
+) -> Result<()> {
+    let mut changes = handle
+        .home()
+        .informer(api::type_configs::<TypeConfig>())?
+        .changes();
     let (mut configs, mut started) = (BTreeMap::new(), Some(started));
     while let Some(change) = changes.next().await {
         let synced = matches!(change, Change::Synced);
@@ -66,7 +80,9 @@ async fn follow_configs(handle: &Handle, kinds: &Kinds, started: oneshot::Sender
             Change::Added(config) | Change::Updated { new: config, .. } => {
                 let kind = config.spec.source_type.to_kind();
                 configs.insert(config.name().to_owned(), config.clone());
-                let mut rivals = configs.values().filter(|other| other.spec.source_type.to_kind() == kind);
+                let mut rivals = configs
+                    .values()
+                    .filter(|other| other.spec.source_type.to_kind() == kind);
                 if let Some(rival) = rivals.find(|other| other.name() != config.name()) {
                     let (one, other) = (rival.name(), config.name());
                     tracing::warn!(
@@ -79,7 +95,11 @@ async fn follow_configs(handle: &Handle, kinds: &Kinds, started: oneshot::Sender
             _ => {}
         }
         if synced || started.is_none() {
-            align(handle, &mut kinds.lock(), labelled_kinds(configs.values().map(|config| &**config)))?;
+            align(
+                handle,
+                &mut kinds.lock(),
+                labelled_kinds(configs.values().map(|config| &**config)),
+            )?;
             started.take().map(|started| started.send(()));
         }
     }
@@ -94,13 +114,23 @@ fn labelled_kinds<'a>(configs: impl Iterator<Item = &'a TypeConfig>) -> HashMap<
     for source in configs.into_iter().map(|config| &config.spec.source_type) {
         let taken = labels.values().any(|label| *label == source.kind);
         let qualified = format!("{}.{}.{}", source.kind, source.version, source.group);
-        let label = if taken { qualified.trim_end_matches('.') } else { &source.kind };
-        labels.entry(source.to_kind()).or_insert_with(|| label.into());
+        let label = if taken {
+            qualified.trim_end_matches('.')
+        } else {
+            &source.kind
+        };
+        labels
+            .entry(source.to_kind())
+            .or_insert_with(|| label.into());
     }
     labels
 }
 
-fn align(handle: &Handle, kinds: &mut HashMap<Kind, Followed>, wanted: HashMap<Kind, String>) -> Result<()> {
+fn align(
+    handle: &Handle,
+    kinds: &mut HashMap<Kind, Followed>,
+    wanted: HashMap<Kind, String>,
+) -> Result<()> {
     for (kind, followed) in kinds.extract_if(|kind, _| !wanted.contains_key(kind)) {
         tracing::info!("no longer following {kind:?}");
         followed.informer.stop();
@@ -111,7 +141,9 @@ fn align(handle: &Handle, kinds: &mut HashMap<Kind, Followed>, wanted: HashMap<K
             continue;
         }
         tracing::info!("following {kind:?} in every member");
-        let informer = handle.fleet().informer(Query::dynamic(&kind).matching(MANAGED).dedicated())?;
+        let informer = handle
+            .fleet()
+            .informer(Query::dynamic(&kind).matching(MANAGED).dedicated())?;
         kinds.insert(kind, Followed { label, informer });
     }
     Ok(())
@@ -121,15 +153,27 @@ fn align(handle: &Handle, kinds: &mut HashMap<Kind, Followed>, wanted: HashMap<K
 async fn report(handle: &Handle, types_started: oneshot::Receiver<()>) -> Result<()> {
     // The barrier covers only the informers that have started.
     let fleet = handle.fleet();
-    let _capacity = (fleet.informer(Query::<Supply>::all())?, fleet.informer(Query::<Demand>::all())?);
-    let Ok(()) = types_started.await else { return Ok(()) };
+    let _capacity = (
+        fleet.informer(Query::<Supply>::all())?,
+        fleet.informer(Query::<Demand>::all())?,
+    );
+    let Ok(()) = types_started.await else {
+        return Ok(());
+    };
     let outcome = handle.fleet_synced().await;
-    let failures: Vec<_> = outcome.members.values().filter_map(|synced| synced.as_ref().err()).collect();
+    let failures: Vec<_> = outcome
+        .members
+        .values()
+        .filter_map(|synced| synced.as_ref().err())
+        .collect();
     for error in failures.iter().copied().chain(&outcome.provider_errors) {
         tracing::warn!("not synced at the start, and still trying: {error}");
     }
     let members = outcome.members.len();
-    tracing::info!("{} of the {members} initial members have synced", members - failures.len());
+    tracing::info!(
+        "{} of the {members} initial members have synced",
+        members - failures.len()
+    );
     Ok(())
 }
 
@@ -146,8 +190,12 @@ mod tests {
             let config = json!({"metadata": {"creationTimestamp": year}, "spec": {"sourceType": source}});
             serde_json::from_value::<TypeConfig>(config).unwrap()
         });
-        let expected = [("v1", "Service"), ("serving.knative.dev/v1", "Service.v1.serving.knative.dev")];
-        let expected = expected.map(|(version, label)| (Kind::new(version, "Service"), label.to_owned()));
+        let expected = [
+            ("v1", "Service"),
+            ("serving.knative.dev/v1", "Service.v1.serving.knative.dev"),
+        ];
+        let expected =
+            expected.map(|(version, label)| (Kind::new(version, "Service"), label.to_owned()));
         assert_eq!(labelled_kinds(configs.iter()), expected.into());
     }
 }

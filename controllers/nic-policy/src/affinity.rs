@@ -15,8 +15,8 @@ pub fn required(node_affinity: &Value) -> Option<NodeSelector> {
 
 pub fn admits(selector: &NodeSelector, name: &str, labels: &BTreeMap<String, String>) -> bool {
     selector.node_selector_terms.iter().any(|term| {
-        let [expressions, fields] =
-            [&term.match_expressions, &term.match_fields].map(|list| list.as_deref().unwrap_or_default());
+        let [expressions, fields] = [&term.match_expressions, &term.match_fields]
+            .map(|list| list.as_deref().unwrap_or_default());
         // The wait label is not read, or each pod's change would sort all nodes again.
         let label_holds = |it: &NodeSelectorRequirement| {
             it.key == WAIT_LABEL || holds(it, labels.get(&it.key).map(String::as_str))
@@ -31,7 +31,14 @@ pub fn admits(selector: &NodeSelector, name: &str, labels: &BTreeMap<String, Str
 fn holds(requirement: &NodeSelectorRequirement, value: Option<&str>) -> bool {
     let values = requirement.values.as_deref().unwrap_or_default();
     let listed = values.iter().any(|listed| Some(listed.as_str()) == value);
-    let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
+    let order = || {
+        Some(
+            value?
+                .parse::<i64>()
+                .ok()?
+                .cmp(&values.first()?.parse().ok()?),
+        )
+    };
     match requirement.operator.as_str() {
         "In" => listed,
         "NotIn" => !listed,
@@ -53,7 +60,11 @@ mod tests {
     fn admitted(terms: Value) -> bool {
         let affinity =
             json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-        admits(&required(&affinity).unwrap(), "n1", &[("rack".into(), "10".into())].into())
+        admits(
+            &required(&affinity).unwrap(),
+            "n1",
+            &[("rack".into(), "10".into())].into(),
+        )
     }
 
     #[test]
@@ -82,9 +93,16 @@ mod tests {
     fn one_term_must_hold_whole_and_an_empty_one_never_does() {
         let named = |name| json!([{"key": "metadata.name", "operator": "In", "values": [name]}]);
         let rack = json!([{"key": "rack", "operator": "Exists"}]);
-        assert!(admitted(json!([{"matchFields": named("n2")}, {"matchFields": named("n1")}])));
-        assert!(!admitted(json!([{"matchFields": named("n2"), "matchExpressions": rack}])));
+        assert!(admitted(
+            json!([{"matchFields": named("n2")}, {"matchFields": named("n1")}])
+        ));
+        assert!(!admitted(
+            json!([{"matchFields": named("n2"), "matchExpressions": rack}])
+        ));
         assert!(!admitted(json!([{}])));
-        assert_eq!(required(&json!({"preferredDuringSchedulingIgnoredDuringExecution": []})), None);
+        assert_eq!(
+            required(&json!({"preferredDuringSchedulingIgnoredDuringExecution": []})),
+            None
+        );
     }
 }

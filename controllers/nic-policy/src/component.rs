@@ -56,7 +56,8 @@ pub const SRIOV_PLUGIN: Component = Component {
 
 impl Component {
     pub fn set<K: StaticKind>(&self, cx: &Cx) -> Set<Value> {
-        cx.set_dynamic(&Kind::of::<K>(), self.set).namespace(cx.own_namespace())
+        cx.set_dynamic(&Kind::of::<K>(), self.set)
+            .namespace(cx.own_namespace())
     }
 
     /// Those that this key made, and those that network-operator made for the policy, by name. A read
@@ -66,7 +67,10 @@ impl Component {
         cx: &Cx,
         policy: Option<&Object<Policy>>,
     ) -> Result<Vec<Object<Rollout>>> {
-        let (made, mut found) = (self.candidates(cx).owned().await?, self.candidates(cx).await?);
+        let (made, mut found) = (
+            self.candidates(cx).owned().await?,
+            self.candidates(cx).await?,
+        );
         found.retain(|set| {
             made.iter().any(|made| made.uid() == set.uid())
                 || policy.is_some_and(|policy| set.is_controlled_by(policy.uid()))
@@ -88,7 +92,13 @@ impl Component {
             return Ok(false);
         }
         // The cache may show that the policy has gone before it shows that.
-        Ok(self.candidates(cx).owned().live_untracked().await?.iter().any(|set| !set.has_owner()))
+        Ok(self
+            .candidates(cx)
+            .owned()
+            .live_untracked()
+            .await?
+            .iter()
+            .any(|set| !set.has_owner()))
     }
 
     /// Deletes its DaemonSets.
@@ -106,6 +116,9 @@ impl Component {
 
 /// The sorted keys of a ConfigMap in the pods' namespace, if it exists.
 pub async fn config_map_keys(cx: &Cx, name: &str) -> Result<Option<Vec<String>>> {
-    let found = cx.get::<ConfigMapKeys>(name).namespace(cx.own_namespace()).await?;
+    let found = cx
+        .get::<ConfigMapKeys>(name)
+        .namespace(cx.own_namespace())
+        .await?;
     Ok(found.map(|config_map| config_map.keys()))
 }

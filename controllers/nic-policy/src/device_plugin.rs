@@ -47,36 +47,62 @@ pub static PLUGINS: [Plugin; 2] = [
     Plugin {
         component: SRIOV_PLUGIN,
         settings: |spec| &spec.sriov_device_plugin,
-        labels: &[("name", "network-operator-sriov-device-plugin"), ("app", "sriovdp"), ("tier", "node")],
+        labels: &[
+            ("name", "network-operator-sriov-device-plugin"),
+            ("app", "sriovdp"),
+            ("tier", "node"),
+        ],
         config_map: "network-operator-sriovdp-config",
         config_folder: "/etc/pcidp",
         command: None,
         args: &["--log-dir=sriovdp", "--log-level=10"],
         host_paths: || {
             let device_info = Volume::host("device-info", "/var/run/k8s.cni.cncf.io/devinfo/dp");
-            vec![Volume::host("log", "/var/log"), device_info.of_type("DirectoryOrCreate")]
+            vec![
+                Volume::host("log", "/var/log"),
+                device_info.of_type("DirectoryOrCreate"),
+            ]
         },
     },
 ];
 
 impl Plugin {
-    pub async fn run(&self, cx: &Cx, policy: &Object<Policy>, spec: &Spec) -> Result<Outcome, Problem> {
+    pub async fn run(
+        &self,
+        cx: &Cx,
+        policy: &Object<Policy>,
+        spec: &Spec,
+    ) -> Result<Outcome, Problem> {
         let (component, name) = (&self.component, self.config_map);
-        let DevicePlugin { container, config, use_cdi } = (self.settings)(spec).clone().unwrap_or_default();
+        let DevicePlugin {
+            container,
+            config,
+            use_cdi,
+        } = (self.settings)(spec).clone().unwrap_or_default();
         let settings = PodSettings::new(component, container, spec)?;
-        let (config, field) =
-            (config.filter(|it| !it.trim().is_empty()), format!("spec.{}.config", component.field));
+        let (config, field) = (
+            config.filter(|it| !it.trim().is_empty()),
+            format!("spec.{}.config", component.field),
+        );
         if let Some(config) = &config
             && let Err(error) = serde_json::from_str::<IgnoredAny>(config)
         {
             return Err(format!("{field} is not JSON: {error}").into());
         }
 
-        let config_map =
-            config.as_ref().map(|it| json!({"metadata": {"name": name}, "data": {CONFIG_KEY: it}}));
-        component.set::<ConfigMap>(cx).owner(policy).apply(config_map).await?;
+        let config_map = config
+            .as_ref()
+            .map(|it| json!({"metadata": {"name": name}, "data": {CONFIG_KEY: it}}));
+        component
+            .set::<ConfigMap>(cx)
+            .owner(policy)
+            .apply(config_map)
+            .await?;
         if config.is_none()
-            && !config_map_keys(cx, name).await?.unwrap_or_default().contains(&CONFIG_KEY.into())
+            && !config_map_keys(cx, name)
+                .await?
+                .unwrap_or_default()
+                .contains(&CONFIG_KEY.into())
         {
             let namespace = cx.own_namespace();
             return Err(format!(
@@ -85,11 +111,21 @@ impl Plugin {
             .into());
         }
         let daemon_set = self.daemon_set(&settings, config.as_deref(), use_cdi.unwrap_or(false));
-        component.set::<DaemonSet>(cx).owner(policy).apply([daemon_set]).await?;
-        Ok(Outcome::of_rollouts(&component.daemon_sets(cx, Some(policy)).await?))
+        component
+            .set::<DaemonSet>(cx)
+            .owner(policy)
+            .apply([daemon_set])
+            .await?;
+        Ok(Outcome::of_rollouts(
+            &component.daemon_sets(cx, Some(policy)).await?,
+        ))
     }
 
-    pub async fn remove(&self, cx: &Cx, policy: Option<&Object<Policy>>) -> Result<Outcome, Problem> {
+    pub async fn remove(
+        &self,
+        cx: &Cx,
+        policy: Option<&Object<Policy>>,
+    ) -> Result<Outcome, Problem> {
         let mut outcome = self.component.remove(cx, policy).await?;
         // The plugin has stopped, so a ConfigMap that cannot be reached is retried without changing the state.
         outcome.error = self.component.set::<ConfigMap>(cx).clear().await.err();
@@ -107,10 +143,16 @@ impl Plugin {
             args.push("--use-cdi");
             volumes.push(Volume::host("cdi", "/var/run/cdi").of_type("DirectoryOrCreate"));
             volumes.push(
-                Volume::host("host-config", "/etc/pcidp").of_type("DirectoryOrCreate").at("/host/etc/pcidp/"),
+                Volume::host("host-config", "/etc/pcidp")
+                    .of_type("DirectoryOrCreate")
+                    .at("/host/etc/pcidp/"),
             );
         }
-        volumes.push(Volume::config_map("config", self.config_map, self.config_folder));
+        volumes.push(Volume::config_map(
+            "config",
+            self.config_map,
+            self.config_folder,
+        ));
         let container = json!({
             "image": settings.image(""),
             "command": self.command.map(|command| [command]),

@@ -22,8 +22,13 @@ pub async fn apply(cx: &Cx, policy: &Object<Policy>) -> Result<()> {
             "class": {"op": "In", "value": [ETHERNET, INFINIBAND]},
         },
     });
-    let rule = json!({"name": "NVIDIA NICs", "labels": {NIC_LABEL: "true"}, "matchFeatures": [device]});
+    let rule =
+        json!({"name": "NVIDIA NICs", "labels": {NIC_LABEL: "true"}, "matchFeatures": [device]});
     let body = json!({"metadata": {"name": NAME}, "spec": {"rules": [rule]}});
     let kind = Kind::new(format!("{GROUP}/v1alpha1"), "NodeFeatureRule");
-    cx.apply_dynamic(&kind, &body).owner(policy).dedicated().await.map(drop)
+    cx.apply_dynamic(&kind, &body)
+        .owner(policy)
+        .dedicated()
+        .await
+        .map(drop)
 }

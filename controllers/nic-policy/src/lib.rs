@@ -46,19 +46,30 @@ pub fn install(manager: Manager) -> Result<Manager> {
     let store = Arc::new(pool_store::PoolStore::default());
     let (for_reader, for_writer) = (store.clone(), store.clone());
     let pools = Controller::per_cluster("nic-policy-pools", pools::reconcile)
-        .syncing_source("store", move |triggers| for_writer.clone().serve_writer(triggers));
+        .syncing_source("store", move |triggers| {
+            for_writer.clone().serve_writer(triggers)
+        });
     // The policy may be absent, so the key is the cluster. With one key, frequent retries cost little,
     // and drivers follow soon after a missing namespace is created.
     let policy = Controller::per_cluster("nic-policy", reconcile::reconcile)
-        .syncing_source("the key for node pools", move |triggers| for_reader.clone().serve_reader(triggers))
+        .syncing_source("the key for node pools", move |triggers| {
+            for_reader.clone().serve_reader(triggers)
+        })
         .take_over_from(UPSTREAM_FIELD_MANAGER)
         .backoff(Duration::from_millis(50), Duration::from_secs(10));
     let others = Query::all().fields(format!("metadata.name!={POLICY_NAME}"));
     Ok(manager
         .add_with_state(policy, store.clone())
         .add_with_state(pools, store)
-        .add(Controller::per_object("nic-policy-wait-label", wait_label::reconcile))
-        .add(Controller::per_object_in("nic-policy-ignored", others, reconcile::ignore)))
+        .add(Controller::per_object(
+            "nic-policy-wait-label",
+            wait_label::reconcile,
+        ))
+        .add(Controller::per_object_in(
+            "nic-policy-ignored",
+            others,
+            reconcile::ignore,
+        )))
 }
 
 /// The CRD of `NicClusterPolicy`.
@@ -75,12 +86,21 @@ pub fn rights(namespace: &str) -> Vec<Grant> {
         // To take over the status that network-operator wrote.
         Grant::new("mellanox.com", &["nicclusterpolicies"], &["patch"]).named(&[POLICY_NAME]),
         // For owner references, on servers that enforce permissions on them.
-        Grant::new("mellanox.com", &["nicclusterpolicies/finalizers"], &["update"]).named(&[POLICY_NAME]),
+        Grant::new(
+            "mellanox.com",
+            &["nicclusterpolicies/finalizers"],
+            &["update"],
+        )
+        .named(&[POLICY_NAME]),
         Grant::new("", &["nodes"], &["list", "watch", "patch"]),
         Grant::new("", &["pods"], &["list", "watch"]),
         Grant::new("apps", &["daemonsets"], &manage).in_namespace(namespace),
         Grant::new("", &["serviceaccounts", "configmaps"], &manage).in_namespace(namespace),
-        Grant::new(feature_rule::GROUP, &["nodefeaturerules"], &["list", "watch", "create", "patch"])
-            .named(&[feature_rule::NAME]),
+        Grant::new(
+            feature_rule::GROUP,
+            &["nodefeaturerules"],
+            &["list", "watch", "create", "patch"],
+        )
+        .named(&[feature_rule::NAME]),
     ]
 }

@@ -25,7 +25,10 @@ pub struct PodSettings {
 impl PodSettings {
     /// The error is a message for the policy's author.
     pub fn new(component: &Component, own: ContainerSpec, spec: &Spec) -> Result<Self, String> {
-        let (path, global) = (format!("spec.{}", component.field), spec.global.clone().unwrap_or_default());
+        let (path, global) = (
+            format!("spec.{}", component.field),
+            spec.global.clone().unwrap_or_default(),
+        );
         let given = |part: Option<String>| part.filter(|part| !part.is_empty());
         let inherited = |field: &str, own, global| {
             let missing = || format!("neither {path}.{field} nor spec.global.{field} is set");
@@ -34,13 +37,21 @@ impl PodSettings {
         let repository = inherited("repository", own.source.repository, global.repository)?;
         let image = given(own.image).ok_or_else(|| format!("{path}.image is not set"))?;
         let version = inherited("version", own.source.version, global.version)?;
-        let own_secrets = own.source.image_pull_secrets.filter(|secrets| !secrets.is_empty());
-        let pull_secrets = own_secrets.or(global.image_pull_secrets).unwrap_or_default();
+        let own_secrets = own
+            .source
+            .image_pull_secrets
+            .filter(|secrets| !secrets.is_empty());
+        let pull_secrets = own_secrets
+            .or(global.image_pull_secrets)
+            .unwrap_or_default();
 
         let mut resources = own.container_resources.unwrap_or_default();
         resources.retain(|resources| resources.name == component.container);
         if resources.len() > 1 {
-            return Err(format!("{path}.containerResources names {} more than once", component.container));
+            return Err(format!(
+                "{path}.containerResources names {} more than once",
+                component.container
+            ));
         }
         let mut tolerations = spec.tolerations.clone().unwrap_or_default();
         tolerations.push(Toleration {
@@ -77,11 +88,15 @@ pub fn pod_with(
     mut container: Value,
     volumes: impl IntoIterator<Item = Volume>,
 ) -> Value {
-    let (volumes, mounts): (Vec<_>, Vec<_>) = volumes.into_iter().map(|it| (it.volume, it.mounts)).unzip();
+    let (volumes, mounts): (Vec<_>, Vec<_>) =
+        volumes.into_iter().map(|it| (it.volume, it.mounts)).unzip();
     container["name"] = settings.container.into();
     container["imagePullPolicy"] = "IfNotPresent".into();
     container["volumeMounts"] = mounts.concat().into();
-    if let Some(ContainerResources { requests, limits, .. }) = &settings.resources {
+    if let Some(ContainerResources {
+        requests, limits, ..
+    }) = &settings.resources
+    {
         container["resources"] = json!({"requests": requests, "limits": limits});
     }
     let mut pod = json!({
@@ -95,7 +110,11 @@ pub fn pod_with(
         pod["affinity"] = json!({"nodeAffinity": affinity});
     }
     if !settings.pull_secrets.is_empty() {
-        pod["imagePullSecrets"] = settings.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        pod["imagePullSecrets"] = settings
+            .pull_secrets
+            .iter()
+            .map(|name| json!({"name": name}))
+            .collect();
     }
     pod
 }
@@ -110,20 +129,30 @@ impl Volume {
     /// A path of the host, at the same path.
     pub fn host(name: &str, path: &str) -> Self {
         let volume = json!({"name": name, "hostPath": {"path": path}});
-        Self { volume, mounts: vec![json!({"name": name, "mountPath": path})] }
+        Self {
+            volume,
+            mounts: vec![json!({"name": name, "mountPath": path})],
+        }
     }
 
     /// A ConfigMap in place of a folder.
     pub fn config_map(name: &str, config_map: &str, folder: &str) -> Self {
         let volume = json!({"name": name, "configMap": {"name": config_map}});
-        Self { volume, mounts: vec![json!({"name": name, "mountPath": folder})] }
+        Self {
+            volume,
+            mounts: vec![json!({"name": name, "mountPath": folder})],
+        }
     }
 
     /// These keys of a ConfigMap, beside the files that the image has in a folder.
     pub fn files(name: &str, config_map: &str, folder: &str, keys: &[String]) -> Self {
-        let mount = |key| json!({"name": name, "mountPath": format!("{folder}/{key}"), "subPath": key});
-        Self { mounts: keys.iter().map(mount).collect(), ..Self::config_map(name, config_map, folder) }
-            .read_only()
+        let mount =
+            |key| json!({"name": name, "mountPath": format!("{folder}/{key}"), "subPath": key});
+        Self {
+            mounts: keys.iter().map(mount).collect(),
+            ..Self::config_map(name, config_map, folder)
+        }
+        .read_only()
     }
 
     pub fn of_type(mut self, type_: &str) -> Self {
@@ -154,7 +183,11 @@ impl Volume {
 /// Server-side apply refuses a repeated name, where a kubelet would use the last.
 pub fn last_of_each<T>(items: Vec<T>, name: impl Fn(&T) -> &String) -> Vec<T> {
     let mut seen = HashSet::new();
-    let mut kept: Vec<T> = items.into_iter().rev().filter(|item| seen.insert(name(item).clone())).collect();
+    let mut kept: Vec<T> = items
+        .into_iter()
+        .rev()
+        .filter(|item| seen.insert(name(item).clone()))
+        .collect();
     kept.reverse();
     kept
 }

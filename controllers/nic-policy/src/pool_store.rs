@@ -54,7 +54,11 @@ impl PoolStore {
     pub fn get(&self, policy: &Object<Policy>) -> Option<Result<Vec<Pool>>> {
         let entry = self.entry(policy.cluster());
         let entry = entry.lock();
-        if entry.policy == version_of(policy) { entry.pools.clone() } else { None }
+        if entry.policy == version_of(policy) {
+            entry.pools.clone()
+        } else {
+            None
+        }
     }
 
     fn entry(&self, cluster: &ClusterName) -> Arc<Mutex<Entry>> {

@@ -37,7 +37,11 @@ pub struct Pool {
 }
 
 pub async fn reconcile(cx: Cx) -> Result<()> {
-    let Some(policy) = cx.get::<Policy>(POLICY_NAME).await?.filter(|policy| policy.wants(&DRIVER)) else {
+    let Some(policy) = cx
+        .get::<Policy>(POLICY_NAME)
+        .await?
+        .filter(|policy| policy.wants(&DRIVER))
+    else {
         return Ok(());
     };
     let pools = sort(&cx, &policy).await;
@@ -59,14 +63,18 @@ async fn sort(cx: &Cx, policy: &Policy) -> Result<Vec<Pool>> {
 
     let mut pools = BTreeMap::new();
     for node in cx.list::<PoolNode>().matching(&nic_nodes).await? {
-        let (Some(system), Some(arch)) = (node.system(), node.arch()) else { continue };
-        let pool = pools.entry((system.clone(), arch.to_owned())).or_insert_with(|| Pool {
-            system,
-            arch: arch.into(),
-            admitted: false,
-            all_cri_o: true,
-            oldest: node.created(),
-        });
+        let (Some(system), Some(arch)) = (node.system(), node.arch()) else {
+            continue;
+        };
+        let pool = pools
+            .entry((system.clone(), arch.to_owned()))
+            .or_insert_with(|| Pool {
+                system,
+                arch: arch.into(),
+                admitted: false,
+                all_cri_o: true,
+                oldest: node.created(),
+            });
         pool.admitted |= !excluded.contains(node.name());
         pool.all_cri_o &= node.runs_cri_o();
         pool.oldest = node.created().min(pool.oldest.take());
@@ -79,7 +87,17 @@ pub mod tests {
     use super::*;
 
     pub fn pool(os: &str, os_version: &str, kernel: &str, arch: &str) -> Pool {
-        let system = System { os: os.into(), os_version: os_version.into(), kernel: kernel.into() };
-        Pool { system, arch: arch.into(), admitted: true, all_cri_o: false, oldest: None }
+        let system = System {
+            os: os.into(),
+            os_version: os_version.into(),
+            kernel: kernel.into(),
+        };
+        Pool {
+            system,
+            arch: arch.into(),
+            admitted: true,
+            all_cri_o: false,
+            oldest: None,
+        }
     }
 }

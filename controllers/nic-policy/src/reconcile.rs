@@ -24,7 +24,13 @@ pub type Cx = Context<Arc<PoolStore>>;
 pub async fn reconcile(cx: Cx) -> Result<()> {
     let policy = &match cx.get::<Policy>(POLICY_NAME).await? {
         Some(policy) if policy.metadata.deletion_timestamp.is_none() => policy,
-        Some(policy) if policy.metadata.finalizers.iter().any(|finalizer| finalizer == "orphan") => {
+        Some(policy)
+            if policy
+                .metadata
+                .finalizers
+                .iter()
+                .any(|finalizer| finalizer == "orphan") =>
+        {
             return Ok(());
         }
         // Applying the children of a policy that is being deleted would fight the garbage collector.
@@ -51,7 +57,9 @@ pub async fn reconcile(cx: Cx) -> Result<()> {
         (None, _) => driver::remove(&cx, Some(policy)).await,
         (_, Err(problem)) => Err(problem.clone()),
         (Some(Err(error)), _) => Err(error.into()),
-        (Some(Ok(pools)), Ok(spec)) => driver::run(&cx, policy, spec, &pools, &mut report.unsupported).await,
+        (Some(Ok(pools)), Ok(spec)) => {
+            driver::run(&cx, policy, spec, &pools, &mut report.unsupported).await
+        }
     };
     report.add(&DRIVER, outcome);
     for plugin in &PLUGINS {
@@ -62,7 +70,8 @@ pub async fn reconcile(cx: Cx) -> Result<()> {
         };
         report.add(&plugin.component, outcome);
     }
-    cx.apply_status(policy, report.status(cx.conditions(policy).await?)).await?;
+    cx.apply_status(policy, report.status(cx.conditions(policy).await?))
+        .await?;
     report.into_result()
 }
 
@@ -83,5 +92,7 @@ async fn remove_all(cx: &Cx) -> Result<()> {
 /// Tells a policy of any other name that it has no effect.
 pub async fn ignore(policy: Object<AnyPolicy>, cx: Context) -> Result<()> {
     let reason = format!("only the NicClusterPolicy named {POLICY_NAME} is supported");
-    cx.apply_status(&policy, json!({"state": State::Ignore, "reason": reason})).await.map(drop)
+    cx.apply_status(&policy, json!({"state": State::Ignore, "reason": reason}))
+        .await
+        .map(drop)
 }

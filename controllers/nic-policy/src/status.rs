@@ -44,7 +44,12 @@ pub struct Outcome {
 
 impl Outcome {
     fn new(state: State, message: String) -> Self {
-        Self { state, message, lacks_nodes: false, error: None }
+        Self {
+            state,
+            message,
+            lacks_nodes: false,
+            error: None,
+        }
     }
 
     pub fn not_ready(message: String) -> Self {
@@ -62,14 +67,25 @@ impl Outcome {
                 return Self::not_ready(format!("{} {obstacle}", rollout.name()));
             }
         }
-        let idle: Vec<_> = rollouts.iter().filter(|it| !it.has_pods()).map(|it| it.name()).collect();
+        let idle: Vec<_> = rollouts
+            .iter()
+            .filter(|it| !it.has_pods())
+            .map(|it| it.name())
+            .collect();
         if idle.len() == rollouts.len() {
-            let message = "no NIC node has the labels, and only the taints, that its pods need".into();
-            return Self { lacks_nodes: true, ..Self::not_ready(message) };
+            let message =
+                "no NIC node has the labels, and only the taints, that its pods need".into();
+            return Self {
+                lacks_nodes: true,
+                ..Self::not_ready(message)
+            };
         }
         let mut message = "all its pods are up to date and available".to_owned();
         if !idle.is_empty() {
-            message += &format!("; the policy tolerates the taints of no node of {}", idle.join(", "));
+            message += &format!(
+                "; the policy tolerates the taints of no node of {}",
+                idle.join(", ")
+            );
         }
         Self::new(State::Ready, message)
     }
@@ -77,7 +93,10 @@ impl Outcome {
     fn of_problem(problem: Problem) -> Self {
         match problem {
             Problem::Policy(message) => Self::new(State::Error, message),
-            Problem::Call(error) => Self { error: Some(error.clone()), ..Self::not_ready(error.to_string()) },
+            Problem::Call(error) => Self {
+                error: Some(error.clone()),
+                ..Self::not_ready(error.to_string())
+            },
         }
     }
 }
@@ -95,7 +114,9 @@ fn obstacle(rollout: &Rollout) -> Option<String> {
     } else if !rollout.is_observed() {
         Some("has no pod scheduled from its latest template".into())
     } else if updated != desired || available != desired {
-        Some(format!("has {updated} of {desired} pods up to date and {available} available"))
+        Some(format!(
+            "has {updated} of {desired} pods up to date and {available} available"
+        ))
     } else {
         None
     }
@@ -112,7 +133,8 @@ pub struct Report {
 
 impl Report {
     pub fn add(&mut self, component: &'static Component, outcome: Result<Outcome, Problem>) {
-        self.components.push((component, outcome.unwrap_or_else(Outcome::of_problem)));
+        self.components
+            .push((component, outcome.unwrap_or_else(Outcome::of_problem)));
     }
 
     pub fn status(&self, mut conditions: Conditions) -> Status {
@@ -120,12 +142,22 @@ impl Report {
         for (component, outcome) in &self.components {
             let (state, message) = (outcome.state, self.message_of(outcome));
             match state {
-                State::Ready => conditions.set(component.condition, true, "ComponentReady", &message),
-                State::NotReady => conditions.set(component.condition, false, "ComponentNotReady", &message),
-                State::Error => conditions.set(component.condition, false, "ComponentError", &message),
+                State::Ready => {
+                    conditions.set(component.condition, true, "ComponentReady", &message)
+                }
+                State::NotReady => {
+                    conditions.set(component.condition, false, "ComponentNotReady", &message)
+                }
+                State::Error => {
+                    conditions.set(component.condition, false, "ComponentError", &message)
+                }
                 State::Ignore => &mut conditions,
             };
-            entries.push(AppliedState { name: component.state.into(), state, message: Some(message) });
+            entries.push(AppliedState {
+                name: component.state.into(),
+                state,
+                message: Some(message),
+            });
         }
         let mut unsupported = None;
         if !self.unsupported.is_empty() {
@@ -137,15 +169,25 @@ impl Report {
         }
 
         let first_in = |state| {
-            let (component, outcome) = self.components.iter().find(|(_, outcome)| outcome.state == state)?;
+            let (component, outcome) = self
+                .components
+                .iter()
+                .find(|(_, outcome)| outcome.state == state)?;
             Some(format!("{}: {}", component.field, self.message_of(outcome)))
         };
-        let (ready, reason, message) = match (first_in(State::Error), first_in(State::NotReady), &unsupported)
-        {
+        let (ready, reason, message) = match (
+            first_in(State::Error),
+            first_in(State::NotReady),
+            &unsupported,
+        ) {
             (Some(message), ..) => (false, "ComponentError", message),
             (_, Some(message), _) => (false, "ComponentsNotReady", message),
             (.., Some(message)) => (false, UNSUPPORTED, message.clone()),
-            _ => (true, "AllComponentsReady", "all that the policy asks for is ready".into()),
+            _ => (
+                true,
+                "AllComponentsReady",
+                "all that the policy asks for is ready".into(),
+            ),
         };
         conditions.set("Ready", ready, reason, &message);
         Status {
@@ -156,12 +198,21 @@ impl Report {
         }
     }
 
-    fn message_of(&self, Outcome { message, lacks_nodes, .. }: &Outcome) -> String {
+    fn message_of(
+        &self,
+        Outcome {
+            message,
+            lacks_nodes,
+            ..
+        }: &Outcome,
+    ) -> String {
         match self.rule_error.as_ref().filter(|_| *lacks_nodes) {
             Some(error) if error.cause() == Cause::NotServed => {
                 format!("{message}; Node Feature Discovery is not installed")
             }
-            Some(error) => format!("{message}; Node Feature Discovery cannot be given its rule: {error}"),
+            Some(error) => {
+                format!("{message}; Node Feature Discovery cannot be given its rule: {error}")
+            }
             None => message.clone(),
         }
     }
@@ -169,8 +220,14 @@ impl Report {
     pub fn into_result(self) -> Result<()> {
         let outcomes = || self.components.iter().map(|(_, outcome)| outcome);
         // The key runs again when the rule's kind is served.
-        let rule_error = self.rule_error.iter().filter(|error| error.cause() != Cause::NotServed);
-        let errors: Vec<_> = outcomes().flat_map(|outcome| &outcome.error).chain(rule_error).collect();
+        let rule_error = self
+            .rule_error
+            .iter()
+            .filter(|error| error.cause() != Cause::NotServed);
+        let errors: Vec<_> = outcomes()
+            .flat_map(|outcome| &outcome.error)
+            .chain(rule_error)
+            .collect();
         if let Some(&error) = errors.iter().find(|error| error.cause() != Cause::Invalid) {
             return Err(error.clone());
         }
@@ -213,7 +270,9 @@ mod tests {
             report.add(&DRIVER, Ok(Outcome::new(state, String::new())));
             let status = report.status(Conditions::after(&[], None));
             let conditions = status.conditions.unwrap();
-            let words = conditions.iter().map(|it| format!("{}={}/{}", it.type_, it.status, it.reason));
+            let words = conditions
+                .iter()
+                .map(|it| format!("{}={}/{}", it.type_, it.status, it.reason));
             format!("{:?} {}", status.state, words.collect::<Vec<_>>().join(" "))
         };
         assert_eq!(

@@ -20,10 +20,16 @@ pub fn unsupported_fields(written: &Value, understood: &Spec) -> BTreeSet<String
         found.remove("spec.ofedDriver.upgradePolicy");
     }
     for component in [DRIVER, RDMA_PLUGIN, SRIOV_PLUGIN] {
-        for resources in written[component.field]["containerResources"].as_array().into_iter().flatten() {
+        for resources in written[component.field]["containerResources"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
             if resources["name"] != component.container {
-                found
-                    .insert(format!("spec.{}.containerResources for {}", component.field, resources["name"]));
+                found.insert(format!(
+                    "spec.{}.containerResources for {}",
+                    component.field, resources["name"]
+                ));
             }
         }
     }
@@ -67,7 +73,10 @@ mod tests {
             "nvIpam": null,
         });
         assert_eq!(
-            Vec::from_iter(unsupported_fields(&written, &Spec::deserialize(&written).unwrap())),
+            Vec::from_iter(unsupported_fields(
+                &written,
+                &Spec::deserialize(&written).unwrap()
+            )),
             [
                 "spec.global.image",
                 "spec.ofedDriver.upgradePolicy",

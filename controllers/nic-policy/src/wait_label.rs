@@ -9,13 +9,20 @@ use crate::{
     views::{DriverPod, DriverWish, NodeLabels, WaitingNode},
 };
 
-static BY_NODE: Index<DriverPod> = Index::new(|pod| pod.node().into_iter().map(String::from).collect());
+static BY_NODE: Index<DriverPod> =
+    Index::new(|pod| pod.node().into_iter().map(String::from).collect());
 
 /// A patch that would change nothing is not sent.
 pub async fn reconcile(node: Object<WaitingNode>, cx: Context) -> Result<()> {
-    let wish = cx.get::<DriverWish>(POLICY_NAME).await?.filter(|policy| policy.wants_driver());
+    let wish = cx
+        .get::<DriverWish>(POLICY_NAME)
+        .await?
+        .filter(|policy| policy.wants_driver());
     // Dedicated, so that the cluster's other pods are neither sent nor cached. All nodes share that watch.
-    let pods = cx.list::<DriverPod>().matching(format!("{DRIVER_LABEL}=")).dedicated();
+    let pods = cx
+        .list::<DriverPod>()
+        .matching(format!("{DRIVER_LABEL}="))
+        .dedicated();
     let pods = pods.indexed(&BY_NODE, node.name()).await?;
 
     let waits = match &wish {
@@ -25,14 +32,19 @@ pub async fn reconcile(node: Object<WaitingNode>, cx: Context) -> Result<()> {
         _ if !node.has_nic() => None,
         None => Some(false),
         // Nothing selects a node without the label.
-        Some(wish) if !node.has_wait_label() || is_excluded(&cx, wish, node.name()).await? => return Ok(()),
+        Some(wish) if !node.has_wait_label() || is_excluded(&cx, wish, node.name()).await? => {
+            return Ok(());
+        }
         Some(_) => Some(true),
     };
     if waits.is_none() && !node.has_wait_label() {
         return Ok(());
     }
     let value = waits.map(|waits| waits.to_string());
-    match cx.patch(&node, json!({"metadata": {"labels": {WAIT_LABEL: value}}})).await {
+    match cx
+        .patch(&node, json!({"metadata": {"labels": {WAIT_LABEL: value}}}))
+        .await
+    {
         Err(error) if error.cause() != Cause::Gone => Err(error),
         _ => Ok(()),
     }
@@ -40,7 +52,9 @@ pub async fn reconcile(node: Object<WaitingNode>, cx: Context) -> Result<()> {
 
 /// Such a node may have a driver of its own.
 async fn is_excluded(cx: &Context, wish: &DriverWish, name: &str) -> Result<bool> {
-    let Some(selector) = affinity::required(wish.node_affinity()) else { return Ok(false) };
+    let Some(selector) = affinity::required(wish.node_affinity()) else {
+        return Ok(false);
+    };
     let node = cx.get::<NodeLabels>(name).await?;
     Ok(node.is_some_and(|node| !affinity::admits(&selector, name, node.labels())))
 }
@@ -48,7 +62,8 @@ async fn is_excluded(cx: &Context, wish: &DriverWish, name: &str) -> Result<bool
 /// Whether all of a node's driver pods that count are ready. An unready one may reload the driver.
 fn are_ready<'a>(pods: impl Iterator<Item = &'a DriverPod> + Clone) -> bool {
     let only_the_policys = pods.clone().any(DriverPod::belongs_to_policy);
-    pods.filter(|pod| !only_the_policys || pod.belongs_to_policy()).all(DriverPod::is_ready)
+    pods.filter(|pod| !only_the_policys || pod.belongs_to_policy())
+        .all(DriverPod::is_ready)
 }
 
 #[cfg(test)]
@@ -58,8 +73,10 @@ mod tests {
     use super::*;
 
     fn pod(owner: Option<&str>, containers: &[(&str, bool)]) -> DriverPod {
-        let statuses: Vec<Value> =
-            containers.iter().map(|(name, ready)| json!({"name": name, "ready": ready})).collect();
+        let statuses: Vec<Value> = containers
+            .iter()
+            .map(|(name, ready)| json!({"name": name, "ready": ready}))
+            .collect();
         serde_json::from_value(json!({
             "metadata": {"labels": {"ds-owner": owner}},
             "status": {"containerStatuses": statuses, "conditions": [{"type": "Ready", "status": "True"}]},

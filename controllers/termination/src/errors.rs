@@ -8,6 +8,12 @@ pub(crate) fn all_of<T>(outcomes: impl IntoIterator<Item = Result<T>>) -> Result
     match errors.as_slice() {
         [] => Ok(()),
         [only] => Err(only.clone()),
-        several => Err(Error::other(several.iter().map(Error::to_string).collect::<Vec<_>>().join("; "))),
+        several => Err(Error::other(
+            several
+                .iter()
+                .map(Error::to_string)
+                .collect::<Vec<_>>()
+                .join("; "),
+        )),
     }
 }

@@ -33,7 +33,12 @@ pub struct Options {
     pub(crate) node_selector_term: Vec<Labels>,
 
     /// With --images-json, the release to report in the ClusterOperator [default: this program's version]
-    #[arg(long, value_name = "VERSION", env = "RELEASE_VERSION", help_heading = "Options of termination")]
+    #[arg(
+        long,
+        value_name = "VERSION",
+        env = "RELEASE_VERSION",
+        help_heading = "Options of termination"
+    )]
     pub(crate) release_version: Option<String>,
 
     /// The Node that this machine is
@@ -60,7 +65,9 @@ pub(crate) fn image(text: &str) -> Result<String, String> {
 
 fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    let (prefix, name) = key
+        .split_once('/')
+        .map_or((None, key), |(prefix, name)| (Some(prefix), name));
     if !is_label_word(name) || !prefix.is_none_or(is_dns_subdomain) {
         return Err(format!("{key:?} is not a label key"));
     }
@@ -75,11 +82,18 @@ fn term(text: &str) -> Result<Labels, String> {
 }
 
 /// Fails if a key has two values.
-pub(crate) fn all_labels(labels: impl IntoIterator<Item = (String, String)>) -> Result<Labels, String> {
+pub(crate) fn all_labels(
+    labels: impl IntoIterator<Item = (String, String)>,
+) -> Result<Labels, String> {
     let mut all = Labels::new();
     for (key, value) in labels {
-        if let Some(other) = all.insert(key.clone(), value.clone()).filter(|other| *other != value) {
-            return Err(format!("no node can have both labels {key}={other} and {key}={value}"));
+        if let Some(other) = all
+            .insert(key.clone(), value.clone())
+            .filter(|other| *other != value)
+        {
+            return Err(format!(
+                "no node can have both labels {key}={other} and {key}={value}"
+            ));
         }
     }
     Ok(all)
@@ -89,7 +103,9 @@ fn node_name(text: &str) -> Result<String, String> {
     match text {
         _ if is_dns_subdomain(text) => Ok(text.into()),
         _ if text.starts_with("$(") => Err("the pod defines no such environment variable".into()),
-        _ => Err("a node's name has only lower-case letters, digits, and inner dashes and dots".into()),
+        _ => Err(
+            "a node's name has only lower-case letters, digits, and inner dashes and dots".into(),
+        ),
     }
 }
 
@@ -98,11 +114,15 @@ fn is_label_word(text: &str) -> bool {
 }
 
 fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text == text.to_ascii_lowercase() && text.split('.').all(|part| is_word(part, "-"))
+    text.len() <= 253
+        && text == text.to_ascii_lowercase()
+        && text.split('.').all(|part| is_word(part, "-"))
 }
 
 /// Letters and digits, with `inner` characters anywhere but at the ends.
 fn is_word(text: &str, inner: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || inner.contains(c))
+    text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || inner.contains(c))
 }

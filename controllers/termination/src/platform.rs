@@ -76,7 +76,9 @@ impl Platform {
     pub fn cloud(self) -> Result<Cloud, String> {
         match self {
             Self::Cloud(cloud) => Ok(cloud),
-            _ => Err(format!("--platform {self} sends no termination notices; use AWS, GCP or Azure")),
+            _ => Err(format!(
+                "--platform {self} sends no termination notices; use AWS, GCP or Azure"
+            )),
         }
     }
 }
@@ -85,8 +87,15 @@ impl FromStr for Platform {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = Self::KNOWN.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name));
-        known.ok_or_else(|| format!("use one of {}", Self::KNOWN.map(|known| known.to_string()).join(", ")))
+        let known = Self::KNOWN
+            .into_iter()
+            .find(|known| known.to_string().eq_ignore_ascii_case(name));
+        known.ok_or_else(|| {
+            format!(
+                "use one of {}",
+                Self::KNOWN.map(|known| known.to_string()).join(", ")
+            )
+        })
     }
 }
 

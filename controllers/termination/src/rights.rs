@@ -35,7 +35,8 @@ pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
         rights.extend([
             Grant::new(OPENSHIFT, &["clusteroperators"], &["create"]),
             Grant::new(OPENSHIFT, &["clusteroperators"], READ).named(&[CLUSTER_OPERATOR]),
-            Grant::new(OPENSHIFT, &["clusteroperators/status"], &["patch"]).named(&[CLUSTER_OPERATOR]),
+            Grant::new(OPENSHIFT, &["clusteroperators/status"], &["patch"])
+                .named(&[CLUSTER_OPERATOR]),
         ]);
     } else {
         own.extend(to_apply("", &["serviceaccounts"], HANDLER));
@@ -43,7 +44,11 @@ pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
             own.extend(to_apply("", &["resourcequotas"], HANDLER));
         }
         let roles = ["clusterroles", "clusterrolebindings"];
-        rights.extend(to_apply("rbac.authorization.k8s.io", &roles, &handler_role(namespace)));
+        rights.extend(to_apply(
+            "rbac.authorization.k8s.io",
+            &roles,
+            &handler_role(namespace),
+        ));
         // An account can grant only what it holds.
         rights.extend(handler_rights());
     }
@@ -52,5 +57,8 @@ pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
 }
 
 fn to_apply(group: &str, resources: &[&str], name: &str) -> [Grant; 2] {
-    [Grant::new(group, resources, READ), Grant::new(group, resources, &["create", "patch"]).named(&[name])]
+    [
+        Grant::new(group, resources, READ),
+        Grant::new(group, resources, &["create", "patch"]).named(&[name]),
+    ]
 }

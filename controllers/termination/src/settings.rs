@@ -64,7 +64,11 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn on_notice(&self) -> Option<OnNotice> {
-        if self.drain { Some(OnNotice::Drain) } else { self.on_notice }
+        if self.drain {
+            Some(OnNotice::Drain)
+        } else {
+            self.on_notice
+        }
     }
 
     pub fn maintenance_lead(&self) -> Duration {
@@ -77,8 +81,10 @@ impl Settings {
 
     /// The flags that give a DaemonSet's handler these settings.
     pub fn to_arguments(&self, cloud: Cloud) -> Vec<String> {
-        let mut arguments =
-            vec![format!("--poll-interval-seconds={}", self.poll_interval(cloud).as_secs_f64())];
+        let mut arguments = vec![format!(
+            "--poll-interval-seconds={}",
+            self.poll_interval(cloud).as_secs_f64()
+        )];
         match self
             .on_notice()
             .filter(|step| *step != OnNotice::Drain)
@@ -104,12 +110,20 @@ impl Settings {
 }
 
 fn poll_interval(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "use a number from 0.01 to 3600".into())
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "use a number from 0.01 to 3600".into())
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (1..=90 * 86_400).contains(seconds));
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (1..=90 * 86_400).contains(seconds));
     seconds
         .map(Duration::from_secs)
         .ok_or_else(|| "use a whole number from 1 to 7776000, which is 90 days".into())

@@ -40,8 +40,10 @@ fn schema() -> Value {
     let text = json!({"type": "string"});
     let quantity = json!({"x-kubernetes-int-or-string": true});
     let attributes = list(&["name", "value"], json!({"name": text, "value": text}));
-    let costs =
-        list(&["name", "value"], json!({"name": text, "value": {"type": "integer", "format": "int64"}}));
+    let costs = list(
+        &["name", "value"],
+        json!({"name": text, "value": {"type": "integer", "format": "int64"}}),
+    );
     let resources = list(
         &["name", "available"],
         json!({"name": text, "capacity": quantity, "allocatable": quantity, "available": quantity}),

@@ -24,7 +24,9 @@ use fleetwatch::{Manager, Result};
 
 pub use self::{
     crd::crds,
-    options::{ForeignPods, InformerMode, Options, ResourceWeight, ResyncMethod, ResyncScope, Strategy},
+    options::{
+        ForeignPods, InformerMode, Options, ResourceWeight, ResyncMethod, ResyncScope, Strategy,
+    },
     rights::rights,
     service::{Extender, RETRY_ANNOTATION},
 };

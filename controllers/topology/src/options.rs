@@ -51,7 +51,13 @@ pub struct Options {
     pub scheduler_names: Vec<String>,
 
     /// Which pods are watched and fingerprinted
-    #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "MODE",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     pub informer_mode: InformerMode,
 
     /// How often reservations that no fingerprint can end are checked; 0 turns the cache and reservations off
@@ -59,23 +65,51 @@ pub struct Options {
     pub resync_period: Duration,
 
     /// Which of a node's pods its fingerprint covers
-    #[arg(long, value_name = "METHOD", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "METHOD",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     pub resync_method: ResyncMethod,
 
     /// Whether a new topology policy, scope or zone limit is taken without a fingerprint check
-    #[arg(long, value_name = "SCOPE", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "SCOPE",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     pub resync_scope: ResyncScope,
 
     /// Which pods of other schedulers are reserved until a report covers them
-    #[arg(long, value_name = "PODS", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "PODS",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     pub foreign_pods_detect: ForeignPods,
 
     /// How the nodes that hold a pod are ranked
-    #[arg(long, value_name = "STRATEGY", value_enum, ignore_case = true, default_value_t)]
+    #[arg(
+        long,
+        value_name = "STRATEGY",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
     pub scoring_strategy: Strategy,
 
     /// The weight of a resource in LeastAllocated and MostAllocated, such as cpu=3; may be repeated
-    #[arg(long = "resource-weight", value_name = "RESOURCE=WEIGHT", value_delimiter = ',')]
+    #[arg(
+        long = "resource-weight",
+        value_name = "RESOURCE=WEIGHT",
+        value_delimiter = ','
+    )]
     pub resource_weights: Vec<ResourceWeight>,
 }
 
@@ -187,14 +221,24 @@ impl FromStr for ResourceWeight {
             .split_once('=')
             .filter(|(resource, _)| !resource.is_empty())
             .ok_or("expected a resource and its weight, such as cpu=3")?;
-        let weight: i64 = weight.parse().map_err(|_| format!("the weight {weight:?} is no whole number"))?;
-        Ok(Self { resource: resource.into(), weight: weight.max(1).unsigned_abs() })
+        let weight: i64 = weight
+            .parse()
+            .map_err(|_| format!("the weight {weight:?} is no whole number"))?;
+        Ok(Self {
+            resource: resource.into(),
+            weight: weight.max(1).unsigned_abs(),
+        })
     }
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 86400")
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.0..=86_400.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds from 0 to 86400")
 }
 
 #[cfg(test)]
@@ -209,8 +253,11 @@ pub(crate) mod tests {
             #[command(flatten)]
             options: Options,
         }
-        let parsed = Command::try_parse_from(["topology"].into_iter().chain(flags.split_whitespace()));
-        parsed.map(|command| command.options).map_err(|error| error.to_string())
+        let parsed =
+            Command::try_parse_from(["topology"].into_iter().chain(flags.split_whitespace()));
+        parsed
+            .map(|command| command.options)
+            .map_err(|error| error.to_string())
     }
 
     pub fn options(flags: &str) -> Options {

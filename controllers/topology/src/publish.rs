@@ -50,9 +50,13 @@ impl View for Front {
 impl Route {
     /// The route that the options ask for, to an extender on this port.
     pub fn from_options(options: &Options, port: u16) -> Result<Option<Self>> {
-        let Some(service) = options.publish_service.clone() else { return Ok(None) };
-        let ip =
-            options.pod_ip.ok_or_else(|| Error::config("--publish-service needs --pod-ip"))?.to_canonical();
+        let Some(service) = options.publish_service.clone() else {
+            return Ok(None);
+        };
+        let ip = options
+            .pod_ip
+            .ok_or_else(|| Error::config("--publish-service needs --pod-ip"))?
+            .to_canonical();
         if ip.is_loopback() || ip.is_unspecified() {
             return Err(Error::config(format!(
                 "no Service can lead to --pod-ip {ip}; give the pod's own address"
@@ -63,26 +67,50 @@ impl Route {
                 "--pod-ip {ip} is IPv6, so use --extender-listen [::]:{port}"
             )));
         }
-        Ok(Some(Self { service, address: SocketAddr::new(ip, port) }))
+        Ok(Some(Self {
+            service,
+            address: SocketAddr::new(ip, port),
+        }))
     }
 
     /// Like any controller on the home cluster, it runs only on the leader, and its writes are fenced.
     pub fn install(self, manager: Manager) -> Manager {
-        manager.add_with_state(Controller::per_cluster("topology-route", publish).on_home(), self)
+        manager.add_with_state(
+            Controller::per_cluster("topology-route", publish).on_home(),
+            self,
+        )
     }
 }
 
 async fn publish(cx: Context<Route>) -> Result<()> {
-    let (Route { service: name, address }, namespace) = (cx.state(), cx.own_namespace());
+    let (
+        Route {
+            service: name,
+            address,
+        },
+        namespace,
+    ) = (cx.state(), cx.own_namespace());
     // Only a change to the Service can cure these, and that wakes the key.
-    let unusable = |problem| Error::terminal(format!("cannot publish Service {namespace}/{name}: {problem}"));
-    let service = cx.get::<Front>(name).namespace(namespace).dedicated().await?;
+    let unusable = |problem| {
+        Error::terminal(format!(
+            "cannot publish Service {namespace}/{name}: {problem}"
+        ))
+    };
+    let service = cx
+        .get::<Front>(name)
+        .namespace(namespace)
+        .dedicated()
+        .await?;
     let service = service.filter(|service| service.metadata.deletion_timestamp.is_none());
     let service = service.ok_or_else(|| unusable("it does not exist"))?;
     if !service.spec.selector.is_empty() {
-        return Err(unusable("it has a selector, which would send calls to standbys too"));
+        return Err(unusable(
+            "it has a selector, which would send calls to standbys too",
+        ));
     }
-    let [port] = &service.spec.ports[..] else { return Err(unusable("it must have exactly one port")) };
+    let [port] = &service.spec.ports[..] else {
+        return Err(unusable("it must have exactly one port"));
+    };
     let slice = json!({
         "metadata": {
             "name": name,
@@ -95,5 +123,8 @@ async fn publish(cx: Context<Route>) -> Result<()> {
         "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}],
         "ports": [{"name": port.name, "port": address.port(), "protocol": "TCP"}],
     });
-    cx.apply_dynamic(&Kind::of::<EndpointSlice>(), &slice).owner(&service).await.map(drop)
+    cx.apply_dynamic(&Kind::of::<EndpointSlice>(), &slice)
+        .owner(&service)
+        .await
+        .map(drop)
 }

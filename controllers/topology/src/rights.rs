@@ -10,7 +10,11 @@ pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
         Grant::new("", &["pods"], &["get", "list", "watch", "patch"]),
         Grant::new("", &["pods/binding"], &["create"]),
         Grant::new("", &["nodes"], &["list", "watch"]),
-        Grant::new("topology.node.k8s.io", &["noderesourcetopologies"], &["list", "watch"]),
+        Grant::new(
+            "topology.node.k8s.io",
+            &["noderesourcetopologies"],
+            &["list", "watch"],
+        ),
     ];
     if let Some(service) = &options.publish_service {
         let publishing = [
@@ -18,8 +22,12 @@ pub fn rights(namespace: &str, options: &Options) -> Vec<Grant> {
             // For the owner reference, on servers that enforce permissions on them.
             Grant::new("", &["services/finalizers"], &["update"]).named(&[service]),
             Grant::new("discovery.k8s.io", &["endpointslices"], &["list", "watch"]),
-            Grant::new("discovery.k8s.io", &["endpointslices"], &["create", "patch", "delete"])
-                .named(&[service]),
+            Grant::new(
+                "discovery.k8s.io",
+                &["endpointslices"],
+                &["create", "patch", "delete"],
+            )
+            .named(&[service]),
         ];
         rights.extend(publishing.map(|grant| grant.in_namespace(namespace)));
     }

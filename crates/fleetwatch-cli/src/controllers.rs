@@ -29,7 +29,9 @@ pub const ALL: &[Bundled] = &[
         crds: fleetwatch_termination::crds,
         makes_host_pods: true,
         rights: |namespace, flags| fleetwatch_termination::rights(namespace, &flags.termination),
-        install: |manager, flags| fleetwatch_termination::install(manager, flags.termination.clone()),
+        install: |manager, flags| {
+            fleetwatch_termination::install(manager, flags.termination.clone())
+        },
     },
     Bundled {
         name: HANDLER,
@@ -38,7 +40,9 @@ pub const ALL: &[Bundled] = &[
         crds: fleetwatch_termination::crds,
         makes_host_pods: false,
         rights: |_, _| fleetwatch_termination::handler_rights(),
-        install: |manager, flags| fleetwatch_termination::install_handler(manager, flags.termination.clone()),
+        install: |manager, flags| {
+            fleetwatch_termination::install_handler(manager, flags.termination.clone())
+        },
     },
     Bundled {
         name: TOPOLOGY,
@@ -98,5 +102,6 @@ impl ValueEnum for Bundled {
 
 /// Each controller once, however often it was named.
 pub fn distinct(named: &[Bundled]) -> impl Iterator<Item = &'static Bundled> {
-    ALL.iter().filter(|controller| named.iter().any(|named| named.name == controller.name))
+    ALL.iter()
+        .filter(|controller| named.iter().any(|named| named.name == controller.name))
 }

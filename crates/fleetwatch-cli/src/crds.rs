@@ -15,8 +15,14 @@ pub struct Args {
 }
 
 pub fn print(args: &Args) -> Result<(), BoxError> {
-    let named = if args.controllers.is_empty() { controllers::ALL } else { &args.controllers };
-    let mut crds: Vec<_> = controllers::distinct(named).flat_map(|controller| (controller.crds)()).collect();
+    let named = if args.controllers.is_empty() {
+        controllers::ALL
+    } else {
+        &args.controllers
+    };
+    let mut crds: Vec<_> = controllers::distinct(named)
+        .flat_map(|controller| (controller.crds)())
+        .collect();
     // Two controllers may need the same kind.
     crds.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
     crds.dedup_by(|a, b| a.metadata.name == b.metadata.name);

@@ -19,13 +19,25 @@ pub fn attach(command: Command) -> Command {
 fn of(command: &str) -> &'static [Example] {
     match command {
         "demo" => &[
-            ("Watch the repairs, and then try your own with kubectl", "fleetwatch demo"),
+            (
+                "Watch the repairs, and then try your own with kubectl",
+                "fleetwatch demo",
+            ),
             ("Check this installation", "fleetwatch demo --check"),
         ],
         "run" => &[
-            ("Run against a cluster of your kubeconfig", "fleetwatch run nic-policy --context staging"),
-            ("Serve probes and metrics", "fleetwatch run federation --listen 127.0.0.1:8080"),
-            ("See in a browser why each key ran", "fleetwatch run nic-policy --inspect"),
+            (
+                "Run against a cluster of your kubeconfig",
+                "fleetwatch run nic-policy --context staging",
+            ),
+            (
+                "Serve probes and metrics",
+                "fleetwatch run federation --listen 127.0.0.1:8080",
+            ),
+            (
+                "See in a browser why each key ran",
+                "fleetwatch run nic-policy --inspect",
+            ),
             (
                 "Run in every cluster that has a kubeconfig Secret",
                 "fleetwatch run nic-policy --members-from secrets",
@@ -36,7 +48,10 @@ fn of(command: &str) -> &'static [Example] {
             ),
         ],
         "crds" => &[
-            ("Install one controller's CRDs", "fleetwatch crds nic-policy | kubectl apply -f -"),
+            (
+                "Install one controller's CRDs",
+                "fleetwatch crds nic-policy | kubectl apply -f -",
+            ),
             ("Save them all", "fleetwatch crds > crds.yaml"),
         ],
         "manifests" => &[
@@ -44,7 +59,10 @@ fn of(command: &str) -> &'static [Example] {
                 "Deploy a leader and a standby",
                 "fleetwatch manifests nic-policy --image example.com/fleetwatch:1 --replicas 2 | kubectl apply -f -",
             ),
-            ("Pass flags of `run` on to the pods", "fleetwatch manifests termination --platform AWS"),
+            (
+                "Pass flags of `run` on to the pods",
+                "fleetwatch manifests termination --platform AWS",
+            ),
             (
                 "Spread a fleet over three replicas",
                 "fleetwatch manifests nic-policy --members-from secrets --replicas 3 --shard",
@@ -55,12 +73,24 @@ fn of(command: &str) -> &'static [Example] {
             ),
         ],
         "completions" => &[
-            ("bash", "fleetwatch completions bash > ~/.local/share/bash-completion/completions/fleetwatch"),
-            ("zsh, with ~/.zfunc in fpath", "fleetwatch completions zsh > ~/.zfunc/_fleetwatch"),
-            ("fish", "fleetwatch completions fish > ~/.config/fish/completions/fleetwatch.fish"),
+            (
+                "bash",
+                "fleetwatch completions bash > ~/.local/share/bash-completion/completions/fleetwatch",
+            ),
+            (
+                "zsh, with ~/.zfunc in fpath",
+                "fleetwatch completions zsh > ~/.zfunc/_fleetwatch",
+            ),
+            (
+                "fish",
+                "fleetwatch completions fish > ~/.config/fish/completions/fleetwatch.fish",
+            ),
         ],
         _ => &[
-            ("Install a controller's CRDs", "fleetwatch crds nic-policy | kubectl apply -f -"),
+            (
+                "Install a controller's CRDs",
+                "fleetwatch crds nic-policy | kubectl apply -f -",
+            ),
             ("Run it from this machine", "fleetwatch run nic-policy"),
             (
                 "Or deploy it",

@@ -18,7 +18,9 @@ pub enum Format {
 
 /// `RUST_LOG` overrides the level.
 pub fn to_stderr(level: LevelFilter, format: Format) {
-    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
+    let filter = EnvFilter::builder()
+        .with_default_directive(level.into())
+        .from_env_lossy();
     subscriber(filter, *FORMAT.get_or_init(|| format)).init();
 }
 
@@ -33,7 +35,8 @@ pub fn last_words(message: &str) {
 }
 
 fn subscriber(filter: EnvFilter, format: Format) -> tracing::Dispatch {
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    let colour =
+        io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
@@ -41,7 +44,13 @@ fn subscriber(filter: EnvFilter, format: Format) -> tracing::Dispatch {
         .log_internal_errors(false);
     match format {
         Format::Text => log.with_ansi(colour).finish().into(),
-        Format::Json => log.with_ansi(false).json().flatten_event(true).with_span_list(false).finish().into(),
+        Format::Json => log
+            .with_ansi(false)
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .finish()
+            .into(),
     }
 }
 
@@ -49,8 +58,14 @@ fn subscriber(filter: EnvFilter, format: Format) -> tracing::Dispatch {
 pub fn log_each_panic_once() {
     let seen = Mutex::new(BTreeSet::new());
     std::panic::set_hook(Box::new(move |panic| {
-        let location = panic.location().map(ToString::to_string).unwrap_or_default();
-        if seen.lock().is_ok_and(|mut seen| seen.insert(location.clone())) {
+        let location = panic
+            .location()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        if seen
+            .lock()
+            .is_ok_and(|mut seen| seen.insert(location.clone()))
+        {
             let backtrace = std::backtrace::Backtrace::capture();
             let message = panic.payload_as_str().unwrap_or("no message");
             tracing::error!(location, %backtrace, "panicked: {message}");

@@ -56,7 +56,12 @@ async fn main() -> ExitCode {
             Ok(parsed) => parsed,
             Err(error) => return refuse(&error, &root),
         };
-    match execute(command, matches.subcommand().map_or(&matches, |(_, own)| own)).await {
+    match execute(
+        command,
+        matches.subcommand().map_or(&matches, |(_, own)| own),
+    )
+    .await
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => fail(&error.to_string(), ExitCode::FAILURE),
     }
@@ -64,7 +69,11 @@ async fn main() -> ExitCode {
 
 fn command_line() -> clap::Command {
     examples::attach(Command::command()).mut_subcommands(|command| {
-        let command = if command.get_name() == "manifests" { manifests::adjust(command) } else { command };
+        let command = if command.get_name() == "manifests" {
+            manifests::adjust(command)
+        } else {
+            command
+        };
         examples::attach(environment::attach(command))
     })
 }
@@ -103,7 +112,11 @@ fn refuse(error: &clap::Error, root: &clap::Command) -> ExitCode {
         error.exit();
     }
     let _ = error.print();
-    let _ = writeln!(io::stderr(), "note: the environment sets {}", variables.join(" and "));
+    let _ = writeln!(
+        io::stderr(),
+        "note: the environment sets {}",
+        variables.join(" and ")
+    );
     ExitCode::from(2)
 }
 
@@ -114,8 +127,17 @@ fn fail(message: &str, code: ExitCode) -> ExitCode {
 
 /// clap would spread this mistake over several lines.
 fn unknown_controller(error: &clap::Error) -> Option<String> {
-    let (argument, name) = (error.get(ContextKind::InvalidArg)?, error.get(ContextKind::InvalidValue)?);
+    let (argument, name) = (
+        error.get(ContextKind::InvalidArg)?,
+        error.get(ContextKind::InvalidValue)?,
+    );
     let known = error.get(ContextKind::ValidValue)?;
-    (error.kind() == ErrorKind::InvalidValue && argument.to_string().contains(controllers::VALUE_NAME))
-        .then(|| format!("there is no controller {:?}; choose from: {known}", name.to_string()))
+    (error.kind() == ErrorKind::InvalidValue
+        && argument.to_string().contains(controllers::VALUE_NAME))
+    .then(|| {
+        format!(
+            "there is no controller {:?}; choose from: {known}",
+            name.to_string()
+        )
+    })
 }

@@ -7,7 +7,8 @@ use fleetwatch::{
     BoxError, Grant, Manager,
     kube::config::ExecConfig,
     providers::{
-        self, ClusterApi, ClusterProfiles, Contexts, FederatedClusters, ProfileInput, Provider, Secrets,
+        self, ClusterApi, ClusterProfiles, Contexts, FederatedClusters, ProfileInput, Provider,
+        Secrets,
     },
 };
 use serde::Deserialize;
@@ -31,16 +32,31 @@ pub struct Args {
     members_namespace: Option<String>,
 
     /// Allow kubeconfigs from Secrets something that is otherwise refused
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', requires = "members_from")]
+    #[arg(
+        long,
+        value_name = "WHAT",
+        value_delimiter = ',',
+        requires = "members_from"
+    )]
     permit: Vec<Permit>,
 
     /// The consumer that the Secrets of ClusterProfiles are labelled for
-    #[arg(long, value_name = "NAME", default_value = "fleetwatch", requires = "members_from")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "fleetwatch",
+        requires = "members_from"
+    )]
     cluster_profile_consumer: String,
 
     /// Reach ClusterProfiles through the credential plugins in this file, instead of Secrets:
     /// {providers: [{name, execConfig}]}
-    #[arg(long, value_name = "FILE", requires = "members_from", conflicts_with = "cluster_profile_consumer")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "members_from",
+        conflicts_with = "cluster_profile_consumer"
+    )]
     cluster_profile_providers: Option<PathBuf>,
 }
 
@@ -95,7 +111,9 @@ impl Args {
         }
         let names = || controllers.iter().map(|controller| controller.name);
         if let Some(name) = names().find(|name| SINGLE_CLUSTER.contains(name)) {
-            return Err(format!("{name} serves one cluster, so it cannot run with --members-from"));
+            return Err(format!(
+                "{name} serves one cluster, so it cannot run with --members-from"
+            ));
         }
         if !names().any(|name| name == FEDERATION) {
             return Ok(sources);
@@ -103,7 +121,9 @@ impl Args {
         match (&sources[..], &self.members_namespace) {
             // It adds that provider by itself.
             ([Source::FederatedClusters], None) => Ok(Vec::new()),
-            (_, None) => Err(format!("beside {FEDERATION}, --members-from can only be federated-clusters")),
+            (_, None) => Err(format!(
+                "beside {FEDERATION}, --members-from can only be federated-clusters"
+            )),
             _ => Err(format!(
                 "{FEDERATION} keeps its Secrets in --namespace, so it takes no --members-namespace"
             )),
@@ -118,26 +138,36 @@ impl Args {
     pub fn rights(&self, own_namespace: &str) -> Vec<Grant> {
         let chosen = self.members_namespace.as_deref();
         let read = |group, resource, namespace: Option<&str>| {
-            namespace
-                .into_iter()
-                .fold(Grant::new(group, &[resource], &["list", "watch"]), Grant::in_namespace)
+            namespace.into_iter().fold(
+                Grant::new(group, &[resource], &["list", "watch"]),
+                Grant::in_namespace,
+            )
         };
         let own_secrets = || read("", "secrets", chosen.or(Some(own_namespace)));
         let of = |source: &Source| match source {
             Source::Secrets => vec![own_secrets()],
             Source::Contexts => Vec::new(),
             Source::ClusterApi => {
-                vec![read("cluster.x-k8s.io", "clusters", chosen), read("", "secrets", chosen)]
+                vec![
+                    read("cluster.x-k8s.io", "clusters", chosen),
+                    read("", "secrets", chosen),
+                ]
             }
             Source::ClusterProfiles => {
-                let secrets = self.cluster_profile_providers.is_none().then(|| read("", "secrets", chosen));
+                let secrets = self
+                    .cluster_profile_providers
+                    .is_none()
+                    .then(|| read("", "secrets", chosen));
                 [read("multicluster.x-k8s.io", "clusterprofiles", chosen)]
                     .into_iter()
                     .chain(secrets)
                     .collect()
             }
             Source::FederatedClusters => {
-                vec![read("core.kubeadmiral.io", "federatedclusters", None), own_secrets()]
+                vec![
+                    read("core.kubeadmiral.io", "federatedclusters", None),
+                    own_secrets(),
+                ]
             }
         };
         self.members_from.iter().flat_map(of).collect()
@@ -163,16 +193,28 @@ impl Args {
                     let secrets = namespace().fold(Secrets::default(), Secrets::namespace);
                     add(manager, prefix, permits().fold(secrets, Secrets::permit))
                 }
-                Source::Contexts => {
-                    add(manager, prefix, kubeconfig.into_iter().fold(Contexts::default(), Contexts::file))
-                }
+                Source::Contexts => add(
+                    manager,
+                    prefix,
+                    kubeconfig
+                        .into_iter()
+                        .fold(Contexts::default(), Contexts::file),
+                ),
                 Source::ClusterApi => {
                     let clusters = namespace().fold(ClusterApi::default(), ClusterApi::namespace);
-                    add(manager, prefix, permits().fold(clusters, ClusterApi::permit))
+                    add(
+                        manager,
+                        prefix,
+                        permits().fold(clusters, ClusterApi::permit),
+                    )
                 }
                 Source::ClusterProfiles => {
                     let profiles = namespace().fold(self.profiles()?, ClusterProfiles::namespace);
-                    add(manager, prefix, permits().fold(profiles, ClusterProfiles::permit))
+                    add(
+                        manager,
+                        prefix,
+                        permits().fold(profiles, ClusterProfiles::permit),
+                    )
                 }
                 Source::FederatedClusters => add(
                     manager,
@@ -200,16 +242,33 @@ impl Args {
             variables_policy: Option<String>,
         }
         let Some(file) = &self.cluster_profile_providers else {
-            return Ok(ClusterProfiles::with_secrets(&self.cluster_profile_consumer));
+            return Ok(ClusterProfiles::with_secrets(
+                &self.cluster_profile_consumer,
+            ));
         };
-        let unusable =
-            |problem: String| format!("{}: {}", file.display(), problem.lines().next().unwrap_or_default());
+        let unusable = |problem: String| {
+            format!(
+                "{}: {}",
+                file.display(),
+                problem.lines().next().unwrap_or_default()
+            )
+        };
         let text = std::fs::read_to_string(file).map_err(|error| unusable(error.to_string()))?;
-        let plugins: Plugins = serde_saphyr::from_str(&text).map_err(|error| unusable(error.to_string()))?;
+        let plugins: Plugins =
+            serde_saphyr::from_str(&text).map_err(|error| unusable(error.to_string()))?;
         let mut profiles = ClusterProfiles::with_access_providers(
-            plugins.providers.iter().map(|it| (it.name.clone(), it.exec_config.clone())),
+            plugins
+                .providers
+                .iter()
+                .map(|it| (it.name.clone(), it.exec_config.clone())),
         );
-        for Plugin { name, arguments_policy, variables_policy, .. } in plugins.providers {
+        for Plugin {
+            name,
+            arguments_policy,
+            variables_policy,
+            ..
+        } in plugins.providers
+        {
             profiles = match arguments_policy.as_deref() {
                 None | Some("" | "Ignore") => profiles,
                 Some("Append") => profiles.accept(&name, ProfileInput::Arguments),
@@ -225,7 +284,9 @@ impl Args {
                 Some("Replace") => profiles.accept(name, ProfileInput::AllVariables),
                 Some(other) => {
                     let known = "AppendIfNotExists, Replace or Ignore";
-                    return Err(unusable(format!("profileSourcedEnvVarsPolicy is {known}, not {other:?}")));
+                    return Err(unusable(format!(
+                        "profileSourcedEnvVarsPolicy is {known}, not {other:?}"
+                    )));
                 }
             };
         }

@@ -42,7 +42,10 @@ impl Args {
             (false, true) => Replicas::leader_elect(),
             (false, false) => return Ok(manager),
         };
-        if controllers.iter().any(|controller| controller.name == HANDLER) {
+        if controllers
+            .iter()
+            .any(|controller| controller.name == HANDLER)
+        {
             return Err(format!(
                 "{HANDLER} must act on every machine, so it takes no --leader-elect or --shard"
             ));
@@ -64,6 +67,9 @@ impl Args {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
+    let parsed = text
+        .parse::<SignedDuration>()
+        .ok()
+        .and_then(|signed| signed.try_into().ok());
     parsed.ok_or("expected a duration such as 500ms, 15s or 1m30s")
 }

@@ -59,8 +59,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let mut manager =
-        args.members.install(Manager::new(INSTALLATION), &args.controllers, args.kubeconfig.as_deref())?;
+    let mut manager = args.members.install(
+        Manager::new(INSTALLATION),
+        &args.controllers,
+        args.kubeconfig.as_deref(),
+    )?;
     manager = args.replicas.install(manager, &args.controllers)?;
     if let Some(namespace) = namespace(&args)? {
         manager = manager.namespace(namespace);
@@ -99,15 +102,22 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
 
 /// The value is optional, so a controller's name right after the flag would be taken for it.
 fn inspector_address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().map_err(|_| "give an address such as 127.0.0.1:8090, or put the flag after the controllers")
+    text.parse().map_err(
+        |_| "give an address such as 127.0.0.1:8090, or put the flag after the controllers",
+    )
 }
 
 pub fn namespace(args: &Args) -> Result<Option<&str>, String> {
     if let Some(given) = args.namespace.as_deref().filter(|given| !given.is_empty()) {
         return Ok(Some(given));
     }
-    let mut defaults = args.controllers.iter().filter_map(|it| Some((it.name, it.default_namespace?)));
-    let Some((first, namespace)) = defaults.next() else { return Ok(None) };
+    let mut defaults = args
+        .controllers
+        .iter()
+        .filter_map(|it| Some((it.name, it.default_namespace?)));
+    let Some((first, namespace)) = defaults.next() else {
+        return Ok(None);
+    };
     match defaults.find(|(_, other)| *other != namespace) {
         None => Ok(Some(namespace)),
         Some((second, other)) => Err(format!(

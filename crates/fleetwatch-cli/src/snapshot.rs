@@ -12,19 +12,43 @@ fn lines(command: &Command, path: &str) -> Vec<String> {
             Some(long) => format!("{path} --{long}"),
             None => format!("{path} <{}>", argument.get_id()),
         };
-        let takes_value = argument.get_num_args().is_some_and(|range| range.takes_values());
+        let takes_value = argument
+            .get_num_args()
+            .is_some_and(|range| range.takes_values());
         let values = argument.get_possible_values();
-        let values =
-            values.iter().filter(|_| takes_value).map(|value| format!("may be {}", value.get_name()));
+        let values = values
+            .iter()
+            .filter(|_| takes_value)
+            .map(|value| format!("may be {}", value.get_name()));
         let facts = [
-            Some(if takes_value { "takes a value" } else { "is a switch" }.to_owned()),
+            Some(
+                if takes_value {
+                    "takes a value"
+                } else {
+                    "is a switch"
+                }
+                .to_owned(),
+            ),
             (!argument.is_required_set()).then(|| "is optional".into()),
-            argument.get_short().map(|short| format!("is also -{short}")),
-            argument.get_env().map(|variable| format!("is also ${}", variable.display())),
+            argument
+                .get_short()
+                .map(|short| format!("is also -{short}")),
+            argument
+                .get_env()
+                .map(|variable| format!("is also ${}", variable.display())),
         ];
-        found.extend(facts.into_iter().flatten().chain(values).map(|fact| format!("{name} {fact}")));
+        found.extend(
+            facts
+                .into_iter()
+                .flatten()
+                .chain(values)
+                .map(|fact| format!("{name} {fact}")),
+        );
     }
-    for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
+    for inner in command
+        .get_subcommands()
+        .filter(|inner| inner.get_name() != "help")
+    {
         found.extend(lines(inner, &format!("{path} {}", inner.get_name())));
     }
     found
@@ -38,7 +62,11 @@ fn the_command_line_has_lost_nothing() {
     let now: BTreeSet<_> = now.iter().map(String::as_str).collect();
     let promised: BTreeSet<_> = include_str!("../command-line.txt").lines().collect();
     let lost: Vec<_> = promised.difference(&now).copied().collect();
-    assert!(lost.is_empty(), "this is gone, and scripts may rely on it:\n{}", lost.join("\n"));
+    assert!(
+        lost.is_empty(),
+        "this is gone, and scripts may rely on it:\n{}",
+        lost.join("\n")
+    );
     let new: Vec<_> = now.difference(&promised).copied().collect();
     assert!(
         new.is_empty(),

@@ -20,10 +20,16 @@ pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 /// Runs `future` on the background runtime, and cancels it if the caller stops waiting.
 pub(crate) async fn run<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
     let task = AbortOnDropHandle::new(RUNTIME.spawn(future));
-    task.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+    task.await
+        .unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
 
 /// Runs `work` on a thread that may block.
-pub(crate) async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    RUNTIME.spawn_blocking(work).await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    RUNTIME
+        .spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }

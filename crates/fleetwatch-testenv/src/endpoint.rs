@@ -20,7 +20,10 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn with_token(&self, token: &str) -> Self {
-        Self { token: token.to_owned(), ..self.clone() }
+        Self {
+            token: token.to_owned(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -28,7 +31,11 @@ impl Endpoint {
     }
 
     pub(crate) fn config(&self) -> kube::Config {
-        let mut config = kube::Config::new(self.url().parse().expect("a socket address makes a valid URL"));
+        let mut config = kube::Config::new(
+            self.url()
+                .parse()
+                .expect("a socket address makes a valid URL"),
+        );
         config.root_cert = Some(vec![self.pki.authority.der().to_vec()]);
         config.auth_info.token = Some(self.token.clone().into());
         config

@@ -59,11 +59,16 @@ impl Error {
     }
 
     pub(crate) fn check(report: impl Into<String>) -> Self {
-        Self::Check { report: report.into() }
+        Self::Check {
+            report: report.into(),
+        }
     }
 
     pub(crate) fn failed(action: impl Into<String>, cause: impl Into<String>) -> Self {
-        Self::Failed { action: action.into(), cause: cause.into() }
+        Self::Failed {
+            action: action.into(),
+            cause: cause.into(),
+        }
     }
 }
 

@@ -45,7 +45,8 @@ impl ControlPlane {
         grants: impl IntoIterator<Item = Grant>,
     ) -> Identity {
         let metadata = json!({ "namespace": namespace, "name": name });
-        self.apply(json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata })).await;
+        self.apply(json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata }))
+            .await;
         let mut identity = Identity {
             rest: self.rest.clone(),
             endpoint: self.rest.endpoint.clone(),
@@ -95,17 +96,26 @@ impl Identity {
 
     /// Issues another token. Earlier ones stay valid.
     pub async fn issue_token(&self) -> String {
-        let path = format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", self.namespace, self.name);
+        let path = format!(
+            "/api/v1/namespaces/{}/serviceaccounts/{}/token",
+            self.namespace, self.name
+        );
         let request = json!({ "spec": { "expirationSeconds": TOKEN_LIFETIME_SECONDS } });
         let reply = or_fail(self.rest.post(&path, &request).await);
-        reply["status"]["token"].as_str().unwrap_or_default().to_owned()
+        reply["status"]["token"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// Adds permissions, and waits until they are in effect.
     pub async fn grant(&self, grants: impl IntoIterator<Item = Grant>) {
         let mut roles = BTreeMap::<_, Vec<_>>::new();
         for grant in grants {
-            roles.entry(grant.namespace().map(String::from)).or_default().push(grant.rule().clone());
+            roles
+                .entry(grant.namespace().map(String::from))
+                .or_default()
+                .push(grant.rule().clone());
             self.grants.lock().push(grant);
         }
         for (namespace, rules) in roles {
@@ -119,12 +129,17 @@ impl Identity {
     /// Whatever is watched counts as listed too, since a server without streaming lists needs that. Verbs
     /// that the server checks on the side, such as `bind`, are never seen in use. Names are not compared.
     pub fn unused_rights(&self, requests: &[Request]) -> Vec<String> {
-        let own: Vec<_> = requests.iter().filter(|request| request.token() == self.token()).collect();
+        let own: Vec<_> = requests
+            .iter()
+            .filter(|request| request.token() == self.token())
+            .collect();
         let mut unused = BTreeSet::new();
         for grant in self.grants.lock().iter() {
             for resource in grant.rule().resources.iter().flatten() {
-                let is_used =
-                    |verb: &&String| own.iter().any(|request| needs(request, grant, resource, verb));
+                let is_used = |verb: &&String| {
+                    own.iter()
+                        .any(|request| needs(request, grant, resource, verb))
+                };
                 let verbs = grant.rule().verbs.iter().filter(|verb| !is_used(verb));
                 unused.extend(verbs.map(|verb| format!("{verb} {resource}")));
             }
@@ -145,7 +160,11 @@ impl Identity {
 
     async fn bind(&self, namespace: Option<String>, mut rules: Vec<PolicyRule>) -> Result<()> {
         let name = format!("{}-{:016x}", self.name, fastrand::u64(..));
-        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+        let kind = if namespace.is_some() {
+            "Role"
+        } else {
+            "ClusterRole"
+        };
         let metadata = json!({ "namespace": namespace, "name": name });
         rules.push(Grant::new(MARKER_GROUP, &[&name], &["get"]).rule().clone());
         let api_version = format!("{RBAC}/v1");
@@ -176,7 +195,9 @@ impl Identity {
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
         let mut pacer = Pacer::new(DEADLINE);
         while self.rest.post(path, &review).await?["status"]["allowed"] != allowed {
-            pacer.wait_for(&format!("the permissions of {} to change", self.username())).await?;
+            pacer
+                .wait_for(&format!("the permissions of {} to change", self.username()))
+                .await?;
         }
         Ok(())
     }
@@ -197,9 +218,17 @@ fn needs(request: &Request, grant: &Grant, resource: &str, verb: &str) -> bool {
         Verb::Delete => &["delete"],
     };
     verbs.contains(&verb)
-        && resource.split_once('/').unwrap_or((resource, "")) == (request.resource(), request.subresource())
-        && grant.rule().api_groups.iter().flatten().any(|group| group == request.group())
-        && grant.namespace().is_none_or(|namespace| namespace == request.namespace())
+        && resource.split_once('/').unwrap_or((resource, ""))
+            == (request.resource(), request.subresource())
+        && grant
+            .rule()
+            .api_groups
+            .iter()
+            .flatten()
+            .any(|group| group == request.group())
+        && grant
+            .namespace()
+            .is_none_or(|namespace| namespace == request.namespace())
 }
 
 impl fmt::Debug for Identity {

@@ -21,13 +21,17 @@ pub struct NodeTemplate {
 impl NodeTemplate {
     /// A node with this name.
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), labels: BTreeMap::new(), allocatable: BTreeMap::new() }
-            .label("kubernetes.io/hostname", name)
-            .label("kubernetes.io/os", "linux")
-            .label("kubernetes.io/arch", "amd64")
-            .allocatable("cpu", "8")
-            .allocatable("memory", "32Gi")
-            .allocatable("pods", "110")
+        Self {
+            name: name.to_owned(),
+            labels: BTreeMap::new(),
+            allocatable: BTreeMap::new(),
+        }
+        .label("kubernetes.io/hostname", name)
+        .label("kubernetes.io/os", "linux")
+        .label("kubernetes.io/arch", "amd64")
+        .allocatable("cpu", "8")
+        .allocatable("memory", "32Gi")
+        .allocatable("pods", "110")
     }
 
     /// Sets a label.
@@ -38,7 +42,8 @@ impl NodeTemplate {
 
     /// Sets the capacity and the allocatable amount of a resource.
     pub fn allocatable(mut self, resource: &str, quantity: &str) -> Self {
-        self.allocatable.insert(resource.to_owned(), quantity.to_owned());
+        self.allocatable
+            .insert(resource.to_owned(), quantity.to_owned());
         self
     }
 }
@@ -75,7 +80,11 @@ pub struct Rollout {
 impl Rollout {
     /// An up-to-date, ready pod on each of `nodes` nodes.
     pub fn complete(nodes: u32) -> Self {
-        Self { desired: nodes, updated: nodes, ready: nodes }
+        Self {
+            desired: nodes,
+            updated: nodes,
+            ready: nodes,
+        }
     }
 
     /// Only this many pods have the current template.
@@ -106,14 +115,19 @@ impl ControlPlane {
 impl Kubelet<'_> {
     /// Creates a ready node, and removes the not-ready taint that admission puts on it.
     pub async fn register_node(self, node: impl Into<NodeTemplate>) -> Value {
-        let NodeTemplate { name, labels, allocatable } = node.into();
+        let NodeTemplate {
+            name,
+            labels,
+            allocatable,
+        } = node.into();
         let node = json!({
             "metadata": { "name": name, "labels": labels },
             "status": { "capacity": allocatable, "allocatable": allocatable, "conditions": [node_ready(&now())] },
         });
         self.plane.create("/api/v1/nodes", node).await;
         self.update(&format!("/api/v1/nodes/{name}"), |node| {
-            let taints = elements(&node["spec"]["taints"]).filter(|taint| taint["key"] != NOT_READY_TAINT);
+            let taints =
+                elements(&node["spec"]["taints"]).filter(|taint| taint["key"] != NOT_READY_TAINT);
             json!({ "spec": { "taints": taints.collect::<Vec<_>>() } })
         })
         .await
@@ -148,8 +162,11 @@ impl Kubelet<'_> {
 
     /// Assigns a pod to a node, as the scheduler would.
     pub async fn bind_pod(self, namespace: &str, pod: &str, node: &str) {
-        let binding = json!({ "metadata": { "name": pod }, "target": { "kind": "Node", "name": node } });
-        self.plane.create(&format!("{}/binding", pod_path(namespace, pod)), binding).await;
+        let binding =
+            json!({ "metadata": { "name": pod }, "target": { "kind": "Node", "name": node } });
+        self.plane
+            .create(&format!("{}/binding", pod_path(namespace, pod)), binding)
+            .await;
     }
 
     /// Sets a pod's phase, with container statuses and conditions to match.
@@ -169,8 +186,12 @@ impl Kubelet<'_> {
         ready: bool,
     ) -> Value {
         self.update(&format!("{}/status", pod_path(namespace, pod)), |current| {
-            let exists = elements(&current["spec"]["containers"]).any(|spec| spec["name"] == container);
-            assert!(exists, "the pod {namespace}/{pod} has no container {container:?}");
+            let exists =
+                elements(&current["spec"]["containers"]).any(|spec| spec["name"] == container);
+            assert!(
+                exists,
+                "the pod {namespace}/{pod} has no container {container:?}"
+            );
             pod_status(current, PodPhase::Running, |name| {
                 let mut statuses = elements(&current["status"]["containerStatuses"]);
                 if name == container {
@@ -185,23 +206,36 @@ impl Kubelet<'_> {
 
     /// Ends a pod's grace period, as a kubelet does once the containers are gone. Finalizers still hold it.
     pub async fn finish_pod_deletion(self, namespace: &str, pod: &str) {
-        self.plane.delete(&format!("{}?gracePeriodSeconds=0", pod_path(namespace, pod))).await;
+        self.plane
+            .delete(&format!(
+                "{}?gracePeriodSeconds=0",
+                pod_path(namespace, pod)
+            ))
+            .await;
     }
 
     /// Reports a rollout of a DaemonSet's current generation.
-    pub async fn set_daemon_set_rollout(self, namespace: &str, name: &str, rollout: Rollout) -> Value {
-        self.update(&format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}/status"), |set| {
-            json!({ "status": {
-                "observedGeneration": set["metadata"]["generation"],
-                "desiredNumberScheduled": rollout.desired,
-                "currentNumberScheduled": rollout.desired,
-                "updatedNumberScheduled": rollout.updated,
-                "numberReady": rollout.ready,
-                "numberAvailable": rollout.ready,
-                "numberUnavailable": rollout.desired.saturating_sub(rollout.ready),
-                "numberMisscheduled": 0,
-            }})
-        })
+    pub async fn set_daemon_set_rollout(
+        self,
+        namespace: &str,
+        name: &str,
+        rollout: Rollout,
+    ) -> Value {
+        self.update(
+            &format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}/status"),
+            |set| {
+                json!({ "status": {
+                    "observedGeneration": set["metadata"]["generation"],
+                    "desiredNumberScheduled": rollout.desired,
+                    "currentNumberScheduled": rollout.desired,
+                    "updatedNumberScheduled": rollout.updated,
+                    "numberReady": rollout.ready,
+                    "numberAvailable": rollout.ready,
+                    "numberUnavailable": rollout.desired.saturating_sub(rollout.ready),
+                    "numberMisscheduled": 0,
+                }})
+            },
+        )
         .await
     }
 
@@ -211,9 +245,12 @@ impl Kubelet<'_> {
         loop {
             let current = self.plane.get(path).await;
             let mut patch = patch_for(&current);
-            patch["metadata"] = json!({ "resourceVersion": current["metadata"]["resourceVersion"] });
+            patch["metadata"] =
+                json!({ "resourceVersion": current["metadata"]["resourceVersion"] });
             match self.plane.rest.patch(path, &patch).await {
-                Err(error) if error.code() == Some(409) && conflicts_left > 0 => conflicts_left -= 1,
+                Err(error) if error.code() == Some(409) && conflicts_left > 0 => {
+                    conflicts_left -= 1
+                }
                 result => return or_fail(result),
             }
         }
@@ -230,7 +267,9 @@ fn now() -> String {
 
 /// The present, or a second after `previous` if that is later: these times have no finer resolution.
 fn after(previous: &Value) -> String {
-    let previous = previous.as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    let previous = previous
+        .as_str()
+        .and_then(|time| time.parse::<Timestamp>().ok());
     let next = previous.and_then(|time| Timestamp::from_second(time.as_second() + 1).ok());
     format!("{:.0}", next.unwrap_or_default().max(Timestamp::now()))
 }
@@ -269,9 +308,15 @@ fn pod_status(pod: &Value, phase: PodPhase, is_ready: impl Fn(&Value) -> bool) -
         })
         .collect();
 
-    let ready = containers.iter().all(|container| container["ready"] == true);
+    let ready = containers
+        .iter()
+        .all(|container| container["ready"] == true);
     let mut conditions: Vec<_> = elements(&pod["status"]["conditions"]).cloned().collect();
-    for (kind, holds) in [("Initialized", true), ("ContainersReady", ready), ("Ready", ready)] {
+    for (kind, holds) in [
+        ("Initialized", true),
+        ("ContainersReady", ready),
+        ("Ready", ready),
+    ] {
         let status = if holds { "True" } else { "False" };
         // One that is already right keeps its transition time.
         conditions.retain(|condition| condition["type"] != kind || condition["status"] == status);

@@ -64,7 +64,9 @@ mod rest;
 mod sandbox;
 mod wait;
 
-pub use checks::{Perturbation, Trial, audit, try_audit, try_wait_until_at_rest, wait_until_at_rest};
+pub use checks::{
+    Perturbation, Trial, audit, try_audit, try_wait_until_at_rest, wait_until_at_rest,
+};
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Snapshot};
 pub use error::{Error, Result};
 pub use fleetwatch::Grant;

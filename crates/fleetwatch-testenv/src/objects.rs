@@ -11,7 +11,8 @@ use crate::{
     wait::{DEADLINE, Pacer},
 };
 
-const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const AGGREGATED_DISCOVERY: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 /// Objects, as the administrator. A `path` is an API path such as `/api/v1/namespaces/a/pods/b`, and may
 /// have a query. Helpers that return no `Result` panic when the server refuses.
@@ -20,7 +21,10 @@ impl ControlPlane {
     pub async fn namespace(&self, prefix: &str) -> String {
         let namespace = json!({ "metadata": { "generateName": format!("{prefix}-") } });
         let created = self.create("/api/v1/namespaces", namespace).await;
-        created["metadata"]["name"].as_str().unwrap_or_default().to_owned()
+        created["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// Applies an object by force as the field manager `fleetwatch-testenv`, and returns what was stored.
@@ -35,7 +39,8 @@ impl ControlPlane {
 
     /// Applies each document in turn, waiting after a CRD until it is usable.
     pub async fn apply_yaml(&self, yaml: &str) -> Vec<Value> {
-        let documents: Vec<Value> = or_fail(serde_saphyr::from_multiple(yaml).context("parse the YAML"));
+        let documents: Vec<Value> =
+            or_fail(serde_saphyr::from_multiple(yaml).context("parse the YAML"));
         let mut stored = Vec::new();
         for document in documents.iter().filter(|document| !document.is_null()) {
             let object = self.apply(document).await;
@@ -98,7 +103,9 @@ impl ControlPlane {
 
     /// Sends any request. `PATCH` is a JSON merge patch, and a reply that is not JSON becomes a string.
     pub async fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Value> {
-        let method = method.parse().context(format!("use the method {method:?}"))?;
+        let method = method
+            .parse()
+            .context(format!("use the method {method:?}"))?;
         self.rest.request(method, path, body.as_ref()).await
     }
 }
@@ -118,8 +125,13 @@ async fn await_crd(rest: &Rest, crd: &Value) -> Result<()> {
     let plural = crd["spec"]["names"]["plural"].as_str().unwrap_or_default();
     for version in elements(&crd["spec"]["versions"]).filter(|version| version["served"] == true) {
         let version = version["name"].as_str().unwrap_or_default();
-        while !is_served(rest, group, version, plural).await.unwrap_or(false) {
-            pacer.wait_for(&format!("{plural} to be served in {group}/{version}")).await?;
+        while !is_served(rest, group, version, plural)
+            .await
+            .unwrap_or(false)
+        {
+            pacer
+                .wait_for(&format!("{plural} to be served in {group}/{version}"))
+                .await?;
         }
     }
     Ok(())
@@ -128,14 +140,20 @@ async fn await_crd(rest: &Rest, crd: &Value) -> Result<()> {
 /// Returns false if the CRD is not established yet, or changed meanwhile.
 async fn backdate_established(rest: &Rest, path: &str) -> Result<bool> {
     let mut crd = rest.get(path).await?;
-    let conditions = crd.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
-    let is_established =
-        |condition: &&mut Value| condition["type"] == "Established" && condition["status"] == "True";
+    let conditions = crd
+        .pointer_mut("/status/conditions")
+        .and_then(Value::as_array_mut);
+    let is_established = |condition: &&mut Value| {
+        condition["type"] == "Established" && condition["status"] == "True"
+    };
     let Some(established) = conditions.into_iter().flatten().find(is_established) else {
         return Ok(false);
     };
     established["lastTransitionTime"] = "2000-01-01T00:00:00Z".into();
-    match rest.request(Method::PUT, &format!("{path}/status"), Some(&crd)).await {
+    match rest
+        .request(Method::PUT, &format!("{path}/status"), Some(&crd))
+        .await
+    {
         Err(error) if error.code() == Some(409) => Ok(false),
         result => result.map(|_| true),
     }
@@ -144,8 +162,14 @@ async fn backdate_established(rest: &Rest, path: &str) -> Result<bool> {
 async fn is_served(rest: &Rest, group: &str, version: &str, plural: &str) -> Result<bool> {
     let root = format!("/apis/{group}/{version}");
     // Only the watch cache can answer this list, so it is refused for as long as a watch would be.
-    rest.get(&format!("{root}/{plural}?resourceVersion=0&labelSelector=fleetwatch-testenv-probe")).await?;
-    let (plain, aggregated) = (rest.get(&root).await?, rest.get_as("/apis", AGGREGATED_DISCOVERY).await?);
+    rest.get(&format!(
+        "{root}/{plural}?resourceVersion=0&labelSelector=fleetwatch-testenv-probe"
+    ))
+    .await?;
+    let (plain, aggregated) = (
+        rest.get(&root).await?,
+        rest.get_as("/apis", AGGREGATED_DISCOVERY).await?,
+    );
     let in_plain = elements(&plain["resources"]).any(|resource| resource["name"] == plural);
     let in_aggregated = elements(&aggregated["items"])
         .filter(|item| item["metadata"]["name"] == group)

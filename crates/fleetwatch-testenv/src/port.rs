@@ -20,7 +20,10 @@ impl Port {
     pub(crate) fn reserve() -> Result<Self> {
         let socket = bind((Ipv4Addr::LOCALHOST, 0).into()).context("find a free loopback port")?;
         let address = socket.local_addr().context("find a free loopback port")?;
-        Ok(Self { address, _reservation: cfg!(target_os = "linux").then_some(socket) })
+        Ok(Self {
+            address,
+            _reservation: cfg!(target_os = "linux").then_some(socket),
+        })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

@@ -37,7 +37,11 @@ impl Rest {
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .context("build an HTTP client")?;
-        Ok(Self { endpoint, http, resources: Arc::default() })
+        Ok(Self {
+            endpoint,
+            http,
+            resources: Arc::default(),
+        })
     }
 
     fn prepare(&self, method: Method, path: &str) -> RequestBuilder {
@@ -48,12 +52,22 @@ impl Rest {
             .header("user-agent", FIELD_MANAGER)
     }
 
-    pub(crate) async fn request(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        let content_type =
-            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    pub(crate) async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value> {
+        let content_type = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = self.prepare(method, path);
         send(match body {
-            Some(body) => request.header(CONTENT_TYPE, content_type).body(body.to_string()),
+            Some(body) => request
+                .header(CONTENT_TYPE, content_type)
+                .body(body.to_string()),
             None => request,
         })
         .await
@@ -76,8 +90,13 @@ impl Rest {
     }
 
     pub(crate) async fn apply(&self, object: &Value) -> Result<Value> {
-        let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.path_of(object).await?);
-        let request = self.prepare(Method::PATCH, &path).header(CONTENT_TYPE, "application/apply-patch+yaml");
+        let path = format!(
+            "{}?fieldManager={FIELD_MANAGER}&force=true",
+            self.path_of(object).await?
+        );
+        let request = self
+            .prepare(Method::PATCH, &path)
+            .header(CONTENT_TYPE, "application/apply-patch+yaml");
         send(request.body(object.to_string())).await
     }
 
@@ -86,11 +105,25 @@ impl Rest {
             let value = object.pointer(pointer).and_then(Value::as_str);
             value.ok_or_else(|| Error::failed("address an object", format!("it has no {pointer}")))
         };
-        let (api_version, kind, name) = (field("/apiVersion")?, field("/kind")?, field("/metadata/name")?);
-        let root = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
+        let (api_version, kind, name) = (
+            field("/apiVersion")?,
+            field("/kind")?,
+            field("/metadata/name")?,
+        );
+        let root = format!(
+            "/{}/{api_version}",
+            if api_version.contains('/') {
+                "apis"
+            } else {
+                "api"
+            }
+        );
         let Resource { plural, namespaced } = self.discover(&root, kind).await?;
         Ok(if namespaced {
-            format!("{root}/namespaces/{}/{plural}/{name}", field("/metadata/namespace").unwrap_or("default"))
+            format!(
+                "{root}/namespaces/{}/{plural}/{name}",
+                field("/metadata/namespace").unwrap_or("default")
+            )
         } else {
             format!("{root}/{plural}/{name}")
         })
@@ -104,11 +137,21 @@ impl Rest {
         let discovery = self.get(root).await?;
         let resource = elements(&discovery["resources"])
             .find_map(|resource| {
-                let plural = resource["name"].as_str().filter(|name| !name.contains('/'))?.to_owned();
-                (resource["kind"] == kind)
-                    .then(|| Resource { plural, namespaced: resource["namespaced"] == true })
+                let plural = resource["name"]
+                    .as_str()
+                    .filter(|name| !name.contains('/'))?
+                    .to_owned();
+                (resource["kind"] == kind).then(|| Resource {
+                    plural,
+                    namespaced: resource["namespaced"] == true,
+                })
             })
-            .ok_or_else(|| Error::failed(format!("address a {kind}"), format!("{root} has no such kind")))?;
+            .ok_or_else(|| {
+                Error::failed(
+                    format!("address a {kind}"),
+                    format!("{root} has no such kind"),
+                )
+            })?;
         self.resources.lock().insert(key, resource.clone());
         Ok(resource)
     }
@@ -134,7 +177,11 @@ pub(crate) async fn send(request: RequestBuilder) -> Result<Value> {
         return Ok(body);
     }
     let message = body["message"].as_str().map_or_else(text, str::to_owned);
-    Err(Error::Refused { request: summary, code: status.as_u16(), message })
+    Err(Error::Refused {
+        request: summary,
+        code: status.as_u16(),
+        message,
+    })
 }
 
 /// The elements of a JSON array; none for any other value.

@@ -40,7 +40,12 @@ impl Sandbox {
             .context("create a temporary folder")?;
         let sweeper = Watchdog::spawn(SWEEPER, folder.path()).context("run sh")?;
         let killer = Watchdog::spawn(KILLER, folder.path()).context("run sh")?;
-        Ok(Self { folder: folder.keep(), children: Mutex::default(), killer, sweeper })
+        Ok(Self {
+            folder: folder.keep(),
+            children: Mutex::default(),
+            killer,
+            sweeper,
+        })
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -53,10 +58,16 @@ impl Sandbox {
     }
 
     /// Runs `program` inside the folder, in place of an earlier instance.
-    pub(crate) fn spawn(&self, program: Program, executable: &Path, flags: &[String]) -> Result<()> {
+    pub(crate) fn spawn(
+        &self,
+        program: Program,
+        executable: &Path,
+        flags: &[String],
+    ) -> Result<()> {
         self.kill(program);
-        let child =
-            self.launch(program, executable, flags).context(format!("run {}", executable.display()))?;
+        let child = self
+            .launch(program, executable, flags)
+            .context(format!("run {}", executable.display()))?;
         self.children.lock().insert(program, child);
         Ok(())
     }
@@ -96,12 +107,20 @@ impl Sandbox {
     pub(crate) fn signal(&self, program: Program, signal: &str) -> Result<()> {
         let action = format!("send SIG{signal} to {}", program.name());
         let mut children = self.children.lock();
-        let running =
-            children.get_mut(&program).and_then(|child| child.try_wait().ok()?.is_none().then_some(child));
+        let running = children
+            .get_mut(&program)
+            .and_then(|child| child.try_wait().ok()?.is_none().then_some(child));
         let child = running.ok_or_else(|| Error::failed(&action, "it is not running"))?;
         let script = format!("kill -s {signal} {}", child.id());
-        let status = Command::new("sh").args(["-c", &script]).status().context(&action)?;
-        if status.success() { Ok(()) } else { Err(Error::failed(action, status.to_string())) }
+        let status = Command::new("sh")
+            .args(["-c", &script])
+            .status()
+            .context(&action)?;
+        if status.success() {
+            Ok(())
+        } else {
+            Err(Error::failed(action, status.to_string()))
+        }
     }
 
     pub(crate) fn exit_status(&self, program: Program) -> Option<ExitStatus> {
@@ -122,7 +141,10 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.children.get_mut().drain().for_each(|(_, child)| reap(child));
+        self.children
+            .get_mut()
+            .drain()
+            .for_each(|(_, child)| reap(child));
     }
 }
 
@@ -150,11 +172,17 @@ impl Watchdog {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { shell, pipe: Some(writer) })
+        Ok(Self {
+            shell,
+            pipe: Some(writer),
+        })
     }
 
     fn share_pipe(&self) -> io::Result<PipeWriter> {
-        self.pipe.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.try_clone()
+        self.pipe
+            .as_ref()
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .try_clone()
     }
 }
 

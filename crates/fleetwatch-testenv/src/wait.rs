@@ -113,7 +113,10 @@ pub(crate) struct Pacer {
 
 impl Pacer {
     pub(crate) fn new(deadline: Duration) -> Self {
-        Self { started: Instant::now(), deadline }
+        Self {
+            started: Instant::now(),
+            deadline,
+        }
     }
 
     pub(crate) fn expired(&self) -> bool {
@@ -122,13 +125,19 @@ impl Pacer {
 
     /// Short at first, so that a quick condition costs little, and longer once it is clearly slow.
     pub(crate) async fn pause(&mut self) {
-        sleep((self.started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(50))).await;
+        sleep(
+            (self.started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+        )
+        .await;
     }
 
     /// Pauses, or fails if the deadline for `what` has passed.
     pub(crate) async fn wait_for(&mut self, what: &str) -> Result<()> {
         if self.expired() {
-            return Err(Error::failed(format!("wait for {what}"), format!("{:?} passed", self.deadline)));
+            return Err(Error::failed(
+                format!("wait for {what}"),
+                format!("{:?} passed", self.deadline),
+            ));
         }
         self.pause().await;
         Ok(())

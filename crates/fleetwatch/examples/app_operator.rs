@@ -43,13 +43,19 @@ pub struct AppStatus {
 
 async fn reconcile(app: Object<App>, cx: Context) -> Result<()> {
     let defaults = cx.get::<ConfigMap>("defaults").await?;
-    let mut settings = defaults.and_then(|defaults| defaults.data.clone()).unwrap_or_default();
+    let mut settings = defaults
+        .and_then(|defaults| defaults.data.clone())
+        .unwrap_or_default();
     settings.extend(app.spec.settings.clone());
 
     let config_map = json!({"metadata": {"name": app.name()}, "data": settings});
-    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &config_map).await?;
-    cx.apply_dynamic(&Kind::of::<Service>(), &service(&app)).await?;
-    let applied = cx.apply_dynamic(&Kind::of::<Deployment>(), &deployment(&app)).await?;
+    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &config_map)
+        .await?;
+    cx.apply_dynamic(&Kind::of::<Service>(), &service(&app))
+        .await?;
+    let applied = cx
+        .apply_dynamic(&Kind::of::<Deployment>(), &deployment(&app))
+        .await?;
 
     directory(&cx).apply([entry(&app)]).await?;
     report(&app, applied.generation(), &cx).await
@@ -73,7 +79,8 @@ fn deployment(app: &Object<App>) -> Value {
 }
 
 fn service(app: &Object<App>) -> Value {
-    let spec = json!({"selector": {"example.com/app": app.name()}, "ports": [{"port": app.spec.port}]});
+    let spec =
+        json!({"selector": {"example.com/app": app.name()}, "ports": [{"port": app.spec.port}]});
     json!({"metadata": {"name": app.name()}, "spec": spec})
 }
 
@@ -97,18 +104,35 @@ impl View for Rollout {
 
 async fn report(app: &Object<App>, generation: Option<i64>, cx: &Context) -> Result<()> {
     let ready = cx.get::<Rollout>(app.name()).await?.is_some_and(|rollout| {
-        let Progress { observed_generation, replicas, updated_replicas, available_replicas } = rollout.status;
+        let Progress {
+            observed_generation,
+            replicas,
+            updated_replicas,
+            available_replicas,
+        } = rollout.status;
         observed_generation >= generation
             && [replicas, updated_replicas, available_replicas] == [app.spec.replicas; 3]
     });
     let mut conditions = cx.conditions(app).await?;
-    conditions.set("Ready", ready, if ready { "RolledOut" } else { "RollingOut" }, "");
-    cx.apply_status(app, AppStatus { conditions: conditions.into_vec() }).await?;
+    conditions.set(
+        "Ready",
+        ready,
+        if ready { "RolledOut" } else { "RollingOut" },
+        "",
+    );
+    cx.apply_status(
+        app,
+        AppStatus {
+            conditions: conditions.into_vec(),
+        },
+    )
+    .await?;
     Ok(())
 }
 
 fn directory(cx: &Context) -> fleetwatch::Set<Value> {
-    cx.set_dynamic(&Kind::of::<ConfigMap>(), "directory").namespace(cx.own_namespace())
+    cx.set_dynamic(&Kind::of::<ConfigMap>(), "directory")
+        .namespace(cx.own_namespace())
 }
 
 fn entry(app: &Object<App>) -> Value {
@@ -134,5 +158,9 @@ async fn main() -> Result<()> {
         return Ok(());
     }
     tracing_subscriber::fmt().init();
-    operator().replicas(Replicas::leader_elect()).listen(([0, 0, 0, 0], 8080).into()).run().await
+    operator()
+        .replicas(Replicas::leader_elect())
+        .listen(([0, 0, 0, 0], 8080).into())
+        .run()
+        .await
 }

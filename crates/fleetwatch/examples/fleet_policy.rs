@@ -48,22 +48,43 @@ struct Rollout {
 /// Runs for each policy and member, and `cx` is that member.
 async fn reconcile(policy: Object<AgentPolicy>, cx: Context) -> Result<Rollout> {
     let spec = &policy.spec;
-    let selector: Vec<_> = spec.node_selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let nodes = cx.list::<Labels<Node>>().matching(selector.join(",")).await?;
+    let selector: Vec<_> = spec
+        .node_selector
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let nodes = cx
+        .list::<Labels<Node>>()
+        .matching(selector.join(","))
+        .await?;
 
     // A node that stops matching gets back the labels that it had.
     let labels = json!({"metadata": {"labels": spec.node_labels}});
-    cx.patch_set::<Node>("labels").apply(nodes.iter().map(|node| (node, labels.clone()))).await?;
-    cx.set::<DaemonSet>("agent").namespace(NAMESPACE).apply([daemon_set(&policy)?]).await?;
+    cx.patch_set::<Node>("labels")
+        .apply(nodes.iter().map(|node| (node, labels.clone())))
+        .await?;
+    cx.set::<DaemonSet>("agent")
+        .namespace(NAMESPACE)
+        .apply([daemon_set(&policy)?])
+        .await?;
 
     let agents = cx.list::<DaemonSet>().namespace(NAMESPACE).owned().await?;
-    let ready =
-        agents.iter().filter_map(|agent| agent.status.as_ref()).map(|status| status.number_ready).sum();
-    Ok(Rollout { nodes: nodes.len(), ready })
+    let ready = agents
+        .iter()
+        .filter_map(|agent| agent.status.as_ref())
+        .map(|status| status.number_ready)
+        .sum();
+    Ok(Rollout {
+        nodes: nodes.len(),
+        ready,
+    })
 }
 
 async fn clean_up(_: Object<AgentPolicy>, cx: Context) -> Result<Cleanup> {
-    cx.set::<DaemonSet>("agent").namespace(NAMESPACE).clear().await?;
+    cx.set::<DaemonSet>("agent")
+        .namespace(NAMESPACE)
+        .clear()
+        .await?;
     cx.patch_set::<Node>("labels").clear().await?;
     Ok(Cleanup::Done)
 }
@@ -83,8 +104,11 @@ fn daemon_set(policy: &Object<AgentPolicy>) -> Result<DaemonSet> {
 
 /// A deleted policy waits for a member that is down for as long as `patience`.
 pub fn install(manager: Manager, patience: Duration) -> Manager {
-    let agents = Controller::per_member("agents", reconcile).cleanup("example.com/agents", clean_up);
-    manager.members(Secrets::default()).add(agents.cleanup_timeout(patience))
+    let agents =
+        Controller::per_member("agents", reconcile).cleanup("example.com/agents", clean_up);
+    manager
+        .members(Secrets::default())
+        .add(agents.cleanup_timeout(patience))
 }
 
 #[tokio::main]
@@ -94,5 +118,7 @@ async fn main() -> Result<()> {
         return Ok(());
     }
     tracing_subscriber::fmt().init();
-    install(Manager::new("fleet-policy"), Duration::from_secs(300)).run().await
+    install(Manager::new("fleet-policy"), Duration::from_secs(300))
+        .run()
+        .await
 }

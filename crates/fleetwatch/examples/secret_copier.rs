@@ -23,45 +23,73 @@ struct Settings {
 /// whenever its original stops choosing the member, and a member that was down needs no finalizer.
 async fn reconcile(cx: Context<Settings>) -> Result<()> {
     let (hub, namespace) = (cx.hub(), &cx.state().namespace);
-    let Some(labels) = hub.get::<Labels<Secret>>(cx.key().cluster().as_str()).await? else {
+    let Some(labels) = hub
+        .get::<Labels<Secret>>(cx.key().cluster().as_str())
+        .await?
+    else {
         return Ok(()); // The member is leaving, and keeps what it has.
     };
-    let originals = hub.list::<Secret>().namespace(cx.own_namespace()).matching("example.com/copy=true");
+    let originals = hub
+        .list::<Secret>()
+        .namespace(cx.own_namespace())
+        .matching("example.com/copy=true");
 
     let mut copies = Vec::new();
     for original in originals.await? {
-        let selector = original.metadata.annotations.as_ref().and_then(|all| all.get(COPY_TO));
+        let selector = original
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(COPY_TO));
         let chosen = match selector.map(|text| text.parse::<LabelSelector>()) {
             None => false,
             Some(Ok(selector)) => selector.matches(&labels),
             // A typing error neither spreads a Secret nor withdraws it.
             Some(Err(error)) => {
-                cx.publish(&original, Event::warning("BadSelector", format!("{COPY_TO}: {error}")));
-                let present = cx.list::<Labels<Secret>>().namespace(namespace).owned().await?;
+                cx.publish(
+                    &original,
+                    Event::warning("BadSelector", format!("{COPY_TO}: {error}")),
+                );
+                let present = cx
+                    .list::<Labels<Secret>>()
+                    .namespace(namespace)
+                    .owned()
+                    .await?;
                 present.iter().any(|copy| copy.name() == original.name())
             }
         };
         if chosen {
-            let mut copy =
-                Secret { data: original.data.clone(), type_: original.type_.clone(), ..Secret::default() };
+            let mut copy = Secret {
+                data: original.data.clone(),
+                type_: original.type_.clone(),
+                ..Secret::default()
+            };
             copy.metadata.name = Some(original.name().into());
             copies.push(copy);
         }
     }
-    cx.set::<Secret>("copies").namespace(namespace).apply(copies).await?;
+    cx.set::<Secret>("copies")
+        .namespace(namespace)
+        .apply(copies)
+        .await?;
     Ok(())
 }
 
 /// The copies go to `namespace` in each member.
 pub fn install(manager: Manager, namespace: String) -> Manager {
     let copier = Controller::per_cluster("copier", reconcile).on_members();
-    manager.members(Secrets::default()).add_with_state(copier, Settings { namespace })
+    manager
+        .members(Secrets::default())
+        .add_with_state(copier, Settings { namespace })
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let namespace =
-        std::env::args().nth(1).ok_or_else(|| Error::config("name the namespace for the copies"))?;
+    let namespace = std::env::args()
+        .nth(1)
+        .ok_or_else(|| Error::config("name the namespace for the copies"))?;
     tracing_subscriber::fmt().init();
-    install(Manager::new("secret-copier"), namespace).run().await
+    install(Manager::new("secret-copier"), namespace)
+        .run()
+        .await
 }

@@ -53,7 +53,10 @@
 //! | `tower`, `http`, `http-body`, `bytes` | in [`Connection::service`] | no |
 
 // The other modules have a few functions that only the optional ones call.
-#![cfg_attr(not(all(feature = "inspector", feature = "providers")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "inspector", feature = "providers")),
+    allow(dead_code, unused_imports)
+)]
 
 mod cache;
 mod client;
@@ -87,12 +90,15 @@ pub use self::{
     cache::{Change, Changes, Index, Informer, InformerStatus, Query},
     client::ServedKind,
     context::{
-        Apply, Cleanup, Conditions, Context, Create, Delete, Edit, Event, Get, List, PatchSet, Propagation,
-        Receipt, Set, SetReceipt,
+        Apply, Cleanup, Conditions, Context, Create, Delete, Edit, Event, Get, List, PatchSet,
+        Propagation, Receipt, Set, SetReceipt,
     },
     controller::{Controller, PerCluster, PerObject, Source, Triggers, Watch},
     fan_out::{PerMember, Report, ReportState},
-    fleet::{Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync, MemberStatus},
+    fleet::{
+        Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync,
+        MemberStatus,
+    },
     lease::Replicas,
     manager::{ControllerGuard, Handle, Manager, Running},
     object::{Labels, Metadata, Object, Readable, View},
@@ -113,8 +119,8 @@ pub use self::{
 /// What most controllers need.
 pub mod prelude {
     pub use crate::{
-        BoxError, Cause, Cleanup, Conditions, Context, Controller, Error, Event, Kind, Labels, Manager,
-        Metadata, Object, Query, Result, View,
+        BoxError, Cause, Cleanup, Conditions, Context, Controller, Error, Event, Kind, Labels,
+        Manager, Metadata, Object, Query, Result, View,
     };
 }
 

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use crate::{
-    Apply, Changes, Controller, ControllerGuard, Create, Delete, Edit, Fleet, FleetChanges, FleetInformer,
-    Get, Handle, Index, Informer, List, Manager, PatchSet, Query, ReadinessHold, Running, Set, Triggers,
-    Watch, providers::Roster,
+    Apply, Changes, Controller, ControllerGuard, Create, Delete, Edit, Fleet, FleetChanges,
+    FleetInformer, Get, Handle, Index, Informer, List, Manager, PatchSet, Query, ReadinessHold,
+    Running, Set, Triggers, Watch, providers::Roster,
 };
 
 macro_rules! opaque {
@@ -19,8 +19,26 @@ macro_rules! opaque {
 }
 
 opaque!(Manager, Running, Handle, ReadinessHold, Controller<Per, S>, Triggers, Fleet, Roster);
-opaque!(ControllerGuard, Apply, Create, Delete, Edit, Set<K>, PatchSet, Get<V>, List<V>, Watch<V>, Index<V>);
-opaque!(Query<V>, Informer<V>, Changes<V>, FleetInformer<V>, FleetChanges<V>);
+opaque!(
+    ControllerGuard,
+    Apply,
+    Create,
+    Delete,
+    Edit,
+    Set<K>,
+    PatchSet,
+    Get<V>,
+    List<V>,
+    Watch<V>,
+    Index<V>
+);
+opaque!(
+    Query<V>,
+    Informer<V>,
+    Changes<V>,
+    FleetInformer<V>,
+    FleetChanges<V>
+);
 #[cfg(feature = "providers")]
 use crate::providers::ClusterProfiles;
 #[cfg(feature = "providers")]

@@ -10,12 +10,22 @@ use super::{NAMESPACES, namespace, random::Random};
 pub fn apps(count: usize, with_status: bool) -> impl Iterator<Item = Value> {
     let mut random = Random::new(1);
     (0..count).map(move |number| {
-        let (name, namespace, port) =
-            (random.workload_name(number), random.namespace(), random.number(3000..=9999));
-        let [env, settings]: [BTreeMap<_, _>; 2] =
-            [(); 2].map(|()| (0..random.number(3..=16)).map(|_| random.variable()).collect());
-        let env: Vec<_> = env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
-        let status = json!({"observedGeneration": 1, "endpoint": format!("{name}.{namespace}:{port}")});
+        let (name, namespace, port) = (
+            random.workload_name(number),
+            random.namespace(),
+            random.number(3000..=9999),
+        );
+        let [env, settings]: [BTreeMap<_, _>; 2] = [(); 2].map(|()| {
+            (0..random.number(3..=16))
+                .map(|_| random.variable())
+                .collect()
+        });
+        let env: Vec<_> = env
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .collect();
+        let status =
+            json!({"observedGeneration": 1, "endpoint": format!("{name}.{namespace}:{port}")});
         json!({
             "apiVersion": "bench.example.com/v1",
             "kind": "App",

@@ -27,7 +27,10 @@ pub fn node_names() -> impl Iterator<Item = String> {
 }
 
 fn node_name(number: usize) -> String {
-    format!("ip-{}.eu-west-1.compute.internal", node_ip(number).replace('.', "-"))
+    format!(
+        "ip-{}.eu-west-1.compute.internal",
+        node_ip(number).replace('.', "-")
+    )
 }
 
 fn node_ip(number: usize) -> String {
@@ -37,7 +40,9 @@ fn node_ip(number: usize) -> String {
 fn replica_counts(count: usize, workloads: usize) -> Vec<usize> {
     let weights = (0..workloads).map(|rank| 1.0 / (rank + 4) as f64);
     let share = (count - workloads) as f64 / weights.clone().sum::<f64>();
-    let mut counts: Vec<_> = weights.map(|weight| 1 + (share * weight) as usize).collect();
+    let mut counts: Vec<_> = weights
+        .map(|weight| 1 + (share * weight) as usize)
+        .collect();
     counts[0] += count - counts.iter().sum::<usize>();
     counts
 }
@@ -53,10 +58,13 @@ fn workload(random: &mut Random, number: usize, replicas: usize, sidecars: &[Val
     let mut template = template(random, &name, owner, sidecars);
     template["metadata"]["namespace"] = random.namespace().into();
     let (mut revision, mut uid) = (random.suffix(10), random.uid());
-    let rollout_at = (owner == Owner::ReplicaSet && random.percent(33)).then(|| random.number(1..=replicas));
+    let rollout_at =
+        (owner == Owner::ReplicaSet && random.percent(33)).then(|| random.number(1..=replicas));
     let nodes = match owner {
         Owner::DaemonSet => random.some_of((0..NODES).collect(), replicas),
-        _ => (0..replicas).map(|_| random.number(0..=NODES - 1)).collect(),
+        _ => (0..replicas)
+            .map(|_| random.number(0..=NODES - 1))
+            .collect(),
     };
     let mut taken = HashSet::new();
     let replica = |(ordinal, node): (usize, usize)| {
@@ -65,8 +73,16 @@ fn workload(random: &mut Random, number: usize, replicas: usize, sidecars: &[Val
             let main = &mut template["spec"]["containers"][0];
             main["image"] = random.image(text(&main["name"])).into();
         }
-        let owner_name = if owner == Owner::ReplicaSet { format!("{name}-{revision}") } else { name.clone() };
-        let mut suffix = if owner == Owner::StatefulSet { ordinal.to_string() } else { random.suffix(5) };
+        let owner_name = if owner == Owner::ReplicaSet {
+            format!("{name}-{revision}")
+        } else {
+            name.clone()
+        };
+        let mut suffix = if owner == Owner::StatefulSet {
+            ordinal.to_string()
+        } else {
+            random.suffix(5)
+        };
         while !taken.insert(suffix.clone()) {
             suffix = random.suffix(5);
         }
@@ -85,8 +101,12 @@ fn workload(random: &mut Random, number: usize, replicas: usize, sidecars: &[Val
         add_marks_of(owner, &mut pod, &revision, ordinal);
         add_token_volume(random, &mut pod["spec"]);
 
-        let ip =
-            format!("10.{}.{}.{}", random.number(64..=127), random.number(0..=255), random.number(2..=254));
+        let ip = format!(
+            "10.{}.{}.{}",
+            random.number(64..=127),
+            random.number(0..=255),
+            random.number(2..=254)
+        );
         pod["metadata"]["annotations"]["cni.projectcalico.org/containerID"] = random.hex(64).into();
         pod["metadata"]["annotations"]["cni.projectcalico.org/podIP"] = format!("{ip}/32").into();
         let finished = owner == Owner::Job && random.percent(70);
@@ -107,19 +127,32 @@ fn add_marks_of(owner: Owner, pod: &mut Value, revision: &str, ordinal: usize) {
         Owner::StatefulSet => {
             (spec["hostname"], spec["subdomain"]) = (name.into(), owner_name.into());
             let claim = json!({"claimName": format!("data-{name}")});
-            push(&mut spec["volumes"], json!({"name": "data", "persistentVolumeClaim": claim}));
-            push(&mut spec["containers"][0]["volumeMounts"], json!({"name": "data", "mountPath": "/data"}));
+            push(
+                &mut spec["volumes"],
+                json!({"name": "data", "persistentVolumeClaim": claim}),
+            );
+            push(
+                &mut spec["containers"][0]["volumeMounts"],
+                json!({"name": "data", "mountPath": "/data"}),
+            );
             vec![
-                ("controller-revision-hash", format!("{owner_name}-{revision}")),
+                (
+                    "controller-revision-hash",
+                    format!("{owner_name}-{revision}"),
+                ),
                 ("apps.kubernetes.io/pod-index", ordinal.to_string()),
                 ("statefulset.kubernetes.io/pod-name", name.into()),
             ]
         }
         Owner::DaemonSet => {
-            let on_its_node = json!({"key": "metadata.name", "operator": "In", "values": [spec["nodeName"]]});
+            let on_its_node =
+                json!({"key": "metadata.name", "operator": "In", "values": [spec["nodeName"]]});
             spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
                 json!({"nodeSelectorTerms": [{"matchFields": [on_its_node]}]});
-            vec![("controller-revision-hash", revision.into()), ("pod-template-generation", "3".into())]
+            vec![
+                ("controller-revision-hash", revision.into()),
+                ("pod-template-generation", "3".into()),
+            ]
         }
         Owner::Job => vec![
             ("batch.kubernetes.io/controller-uid", owner_uid.into()),
@@ -140,11 +173,18 @@ fn add_token_volume(random: &mut Random, spec: &mut Value) {
         {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
         {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
     ]);
-    push(&mut spec["volumes"], json!({"name": name, "projected": {"defaultMode": 420, "sources": sources}}));
-    let mount =
-        json!({"name": name, "readOnly": true, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
+    push(
+        &mut spec["volumes"],
+        json!({"name": name, "projected": {"defaultMode": 420, "sources": sources}}),
+    );
+    let mount = json!({"name": name, "readOnly": true, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"});
     for list in ["containers", "initContainers"] {
-        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+        for container in spec
+            .get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             push(&mut container["volumeMounts"], mount.clone());
         }
     }

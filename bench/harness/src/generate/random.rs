@@ -7,10 +7,28 @@ use super::{NAMESPACES, namespace};
 const WORDS: &str = "account audit auth billing cart catalog checkout config coupon email event export feed \
     fraud geo graph image ingest inventory invoice ledger media metrics notify order payment pricing profile \
     quota rank report review route search session shipping stream sync tax tenant user video";
-const ROLES: [&str; 8] =
-    ["api", "worker", "gateway", "indexer", "consumer", "scheduler", "frontend", "store"];
-const SETTINGS: [&str; 10] =
-    ["URL", "HOST", "TIMEOUT_MS", "ENABLED", "POOL_SIZE", "TOPIC", "BUCKET", "TOKEN", "RETRIES", "REGION"];
+const ROLES: [&str; 8] = [
+    "api",
+    "worker",
+    "gateway",
+    "indexer",
+    "consumer",
+    "scheduler",
+    "frontend",
+    "store",
+];
+const SETTINGS: [&str; 10] = [
+    "URL",
+    "HOST",
+    "TIMEOUT_MS",
+    "ENABLED",
+    "POOL_SIZE",
+    "TOPIC",
+    "BUCKET",
+    "TOKEN",
+    "RETRIES",
+    "REGION",
+];
 
 pub struct Random {
     source: fastrand::Rng,
@@ -19,7 +37,10 @@ pub struct Random {
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self { source: fastrand::Rng::with_seed(seed), words: WORDS.split(' ').collect() }
+        Self {
+            source: fastrand::Rng::with_seed(seed),
+            words: WORDS.split(' ').collect(),
+        }
     }
 
     pub fn number(&mut self, range: RangeInclusive<usize>) -> usize {
@@ -46,11 +67,20 @@ impl Random {
 
     /// What Kubernetes appends to a generated name.
     pub fn suffix(&mut self, length: usize) -> String {
-        (0..length).map(|_| char::from(self.one_of(b"bcdfghjklmnpqrstvwxz2456789"))).collect()
+        (0..length)
+            .map(|_| char::from(self.one_of(b"bcdfghjklmnpqrstvwxz2456789")))
+            .collect()
     }
 
     pub fn uid(&mut self) -> String {
-        format!("{}-{}-4{}-a{}-{}", self.hex(8), self.hex(4), self.hex(3), self.hex(3), self.hex(12))
+        format!(
+            "{}-{}-4{}-a{}-{}",
+            self.hex(8),
+            self.hex(4),
+            self.hex(3),
+            self.hex(3),
+            self.hex(12)
+        )
     }
 
     pub fn word(&mut self) -> &'static str {
@@ -66,8 +96,17 @@ impl Random {
     }
 
     pub fn image(&mut self, name: &str) -> String {
-        let version = format!("v{}.{}.{}", self.number(0..=4), self.number(0..=40), self.number(0..=9));
-        format!("registry.example.com/{}/{name}:{version}-{}", self.word(), self.hex(7))
+        let version = format!(
+            "v{}.{}.{}",
+            self.number(0..=4),
+            self.number(0..=40),
+            self.number(0..=9)
+        );
+        format!(
+            "registry.example.com/{}/{name}:{version}-{}",
+            self.word(),
+            self.hex(7)
+        )
     }
 
     /// The name and value of an environment variable.
@@ -75,7 +114,11 @@ impl Random {
         let (word, setting) = (self.word(), self.one_of(&SETTINGS));
         let value = match (setting, self.number(0..=2)) {
             ("URL" | "HOST", _) => {
-                format!("{word}.{}.svc.cluster.local:{}", self.namespace(), self.number(3000..=9999))
+                format!(
+                    "{word}.{}.svc.cluster.local:{}",
+                    self.namespace(),
+                    self.number(3000..=9999)
+                )
             }
             (_, 0) => "true".into(),
             (_, 1) => self.number(1..=9999).to_string(),

@@ -9,7 +9,13 @@ use crate::api::text;
 const EPOCH: usize = 1_760_000_000;
 const MONTH: usize = 30 * 86_400;
 
-pub fn status(random: &mut Random, spec: &Value, host_ip: &str, pod_ip: &str, finished: bool) -> Value {
+pub fn status(
+    random: &mut Random,
+    spec: &Value,
+    host_ip: &str,
+    pod_ip: &str,
+    finished: bool,
+) -> Value {
     let start = EPOCH + random.number(0..=MONTH);
     let ready = start + random.number(10..=90);
     let conditions = [
@@ -28,7 +34,9 @@ pub fn status(random: &mut Random, spec: &Value, host_ip: &str, pod_ip: &str, fi
         condition
     });
     let mut statuses = |list: &str, finished: bool| -> Vec<Value> {
-        elements(&spec[list]).map(|container| container_status(random, container, start, finished)).collect()
+        elements(&spec[list])
+            .map(|container| container_status(random, container, start, finished))
+            .collect()
     };
     json!({
         "observedGeneration": 1,
@@ -44,10 +52,20 @@ pub fn status(random: &mut Random, spec: &Value, host_ip: &str, pod_ip: &str, fi
     })
 }
 
-fn container_status(random: &mut Random, container: &Value, pod_start: usize, finished: bool) -> Value {
+fn container_status(
+    random: &mut Random,
+    container: &Value,
+    pod_start: usize,
+    finished: bool,
+) -> Value {
     let (id, started) = (container_id(random), pod_start + random.number(2..=10));
     let mut mounts = container["volumeMounts"].clone();
-    for mount in mounts.as_array_mut().into_iter().flatten().filter(|mount| mount["readOnly"] == true) {
+    for mount in mounts
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter(|mount| mount["readOnly"] == true)
+    {
         mount["recursiveReadOnly"] = "Disabled".into();
     }
     let state = match finished {
@@ -91,10 +109,18 @@ fn container_id(random: &mut Random) -> String {
 
 /// The same image has the same digest in every pod.
 fn image_id(image: &str) -> String {
-    let seed = image.bytes().fold(0, |seed: u64, byte| seed.wrapping_mul(131).wrapping_add(byte.into()));
-    format!("{}@sha256:{}", image.split(':').next().unwrap_or(image), Random::new(seed).hex(64))
+    let seed = image.bytes().fold(0, |seed: u64, byte| {
+        seed.wrapping_mul(131).wrapping_add(byte.into())
+    });
+    format!(
+        "{}@sha256:{}",
+        image.split(':').next().unwrap_or(image),
+        Random::new(seed).hex(64)
+    )
 }
 
 fn time(seconds: usize) -> String {
-    Timestamp::from_second(seconds as i64).unwrap_or_default().to_string()
+    Timestamp::from_second(seconds as i64)
+        .unwrap_or_default()
+        .to_string()
 }

@@ -16,8 +16,17 @@ pub enum Owner {
 }
 
 pub fn sidecars(random: &mut Random) -> Vec<Value> {
-    let names = ["envoy", "fluent-bit", "otel-agent", "sql-proxy", "config-reloader"];
-    names.iter().map(|name| container(random, name, true)).collect()
+    let names = [
+        "envoy",
+        "fluent-bit",
+        "otel-agent",
+        "sql-proxy",
+        "config-reloader",
+    ];
+    names
+        .iter()
+        .map(|name| container(random, name, true))
+        .collect()
 }
 
 /// A pod with labels, annotations and a spec.
@@ -31,7 +40,10 @@ pub fn template(random: &mut Random, name: &str, owner: Owner, sidecars: &[Value
     let count = random.number(0..=3);
     let volumes = random.some_of(volumes, count);
     for volume in volumes.iter().map(|volume| text(&volume["name"])) {
-        push(&mut main["volumeMounts"], json!({"name": volume, "mountPath": format!("/mnt/{volume}")}));
+        push(
+            &mut main["volumeMounts"],
+            json!({"name": volume, "mountPath": format!("/mnt/{volume}")}),
+        );
     }
     let mut metadata = json!({
         "labels": {
@@ -50,8 +62,10 @@ pub fn template(random: &mut Random, name: &str, owner: Owner, sidecars: &[Value
     }
     let roll = random.number(0..=99);
     let mut containers = vec![main];
-    containers
-        .extend(random.some_of(sidecars.to_vec(), [50, 82, 95].iter().filter(|&&it| roll >= it).count()));
+    containers.extend(random.some_of(
+        sidecars.to_vec(),
+        [50, 82, 95].iter().filter(|&&it| roll >= it).count(),
+    ));
     let mut spec = json!({
         "containers": containers,
         "volumes": volumes,
@@ -63,8 +77,7 @@ pub fn template(random: &mut Random, name: &str, owner: Owner, sidecars: &[Value
             json!([{"name": "init", "image": random.image("init"), "args": ["migrate"]}]);
     }
     if random.percent(50) {
-        spec["securityContext"] =
-            json!({"runAsNonRoot": true, "runAsUser": random.number(1000..=65534), "fsGroup": 2000});
+        spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": random.number(1000..=65534), "fsGroup": 2000});
     }
     add_scheduling(random, name, owner, &mut spec);
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
@@ -72,14 +85,23 @@ pub fn template(random: &mut Random, name: &str, owner: Owner, sidecars: &[Value
 
 fn add_scheduling(random: &mut Random, name: &str, owner: Owner, spec: &mut Value) {
     if owner == Owner::DaemonSet {
-        for taint in ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"] {
+        for taint in [
+            "disk-pressure",
+            "memory-pressure",
+            "pid-pressure",
+            "unschedulable",
+        ] {
             let key = format!("node.kubernetes.io/{taint}");
-            push(&mut spec["tolerations"], json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
+            push(
+                &mut spec["tolerations"],
+                json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}),
+            );
         }
     } else if random.percent(40) {
         let pool = random.one_of(&["general", "highmem", "spot"]);
         spec["nodeSelector"] = json!({"example.com/pool": pool});
-        spec["tolerations"] = json!([{"key": "example.com/pool", "value": pool, "effect": "NoSchedule"}]);
+        spec["tolerations"] =
+            json!([{"key": "example.com/pool", "value": pool, "effect": "NoSchedule"}]);
     }
     if owner == Owner::ReplicaSet && random.percent(30) {
         spec["topologySpreadConstraints"] = json!([{
@@ -92,8 +114,14 @@ fn add_scheduling(random: &mut Random, name: &str, owner: Owner, spec: &mut Valu
 }
 
 fn container(random: &mut Random, name: &str, sidecar: bool) -> Value {
-    let (port, port_name) = (random.number(3000..=9999), if sidecar { "admin" } else { "http" });
-    let (cpu, memory) = (random.one_of(&[10, 50, 100, 250, 500, 1500]), 64 << random.number(0..=5));
+    let (port, port_name) = (
+        random.number(3000..=9999),
+        if sidecar { "admin" } else { "http" },
+    );
+    let (cpu, memory) = (
+        random.one_of(&[10, 50, 100, 250, 500, 1500]),
+        64 << random.number(0..=5),
+    );
     let arguments: Vec<_> = (0..random.number(0..=4))
         .map(|_| format!("--{}-limit={}", random.word(), random.number(1..=500)))
         .collect();
@@ -111,9 +139,14 @@ fn container(random: &mut Random, name: &str, sidecar: bool) -> Value {
     });
     for (probe, path) in [("readinessProbe", "/readyz"), ("livenessProbe", "/healthz")] {
         if random.percent(if sidecar { 30 } else { 80 }) {
-            let port: Value = if random.percent(50) { port.into() } else { port_name.into() };
+            let port: Value = if random.percent(50) {
+                port.into()
+            } else {
+                port_name.into()
+            };
             let delay = random.one_of(&[0, 5, 10, 30]);
-            container[probe] = json!({"httpGet": {"path": path, "port": port}, "initialDelaySeconds": delay});
+            container[probe] =
+                json!({"httpGet": {"path": path, "port": port}, "initialDelaySeconds": delay});
         }
     }
     if random.percent(50) {

@@ -28,7 +28,11 @@ struct Race {
 }
 
 pub async fn hold(options: &Options, dataset: Dataset, count: usize) -> Result<Sheet> {
-    let what = if dataset == Dataset::Apps { "custom resources" } else { "pods without replicas" };
+    let what = if dataset == Dataset::Apps {
+        "custom resources"
+    } else {
+        "pods without replicas"
+    };
     let mut race = Race::sync(options, dataset, count, format!("{count} {what}")).await?;
     race.prove().await?;
     Ok(race.sheet)
@@ -36,35 +40,64 @@ pub async fn hold(options: &Options, dataset: Dataset, count: usize) -> Result<S
 
 pub async fn follow_pods(options: &Options, count: usize) -> Result<Sheet> {
     let events = options.scaled(EVENTS);
-    let title =
-        format!("{count} whole pods with a node index; {events} events at {EVENTS_PER_SECOND} a second");
+    let title = format!(
+        "{count} whole pods with a node index; {events} events at {EVENTS_PER_SECOND} a second"
+    );
     let mut race = Race::sync(options, Dataset::Pods, count, title).await?;
-    let pods = items(&mut Api::of(&race.plane).get(&format!("/api/v1/pods?limit={events}")).await?);
+    let pods = items(
+        &mut Api::of(&race.plane)
+            .get(&format!("/api/v1/pods?limit={events}"))
+            .await?,
+    );
     race.time_events(&pods, "CPU per event, µs").await?;
     race.relist(&pods[0], count).await?;
     race.time_reads().await?;
-    try_join_all(race.runners.iter_mut().map(|(_, process)| process.ask("subscribe"))).await?;
-    race.time_events(&pods, "CPU per event with a whole-pod handler, µs").await?;
+    try_join_all(
+        race.runners
+            .iter_mut()
+            .map(|(_, process)| process.ask("subscribe")),
+    )
+    .await?;
+    race.time_events(&pods, "CPU per event with a whole-pod handler, µs")
+        .await?;
     race.prove().await?;
     Ok(race.sheet)
 }
 
 impl Race {
-    async fn sync(options: &Options, dataset: Dataset, count: usize, title: String) -> Result<Self> {
-        let (plane, mut sheet, mut runners) = (dataset.start(count).await?, Sheet::new(title)?, Vec::new());
-        let workload = if dataset == Dataset::Apps { "apps" } else { "pods" };
+    async fn sync(
+        options: &Options,
+        dataset: Dataset,
+        count: usize,
+        title: String,
+    ) -> Result<Self> {
+        let (plane, mut sheet, mut runners) =
+            (dataset.start(count).await?, Sheet::new(title)?, Vec::new());
+        let workload = if dataset == Dataset::Apps {
+            "apps"
+        } else {
+            "pods"
+        };
         for &contender in options.contenders() {
             let (mut seconds, mut last) = (Vec::new(), None);
             for _ in 0..options.syncs {
                 drop(last.take());
-                let process =
-                    last.insert(contender.start(options, &plane.kubeconfig_path(), &[workload]).await?);
+                let process = last.insert(
+                    contender
+                        .start(options, &plane.kubeconfig_path(), &[workload])
+                        .await?,
+                );
                 seconds.push(process.usage.cpu()?.as_secs_f64());
             }
             sheet.record(contender, "CPU to sync, s", percentile(&mut seconds, 50))?;
             runners.extend(last.map(|process| (contender, process)));
         }
-        let mut race = Self { plane, dataset, runners, sheet };
+        let mut race = Self {
+            plane,
+            dataset,
+            runners,
+            sheet,
+        };
         race.settle("Settled RSS, MiB").await?;
         for (contender, process) in &race.runners {
             race.sheet.record(
@@ -77,8 +110,12 @@ impl Race {
     }
 
     async fn settle(&mut self, metric: &str) -> Result<()> {
-        let sizes =
-            try_join_all(self.runners.iter_mut().map(|(_, process)| process.settled_rss_mib())).await?;
+        let sizes = try_join_all(
+            self.runners
+                .iter_mut()
+                .map(|(_, process)| process.settled_rss_mib()),
+        )
+        .await?;
         self.runners
             .iter()
             .zip(sizes)
@@ -87,8 +124,17 @@ impl Race {
 
     async fn time_events(&mut self, pods: &[Value], metric: &str) -> Result<()> {
         let api = Api::of(&self.plane);
-        try_join_all(self.runners.iter_mut().map(|(_, process)| process.usage.idle())).await?;
-        let before: Vec<_> = self.runners.iter_mut().map(|(_, it)| it.usage.cpu()).collect::<Result<_>>()?;
+        try_join_all(
+            self.runners
+                .iter_mut()
+                .map(|(_, process)| process.usage.idle()),
+        )
+        .await?;
+        let before: Vec<_> = self
+            .runners
+            .iter_mut()
+            .map(|(_, it)| it.usage.cpu())
+            .collect::<Result<_>>()?;
         paced(pods.len() - 1, EVENTS_PER_SECOND, async |number| {
             touch(&api, &pods[number + 1]).await.map(drop)
         })
@@ -96,14 +142,23 @@ impl Race {
         let last = touch(&api, &pods[0]).await?;
         for ((contender, process), before) in self.runners.iter_mut().zip(before) {
             process.catch_up(&last).await?;
-            self.sheet.record(*contender, metric, micros_each(process.usage.cpu()? - before, pods.len()))?;
+            self.sheet.record(
+                *contender,
+                metric,
+                micros_each(process.usage.cpu()? - before, pods.len()),
+            )?;
         }
         Ok(())
     }
 
     /// Restarts the API server past the contenders' cursors, and lets them find out one after another.
     async fn relist(&mut self, pod: &Value, count: usize) -> Result<()> {
-        try_join_all(self.runners.iter().map(|(_, process)| process.signal("STOP"))).await?;
+        try_join_all(
+            self.runners
+                .iter()
+                .map(|(_, process)| process.signal("STOP")),
+        )
+        .await?;
         // A write to another kind moves the version that the new watch cache starts from.
         self.plane.namespace("relist").await;
         self.plane.restart_api_server().await?;
@@ -115,19 +170,32 @@ impl Race {
             process.signal("CONT").await?;
             process.catch_up(&marker).await?;
             process.usage.idle().await?;
-            ensure!(pods_served(&api).await? - served >= count as f64, "{contender} did not list again");
+            ensure!(
+                pods_served(&api).await? - served >= count as f64,
+                "{contender} did not list again"
+            );
             let seconds = (process.usage.cpu()? - before).as_secs_f64();
             self.sheet.record(*contender, "CPU to relist, s", seconds)?;
-            self.sheet.record(*contender, "Peak RSS with a relist, MiB", process.usage.peak_rss_mib()?)?;
+            self.sheet.record(
+                *contender,
+                "Peak RSS with a relist, MiB",
+                process.usage.peak_rss_mib()?,
+            )?;
         }
         self.settle("Settled RSS after it, MiB").await
     }
 
     async fn time_reads(&mut self) -> Result<()> {
         for (contender, process) in &mut self.runners {
-            let metrics = [("Hot read, µs", 1e3), ("Cold read, µs", 1e3), ("Full scan, ms", 1e6)];
-            for (nanoseconds, (metric, unit)) in process.ask("reads").await?.split(' ').zip(metrics) {
-                self.sheet.record(*contender, metric, nanoseconds.parse::<f64>()? / unit)?;
+            let metrics = [
+                ("Hot read, µs", 1e3),
+                ("Cold read, µs", 1e3),
+                ("Full scan, ms", 1e6),
+            ];
+            for (nanoseconds, (metric, unit)) in process.ask("reads").await?.split(' ').zip(metrics)
+            {
+                self.sheet
+                    .record(*contender, metric, nanoseconds.parse::<f64>()? / unit)?;
             }
         }
         Ok(())
@@ -136,12 +204,26 @@ impl Race {
     async fn prove(&mut self) -> Result<()> {
         let (mut checksum, mut nodes) = (Checksum::default(), BTreeSet::new());
         let add = |object: Value| {
-            nodes.extend(object["spec"]["nodeName"].as_str().map(|node| format!(" {node}")));
+            nodes.extend(
+                object["spec"]["nodeName"]
+                    .as_str()
+                    .map(|node| format!(" {node}")),
+            );
             checksum.add_value(object);
         };
-        Api::of(&self.plane).for_each(self.dataset.collection(), add).await?;
-        let (command, expected) = (format!("checksum{}", String::from_iter(nodes)), checksum.to_string());
-        try_join_all(self.runners.iter_mut().map(|(_, process)| process.prove(&command, &expected))).await?;
+        Api::of(&self.plane)
+            .for_each(self.dataset.collection(), add)
+            .await?;
+        let (command, expected) = (
+            format!("checksum{}", String::from_iter(nodes)),
+            checksum.to_string(),
+        );
+        try_join_all(
+            self.runners
+                .iter_mut()
+                .map(|(_, process)| process.prove(&command, &expected)),
+        )
+        .await?;
         eprintln!("all hold the server's objects: {expected}");
         Ok(())
     }
@@ -150,11 +232,18 @@ impl Race {
 async fn touch(api: &Api, pod: &Value) -> Result<Value> {
     let [namespace, name] = ["namespace", "name"].map(|field| text(&pod["metadata"][field]));
     let patch = json!({"metadata": {"annotations": {"example.com/touched": fastrand::u64(..).to_string()}}});
-    api.patch(&format!("/api/v1/namespaces/{namespace}/pods/{name}"), &patch).await
+    api.patch(
+        &format!("/api/v1/namespaces/{namespace}/pods/{name}"),
+        &patch,
+    )
+    .await
 }
 
 /// How many pods the server has sent in lists, streamed or not.
 async fn pods_served(api: &Api) -> Result<f64> {
     let totals = ["init_events_total{", "list_returned_objects_total{"];
-    api.metric(|series| series.contains("pods\"") && totals.iter().any(|total| series.contains(total))).await
+    api.metric(|series| {
+        series.contains("pods\"") && totals.iter().any(|total| series.contains(total))
+    })
+    .await
 }

@@ -18,11 +18,20 @@ const ELECTORS: [Contender; 2] = [Contender::Fleetwatch, Contender::ControllerRu
 const ENDINGS: [(&str, usize); 2] = [("TERM", 3), ("KILL", 1)];
 
 pub async fn run(options: &Options, parents: usize) -> Result<Sheet> {
-    let mut sheet = Sheet::new(format!("Two replicas of the operator, with {parents} parents"))?;
-    for contender in ELECTORS.into_iter().filter(|it| options.contenders().contains(it)) {
+    let mut sheet = Sheet::new(format!(
+        "Two replicas of the operator, with {parents} parents"
+    ))?;
+    for contender in ELECTORS
+        .into_iter()
+        .filter(|it| options.contenders().contains(it))
+    {
         let plane = Dataset::Parents.start(parents).await?;
         let (api, kubeconfig) = (Api::of(&plane), plane.kubeconfig_path());
-        let start = async || contender.start(options, &kubeconfig, &["elected-operator"]).await;
+        let start = async || {
+            contender
+                .start(options, &kubeconfig, &["elected-operator"])
+                .await
+        };
         let mut leader = converged(&api, parents, start()).await?;
         for (signal, times) in ENDINGS {
             let mut seconds = Vec::new();

@@ -26,13 +26,21 @@ pub async fn run(options: &Options, pods: usize) -> Result<Sheet> {
     })?;
     let nodes = generate::node_names().count();
     let api = Api::of(&member);
-    api.create_all(generate::node_names().map(|name| generate::node(&name))).await?;
+    api.create_all(generate::node_names().map(|name| generate::node(&name)))
+        .await?;
     for name in generate::node_names() {
         // The server taints each new node as not ready.
-        api.patch(&format!("/api/v1/nodes/{name}"), &json!({"spec": {"taints": null}})).await?;
+        api.patch(
+            &format!("/api/v1/nodes/{name}"),
+            &json!({"spec": {"taints": null}}),
+        )
+        .await?;
     }
     bundled::install_crds(options, &host, "federation").await?;
-    let authority = kube::config::Kubeconfig::from_yaml(&member.kubeconfig())?.clusters.remove(0).cluster;
+    let authority = kube::config::Kubeconfig::from_yaml(&member.kubeconfig())?
+        .clusters
+        .remove(0)
+        .cluster;
     let credentials = json!({
         "certificate-authority-data": authority.context("the member has no address")?.certificate_authority_data,
         "bootstrap-token-data": ByteString(member.token().into()),
@@ -55,13 +63,21 @@ pub async fn run(options: &Options, pods: usize) -> Result<Sheet> {
         let [all, free] = ["allocatable", "available"].map(|field| text(&resources[field]["cpu"]));
         resources["schedulableNodes"] == nodes && !free.is_empty() && free != all
     };
-    eventually_within(Duration::from_secs(300), "the member's capacity", async || {
-        has_counted(&host.get(MEMBER).await["status"]["resources"])
-    })
+    eventually_within(
+        Duration::from_secs(300),
+        "the member's capacity",
+        async || has_counted(&host.get(MEMBER).await["status"]["resources"]),
+    )
     .await;
     process.usage.idle().await?;
-    let mut sheet = Sheet::new(format!("Federation with a member of {pods} pods and {nodes} nodes"))?;
-    sheet.record(Contender::Fleetwatch, "Peak RSS, MiB", process.usage.peak_rss_mib()?)?;
+    let mut sheet = Sheet::new(format!(
+        "Federation with a member of {pods} pods and {nodes} nodes"
+    ))?;
+    sheet.record(
+        Contender::Fleetwatch,
+        "Peak RSS, MiB",
+        process.usage.peak_rss_mib()?,
+    )?;
     sheet.record(
         Contender::Fleetwatch,
         "CPU to report its capacity, s",

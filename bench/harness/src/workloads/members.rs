@@ -19,7 +19,11 @@ use crate::{
 };
 
 const OBJECTS_PER_KIND: usize = 10;
-const COLLECTIONS: [&str; 3] = ["/api/v1/pods", "/apis/apps/v1/deployments", "/api/v1/configmaps"];
+const COLLECTIONS: [&str; 3] = [
+    "/api/v1/pods",
+    "/apis/apps/v1/deployments",
+    "/api/v1/configmaps",
+];
 const PROBED_MEMBERS: usize = 20;
 const PROBES: usize = 500;
 /// Twice the mean time between two checks of one cache.
@@ -28,23 +32,39 @@ const SECRETS: &str = "/api/v1/namespaces/default/secrets";
 
 pub async fn compare(options: &Options, members: usize) -> Result<Sheet> {
     let (plane, objects) = small_cluster().await?;
-    let mut sheet = Sheet::new(format!("{members} members with 3 kinds; {} objects in each", objects.len()))?;
+    let mut sheet = Sheet::new(format!(
+        "{members} members with 3 kinds; {} objects in each",
+        objects.len()
+    ))?;
     for &contender in options.contenders() {
-        let one = settled_rss(options, contender, &plane, &objects, 1).await?.0;
-        let all = settled_rss(options, contender, &plane, &objects, members).await?.0;
+        let one = settled_rss(options, contender, &plane, &objects, 1)
+            .await?
+            .0;
+        let all = settled_rss(options, contender, &plane, &objects, members)
+            .await?
+            .0;
         sheet.record(contender, "Settled RSS with one member, MiB", one)?;
         sheet.record(contender, "Settled RSS with all, MiB", all)?;
-        sheet.record(contender, "RSS per member, KiB", (all - one) * 1024.0 / (members - 1) as f64)?;
+        sheet.record(
+            contender,
+            "RSS per member, KiB",
+            (all - one) * 1024.0 / (members - 1) as f64,
+        )?;
     }
     Ok(sheet)
 }
 
 pub async fn large_fleet(options: &Options, members: usize) -> Result<Sheet> {
     let (plane, objects) = small_cluster().await?;
-    let (us, api, sick, probes) =
-        (Contender::Fleetwatch, Api::of(&plane), members / 20, options.scaled(PROBES));
-    let mut sheet =
-        Sheet::new(format!("{members} members with 3 kinds; {sick} sick ones; {probes} changes"))?;
+    let (us, api, sick, probes) = (
+        Contender::Fleetwatch,
+        Api::of(&plane),
+        members / 20,
+        options.scaled(PROBES),
+    );
+    let mut sheet = Sheet::new(format!(
+        "{members} members with 3 kinds; {sick} sick ones; {probes} changes"
+    ))?;
     let (settled, peak) = settled_rss(options, us, &plane, &objects, members).await?;
     sheet.record(us, "Settled RSS, MiB", settled)?;
     sheet.record(us, "Peak RSS, MiB", peak)?;
@@ -67,7 +87,11 @@ pub async fn large_fleet(options: &Options, members: usize) -> Result<Sheet> {
             &format!("Change to write at p99 with {company}, ms"),
             percentile(&mut latencies, 99),
         )?;
-        sheet.record(us, &format!("RSS with a controller and {company}, MiB"), process.usage.rss_mib()?)?;
+        sheet.record(
+            us,
+            &format!("RSS with a controller and {company}, MiB"),
+            process.usage.rss_mib()?,
+        )?;
         process.ask("settle").await?;
     }
     Ok(sheet)
@@ -77,19 +101,32 @@ pub async fn large_fleet(options: &Options, members: usize) -> Result<Sheet> {
 pub async fn at_rest(options: &Options, members: usize) -> Result<Sheet> {
     let (plane, objects) = small_cluster().await?;
     let (us, api, seconds) = (Contender::Fleetwatch, Api::of(&plane), REST.as_secs_f64());
-    let mut sheet = Sheet::new(format!("{members} members with 3 kinds, at rest for {seconds} s"))?;
-    let mut process = us.start(options, &write_kubeconfig(&plane, members, None)?, &["members"]).await?;
+    let mut sheet = Sheet::new(format!(
+        "{members} members with 3 kinds, at rest for {seconds} s"
+    ))?;
+    let mut process = us
+        .start(
+            options,
+            &write_kubeconfig(&plane, members, None)?,
+            &["members"],
+        )
+        .await?;
     let is_check = |series: &str| {
         let has = |label: &str, value: &str| series.contains(&format!("{label}=\"{value}\""));
         series.starts_with("apiserver_request_total")
-            && ["pods", "deployments", "configmaps"].iter().any(|resource| has("resource", resource))
+            && ["pods", "deployments", "configmaps"]
+                .iter()
+                .any(|resource| has("resource", resource))
             && (has("verb", "LIST") || has("verb", "GET"))
     };
     // No cache is checked in its first 100 s.
     tokio::time::sleep(Duration::from_secs(100)).await;
     let (cpu, requests) = (process.usage.cpu()?, api.metric(is_check).await?);
     tokio::time::sleep(REST).await;
-    let (cpu, requests) = (process.usage.cpu()? - cpu, api.metric(is_check).await? - requests);
+    let (cpu, requests) = (
+        process.usage.cpu()? - cpu,
+        api.metric(is_check).await? - requests,
+    );
     sheet.record(us, "CPU, % of a core", cpu.as_secs_f64() / seconds * 100.0)?;
     sheet.record(
         us,
@@ -97,7 +134,9 @@ pub async fn at_rest(options: &Options, members: usize) -> Result<Sheet> {
         requests / members as f64 / seconds * 60.0,
     )?;
     sheet.record(us, "RSS, MiB", process.usage.rss_mib()?)?;
-    process.prove("checksum", &checksum_of(&objects, members)).await?;
+    process
+        .prove("checksum", &checksum_of(&objects, members))
+        .await?;
     Ok(sheet)
 }
 
@@ -105,14 +144,20 @@ pub async fn small_cluster() -> Result<(ControlPlane, Vec<Value>)> {
     let plane = ControlPlane::builder().system_masters().start().await?;
     let api = Api::of(&plane);
     api.create_all(generate::namespaces()).await?;
-    api.create_all(generate::pods(OBJECTS_PER_KIND, OBJECTS_PER_KIND)).await?;
+    api.create_all(generate::pods(OBJECTS_PER_KIND, OBJECTS_PER_KIND))
+        .await?;
     for app in generate::apps(OBJECTS_PER_KIND, false) {
         let app: App = serde_json::from_value(app)?;
-        api.create_all([json!(children::deployment(&app)), json!(children::config_map(&app, None))]).await?;
+        api.create_all([
+            json!(children::deployment(&app)),
+            json!(children::config_map(&app, None)),
+        ])
+        .await?;
     }
     let mut objects = Vec::new();
     for collection in COLLECTIONS {
-        api.for_each(collection, |object| objects.push(object)).await?;
+        api.for_each(collection, |object| objects.push(object))
+            .await?;
     }
     Ok((plane, objects))
 }
@@ -125,17 +170,29 @@ async fn settled_rss(
     objects: &[Value],
     members: usize,
 ) -> Result<(f64, f64)> {
-    let mut process =
-        contender.start(options, &write_kubeconfig(plane, members, None)?, &["members"]).await?;
-    let sizes = (process.settled_rss_mib().await?, process.usage.peak_rss_mib()?);
-    process.prove("checksum", &checksum_of(objects, members)).await?;
+    let mut process = contender
+        .start(
+            options,
+            &write_kubeconfig(plane, members, None)?,
+            &["members"],
+        )
+        .await?;
+    let sizes = (
+        process.settled_rss_mib().await?,
+        process.usage.peak_rss_mib()?,
+    );
+    process
+        .prove("checksum", &checksum_of(objects, members))
+        .await?;
     Ok(sizes)
 }
 
 /// The checksum of this many members that each hold these objects.
 pub fn checksum_of(objects: &[Value], members: usize) -> String {
     let mut checksum = Checksum::default();
-    (0..members).flat_map(|_| objects).for_each(|object| checksum.add_value(object.clone()));
+    (0..members)
+        .flat_map(|_| objects)
+        .for_each(|object| checksum.add_value(object.clone()));
     checksum.to_string()
 }
 
@@ -145,7 +202,11 @@ async fn time_answers(api: &Api, count: usize) -> Result<Vec<f64>> {
     for number in 0..PROBED_MEMBERS + count {
         let (question, began) = (fastrand::u64(..).to_string(), Instant::now());
         let path = format!("{SECRETS}/{}", member(number % PROBED_MEMBERS));
-        api.patch(&path, &json!({"metadata": {"annotations": {"question": question}}})).await?;
+        api.patch(
+            &path,
+            &json!({"metadata": {"annotations": {"question": question}}}),
+        )
+        .await?;
         secrets.until(&format!("\"answer\":\"{question}\"")).await?;
         latencies.push(millis_since(began));
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -167,7 +228,9 @@ pub fn write_kubeconfig(
     let (cluster, user) = (config["clusters"][0].take(), config["users"][0].take());
     let context = |name: String, cluster: &str, user: &str| json!({"name": name, "context": {"cluster": cluster, "user": user}});
     let (server, admin) = (text(&cluster["name"]), text(&user["name"]));
-    let mut contexts: Vec<_> = (0..healthy).map(|number| context(member(number), server, admin)).collect();
+    let mut contexts: Vec<_> = (0..healthy)
+        .map(|number| context(member(number), server, admin))
+        .collect();
     let mut clusters = vec![cluster.clone()];
     if let Some((count, listener)) = sick {
         let mut silent = cluster.clone();

@@ -130,13 +130,21 @@ impl fmt::Display for Workload {
 }
 
 /// Starts `count` writes at an even pace.
-async fn paced(count: usize, per_second: u32, write: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+async fn paced(
+    count: usize,
+    per_second: u32,
+    write: impl AsyncFn(usize) -> Result<()>,
+) -> Result<()> {
     let (began, write) = (Instant::now(), &write);
     let on_time = |number: usize| async move {
         tokio::time::sleep_until(began + Duration::from_secs(number as u64) / per_second).await;
         write(number).await
     };
-    stream::iter(0..count).map(on_time).buffered(8).try_collect().await
+    stream::iter(0..count)
+        .map(on_time)
+        .buffered(8)
+        .try_collect()
+        .await
 }
 
 fn micros_each(total: Duration, count: usize) -> f64 {

@@ -23,7 +23,8 @@ pub async fn run(options: &Options, most_nodes: usize) -> Result<Sheet> {
     let plane = ControlPlane::start().await?;
     let (api, kubelet) = (Api::of(&plane), plane.kubelet());
     bundled::install_crds(options, &plane, "nic-policy").await?;
-    api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).await?;
+    api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}))
+        .await?;
     let driver = json!({"repository": "registry.example", "image": "driver", "version": "1"});
     api.create(json!({
         "apiVersion": "mellanox.com/v1alpha1", "kind": "NicClusterPolicy",
@@ -31,14 +32,20 @@ pub async fn run(options: &Options, most_nodes: usize) -> Result<Sheet> {
     }))
     .await?;
 
-    let mut sheet = Sheet::new(format!("The NIC policy controller; {CHANGES} changes of a driver pod"))?;
+    let mut sheet = Sheet::new(format!(
+        "The NIC policy controller; {CHANGES} changes of a driver pod"
+    ))?;
     let mut present = 0;
     for nodes in [most_nodes / 10, most_nodes] {
         api.create_all((present..nodes).map(node)).await?;
         api.create_all((present..nodes).map(driver_pod)).await?;
         for number in present..nodes {
             // The server taints each new node as not ready.
-            api.patch(&format!("/api/v1/nodes/worker-{number}"), &json!({"spec": {"taints": null}})).await?;
+            api.patch(
+                &format!("/api/v1/nodes/worker-{number}"),
+                &json!({"spec": {"taints": null}}),
+            )
+            .await?;
         }
         present = nodes;
         let mut process = bundled::run(options, &plane, &["nic-policy"])?;
@@ -46,17 +53,32 @@ pub async fn run(options: &Options, most_nodes: usize) -> Result<Sheet> {
         let set = eventually("the DaemonSet", async || plane.list(&sets).await.pop()).await;
         let set = text(&set["metadata"]["name"]);
         process.usage.idle().await?;
-        let (mut labels, mut states) = (api.watch("/api/v1/nodes").await?, api.watch(POLICIES).await?);
+        let (mut labels, mut states) = (
+            api.watch("/api/v1/nodes").await?,
+            api.watch(POLICIES).await?,
+        );
 
         // As in a cluster, the DaemonSet's status follows the pod's.
         let (before, all) = (process.usage.cpu()?, u32::try_from(nodes)?);
         for change in 0..CHANGES {
             let ready = change % 2 == 1;
-            kubelet.set_container_ready(NAMESPACE, "driver-0", CONTAINER, ready).await;
-            labels.until(&format!(r#""{WAIT_LABEL}":"{}""#, !ready)).await?;
+            kubelet
+                .set_container_ready(NAMESPACE, "driver-0", CONTAINER, ready)
+                .await;
+            labels
+                .until(&format!(r#""{WAIT_LABEL}":"{}""#, !ready))
+                .await?;
             let rollout = Rollout::complete(all).ready(all - u32::from(!ready));
-            kubelet.set_daemon_set_rollout(NAMESPACE, set, rollout).await;
-            states.until(if ready { "AllComponentsReady" } else { "ComponentsNotReady" }).await?;
+            kubelet
+                .set_daemon_set_rollout(NAMESPACE, set, rollout)
+                .await;
+            states
+                .until(if ready {
+                    "AllComponentsReady"
+                } else {
+                    "ComponentsNotReady"
+                })
+                .await?;
         }
         process.usage.idle().await?;
         let each = (process.usage.cpu()? - before) / CHANGES;
@@ -81,8 +103,7 @@ fn node(number: usize) -> Value {
 
 fn driver_pod(number: usize) -> Value {
     let labels = json!({"nvidia.com/ofed-driver": "", "ds-owner": "NicClusterPolicy"});
-    let status =
-        json!({"name": CONTAINER, "ready": true, "image": "driver", "imageID": "", "restartCount": 0});
+    let status = json!({"name": CONTAINER, "ready": true, "image": "driver", "imageID": "", "restartCount": 0});
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"namespace": NAMESPACE, "name": format!("driver-{number}"), "labels": labels},

@@ -19,15 +19,33 @@ const US: Contender = Contender::Fleetwatch;
 const EVENTS_PER_ROUND: usize = 54_000;
 
 pub async fn growth(options: &Options, recorded: usize) -> Result<Sheet> {
-    let mut sheet = Sheet::new(format!("{recorded} and {} pods with a node index; replayed", 10 * recorded))?;
+    let mut sheet = Sheet::new(format!(
+        "{recorded} and {} pods with a node index; replayed",
+        10 * recorded
+    ))?;
     let mut replay = Replay::start(options, recorded).await?;
     for copies in [1, 10] {
-        let (pods, expected) = (copies * recorded, replay.server.ask(&format!("copies {copies}")).await?);
+        let (pods, expected) = (
+            copies * recorded,
+            replay.server.ask(&format!("copies {copies}")).await?,
+        );
         let began = Instant::now();
         let mut process = US.start(options, &replay.kubeconfig, &["pods"]).await?;
-        sheet.record(US, &format!("Time to sync {pods}, s"), began.elapsed().as_secs_f64())?;
-        sheet.record(US, &format!("CPU to sync {pods}, s"), process.usage.cpu()?.as_secs_f64())?;
-        sheet.record(US, &format!("Settled RSS with {pods}, MiB"), process.settled_rss_mib().await?)?;
+        sheet.record(
+            US,
+            &format!("Time to sync {pods}, s"),
+            began.elapsed().as_secs_f64(),
+        )?;
+        sheet.record(
+            US,
+            &format!("CPU to sync {pods}, s"),
+            process.usage.cpu()?.as_secs_f64(),
+        )?;
+        sheet.record(
+            US,
+            &format!("Settled RSS with {pods}, MiB"),
+            process.settled_rss_mib().await?,
+        )?;
         process.prove("identities", &expected).await?;
     }
     Ok(sheet)
@@ -35,11 +53,18 @@ pub async fn growth(options: &Options, recorded: usize) -> Result<Sheet> {
 
 pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
     let events = options.scaled(EVENTS_PER_ROUND);
-    let mut sheet = Sheet::new(format!("{} updates, deletes and adds on {pods} pods; replayed", 6 * events))?;
+    let mut sheet = Sheet::new(format!(
+        "{} updates, deletes and adds on {pods} pods; replayed",
+        6 * events
+    ))?;
     let mut replay = Replay::start(options, pods).await?;
     replay.server.ask("copies 1").await?;
     let mut process = US.start(options, &replay.kubeconfig, &["pods"]).await?;
-    sheet.record(US, "RSS at the start, MiB", process.settled_rss_mib().await?)?;
+    sheet.record(
+        US,
+        "RSS at the start, MiB",
+        process.settled_rss_mib().await?,
+    )?;
     let before = process.usage.cpu()?;
     for round in 1..=6 {
         let last = replay.server.ask(&format!("churn {events}")).await?;
@@ -55,7 +80,9 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
         "CPU per event in a flood, µs",
         micros_each(process.usage.cpu()? - before, 6 * events),
     )?;
-    process.prove("identities", &replay.server.ask("identities").await?).await?;
+    process
+        .prove("identities", &replay.server.ask("identities").await?)
+        .await?;
     Ok(sheet)
 }
 
@@ -68,11 +95,26 @@ struct Replay {
 impl Replay {
     async fn start(options: &Options, pods: usize) -> Result<Self> {
         let plane = Dataset::Pods.start(pods).await?;
-        let folder = plane.folder().to_str().context("the temporary folder's name is not UTF-8")?;
-        let mut server =
-            Process::spawn(&options.programs.join("go/replay"), &plane.kubeconfig_path(), &[folder])?;
+        let folder = plane
+            .folder()
+            .to_str()
+            .context("the temporary folder's name is not UTF-8")?;
+        let mut server = Process::spawn(
+            &options.programs.join("go/replay"),
+            &plane.kubeconfig_path(),
+            &[folder],
+        )?;
         let kubeconfig = plane.folder().join("replay.kubeconfig");
-        fs::write(&kubeconfig, plane.kubeconfig().replace(&plane.url(), &server.hear().await?))?;
-        Ok(Self { server, kubeconfig, _plane: plane })
+        fs::write(
+            &kubeconfig,
+            plane
+                .kubeconfig()
+                .replace(&plane.url(), &server.hear().await?),
+        )?;
+        Ok(Self {
+            server,
+            kubeconfig,
+            _plane: plane,
+        })
     }
 }

@@ -13,8 +13,10 @@ use crate::{
 pub async fn run(options: &Options, members: usize) -> Result<Sheet> {
     let (us, (plane, objects)) = (Contender::Fleetwatch, small_cluster().await?);
     let kubeconfig = write_kubeconfig(&plane, members, None)?;
-    let mut sheet =
-        Sheet::new(format!("{members} sharded members with 3 kinds; {} objects in each", objects.len()))?;
+    let mut sheet = Sheet::new(format!(
+        "{members} sharded members with 3 kinds; {} objects in each",
+        objects.len()
+    ))?;
     for count in [1, 3] {
         // A name of its own, so that the Leases of the round before are nothing to it.
         let arguments = ["shard", &format!("bench-{count}")];
@@ -26,17 +28,33 @@ pub async fn run(options: &Options, members: usize) -> Result<Sheet> {
             // The size comes first, since a checksum decodes every object.
             largest = largest.max(replica.usage.rss_mib()?);
             let checksum = replica.ask("checksum").await?;
-            let share = checksum.split(':').next().unwrap_or_default().parse::<usize>()? / objects.len();
+            let share = checksum
+                .split(':')
+                .next()
+                .unwrap_or_default()
+                .parse::<usize>()?
+                / objects.len();
             ensure!(
                 checksum == checksum_of(&objects, share),
                 "a replica holds other objects than the server"
             );
             shares.push(share);
         }
-        ensure!(shares.iter().sum::<usize>() == members && !shares.contains(&0), "the shares are {shares:?}");
+        ensure!(
+            shares.iter().sum::<usize>() == members && !shares.contains(&0),
+            "the shares are {shares:?}"
+        );
         let fullest = shares.into_iter().max().unwrap_or_default();
-        sheet.record(us, &format!("Members of the fullest replica of {count}"), fullest as f64)?;
-        sheet.record(us, &format!("RSS of the largest replica of {count}, MiB"), largest)?;
+        sheet.record(
+            us,
+            &format!("Members of the fullest replica of {count}"),
+            fullest as f64,
+        )?;
+        sheet.record(
+            us,
+            &format!("RSS of the largest replica of {count}, MiB"),
+            largest,
+        )?;
     }
     Ok(sheet)
 }

@@ -89,39 +89,73 @@ impl From<Parts> for Demand {
         }
         // A sidecar runs beside every init container after it, and then beside the regular ones.
         let (mut running, mut peak) = (BTreeMap::new(), BTreeMap::new());
-        for Container { name, restart_policy, resources } in spec.init_containers {
+        for Container {
+            name,
+            restart_policy,
+            resources,
+        } in spec.init_containers
+        {
             if restart_policy == "Always" {
-                add(&mut running, &status.during_resize(&name, resources.requests));
+                add(
+                    &mut running,
+                    &status.during_resize(&name, resources.requests),
+                );
             } else {
                 let mut together = resources.requests;
                 add(&mut together, &running);
                 raise(&mut peak, &together);
             }
         }
-        for Container { name, resources: Requirements { requests, mut limits }, .. } in spec.containers {
+        for Container {
+            name,
+            resources:
+                Requirements {
+                    requests,
+                    mut limits,
+                },
+            ..
+        } in spec.containers
+        {
             limits.extend(requests);
             add(&mut running, &status.during_resize(&name, limits));
         }
         raise(&mut running, &peak);
-        let pod_level = |name: &str| matches!(name, "cpu" | "memory") || name.starts_with("hugepages-");
-        running.extend(spec.resources.requests.into_iter().filter(|(name, _)| pod_level(name)));
+        let pod_level =
+            |name: &str| matches!(name, "cpu" | "memory") || name.starts_with("hugepages-");
+        running.extend(
+            spec.resources
+                .requests
+                .into_iter()
+                .filter(|(name, _)| pod_level(name)),
+        );
         add(&mut running, &spec.overhead);
         // A sum that had saturated could not be taken apart again when the pod goes.
         let capped = running
             .into_iter()
             .map(|(name, amount)| (name, amount.min(fleetwatch::Quantity::from(i64::MAX))));
-        Self { node: spec.node_name, amounts: capped.collect() }
+        Self {
+            node: spec.node_name,
+            amounts: capped.collect(),
+        }
     }
 }
 
 impl Status {
     /// A container that is resized in place holds the larger of what it has and what it may yet get.
     fn during_resize(&self, container: &str, mut requests: Amounts) -> Amounts {
-        let mut statuses = self.container_statuses.iter().chain(&self.init_container_statuses);
-        let Some(status) = statuses.find(|status| status.name == container) else { return requests };
-        let Some(actual) = &status.resources else { return requests };
+        let mut statuses = self
+            .container_statuses
+            .iter()
+            .chain(&self.init_container_statuses);
+        let Some(status) = statuses.find(|status| status.name == container) else {
+            return requests;
+        };
+        let Some(actual) = &status.resources else {
+            return requests;
+        };
         let infeasible = |condition: &Condition| {
-            condition.type_ == "PodResizePending" && condition.reason.as_deref() == Some("Infeasible")
+            condition.type_ == "PodResizePending"
+                && condition.reason.as_deref() == Some("Infeasible")
         };
         if self.conditions.iter().any(infeasible) {
             requests.clear();
@@ -139,7 +173,8 @@ mod tests {
     use super::*;
 
     fn cpu(spec: Value, status: Value) -> String {
-        let demand: Demand = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
+        let demand: Demand =
+            serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
         demand
             .amounts
             .iter()
@@ -154,9 +189,14 @@ mod tests {
 
     #[test]
     fn a_sidecar_adds_to_the_containers_and_to_later_init_containers_only() {
-        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": "300m"}}});
-        let with =
-            |init: Value| cpu(json!({"containers": [asking("500m")], "initContainers": init}), json!({}));
+        let sidecar =
+            json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": "300m"}}});
+        let with = |init: Value| {
+            cpu(
+                json!({"containers": [asking("500m")], "initContainers": init}),
+                json!({}),
+            )
+        };
         assert_eq!(with(json!([sidecar])), "800m");
         assert_eq!(with(json!([sidecar, asking("1")])), "1300m");
         assert_eq!(with(json!([asking("1"), sidecar])), "1");
@@ -166,8 +206,17 @@ mod tests {
     fn a_limit_stands_in_for_a_missing_request_of_a_regular_container() {
         let limited = json!({"resources": {"limits": {"cpu": "2"}}});
         let both = json!({"resources": {"limits": {"cpu": "2"}, "requests": {"cpu": "100m"}}});
-        assert_eq!(cpu(json!({"containers": [limited, both]}), json!({})), "2100m");
-        assert_eq!(cpu(json!({"containers": [both], "initContainers": [limited]}), json!({})), "100m");
+        assert_eq!(
+            cpu(json!({"containers": [limited, both]}), json!({})),
+            "2100m"
+        );
+        assert_eq!(
+            cpu(
+                json!({"containers": [both], "initContainers": [limited]}),
+                json!({})
+            ),
+            "100m"
+        );
     }
 
     #[test]
@@ -185,13 +234,27 @@ mod tests {
         };
         assert_eq!(resized("200m", json!([])), "1");
         assert_eq!(resized("4", json!([])), "4");
-        assert_eq!(resized("4", json!([{"type": "PodResizePending", "reason": "Infeasible"}])), "1");
+        assert_eq!(
+            resized(
+                "4",
+                json!([{"type": "PodResizePending", "reason": "Infeasible"}])
+            ),
+            "1"
+        );
     }
 
     #[test]
     fn a_finished_pod_asks_for_nothing() {
-        let in_phase = |phase: &str| cpu(json!({"containers": [asking("1")]}), json!({"phase": phase}));
-        assert_eq!(["Pending", "Running", "Succeeded", "Failed"].map(in_phase), ["1", "1", "", ""]);
+        let in_phase = |phase: &str| {
+            cpu(
+                json!({"containers": [asking("1")]}),
+                json!({"phase": phase}),
+            )
+        };
+        assert_eq!(
+            ["Pending", "Running", "Succeeded", "Failed"].map(in_phase),
+            ["1", "1", "", ""]
+        );
     }
 
     #[test]
@@ -205,7 +268,10 @@ mod tests {
                 "status": {"phase": "Running", "podIP": image},
             })
         };
-        let kept = Demand { node: "n1".into(), amounts: [("cpu".into(), Quantity::from_millis(500))].into() };
+        let kept = Demand {
+            node: "n1".into(),
+            amounts: [("cpu".into(), Quantity::from_millis(500))].into(),
+        };
         for image in ["one", "other"] {
             assert_eq!(serde_json::from_value::<Demand>(pod(image)).unwrap(), kept);
         }

@@ -30,9 +30,13 @@ struct Offer {
 impl Nodes {
     pub fn set(&mut self, name: &str, node: Option<&Supply>, filters: &[LabelSelector]) {
         match node.filter(|node| node.counts(filters)) {
-            Some(node) => {
-                self.0.insert(name.into(), Offer { amounts: node.allocatable.clone(), tainted: node.tainted })
-            }
+            Some(node) => self.0.insert(
+                name.into(),
+                Offer {
+                    amounts: node.allocatable.clone(),
+                    tainted: node.tainted,
+                },
+            ),
             None => self.0.remove(name),
         };
     }
@@ -52,7 +56,8 @@ impl Pods {
             let Some(pod) = pod else { continue };
             let book_to_empty = |totals: &mut Amounts| {
                 for (name, amount) in &pod.amounts {
-                    *totals.entry(name.clone()).or_default() += if leaves { -*amount } else { *amount };
+                    *totals.entry(name.clone()).or_default() +=
+                        if leaves { -*amount } else { *amount };
                 }
                 totals.retain(|_, total| !total.is_zero());
                 totals.is_empty()
@@ -70,20 +75,27 @@ impl Pods {
 
 /// It takes a step for each node and for each size of waiting pod, however many pods there are.
 pub fn resources(nodes: &Nodes, pods: &Pods) -> Resources {
-    let (mut allocatable, mut available, mut largest) = (Amounts::new(), Amounts::new(), Amounts::new());
+    let (mut allocatable, mut available, mut largest) =
+        (Amounts::new(), Amounts::new(), Amounts::new());
     for (node, Offer { amounts, .. }) in &nodes.0 {
         add(&mut allocatable, amounts);
         raise(&mut largest, amounts);
         let bound = pods.bound.get(node);
         for (name, offered) in amounts {
-            let used = bound.and_then(|bound| bound.get(name)).copied().unwrap_or_default();
+            let used = bound
+                .and_then(|bound| bound.get(name))
+                .copied()
+                .unwrap_or_default();
             // A node that is overcommitted takes nothing from the others.
             *available.entry(name.clone()).or_default() += *offered - used.min(*offered);
         }
     }
     for (each, total) in &pods.waiting {
         // It fits no node, whether or not a scheduler has said so.
-        if each.iter().any(|(name, amount)| *amount > largest.get(name).copied().unwrap_or_default()) {
+        if each
+            .iter()
+            .any(|(name, amount)| *amount > largest.get(name).copied().unwrap_or_default())
+        {
             continue;
         }
         for (name, left) in &mut available {
@@ -91,7 +103,11 @@ pub fn resources(nodes: &Nodes, pods: &Pods) -> Resources {
         }
     }
     let open = nodes.0.values().filter(|offer| !offer.tainted).count();
-    Resources { schedulable_nodes: open.try_into().ok(), allocatable, available }
+    Resources {
+        schedulable_nodes: open.try_into().ok(),
+        allocatable,
+        available,
+    }
 }
 
 #[cfg(test)]
@@ -103,7 +119,8 @@ mod tests {
     #[test]
     fn the_running_totals_equal_a_sum_from_scratch_and_end_empty() {
         let random = &mut fastrand::Rng::with_seed(4);
-        let node: Supply = serde_json::from_value(json!({"status": {"allocatable": {"cpu": "1"}}})).unwrap();
+        let node: Supply =
+            serde_json::from_value(json!({"status": {"allocatable": {"cpu": "1"}}})).unwrap();
         let (mut nodes, mut pods) = (Nodes::default(), Pods::default());
         let (mut counted, mut live) = ([false; 3], [const { None::<Demand> }; 20]);
         let names = ["a", "b", "c", ""];
@@ -114,19 +131,27 @@ mod tests {
             let cpu = format!("{}n", random.u32(..1_200_000_000)).parse().unwrap();
             let unoffered = Quantity::from(random.i64(0..2));
             let amounts = [("cpu".into(), cpu), ("unoffered".into(), unoffered)].into();
-            let new = random.bool().then(|| Demand { node: names[random.usize(..4)].into(), amounts });
+            let new = random.bool().then(|| Demand {
+                node: names[random.usize(..4)].into(),
+                amounts,
+            });
             pods.replace(live[slot].as_ref(), new.as_ref());
             live[slot] = new;
 
             let one = Quantity::from(1_i64);
             let on = |node: &'static str| live.iter().flatten().filter(move |pod| pod.node == node);
-            let fitting = on("").filter(|pod| pod.amounts[0].1 <= one && pod.amounts[1].1.is_zero());
+            let fitting =
+                on("").filter(|pod| pod.amounts[0].1 <= one && pod.amounts[1].1.is_zero());
             let mut used: Quantity = fitting.map(|pod| pod.amounts[0].1).sum();
             for n in (0..3).filter(|n| counted[*n]) {
-                used += on(names[n]).map(|pod| pod.amounts[0].1).sum::<Quantity>().min(one);
+                used += on(names[n])
+                    .map(|pod| pod.amounts[0].1)
+                    .sum::<Quantity>()
+                    .min(one);
             }
             let offered = counted.iter().map(|counts| i64::from(*counts)).sum::<i64>();
-            let expected = (offered > 0).then(|| ("cpu".to_owned(), Quantity::from(offered) - used));
+            let expected =
+                (offered > 0).then(|| ("cpu".to_owned(), Quantity::from(offered) - used));
             let found = resources(&nodes, &pods);
             assert_eq!(
                 (found.schedulable_nodes, found.available),
@@ -143,7 +168,8 @@ mod tests {
     fn an_absurd_request_leaves_no_trace_when_its_pod_goes() {
         let asking = |cpu: &str| -> Demand {
             let container = json!({"resources": {"requests": {"cpu": cpu}}});
-            serde_json::from_value(json!({"spec": {"nodeName": "a", "containers": [container]}})).unwrap()
+            serde_json::from_value(json!({"spec": {"nodeName": "a", "containers": [container]}}))
+                .unwrap()
         };
         let mut pods = Pods::default();
         pods.replace(None, Some(&asking("4")));

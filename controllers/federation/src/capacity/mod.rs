@@ -11,7 +11,8 @@ use std::{
 };
 
 use fleetwatch::{
-    BoxError, Change, ClusterName, Error, FleetChange, Object, ObjectName, Quantity, Query, Triggers,
+    BoxError, Change, ClusterName, Error, FleetChange, Object, ObjectName, Quantity, Query,
+    Triggers,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -39,7 +40,10 @@ fn raise(amounts: &mut Amounts, floor: &Amounts) {
 pub async fn follow(findings: Arc<Findings>, triggers: Triggers) -> Result<(), BoxError> {
     let mut node_changes = triggers.fleet().informer(Query::<Supply>::all())?.changes();
     let mut pod_changes = triggers.fleet().informer(Query::<Demand>::all())?.changes();
-    let (mut nodes, mut pods) = (Ledgers::<ledger::Nodes>::default(), Ledgers::<ledger::Pods>::default());
+    let (mut nodes, mut pods) = (
+        Ledgers::<ledger::Nodes>::default(),
+        Ledgers::<ledger::Pods>::default(),
+    );
     let filters = &findings.options.resource_aggregation_node_filter;
     let (mut changed, mut not_before) = (HashSet::<ClusterName>::new(), Instant::now());
     loop {
@@ -99,7 +103,10 @@ impl<L: Default> Ledgers<L> {
         let (mut old, mut new) = (None, None);
         match change {
             Change::Added(object) => new = Some(object),
-            Change::Updated { old: before, new: after } => (old, new) = (Some(before), Some(after)),
+            Change::Updated {
+                old: before,
+                new: after,
+            } => (old, new) = (Some(before), Some(after)),
             Change::Deleted(object) => old = Some(object),
             Change::Undecodable { object, error, .. } => {
                 drop(followed.undecodable.insert(object.name, error))
@@ -119,7 +126,11 @@ impl<L: Default> Ledgers<L> {
     fn complete(&self, member: &ClusterName) -> Option<Result<&L, String>> {
         let followed = self.0.get(member).filter(|followed| followed.synced)?;
         Some(
-            followed.undecodable.values().next().map_or(Ok(&followed.ledger), |error| Err(error.to_string())),
+            followed
+                .undecodable
+                .values()
+                .next()
+                .map_or(Ok(&followed.ledger), |error| Err(error.to_string())),
         )
     }
 }

@@ -33,7 +33,8 @@ impl View for Supply {
 
 impl Supply {
     pub fn counts(&self, filters: &[LabelSelector]) -> bool {
-        let filtered = !self.labels.is_empty() && filters.iter().any(|filter| filter.matches(&self.labels));
+        let filtered =
+            !self.labels.is_empty() && filters.iter().any(|filter| filter.matches(&self.labels));
         self.in_service && !filtered
     }
 }
@@ -82,15 +83,40 @@ struct Condition {
 }
 
 impl From<Parts> for Supply {
-    fn from(Parts { metadata, mut spec, mut status }: Parts) -> Self {
-        spec.taints.retain(|taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute"));
-        let out_of_service = |taint: &Taint| OUT_OF_SERVICE.iter().any(|start| taint.key.starts_with(start));
-        let unready = status.conditions.iter().any(|it| it.type_ == "Ready" && it.status != "True");
+    fn from(
+        Parts {
+            metadata,
+            mut spec,
+            mut status,
+        }: Parts,
+    ) -> Self {
+        spec.taints
+            .retain(|taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute"));
+        let out_of_service = |taint: &Taint| {
+            OUT_OF_SERVICE
+                .iter()
+                .any(|start| taint.key.starts_with(start))
+        };
+        let unready = status
+            .conditions
+            .iter()
+            .any(|it| it.type_ == "Ready" && it.status != "True");
         let in_service = !(spec.unschedulable || unready || spec.taints.iter().any(out_of_service));
         let tainted = !spec.taints.is_empty();
         // Pods that ask for a node's devices tolerate its taints. The others cannot reach its CPUs.
-        status.allocatable.retain(|name, _| if tainted { is_extended(name) } else { name != "pods" });
-        Self { labels: metadata.labels, in_service, tainted, allocatable: status.allocatable }
+        status.allocatable.retain(|name, _| {
+            if tainted {
+                is_extended(name)
+            } else {
+                name != "pods"
+            }
+        });
+        Self {
+            labels: metadata.labels,
+            in_service,
+            tainted,
+            allocatable: status.allocatable,
+        }
     }
 }
 
@@ -107,18 +133,29 @@ mod tests {
     #[test]
     fn a_node_counts_unless_it_is_cordoned_out_of_service_unready_or_filtered() {
         let filters = ["!real".parse().unwrap()];
-        let counts = |node: Value| serde_json::from_value::<Supply>(node).unwrap().counts(&filters);
+        let counts = |node: Value| {
+            serde_json::from_value::<Supply>(node)
+                .unwrap()
+                .counts(&filters)
+        };
         let tainted = |effect: &str| {
             counts(
                 json!({"spec": {"taints": [{"key": "node.kubernetes.io/disk-pressure", "effect": effect}]}}),
             )
         };
-        let ready = |is: &str| counts(json!({"status": {"conditions": [{"type": "Ready", "status": is}]}}));
+        let ready =
+            |is: &str| counts(json!({"status": {"conditions": [{"type": "Ready", "status": is}]}}));
 
         assert!(counts(json!({})), "neither labels nor a Ready condition");
         assert!(!counts(json!({"spec": {"unschedulable": true}})));
-        assert_eq!(["NoSchedule", "NoExecute", "PreferNoSchedule"].map(tainted), [false, false, true]);
-        assert_eq!(["True", "False", "Unknown"].map(ready), [true, false, false]);
+        assert_eq!(
+            ["NoSchedule", "NoExecute", "PreferNoSchedule"].map(tainted),
+            [false, false, true]
+        );
+        assert_eq!(
+            ["True", "False", "Unknown"].map(ready),
+            [true, false, false]
+        );
         assert!(counts(json!({"metadata": {"labels": {"real": "yes"}}})));
         assert!(!counts(json!({"metadata": {"labels": {"other": "yes"}}})));
     }
@@ -130,11 +167,15 @@ mod tests {
                 json!({"cpu": "1", "hugepages-2Mi": "2Mi", "nvidia.com/gpu": "8", "pods": "110"});
             let spec = json!({"taints": [{"key": "sku", "effect": effect}]});
             let node =
-                Supply::deserialize(json!({"spec": spec, "status": {"allocatable": allocatable}})).unwrap();
+                Supply::deserialize(json!({"spec": spec, "status": {"allocatable": allocatable}}))
+                    .unwrap();
             assert!(node.counts(&[]));
             Vec::from_iter(node.allocatable.into_keys())
         };
         assert_eq!(offered("NoSchedule"), ["nvidia.com/gpu"]);
-        assert_eq!(offered("PreferNoSchedule"), ["cpu", "hugepages-2Mi", "nvidia.com/gpu"]);
+        assert_eq!(
+            offered("PreferNoSchedule"),
+            ["cpu", "hugepages-2Mi", "nvidia.com/gpu"]
+        );
     }
 }

@@ -18,7 +18,11 @@ pub struct Damper {
 
 impl Damper {
     pub fn new(threshold: Duration) -> Self {
-        Self { threshold, has_probed: false, unwell_since: None }
+        Self {
+            threshold,
+            has_probed: false,
+            unwell_since: None,
+        }
     }
 
     /// Whether to write what a probe observed. `stored` is absent unless the cluster has both conditions.
@@ -33,7 +37,9 @@ impl Damper {
         if counted.0 != Truth::True {
             self.unwell_since.get_or_insert(now);
         }
-        let lasted = self.unwell_since.is_some_and(|since| now.duration_since(since) >= self.threshold);
+        let lasted = self
+            .unwell_since
+            .is_some_and(|since| now.duration_since(since) >= self.threshold);
         stored.is_none_or(|stored| stored == observed) || (lasted && !first)
     }
 }
@@ -49,7 +55,10 @@ mod tests {
     /// What is stored after each of these probes, at the default timings.
     fn stored_after<const N: usize>(mut stored: Option<Pair>, probes: [Pair; N]) -> [Pair; N] {
         let defaults = crate::Options::default();
-        let (mut damper, mut now) = (Damper::new(defaults.cluster_status_threshold), Instant::now());
+        let (mut damper, mut now) = (
+            Damper::new(defaults.cluster_status_threshold),
+            Instant::now(),
+        );
         probes.map(|observed| {
             now += defaults.cluster_health_check_period;
             if damper.admits(observed, stored, now) {
@@ -76,7 +85,10 @@ mod tests {
     fn recovery_is_immediate_and_restarts_the_timer() {
         assert_eq!(stored_after(Some(OFFLINE), [READY]), [READY]);
         assert_eq!(
-            stored_after(None, [READY, OFFLINE, OFFLINE, OFFLINE, READY, OFFLINE, OFFLINE]),
+            stored_after(
+                None,
+                [READY, OFFLINE, OFFLINE, OFFLINE, READY, OFFLINE, OFFLINE]
+            ),
             [READY; 7]
         );
     }
@@ -84,13 +96,21 @@ mod tests {
     #[test]
     fn alternating_failures_do_not_keep_a_member_ready() {
         assert_eq!(
-            stored_after(None, [READY, OFFLINE, UNHEALTHY, OFFLINE, UNHEALTHY, OFFLINE, UNHEALTHY]),
+            stored_after(
+                None,
+                [
+                    READY, OFFLINE, UNHEALTHY, OFFLINE, UNHEALTHY, OFFLINE, UNHEALTHY
+                ]
+            ),
             [READY, READY, READY, READY, READY, OFFLINE, UNHEALTHY]
         );
     }
 
     #[test]
     fn the_first_failure_after_a_start_counts_as_the_stored_state() {
-        assert_eq!(stored_after(Some(READY), [OFFLINE; 6]), [READY, READY, READY, READY, READY, OFFLINE]);
+        assert_eq!(
+            stored_after(Some(READY), [OFFLINE; 6]),
+            [READY, READY, READY, READY, READY, OFFLINE]
+        );
     }
 }

@@ -58,7 +58,8 @@ pub async fn follow(findings: Arc<Findings>, triggers: Triggers) -> Result<(), B
         }
         probers.entry(cluster.uid().to_owned()).or_insert_with(|| {
             let period = findings.options.cluster_health_check_period;
-            let last_probe = api::find(conditions, READY).and_then(|ready| ready.last_probe_time.as_ref());
+            let last_probe =
+                api::find(conditions, READY).and_then(|ready| ready.last_probe_time.as_ref());
             let delay = last_probe.map(|time| api::remaining(period, time, Timestamp::now()));
             let prober = Prober {
                 member: cluster.name().into(),
@@ -84,11 +85,17 @@ struct Prober {
 impl Prober {
     /// Whether the member's Lease is not this shard's, which says nothing about its health.
     fn is_anothers(&self) -> bool {
-        self.triggers.fleet().get(&self.member).is_err_and(|error| error.cause() == Cause::NotOwner)
+        self.triggers
+            .fleet()
+            .get(&self.member)
+            .is_err_and(|error| error.cause() == Cause::NotOwner)
     }
 
     async fn run(self, delay: Duration) {
-        let (options, name) = (&self.findings.options, ObjectName::cluster_scoped(self.member.as_str()));
+        let (options, name) = (
+            &self.findings.options,
+            ObjectName::cluster_scoped(self.member.as_str()),
+        );
         let mut damper = Damper::new(options.cluster_status_threshold);
         let mut ticks = interval_at(Instant::now() + delay, options.cluster_health_check_period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -100,13 +107,21 @@ impl Prober {
                 ticks.reset_after(OWNERSHIP_POLL);
                 continue;
             }
-            let observation = probe::observe(self.triggers.fleet(), &self.member, &self.findings).await;
+            let observation =
+                probe::observe(self.triggers.fleet(), &self.member, &self.findings).await;
             if self.is_anothers() {
                 continue;
             }
-            let Ok(Some(cluster)) = self.clusters.get(&name) else { continue };
-            let status = |type_| api::find(&cluster.status.conditions, type_).map(|stored| stored.status);
-            let admitted = damper.admits(observation.pair(), status(READY).zip(status(OFFLINE)), began);
+            let Ok(Some(cluster)) = self.clusters.get(&name) else {
+                continue;
+            };
+            let status =
+                |type_| api::find(&cluster.status.conditions, type_).map(|stored| stored.status);
+            let admitted = damper.admits(
+                observation.pair(),
+                status(READY).zip(status(OFFLINE)),
+                began,
+            );
             self.findings.post_probe(Probe {
                 uid: self.uid.clone(),
                 time: Timestamp::now(),

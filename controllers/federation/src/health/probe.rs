@@ -32,7 +32,12 @@ impl Observation {
     fn reachable(ready: Truth, reason: &str, message: &str) -> Self {
         Self {
             ready: Condition::new(READY, ready, reason, message),
-            offline: Condition::new(OFFLINE, Truth::False, "ClusterReachable", "The cluster answers"),
+            offline: Condition::new(
+                OFFLINE,
+                Truth::False,
+                "ClusterReachable",
+                "The cluster answers",
+            ),
             kinds: None,
         }
     }
@@ -50,7 +55,11 @@ impl Observation {
     }
 
     fn offline(message: &str) -> Self {
-        Self::unreached((Truth::Unknown, Truth::True), "ClusterNotReachable", message)
+        Self::unreached(
+            (Truth::Unknown, Truth::True),
+            "ClusterNotReachable",
+            message,
+        )
     }
 
     /// What a failure to connect, or to get `/healthz`, says about a member.
@@ -58,7 +67,11 @@ impl Observation {
         let message = error.to_string();
         // The provider could not make a connection of the object and its Secret, so nothing was asked.
         if error.cause() == Cause::Config || error.kind().is_some() {
-            return Self::unreached((Truth::False, Truth::Unknown), "ClusterConfigInvalid", &message);
+            return Self::unreached(
+                (Truth::False, Truth::Unknown),
+                "ClusterConfigInvalid",
+                &message,
+            );
         }
         match (error.cause(), error.code()) {
             (Cause::Unauthorized | Cause::Forbidden, _) => Self::unwell(UNAUTHORIZED, &message),
@@ -71,7 +84,9 @@ impl Observation {
 
 pub async fn observe(fleet: &Fleet, member: &ClusterName, findings: &Findings) -> Observation {
     let checks = async {
-        let cluster = connection(fleet, member).await.map_err(|error| Observation::of_failure(&error))?;
+        let cluster = connection(fleet, member)
+            .await
+            .map_err(|error| Observation::of_failure(&error))?;
         check_healthz(&cluster, findings.options.cluster_health_check_period).await?;
         let counted = check_caches(&cluster, findings).await;
         counted.map_err(|problem| Observation::unwell(COLLECTION_FAILED, &problem))?;
@@ -83,7 +98,10 @@ pub async fn observe(fleet: &Fleet, member: &ClusterName, findings: &Findings) -
             let mut kinds: Vec<_> = served.into_iter().map(ApiResource::from).collect();
             kinds.sort();
             let ready = Observation::reachable(Truth::True, "ClusterReady", "The cluster is ready");
-            Observation { kinds: Some(kinds), ..ready }
+            Observation {
+                kinds: Some(kinds),
+                ..ready
+            }
         }
         Err(failure) => failure,
     }
@@ -107,24 +125,34 @@ async fn check_healthz(cluster: &Cluster, period: Duration) -> Result<(), Observ
     let patience = LONGEST_PROBE.min(period / 2);
     match timeout(patience, cluster.get_path("/healthz")).await {
         Ok(Ok(body)) if body.eq_ignore_ascii_case("ok") => Ok(()),
-        Ok(Ok(body)) => Err(Observation::unwell("HealthzNotOK", &format!("/healthz answered {body:?}"))),
+        Ok(Ok(body)) => Err(Observation::unwell(
+            "HealthzNotOK",
+            &format!("/healthz answered {body:?}"),
+        )),
         Ok(Err(error)) => Err(Observation::of_failure(&error)),
-        Err(_) => Err(Observation::offline(&format!("/healthz did not answer within {patience:?}"))),
+        Err(_) => Err(Observation::offline(&format!(
+            "/healthz did not answer within {patience:?}"
+        ))),
     }
 }
 
 async fn check_caches(cluster: &Cluster, findings: &Findings) -> Result<(), String> {
     let counted = timeout(CACHE_PATIENCE, findings.capacity_known(cluster.name())).await;
     let kinds = [Kind::of::<Node>(), Kind::of::<Pod>()];
-    let informers = cluster.informers().into_iter().filter(|informer| kinds.contains(&informer.kind));
+    let informers = cluster
+        .informers()
+        .into_iter()
+        .filter(|informer| kinds.contains(&informer.kind));
     let mut errors = informers.filter_map(|informer| informer.error);
     match counted {
         // A cache that has lost its rights goes on serving what it last saw.
         Ok(capacity) => errors
             .find(|error| error.cause() == Cause::Forbidden)
             .map_or(capacity, |error| Err(error.to_string())),
-        Err(_) => {
-            Err(errors.next().map_or("Its pods and nodes are still loading".into(), |it| it.to_string()))
-        }
+        Err(_) => Err(errors
+            .next()
+            .map_or("Its pods and nodes are still loading".into(), |it| {
+                it.to_string()
+            })),
     }
 }

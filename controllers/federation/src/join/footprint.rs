@@ -33,13 +33,24 @@ pub async fn namespace(member: &Cx) -> Result<Option<SystemNamespace>> {
 
 /// The uid of the FederatedCluster that it was made for.
 pub fn made_for(namespace: &SystemNamespace) -> Option<&str> {
-    namespace.annotations.as_ref()?.get(UID_ANNOTATION).map(String::as_str)
+    namespace
+        .annotations
+        .as_ref()?
+        .get(UID_ANNOTATION)
+        .map(String::as_str)
 }
 
 pub async fn create_namespace(member: &Cx, uid: &str) -> Result<SystemNamespace> {
-    let body = json!({"metadata": {"name": member.own_namespace(), "annotations": {UID_ANNOTATION: uid}}});
-    member.create_dynamic(&Kind::of::<Namespace>(), &body).unowned().untracked().await?;
-    namespace(member).await?.ok_or_else(|| Error::other("its new namespace was deleted at once"))
+    let body =
+        json!({"metadata": {"name": member.own_namespace(), "annotations": {UID_ANNOTATION: uid}}});
+    member
+        .create_dynamic(&Kind::of::<Namespace>(), &body)
+        .unowned()
+        .untracked()
+        .await?;
+    namespace(member)
+        .await?
+        .ok_or_else(|| Error::other("its new namespace was deleted at once"))
 }
 
 pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<()> {
@@ -60,8 +71,16 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
 }
 
 pub async fn has_role(member: &Cx) -> Result<bool> {
-    Ok(member.get::<Metadata<ClusterRole>>(ROLE).live_untracked().await?.is_some()
-        && member.get::<Metadata<ClusterRoleBinding>>(ROLE).live_untracked().await?.is_some())
+    Ok(member
+        .get::<Metadata<ClusterRole>>(ROLE)
+        .live_untracked()
+        .await?
+        .is_some()
+        && member
+            .get::<Metadata<ClusterRoleBinding>>(ROLE)
+            .live_untracked()
+            .await?
+            .is_some())
 }
 
 pub async fn grant_role(member: &Cx, namespace: &SystemNamespace) -> Result<()> {
@@ -74,13 +93,21 @@ pub async fn grant_role(member: &Cx, namespace: &SystemNamespace) -> Result<()> 
             {"nonResourceURLs": ["*"], "verbs": ["get"]},
         ],
     });
-    member.apply_dynamic(&Kind::of::<ClusterRole>(), &role).owner(namespace).adopt().await?;
+    member
+        .apply_dynamic(&Kind::of::<ClusterRole>(), &role)
+        .owner(namespace)
+        .adopt()
+        .await?;
     let binding = json!({
         "metadata": {"name": ROLE},
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": ROLE},
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace.name(), "name": ACCOUNT}],
     });
-    member.apply_dynamic(&Kind::of::<ClusterRoleBinding>(), &binding).owner(namespace).adopt().await?;
+    member
+        .apply_dynamic(&Kind::of::<ClusterRoleBinding>(), &binding)
+        .owner(namespace)
+        .adopt()
+        .await?;
     Ok(())
 }
 
@@ -92,7 +119,11 @@ async fn unless_present(create: Create) -> Result<()> {
 }
 
 pub async fn token_secret(member: &Cx) -> Result<Option<Object<SecretData>>> {
-    member.get(ACCOUNT).namespace(member.own_namespace()).live_untracked().await
+    member
+        .get(ACCOUNT)
+        .namespace(member.own_namespace())
+        .live_untracked()
+        .await
 }
 
 pub fn token_in(secret: &SecretData) -> Option<&ByteString> {
@@ -107,9 +138,12 @@ pub async fn token(member: &Cx, patience: Duration) -> Result<ByteString> {
             return Ok(token.clone());
         }
         if Instant::now() >= deadline {
-            let problem =
-                format!("Secret {namespace}/{ACCOUNT} in the member got no token within {patience:?}");
-            return Err(Error::other(problem + "; is its serviceaccount-token controller running?"));
+            let problem = format!(
+                "Secret {namespace}/{ACCOUNT} in the member got no token within {patience:?}"
+            );
+            return Err(Error::other(
+                problem + "; is its serviceaccount-token controller running?",
+            ));
         }
         sleep(TOKEN_POLL).await;
     }
@@ -117,9 +151,12 @@ pub async fn token(member: &Cx, patience: Duration) -> Result<ByteString> {
 
 /// Deletes what was made for this FederatedCluster, and nothing else.
 pub async fn delete(member: &Cx, cluster: &Object<Candidate>) -> Result<()> {
-    let is_ours =
-        |namespace: &SystemNamespace| made_for(namespace).is_some_and(|uid| claim::has_had(cluster, uid));
-    let Some(namespace) = namespace(member).await?.filter(is_ours) else { return Ok(()) };
+    let is_ours = |namespace: &SystemNamespace| {
+        made_for(namespace).is_some_and(|uid| claim::has_had(cluster, uid))
+    };
+    let Some(namespace) = namespace(member).await?.filter(is_ours) else {
+        return Ok(());
+    };
     // The account loses its rights now, however long the namespace takes to go.
     if cluster.spec.use_service_account {
         delete_if_owned::<ClusterRoleBinding>(member, &namespace).await?;
@@ -129,8 +166,15 @@ pub async fn delete(member: &Cx, cluster: &Object<Candidate>) -> Result<()> {
 }
 
 async fn delete_if_owned<K: StaticKind>(member: &Cx, namespace: &SystemNamespace) -> Result<()> {
-    let Some(object) = member.get::<Metadata<K>>(ROLE).live_untracked().await? else { return Ok(()) };
-    if object.owner_references.iter().flatten().any(|owner| owner.uid == namespace.uid()) {
+    let Some(object) = member.get::<Metadata<K>>(ROLE).live_untracked().await? else {
+        return Ok(());
+    };
+    if object
+        .owner_references
+        .iter()
+        .flatten()
+        .any(|owner| owner.uid == namespace.uid())
+    {
         member.delete(&object).await?;
     }
     Ok(())

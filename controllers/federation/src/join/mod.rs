@@ -41,7 +41,10 @@ pub struct Joiner {
 
 impl Joiner {
     pub fn new(options: Options) -> Self {
-        Self { options, failing_since: Mutex::default() }
+        Self {
+            options,
+            failing_since: Mutex::default(),
+        }
     }
 }
 
@@ -58,22 +61,34 @@ pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
     let may_give_up = claim::joined_as(&cluster).is_none();
     let timeout = cx.state().options.cluster_join_timeout;
     let time_left = |failing: &Condition| {
-        let since = failing.last_transition_time.as_ref().filter(|_| failing.status == Truth::False);
-        since.map_or(timeout, |since| api::remaining(timeout, since, Timestamp::now()))
+        let since = failing
+            .last_transition_time
+            .as_ref()
+            .filter(|_| failing.status == Truth::False);
+        since.map_or(timeout, |since| {
+            api::remaining(timeout, since, Timestamp::now())
+        })
     };
 
     let outcome = cx.without_worker(join(&cluster, &mut status, &cx)).await;
     // The time for which a member was unjoinable does not count towards the timeout.
     let stored = stored.filter(|stored| stored.reason != UNJOINABLE || outcome.is_ok());
     let (joined, reason, message) = match &outcome {
-        Ok(true) => (Truth::True, "ClusterJoined", "The cluster has joined the federation".into()),
+        Ok(true) => (
+            Truth::True,
+            "ClusterJoined",
+            "The cluster has joined the federation".into(),
+        ),
         Ok(false) => (Truth::False, UNJOINABLE, not_ours(&cx)),
-        Err(error) if may_give_up && stored.is_some_and(|stored| time_left(stored).is_zero()) => {
-            (Truth::False, TIMED_OUT, format!("Gave up after {timeout:?}: {error}"))
-        }
+        Err(error) if may_give_up && stored.is_some_and(|stored| time_left(stored).is_zero()) => (
+            Truth::False,
+            TIMED_OUT,
+            format!("Gave up after {timeout:?}: {error}"),
+        ),
         Err(error) => (Truth::False, NO_TOKEN, error.to_string()),
     };
-    let mut condition = Condition::new(JOINED, joined, reason, &message).following(stored, Timestamp::now());
+    let mut condition =
+        Condition::new(JOINED, joined, reason, &message).following(stored, Timestamp::now());
     match stored.filter(|old| {
         (old.status, &old.reason, &old.message) == (joined, &condition.reason, &condition.message)
     }) {
@@ -81,7 +96,11 @@ pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
         None => {
             status.conditions = vec![condition.clone()];
             cx.apply_status(&cluster, &status).await?;
-            let event = if joined == Truth::True { Event::normal } else { Event::warning };
+            let event = if joined == Truth::True {
+                Event::normal
+            } else {
+                Event::warning
+            };
             cx.publish(&cluster, event(reason, &condition.message).action("Join"));
         }
     }
@@ -106,7 +125,10 @@ pub async fn reconcile(cluster: Object<Candidate>, cx: Cx) -> Result<()> {
 }
 
 fn not_ours(cx: &Cx) -> String {
-    format!("Its namespace {} was not created for this object", cx.own_namespace())
+    format!(
+        "Its namespace {} was not created for this object",
+        cx.own_namespace()
+    )
 }
 
 /// Joins again, with the bootstrap identity, while the minted account does not work.
@@ -118,12 +140,20 @@ async fn stay_joined(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
         return Ok(());
     }
     // The probes report a Secret that is missing.
-    let Some(secret) = find_credentials(cluster, cx).await? else { return Ok(()) };
-    let has_token = secret.data.get(TOKEN_KEY).is_some_and(|token| !token.0.is_empty());
+    let Some(secret) = find_credentials(cluster, cx).await? else {
+        return Ok(());
+    };
+    let has_token = secret
+        .data
+        .get(TOKEN_KEY)
+        .is_some_and(|token| !token.0.is_empty());
     if has_token && !cluster.status.is_refused {
         return Ok(());
     }
-    let error = match cx.without_worker(join(cluster, &mut cluster.status.own.clone(), cx)).await {
+    let error = match cx
+        .without_worker(join(cluster, &mut cluster.status.own.clone(), cx))
+        .await
+    {
         Ok(true) => {
             // The probes may not see the account work before it is lost again.
             cx.requeue_after(cx.state().options.cluster_health_check_period);
@@ -132,7 +162,10 @@ async fn stay_joined(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
         Ok(false) => Error::other(not_ours(cx)),
         Err(error) => error,
     };
-    cx.publish(cluster, Event::warning(NO_TOKEN, error.to_string()).action("Join"));
+    cx.publish(
+        cluster,
+        Event::warning(NO_TOKEN, error.to_string()).action("Join"),
+    );
     Err(error)
 }
 
@@ -144,7 +177,10 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
     if let Some(namespace) = &existing {
         // Probably left by an earlier object of this name, and about to be free.
         if namespace.deletion_timestamp.is_some() {
-            return Err(Error::other(format!("its namespace {} is being deleted", namespace.name())));
+            return Err(Error::other(format!(
+                "its namespace {} is being deleted",
+                namespace.name()
+            )));
         }
         if !claim::is_ours(cluster, &secret, namespace, &member, cx).await? {
             return Ok(false);
@@ -152,12 +188,14 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
     }
     // Recorded first, so that no crash can leave something in the member that removal does not know of.
     if !std::mem::replace(&mut status.join_performed, true) {
-        cx.patch_status(cluster, json!({"joinPerformed": true})).await?;
+        cx.patch_status(cluster, json!({"joinPerformed": true}))
+            .await?;
     }
     let namespace = match existing {
         Some(namespace) => namespace,
         None => {
-            footprint::create_namespace(&member, claim::joined_as(cluster).unwrap_or(cluster.uid())).await?
+            footprint::create_namespace(&member, claim::joined_as(cluster).unwrap_or(cluster.uid()))
+                .await?
         }
     };
     if cluster.spec.use_service_account {
@@ -168,9 +206,13 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
         if !(has_joined && footprint::has_role(&member).await?) {
             footprint::grant_role(&member, &namespace).await?;
         }
-        let token =
-            footprint::token(&member, TOKEN_PATIENCE.min(cx.state().options.cluster_join_timeout)).await?;
-        cx.patch(&secret, json!({"data": {TOKEN_KEY: token}})).await?;
+        let token = footprint::token(
+            &member,
+            TOKEN_PATIENCE.min(cx.state().options.cluster_join_timeout),
+        )
+        .await?;
+        cx.patch(&secret, json!({"data": {TOKEN_KEY: token}}))
+            .await?;
     }
     if let Some(uid) = footprint::made_for(&namespace) {
         claim::record(cluster, uid, cx).await?;
@@ -185,13 +227,19 @@ async fn discard_refused_token(
     member: &Cx,
     cx: &Cx,
 ) -> Result<()> {
-    let Some(minted) = footprint::token_secret(member).await? else { return Ok(()) };
-    let Some(token) = footprint::token_in(&minted) else { return Ok(()) };
+    let Some(minted) = footprint::token_secret(member).await? else {
+        return Ok(());
+    };
+    let Some(token) = footprint::token_in(&minted) else {
+        return Ok(());
+    };
     let mut with_token = secret.data.clone();
     with_token.retain(|key, _| key == "certificate-authority-data");
     with_token.insert("bootstrap-token-data".into(), token.clone());
     match connect(cluster, &with_token, cx).await {
-        Err(error) if error.cause() == Cause::Unauthorized => member.delete(&minted).await.map(drop),
+        Err(error) if error.cause() == Cause::Unauthorized => {
+            member.delete(&minted).await.map(drop)
+        }
         outcome => outcome.map(drop),
     }
 }
@@ -212,8 +260,16 @@ async fn find_credentials(cluster: &Candidate, cx: &Cx) -> Result<Option<Object<
     }
 }
 
-async fn connect(cluster: &Object<Candidate>, secret: &BTreeMap<String, ByteString>, cx: &Cx) -> Result<Cx> {
-    let Spec { api_endpoint, insecure, .. } = &cluster.spec;
+async fn connect(
+    cluster: &Object<Candidate>,
+    secret: &BTreeMap<String, ByteString>,
+    cx: &Cx,
+) -> Result<Cx> {
+    let Spec {
+        api_endpoint,
+        insecure,
+        ..
+    } = &cluster.spec;
     let connection = FederatedClusters::bootstrap_connection(api_endpoint, *insecure, secret)?;
     cx.connect(cluster.name(), &connection).await
 }

@@ -16,7 +16,10 @@ const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(3600);
 impl Joiner {
     /// Counted from the first failure, since other finalizers or downtime may have come before any attempt.
     fn removal_time_left(&self, uid: &str, now: Instant) -> Duration {
-        let (timeout, mut failing) = (self.options.cluster_removal_timeout, self.failing_since.lock());
+        let (timeout, mut failing) = (
+            self.options.cluster_removal_timeout,
+            self.failing_since.lock(),
+        );
         let since = *failing.entry(uid.into()).or_insert(now);
         failing.retain(|_, since| now - *since < timeout.saturating_add(FORGET_FAILURE_AFTER));
         timeout.saturating_sub(now - since)
@@ -26,27 +29,40 @@ impl Joiner {
 pub async fn remove(cluster: Object<Candidate>, cx: Cx) -> Result<Cleanup> {
     // Whoever holds another finalizer may still need the member.
     let finalizers = &cluster.metadata.finalizers;
-    if finalizers.iter().any(|finalizer| finalizer != FINALIZER && finalizer != CASCADING_DELETE) {
+    if finalizers
+        .iter()
+        .any(|finalizer| finalizer != FINALIZER && finalizer != CASCADING_DELETE)
+    {
         return Ok(Cleanup::Pending);
     }
-    if finalizers.iter().any(|finalizer| finalizer == CASCADING_DELETE) && !end_cascade(&cluster, &cx).await?
+    if finalizers
+        .iter()
+        .any(|finalizer| finalizer == CASCADING_DELETE)
+        && !end_cascade(&cluster, &cx).await?
     {
         return Ok(Cleanup::Pending);
     }
     if !cluster.status.own.join_performed {
         return Ok(Cleanup::Done);
     }
-    let Err(error) = cx.without_worker(clean_up(&cluster, &cx)).await else { return Ok(Cleanup::Done) };
+    let Err(error) = cx.without_worker(clean_up(&cluster, &cx)).await else {
+        return Ok(Cleanup::Done);
+    };
     let timeout = cx.state().options.cluster_removal_timeout;
     let time_left = cx.state().removal_time_left(cluster.uid(), Instant::now());
     if !time_left.is_zero() {
         cx.requeue_after(time_left);
         return Err(error);
     }
-    let note =
-        format!("Namespace {} may be left in the member after {timeout:?}: {error}", cx.own_namespace());
+    let note = format!(
+        "Namespace {} may be left in the member after {timeout:?}: {error}",
+        cx.own_namespace()
+    );
     tracing::warn!(member = %cluster.name(), "{note}");
-    cx.publish(&cluster, Event::warning("CleanupAbandoned", note).action("Remove"));
+    cx.publish(
+        &cluster,
+        Event::warning("CleanupAbandoned", note).action("Remove"),
+    );
     Ok(Cleanup::Done)
 }
 
@@ -65,12 +81,18 @@ async fn end_cascade(cluster: &Object<Candidate>, cx: &Cx) -> Result<bool> {
         }
     }
     // No finalizer can be added to an object that is being deleted, so this list loses none.
-    let removed = cx.patch(cluster, json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    let removed = cx
+        .patch(cluster, json!({"metadata": {"finalizers": [FINALIZER]}}))
+        .await?;
     if is_asked_for && removed.changed() {
-        let note =
-            format!("Managed objects may be left in the member: nothing deleted them within {timeout:?}");
+        let note = format!(
+            "Managed objects may be left in the member: nothing deleted them within {timeout:?}"
+        );
         tracing::warn!(member = %cluster.name(), "{note}");
-        cx.publish(cluster, Event::warning("CascadingDeleteAbandoned", note).action("Remove"));
+        cx.publish(
+            cluster,
+            Event::warning("CascadingDeleteAbandoned", note).action("Remove"),
+        );
     }
     Ok(true)
 }
@@ -78,7 +100,8 @@ async fn end_cascade(cluster: &Object<Candidate>, cx: &Cx) -> Result<bool> {
 async fn clean_up(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
     let secret = credentials(cluster, cx).await?;
     if secret.data.contains_key(TOKEN_KEY) {
-        cx.patch(&secret, json!({"data": {TOKEN_KEY: null}})).await?;
+        cx.patch(&secret, json!({"data": {TOKEN_KEY: null}}))
+            .await?;
     }
     footprint::delete(&connect(cluster, &secret.data, cx).await?, cluster).await
 }
@@ -91,8 +114,14 @@ mod tests {
     #[test]
     fn a_removal_gets_its_whole_time_from_its_first_failure() {
         let (joiner, first) = (Joiner::new(Options::default()), Instant::now());
-        let left =
-            |uid, seconds| joiner.removal_time_left(uid, first + Duration::from_secs(seconds)).as_secs();
-        assert_eq!([left("a", 0), left("a", 100), left("b", 100), left("a", 130)], [120, 20, 120, 0]);
+        let left = |uid, seconds| {
+            joiner
+                .removal_time_left(uid, first + Duration::from_secs(seconds))
+                .as_secs()
+        };
+        assert_eq!(
+            [left("a", 0), left("a", 100), left("b", 100), left("a", 130)],
+            [120, 20, 120, 0]
+        );
     }
 }

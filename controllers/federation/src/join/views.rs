@@ -78,8 +78,14 @@ pub struct Status {
 impl From<Status> for Progress {
     fn from(mut status: Status) -> Self {
         let ready = api::find(&status.conditions, READY);
-        let is_refused = ready.is_some_and(|it| [UNAUTHORIZED, COLLECTION_FAILED].contains(&&*it.reason));
-        status.conditions.retain(|condition| condition.type_ == JOINED);
-        Self { own: status, is_refused }
+        let is_refused =
+            ready.is_some_and(|it| [UNAUTHORIZED, COLLECTION_FAILED].contains(&&*it.reason));
+        status
+            .conditions
+            .retain(|condition| condition.type_ == JOINED);
+        Self {
+            own: status,
+            is_refused,
+        }
     }
 }

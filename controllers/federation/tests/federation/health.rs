@@ -20,8 +20,12 @@ fn offline(status: &Value) -> Value {
 async fn a_new_member_takes_its_first_probe_at_once() {
     let world = World::new().await;
     let _running = world.start(quiet()).await;
-    let (well, degraded, failing, refusing) =
-        tokio::join!(world.member(), world.member(), world.member(), world.member());
+    let (well, degraded, failing, refusing) = tokio::join!(
+        world.member(),
+        world.member(),
+        world.member(),
+        world.member()
+    );
     let _faults = [
         well.proxy.inject(healthz(), Fault::ok("OK")),
         degraded.proxy.inject(healthz(), Fault::ok("degraded")),
@@ -35,11 +39,23 @@ async fn a_new_member_takes_its_first_probe_at_once() {
     let reachable = json!(["False", "ClusterReachable"]);
     assert_eq!(offline(&world.ready(&well).await), reachable);
     for member in [&degraded, &failing] {
-        assert_eq!(offline(&world.condition(member, "Ready", "False", "HealthzNotOK").await), reachable);
+        assert_eq!(
+            offline(
+                &world
+                    .condition(member, "Ready", "False", "HealthzNotOK")
+                    .await
+            ),
+            reachable
+        );
     }
-    let status = world.condition(&refusing, "Ready", "Unknown", "ClusterNotReachable").await;
+    let status = world
+        .condition(&refusing, "Ready", "Unknown", "ClusterNotReachable")
+        .await;
     assert_eq!(offline(&status), json!(["True", "ClusterNotReachable"]));
-    assert!(status["resources"].is_null() && status["apiResourceTypes"].is_null(), "{status}");
+    assert!(
+        status["resources"].is_null() && status["apiResourceTypes"].is_null(),
+        "{status}"
+    );
     world.event(&well, "Normal", "ClusterReady").await;
     world.event(&degraded, "Warning", "HealthzNotOK").await;
 }
@@ -71,7 +87,9 @@ async fn a_lasting_outage_is_written_keeps_the_resources_and_ends_with_the_next_
     let before = world.ready(&member).await;
 
     let outage = member.proxy.blackhole();
-    let during = world.condition(&member, "Ready", "Unknown", "ClusterNotReachable").await;
+    let during = world
+        .condition(&member, "Ready", "Unknown", "ClusterNotReachable")
+        .await;
     assert_eq!(
         (&during["resources"], &during["apiResourceTypes"]),
         (&before["resources"], &before["apiResourceTypes"])
@@ -107,7 +125,13 @@ async fn a_restart_does_not_probe_again_within_the_period() {
     let running = world.start(quiet()).await;
     running.fleet_synced().await;
     audit(&running).await;
-    assert_eq!((member.proxy.count(healthz()), world.proxy.count(Match::write("federatedclusters"))), (1, 0));
+    assert_eq!(
+        (
+            member.proxy.count(healthz()),
+            world.proxy.count(Match::write("federatedclusters"))
+        ),
+        (1, 0)
+    );
     assert_eq!(world.status(&member).await, before);
 }
 
@@ -119,16 +143,24 @@ async fn discovery_lists_every_kind_in_order_and_a_failure_keeps_the_list() {
     let types = world.ready(&member).await["apiResourceTypes"].take();
     let list = types.as_array().unwrap();
     assert!(list.is_sorted_by_key(|it| it["kind"].as_str().unwrap()));
-    assert!(list.iter().all(|it| !it["pluralName"].as_str().unwrap().contains('/')));
     assert!(
-        list.contains(&json!({"version": "v1", "kind": "Node", "pluralName": "nodes", "scope": "Cluster"}))
+        list.iter()
+            .all(|it| !it["pluralName"].as_str().unwrap().contains('/'))
     );
+    assert!(list.contains(
+        &json!({"version": "v1", "kind": "Node", "pluralName": "nodes", "scope": "Cluster"})
+    ));
     assert!(list.contains(
         &json!({"group": "apps", "version": "v1", "kind": "Deployment", "pluralName": "deployments", "scope": "Namespaced"})
     ));
 
-    let _broken = member.proxy.inject(Match::any().path_prefix("/api").resource(""), Fault::status(500));
-    let status = world.condition(&member, "Ready", "False", "ClusterAPIDiscoveryFailed").await;
+    let _broken = member.proxy.inject(
+        Match::any().path_prefix("/api").resource(""),
+        Fault::status(500),
+    );
+    let status = world
+        .condition(&member, "Ready", "False", "ClusterAPIDiscoveryFailed")
+        .await;
     assert_eq!(status["apiResourceTypes"], types);
 }
 
@@ -138,31 +170,63 @@ async fn rejected_credentials_are_not_an_outage_and_are_never_quoted() {
     let member = world.joined_member().await;
     world.set_token(&member, "not-the-token").await;
     let _running = world.start(eager()).await;
-    let status = world.condition(&member, "Ready", "False", "ClusterUnauthorized").await;
+    let status = world
+        .condition(&member, "Ready", "False", "ClusterUnauthorized")
+        .await;
     assert_eq!(offline(&status), json!(["False", "ClusterReachable"]));
     assert!(!message_in(&status, "Ready").contains("not-the-token"));
 
     world.set_token(&member, world.bootstrap.token()).await;
     world.ready(&member).await;
     let _revoked = member.proxy.inject(Match::any(), Fault::status(401));
-    assert_eq!(offline(&world.condition(&member, "Ready", "False", "ClusterUnauthorized").await)[0], "False");
+    assert_eq!(
+        offline(
+            &world
+                .condition(&member, "Ready", "False", "ClusterUnauthorized")
+                .await
+        )[0],
+        "False"
+    );
 }
 
 #[tokio::test]
 async fn a_token_replaced_in_the_secret_is_used_without_a_restart_or_a_relist() {
     let world = World::new().await;
     let member = world.joined_member().await;
-    let grant = Grant::new("", &["pods", "nodes", "namespaces"], &["get", "list", "watch"]);
-    let reader = world.members.identity(&member.name, "reader", [grant]).await;
+    let grant = Grant::new(
+        "",
+        &["pods", "nodes", "namespaces"],
+        &["get", "list", "watch"],
+    );
+    let reader = world
+        .members
+        .identity(&member.name, "reader", [grant])
+        .await;
     let running = world.start(eager()).await;
     world.ready(&member).await;
 
     world.set_token(&member, reader.token()).await;
-    member.proxy.wait_for_request(healthz().token(reader.token())).await;
-    member.proxy.wait_for_watches(Match::any().token(world.bootstrap.token()), 0).await;
-    member.proxy.wait_for_watches(Match::any().token(reader.token()), 2).await;
+    member
+        .proxy
+        .wait_for_request(healthz().token(reader.token()))
+        .await;
+    member
+        .proxy
+        .wait_for_watches(Match::any().token(world.bootstrap.token()), 0)
+        .await;
+    member
+        .proxy
+        .wait_for_watches(Match::any().token(reader.token()), 2)
+        .await;
     let lists = || {
-        running.fleet().get(&*member.name).unwrap().informers().iter().map(|it| it.lists).collect::<Vec<_>>()
+        running
+            .fleet()
+            .get(&*member.name)
+            .unwrap()
+            .informers()
+            .iter()
+            .map(|it| it.lists)
+            .collect::<Vec<_>>()
     };
     assert_eq!(lists(), [1, 1]);
     eventually("health", async || running.fleet().members()[0].is_healthy()).await;

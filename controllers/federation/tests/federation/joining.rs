@@ -20,12 +20,15 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 impl World {
     pub async fn join(&self, member: &Member) -> Value {
         let object = self.host.apply(self.cluster_object(member)).await;
-        self.condition(member, "Joined", "True", "ClusterJoined").await;
+        self.condition(member, "Joined", "True", "ClusterJoined")
+            .await;
         object
     }
 
     pub async fn member_namespace(&self) -> Option<Value> {
-        self.members.get_opt(&format!("/api/v1/namespaces/{}", self.namespace)).await
+        self.members
+            .get_opt(&format!("/api/v1/namespaces/{}", self.namespace))
+            .await
     }
 
     /// No controller finishes the deletion of a namespace here.
@@ -44,13 +47,26 @@ async fn a_join_marks_the_member_and_removal_waits_for_other_finalizers() {
         world.member_namespace().await.unwrap()["metadata"]["annotations"][UID],
         object["metadata"]["uid"]
     );
-    assert_eq!(member.proxy.count(Match::any().writes()), 1, "no account was asked for");
+    assert_eq!(
+        member.proxy.count(Match::any().writes()),
+        1,
+        "no account was asked for"
+    );
     world.event(&member, "Normal", "ClusterJoined").await;
     audit(&running).await;
 
-    assert_eq!(world.host.get(&member.path()).await["metadata"]["finalizers"], json!([FINALIZER]));
+    assert_eq!(
+        world.host.get(&member.path()).await["metadata"]["finalizers"],
+        json!([FINALIZER])
+    );
     let hold = async |finalizers: Value| {
-        world.host.patch(&member.path(), json!({"metadata": {"finalizers": finalizers}})).await
+        world
+            .host
+            .patch(
+                &member.path(),
+                json!({"metadata": {"finalizers": finalizers}}),
+            )
+            .await
     };
     hold(json!([FINALIZER, "example.com/hold"])).await;
     world.host.delete(&member.path()).await;
@@ -60,35 +76,58 @@ async fn a_join_marks_the_member_and_removal_waits_for_other_finalizers() {
     hold(json!([FINALIZER])).await;
     world.gone(&member).await;
     assert!(world.member_namespace_is_going().await);
-    eventually("the connections to close", async || member.proxy.open_connections() == 0).await;
+    eventually("the connections to close", async || {
+        member.proxy.open_connections() == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_join_mints_a_read_only_account_and_removal_revokes_it() {
     let mut world = World::new().await;
-    let grants = [member_rights(&world.namespace), minting_rights(&world.namespace)].concat();
+    let grants = [
+        member_rights(&world.namespace),
+        minting_rights(&world.namespace),
+    ]
+    .concat();
     world.bootstrap = world.members.identity("default", "minting", grants).await;
     let running = world.start(quiet()).await;
 
     let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
     let leftover = json!({"metadata": {"name": ROLE}, "rules": everything});
-    world.members.create(&format!("{RBAC}/clusterroles"), leftover).await;
+    world
+        .members
+        .create(&format!("{RBAC}/clusterroles"), leftover)
+        .await;
     let member = world.member().await;
     let mut object = world.cluster_object(&member);
     object["spec"]["useServiceAccount"] = true.into();
     object["spec"]["apiEndpoint"] = member.proxy.url().trim_start_matches("https://").into();
     world.host.apply(object).await;
-    world.condition(&member, "Joined", "True", "ClusterJoined").await;
+    world
+        .condition(&member, "Joined", "True", "ClusterJoined")
+        .await;
     world.ready(&member).await;
     world.event(&member, "Normal", "ClusterReady").await;
     audit(&running).await;
 
     let secret = world.host.get(&world.secret_path(&member)).await;
-    let token =
-        BASE64_STANDARD.decode(secret["data"]["service-account-token-data"].as_str().unwrap()).unwrap();
+    let token = BASE64_STANDARD
+        .decode(
+            secret["data"]["service-account-token-data"]
+                .as_str()
+                .unwrap(),
+        )
+        .unwrap();
     let token = String::from_utf8(token).unwrap();
-    member.proxy.wait_for_watches(Match::watch("pods").token(&token), 1).await;
-    member.proxy.wait_for_watches(Match::any().token(world.bootstrap.token()), 0).await;
+    member
+        .proxy
+        .wait_for_watches(Match::watch("pods").token(&token), 1)
+        .await;
+    member
+        .proxy
+        .wait_for_watches(Match::any().token(world.bootstrap.token()), 0)
+        .await;
     let minted = Client::try_from(member.proxy.config_with_token(&token)).unwrap();
     let config_maps = Api::<ConfigMap>::namespaced(minted, &member.name);
     let body = serde_json::from_value(json!({"metadata": {"name": "a"}})).unwrap();
@@ -109,7 +148,13 @@ async fn a_join_mints_a_read_only_account_and_removal_revokes_it() {
         ["bootstrap-token-data", "certificate-authority-data"]
     );
     for resource in ["clusterroles", "clusterrolebindings"] {
-        assert_eq!(world.members.get_opt(&format!("{RBAC}/{resource}/{ROLE}")).await, None);
+        assert_eq!(
+            world
+                .members
+                .get_opt(&format!("{RBAC}/{resource}/{ROLE}"))
+                .await,
+            None
+        );
     }
     assert!(world.member_namespace_is_going().await);
 
@@ -129,19 +174,27 @@ async fn a_join_mints_a_read_only_account_and_removal_revokes_it() {
         "watch nodes",
         "watch pods",
     ];
-    assert_eq!(world.bootstrap.unused_rights(&member.proxy.requests()), unseen);
+    assert_eq!(
+        world.bootstrap.unused_rights(&member.proxy.requests()),
+        unseen
+    );
 }
 
 #[tokio::test]
 async fn a_member_of_another_federation_is_unjoinable_and_left_alone() {
     let world = World::new().await;
     let metadata = json!({"name": world.namespace, "annotations": {UID: "another"}});
-    world.members.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await;
+    world
+        .members
+        .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
+        .await;
     let (member, running) = (world.member().await, world.start(quiet()).await);
     world.host.apply(world.cluster_object(&member)).await;
 
     assert_eq!(
-        world.condition(&member, "Joined", "False", "ClusterUnjoinable").await["joinPerformed"],
+        world
+            .condition(&member, "Joined", "False", "ClusterUnjoinable")
+            .await["joinPerformed"],
         false
     );
     audit(&running).await;
@@ -157,11 +210,18 @@ async fn a_join_names_its_missing_secret_and_goes_on_when_that_appears() {
     let (member, _running) = (world.member().await, world.start(quiet()).await);
     world.host.delete(&world.secret_path(&member)).await;
     world.host.apply(world.cluster_object(&member)).await;
-    let status = world.condition(&member, "Joined", "False", "TokenNotObtained").await;
-    assert!(message_in(&status, "Joined").contains(&format!("{} does not exist", member.name)), "{status}");
+    let status = world
+        .condition(&member, "Joined", "False", "TokenNotObtained")
+        .await;
+    assert!(
+        message_in(&status, "Joined").contains(&format!("{} does not exist", member.name)),
+        "{status}"
+    );
 
     world.set_token(&member, world.bootstrap.token()).await;
-    world.condition(&member, "Joined", "True", "ClusterJoined").await;
+    world
+        .condition(&member, "Joined", "True", "ClusterJoined")
+        .await;
 }
 
 #[tokio::test]
@@ -172,28 +232,45 @@ async fn a_join_that_keeps_failing_is_given_up_for_good() {
     let (member, running) = (world.member().await, world.start(options).await);
     world.set_token(&member, "not-the-token").await;
     world.host.apply(world.cluster_object(&member)).await;
-    let status = world.condition(&member, "Joined", "False", "JoinTimeoutExceeded").await;
+    let status = world
+        .condition(&member, "Joined", "False", "JoinTimeoutExceeded")
+        .await;
 
     world.set_token(&member, world.bootstrap.token()).await;
     audit(&running).await;
-    assert_eq!((world.status(&member).await, world.member_namespace().await), (status, None));
+    assert_eq!(
+        (world.status(&member).await, world.member_namespace().await),
+        (status, None)
+    );
 }
 
 #[tokio::test]
 async fn a_join_whose_reply_is_lost_is_resumed() {
     let world = World::new().await;
     let (member, _running) = (world.member().await, world.start(quiet()).await);
-    let _lost = member.proxy.inject(Match::create("namespaces").times(1), Fault::drop_reply());
+    let _lost = member
+        .proxy
+        .inject(Match::create("namespaces").times(1), Fault::drop_reply());
     world.host.apply(world.cluster_object(&member)).await;
-    assert_eq!(world.condition(&member, "Joined", "False", "TokenNotObtained").await["joinPerformed"], true);
-    world.condition(&member, "Joined", "True", "ClusterJoined").await;
+    assert_eq!(
+        world
+            .condition(&member, "Joined", "False", "TokenNotObtained")
+            .await["joinPerformed"],
+        true
+    );
+    world
+        .condition(&member, "Joined", "True", "ClusterJoined")
+        .await;
 }
 
 #[tokio::test]
 async fn a_member_that_hangs_in_its_join_does_not_keep_the_only_worker() {
     let world = World::new().await;
-    let (hanging, healthy, _running) =
-        (world.member().await, world.member().await, world.start(quiet()).await);
+    let (hanging, healthy, _running) = (
+        world.member().await,
+        world.member().await,
+        world.start(quiet()).await,
+    );
     let stuck = || Match::get("namespaces").name(&world.namespace);
     let hang = hanging.proxy.inject(stuck(), Fault::hang());
     world.host.apply(world.cluster_object(&hanging)).await;
@@ -202,7 +279,10 @@ async fn a_member_that_hangs_in_its_join_does_not_keep_the_only_worker() {
     world.join(&healthy).await;
     world.host.delete(&healthy.path()).await;
     world.gone(&healthy).await;
-    assert!(condition_in(&world.status(&hanging).await, "Joined").is_null(), "its first attempt is not over");
+    assert!(
+        condition_in(&world.status(&hanging).await, "Joined").is_null(),
+        "its first attempt is not over"
+    );
 }
 
 #[tokio::test]
@@ -213,7 +293,11 @@ async fn removal_retries_an_unreachable_member_and_cleans_up_when_it_returns() {
     let outage = member.proxy.refuse_connections();
     world.host.delete(&member.path()).await;
     eventually("a failed attempt", async || {
-        running.controllers().await.iter().any(|it| !it.failing.is_empty())
+        running
+            .controllers()
+            .await
+            .iter()
+            .any(|it| !it.failing.is_empty())
     })
     .await;
 
@@ -234,7 +318,12 @@ async fn removal_gives_up_on_a_member_that_stays_unreachable_and_says_so() {
 
     world.gone(&member).await;
     let event = world.event(&member, "Warning", "CleanupAbandoned").await;
-    assert!(event["message"].as_str().unwrap().contains(&world.namespace));
+    assert!(
+        event["message"]
+            .as_str()
+            .unwrap()
+            .contains(&world.namespace)
+    );
     assert!(!world.member_namespace_is_going().await);
 }
 
@@ -243,7 +332,13 @@ async fn kubeadmirals_finalizer_does_not_hold_a_cluster_that_asks_for_no_cascadi
     let world = World::new().await;
     let (member, _running) = (world.member().await, world.start(quiet()).await);
     world.join(&member).await;
-    world.host.patch(&member.path(), json!({"metadata": {"finalizers": [CASCADING, FINALIZER]}})).await;
+    world
+        .host
+        .patch(
+            &member.path(),
+            json!({"metadata": {"finalizers": [CASCADING, FINALIZER]}}),
+        )
+        .await;
     world.host.delete(&member.path()).await;
     world.gone(&member).await;
     assert!(world.member_namespace_is_going().await);
@@ -255,7 +350,10 @@ async fn a_cascading_delete_is_waited_for_until_the_removal_timeout() {
     let (member, running) = (world.member().await, world.start(quiet()).await);
     world.join(&member).await;
     let metadata = json!({"finalizers": [CASCADING, FINALIZER], "annotations": {CASCADING: ""}});
-    world.host.patch(&member.path(), json!({"metadata": metadata})).await;
+    world
+        .host
+        .patch(&member.path(), json!({"metadata": metadata}))
+        .await;
     world.host.delete(&member.path()).await;
     wait_until_at_rest(&running).await;
     assert!(!world.member_namespace_is_going().await);
@@ -265,6 +363,8 @@ async fn a_cascading_delete_is_waited_for_until_the_removal_timeout() {
     options.cluster_removal_timeout = Duration::from_secs(2);
     let _running = world.start(options).await;
     world.gone(&member).await;
-    world.event(&member, "Warning", "CascadingDeleteAbandoned").await;
+    world
+        .event(&member, "Warning", "CascadingDeleteAbandoned")
+        .await;
     assert!(world.member_namespace_is_going().await);
 }

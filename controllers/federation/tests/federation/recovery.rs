@@ -18,15 +18,33 @@ async fn minting_world() -> (World, Member, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::const_new(());
     static SERVER: OnceCell<ControlPlane> = OnceCell::const_new();
     let (turn, mut world) = (TURN.lock().await, World::new().await);
-    let start =
-        async || ControlPlane::builder().controller_manager(["serviceaccount-token"]).start().await.unwrap();
+    let start = async || {
+        ControlPlane::builder()
+            .controller_manager(["serviceaccount-token"])
+            .start()
+            .await
+            .unwrap()
+    };
     world.members = SERVER.get_or_init(start).await;
     for resource in ["clusterrolebindings", "clusterroles"] {
-        let selector = "fieldSelector=metadata.name=kubeadmiral-controller-manager:kubeadmiral-member";
-        world.members.delete(&format!("/apis/rbac.authorization.k8s.io/v1/{resource}?{selector}")).await;
+        let selector =
+            "fieldSelector=metadata.name=kubeadmiral-controller-manager:kubeadmiral-member";
+        world
+            .members
+            .delete(&format!(
+                "/apis/rbac.authorization.k8s.io/v1/{resource}?{selector}"
+            ))
+            .await;
     }
-    let grants = [member_rights(&world.namespace), minting_rights(&world.namespace)].concat();
-    world.bootstrap = world.members.identity("default", &world.namespace, grants).await;
+    let grants = [
+        member_rights(&world.namespace),
+        minting_rights(&world.namespace),
+    ]
+    .concat();
+    world.bootstrap = world
+        .members
+        .identity("default", &world.namespace, grants)
+        .await;
     let member = world.member().await;
     (world, member, turn)
 }
@@ -39,26 +57,36 @@ impl World {
     }
 
     fn in_member(&self, resource: &str) -> String {
-        format!("/api/v1/namespaces/{}/{resource}/kubeadmiral-member", self.namespace)
+        format!(
+            "/api/v1/namespaces/{}/{resource}/kubeadmiral-member",
+            self.namespace
+        )
     }
 
     /// Waits until the host holds the member's token, and that is not `old`.
     async fn token_other_than(&self, member: &Member, old: &Value) -> Value {
         eventually("a token", async || {
             let stored = self.host.get(&self.secret_path(member)).await["data"][TOKEN].take();
-            let minted = self.members.get_opt(&self.in_member("secrets")).await.unwrap_or_default();
-            (stored.is_string() && stored != *old && stored == minted["data"]["token"]).then_some(stored)
+            let minted = self
+                .members
+                .get_opt(&self.in_member("secrets"))
+                .await
+                .unwrap_or_default();
+            (stored.is_string() && stored != *old && stored == minted["data"]["token"])
+                .then_some(stored)
         })
         .await
     }
 
     /// Takes the object away without its clean-up, and returns what a backup would restore.
     async fn lose(&self, member: &Member) -> Value {
-        let mut backup = self.host.patch(&member.path(), json!({"metadata": {"finalizers": null}})).await;
+        let mut backup = self
+            .host
+            .patch(&member.path(), json!({"metadata": {"finalizers": null}}))
+            .await;
         self.host.delete(&member.path()).await;
         let old = backup["metadata"].take();
-        backup["metadata"] =
-            json!({"name": old["name"], "labels": old["labels"], "annotations": old["annotations"]});
+        backup["metadata"] = json!({"name": old["name"], "labels": old["labels"], "annotations": old["annotations"]});
         backup.as_object_mut().unwrap().remove("status");
         backup
     }
@@ -71,11 +99,16 @@ async fn a_token_that_is_lost_on_either_side_or_refused_is_minted_again() {
     world.join(&member).await;
     world.declare_with_account(&member).await;
     let first = world.token_other_than(&member, &Value::Null).await;
-    let role =
-        "/apis/rbac.authorization.k8s.io/v1/clusterroles/kubeadmiral-controller-manager:kubeadmiral-member";
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/kubeadmiral-controller-manager:kubeadmiral-member";
     let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
-    world.members.patch(role, json!({"rules": everything})).await;
-    world.host.patch(&world.secret_path(&member), json!({"data": {TOKEN: null}})).await;
+    world
+        .members
+        .patch(role, json!({"rules": everything}))
+        .await;
+    world
+        .host
+        .patch(&world.secret_path(&member), json!({"data": {TOKEN: null}}))
+        .await;
     assert_eq!(world.token_other_than(&member, &Value::Null).await, first);
     assert_eq!(world.members.get(role).await["rules"], everything);
 
@@ -88,12 +121,24 @@ async fn a_token_that_is_lost_on_either_side_or_refused_is_minted_again() {
     // As after the member has changed its signing key.
     running.shutdown().await.unwrap();
     let stale = json!(BASE64_STANDARD.encode("stale"));
-    world.members.patch(&world.in_member("secrets"), json!({"data": {"token": stale}})).await;
-    world.host.patch(&world.secret_path(&member), json!({"data": {TOKEN: stale}})).await;
+    world
+        .members
+        .patch(
+            &world.in_member("secrets"),
+            json!({"data": {"token": stale}}),
+        )
+        .await;
+    world
+        .host
+        .patch(&world.secret_path(&member), json!({"data": {TOKEN: stale}}))
+        .await;
     let _running = world.start(eager()).await;
     world.token_other_than(&member, &stale).await;
     world.ready(&member).await;
-    member.proxy.wait_for_watches(Match::any().token(world.bootstrap.token()), 0).await;
+    member
+        .proxy
+        .wait_for_watches(Match::any().token(world.bootstrap.token()), 0)
+        .await;
 }
 
 #[tokio::test]
@@ -102,9 +147,11 @@ async fn a_restored_host_gets_its_member_back_from_the_same_backup_each_time_and
     let (member, mut running) = (world.member().await, world.start(quiet()).await);
     let uid = world.join(&member).await["metadata"]["uid"].take();
     // A cluster that joined without the annotation gets it too.
-    world.host.patch(&member.path(), json!({"metadata": {"annotations": null}})).await;
-    let expected =
-        json!({"federation.fleetwatch.dev/joined-as": format!("{}/{}", member.name, uid.as_str().unwrap())});
+    world
+        .host
+        .patch(&member.path(), json!({"metadata": {"annotations": null}}))
+        .await;
+    let expected = json!({"federation.fleetwatch.dev/joined-as": format!("{}/{}", member.name, uid.as_str().unwrap())});
     eventually("the annotation", async || {
         world.host.get(&member.path()).await["metadata"]["annotations"] == expected
     })
@@ -115,14 +162,18 @@ async fn a_restored_host_gets_its_member_back_from_the_same_backup_each_time_and
         let lost = world.lose(&member).await;
         world.host.apply(&*backup.get_or_insert(lost)).await;
         running = world.start(quiet()).await;
-        world.condition(&member, "Joined", "True", "ClusterJoined").await;
+        world
+            .condition(&member, "Joined", "True", "ClusterJoined")
+            .await;
         world.ready(&member).await;
     }
 
     let (copy, mut object) = (world.member().await, backup.unwrap());
     object["metadata"]["name"] = copy.name.clone().into();
     world.host.apply(object).await;
-    world.condition(&copy, "Joined", "False", "ClusterUnjoinable").await;
+    world
+        .condition(&copy, "Joined", "False", "ClusterUnjoinable")
+        .await;
     world.host.delete(&member.path()).await;
     world.gone(&member).await;
     assert!(world.member_namespace_is_going().await);
@@ -139,13 +190,17 @@ async fn the_minted_token_proves_a_restored_member_ours_unless_another_object_ha
     world.lose(&member).await;
     world.declare_with_account(&member).await;
     let _running = world.start(quiet()).await;
-    world.condition(&member, "Joined", "True", "ClusterJoined").await;
+    world
+        .condition(&member, "Joined", "True", "ClusterJoined")
+        .await;
 
     let (second, mut object) = (world.member().await, world.cluster_object(&member));
     object["metadata"]["name"] = second.name.clone().into();
     object["spec"]["useServiceAccount"] = true.into();
     world.host.apply(object).await;
-    world.condition(&second, "Joined", "False", "ClusterUnjoinable").await;
+    world
+        .condition(&second, "Joined", "False", "ClusterUnjoinable")
+        .await;
 }
 
 #[tokio::test]
@@ -153,12 +208,19 @@ async fn an_unjoinable_member_joins_once_its_namespace_names_the_object() {
     let world = World::new().await;
     let annotate = async |uid: &Value| {
         let metadata = json!({"name": world.namespace, "annotations": {UID: uid}});
-        world.members.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await
+        world
+            .members
+            .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
+            .await
     };
     annotate(&json!("another")).await;
     let (member, _running) = (world.member().await, world.start(eager()).await);
     let object = world.host.apply(world.cluster_object(&member)).await;
-    world.condition(&member, "Joined", "False", "ClusterUnjoinable").await;
+    world
+        .condition(&member, "Joined", "False", "ClusterUnjoinable")
+        .await;
     annotate(&object["metadata"]["uid"]).await;
-    world.condition(&member, "Joined", "True", "ClusterJoined").await;
+    world
+        .condition(&member, "Joined", "True", "ClusterJoined")
+        .await;
 }

@@ -15,21 +15,37 @@ async fn three_members_list_their_pods_at_once_and_all_watch_together() {
         members.push(world.joined_member().await);
     }
     let delay = Duration::from_millis(500);
-    let slow = |member: &Member| member.proxy.inject(Match::list("pods"), Fault::delay(delay));
+    let slow = |member: &Member| {
+        member
+            .proxy
+            .inject(Match::list("pods"), Fault::delay(delay))
+    };
     let _slow: Vec<_> = members.iter().map(slow).collect();
     let _running = world.start(quiet()).await;
     for member in &members {
         member.proxy.wait_for_completion(Match::list("pods")).await;
-        member.proxy.wait_for_watches(Match::watch("pods").streaming_list(false), 1).await;
+        member
+            .proxy
+            .wait_for_watches(Match::watch("pods").streaming_list(false), 1)
+            .await;
     }
 
     // A list is in flight for at least its delay, so four cannot arrive within one.
-    let lists = members.iter().flat_map(|member| member.proxy.requests_matching(Match::list("pods")));
+    let lists = members
+        .iter()
+        .flat_map(|member| member.proxy.requests_matching(Match::list("pods")));
     let mut arrivals: Vec<_> = lists.map(|list| list.received_at()).collect();
     arrivals.sort();
     assert_eq!(arrivals.len(), 10);
-    assert!(arrivals.windows(4).all(|four| four[3] - four[0] >= delay), "{arrivals:#?}");
-    assert!(members.iter().all(|member| member.proxy.open_watches(Match::watch("pods")) == 1));
+    assert!(
+        arrivals.windows(4).all(|four| four[3] - four[0] >= delay),
+        "{arrivals:#?}"
+    );
+    assert!(
+        members
+            .iter()
+            .all(|member| member.proxy.open_watches(Match::watch("pods")) == 1)
+    );
 }
 
 #[tokio::test]
@@ -47,25 +63,48 @@ async fn each_sick_member_reports_its_own_cause_and_recovers_alone() {
         member.managed("ConfigMap", "cm-1").await;
     }
     let outage = refusing.proxy.refuse_connections();
-    let forbidden =
-        forbidding.proxy.inject(Match::any().verbs([Verb::List, Verb::Watch]), Fault::status(403));
+    let forbidden = forbidding.proxy.inject(
+        Match::any().verbs([Verb::List, Verb::Watch]),
+        Fault::status(403),
+    );
     world.host.delete(&world.secret_path(&secretless)).await;
     let running = world.start(eager()).await;
 
     world.ready(&healthy).await;
     for (member, status, reason, word) in [
         (&refusing, "Unknown", "ClusterNotReachable", "refused"),
-        (&forbidding, "False", "ClusterResourceCollectionFailed", "cannot "),
-        (&secretless, "False", "ClusterConfigInvalid", "does not exist"),
+        (
+            &forbidding,
+            "False",
+            "ClusterResourceCollectionFailed",
+            "cannot ",
+        ),
+        (
+            &secretless,
+            "False",
+            "ClusterConfigInvalid",
+            "does not exist",
+        ),
     ] {
         let status = world.condition(member, "Ready", status, reason).await;
-        assert!(message_in(&status, "Ready").contains(word) && status["resources"].is_null(), "{status}");
+        assert!(
+            message_in(&status, "Ready").contains(word) && status["resources"].is_null(),
+            "{status}"
+        );
     }
     gauge_is(&running, &[(&healthy, "ConfigMap", 1)]).await;
     let barrier = running.fleet_synced().await.members;
     assert_eq!(
-        all.map(|member| barrier[&member.name.as_str().into()].as_ref().err().map(|error| error.cause())),
-        [None, Some(Cause::Unreachable), Some(Cause::Forbidden), Some(Cause::Config)]
+        all.map(|member| barrier[&member.name.as_str().into()]
+            .as_ref()
+            .err()
+            .map(|error| error.cause())),
+        [
+            None,
+            Some(Cause::Unreachable),
+            Some(Cause::Forbidden),
+            Some(Cause::Config)
+        ]
     );
 
     drop((outage, forbidden));
@@ -79,16 +118,30 @@ async fn each_sick_member_reports_its_own_cause_and_recovers_alone() {
 #[tokio::test]
 async fn hanging_pod_lists_do_not_keep_a_healthy_member_from_syncing() {
     let world = World::new().await;
-    let hanging = [world.joined_member().await, world.joined_member().await, world.joined_member().await];
-    let hangs =
-        hanging.each_ref().map(|member| member.proxy.inject(Match::any().resource("pods"), Fault::hang()));
+    let hanging = [
+        world.joined_member().await,
+        world.joined_member().await,
+        world.joined_member().await,
+    ];
+    let hangs = hanging.each_ref().map(|member| {
+        member
+            .proxy
+            .inject(Match::any().resource("pods"), Fault::hang())
+    });
     let _running = world.start(eager()).await;
     for hang in &hangs {
         hang.wait_for_hits(1).await;
     }
 
     world.ready(&world.joined_member().await).await;
-    let status = world.condition(&hanging[0], "Ready", "False", "ClusterResourceCollectionFailed").await;
+    let status = world
+        .condition(
+            &hanging[0],
+            "Ready",
+            "False",
+            "ClusterResourceCollectionFailed",
+        )
+        .await;
     assert!(status["resources"].is_null());
 }
 
@@ -99,8 +152,15 @@ async fn a_member_that_takes_away_the_right_to_watch_pods_is_no_longer_ready() {
     let _running = world.start(eager()).await;
     world.ready(&member).await;
 
-    let _forbidden = member.proxy.inject(Match::any().resource("pods"), Fault::status(403));
-    eventually("the watch to end", async || member.proxy.end_watches(Match::watch("pods")) > 0).await;
-    let status = world.condition(&member, "Ready", "False", "ClusterResourceCollectionFailed").await;
+    let _forbidden = member
+        .proxy
+        .inject(Match::any().resource("pods"), Fault::status(403));
+    eventually("the watch to end", async || {
+        member.proxy.end_watches(Match::watch("pods")) > 0
+    })
+    .await;
+    let status = world
+        .condition(&member, "Ready", "False", "ClusterResourceCollectionFailed")
+        .await;
     assert!(message_in(&status, "Ready").contains("Pod"), "{status}");
 }

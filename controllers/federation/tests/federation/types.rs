@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use fleetwatch::{Cause, Change, Changes, FleetChange, FleetChanges, Kind, Metadata, Query, Running};
+use fleetwatch::{
+    Cause, Change, Changes, FleetChange, FleetChanges, Kind, Metadata, Query, Running,
+};
 use fleetwatch_federation::MANAGED;
 use fleetwatch_testenv::{Fault, Match, audit, eventually, wait_until_at_rest};
 use serde_json::{Value, json};
@@ -39,11 +41,16 @@ fn one_of_each<'a>(
     members: impl IntoIterator<Item = &'a Member>,
     kinds: &[&'a str],
 ) -> Vec<(&'a Member, &'a str, usize)> {
-    members.into_iter().flat_map(|member| kinds.iter().map(move |kind| (member, *kind, 1))).collect()
+    members
+        .into_iter()
+        .flat_map(|member| kinds.iter().map(move |kind| (member, *kind, 1)))
+        .collect()
 }
 
 fn subscribe(running: &Running, api_version: &str, kind: &str) -> FleetChanges<Metadata> {
-    let query = Query::dynamic(&Kind::new(api_version, kind)).matching(MANAGED).dedicated();
+    let query = Query::dynamic(&Kind::new(api_version, kind))
+        .matching(MANAGED)
+        .dedicated();
     running.fleet().informer(query).unwrap().changes()
 }
 
@@ -54,7 +61,9 @@ async fn expect(changes: &mut FleetChanges<Metadata>, member: &Member, expected:
             FleetChange::Joined(cluster) => (cluster, "joined".into()),
             FleetChange::Left(cluster) => (cluster, "left".into()),
             FleetChange::Changed(cluster, Change::Synced) => (cluster, "synced".into()),
-            FleetChange::Changed(cluster, Change::Added(new)) => (cluster, format!("add {}", new.name())),
+            FleetChange::Changed(cluster, Change::Added(new)) => {
+                (cluster, format!("add {}", new.name()))
+            }
             FleetChange::Changed(cluster, Change::Updated { new, .. }) => {
                 (cluster, format!("update {}", new.name()))
             }
@@ -63,14 +72,20 @@ async fn expect(changes: &mut FleetChanges<Metadata>, member: &Member, expected:
             }
             other => panic!("{other:?}"),
         };
-        assert_eq!((cluster.as_str(), what.as_str()), (member.name.as_str(), *expected));
+        assert_eq!(
+            (cluster.as_str(), what.as_str()),
+            (member.name.as_str(), *expected)
+        );
     }
 }
 
 async fn subscribe_at_home(running: &Running, kind: &str) -> Changes<Value> {
     let query = Query::dynamic(&Kind::new("core.kubeadmiral.io/v1alpha1", kind));
     let mut changes = running.home().informer(query).unwrap().changes();
-    assert!(matches!(timeout(PATIENCE, changes.next()).await.unwrap(), Some(Change::Synced)));
+    assert!(matches!(
+        timeout(PATIENCE, changes.next()).await.unwrap(),
+        Some(Change::Synced)
+    ));
     changes
 }
 
@@ -83,7 +98,8 @@ async fn next_step(changes: &mut Changes<Value>, pointer: &str) -> Value {
             Change::Deleted(old) => (Some(old), None),
             other => panic!("{other:?}"),
         };
-        let [old, new] = [old, new].map(|object| object.and_then(|object| object.pointer(pointer).cloned()));
+        let [old, new] =
+            [old, new].map(|object| object.and_then(|object| object.pointer(pointer).cloned()));
         if old != new {
             return json!([old, new]);
         }
@@ -99,8 +115,15 @@ async fn each_configured_kind_syncs_and_a_new_config_adds_one() {
     expected.push((&member, "DaemonSet", 0));
     gauge_is(&running, &expected).await;
 
-    let reads = member.proxy.requests_matching(Match::any().resource("secrets"));
-    assert!(!reads.is_empty() && reads.iter().all(|read| read.param("labelSelector") == Some(MANAGED)));
+    let reads = member
+        .proxy
+        .requests_matching(Match::any().resource("secrets"));
+    assert!(
+        !reads.is_empty()
+            && reads
+                .iter()
+                .all(|read| read.param("labelSelector") == Some(MANAGED))
+    );
     audit(&running).await;
 }
 
@@ -108,7 +131,12 @@ async fn each_configured_kind_syncs_and_a_new_config_adds_one() {
 async fn a_subscriber_sees_each_add_update_and_delete_of_its_kind_once() {
     let (world, [member], _, running) = three_kinds_in().await;
     for (kind, add) in [("ConfigMap", "add cm-1"), ("Secret", "add sc-1")] {
-        expect(&mut subscribe(&running, "v1", kind), &member, &["joined", add, "synced"]).await;
+        expect(
+            &mut subscribe(&running, "v1", kind),
+            &member,
+            &["joined", add, "synced"],
+        )
+        .await;
     }
     let changes = &mut subscribe(&running, "apps/v1", "Deployment");
     expect(changes, &member, &["joined", "add dp-1", "synced"]).await;
@@ -116,7 +144,10 @@ async fn a_subscriber_sees_each_add_update_and_delete_of_its_kind_once() {
     member.managed("DaemonSet", "dm-1").await;
     let path = member.managed("Deployment", "dp-2").await;
     expect(changes, &member, &["add dp-2"]).await;
-    world.members.patch(&path, json!({"metadata": {"annotations": {"a": "b"}}})).await;
+    world
+        .members
+        .patch(&path, json!({"metadata": {"annotations": {"a": "b"}}}))
+        .await;
     expect(changes, &member, &["update dp-2"]).await;
     world.members.delete(&path).await;
     expect(changes, &member, &["delete dp-2"]).await;
@@ -128,15 +159,29 @@ async fn a_subscriber_sees_every_generation_of_a_config_and_its_deletion() {
     let running = world.start(quiet()).await;
     let changes = &mut subscribe_at_home(&running, "FederatedTypeConfig").await;
     let path = world.federate("ConfigMap").await;
-    assert_eq!(next_step(changes, "/metadata/generation").await, json!([null, 1]));
+    assert_eq!(
+        next_step(changes, "/metadata/generation").await,
+        json!([null, 1])
+    );
     for generation in 1..=5 {
-        let stored =
-            world.host.patch(&path, json!({"spec": {"controllers": [[generation.to_string()]]}})).await;
+        let stored = world
+            .host
+            .patch(
+                &path,
+                json!({"spec": {"controllers": [[generation.to_string()]]}}),
+            )
+            .await;
         assert_eq!(stored["spec"]["statusAggregation"]["enabled"], true);
-        assert_eq!(next_step(changes, "/metadata/generation").await, json!([generation, generation + 1]));
+        assert_eq!(
+            next_step(changes, "/metadata/generation").await,
+            json!([generation, generation + 1])
+        );
     }
     world.host.delete(&path).await;
-    assert_eq!(next_step(changes, "/metadata/generation").await, json!([6, null]));
+    assert_eq!(
+        next_step(changes, "/metadata/generation").await,
+        json!([6, null])
+    );
 }
 
 #[tokio::test]
@@ -145,16 +190,32 @@ async fn a_reopened_subscription_replays_the_cache_and_a_kept_one_does_not() {
     let replay = ["joined", "add dp-1", "synced"];
     let mut kept = subscribe(&running, "apps/v1", "Deployment");
     expect(&mut kept, &member, &replay).await;
-    expect(&mut subscribe(&running, "apps/v1", "Deployment"), &member, &replay).await;
+    expect(
+        &mut subscribe(&running, "apps/v1", "Deployment"),
+        &member,
+        &replay,
+    )
+    .await;
 
-    world.host.patch(&configs[0], json!({"metadata": {"annotations": {"a": "b"}}})).await;
+    world
+        .host
+        .patch(
+            &configs[0],
+            json!({"metadata": {"annotations": {"a": "b"}}}),
+        )
+        .await;
     wait_until_at_rest(&running).await;
     let mut reopened = subscribe(&running, "apps/v1", "Deployment");
     expect(&mut reopened, &member, &replay).await;
     member.managed("Deployment", "dp-2").await;
     expect(&mut kept, &member, &["add dp-2"]).await;
     expect(&mut reopened, &member, &["add dp-2"]).await;
-    assert_eq!(member.proxy.count(Match::watch("deployments").streaming_list(false)), 1);
+    assert_eq!(
+        member
+            .proxy
+            .count(Match::watch("deployments").streaming_list(false)),
+        1
+    );
 }
 
 #[tokio::test]
@@ -162,13 +223,23 @@ async fn deleting_a_config_stops_its_kind_and_a_shutdown_stops_all() {
     let (world, [member], configs, running) = three_kinds_in().await;
     let changes = &mut subscribe(&running, "v1", "ConfigMap");
     expect(changes, &member, &["joined", "add cm-1", "synced"]).await;
-    member.proxy.wait_for_watches(Match::watch("deployments"), 1).await;
+    member
+        .proxy
+        .wait_for_watches(Match::watch("deployments"), 1)
+        .await;
 
     world.host.delete(&configs[0]).await;
     gauge_is(&running, &one_of_each([&member], &THREE[1..])).await;
     let informers = running.fleet().get(&*member.name).unwrap().informers();
-    assert!(informers.iter().all(|informer| informer.kind.name() != "Deployment"));
-    member.proxy.wait_for_watches(Match::watch("deployments"), 0).await;
+    assert!(
+        informers
+            .iter()
+            .all(|informer| informer.kind.name() != "Deployment")
+    );
+    member
+        .proxy
+        .wait_for_watches(Match::watch("deployments"), 0)
+        .await;
     member.managed("ConfigMap", "cm-2").await;
     expect(changes, &member, &["add cm-2"]).await;
 
@@ -180,7 +251,10 @@ async fn deleting_a_config_stops_its_kind_and_a_shutdown_stops_all() {
 #[tokio::test]
 async fn every_pair_of_member_and_config_has_a_cache_whichever_came_last() {
     let (world, [one, two], _, running) = three_kinds_in().await;
-    assert_eq!(running.fleet().get("unknown").unwrap_err().cause(), Cause::UnknownCluster);
+    assert_eq!(
+        running.fleet().get("unknown").unwrap_err().cause(),
+        Cause::UnknownCluster
+    );
 
     let three = member_with_objects(&world).await;
     gauge_is(&running, &one_of_each([&one, &two, &three], &THREE)).await;
@@ -188,7 +262,11 @@ async fn every_pair_of_member_and_config_has_a_cache_whichever_came_last() {
         member.managed("DaemonSet", "dm-1").await;
     }
     world.federate("DaemonSet").await;
-    gauge_is(&running, &one_of_each([&one, &two, &three], &[&THREE[..], &["DaemonSet"]].concat())).await;
+    gauge_is(
+        &running,
+        &one_of_each([&one, &two, &three], &[&THREE[..], &["DaemonSet"]].concat()),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -204,8 +282,19 @@ async fn a_deleted_member_yields_no_deletes_and_the_other_continues() {
     one.managed("ConfigMap", "unseen").await;
     two.managed("ConfigMap", "seen").await;
     expect(changes, &two, &["add seen"]).await;
-    gauge_is(&running, &[(&two, "ConfigMap", 1), (&two, "Secret", 0), (&two, "Deployment", 0)]).await;
-    eventually("its connections to close", async || one.proxy.open_connections() == 0).await;
+    gauge_is(
+        &running,
+        &[
+            (&two, "ConfigMap", 1),
+            (&two, "Secret", 0),
+            (&two, "Deployment", 0),
+        ],
+    )
+    .await;
+    eventually("its connections to close", async || {
+        one.proxy.open_connections() == 0
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -218,7 +307,10 @@ async fn a_subscriber_sees_each_old_and_new_state_of_a_cluster_that_has_not_join
     for wanted in ["true", "false", "true", "false", "true", "false"] {
         object["metadata"]["annotations"] = json!({"wanted": wanted});
         world.host.apply(&object).await;
-        assert_eq!(next_step(changes, "/metadata/annotations/wanted").await, json!([before, wanted]));
+        assert_eq!(
+            next_step(changes, "/metadata/annotations/wanted").await,
+            json!([before, wanted])
+        );
         before = wanted.into();
     }
 }
@@ -230,11 +322,18 @@ async fn a_kind_that_two_configs_name_is_followed_until_both_have_gone_or_change
     // Configs are handled in order, so the Secrets' going shows that the rest has been seen.
     world.host.delete(&configs[1]).await;
     world.host.delete(&configs[2]).await;
-    gauge_is(&running, &one_of_each([&member], &["Deployment", "ConfigMap"])).await;
+    gauge_is(
+        &running,
+        &one_of_each([&member], &["Deployment", "ConfigMap"]),
+    )
+    .await;
 
     world
         .host
-        .patch(&second, json!({"spec": {"sourceType": {"kind": "Secret", "pluralName": "secrets"}}}))
+        .patch(
+            &second,
+            json!({"spec": {"sourceType": {"kind": "Secret", "pluralName": "secrets"}}}),
+        )
         .await;
     gauge_is(&running, &one_of_each([&member], &["Deployment", "Secret"])).await;
 }
@@ -247,7 +346,9 @@ async fn the_gauge_counts_only_managed_objects_in_synced_caches_and_the_barrier_
         world.federate(kind).await;
     }
     let path = member.managed("ConfigMap", "cm-1").await;
-    let hang = member.proxy.inject(Match::any().resource("secrets"), Fault::hang());
+    let hang = member
+        .proxy
+        .inject(Match::any().resource("secrets"), Fault::hang());
     let running = world.start(quiet()).await;
     gauge_is(&running, &[(&member, "ConfigMap", 1)]).await;
     world.ready(&member).await;
@@ -255,8 +356,18 @@ async fn the_gauge_counts_only_managed_objects_in_synced_caches_and_the_barrier_
     drop(hang);
     let barrier = running.fleet_synced().await.members;
     let error = barrier.values().next().unwrap().as_ref().unwrap_err();
-    assert!(error.cause() == Cause::NotServed && error.to_string().contains("Unserved"), "{error}");
+    assert!(
+        error.cause() == Cause::NotServed && error.to_string().contains("Unserved"),
+        "{error}"
+    );
     let labels = json!({SLICE: member.name, "kubeadmiral.io/managed": "false"});
-    world.members.patch(&path, json!({"metadata": {"labels": labels}})).await;
-    gauge_is(&running, &[(&member, "ConfigMap", 0), (&member, "Secret", 0)]).await;
+    world
+        .members
+        .patch(&path, json!({"metadata": {"labels": labels}}))
+        .await;
+    gauge_is(
+        &running,
+        &[(&member, "ConfigMap", 0), (&member, "Secret", 0)],
+    )
+    .await;
 }

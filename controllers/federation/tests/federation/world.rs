@@ -61,15 +61,20 @@ fn slice(proxy: &FaultProxy, name: &str, resources: &'static [&str]) -> Injectio
         true => query.replace("labelSelector=", &format!("{selector}%2C")),
         false => format!("{selector}&{query}"),
     };
-    proxy
-        .inject(reads.filter(|request| resources.contains(&request.resource())), Fault::rewrite_query(narrow))
+    proxy.inject(
+        reads.filter(|request| resources.contains(&request.resource())),
+        Fault::rewrite_query(narrow),
+    )
 }
 
 impl World {
     pub async fn new() -> Self {
         static MEMBERS: OnceCell<ControlPlane> = OnceCell::const_new();
         let filter = tracing_subscriber::EnvFilter::from_default_env();
-        let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
+        let _ = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_test_writer()
+            .try_init();
         let host = ControlPlane::shared().await;
         let start = async || {
             host.install_crds(fleetwatch_federation::crds()).await;
@@ -81,31 +86,71 @@ impl World {
                 .unwrap()
         };
         let members = MEMBERS.get_or_init(start).await;
-        let (namespace, proxy) = (host.namespace("system").await, FaultProxy::start(host).unwrap());
-        let _slice = slice(&proxy, &namespace, &["federatedclusters", "federatedtypeconfigs"]);
-        let account = host.identity(&namespace, "federation", rights(&namespace)).await;
+        let (namespace, proxy) = (
+            host.namespace("system").await,
+            FaultProxy::start(host).unwrap(),
+        );
+        let _slice = slice(
+            &proxy,
+            &namespace,
+            &["federatedclusters", "federatedtypeconfigs"],
+        );
+        let account = host
+            .identity(&namespace, "federation", rights(&namespace))
+            .await;
         let federated = [
             Grant::new("", &["configmaps", "secrets"], &["list", "watch"]),
             Grant::new("apps", &["deployments", "daemonsets"], &["list", "watch"]),
         ];
         let grants = member_rights(&namespace).into_iter().chain(federated);
         let bootstrap = members.identity("default", &namespace, grants).await;
-        Self { host, members, namespace, proxy, account, bootstrap, _slice }
+        Self {
+            host,
+            members,
+            namespace,
+            proxy,
+            account,
+            bootstrap,
+            _slice,
+        }
     }
 
     pub async fn start(&self, options: Options) -> Running {
         let config = self.account.sign_in(self.proxy.config());
-        let manager = Manager::new("test").config(config).namespace(&self.namespace);
-        fleetwatch_federation::install(manager, options).unwrap().start().await.unwrap()
+        let manager = Manager::new("test")
+            .config(config)
+            .namespace(&self.namespace);
+        fleetwatch_federation::install(manager, options)
+            .unwrap()
+            .start()
+            .await
+            .unwrap()
     }
 
     /// A cluster and its Secret, but no FederatedCluster yet.
     pub async fn member(&self) -> Member {
-        let (name, proxy) =
-            (self.members.namespace("member").await, FaultProxy::start(self.members).unwrap());
-        let _slice =
-            slice(&proxy, &name, &["pods", "nodes", "configmaps", "secrets", "deployments", "daemonsets"]);
-        let member = Member { name, proxy, server: self.members, _slice };
+        let (name, proxy) = (
+            self.members.namespace("member").await,
+            FaultProxy::start(self.members).unwrap(),
+        );
+        let _slice = slice(
+            &proxy,
+            &name,
+            &[
+                "pods",
+                "nodes",
+                "configmaps",
+                "secrets",
+                "deployments",
+                "daemonsets",
+            ],
+        );
+        let member = Member {
+            name,
+            proxy,
+            server: self.members,
+            _slice,
+        };
         self.set_token(&member, self.bootstrap.token()).await;
         member
     }
@@ -118,7 +163,12 @@ impl World {
 
     pub async fn set_token(&self, member: &Member, token: &str) {
         let kubeconfig = self.members.kubeconfig();
-        let authority = kubeconfig.split_once("certificate-authority-data: ").unwrap().1.lines().next();
+        let authority = kubeconfig
+            .split_once("certificate-authority-data: ")
+            .unwrap()
+            .1
+            .lines()
+            .next();
         self.host
             .apply(json!({
                 "apiVersion": "v1", "kind": "Secret",
@@ -132,7 +182,10 @@ impl World {
     }
 
     pub fn secret_path(&self, member: &Member) -> String {
-        format!("/api/v1/namespaces/{}/secrets/{}", self.namespace, member.name)
+        format!(
+            "/api/v1/namespaces/{}/secrets/{}",
+            self.namespace, member.name
+        )
     }
 
     pub fn cluster_object(&self, member: &Member) -> Value {
@@ -148,13 +201,26 @@ impl World {
     pub async fn register_as_joined(&self, member: &Member) {
         let mut object = self.cluster_object(member);
         let labels = object["metadata"]["labels"].take();
-        self.host.create(&format!("{API}/federatedclusters"), object).await;
-        self.patch_status(member, json!({"conditions": [old_condition("Joined", "True")]})).await;
-        self.host.patch(&member.path(), json!({"metadata": {"labels": labels}})).await;
+        self.host
+            .create(&format!("{API}/federatedclusters"), object)
+            .await;
+        self.patch_status(
+            member,
+            json!({"conditions": [old_condition("Joined", "True")]}),
+        )
+        .await;
+        self.host
+            .patch(&member.path(), json!({"metadata": {"labels": labels}}))
+            .await;
     }
 
     pub async fn patch_status(&self, member: &Member, status: Value) {
-        self.host.patch(&format!("{}/status", member.path()), json!({"status": status})).await;
+        self.host
+            .patch(
+                &format!("{}/status", member.path()),
+                json!({"status": status}),
+            )
+            .await;
     }
 
     pub async fn status(&self, member: &Member) -> Value {
@@ -162,28 +228,46 @@ impl World {
     }
 
     /// Waits for a condition to have this status and reason, and returns the whole status.
-    pub async fn condition(&self, member: &Member, type_: &str, status: &str, reason: &str) -> Value {
+    pub async fn condition(
+        &self,
+        member: &Member,
+        type_: &str,
+        status: &str,
+        reason: &str,
+    ) -> Value {
         eventually(format!("{type_}={status} ({reason})"), async || {
             let all = self.status(member).await;
             let found = condition_in(&all, type_);
-            if found["status"] == status && found["reason"] == reason { Ok(all) } else { Err(found) }
+            if found["status"] == status && found["reason"] == reason {
+                Ok(all)
+            } else {
+                Err(found)
+            }
         })
         .await
     }
 
     pub async fn ready(&self, member: &Member) -> Value {
-        self.condition(member, "Ready", "True", "ClusterReady").await
+        self.condition(member, "Ready", "True", "ClusterReady")
+            .await
     }
 
     pub async fn gone(&self, member: &Member) {
-        eventually("the cluster to go", async || self.host.get_opt(&member.path()).await.is_none()).await;
+        eventually("the cluster to go", async || {
+            self.host.get_opt(&member.path()).await.is_none()
+        })
+        .await;
     }
 
     pub async fn event(&self, member: &Member, type_: &str, reason: &str) -> Value {
-        let path =
-            format!("/api/v1/events?fieldSelector=involvedObject.name={},reason={reason}", member.name);
-        let event =
-            eventually(format!("an Event {reason}"), async || self.host.list(&path).await.pop()).await;
+        let path = format!(
+            "/api/v1/events?fieldSelector=involvedObject.name={},reason={reason}",
+            member.name
+        );
+        let event = eventually(format!("an Event {reason}"), async || {
+            self.host.list(&path).await.pop()
+        })
+        .await;
         assert_eq!(event["type"], type_);
         event
     }
@@ -240,26 +324,43 @@ pub fn old_condition(type_: &str, status: &str) -> Value {
 
 pub fn condition_in(status: &Value, type_: &str) -> Value {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+    conditions
+        .find(|condition| condition["type"] == type_)
+        .cloned()
+        .unwrap_or_default()
 }
 
 pub fn message_in(status: &Value, type_: &str) -> String {
-    condition_in(status, type_)["message"].as_str().unwrap().to_owned()
+    condition_in(status, type_)["message"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// Waits until the gauge has exactly these series.
 pub async fn gauge_is(running: &Running, expected: &[(&Member, &str, usize)]) {
     let line = |(member, kind, count): &(&Member, &str, usize)| {
-        format!("fleetwatch_federated_objects{{cluster=\"{}\",kind=\"{kind}\"}} {count}", member.name)
+        format!(
+            "fleetwatch_federated_objects{{cluster=\"{}\",kind=\"{kind}\"}} {count}",
+            member.name
+        )
     };
     let mut expected: Vec<_> = expected.iter().map(line).collect();
     expected.sort();
     eventually(format!("{expected:#?}"), async || {
-        let text = TextEncoder::new().encode_to_string(&running.metrics().gather()).unwrap();
-        let mut found: Vec<_> =
-            text.lines().filter(|line| line.starts_with("fleetwatch_federated")).collect();
+        let text = TextEncoder::new()
+            .encode_to_string(&running.metrics().gather())
+            .unwrap();
+        let mut found: Vec<_> = text
+            .lines()
+            .filter(|line| line.starts_with("fleetwatch_federated"))
+            .collect();
         found.sort();
-        if found == expected { Ok(()) } else { Err(format!("{found:#?}")) }
+        if found == expected {
+            Ok(())
+        } else {
+            Err(format!("{found:#?}"))
+        }
     })
     .await;
 }

@@ -58,7 +58,11 @@ fn pod_spec(driver: &Driver, named: &Named, more_volumes: Vec<Volume>) -> Value 
         "livenessProbe": probe(driver.liveness_probe, module_is_loaded),
         "readinessProbe": probe(driver.readiness_probe, module_is_loaded),
     });
-    let mut pod = pod_with(&driver.pod, container, host_paths().into_iter().chain(more_volumes));
+    let mut pod = pod_with(
+        &driver.pod,
+        container,
+        host_paths().into_iter().chain(more_volumes),
+    );
     let system = &named.pool.system;
     pod["nodeSelector"] = json!({
         NIC_LABEL: "true",

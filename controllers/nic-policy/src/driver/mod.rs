@@ -53,23 +53,39 @@ pub async fn run(
         }
         bodies.push(daemon_set(&driver, named, volumes));
     }
-    DRIVER.set::<ServiceAccount>(cx).owner(policy).apply((!named.is_empty()).then(service_account)).await?;
-    DRIVER.set::<DaemonSet>(cx).owner(policy).apply(bodies).await?;
+    DRIVER
+        .set::<ServiceAccount>(cx)
+        .owner(policy)
+        .apply((!named.is_empty()).then(service_account))
+        .await?;
+    DRIVER
+        .set::<DaemonSet>(cx)
+        .owner(policy)
+        .apply(bodies)
+        .await?;
 
     // What network-operator made is in no set. Deleting one that has pods would take their network down.
     let mut rollouts = DRIVER.daemon_sets(cx, Some(policy)).await?;
-    let leftovers: Vec<_> =
-        rollouts.extract_if(.., |set| named.iter().all(|named| named.name() != set.name())).collect();
+    let leftovers: Vec<_> = rollouts
+        .extract_if(.., |set| {
+            named.iter().all(|named| named.name() != set.name())
+        })
+        .collect();
     for leftover in leftovers.iter().filter(|set| !set.has_pods()) {
         cx.delete(leftover).await?;
     }
-    if let Some(busy) = leftovers.iter().find(|set| set.has_pods() && !set.is_terminating()) {
+    if let Some(busy) = leftovers
+        .iter()
+        .find(|set| set.has_pods() && !set.is_terminating())
+    {
         let name = busy.name();
         return Ok(Outcome::not_ready(format!(
             "{name} belongs to no pool and still runs drivers; delete it to replace them"
         )));
     }
-    Ok(Outcome::of_rollouts(&DRIVER.daemon_sets(cx, Some(policy)).await?))
+    Ok(Outcome::of_rollouts(
+        &DRIVER.daemon_sets(cx, Some(policy)).await?,
+    ))
 }
 
 pub async fn remove(cx: &Cx, policy: Option<&Object<Policy>>) -> Result<Outcome, Problem> {

@@ -17,8 +17,18 @@ pub struct Files {
 impl Files {
     pub async fn read_all(cx: &Cx, driver: &Driver) -> Result<Vec<Self>, Problem> {
         let kinds = [
-            ("certConfig", "cert-config", certificate_folder as fn(&str) -> _, &driver.cert_config),
-            ("repoConfig", "repo-config", repository_folder, &driver.repo_config),
+            (
+                "certConfig",
+                "cert-config",
+                certificate_folder as fn(&str) -> _,
+                &driver.cert_config,
+            ),
+            (
+                "repoConfig",
+                "repo-config",
+                repository_folder,
+                &driver.repo_config,
+            ),
         ];
         let mut all = Vec::new();
         for (field, volume, folder, name) in kinds {
@@ -30,7 +40,13 @@ impl Files {
                 )
                 .into());
             };
-            all.push(Self { field, volume, folder, config_map: name.clone(), keys });
+            all.push(Self {
+                field,
+                volume,
+                folder,
+                config_map: name.clone(),
+                keys,
+            });
         }
         Ok(all)
     }
@@ -39,7 +55,12 @@ impl Files {
     pub fn volume_for(&self, pool: &Pool) -> Result<Volume, String> {
         let os = &pool.system.os;
         match (self.folder)(os) {
-            Some(folder) => Ok(Volume::files(self.volume, &self.config_map, folder, &self.keys)),
+            Some(folder) => Ok(Volume::files(
+                self.volume,
+                &self.config_map,
+                folder,
+                &self.keys,
+            )),
             None => Err(format!("spec.ofedDriver.{} on {os}", self.field)),
         }
     }
@@ -66,7 +87,11 @@ fn repository_folder(os: &str) -> Option<&'static str> {
 /// A host that uses a mirror may lack these paths, and its pod must start all the same.
 pub fn subscription(driver: &Driver, pool: &Pool) -> Vec<Volume> {
     let file = |name, path| Volume::host(name, path).of_type("FileOrCreate").read_only();
-    let folder = |name, path| Volume::host(name, path).of_type("DirectoryOrCreate").read_only();
+    let folder = |name, path| {
+        Volume::host(name, path)
+            .of_type("DirectoryOrCreate")
+            .read_only()
+    };
     match pool.system.os.as_str() {
         _ if driver.precompiled => Vec::new(),
         // CRI-O mounts these into every container.

@@ -10,8 +10,10 @@ use crate::{
 };
 
 pub const INVENTORY_PATH: &str = "/mnt/drivers-inventory";
-const DEFAULT_ENV: [(&str, &str); 2] =
-    [("CREATE_IFNAMES_UDEV", "true"), ("NVIDIA_NIC_DRIVERS_INVENTORY_PATH", INVENTORY_PATH)];
+const DEFAULT_ENV: [(&str, &str); 2] = [
+    ("CREATE_IFNAMES_UDEV", "true"),
+    ("NVIDIA_NIC_DRIVERS_INVENTORY_PATH", INVENTORY_PATH),
+];
 
 pub struct Driver {
     pub pod: PodSettings,
@@ -32,10 +34,15 @@ impl Driver {
         let mut env = last_of_each(driver.env.unwrap_or_default(), |variable| &variable.name);
         for (name, value) in DEFAULT_ENV {
             if env.iter().all(|variable| variable.name != name) {
-                env.push(EnvVar { name: name.into(), value: Some(value.into()), value_from: None });
+                env.push(EnvVar {
+                    name: name.into(),
+                    value: Some(value.into()),
+                    value_from: None,
+                });
             }
         }
-        let name_of = |config_map: Option<ConfigMapName>| config_map?.name.filter(|name| !name.is_empty());
+        let name_of =
+            |config_map: Option<ConfigMapName>| config_map?.name.filter(|name| !name.is_empty());
         Ok(Self {
             pod: PodSettings::new(&DRIVER, driver.container, spec)?,
             precompiled: driver.force_precompiled.unwrap_or(false),
@@ -51,12 +58,22 @@ impl Driver {
 
     pub fn image_for(&self, pool: &Pool) -> String {
         let (system, arch) = (&pool.system, &pool.arch);
-        let kernel = if self.precompiled { format!("-{}", system.kernel) } else { String::new() };
-        self.pod.image(&format!("{kernel}-{}{}-{arch}", system.os, system.os_version))
+        let kernel = if self.precompiled {
+            format!("-{}", system.kernel)
+        } else {
+            String::new()
+        };
+        self.pod.image(&format!(
+            "{kernel}-{}{}-{arch}",
+            system.os, system.os_version
+        ))
     }
 }
 
-fn with_defaults(given: Option<ProbeTiming>, [delay, period, failures, timeout]: [i32; 4]) -> ProbeTiming {
+fn with_defaults(
+    given: Option<ProbeTiming>,
+    [delay, period, failures, timeout]: [i32; 4],
+) -> ProbeTiming {
     let given = given.unwrap_or_default();
     let or = |value: Option<i32>, default| value.filter(|value| *value >= 1).or(Some(default));
     ProbeTiming {
@@ -80,7 +97,8 @@ mod tests {
 
     fn driver(mut ofed_driver: Value) -> Driver {
         ofed_driver["image"] = "doca".into();
-        let global = json!({"repository": "global.example", "version": "1", "imagePullSecrets": ["shared"]});
+        let global =
+            json!({"repository": "global.example", "version": "1", "imagePullSecrets": ["shared"]});
         from_spec(json!({"ofedDriver": ofed_driver, "global": global})).unwrap()
     }
 
@@ -90,17 +108,34 @@ mod tests {
 
     #[test]
     fn the_image_is_plain_precompiled_or_a_digest() {
-        assert_eq!(image(json!({"repository": "own", "version": "2"})), "own/doca:2-rhel9.4-arm64");
-        assert_eq!(image(json!({"forcePrecompiled": true})), "global.example/doca:1-5.14-rhel9.4-arm64");
+        assert_eq!(
+            image(json!({"repository": "own", "version": "2"})),
+            "own/doca:2-rhel9.4-arm64"
+        );
+        assert_eq!(
+            image(json!({"forcePrecompiled": true})),
+            "global.example/doca:1-5.14-rhel9.4-arm64"
+        );
         let digest = json!({"forcePrecompiled": true, "version": "sha256:abc"});
         assert_eq!(image(digest), "global.example/doca@sha256:abc");
     }
 
     #[test]
     fn empty_image_parts_fall_back_to_the_global_ones() {
-        assert_eq!(image(json!({"repository": "", "version": ""})), "global.example/doca:1-rhel9.4-arm64");
-        assert_eq!(driver(json!({"imagePullSecrets": []})).pod.pull_secrets, ["shared"]);
-        assert_eq!(driver(json!({"imagePullSecrets": ["own", "own"]})).pod.pull_secrets, ["own"]);
+        assert_eq!(
+            image(json!({"repository": "", "version": ""})),
+            "global.example/doca:1-rhel9.4-arm64"
+        );
+        assert_eq!(
+            driver(json!({"imagePullSecrets": []})).pod.pull_secrets,
+            ["shared"]
+        );
+        assert_eq!(
+            driver(json!({"imagePullSecrets": ["own", "own"]}))
+                .pod
+                .pull_secrets,
+            ["own"]
+        );
     }
 
     #[test]
@@ -110,7 +145,10 @@ mod tests {
             spec["global"] = json!({"image": "never inherited"});
             spec["ofedDriver"][field] = Value::Null;
             let message = from_spec(spec).err().unwrap();
-            assert!(message.contains(&format!("spec.ofedDriver.{field}")), "{message}");
+            assert!(
+                message.contains(&format!("spec.ofedDriver.{field}")),
+                "{message}"
+            );
         }
     }
 

@@ -49,8 +49,17 @@ struct NodeInfo {
 
 impl PoolNode {
     pub fn system(&self) -> Option<System> {
-        let PoolLabels { os, os_version, kernel, .. } = &self.metadata.labels;
-        Some(System { os: os.clone()?, os_version: os_version.clone()?, kernel: kernel.clone()? })
+        let PoolLabels {
+            os,
+            os_version,
+            kernel,
+            ..
+        } = &self.metadata.labels;
+        Some(System {
+            os: os.clone()?,
+            os_version: os_version.clone()?,
+            kernel: kernel.clone()?,
+        })
     }
 
     pub fn arch(&self) -> Option<&str> {
@@ -62,7 +71,10 @@ impl PoolNode {
     }
 
     pub fn runs_cri_o(&self) -> bool {
-        self.status.node_info.container_runtime_version.starts_with("cri-o")
+        self.status
+            .node_info
+            .container_runtime_version
+            .starts_with("cri-o")
     }
 }
 

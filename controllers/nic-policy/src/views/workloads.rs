@@ -66,7 +66,11 @@ impl DriverPod {
     /// A pod that is being deleted unloads its driver before its status says so.
     pub fn is_ready(&self) -> bool {
         self.metadata.deletion_timestamp.is_none()
-            && self.status.container_statuses.iter().any(|it| it.name == DRIVER.container && it.ready)
+            && self
+                .status
+                .container_statuses
+                .iter()
+                .any(|it| it.name == DRIVER.container && it.ready)
     }
 }
 
@@ -125,12 +129,19 @@ pub struct PodCounts {
 
 impl Rollout {
     pub fn is_controlled_by(&self, uid: &str) -> bool {
-        self.metadata.owner_references.iter().any(|owner| owner.controller == Some(true) && owner.uid == uid)
+        self.metadata
+            .owner_references
+            .iter()
+            .any(|owner| owner.controller == Some(true) && owner.uid == uid)
     }
 
     /// Whether its drivers are for this architecture: by its selector, or else by the tag of its image.
     pub fn is_for(&self, arch: &str) -> bool {
-        let has_tag = |it: &Image| it.image.strip_suffix(arch).is_some_and(|rest| rest.ends_with('-'));
+        let has_tag = |it: &Image| {
+            it.image
+                .strip_suffix(arch)
+                .is_some_and(|rest| rest.ends_with('-'))
+        };
         match self.arch() {
             Some(selected) => selected == arch,
             None => self.spec.template.spec.containers.iter().any(has_tag),
@@ -169,7 +180,12 @@ pub struct ConfigMapKeys {
 
 impl ConfigMapKeys {
     pub fn keys(&self) -> Vec<String> {
-        let mut keys: Vec<_> = self.data.keys().chain(self.binary_data.keys()).cloned().collect();
+        let mut keys: Vec<_> = self
+            .data
+            .keys()
+            .chain(self.binary_data.keys())
+            .cloned()
+            .collect();
         keys.sort();
         keys
     }

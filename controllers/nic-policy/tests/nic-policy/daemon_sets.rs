@@ -8,7 +8,10 @@ use crate::world::*;
 #[tokio::test]
 async fn the_daemon_set_has_what_the_driver_needs() {
     let world = World::start().await;
-    world.kubelet().register_node(nic_node("n1").label("rack", "a")).await;
+    world
+        .kubelet()
+        .register_node(nic_node("n1").label("rack", "a"))
+        .await;
     let owner = world.apply(policy(with_driver())).await;
     let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
         {"matchExpressions": [{"key": "rack", "operator": "Exists"}]},
@@ -23,9 +26,15 @@ async fn the_daemon_set_has_what_the_driver_needs() {
     let account = world.get(&format!("{ACCOUNTS}/ofed-driver")).await;
     for child in [&set, &account] {
         let reference = &child["metadata"]["ownerReferences"][0];
-        assert_eq!((&reference["uid"], &reference["controller"]), (&owner["metadata"]["uid"], &json!(true)));
+        assert_eq!(
+            (&reference["uid"], &reference["controller"]),
+            (&owner["metadata"]["uid"], &json!(true))
+        );
     }
-    assert_eq!(set["metadata"]["labels"]["fleetwatch.dev/set"], "171693562235866266f1d9cf");
+    assert_eq!(
+        set["metadata"]["labels"]["fleetwatch.dev/set"],
+        "171693562235866266f1d9cf"
+    );
     let app = "mofed-ubuntu22.04-54669c9886";
     let probe = |script: &str, [delay, period, failures]: [u32; 3]| {
         json!({
@@ -95,13 +104,16 @@ async fn the_daemon_set_has_what_the_driver_needs() {
 fn assert_includes(actual: &Value, expected: &Value, path: &str) {
     match expected {
         Value::Object(fields) => {
-            fields
-                .iter()
-                .for_each(|(key, field)| assert_includes(&actual[key], field, &format!("{path}.{key}")));
+            fields.iter().for_each(|(key, field)| {
+                assert_includes(&actual[key], field, &format!("{path}.{key}"))
+            });
         }
         Value::Array(items) => {
             assert_eq!(actual.as_array().map(Vec::len), Some(items.len()), "{path}");
-            items.iter().enumerate().for_each(|(nth, item)| assert_includes(&actual[nth], item, path));
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(nth, item)| assert_includes(&actual[nth], item, path));
         }
         _ => assert_eq!(actual, expected, "{path}"),
     }
@@ -120,7 +132,12 @@ async fn a_deleted_or_edited_daemon_set_and_an_edited_status_are_repaired() {
     world.rest().await;
     assert_eq!(image_of(&world.get(&path).await), IMAGE);
 
-    world.patch(&format!("{POLICY}/status"), json!({"status": {"state": "ready"}})).await;
+    world
+        .patch(
+            &format!("{POLICY}/status"),
+            json!({"status": {"state": "ready"}}),
+        )
+        .await;
     assert_eq!(world.states().await, ["notReady", "notReady"]);
     audit(&world.manager).await;
 }
@@ -130,13 +147,17 @@ async fn os_labels_that_no_name_may_contain_still_get_their_driver() {
     let world = World::with_ready_driver().await;
     let systems = ["SLES_SAP", "a..b", &"x".repeat(63)];
     for (nth, os) in systems.iter().enumerate() {
-        world.kubelet().register_node(nic_node(&format!("odd-{nth}")).label(OS_LABEL, os)).await;
+        world
+            .kubelet()
+            .register_node(nic_node(&format!("odd-{nth}")).label(OS_LABEL, os))
+            .await;
     }
     assert_eq!(world.daemon_sets().await.len(), 4);
     let sets = world.list(DAEMON_SETS).await;
     for os in systems {
         assert!(
-            sets.iter().any(|set| set["spec"]["template"]["spec"]["nodeSelector"][OS_LABEL] == os),
+            sets.iter()
+                .any(|set| set["spec"]["template"]["spec"]["nodeSelector"][OS_LABEL] == os),
             "{os}"
         );
     }
@@ -147,10 +168,19 @@ async fn os_labels_that_no_name_may_contain_still_get_their_driver() {
 async fn the_state_is_not_ready_until_an_old_daemon_set_has_gone() {
     let world = World::with_ready_driver().await;
     let path = format!("{DAEMON_SETS}/{DAEMON_SET}");
-    world.patch(&path, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
-    world.patch(POLICY, json!({"spec": {"ofedDriver": null}})).await;
+    world
+        .patch(
+            &path,
+            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        )
+        .await;
+    world
+        .patch(POLICY, json!({"spec": {"ofedDriver": null}}))
+        .await;
     let while_held = world.states().await;
-    world.patch(&path, json!({"metadata": {"finalizers": null}})).await;
+    world
+        .patch(&path, json!({"metadata": {"finalizers": null}}))
+        .await;
 
     assert_eq!(while_held, ["notReady", "notReady"]);
     assert_eq!(world.states().await, ["ready", "ignore"]);

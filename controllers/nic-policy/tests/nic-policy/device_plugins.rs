@@ -10,7 +10,11 @@ const SRIOV_PLUGIN: &str = "network-operator-sriov-device-plugin";
 
 async fn config(world: &World, name: &str) -> Value {
     world.rest().await;
-    world.get_opt(&format!("{CONFIG_MAPS}/{name}")).await.unwrap_or_default()["data"]["config.json"].take()
+    world
+        .get_opt(&format!("{CONFIG_MAPS}/{name}"))
+        .await
+        .unwrap_or_default()["data"]["config.json"]
+        .take()
 }
 
 #[tokio::test]
@@ -30,11 +34,20 @@ async fn each_plugin_runs_where_the_driver_is_ready_and_goes_with_its_field() {
     world.apply(policy(spec)).await;
     assert_eq!(world.daemon_sets().await, [SRIOV_PLUGIN, RDMA_PLUGIN]);
     assert_eq!(config(&world, "rdma-devices").await, "{}");
-    assert_eq!(config(&world, "network-operator-sriovdp-config").await, sriov["config"]);
+    assert_eq!(
+        config(&world, "network-operator-sriovdp-config").await,
+        sriov["config"]
+    );
 
-    let (rdma, sriov) = (world.daemon_set(RDMA_PLUGIN).await, world.daemon_set(SRIOV_PLUGIN).await);
+    let (rdma, sriov) = (
+        world.daemon_set(RDMA_PLUGIN).await,
+        world.daemon_set(SRIOV_PLUGIN).await,
+    );
     for pod in [pod_of(&rdma), pod_of(&sriov)] {
-        assert_eq!(pod["nodeSelector"], json!({NIC_LABEL: "true", WAIT_LABEL: "false"}));
+        assert_eq!(
+            pod["nodeSelector"],
+            json!({NIC_LABEL: "true", WAIT_LABEL: "false"})
+        );
         assert_eq!(pod["affinity"]["nodeAffinity"], affinity);
         assert_eq!(
             [&pod["tolerations"][0]["key"], &pod["tolerations"][1]["key"]],
@@ -42,22 +55,39 @@ async fn each_plugin_runs_where_the_driver_is_ready_and_goes_with_its_field() {
         );
         assert_eq!(pod["imagePullSecrets"], json!([{"name": "registry"}]));
         assert_eq!(
-            [&pod["hostNetwork"], &pod["containers"][0]["securityContext"]["privileged"]],
+            [
+                &pod["hostNetwork"],
+                &pod["containers"][0]["securityContext"]["privileged"]
+            ],
             [true, true]
         );
     }
     assert_eq!(
         [image_of(&rdma), image_of(&sriov)],
-        ["registry.example/plugin:1", "global.example/sriov@sha256:abc"]
+        [
+            "registry.example/plugin:1",
+            "global.example/sriov@sha256:abc"
+        ]
     );
     let container = &pod_of(&sriov)["containers"][0];
-    assert_eq!(container["args"], json!(["--log-dir=sriovdp", "--log-level=10", "--use-cdi"]));
-    assert_eq!(container["resources"], json!({"limits": {"memory": "200Mi"}}));
+    assert_eq!(
+        container["args"],
+        json!(["--log-dir=sriovdp", "--log-level=10", "--use-cdi"])
+    );
+    assert_eq!(
+        container["resources"],
+        json!({"limits": {"memory": "200Mi"}})
+    );
     let kubelet = ["device-plugins", "plugins_registry"]
         .map(|it| format!("/var/lib/kubelet/{it} /var/lib/kubelet/{it}"));
     assert_eq!(
         mounts(&rdma),
-        [&kubelet[0], &kubelet[1], "/dev/ /dev/", "rdma-devices /k8s-rdma-shared-dev-plugin"]
+        [
+            &kubelet[0],
+            &kubelet[1],
+            "/dev/ /dev/",
+            "rdma-devices /k8s-rdma-shared-dev-plugin"
+        ]
     );
     assert_eq!(
         mounts(&sriov),
@@ -74,12 +104,23 @@ async fn each_plugin_runs_where_the_driver_is_ready_and_goes_with_its_field() {
 
     world.roll_out(RDMA_PLUGIN, 1).await;
     assert_eq!(world.states().await, ["notReady", "ignore"]);
-    assert_eq!(world.condition("RDMASharedDevicePluginReady").await["status"], "True");
-    assert_eq!(world.condition("SRIOVDevicePluginReady").await["status"], "False");
-    world.patch(POLICY, json!({"spec": {"sriovDevicePlugin": null}})).await;
+    assert_eq!(
+        world.condition("RDMASharedDevicePluginReady").await["status"],
+        "True"
+    );
+    assert_eq!(
+        world.condition("SRIOVDevicePluginReady").await["status"],
+        "False"
+    );
+    world
+        .patch(POLICY, json!({"spec": {"sriovDevicePlugin": null}}))
+        .await;
     assert_eq!(world.states().await, ["ready", "ignore"]);
     assert_eq!(world.daemon_sets().await, [RDMA_PLUGIN]);
-    assert_eq!(config(&world, "network-operator-sriovdp-config").await, Value::Null);
+    assert_eq!(
+        config(&world, "network-operator-sriovdp-config").await,
+        Value::Null
+    );
     audit(&world.manager).await;
 }
 
@@ -87,30 +128,56 @@ async fn each_plugin_runs_where_the_driver_is_ready_and_goes_with_its_field() {
 async fn a_new_config_restarts_the_plugin_and_a_broken_one_holds_up_nothing() {
     let world = World::with_ready_driver().await;
     let configure = async |config: &str| {
-        world.patch(POLICY, json!({"spec": {"rdmaSharedDevicePlugin": plugin(config)}})).await;
+        world
+            .patch(
+                POLICY,
+                json!({"spec": {"rdmaSharedDevicePlugin": plugin(config)}}),
+            )
+            .await;
         world.daemon_set(RDMA_PLUGIN).await["spec"]["template"].take()
     };
-    let (first, second) = (configure("{}").await, configure("{\"configList\": []}").await);
+    let (first, second) = (
+        configure("{}").await,
+        configure("{\"configList\": []}").await,
+    );
     assert_ne!(first, second);
     assert_eq!(configure("{\"configList\": [],}").await, second);
     assert_eq!(config(&world, "rdma-devices").await, "{\"configList\": []}");
     let condition = world.condition("RDMASharedDevicePluginReady").await;
     assert_eq!(condition["reason"], "ComponentError");
-    assert!(condition["message"].to_string().contains("spec.rdmaSharedDevicePlugin.config is not JSON"));
+    assert!(
+        condition["message"]
+            .to_string()
+            .contains("spec.rdmaSharedDevicePlugin.config is not JSON")
+    );
 
-    world.kubelet().register_node(nic_node("n2").label(KERNEL_LABEL, NEWER_KERNEL)).await;
-    assert_eq!(world.daemon_sets().await, [DAEMON_SET, NEWER_DAEMON_SET, RDMA_PLUGIN]);
+    world
+        .kubelet()
+        .register_node(nic_node("n2").label(KERNEL_LABEL, NEWER_KERNEL))
+        .await;
+    assert_eq!(
+        world.daemon_sets().await,
+        [DAEMON_SET, NEWER_DAEMON_SET, RDMA_PLUGIN]
+    );
 }
 
 #[tokio::test]
 async fn a_plugin_without_a_config_uses_the_users_own_config_map() {
     let world = World::start().await;
-    world.apply(policy(json!({"rdmaSharedDevicePlugin": plugin("")}))).await;
+    world
+        .apply(policy(json!({"rdmaSharedDevicePlugin": plugin("")})))
+        .await;
     let message = world.condition("RDMASharedDevicePluginReady").await["message"].to_string();
-    assert!(message.contains("config is not set") && message.contains("rdma-devices"), "{message}");
+    assert!(
+        message.contains("config is not set") && message.contains("rdma-devices"),
+        "{message}"
+    );
 
     world
-        .create(CONFIG_MAPS, json!({"metadata": {"name": "rdma-devices"}, "data": {"config.json": "{}"}}))
+        .create(
+            CONFIG_MAPS,
+            json!({"metadata": {"name": "rdma-devices"}, "data": {"config.json": "{}"}}),
+        )
         .await;
     assert_eq!(world.daemon_sets().await, [RDMA_PLUGIN]);
     world.delete(POLICY).await;

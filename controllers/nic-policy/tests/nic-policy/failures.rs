@@ -10,7 +10,9 @@ use crate::world::*;
 async fn a_bad_policy_is_reported_while_drivers_and_labels_are_kept() {
     let world = World::with_ready_driver().await;
     let too_large = json!({"startupProbe": {"periodSeconds": 1_u64 << 40}});
-    world.patch(POLICY, json!({"spec": {"ofedDriver": {"version": null}}})).await;
+    world
+        .patch(POLICY, json!({"spec": {"ofedDriver": {"version": null}}}))
+        .await;
     await_driver_state(&world, "error", "spec.ofedDriver.version").await;
 
     // The server would refuse this policy, but one with another CRD, or an older one, need not.
@@ -21,7 +23,10 @@ async fn a_bad_policy_is_reported_while_drivers_and_labels_are_kept() {
     world.patch(POLICY, json!({"spec": with_driver()})).await;
     await_driver_state(&world, "error", "the spec is malformed").await;
 
-    world.kubelet().set_container_ready(NAMESPACE, "driver-n1", "mofed-container", false).await;
+    world
+        .kubelet()
+        .set_container_ready(NAMESPACE, "driver-n1", "mofed-container", false)
+        .await;
     assert_eq!(world.waits("n1").await, "true");
     assert_eq!(world.states().await, ["notReady", "error"]);
     assert_eq!(world.daemon_sets().await, [DAEMON_SET]);
@@ -30,11 +35,18 @@ async fn a_bad_policy_is_reported_while_drivers_and_labels_are_kept() {
 #[tokio::test]
 async fn a_daemon_set_that_the_server_finds_invalid_is_reported_and_not_retried() {
     let world = World::with_ready_driver().await;
-    world.patch(POLICY, json!({"spec": {"tolerations": [{"key": "a", "operator": "Sometimes"}]}})).await;
+    world
+        .patch(
+            POLICY,
+            json!({"spec": {"tolerations": [{"key": "a", "operator": "Sometimes"}]}}),
+        )
+        .await;
     await_driver_state(&world, "notReady", "Sometimes").await;
     world.rest().await;
 
-    world.patch(POLICY, json!({"spec": {"tolerations": null}})).await;
+    world
+        .patch(POLICY, json!({"spec": {"tolerations": null}}))
+        .await;
     await_driver_state(&world, "notReady", "has no pod scheduled").await;
     audit(&world.manager).await;
 }
@@ -49,7 +61,10 @@ async fn status_and_labels_are_written_while_daemon_sets_cannot_be() {
     world.kubelet().register_node(nic_node("n1")).await;
     await_driver_state(&world, "notReady", "the webhook says no").await;
     world.create(PODS, driver_pod("n1")).await;
-    eventually("the wait label", async || wait_label(&world, "n1").await == "true").await;
+    eventually("the wait label", async || {
+        wait_label(&world, "n1").await == "true"
+    })
+    .await;
 
     drop(refusing);
     assert_eq!(world.daemon_sets().await, [DAEMON_SET]);
@@ -59,11 +74,16 @@ async fn status_and_labels_are_written_while_daemon_sets_cannot_be() {
 #[tokio::test]
 async fn a_node_that_cannot_be_patched_holds_up_no_other() {
     let world = World::start().await;
-    let refusing = world.proxy.inject(Match::patch("nodes").name("a"), Fault::status(403));
+    let refusing = world
+        .proxy
+        .inject(Match::patch("nodes").name("a"), Fault::status(403));
     for name in ["a", "b"] {
         world.kubelet().register_node(nic_node(name)).await;
     }
-    eventually("the label of b", async || wait_label(&world, "b").await == "false").await;
+    eventually("the label of b", async || {
+        wait_label(&world, "b").await == "false"
+    })
+    .await;
     drop(refusing);
     assert_eq!(world.waits("a").await, "false");
 }
@@ -77,10 +97,26 @@ async fn a_node_that_is_missing_or_vanishes_is_no_error() {
     let _blind = world.proxy.hold_watches(Match::watch("nodes"));
     world.delete("/api/v1/nodes/n1").await;
     let before = world.runs().await;
-    world.kubelet().set_container_ready(NAMESPACE, "driver-n1", "mofed-container", false).await;
+    world
+        .kubelet()
+        .set_container_ready(NAMESPACE, "driver-n1", "mofed-container", false)
+        .await;
     eventually("a run", async || world.runs().await > before).await;
-    assert!(world.proxy.requests_matching(Match::patch("nodes")).iter().any(|it| it.status() == Some(404)));
-    assert!(world.manager.controllers().await.iter().all(|controller| controller.failing.is_empty()));
+    assert!(
+        world
+            .proxy
+            .requests_matching(Match::patch("nodes"))
+            .iter()
+            .any(|it| it.status() == Some(404))
+    );
+    assert!(
+        world
+            .manager
+            .controllers()
+            .await
+            .iter()
+            .all(|controller| controller.failing.is_empty())
+    );
 }
 
 #[tokio::test]
@@ -90,12 +126,23 @@ async fn a_missing_namespace_is_reported_and_used_once_it_exists() {
     plane.kubelet().register_node(nic_node("n1")).await;
     plane.apply(policy(with_driver())).await;
     // No Role can exist before its namespace, so here the same rules hold across the cluster.
-    let everywhere = rights("made-later").into_iter().map(|grant| Grant::from(grant.rule().clone()));
+    let everywhere = rights("made-later")
+        .into_iter()
+        .map(|grant| Grant::from(grant.rule().clone()));
     let account = plane.identity("default", "early", everywhere).await;
-    let _manager = manager(&account, plane.config()).namespace("made-later").start().await.unwrap();
+    let _manager = manager(&account, plane.config())
+        .namespace("made-later")
+        .start()
+        .await
+        .unwrap();
     await_driver_state(plane, "notReady", "made-later").await;
 
-    plane.create("/api/v1/namespaces", json!({"metadata": {"name": "made-later"}})).await;
+    plane
+        .create(
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": "made-later"}}),
+        )
+        .await;
     let path = format!("/apis/apps/v1/namespaces/made-later/daemonsets/{DAEMON_SET}");
     eventually("the DaemonSet", async || plane.get_opt(&path).await).await;
 }
@@ -107,6 +154,12 @@ async fn a_driver_is_ready_under_the_rights_that_suffice_for_it() {
     let proxy = FaultProxy::start(turn.plane).unwrap();
     let _forbidden = proxy.inject(Match::any().resource("configmaps"), Fault::status(403));
     let _manager = turn.manager(proxy.config()).start().await.unwrap();
-    turn.plane.kubelet().set_daemon_set_rollout(NAMESPACE, DAEMON_SET, Rollout::complete(1)).await;
-    eventually("readiness", async || turn.plane.get(POLICY).await["status"]["state"] == "ready").await;
+    turn.plane
+        .kubelet()
+        .set_daemon_set_rollout(NAMESPACE, DAEMON_SET, Rollout::complete(1))
+        .await;
+    eventually("readiness", async || {
+        turn.plane.get(POLICY).await["status"]["state"] == "ready"
+    })
+    .await;
 }

@@ -29,7 +29,9 @@ async fn upstream_daemon_set(plane: &ControlPlane, name: &str, owner: Option<&Va
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });
-    plane.create(&format!("{DAEMON_SETS}?fieldManager=manager"), set).await;
+    plane
+        .create(&format!("{DAEMON_SETS}?fieldManager=manager"), set)
+        .await;
 }
 
 #[tokio::test]
@@ -38,7 +40,9 @@ async fn a_daemon_set_of_the_same_name_keeps_its_pods_and_loses_what_only_networ
     turn.plane.kubelet().register_node(nic_node("n1")).await;
     let owner = turn.plane.apply(policy(with_driver())).await;
     let status = json!({"status": {"state": "error", "reason": "of network-operator"}});
-    turn.plane.patch(&format!("{POLICY}/status?fieldManager=manager"), status).await;
+    turn.plane
+        .patch(&format!("{POLICY}/status?fieldManager=manager"), status)
+        .await;
     upstream_daemon_set(turn.plane, DAEMON_SET, Some(&owner)).await;
     let before = turn.plane.get(&format!("{DAEMON_SETS}/{DAEMON_SET}")).await;
 
@@ -46,7 +50,10 @@ async fn a_daemon_set_of_the_same_name_keeps_its_pods_and_loses_what_only_networ
     let set = world.daemon_set(DAEMON_SET).await;
     assert_eq!(set["metadata"]["uid"], before["metadata"]["uid"]);
     assert_eq!(pod_of(&set)["initContainers"], Value::Null);
-    assert_eq!(pod_of(&set)["volumes"].as_array().unwrap().len(), mounts(&set).len());
+    assert_eq!(
+        pod_of(&set)["volumes"].as_array().unwrap().len(),
+        mounts(&set).len()
+    );
     assert_eq!(world.get(POLICY).await["status"]["reason"], Value::Null);
     audit(&world.manager).await;
 }
@@ -56,15 +63,27 @@ async fn the_policys_other_daemon_sets_go_when_they_run_no_pod_or_no_driver_is_w
     let turn = Turn::take().await;
     turn.plane.kubelet().register_node(nic_node("n1")).await;
     let owner = turn.plane.apply(policy(with_driver())).await;
-    for (name, owner) in [("busy-ds", Some(&owner)), ("idle-ds", Some(&owner)), ("unrelated-ds", None)] {
+    for (name, owner) in [
+        ("busy-ds", Some(&owner)),
+        ("idle-ds", Some(&owner)),
+        ("unrelated-ds", None),
+    ] {
         upstream_daemon_set(turn.plane, name, owner).await;
     }
-    turn.plane.kubelet().set_daemon_set_rollout(NAMESPACE, "busy-ds", Rollout::complete(1)).await;
+    turn.plane
+        .kubelet()
+        .set_daemon_set_rollout(NAMESPACE, "busy-ds", Rollout::complete(1))
+        .await;
 
     let world = World::start_in(turn).await;
-    assert_eq!(world.daemon_sets().await, ["busy-ds", DAEMON_SET, "unrelated-ds"]);
+    assert_eq!(
+        world.daemon_sets().await,
+        ["busy-ds", DAEMON_SET, "unrelated-ds"]
+    );
     await_driver_state(&world, "notReady", "busy-ds").await;
-    world.patch(POLICY, json!({"spec": {"ofedDriver": null}})).await;
+    world
+        .patch(POLICY, json!({"spec": {"ofedDriver": null}}))
+        .await;
     assert_eq!(world.daemon_sets().await, ["unrelated-ds"]);
     assert_eq!(world.states().await, ["ready", "ignore"]);
     audit(&world.manager).await;

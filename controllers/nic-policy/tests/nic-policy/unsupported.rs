@@ -38,6 +38,8 @@ async fn a_policy_written_for_network_operator_is_stored_as_it_is_and_is_not_rea
 #[tokio::test]
 async fn a_policy_with_nothing_but_unsupported_components_is_not_ready() {
     let world = World::start().await;
-    world.apply(policy(json!({"nvIpam": {"image": "ipam"}}))).await;
+    world
+        .apply(policy(json!({"nvIpam": {"image": "ipam"}})))
+        .await;
     assert_eq!(world.states().await, ["notReady", "ignore"]);
 }

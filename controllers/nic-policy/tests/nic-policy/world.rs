@@ -3,7 +3,9 @@
 use std::ops::Deref;
 
 use fleetwatch::{Manager, Running};
-use fleetwatch_nic_policy::{DEFAULT_NAMESPACE, NIC_LABEL, POLICY_NAME, WAIT_LABEL, crds, install, rights};
+use fleetwatch_nic_policy::{
+    DEFAULT_NAMESPACE, NIC_LABEL, POLICY_NAME, WAIT_LABEL, crds, install, rights,
+};
 use fleetwatch_testenv::{
     ControlPlane, FaultProxy, Identity, NodeTemplate, Rollout, eventually, wait_until_at_rest,
 };
@@ -32,7 +34,9 @@ const MANUAL: &str = include_str!("../../../../docs/controllers/nic-policy.md");
 
 /// The YAML example in the manual that has this text.
 pub fn example_with(text: &str) -> &'static str {
-    let mut blocks = MANUAL.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    let mut blocks = MANUAL
+        .split("```")
+        .filter_map(|block| block.strip_prefix("yaml\n"));
     blocks.find(|block| block.contains(text)).unwrap()
 }
 
@@ -54,9 +58,16 @@ impl Turn {
         for collection in [POLICIES, "/api/v1/nodes", DAEMON_SETS, CONFIG_MAPS] {
             plane.delete(collection).await;
         }
-        plane.delete(&format!("{ACCOUNTS}?fieldSelector=metadata.name=ofed-driver")).await;
+        plane
+            .delete(&format!(
+                "{ACCOUNTS}?fieldSelector=metadata.name=ofed-driver"
+            ))
+            .await;
         for pod in plane.list(PODS).await {
-            plane.kubelet().finish_pod_deletion(NAMESPACE, name_of(&pod)).await;
+            plane
+                .kubelet()
+                .finish_pod_deletion(NAMESPACE, name_of(&pod))
+                .await;
         }
         Self { plane, account }
     }
@@ -69,12 +80,24 @@ impl Turn {
 /// Returns an account with exactly the rights that the controller declares.
 pub async fn prepare(plane: &ControlPlane) -> Identity {
     plane.install_crds(crds()).await;
-    plane.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
-    plane.identity(NAMESPACE, "nic-policy", rights(NAMESPACE)).await
+    plane
+        .create(
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": NAMESPACE}}),
+        )
+        .await;
+    plane
+        .identity(NAMESPACE, "nic-policy", rights(NAMESPACE))
+        .await
 }
 
 pub fn manager(account: &Identity, config: kube::Config) -> Manager {
-    install(Manager::new("test").config(account.sign_in(config)).namespace(NAMESPACE)).unwrap()
+    install(
+        Manager::new("test")
+            .config(account.sign_in(config))
+            .namespace(NAMESPACE),
+    )
+    .unwrap()
 }
 
 pub struct World {
@@ -92,7 +115,11 @@ impl World {
         let proxy = FaultProxy::start(turn.plane).unwrap();
         let manager = turn.manager(proxy.config()).start().await.unwrap();
         wait_until_at_rest(&manager).await;
-        Self { manager, proxy, turn }
+        Self {
+            manager,
+            proxy,
+            turn,
+        }
     }
 
     /// The driver is set, and `n1` has its ready pod, `driver-n1`.
@@ -101,7 +128,10 @@ impl World {
         world.apply(policy(with_driver())).await;
         world.kubelet().register_node(nic_node("n1")).await;
         world.create(PODS, driver_pod("n1")).await;
-        world.kubelet().set_container_ready(NAMESPACE, "driver-n1", "mofed-container", true).await;
+        world
+            .kubelet()
+            .set_container_ready(NAMESPACE, "driver-n1", "mofed-container", true)
+            .await;
         world.rest().await;
         assert_eq!(wait_label(&world, "n1").await, "false");
         world
@@ -117,7 +147,12 @@ impl World {
     }
 
     pub async fn runs(&self) -> u64 {
-        self.manager.controllers().await.iter().map(|controller| controller.runs).sum()
+        self.manager
+            .controllers()
+            .await
+            .iter()
+            .map(|controller| controller.runs)
+            .sum()
     }
 
     /// The policy's state and the driver's, at rest.
@@ -125,13 +160,20 @@ impl World {
         self.rest().await;
         let status = self.get(POLICY).await["status"].take();
         assert_eq!(status["appliedStates"][0]["name"], "state-OFED");
-        [status["state"].clone(), status["appliedStates"][0]["state"].clone()]
+        [
+            status["state"].clone(),
+            status["appliedStates"][0]["state"].clone(),
+        ]
     }
 
     /// The names of the DaemonSets, at rest.
     pub async fn daemon_sets(&self) -> Vec<String> {
         self.rest().await;
-        self.list(DAEMON_SETS).await.iter().map(|set| name_of(set).to_owned()).collect()
+        self.list(DAEMON_SETS)
+            .await
+            .iter()
+            .map(|set| name_of(set).to_owned())
+            .collect()
     }
 
     /// A DaemonSet, at rest.
@@ -145,13 +187,18 @@ impl World {
         self.rest().await;
         let policy = self.get(POLICY).await;
         let mut conditions = policy["status"]["conditions"].as_array().unwrap().iter();
-        conditions.find(|condition| condition["type"] == type_).cloned().unwrap_or_default()
+        conditions
+            .find(|condition| condition["type"] == type_)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// Reports that a DaemonSet has all of this many pods.
     pub async fn roll_out(&self, name: &str, pods: u32) {
         self.rest().await;
-        self.kubelet().set_daemon_set_rollout(NAMESPACE, name, Rollout::complete(pods)).await;
+        self.kubelet()
+            .set_daemon_set_rollout(NAMESPACE, name, Rollout::complete(pods))
+            .await;
     }
 
     /// A node's wait label, at rest.
@@ -174,14 +221,22 @@ pub async fn wait_label(plane: &ControlPlane, node: &str) -> Value {
 }
 
 pub async fn label(plane: &ControlPlane, node: &str, labels: Value) {
-    plane.patch(&format!("/api/v1/nodes/{node}"), json!({"metadata": {"labels": labels}})).await;
+    plane
+        .patch(
+            &format!("/api/v1/nodes/{node}"),
+            json!({"metadata": {"labels": labels}}),
+        )
+        .await;
 }
 
 /// Waits until the driver has this state, with this text in its message.
 pub async fn await_driver_state(plane: &ControlPlane, state: &str, text: &str) {
     eventually(format!("the state {state} with {text:?}"), async || {
         let entry = plane.get(POLICY).await["status"]["appliedStates"][0].clone();
-        let found = entry["state"] == state && entry["message"].as_str().is_some_and(|it| it.contains(text));
+        let found = entry["state"] == state
+            && entry["message"]
+                .as_str()
+                .is_some_and(|it| it.contains(text));
         found.then_some(()).ok_or(entry)
     })
     .await;
@@ -199,8 +254,15 @@ pub fn image_of(daemon_set: &Value) -> &Value {
 pub fn mounts(daemon_set: &Value) -> Vec<String> {
     let pod = pod_of(daemon_set);
     let describe = |mount: &Value| {
-        let volume = pod["volumes"].as_array().unwrap().iter().find(|volume| volume["name"] == mount["name"]);
-        let (host, config_map) = (&volume.unwrap()["hostPath"], &volume.unwrap()["configMap"]["name"]);
+        let volume = pod["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|volume| volume["name"] == mount["name"]);
+        let (host, config_map) = (
+            &volume.unwrap()["hostPath"],
+            &volume.unwrap()["configMap"]["name"],
+        );
         let words = [
             &host["path"],
             config_map,
@@ -209,10 +271,21 @@ pub fn mounts(daemon_set: &Value) -> Vec<String> {
             &host["type"],
             &mount["mountPropagation"],
         ];
-        let words = words.into_iter().filter_map(Value::as_str).filter(|word| !word.is_empty());
-        words.chain((mount["readOnly"] == true).then_some("read-only")).collect::<Vec<_>>().join(" ")
+        let words = words
+            .into_iter()
+            .filter_map(Value::as_str)
+            .filter(|word| !word.is_empty());
+        words
+            .chain((mount["readOnly"] == true).then_some("read-only"))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    pod["containers"][0]["volumeMounts"].as_array().unwrap().iter().map(describe).collect()
+    pod["containers"][0]["volumeMounts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 pub fn pod_of(daemon_set: &Value) -> &Value {
@@ -242,9 +315,10 @@ pub fn policy_named(name: &str, spec: Value) -> Value {
 }
 
 pub fn node_without_kernel(name: &str) -> NodeTemplate {
-    NodeTemplate::new(name)
-        .label(OS_LABEL, "ubuntu")
-        .label("feature.node.kubernetes.io/system-os_release.VERSION_ID", "22.04")
+    NodeTemplate::new(name).label(OS_LABEL, "ubuntu").label(
+        "feature.node.kubernetes.io/system-os_release.VERSION_ID",
+        "22.04",
+    )
 }
 
 pub fn node(name: &str) -> NodeTemplate {

@@ -68,9 +68,14 @@ impl<'a> Facts<'a> {
         let mut is_outlived = false;
         for reading in self.readings {
             for notice in reading.notices.iter().flatten() {
-                let record =
-                    self.record.filter(|record| record.item == reading.item && record.id == notice.id);
-                let slack = if record.is_some() { STILL_HELD } else { STILL_FRESH };
+                let record = self
+                    .record
+                    .filter(|record| record.item == reading.item && record.id == notice.id);
+                let slack = if record.is_some() {
+                    STILL_HELD
+                } else {
+                    STILL_FRESH
+                };
                 let end = notice.over_by.map(|time| after(time, slack));
                 if end.is_some_and(|end| end <= self.now) {
                     continue;
@@ -86,17 +91,25 @@ impl<'a> Facts<'a> {
                 }
             }
         }
-        let verdict = match active.into_iter().min_by_key(|it| it.deadline.unwrap_or(Timestamp::MAX)) {
+        let verdict = match active
+            .into_iter()
+            .min_by_key(|it| it.deadline.unwrap_or(Timestamp::MAX))
+        {
             Some(first) => Verdict::Act(first),
             None => self.without_notice(is_outlived),
         };
-        Decision { verdict, upcoming, changes_at: changes.into_iter().min() }
+        Decision {
+            verdict,
+            upcoming,
+            changes_at: changes.into_iter().min(),
+        }
     }
 
     fn has_rebooted(&self) -> bool {
         let is_known = |boot_id: &str| !boot_id.is_empty();
-        self.record
-            .is_some_and(|it| is_known(&it.boot_id) && is_known(self.boot_id) && it.boot_id != self.boot_id)
+        self.record.is_some_and(|it| {
+            is_known(&it.boot_id) && is_known(self.boot_id) && it.boot_id != self.boot_id
+        })
     }
 
     /// A reboot before the notice's time is not the one that it announced.
@@ -121,10 +134,17 @@ impl<'a> Facts<'a> {
         let deadline = match notice.due {
             Due::At(time) if record.since < time => Some(time),
             Due::Unknown => self.notice_period.map(|period| after(record.since, period)),
-            Due::Soon => Some(after(record.since, self.notice_period.unwrap_or(SHORTEST_NOTICE))),
+            Due::Soon => Some(after(
+                record.since,
+                self.notice_period.unwrap_or(SHORTEST_NOTICE),
+            )),
             Due::At(_) | Due::Started => Some(after(record.since, SHORTEST_NOTICE)),
         };
-        Active { notice, record, deadline }
+        Active {
+            notice,
+            record,
+            deadline,
+        }
     }
 
     fn without_notice(&self, is_outlived: bool) -> Verdict<'a> {
@@ -132,10 +152,17 @@ impl<'a> Facts<'a> {
             return Verdict::Wait;
         }
         // Marks with no record stand for a spot notice, whose item is the first.
-        let recorded =
-            self.readings.iter().find(|it| self.record.is_some_and(|record| record.item == it.item));
-        if recorded.or(self.readings.first()).is_some_and(|reading| reading.notices.is_some()) {
-            Verdict::Release { keep_record: is_outlived }
+        let recorded = self
+            .readings
+            .iter()
+            .find(|it| self.record.is_some_and(|record| record.item == it.item));
+        if recorded
+            .or(self.readings.first())
+            .is_some_and(|reading| reading.notices.is_some())
+        {
+            Verdict::Release {
+                keep_record: is_outlived,
+            }
         } else if self.has_rebooted() {
             Verdict::Release { keep_record: true }
         } else {
@@ -157,24 +184,50 @@ mod tests {
     }
 
     fn notice(id: &str, due: Due) -> Notice {
-        Notice { seen: at(0), ..Notice::new(id, "", due) }
+        Notice {
+            seen: at(0),
+            ..Notice::new(id, "", due)
+        }
     }
 
     fn answer(notices: Vec<Notice>) -> Vec<Reading> {
-        vec![Reading { item: "item", polled: true, notices: Some(notices), problem: None }]
+        vec![Reading {
+            item: "item",
+            polled: true,
+            notices: Some(notices),
+            problem: None,
+        }]
     }
 
     fn record(boot_id: &str) -> Record {
-        Record { item: "item".into(), id: "a".into(), boot_id: boot_id.into(), since: at(0) }
+        Record {
+            item: "item".into(),
+            id: "a".into(),
+            boot_id: boot_id.into(),
+            since: at(0),
+        }
     }
 
     /// The verdict in short, and when it changes.
     fn decide(readings: &[Reading], record: Option<Record>, now: i64) -> (String, Option<i64>) {
-        let facts =
-            Facts { readings, record: record.as_ref(), boot_id: "boot", notice_period: None, now: at(now) };
-        let Decision { verdict, changes_at, .. } = facts.decide();
+        let facts = Facts {
+            readings,
+            record: record.as_ref(),
+            boot_id: "boot",
+            notice_period: None,
+            now: at(now),
+        };
+        let Decision {
+            verdict,
+            changes_at,
+            ..
+        } = facts.decide();
         let verdict = match verdict {
-            Verdict::Act(it) => format!("{} by {:?}", it.notice.id, it.deadline.map(Timestamp::as_second)),
+            Verdict::Act(it) => format!(
+                "{} by {:?}",
+                it.notice.id,
+                it.deadline.map(Timestamp::as_second)
+            ),
             Verdict::Release { keep_record: true } => "release, keep the record".into(),
             Verdict::Release { keep_record: false } => "release".into(),
             Verdict::Wait => "wait".into(),
@@ -184,35 +237,66 @@ mod tests {
 
     #[test]
     fn a_past_time_starts_no_drain_and_ends_one_five_minutes_later() {
-        let spot = answer(vec![Notice { over_by: Some(at(120)), ..notice("a", Due::At(at(120))) }]);
-        assert_eq!(decide(&spot, None, 149), ("a by Some(120)".into(), Some(150)));
+        let spot = answer(vec![Notice {
+            over_by: Some(at(120)),
+            ..notice("a", Due::At(at(120)))
+        }]);
+        assert_eq!(
+            decide(&spot, None, 149),
+            ("a by Some(120)".into(), Some(150))
+        );
         assert_eq!(decide(&spot, None, 150), ("release".into(), None));
-        assert_eq!(decide(&spot, Some(record("boot")), 419), ("a by Some(120)".into(), Some(420)));
-        assert_eq!(decide(&spot, Some(record("boot")), 420), ("release".into(), None));
+        assert_eq!(
+            decide(&spot, Some(record("boot")), 419),
+            ("a by Some(120)".into(), Some(420))
+        );
+        assert_eq!(
+            decide(&spot, Some(record("boot")), 420),
+            ("release".into(), None)
+        );
     }
 
     #[test]
     fn the_notice_with_the_first_deadline_counts() {
         let mut notices = vec![notice("scale-in", Due::Unknown)];
-        assert_eq!(decide(&answer(notices.clone()), None, 1).0, "scale-in by None");
-        notices.extend([notice("late", Due::At(at(600))), notice("early", Due::At(at(120)))]);
+        assert_eq!(
+            decide(&answer(notices.clone()), None, 1).0,
+            "scale-in by None"
+        );
+        notices.extend([
+            notice("late", Due::At(at(600))),
+            notice("early", Due::At(at(120))),
+        ]);
         assert_eq!(decide(&answer(notices), None, 1).0, "early by Some(120)");
     }
 
     #[test]
     fn a_notice_that_leaves_no_time_counts_as_the_shortest() {
         for due in [Due::Soon, Due::Started, Due::At(at(-500))] {
-            assert_eq!(decide(&answer(vec![notice("a", due)]), None, 1).0, "a by Some(30)");
+            assert_eq!(
+                decide(&answer(vec![notice("a", due)]), None, 1).0,
+                "a by Some(30)"
+            );
         }
     }
 
     #[test]
     fn a_longer_notice_period_does_not_stretch_a_notice_whose_time_has_come() {
         for (due, seconds) in [(Due::Soon, 900), (Due::Started, 30), (Due::At(at(-5)), 30)] {
-            let (readings, notice_period) = (answer(vec![notice("a", due)]), Some(Duration::from_secs(900)));
-            let facts =
-                Facts { readings: &readings, record: None, boot_id: "boot", notice_period, now: at(1) };
-            let Verdict::Act(active) = facts.decide().verdict else { panic!("no notice is in force") };
+            let (readings, notice_period) = (
+                answer(vec![notice("a", due)]),
+                Some(Duration::from_secs(900)),
+            );
+            let facts = Facts {
+                readings: &readings,
+                record: None,
+                boot_id: "boot",
+                notice_period,
+                now: at(1),
+            };
+            let Verdict::Act(active) = facts.decide().verdict else {
+                panic!("no notice is in force")
+            };
             assert_eq!(active.deadline, Some(at(seconds)));
         }
     }
@@ -229,7 +313,10 @@ mod tests {
             ("a", Due::Started, "boot", "a by Some(30)"),
             ("a", Due::Started, "", "a by Some(30)"),
         ] {
-            assert_eq!(decide(&answer(vec![notice(id, due)]), Some(record(boot_id)), 100).0, expected);
+            assert_eq!(
+                decide(&answer(vec![notice(id, due)]), Some(record(boot_id)), 100).0,
+                expected
+            );
         }
     }
 
@@ -240,6 +327,17 @@ mod tests {
         assert_eq!(decide(&readings, Some(record("boot")), 1).0, "wait");
         readings[1].polled = true;
         assert_eq!(decide(&readings, Some(record("boot")), 1).0, "release");
-        assert_eq!(decide(&readings, Some(Record { item: "other".into(), ..record("boot") }), 1).0, "wait");
+        assert_eq!(
+            decide(
+                &readings,
+                Some(Record {
+                    item: "other".into(),
+                    ..record("boot")
+                }),
+                1
+            )
+            .0,
+            "wait"
+        );
     }
 }

@@ -29,10 +29,22 @@ pub(super) struct Drain<'a, S> {
 }
 
 impl<S> Drain<'_, S> {
-    pub async fn run(&self, node: &str, selection: &Mutex<Selection>, just_cordoned: bool) -> Result<()> {
+    pub async fn run(
+        &self,
+        node: &str,
+        selection: &Mutex<Selection>,
+        just_cordoned: bool,
+    ) -> Result<()> {
         let on_node = format!("spec.nodeName={node}");
         let (mut pods, mut outcomes) = (Vec::new(), Vec::new());
-        for pod in self.cx.list::<PodState>().fields(on_node).dedicated().each().await? {
+        for pod in self
+            .cx
+            .list::<PodState>()
+            .fields(on_node)
+            .dedicated()
+            .each()
+            .await?
+        {
             match pod {
                 Ok(pod) if pod.belongs_to_node() => {}
                 Ok(pod) => pods.push(pod),
@@ -53,19 +65,33 @@ impl<S> Drain<'_, S> {
             return self.cut_short(pod, end.0).await;
         }
         let (cx, cause) = (self.cx, self.cause);
-        let grace_period = || self.countdown.grace_period(pod.grace_period(), Timestamp::now());
+        let grace_period = || {
+            self.countdown
+                .grace_period(pod.grace_period(), Timestamp::now())
+        };
         let grace = grace_period();
         let Err(refusal) = self.evict(pod, grace).await else {
             let note = format!("{cause}. The pod has {} s to stop", grace.as_secs());
-            cx.publish(pod, Event::normal("EvictedBeforeTermination", note).action("Evict"));
+            cx.publish(
+                pod,
+                Event::normal("EvictedBeforeTermination", note).action("Evict"),
+            );
             return Ok(());
         };
-        if self.may_delete && self.countdown.is_urgent(pod.grace_period(), Timestamp::now()) {
+        if self.may_delete
+            && self
+                .countdown
+                .is_urgent(pod.grace_period(), Timestamp::now())
+        {
             // The pod is lost either way, and like this it gets its signal.
             cx.delete(pod).grace_period(grace_period()).await?;
             tracing::warn!("{refusal}; deleted it, since the machine is about to go down");
-            let note = format!("{cause}. The pod was deleted, since it could not be evicted: {refusal}");
-            cx.publish(pod, Event::warning("DeletedBeforeTermination", note).action("Delete"));
+            let note =
+                format!("{cause}. The pod was deleted, since it could not be evicted: {refusal}");
+            cx.publish(
+                pod,
+                Event::warning("DeletedBeforeTermination", note).action("Delete"),
+            );
             return Ok(());
         }
         if refusal.cause() != Cause::DisruptionBudget {
@@ -92,8 +118,10 @@ impl<S> Drain<'_, S> {
     }
 
     async fn evict(&self, pod: &Object<PodState>, grace: Duration) -> Result<()> {
-        let options = json!({"gracePeriodSeconds": grace.as_secs(), "preconditions": {"uid": pod.uid()}});
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options});
+        let options =
+            json!({"gracePeriodSeconds": grace.as_secs(), "preconditions": {"uid": pod.uid()}});
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "deleteOptions": options});
         match timeout(EVICTION_DEADLINE, self.cx.post(pod, "eviction", eviction)).await {
             Ok(Err(error)) if error.cause() != Cause::Gone => Err(error),
             Ok(_) => Ok(()),

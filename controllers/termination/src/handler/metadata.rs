@@ -29,9 +29,16 @@ impl FromStr for MetadataService {
     type Err = String;
 
     fn from_str(url: &str) -> Result<Self, String> {
-        let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+        let uri = url
+            .parse::<Uri>()
+            .ok()
+            .filter(|uri| uri.scheme_str() == Some("http"));
         let uri = uri.ok_or("write it as http://HOST or http://HOST:PORT")?;
-        let authority = uri.authority().filter(|at| !at.host().is_empty()).ok_or("it names no host")?.clone();
+        let authority = uri
+            .authority()
+            .filter(|at| !at.host().is_empty())
+            .ok_or("it names no host")?
+            .clone();
         if authority.as_str().contains('@') || url.contains(['?', '#']) {
             return Err("it cannot have a user, a query or a fragment".into());
         }
@@ -40,7 +47,11 @@ impl FromStr for MetadataService {
             Some(port @ 1..) => port,
             _ => return Err("its port is not a number from 1 to 65535".into()),
         };
-        Ok(Self { authority, port, prefix: uri.path().trim_end_matches('/').into() })
+        Ok(Self {
+            authority,
+            port,
+            prefix: uri.path().trim_end_matches('/').into(),
+        })
     }
 }
 
@@ -75,7 +86,10 @@ impl Reply {
     /// An error for a body that is not what it should be.
     pub fn garbled(&self, expected: &str) -> String {
         let start = String::from_utf8_lossy(&self.body[..self.body.len().min(LONGEST_QUOTE)]);
-        format!("{} answered {start:?}, which is not {expected}", self.request)
+        format!(
+            "{} answered {start:?}, which is not {expected}",
+            self.request
+        )
     }
 }
 
@@ -92,12 +106,20 @@ impl MetadataService {
         let request = format!("{method} http://{}{path}", self.authority);
         match timeout(deadline, self.exchange(method, &path, header)).await {
             Ok(Ok((head, body))) => {
-                let etag = head.headers.get(header::ETAG).and_then(|etag| etag.to_str().ok());
-                Ok(Reply { request, status: head.status, etag: etag.map(String::from), body })
+                let etag = head
+                    .headers
+                    .get(header::ETAG)
+                    .and_then(|etag| etag.to_str().ok());
+                Ok(Reply {
+                    request,
+                    status: head.status,
+                    etag: etag.map(String::from),
+                    body,
+                })
             }
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                Err(format!("{request} answered with more than {LARGEST_BODY} bytes"))
-            }
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(format!(
+                "{request} answered with more than {LARGEST_BODY} bytes"
+            )),
             Ok(Err(error)) => Err(format!("{request} failed: {error}")),
             Err(_) => Err(format!("{request} took longer than {deadline:?}")),
         }
@@ -109,7 +131,9 @@ impl MetadataService {
         path: &str,
         own_header: Option<(&str, &str)>,
     ) -> Result<(Parts, Bytes), BoxError> {
-        let mut request = Request::builder().uri(path).header(header::HOST, self.authority.as_str());
+        let mut request = Request::builder()
+            .uri(path)
+            .header(header::HOST, self.authority.as_str());
         if method == Method::PUT {
             request = request.header(header::CONTENT_LENGTH, 0);
         }
@@ -117,11 +141,16 @@ impl MetadataService {
             request = request.header(name, value);
         }
         let request = request.method(method).body(Empty::<Bytes>::new())?;
-        let stream = TcpStream::connect((self.authority.host().trim_matches(['[', ']']), self.port)).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let stream =
+            TcpStream::connect((self.authority.host().trim_matches(['[', ']']), self.port)).await?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let reply = async {
             let (head, body) = sender.send_request(request).await?.into_parts();
-            Ok((head, Limited::new(body, LARGEST_BODY).collect().await?.to_bytes()))
+            Ok((
+                head,
+                Limited::new(body, LARGEST_BODY).collect().await?.to_bytes(),
+            ))
         };
         // The reply reports the connection's failure, and may still be read after its end.
         let drive = async {

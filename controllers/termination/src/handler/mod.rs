@@ -55,13 +55,24 @@ struct Handler {
 /// It fails unless the flags name a node and a cloud that sends notices.
 pub fn install_handler(manager: Manager, options: Options) -> Result<Manager> {
     let missing = |flag: &str| Error::terminal(format!("termination-handler needs {flag}"));
-    let platform = options.platform.ok_or_else(|| missing("--platform: AWS, GCP or Azure"))?;
+    let platform = options
+        .platform
+        .ok_or_else(|| missing("--platform: AWS, GCP or Azure"))?;
     let cloud = platform.cloud().map_err(Error::terminal)?;
     let node = options.node_name.ok_or_else(|| missing("--node-name"))?;
-    let (settings, period) = (options.handler.clone(), options.handler.poll_interval(cloud));
-    let items = Item::all_of(cloud, settings.metadata_url.clone(), &node, settings.maintenance_lead());
+    let (settings, period) = (
+        options.handler.clone(),
+        options.handler.poll_interval(cloud),
+    );
+    let items = Item::all_of(
+        cloud,
+        settings.metadata_url.clone(),
+        &node,
+        settings.maintenance_lead(),
+    );
 
-    let (share, readings) = watch::channel(items.iter().map(|item| Reading::new(item.name())).collect());
+    let (share, readings) =
+        watch::channel(items.iter().map(|item| Reading::new(item.name())).collect());
     let changes = readings.clone();
     let wake_on_change = move |triggers: Triggers| {
         let mut changes = changes.clone();
@@ -78,18 +89,37 @@ pub fn install_handler(manager: Manager, options: Options) -> Result<Manager> {
         .source("the metadata service", wake_on_change)
         .backoff(RETRY, RETRY);
     let (draining_for, selection, reported) = Default::default();
-    let handler = Handler { node, settings, readings, draining_for, selection, reported };
-    Ok(manager.add_with_state(controller, handler).task("polling the metadata service", move |handle| {
-        poll::until_shutdown(handle, items, period, share)
-    }))
+    let handler = Handler {
+        node,
+        settings,
+        readings,
+        draining_for,
+        selection,
+        reported,
+    };
+    Ok(manager
+        .add_with_state(controller, handler)
+        .task("polling the metadata service", move |handle| {
+            poll::until_shutdown(handle, items, period, share)
+        }))
 }
 
 async fn reconcile(cx: Context<Handler>) -> Result<()> {
-    let Handler { node, settings, readings, .. } = cx.state();
+    let Handler {
+        node,
+        settings,
+        readings,
+        ..
+    } = cx.state();
     // Reading before any notice shows a wrong name or a missing right while there is time to fix it.
-    let node =
-        cx.get::<NodeState>(node).dedicated().await?.ok_or_else(|| {
-            Error::terminal(format!("the cluster has no Node {node}; is --node-name right?"))
+    let node = cx
+        .get::<NodeState>(node)
+        .dedicated()
+        .await?
+        .ok_or_else(|| {
+            Error::terminal(format!(
+                "the cluster has no Node {node}; is --node-name right?"
+            ))
         })?;
     let (readings, record, now) = (readings.borrow().clone(), node.record(), Timestamp::now());
     let facts = Facts {
@@ -115,16 +145,30 @@ async fn reconcile(cx: Context<Handler>) -> Result<()> {
 }
 
 /// Publishes what the cloud has said since the last run.
-fn report(cx: &Context<Handler>, node: &Object<NodeState>, readings: &[Reading], decision: &Decision) {
+fn report(
+    cx: &Context<Handler>,
+    node: &Object<NodeState>,
+    readings: &[Reading],
+    decision: &Decision,
+) {
     let mut news = Vec::new();
     if let Verdict::Act(active) = &decision.verdict {
         news.push(("TerminationRequested", active.notice.summary.clone()));
     }
     for notice in &decision.upcoming {
-        news.push(("MaintenanceScheduled", format!("{}. The node stays in use for now", notice.summary)));
+        news.push((
+            "MaintenanceScheduled",
+            format!("{}. The node stays in use for now", notice.summary),
+        ));
     }
-    for problem in readings.iter().filter_map(|reading| reading.problem.as_ref()) {
-        news.push(("MetadataUnavailable", format!("A notice would be missed: {problem}")));
+    for problem in readings
+        .iter()
+        .filter_map(|reading| reading.problem.as_ref())
+    {
+        news.push((
+            "MetadataUnavailable",
+            format!("A notice would be missed: {problem}"),
+        ));
     }
     let mut reported = cx.state().reported.lock();
     for (reason, note) in news.iter().filter(|(_, note)| !reported.contains(note)) {
@@ -135,7 +179,12 @@ fn report(cx: &Context<Handler>, node: &Object<NodeState>, readings: &[Reading],
 }
 
 async fn act(cx: &Context<Handler>, node: &Object<NodeState>, active: &Active<'_>) -> Result<()> {
-    let Handler { settings, draining_for, selection, .. } = cx.state();
+    let Handler {
+        settings,
+        draining_for,
+        selection,
+        ..
+    } = cx.state();
     let on_notice = settings.on_notice().unwrap_or(OnNotice::Mark);
     let is_marked_already = node.is_terminating() && !node.has_annotation();
     if on_notice == OnNotice::Report || (on_notice == OnNotice::Mark && is_marked_already) {
@@ -144,7 +193,10 @@ async fn act(cx: &Context<Handler>, node: &Object<NodeState>, active: &Active<'_
     let recorded = node::record(cx, node, &active.record, on_notice >= OnNotice::Cordon).await;
     let just_cordoned = on_notice >= OnNotice::Cordon && !node.is_cordoned() && recorded.is_ok();
     if just_cordoned {
-        cx.publish(node, Event::normal("Cordoned", &active.notice.summary).action("Cordon"));
+        cx.publish(
+            node,
+            Event::normal("Cordoned", &active.notice.summary).action("Cordon"),
+        );
     }
     let countdown = Countdown {
         since: active.record.since,
@@ -152,7 +204,8 @@ async fn act(cx: &Context<Handler>, node: &Object<NodeState>, active: &Active<'_
         longest_grace: settings.grace_period,
     };
     // Without the cordon, the replacements of evicted pods could land here. That beats no drain at all.
-    let may_begin = recorded.is_ok() || node.is_cordoned() || countdown.is_half_over(Timestamp::now());
+    let may_begin =
+        recorded.is_ok() || node.is_cordoned() || countdown.is_half_over(Timestamp::now());
     let drain = async {
         if on_notice < OnNotice::Evict || !may_begin {
             return Ok(());
@@ -161,7 +214,12 @@ async fn act(cx: &Context<Handler>, node: &Object<NodeState>, active: &Active<'_
             *selection.lock() = Selection::default();
         }
         let may_delete = on_notice == OnNotice::Drain;
-        let drain = Drain { cx, countdown: &countdown, may_delete, cause: &active.notice.summary };
+        let drain = Drain {
+            cx,
+            countdown: &countdown,
+            may_delete,
+            cause: &active.notice.summary,
+        };
         drain.run(node.name(), selection, just_cordoned).await
     };
     let (marked, drained) = tokio::join!(node::mark(cx, node), drain);

@@ -88,7 +88,9 @@ fn is_terminating<'de, D: Deserializer<'de>>(conditions: D) -> Result<bool, D::E
         status: String,
     }
     let conditions = Vec::<Condition>::deserialize(conditions)?;
-    Ok(conditions.iter().any(|condition| condition.r#type == TERMINATING && condition.status == "True"))
+    Ok(conditions
+        .iter()
+        .any(|condition| condition.r#type == TERMINATING && condition.status == "True"))
 }
 
 /// Stores the record, with the cordon if one is asked for.
@@ -113,7 +115,9 @@ pub(super) async fn mark<S>(cx: &Context<S>, node: &Object<NodeState>) -> Result
         return Ok(());
     }
     let message = "The cloud provider has marked this instance for termination";
-    cx.apply_status(node, status_with("True", "TerminationRequested", message)).await.map(drop)
+    cx.apply_status(node, status_with("True", "TerminationRequested", message))
+        .await
+        .map(drop)
 }
 
 /// A status that has only the condition `Terminating`.

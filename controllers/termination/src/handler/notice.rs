@@ -33,7 +33,14 @@ pub(super) enum Due {
 impl Notice {
     pub fn new(id: impl Into<String>, summary: impl Into<String>, due: Due) -> Self {
         let (id, summary) = (id.into(), summary.into());
-        Self { id, summary, due, act_from: None, over_by: None, seen: Timestamp::now() }
+        Self {
+            id,
+            summary,
+            due,
+            act_from: None,
+            over_by: None,
+            seen: Timestamp::now(),
+        }
     }
 }
 
@@ -51,15 +58,30 @@ pub(super) struct Reading {
 
 impl Reading {
     pub fn new(item: &'static str) -> Self {
-        Self { item, polled: false, notices: None, problem: None }
+        Self {
+            item,
+            polled: false,
+            notices: None,
+            problem: None,
+        }
     }
 
     pub fn answered(&mut self, mut notices: Vec<Notice>) {
         for notice in &mut notices {
-            if let Some(known) = self.notices.iter().flatten().find(|known| known.id == notice.id) {
+            if let Some(known) = self
+                .notices
+                .iter()
+                .flatten()
+                .find(|known| known.id == notice.id)
+            {
                 notice.seen = known.seen;
             }
         }
-        *self = Self { item: self.item, polled: true, notices: Some(notices), problem: None };
+        *self = Self {
+            item: self.item,
+            polled: true,
+            notices: Some(notices),
+            problem: None,
+        };
     }
 }

@@ -50,24 +50,43 @@ impl View for PodState {
 impl PodState {
     /// The server takes a negative period for one second.
     pub fn grace_period(&self) -> Duration {
-        Duration::from_secs(self.spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(1))
+        Duration::from_secs(
+            self.spec
+                .termination_grace_period_seconds
+                .unwrap_or(30)
+                .try_into()
+                .unwrap_or(1),
+        )
     }
 
     /// A DaemonSet's pod would come straight back, and a mirror pod only stands for a static one.
     pub fn belongs_to_node(&self) -> bool {
-        let is_mirror = self.metadata.annotations.contains_key("kubernetes.io/config.mirror");
-        is_mirror || self.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+        let is_mirror = self
+            .metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror");
+        is_mirror
+            || self
+                .controller()
+                .is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
     fn controller(&self) -> Option<&OwnerReference> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller == Some(true))
+        self.metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))
     }
 
     fn tolerates_cordon(&self) -> bool {
         self.spec.tolerations.iter().any(|toleration| {
-            let [key, operator, value, effect] =
-                [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
-                    .map(|field| field.as_deref().unwrap_or_default());
+            let [key, operator, value, effect] = [
+                &toleration.key,
+                &toleration.operator,
+                &toleration.value,
+                &toleration.effect,
+            ]
+            .map(|field| field.as_deref().unwrap_or_default());
             matches!(key, "" | "node.kubernetes.io/unschedulable")
                 && matches!(effect, "" | "NoSchedule")
                 && (operator == "Exists" || value.is_empty())
@@ -76,7 +95,12 @@ impl PodState {
 
     /// What a pod shares with its replacements: its controller, or else the stem of its name.
     fn origin(&self) -> String {
-        let PodMetadata { namespace, generate_name, name, .. } = &self.metadata;
+        let PodMetadata {
+            namespace,
+            generate_name,
+            name,
+            ..
+        } = &self.metadata;
         match self.controller() {
             Some(owner) => owner.uid.clone(),
             None => format!("{namespace}/{}", generate_name.as_ref().unwrap_or(name)),
@@ -102,11 +126,18 @@ impl Selection {
         if is_first || just_cordoned {
             self.cordoned_at = Some(Instant::now());
         }
-        if self.cordoned_at.is_some_and(|time| time.elapsed() > LATE_BINDINGS) {
+        if self
+            .cordoned_at
+            .is_some_and(|time| time.elapsed() > LATE_BINDINGS)
+        {
             return;
         }
-        let is_stray = |pod: &PodState| !pod.tolerates_cordon() && !self.origins.contains(&pod.origin());
-        let chosen: Vec<_> = pods.iter().filter(|pod| is_first || is_stray(pod)).collect();
+        let is_stray =
+            |pod: &PodState| !pod.tolerates_cordon() && !self.origins.contains(&pod.origin());
+        let chosen: Vec<_> = pods
+            .iter()
+            .filter(|pod| is_first || is_stray(pod))
+            .collect();
         for pod in chosen {
             self.uids.insert(pod.uid().into());
             self.origins.insert(pod.origin());

@@ -27,13 +27,17 @@ pub(super) async fn until_shutdown(
     readings: watch::Sender<Vec<Reading>>,
 ) -> prometheus::Result<()> {
     let help = "Polls of the instance metadata service, by result: clear, notice or error";
-    let polls = IntCounterVec::new(Opts::new("fleetwatch_termination_polls_total", help), &["result"])?;
+    let polls = IntCounterVec::new(
+        Opts::new("fleetwatch_termination_polls_total", help),
+        &["result"],
+    )?;
     handle.metrics().register(Box::new(polls.clone()))?;
     let loops = items.into_iter().enumerate().map(|(position, item)| {
         let readings = &readings;
         poll(&handle, item, period, &polls, move |reading| {
-            readings
-                .send_if_modified(|all| std::mem::replace(&mut all[position], reading.clone()) != *reading);
+            readings.send_if_modified(|all| {
+                std::mem::replace(&mut all[position], reading.clone()) != *reading
+            });
         })
     });
     tokio::select! {
@@ -72,11 +76,16 @@ async fn poll(
             Err(error) => {
                 errors.inc();
                 if failures % LOG_EVERY == 0 || error != last_error {
-                    tracing::warn!(failures = failures + 1, "cannot poll for a termination notice: {error}");
+                    tracing::warn!(
+                        failures = failures + 1,
+                        "cannot poll for a termination notice: {error}"
+                    );
                 }
                 failures += 1;
                 if failures >= FAILURES_TO_REPORT {
-                    unready.get_or_insert_with(|| handle.hold_readiness(&check)).explain(&error);
+                    unready
+                        .get_or_insert_with(|| handle.hold_readiness(&check))
+                        .explain(&error);
                     reading.problem.get_or_insert_with(|| error.clone());
                 }
                 (reading.polled, last_error) = (true, error);

@@ -45,17 +45,24 @@ struct ProxySettings {
 
 pub(super) async fn platform<S>(cx: &Context<S>) -> Result<Platform> {
     let infrastructure = settings::<Infrastructure, S>(cx, "Infrastructure").await?;
-    let problem = match infrastructure.as_ref().map(|found| found.status.platform_status.r#type.as_str()) {
+    let problem = match infrastructure
+        .as_ref()
+        .map(|found| found.status.platform_status.r#type.as_str())
+    {
         None => "the cluster has no Infrastructure named cluster",
         Some("") => "the Infrastructure cluster has no status.platformStatus.type",
         Some(name) => return Ok(Platform::reported_as(name)),
     };
-    Err(Error::terminal(format!("the platform is unknown: {problem}; name it with --platform")))
+    Err(Error::terminal(format!(
+        "the platform is unknown: {problem}; name it with --platform"
+    )))
 }
 
 /// The environment variables that send a container through the cluster's proxy, if it has one.
 pub(super) async fn proxy_variables<S>(cx: &Context<S>) -> Result<Vec<Value>> {
-    let Some(proxy) = settings::<Proxy, S>(cx, "Proxy").await? else { return Ok(Vec::new()) };
+    let Some(proxy) = settings::<Proxy, S>(cx, "Proxy").await? else {
+        return Ok(Vec::new());
+    };
     let Proxy { spec, status } = &*proxy;
     // Only the status has the addresses that the cluster itself adds to `noProxy`.
     let variables = [
@@ -63,13 +70,21 @@ pub(super) async fn proxy_variables<S>(cx: &Context<S>) -> Result<Vec<Value>> {
         ("HTTPS_PROXY", &status.https_proxy, &spec.https_proxy),
         ("NO_PROXY", &status.no_proxy, &status.no_proxy),
     ];
-    let in_effect = variables.into_iter().filter(|(_, accepted, _)| !accepted.is_empty());
-    Ok(in_effect.map(|(name, _, value)| json!({"name": name, "value": value})).collect())
+    let in_effect = variables
+        .into_iter()
+        .filter(|(_, accepted, _)| !accepted.is_empty());
+    Ok(in_effect
+        .map(|(name, _, value)| json!({"name": name, "value": value}))
+        .collect())
 }
 
 /// The one object of a kind, or `None` if it or its kind is missing.
 async fn settings<V: Readable, S>(cx: &Context<S>, kind: &str) -> Result<Option<Object<V>>> {
-    match cx.get_dynamic(&config_kind(kind), "cluster").dedicated().await {
+    match cx
+        .get_dynamic(&config_kind(kind), "cluster")
+        .dedicated()
+        .await
+    {
         Err(error) if error.cause() == Cause::NotServed => Ok(None),
         found => found,
     }

@@ -34,8 +34,8 @@ impl Images {
         if text.trim().is_empty() {
             return Err(format!("{lead} is empty"));
         }
-        let entries =
-            serde_json::from_str(&text).map_err(|error| format!("{lead} is not a JSON object: {error}"))?;
+        let entries = serde_json::from_str(&text)
+            .map_err(|error| format!("{lead} is not a JSON object: {error}"))?;
         Ok(Self { lead, entries })
     }
 
@@ -45,21 +45,38 @@ impl Images {
             return Ok(None);
         }
         let platform = self.image(&format!("clusterAPIController{platform}"))?;
-        Ok(Some(PlatformImages { platform, operator: self.image(OPERATOR_KEY)? }))
+        Ok(Some(PlatformImages {
+            platform,
+            operator: self.image(OPERATOR_KEY)?,
+        }))
     }
 
     fn image(&self, key: &str) -> Result<String, String> {
-        let Self { lead, entries: Entries(entries) } = self;
-        let mut values = entries.iter().filter(|(name, _)| name == key).map(|(_, value)| value);
+        let Self {
+            lead,
+            entries: Entries(entries),
+        } = self;
+        let mut values = entries
+            .iter()
+            .filter(|(name, _)| name == key)
+            .map(|(_, value)| value);
         let Some(value) = values.next() else {
-            let similar = entries.iter().find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
-            let hint = similar.map(|(name, _)| format!(", only {name:?}")).unwrap_or_default();
+            let similar = entries
+                .iter()
+                .find(|(name, _)| name.trim().eq_ignore_ascii_case(key));
+            let hint = similar
+                .map(|(name, _)| format!(", only {name:?}"))
+                .unwrap_or_default();
             return Err(format!("{lead} has no key {key:?}{hint}"));
         };
         if let Some(other) = values.find(|other| *other != value) {
-            return Err(format!("{lead} gives {key:?} twice, as {value} and as {other}"));
+            return Err(format!(
+                "{lead} gives {key:?} twice, as {value} and as {other}"
+            ));
         }
-        let image = value.as_str().ok_or_else(|| "it is not a string".to_owned());
+        let image = value
+            .as_str()
+            .ok_or_else(|| "it is not a string".to_owned());
         image
             .and_then(|image| options::image(image.trim()))
             .map_err(|problem| format!("{lead} gives {key:?} as {value}, but {problem}"))
@@ -95,7 +112,8 @@ mod tests {
     use super::*;
     use crate::platform::Cloud;
 
-    const GOOD: &str = r#"{"clusterAPIControllerAWS": " a:1", "machineAPIOperator": "b:1", "other": 7}"#;
+    const GOOD: &str =
+        r#"{"clusterAPIControllerAWS": " a:1", "machineAPIOperator": "b:1", "other": 7}"#;
 
     fn read(content: impl Into<Vec<u8>>) -> Result<Option<PlatformImages>, String> {
         Images::parse(Path::new("images.json"), Ok(content.into()))?.of(Platform::Cloud(Cloud::Aws))
@@ -104,12 +122,20 @@ mod tests {
     #[test]
     fn files_saved_on_windows_give_the_same_images() {
         let marked = format!("\u{feff}{GOOD}\r\n");
-        let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect::<Vec<_>>();
-        for content in [GOOD.into(), marked.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
-        {
+        let utf16 =
+            |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for content in [
+            GOOD.into(),
+            marked.clone().into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ] {
             assert_eq!(
                 read(content),
-                Ok(Some(PlatformImages { platform: "a:1".into(), operator: "b:1".into() }))
+                Ok(Some(PlatformImages {
+                    platform: "a:1".into(),
+                    operator: "b:1".into()
+                }))
             );
         }
     }
@@ -120,19 +146,41 @@ mod tests {
             (" \n", "is empty"),
             ("[]", "is not a JSON object: invalid type: sequence"),
             ("{\n\"a\": \"b\",\n}", "trailing comma at line 3"),
-            (r#"{"clusterAPIControllerAWS": "a"}"#, r#"has no key "machineAPIOperator""#),
-            (r#"{"clusterapicontrolleraws": "a"}"#, r#", only "clusterapicontrolleraws""#),
-            (r#"{"clusterAPIControllerAWS": ""}"#, "the image name is empty"),
-            (r#"{"clusterAPIControllerAWS": null}"#, "as null, but it is not a string"),
-            (r#"{"clusterAPIControllerAWS": "${IMAGE}"}"#, "cannot contain '$'"),
+            (
+                r#"{"clusterAPIControllerAWS": "a"}"#,
+                r#"has no key "machineAPIOperator""#,
+            ),
+            (
+                r#"{"clusterapicontrolleraws": "a"}"#,
+                r#", only "clusterapicontrolleraws""#,
+            ),
+            (
+                r#"{"clusterAPIControllerAWS": ""}"#,
+                "the image name is empty",
+            ),
+            (
+                r#"{"clusterAPIControllerAWS": null}"#,
+                "as null, but it is not a string",
+            ),
+            (
+                r#"{"clusterAPIControllerAWS": "${IMAGE}"}"#,
+                "cannot contain '$'",
+            ),
             (
                 r#"{"clusterAPIControllerAWS": "a", "clusterAPIControllerAWS": "b"}"#,
                 r#"twice, as "a" and as "b""#,
             ),
         ] {
             let error = read(content).unwrap_err();
-            assert!(error.starts_with("the images file images.json ") && error.contains(cause), "{error}");
+            assert!(
+                error.starts_with("the images file images.json ") && error.contains(cause),
+                "{error}"
+            );
         }
-        assert!(read(*b"\x1f\x8b\x08\xff").unwrap_err().contains("is not text"));
+        assert!(
+            read(*b"\x1f\x8b\x08\xff")
+                .unwrap_err()
+                .contains("is not text")
+        );
     }
 }

@@ -26,8 +26,14 @@ struct Operator {
 }
 
 enum Flavor {
-    OpenShift { images_json: PathBuf, release: String },
-    Plain { image: String, nodes: Nodes },
+    OpenShift {
+        images_json: PathBuf,
+        release: String,
+    },
+    Plain {
+        image: String,
+        nodes: Nodes,
+    },
 }
 
 /// Adds the operator, as the controller `termination`. It works in the manager's namespace.
@@ -39,48 +45,78 @@ pub fn install(manager: Manager, options: Options) -> Result<Manager> {
         .backoff(Duration::from_millis(5), Duration::from_secs(60));
     Ok(manager.add_with_state(
         controller,
-        Operator { flavor, platform: options.platform, handler: options.handler },
+        Operator {
+            flavor,
+            platform: options.platform,
+            handler: options.handler,
+        },
     ))
 }
 
 fn flavor_of(options: &Options) -> Result<Flavor, String> {
     if let Some(file) = &options.images_json {
         let images = Images::parse(file, std::fs::read(file))?;
-        options.platform.map(|platform| images.of(platform)).transpose()?;
-        let release = options.release_version.clone().filter(|release| !release.is_empty());
+        options
+            .platform
+            .map(|platform| images.of(platform))
+            .transpose()?;
+        let release = options
+            .release_version
+            .clone()
+            .filter(|release| !release.is_empty());
         let release = release.unwrap_or_else(|| {
             tracing::warn!("RELEASE_VERSION is not set, so this program's own version is reported");
             env!("CARGO_PKG_VERSION").into()
         });
-        return Ok(Flavor::OpenShift { images_json: file.clone(), release });
+        return Ok(Flavor::OpenShift {
+            images_json: file.clone(),
+            release,
+        });
     }
     let image = options.image.clone();
-    let image =
-        image.ok_or("termination needs --image on plain Kubernetes, or --images-json on OpenShift")?;
+    let image = image
+        .ok_or("termination needs --image on plain Kubernetes, or --images-json on OpenShift")?;
     options.platform.map(Platform::cloud).transpose()?;
-    let labels = all_labels(options.node_selector.clone()).map_err(|it| format!("--node-selector: {it}"))?;
+    let labels =
+        all_labels(options.node_selector.clone()).map_err(|it| format!("--node-selector: {it}"))?;
     for term in &options.node_selector_term {
         let both = all_labels(labels.clone().into_iter().chain(term.clone()));
         both.map_err(|it| format!("--node-selector with --node-selector-term: {it}"))?;
     }
-    Ok(Flavor::Plain { image, nodes: Nodes { labels, terms: options.node_selector_term.clone() } })
+    Ok(Flavor::Plain {
+        image,
+        nodes: Nodes {
+            labels,
+            terms: options.node_selector_term.clone(),
+        },
+    })
 }
 
 async fn sync(cx: Context<Operator>) -> Result<()> {
-    let Operator { flavor, platform, handler } = cx.state();
+    let Operator {
+        flavor,
+        platform,
+        handler,
+    } = cx.state();
     let platform = match platform {
         Some(platform) => *platform,
         None => cluster_config::platform(&cx).await?,
     };
     match (flavor, platform) {
-        (Flavor::OpenShift { images_json, release }, _) => {
-            openshift::sync(&cx, platform, images_json, release, handler).await
-        }
+        (
+            Flavor::OpenShift {
+                images_json,
+                release,
+            },
+            _,
+        ) => openshift::sync(&cx, platform, images_json, release, handler).await,
         (Flavor::Plain { image, nodes }, Platform::Cloud(cloud)) => {
             plain::sync(&cx, cloud, image, nodes, handler).await
         }
         (Flavor::Plain { .. }, _) => {
-            tracing::warn!("the platform {platform} sends no termination notices, so no handler is deployed");
+            tracing::warn!(
+                "the platform {platform} sends no termination notices, so no handler is deployed"
+            );
             Ok(())
         }
     }

@@ -51,7 +51,10 @@ pub(super) fn openshift_handler(
 ) -> Value {
     // It takes whole seconds.
     let poll_seconds = poll_interval.as_secs_f64().ceil();
-    env.extend([json!({"name": "KUBECONFIG", "value": KUBECONFIG}), node_name_variable()]);
+    env.extend([
+        json!({"name": "KUBECONFIG", "value": KUBECONFIG}),
+        node_name_variable(),
+    ]);
     let mut daemon_set = handler(json!({
         "serviceAccountName": HANDLER,
         "automountServiceAccountToken": false,
@@ -101,7 +104,10 @@ impl Nodes {
         let mut terms = self.terms.clone();
         if terms.is_empty() && self.labels.is_empty() {
             terms.extend(
-                cloud.spot_labels().iter().map(|&(key, value)| Labels::from([(key.into(), value.into())])),
+                cloud
+                    .spot_labels()
+                    .iter()
+                    .map(|&(key, value)| Labels::from([(key.into(), value.into())])),
             );
         }
         let is = |(key, value)| json!({"key": key, "operator": "In", "values": [value]});
@@ -129,8 +135,13 @@ pub(super) fn plain_handler(
     let mut selector = Labels::from([("kubernetes.io/os".into(), "linux".into())]);
     selector.extend(nodes.labels.clone());
     let mut args = Vec::from(
-        ["run", "termination-handler", &format!("--platform={cloud}"), "--node-name=$(NODE_NAME)"]
-            .map(String::from),
+        [
+            "run",
+            "termination-handler",
+            &format!("--platform={cloud}"),
+            "--node-name=$(NODE_NAME)",
+        ]
+        .map(String::from),
     );
     args.extend(settings.to_arguments(cloud));
     env.push(node_name_variable());
@@ -184,17 +195,27 @@ pub(super) fn handler_access(namespace: &str) -> Vec<(Kind, Value)> {
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": HANDLER}],
     });
     vec![
-        (Kind::of::<ServiceAccount>(), json!({"metadata": metadata(HANDLER)})),
-        (Kind::of::<ClusterRole>(), json!({"metadata": metadata(&role), "rules": rules})),
+        (
+            Kind::of::<ServiceAccount>(),
+            json!({"metadata": metadata(HANDLER)}),
+        ),
+        (
+            Kind::of::<ClusterRole>(),
+            json!({"metadata": metadata(&role), "rules": rules}),
+        ),
         (Kind::of::<ClusterRoleBinding>(), binding),
     ]
 }
 
 /// Outside `kube-system`, GKE admits a pod of a system priority class only if a quota covers that class.
 pub(super) fn priority_quota() -> (Kind, Value) {
-    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]});
+    let scope =
+        json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]});
     let spec = json!({"hard": {"pods": "1M"}, "scopeSelector": {"matchExpressions": [scope]}});
-    (Kind::of::<ResourceQuota>(), json!({"metadata": metadata(HANDLER, "termination-handler"), "spec": spec}))
+    (
+        Kind::of::<ResourceQuota>(),
+        json!({"metadata": metadata(HANDLER, "termination-handler"), "spec": spec}),
+    )
 }
 
 fn handler(pod: Value) -> Value {

@@ -22,13 +22,24 @@ pub(super) async fn sync<S>(
     handler: &Settings,
 ) -> Result<()> {
     let images = Images::parse(images_json, tokio::fs::read(images_json).await);
-    let Some(images) = images.and_then(|images| images.of(platform)).map_err(Error::other)? else {
+    let Some(images) = images
+        .and_then(|images| images.of(platform))
+        .map_err(Error::other)?
+    else {
         return status::report(cx, release, &Ok(Outcome::NoOp)).await;
     };
     let mut daemon_set = None;
     if let Platform::Cloud(cloud) = platform {
-        let (proxy, interval) = (cluster_config::proxy_variables(cx).await?, handler.poll_interval(cloud));
-        daemon_set = Some(objects::openshift_handler(cx.own_namespace(), &images.platform, interval, proxy));
+        let (proxy, interval) = (
+            cluster_config::proxy_variables(cx).await?,
+            handler.poll_interval(cloud),
+        );
+        daemon_set = Some(objects::openshift_handler(
+            cx.own_namespace(),
+            &images.platform,
+            interval,
+            proxy,
+        ));
     }
     let outcome = converge(cx, &objects::controllers(&images), daemon_set.as_ref()).await;
     let reported = status::report(cx, release, &outcome).await;
@@ -36,9 +47,14 @@ pub(super) async fn sync<S>(
 }
 
 /// Applies each workload, whether or not the other fails, and then looks at the rollouts.
-async fn converge<S>(cx: &Context<S>, deployment: &Value, daemon_set: Option<&Value>) -> Result<Outcome> {
+async fn converge<S>(
+    cx: &Context<S>,
+    deployment: &Value,
+    daemon_set: Option<&Value>,
+) -> Result<Outcome> {
     // An added affinity or variable can disable a workload as surely as a changed image.
-    let apply = |kind: Kind, object: &Value| cx.apply_dynamic(&kind, object).unowned().exclusive("spec");
+    let apply =
+        |kind: Kind, object: &Value| cx.apply_dynamic(&kind, object).unowned().exclusive("spec");
     let mut applied = vec![apply(Kind::of::<Deployment>(), deployment).await];
     if let Some(daemon_set) = daemon_set {
         applied.push(apply(Kind::of::<DaemonSet>(), daemon_set).await);
@@ -47,5 +63,9 @@ async fn converge<S>(cx: &Context<S>, deployment: &Value, daemon_set: Option<&Va
 
     let controllers = rollout::of_deployment(cx, objects::CONTROLLERS).await?;
     let handlers = daemon_set.is_none() || rollout::of_daemon_set(cx, objects::HANDLER).await?;
-    Ok(if controllers && handlers { Outcome::RolledOut } else { Outcome::RollingOut })
+    Ok(if controllers && handlers {
+        Outcome::RolledOut
+    } else {
+        Outcome::RollingOut
+    })
 }

@@ -61,15 +61,27 @@ pub(super) async fn sync<S>(
     }
     let daemon_set = objects::plain_handler(cloud, image, nodes, handler, proxy);
     // An added affinity or variable can disable a handler as surely as a changed image.
-    let apply = cx.apply_dynamic(&Kind::of::<DaemonSet>(), &daemon_set).unowned().exclusive("spec");
+    let apply = cx
+        .apply_dynamic(&Kind::of::<DaemonSet>(), &daemon_set)
+        .unowned()
+        .exclusive("spec");
     applied.push(apply.await.map(drop));
     all_of(applied)
 }
 
 /// OpenShift's DaemonSet and service account have the names of ours, in the default namespace.
 async fn refuse_openshifts_handler<S>(cx: &Context<S>) -> Result<()> {
-    let Some(found) = cx.get::<Commands>(HANDLER).await? else { return Ok(()) };
-    if found.spec.template.spec.containers.iter().any(|container| container.command == [OPENSHIFT_COMMAND]) {
+    let Some(found) = cx.get::<Commands>(HANDLER).await? else {
+        return Ok(());
+    };
+    if found
+        .spec
+        .template
+        .spec
+        .containers
+        .iter()
+        .any(|container| container.command == [OPENSHIFT_COMMAND])
+    {
         return Err(Error::terminal(format!(
             "DaemonSet {} runs OpenShift's own handler; choose another namespace with --namespace",
             found.object_name()

@@ -67,10 +67,16 @@ pub(super) async fn of_deployment<S>(cx: &Context<S>, name: &str) -> Result<bool
     let updated = status.observed_generation >= metadata.generation
         && status.updated_replicas == status.replicas
         && status.unavailable_replicas == 0;
-    let available = status.conditions.iter().find(|c| c.r#type == "Available" && c.status == "True");
+    let available = status
+        .conditions
+        .iter()
+        .find(|c| c.r#type == "Available" && c.status == "True");
     Ok(updated
         && available.is_some_and(|available| {
-            available.last_transition_time.as_ref().is_none_or(|since| has_lasted(cx, since, STAY_AVAILABLE))
+            available
+                .last_transition_time
+                .as_ref()
+                .is_none_or(|since| has_lasted(cx, since, STAY_AVAILABLE))
         }))
 }
 
@@ -101,5 +107,8 @@ where
         None => "has been deleted",
     };
     let kind = Kind::of::<<Rollout<Status> as View>::Kind>();
-    Err(Error::other(format!("{kind} {}/{name} {problem}", cx.own_namespace())))
+    Err(Error::other(format!(
+        "{kind} {}/{name} {problem}",
+        cx.own_namespace()
+    )))
 }

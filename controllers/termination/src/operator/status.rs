@@ -42,9 +42,17 @@ struct Version {
     version: String,
 }
 
-pub(super) async fn report<S>(cx: &Context<S>, release: &str, outcome: &Result<Outcome>) -> Result<()> {
-    let Some(operator) = find_or_create(cx).await? else { return Ok(()) };
-    cx.apply_status(&operator, next(cx, &operator.status, release, outcome)).await.map(drop)
+pub(super) async fn report<S>(
+    cx: &Context<S>,
+    release: &str,
+    outcome: &Result<Outcome>,
+) -> Result<()> {
+    let Some(operator) = find_or_create(cx).await? else {
+        return Ok(());
+    };
+    cx.apply_status(&operator, next(cx, &operator.status, release, outcome))
+        .await
+        .map(drop)
 }
 
 async fn find_or_create<S>(cx: &Context<S>) -> Result<Option<Object<ClusterOperator>>> {
@@ -77,12 +85,20 @@ fn related_objects(previous: &Status, namespace: &str) -> Vec<Value> {
 }
 
 fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<Outcome>) -> Status {
-    let target = vec![Version { name: "operator".into(), version: release.into() }];
+    let target = vec![Version {
+        name: "operator".into(),
+        version: release.into(),
+    }];
     let related_objects = related_objects(previous, cx.own_namespace());
     let goal = format!("operator: {release}");
     let mut conditions = Conditions::after(&previous.conditions, None);
     conditions
-        .set("Available", false, "Initializing", "Operator is initializing")
+        .set(
+            "Available",
+            false,
+            "Initializing",
+            "Operator is initializing",
+        )
         .set("Progressing", false, AS_EXPECTED, "")
         .set("Degraded", false, AS_EXPECTED, "")
         .set("Upgradeable", true, AS_EXPECTED, "");
@@ -93,24 +109,54 @@ fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<O
         Ok(Outcome::RollingOut) | Err(_) => None,
     };
     if let Some(state) = available {
-        conditions.set("Available", true, AS_EXPECTED, &format!("Cluster Machine API Operator is {state}"));
-        return Status { conditions: conditions.into_vec(), versions: target, related_objects };
+        conditions.set(
+            "Available",
+            true,
+            AS_EXPECTED,
+            &format!("Cluster Machine API Operator is {state}"),
+        );
+        return Status {
+            conditions: conditions.into_vec(),
+            versions: target,
+            related_objects,
+        };
     }
 
-    let find = |wanted: &str| previous.conditions.iter().find(|condition| condition.type_ == wanted);
+    let find = |wanted: &str| {
+        previous
+            .conditions
+            .iter()
+            .find(|condition| condition.type_ == wanted)
+    };
     for kept in ["Available", "Degraded"].into_iter().filter_map(find) {
         let status = (kept.status != "Unknown").then(|| kept.status == "True");
         conditions.set(&kept.type_, status, &kept.reason, &kept.message);
     }
     let upgrading = previous.versions != target;
     if upgrading {
-        conditions.set("Progressing", true, "SyncingResources", &format!("Progressing towards {goal}"));
+        conditions.set(
+            "Progressing",
+            true,
+            "SyncingResources",
+            &format!("Progressing towards {goal}"),
+        );
     }
     if let Err(error) = outcome {
         let progressing = find("Progressing").filter(|condition| condition.status == "True");
-        if !upgrading || progressing.is_some_and(|c| has_lasted(cx, &c.last_transition_time, UPGRADE_GRACE)) {
-            conditions.set("Degraded", true, "SyncingFailed", &format!("Failed to sync {goal}: {error}"));
+        if !upgrading
+            || progressing.is_some_and(|c| has_lasted(cx, &c.last_transition_time, UPGRADE_GRACE))
+        {
+            conditions.set(
+                "Degraded",
+                true,
+                "SyncingFailed",
+                &format!("Failed to sync {goal}: {error}"),
+            );
         }
     }
-    Status { conditions: conditions.into_vec(), versions: previous.versions.clone(), related_objects }
+    Status {
+        conditions: conditions.into_vec(),
+        versions: previous.versions.clone(),
+        related_objects,
+    }
 }

@@ -14,7 +14,8 @@ use crate::{
         scheduled_event,
     },
     support::{
-        Program, event_note, handler, in_seconds, terminating, wait_until_marked, wait_until_released,
+        Program, event_note, handler, in_seconds, terminating, wait_until_marked,
+        wait_until_released,
     },
 };
 
@@ -38,8 +39,14 @@ async fn survives_the_script(mock: &Mock, node: &str) {
 /// Each of these carries the cloud's real notice, in a reply that cannot be trusted.
 fn spoiled_notices(mock: &Mock) -> Vec<Answer> {
     let notice = mock.notice();
-    let unfinished = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{notice}", notice.len() + 1);
-    let redirect = format!("HTTP/1.1 302 Found\r\nLocation: {}/elsewhere\r\n\r\n{notice}", mock.url());
+    let unfinished = format!(
+        "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{notice}",
+        notice.len() + 1
+    );
+    let redirect = format!(
+        "HTTP/1.1 302 Found\r\nLocation: {}/elsewhere\r\n\r\n{notice}",
+        mock.url()
+    );
     vec![
         Answer::Stall(Vec::new()),
         Answer::Stall(unfinished.clone().into()),
@@ -47,7 +54,9 @@ fn spoiled_notices(mock: &Mock) -> Vec<Answer> {
         Answer::Bytes(redirect.into()),
         Answer::Bytes(Vec::new()),
         Answer::Bytes(notice.clone().into()),
-        Answer::Bytes(format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n{notice}").into()),
+        Answer::Bytes(
+            format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n{notice}").into(),
+        ),
         reply(200, format!("{notice}{}", " ".repeat(1 << 20))),
         reply(200, &notice[..notice.len() - 1]),
         reply(200, format!("<html>{notice}</html>")),
@@ -64,9 +73,19 @@ async fn aws_takes_nothing_but_an_action_with_a_time_for_a_notice() {
     let mock = Mock::start("AWS").await;
     mock.script(spoiled_notices(&mock));
     let bad_time = r#"{"action": "stop", "time": "2030-13-45T18:02:00Z"}"#;
-    mock.script([reply(200, "none"), reply(200, bad_time), reply(401, ""), reply(401, "")]);
+    mock.script([
+        reply(200, "none"),
+        reply(200, bad_time),
+        reply(401, ""),
+        reply(401, ""),
+    ]);
     mock.script([reply(200, instance_action("none", in_seconds(120)))]);
-    mock.side_script([reply(403, "token-0"), reply(200, ""), reply(200, "a\r\nb: c"), reply(200, "stale")]);
+    mock.side_script([
+        reply(403, "token-0"),
+        reply(200, ""),
+        reply(200, "a\r\nb: c"),
+        reply(200, "stale"),
+    ]);
     survives_the_script(&mock, "aws-spoiled").await;
 }
 
@@ -91,7 +110,11 @@ async fn an_aws_stop_or_hibernation_is_a_notice() {
 
 #[tokio::test]
 async fn an_auto_scaling_state_that_takes_the_instance_down_is_a_notice() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-scale-in");
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("AWS").await,
+        "aws-scale-in",
+    );
     let _program = start(&mock, node).await;
     for (down, up) in [
         ("Terminated", "InService"),
@@ -108,19 +131,36 @@ async fn an_auto_scaling_state_that_takes_the_instance_down_is_a_notice() {
 
 #[tokio::test]
 async fn aws_maintenance_counts_from_fifteen_minutes_before_until_it_is_over_or_moved() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-maintenance");
-    let schedule =
-        |state, seconds| mock.set_item(MAINTENANCE, reply(200, maintenance(state, in_seconds(seconds))));
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("AWS").await,
+        "aws-maintenance",
+    );
+    let schedule = |state, seconds| {
+        mock.set_item(
+            MAINTENANCE,
+            reply(200, maintenance(state, in_seconds(seconds))),
+        )
+    };
     schedule("active", 14 * 86_400);
     let program = start(&mock, node).await;
-    assert!(event_note(plane, node, "MaintenanceScheduled").await.contains("system-reboot"));
+    assert!(
+        event_note(plane, node, "MaintenanceScheduled")
+            .await
+            .contains("system-reboot")
+    );
     wait_until_at_rest(&program).await;
     assert!(terminating(plane, node).await.is_null());
 
     // Nothing but the timer can end this wait.
     schedule("active", 900 + 2);
     wait_until_marked(plane, node).await;
-    for (state, seconds) in [("canceled", 600), ("completed", 600), ("active", 86_400), ("active", -86_400)] {
+    for (state, seconds) in [
+        ("canceled", 600),
+        ("completed", 600),
+        ("active", 86_400),
+        ("active", -86_400),
+    ] {
         schedule(state, seconds);
         wait_until_released(plane, node).await;
         schedule("active", 600);
@@ -133,7 +173,11 @@ async fn aws_maintenance_counts_from_fifteen_minutes_before_until_it_is_over_or_
 
 #[tokio::test]
 async fn an_aws_item_that_fails_hides_neither_the_notice_of_another_nor_its_end() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-one-item");
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("AWS").await,
+        "aws-one-item",
+    );
     mock.set_item(MAINTENANCE, Answer::Stall(Vec::new()));
     mock.set_item(LIFECYCLE_STATE, reply(200, "<html>"));
     mock.give_notice();
@@ -145,8 +189,10 @@ async fn an_aws_item_that_fails_hides_neither_the_notice_of_another_nor_its_end(
 
 #[tokio::test]
 async fn without_a_token_aws_is_polled_with_imds_v1() {
-    for (node, refusal) in [("aws-v1-refused", reply(403, "")), ("aws-v1-silent", Answer::Stall(Vec::new()))]
-    {
+    for (node, refusal) in [
+        ("aws-v1-refused", reply(403, "")),
+        ("aws-v1-silent", Answer::Stall(Vec::new())),
+    ] {
         let mock = Mock::start("AWS").await;
         mock.allow_imds_v1();
         mock.side_script([refusal]);
@@ -157,21 +203,41 @@ async fn without_a_token_aws_is_polled_with_imds_v1() {
 
 #[tokio::test]
 async fn polls_that_keep_failing_show_in_readiness_and_in_an_event() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("AWS").await, "aws-unready");
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("AWS").await,
+        "aws-unready",
+    );
     plane.kubelet().register_node(node).await;
-    let manager = handler(plane.config(), &mock, node, &[]).await.listen(([127, 0, 0, 1], 0).into());
+    let manager = handler(plane.config(), &mock, node, &[])
+        .await
+        .listen(([127, 0, 0, 1], 0).into());
     let program = Program::start(manager).await;
     let readyz = async || {
-        let (mut stream, mut text) =
-            (TcpStream::connect(program.listen_address().unwrap()).await.unwrap(), String::new());
-        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await.unwrap();
+        let (mut stream, mut text) = (
+            TcpStream::connect(program.listen_address().unwrap())
+                .await
+                .unwrap(),
+            String::new(),
+        );
+        stream
+            .write_all(b"GET /readyz HTTP/1.0\r\n\r\n")
+            .await
+            .unwrap();
         stream.read_to_string(&mut text).await.unwrap();
         text
     };
     eventually("readiness", async || readyz().await.contains("200 OK")).await;
     mock.answer(reply(503, ""));
-    eventually("the cause", async || readyz().await.contains("spot/instance-action answered 503")).await;
-    assert!(event_note(plane, node, "MetadataUnavailable").await.contains("answered 503"));
+    eventually("the cause", async || {
+        readyz().await.contains("spot/instance-action answered 503")
+    })
+    .await;
+    assert!(
+        event_note(plane, node, "MetadataUnavailable")
+            .await
+            .contains("answered 503")
+    );
     mock.withdraw_notice();
     eventually("readiness", async || readyz().await.contains("200 OK")).await;
 }
@@ -185,7 +251,8 @@ async fn gcp_is_asked_to_wait_for_a_change_from_the_last_answer() {
     mock.answer(Answer::Later);
     let _program = start(&mock, node).await;
     eventually("a request that waits", async || {
-        mock.last_poll().ends_with("?wait_for_change=true&timeout_sec=5&last_etag=411261ca")
+        mock.last_poll()
+            .ends_with("?wait_for_change=true&timeout_sec=5&last_etag=411261ca")
     })
     .await;
     mock.give_notice();
@@ -213,17 +280,38 @@ async fn azure_takes_nothing_but_its_own_preemption_for_a_notice() {
     let mock = Mock::start("Azure").await;
     mock.script(spoiled_notices(&mock));
     let neighbour = scheduled_event("Preempt", &["aks-spot-vmss_30"]);
-    let others = [scheduled_event("Reboot", &[MACHINE]), scheduled_event("Freeze", &[MACHINE])];
-    let misshapen = ["{}", "[]", r#"{"Events": "Preempt"}"#, r#"{"Events": [{"EventType": 1}]}"#];
-    mock.script(others.iter().map(String::as_str).chain(misshapen).map(|body| reply(200, body)));
+    let others = [
+        scheduled_event("Reboot", &[MACHINE]),
+        scheduled_event("Freeze", &[MACHINE]),
+    ];
+    let misshapen = [
+        "{}",
+        "[]",
+        r#"{"Events": "Preempt"}"#,
+        r#"{"Events": [{"EventType": 1}]}"#,
+    ];
+    mock.script(
+        others
+            .iter()
+            .map(String::as_str)
+            .chain(misshapen)
+            .map(|body| reply(200, body)),
+    );
     mock.script(vec![reply(200, neighbour); 4]);
-    mock.side_script([reply(500, "aks-spot-vmss_30"), reply(200, ""), reply(200, "<html>")]);
+    mock.side_script([
+        reply(500, "aks-spot-vmss_30"),
+        reply(200, ""),
+        reply(200, "<html>"),
+    ]);
     survives_the_script(&mock, "azure-spoiled").await;
 }
 
 #[tokio::test]
 async fn an_azure_event_that_names_the_node_or_nobody_needs_no_machine_name() {
-    for (node, machines) in [("azure-named", &["other", "Azure-Named"][..]), ("azure-unnamed", &[])] {
+    for (node, machines) in [
+        ("azure-named", &["other", "Azure-Named"][..]),
+        ("azure-unnamed", &[]),
+    ] {
         let mock = Mock::start("Azure").await;
         mock.side_script(vec![reply(500, ""); 10_000]);
         mock.answer(reply(200, scheduled_event("Preempt", machines)));
@@ -258,12 +346,23 @@ async fn polls_bypass_the_proxy_in_the_environment() {
     let proxy = Mock::start("GCP").await;
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
     child
-        .args(["--exact", "clouds::polls_bypass_the_proxy_in_the_environment"])
+        .args([
+            "--exact",
+            "clouds::polls_bypass_the_proxy_in_the_environment",
+        ])
         .env("BEHIND_MOCK_PROXY", "1");
     child.envs(["HTTP_PROXY", "http_proxy"].map(|name| (name, proxy.url())));
-    let output =
-        child.env_remove("NO_PROXY").env_remove("no_proxy").kill_on_drop(true).output().await.unwrap();
+    let output = child
+        .env_remove("NO_PROXY")
+        .env_remove("no_proxy")
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    assert!(
+        output.status.success() && printed.contains("1 passed"),
+        "{printed}"
+    );
     assert_eq!((proxy.polls(), proxy.strays()), (0, Vec::new()));
 }

@@ -9,15 +9,27 @@ use crate::{
     support::{Program, budget, event_note, handler, in_seconds, is_cordoned, is_evicted, pod},
 };
 
-async fn start_pod(plane: &ControlPlane, namespace: &str, name: &str, node: &str, grace_period: u32) {
+async fn start_pod(
+    plane: &ControlPlane,
+    namespace: &str,
+    name: &str,
+    node: &str,
+    grace_period: u32,
+) {
     let mut pod = pod(namespace, name, node);
     pod["spec"]["terminationGracePeriodSeconds"] = grace_period.into();
     plane.apply(pod).await;
-    plane.kubelet().set_pod_phase(namespace, name, PodPhase::Running).await;
+    plane
+        .kubelet()
+        .set_pod_phase(namespace, name, PodPhase::Running)
+        .await;
 }
 
 async fn metadata(plane: &ControlPlane, namespace: &str, name: &str) -> Value {
-    plane.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}")).await["metadata"].take()
+    plane
+        .get(&format!("/api/v1/namespaces/{namespace}/pods/{name}"))
+        .await["metadata"]
+        .take()
 }
 
 /// Waits for the pod's deletion, and returns its grace period and the end of that.
@@ -39,8 +51,18 @@ async fn a_grace_period_fits_the_time_that_is_left() {
         ("grace-aws", "AWS", "--drain", 100..=115),
         ("grace-azure", "Azure", "--drain", 10..=25),
         ("grace-gcp", "GCP", "--drain", 10..=25),
-        ("grace-gcp-long", "GCP", "--drain --notice-seconds=120", 100..=115),
-        ("grace-limited", "AWS", "--drain --grace-period-seconds=20", 20..=20),
+        (
+            "grace-gcp-long",
+            "GCP",
+            "--drain --notice-seconds=120",
+            100..=115,
+        ),
+        (
+            "grace-limited",
+            "AWS",
+            "--drain --grace-period-seconds=20",
+            20..=20,
+        ),
         ("grace-scale-in", "AWS", "--drain", 600..=600),
     ] {
         let (mock, namespace) = (Mock::start(platform).await, &plane.namespace("grace").await);
@@ -61,27 +83,53 @@ async fn a_grace_period_fits_the_time_that_is_left() {
 
 #[tokio::test]
 async fn a_pod_that_cannot_be_evicted_is_deleted_in_the_second_half_of_the_notice() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("Azure").await, "last-moment");
-    let (namespace, proxy) = (&plane.namespace("last-moment").await, FaultProxy::start(plane).unwrap());
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("Azure").await,
+        "last-moment",
+    );
+    let (namespace, proxy) = (
+        &plane.namespace("last-moment").await,
+        FaultProxy::start(plane).unwrap(),
+    );
     plane.kubelet().register_node(node).await;
     for name in ["closed-budget", "two-budgets", "hanging", "leaving"] {
         start_pod(plane, namespace, name, node, 600).await;
     }
-    for (name, app) in [("a", "closed-budget"), ("b", "two-budgets"), ("c", "two-budgets")] {
+    for (name, app) in [
+        ("a", "closed-budget"),
+        ("b", "two-budgets"),
+        ("c", "two-budgets"),
+    ] {
         budget(plane, namespace, name, app).await;
     }
-    plane.delete(&format!("/api/v1/namespaces/{namespace}/pods/leaving")).await;
-    let _hang = proxy.inject(Match::create("pods").subresource("eviction").name("hanging"), Fault::hang());
+    plane
+        .delete(&format!("/api/v1/namespaces/{namespace}/pods/leaving"))
+        .await;
+    let _hang = proxy.inject(
+        Match::create("pods")
+            .subresource("eviction")
+            .name("hanging"),
+        Fault::hang(),
+    );
     let _program = Program::start(handler(proxy.config(), &mock, node, &["--drain"]).await).await;
     let (half, deadline) = (in_seconds(7), in_seconds(16));
-    mock.answer(reply(200, azure_event("Preempt", "Scheduled", &http_date(deadline))));
+    mock.answer(reply(
+        200,
+        azure_event("Preempt", "Scheduled", &http_date(deadline)),
+    ));
 
     for name in ["closed-budget", "two-budgets", "hanging"] {
         let (grace_period, end) = deletion(plane, namespace, name).await;
-        assert!(grace_period >= 1 && end.as_second() - grace_period >= half.as_second(), "{name}: {end}");
+        assert!(
+            grace_period >= 1 && end.as_second() - grace_period >= half.as_second(),
+            "{name}: {end}"
+        );
     }
     assert!(
-        event_note(plane, "closed-budget", "DeletedBeforeTermination").await.contains("disruption budget")
+        event_note(plane, "closed-budget", "DeletedBeforeTermination")
+            .await
+            .contains("disruption budget")
     );
     eventually("a deletion under way to be cut short", async || {
         deletion(plane, namespace, "leaving").await.0 == 1
@@ -94,9 +142,16 @@ async fn a_budget_holds_if_no_deadline_is_known_or_deletion_is_turned_off() {
     let plane = ControlPlane::shared().await;
     for (node, platform, flags) in [
         ("held-scale-in", "AWS", &["--drain"][..]),
-        ("held-by-flag", "GCP", &["--on-notice=evict", "--notice-seconds=1"]),
+        (
+            "held-by-flag",
+            "GCP",
+            &["--on-notice=evict", "--notice-seconds=1"],
+        ),
     ] {
-        let (mock, proxy) = (Mock::start(platform).await, FaultProxy::start(plane).unwrap());
+        let (mock, proxy) = (
+            Mock::start(platform).await,
+            FaultProxy::start(plane).unwrap(),
+        );
         let namespace = &plane.namespace("held").await;
         plane.kubelet().register_node(node).await;
         start_pod(plane, namespace, "guarded", node, 30).await;
@@ -106,20 +161,37 @@ async fn a_budget_holds_if_no_deadline_is_known_or_deletion_is_turned_off() {
             _ => mock.give_notice(),
         }
         let _program = Program::start(handler(proxy.config(), &mock, node, flags).await).await;
-        proxy.wait_for_completion(Match::create("pods").subresource("eviction").skip(3)).await;
+        proxy
+            .wait_for_completion(Match::create("pods").subresource("eviction").skip(3))
+            .await;
         assert_eq!(proxy.count(Match::delete("pods")), 0);
     }
 }
 
 #[tokio::test]
 async fn a_cordon_that_keeps_failing_holds_up_the_evictions_for_half_of_the_notice() {
-    let (plane, mock, node) = (ControlPlane::shared().await, Mock::start("GCP").await, "no-cordon");
-    let (namespace, proxy) = (&plane.namespace("no-cordon").await, FaultProxy::start(plane).unwrap());
+    let (plane, mock, node) = (
+        ControlPlane::shared().await,
+        Mock::start("GCP").await,
+        "no-cordon",
+    );
+    let (namespace, proxy) = (
+        &plane.namespace("no-cordon").await,
+        FaultProxy::start(plane).unwrap(),
+    );
     plane.kubelet().register_node(node).await;
     plane.apply(pod(namespace, "app", node)).await;
     let _refusal = proxy.inject(Match::patch("nodes").subresource(""), Fault::status(403));
-    let _program =
-        Program::start(handler(proxy.config(), &mock, node, &["--drain", "--notice-seconds=6"]).await).await;
+    let _program = Program::start(
+        handler(
+            proxy.config(),
+            &mock,
+            node,
+            &["--drain", "--notice-seconds=6"],
+        )
+        .await,
+    )
+    .await;
     let half = in_seconds(3);
     mock.give_notice();
     let (grace_period, end) = deletion(plane, namespace, "app").await;

@@ -12,8 +12,13 @@ use crate::{
 #[test]
 fn the_default_service_is_the_link_local_address() {
     let command = CommandLine::command();
-    let default =
-        |flag| command.get_arguments().find(|arg| arg.get_long() == Some(flag)).unwrap().get_default_values();
+    let default = |flag| {
+        command
+            .get_arguments()
+            .find(|arg| arg.get_long() == Some(flag))
+            .unwrap()
+            .get_default_values()
+    };
     assert_eq!(default("metadata-url"), ["http://169.254.169.254"]);
 }
 
@@ -46,7 +51,9 @@ fn a_bad_value_is_refused_with_its_cause() {
         ("--poll-interval-seconds -1", "from 0.01 to 3600"),
         ("--poll-interval-seconds=NaN", "from 0.01 to 3600"),
     ] {
-        let error = parse(&flags.split(' ').collect::<Vec<_>>()).unwrap_err().to_string();
+        let error = parse(&flags.split(' ').collect::<Vec<_>>())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{flags}: {error}");
     }
 }
@@ -56,14 +63,43 @@ fn the_operator_refuses_flags_that_do_not_fit_together() {
     let images = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&images, r#"{"machineAPIOperator": "a"}"#).unwrap();
     for (flags, cause) in [
-        (&["--platform=AWS"][..], "needs --image on plain Kubernetes, or --images-json"),
-        (&["--image=a", "--platform=VSphere"], "VSphere sends no termination notices"),
-        (&["--image=a", "--node-selector=k=1", "--node-selector=k=2"], "k=1 and k=2"),
-        (&["--image=a", "--node-selector=k=1", "--node-selector-term=k=2"], "k=1 and k=2"),
-        (&["--images-json=/no/such/file"], "cannot read the images file /no/such/file"),
-        (&["--platform=GCP", "--images-json", images.path().to_str().unwrap()], "clusterAPIControllerGCP"),
+        (
+            &["--platform=AWS"][..],
+            "needs --image on plain Kubernetes, or --images-json",
+        ),
+        (
+            &["--image=a", "--platform=VSphere"],
+            "VSphere sends no termination notices",
+        ),
+        (
+            &["--image=a", "--node-selector=k=1", "--node-selector=k=2"],
+            "k=1 and k=2",
+        ),
+        (
+            &[
+                "--image=a",
+                "--node-selector=k=1",
+                "--node-selector-term=k=2",
+            ],
+            "k=1 and k=2",
+        ),
+        (
+            &["--images-json=/no/such/file"],
+            "cannot read the images file /no/such/file",
+        ),
+        (
+            &[
+                "--platform=GCP",
+                "--images-json",
+                images.path().to_str().unwrap(),
+            ],
+            "clusterAPIControllerGCP",
+        ),
     ] {
-        let error = install(Manager::new("test"), parse(flags).unwrap()).err().unwrap().to_string();
+        let error = install(Manager::new("test"), parse(flags).unwrap())
+            .err()
+            .unwrap()
+            .to_string();
         assert!(error.contains(cause), "{flags:?}: {error}");
     }
 }
@@ -74,9 +110,15 @@ async fn the_handler_needs_a_node_and_a_cloud() {
     for (flags, cause) in [
         (&["--node-name=a"][..], "needs --platform"),
         (&["--platform=AWS"], "needs --node-name"),
-        (&["--platform=None", "--node-name=a"], "None sends no termination notices"),
+        (
+            &["--platform=None", "--node-name=a"],
+            "None sends no termination notices",
+        ),
     ] {
-        let error = try_handler(Manager::new("test"), &mock, flags).err().unwrap().to_string();
+        let error = try_handler(Manager::new("test"), &mock, flags)
+            .err()
+            .unwrap()
+            .to_string();
         assert!(error.contains(cause), "{flags:?}: {error}");
     }
 }

@@ -39,7 +39,10 @@ pub enum Answer {
 
 pub fn reply(status: u16, body: impl AsRef<[u8]>) -> Answer {
     let body = body.as_ref();
-    let head = format!("HTTP/1.1 {status} Mock\r\nContent-Length: {}\r\n\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status} Mock\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
     Answer::Bytes([head.as_bytes(), body].concat())
 }
 
@@ -68,8 +71,12 @@ pub fn instance_action(action: &str, time: Timestamp) -> String {
 }
 
 pub fn maintenance(state: &str, start: Timestamp) -> String {
-    let date =
-        |second| Timestamp::from_second(second).unwrap().strftime("%-d %b %Y %H:%M:%S GMT").to_string();
+    let date = |second| {
+        Timestamp::from_second(second)
+            .unwrap()
+            .strftime("%-d %b %Y %H:%M:%S GMT")
+            .to_string()
+    };
     let event = json!({
         "Code": "system-reboot", "Description": "scheduled reboot", "EventId": "instance-event-1", "State": state,
         "NotBefore": date(start.as_second()), "NotAfter": date(start.as_second() + 7200),
@@ -120,7 +127,11 @@ impl Mock {
                 connections.spawn(shared.clone().serve(stream));
             }
         });
-        let mock = Self { url, service, _server: server };
+        let mock = Self {
+            url,
+            service,
+            _server: server,
+        };
         mock.withdraw_notice();
         mock
     }
@@ -218,7 +229,11 @@ impl Service {
         let mut answer = self.route(&head);
         if let Answer::Later = answer {
             let mut standing = self.standing.subscribe();
-            answer = standing.wait_for(|answer| !matches!(answer, Answer::Later)).await.unwrap().clone();
+            answer = standing
+                .wait_for(|answer| !matches!(answer, Answer::Later))
+                .await
+                .unwrap()
+                .clone();
         }
         if let Answer::Bytes(bytes) | Answer::Stall(bytes) = &answer {
             stream.write_all(bytes).await?;
@@ -230,12 +245,20 @@ impl Service {
     }
 
     fn route(&self, head: &str) -> Answer {
-        let request = head.lines().next().unwrap_or_default().trim_end_matches(" HTTP/1.1");
+        let request = head
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches(" HTTP/1.1");
         let header = |wanted: &str| {
             let mut headers = head.lines().filter_map(|line| line.split_once(": "));
-            headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map_or("", |(_, value)| value)
+            headers
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+                .map_or("", |(_, value)| value)
         };
-        let lifetime = header("X-aws-ec2-metadata-token-ttl-seconds").parse().unwrap_or(0);
+        let lifetime = header("X-aws-ec2-metadata-token-ttl-seconds")
+            .parse()
+            .unwrap_or(0);
         let mut state = self.state.lock();
         match (self.platform, request) {
             ("AWS", "PUT /latest/api/token") if (1..=21_600).contains(&lifetime) => {
@@ -259,13 +282,17 @@ impl Service {
                 }
             }
             ("GCP", _)
-                if request.split('?').next() == Some(PREEMPTED) && header("Metadata-Flavor") == "Google" => {}
+                if request.split('?').next() == Some(PREEMPTED)
+                    && header("Metadata-Flavor") == "Google" => {}
             ("Azure", "GET /metadata/scheduledevents?api-version=2020-07-01")
                 if header("Metadata") == "true" => {}
             ("Azure", "GET /metadata/instance/compute/name?api-version=2019-08-01&format=text")
                 if header("Metadata") == "true" =>
             {
-                return state.side_script.pop_front().unwrap_or_else(|| reply(200, MACHINE));
+                return state
+                    .side_script
+                    .pop_front()
+                    .unwrap_or_else(|| reply(200, MACHINE));
             }
             (_, "") => return reply(400, ""),
             _ => {

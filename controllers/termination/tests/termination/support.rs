@@ -36,23 +36,34 @@ pub fn parse(flags: &[&str]) -> Result<Options, clap::Error> {
 pub async fn operator_account(plane: &ControlPlane, namespace: &str, flags: &[&str]) -> Identity {
     static SERIAL: AtomicUsize = AtomicUsize::new(0);
     let name = format!("operator-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
-    plane.identity(namespace, &name, rights(namespace, &parse(flags).unwrap())).await
+    plane
+        .identity(namespace, &name, rights(namespace, &parse(flags).unwrap()))
+        .await
 }
 
 pub fn operator_as(account: &Identity, config: Config, namespace: &str, flags: &[&str]) -> Manager {
-    let manager = Manager::new("test").config(account.sign_in(config)).namespace(namespace);
+    let manager = Manager::new("test")
+        .config(account.sign_in(config))
+        .namespace(namespace);
     install(manager, parse(flags).unwrap()).unwrap()
 }
 
 pub async fn operator(plane: &ControlPlane, namespace: &str, flags: &[&str]) -> Manager {
-    operator_as(&operator_account(plane, namespace, flags).await, plane.config(), namespace, flags)
+    operator_as(
+        &operator_account(plane, namespace, flags).await,
+        plane.config(),
+        namespace,
+        flags,
+    )
 }
 
 /// An account on the shared control plane with exactly the rights that the handler declares.
 pub async fn handler_account() -> &'static Identity {
     static ACCOUNT: OnceCell<Identity> = OnceCell::const_new();
     let plane = ControlPlane::shared().await;
-    ACCOUNT.get_or_init(|| plane.identity("default", "handler", handler_rights())).await
+    ACCOUNT
+        .get_or_init(|| plane.identity("default", "handler", handler_rights()))
+        .await
 }
 
 /// The only way in which the tests make a handler, so that each one polls a mock.
@@ -66,10 +77,26 @@ pub fn try_handler(manager: Manager, mock: &Mock, flags: &[&str]) -> fleetwatch:
 }
 
 /// A handler that polls quickly.
-pub fn handler_as(account: &Identity, config: Config, mock: &Mock, node: &str, flags: &[&str]) -> Manager {
-    let common = ["--platform", mock.platform(), "--node-name", node, "--poll-interval-seconds=0.02"];
-    try_handler(Manager::new("test").config(account.sign_in(config)), mock, &[&common, flags].concat())
-        .unwrap()
+pub fn handler_as(
+    account: &Identity,
+    config: Config,
+    mock: &Mock,
+    node: &str,
+    flags: &[&str],
+) -> Manager {
+    let common = [
+        "--platform",
+        mock.platform(),
+        "--node-name",
+        node,
+        "--poll-interval-seconds=0.02",
+    ];
+    try_handler(
+        Manager::new("test").config(account.sign_in(config)),
+        mock,
+        &[&common, flags].concat(),
+    )
+    .unwrap()
 }
 
 pub async fn handler(config: Config, mock: &Mock, node: &str, flags: &[&str]) -> Manager {
@@ -86,7 +113,14 @@ impl Program {
     pub async fn start(manager: Manager) -> Self {
         let runs = Arc::<Mutex<Vec<RunRecord>>>::default();
         let log = runs.clone();
-        Self { running: manager.on_run(move |run| log.lock().push(run.clone())).start().await.unwrap(), runs }
+        Self {
+            running: manager
+                .on_run(move |run| log.lock().push(run.clone()))
+                .start()
+                .await
+                .unwrap(),
+            runs,
+        }
     }
 
     pub fn runs(&self) -> Vec<RunRecord> {
@@ -94,13 +128,18 @@ impl Program {
     }
 
     pub fn errors(&self) -> Vec<String> {
-        self.runs().into_iter().filter_map(|run| run.error).collect()
+        self.runs()
+            .into_iter()
+            .filter_map(|run| run.error)
+            .collect()
     }
 
     pub async fn fails_with(&self, text: &str) {
-        eventually(format!("an error with {text:?}"), async || match self.errors() {
-            errors if errors.iter().any(|error| error.contains(text)) => Ok(()),
-            errors => Err(format!("{errors:?}")),
+        eventually(format!("an error with {text:?}"), async || {
+            match self.errors() {
+                errors if errors.iter().any(|error| error.contains(text)) => Ok(()),
+                errors => Err(format!("{errors:?}")),
+            }
         })
         .await;
     }
@@ -124,8 +163,13 @@ pub fn node_path(name: &str) -> String {
 
 /// The condition of this type, or null.
 pub fn condition(object: &Value, kind: &str) -> Value {
-    let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
-    all.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
+    let mut all = object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    all.find(|condition| condition["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
 }
 
 pub async fn terminating(plane: &ControlPlane, node: &str) -> Value {
@@ -133,8 +177,10 @@ pub async fn terminating(plane: &ControlPlane, node: &str) -> Value {
 }
 
 pub async fn wait_until_marked(plane: &ControlPlane, node: &str) {
-    eventually(format!("{node} to be marked"), async || terminating(plane, node).await["status"] == "True")
-        .await;
+    eventually(format!("{node} to be marked"), async || {
+        terminating(plane, node).await["status"] == "True"
+    })
+    .await;
 }
 
 pub async fn is_unmarked(plane: &ControlPlane, node: &str) -> bool {
@@ -147,7 +193,10 @@ pub async fn is_cordoned(plane: &ControlPlane, node: &str) -> bool {
 
 pub async fn wait_until_drained(plane: &ControlPlane, node: &str) {
     wait_until_marked(plane, node).await;
-    eventually(format!("{node} to be cordoned"), async || is_cordoned(plane, node).await).await;
+    eventually(format!("{node} to be cordoned"), async || {
+        is_cordoned(plane, node).await
+    })
+    .await;
 }
 
 pub async fn wait_until_released(plane: &ControlPlane, node: &str) {
@@ -159,17 +208,26 @@ pub async fn wait_until_released(plane: &ControlPlane, node: &str) {
 
 /// The record has a time in it.
 pub fn mask_record(object: &mut Value) {
-    if let Some(record) = object.pointer_mut(&format!("/metadata/annotations/{}", RECORD.replace('/', "~1")))
-    {
+    if let Some(record) = object.pointer_mut(&format!(
+        "/metadata/annotations/{}",
+        RECORD.replace('/', "~1")
+    )) {
         *record = "a record".into();
     }
 }
 
 /// Waits for an Event about the object of this name, and returns its note.
 pub async fn event_note(plane: &ControlPlane, name: &str, reason: &str) -> String {
-    let path = format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={name},reason={reason}");
+    let path = format!(
+        "/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={name},reason={reason}"
+    );
     eventually(format!("the Event {reason} on {name}"), async || {
-        plane.list(&path).await.first().and_then(|event| event["note"].as_str()).map(String::from)
+        plane
+            .list(&path)
+            .await
+            .first()
+            .and_then(|event| event["note"].as_str())
+            .map(String::from)
     })
     .await
 }
@@ -178,7 +236,9 @@ pub async fn event_note(plane: &ControlPlane, name: &str, reason: &str) -> Strin
 pub async fn budget(plane: &ControlPlane, namespace: &str, name: &str, app: &str) -> String {
     let budgets = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": app}}});
-    plane.create(&budgets, json!({"metadata": {"name": name}, "spec": spec})).await;
+    plane
+        .create(&budgets, json!({"metadata": {"name": name}, "spec": spec}))
+        .await;
     let path = format!("{budgets}/{name}");
     allow_disruptions(plane, &path, 0).await;
     path
@@ -189,7 +249,9 @@ pub async fn allow_disruptions(plane: &ControlPlane, budget: &str, disruptions: 
         "observedGeneration": 1, "disruptionsAllowed": disruptions,
         "currentHealthy": 1 + disruptions, "desiredHealthy": 1, "expectedPods": 1 + disruptions,
     });
-    plane.patch(&format!("{budget}/status"), json!({"status": status})).await;
+    plane
+        .patch(&format!("{budget}/status"), json!({"status": status}))
+        .await;
 }
 
 pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
@@ -203,7 +265,9 @@ pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
 
 /// With no kubelet, an evicted pod stays in its grace period.
 pub async fn is_evicted(plane: &ControlPlane, namespace: &str, pod: &str) -> bool {
-    let pod = plane.get(&format!("/api/v1/namespaces/{namespace}/pods/{pod}")).await;
+    let pod = plane
+        .get(&format!("/api/v1/namespaces/{namespace}/pods/{pod}"))
+        .await;
     condition(&pod, "DisruptionTarget")["reason"] == "EvictionByEvictionAPI"
         && pod["metadata"]["deletionTimestamp"].is_string()
 }

@@ -88,7 +88,15 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(options: Arc<Options>) -> Self {
         let (nodes, waiting, preemptors) = Default::default();
-        Self { options, started: false, nodes, nodes_ever: 0, waiting, preemptors, notices: Vec::new() }
+        Self {
+            options,
+            started: false,
+            nodes,
+            nodes_ever: 0,
+            waiting,
+            preemptors,
+            notices: Vec::new(),
+        }
     }
 
     /// Takes the first snapshots, now that it is known which pods they should cover.
@@ -181,9 +189,12 @@ impl Ledger {
         let (mut filter, mut refusers) = (Filter::new(&pod.demand), Vec::new());
         let verdicts = offers
             .map(|offer| {
-                let Some(node) = self.nodes.get(offer.node) else { return Ok(()) };
+                let Some(node) = self.nodes.get(offer.node) else {
+                    return Ok(());
+                };
                 let allocatable = offer.allocatable.unwrap_or(node.allocatable());
-                node.check(pod, &mut filter, allocatable).inspect_err(|_| refusers.push(node.id))
+                node.check(pod, &mut filter, allocatable)
+                    .inspect_err(|_| refusers.push(node.id))
             })
             .collect();
         self.waiting.turn_away(pod, &refusers, now);
@@ -192,16 +203,30 @@ impl Ledger {
 
     /// A score from 0 to 100 for each offer.
     pub fn score<'a>(&self, pod: &PodFacts, offers: impl Iterator<Item = Offer<'a>>) -> Vec<u8> {
-        let mut scorer =
-            Scorer::new(&pod.demand, self.options.scoring_strategy, &self.options.resource_weights);
+        let mut scorer = Scorer::new(
+            &pod.demand,
+            self.options.scoring_strategy,
+            &self.options.resource_weights,
+        );
         offers
-            .map(|offer| scorer.score(self.nodes.get(offer.node).map_or(Room::Unreported, Node::room)))
+            .map(|offer| {
+                scorer.score(
+                    self.nodes
+                        .get(offer.node)
+                        .map_or(Room::Unreported, Node::room),
+                )
+            })
             .collect()
     }
 
     /// The point of decision: filters once more and reserves. After `Ok`, the caller sends the Binding
     /// and calls [`finish_bind`](Self::finish_bind).
-    pub fn begin_bind(&mut self, pod: &PodFacts, name: &str, now: Instant) -> Result<(), Rejection> {
+    pub fn begin_bind(
+        &mut self,
+        pod: &PodFacts,
+        name: &str,
+        now: Instant,
+    ) -> Result<(), Rejection> {
         if let Some(node) = self.nodes.get(name)
             && let Err(rejection) = node.check_for_bind(pod)
         {
@@ -213,7 +238,9 @@ impl Ledger {
     }
 
     pub fn finish_bind(&mut self, uid: &str, name: &str, outcome: Outcome, now: Instant) {
-        self.change(name, |node, _| node.with_reservations(|held| held.finish_bind(uid, outcome, now)));
+        self.change(name, |node, _| {
+            node.with_reservations(|held| held.finish_bind(uid, outcome, now))
+        });
     }
 
     /// Ends whatever has run out of time. Call it about once a second.
@@ -224,15 +251,23 @@ impl Ledger {
 
     /// The reservations that only a fresh read of their pod can settle.
     pub fn inquiries(&self, now: Instant) -> Vec<Inquiry> {
-        self.nodes.values().flat_map(|node| node.inquiries(now)).collect()
+        self.nodes
+            .values()
+            .flat_map(|node| node.inquiries(now))
+            .collect()
     }
 
     /// `found` is the pod of that name, as read after the inquiry was issued.
     pub fn settle(&mut self, inquiry: &Inquiry, found: Option<&PodFacts>, now: Instant) {
-        self.change(&inquiry.node, |node, _| node.with_reservations(|held| held.settle(inquiry, found, now)));
+        self.change(&inquiry.node, |node, _| {
+            node.with_reservations(|held| held.settle(inquiry, found, now))
+        });
     }
 }
 
 fn is_ours(pod: &PodFacts, options: &Options) -> bool {
-    options.scheduler_names.iter().any(|name| **name == *pod.scheduler)
+    options
+        .scheduler_names
+        .iter()
+        .any(|name| **name == *pod.scheduler)
 }

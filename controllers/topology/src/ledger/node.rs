@@ -8,7 +8,8 @@ use std::{
 use foldhash::HashSet;
 
 use super::{
-    Census, Inquiry, Notice, is_ours, reservations::Reservations, residents::Residents, snapshot::Snapshot,
+    Census, Inquiry, Notice, is_ours, reservations::Reservations, residents::Residents,
+    snapshot::Snapshot,
 };
 use crate::{
     ForeignPods, Options, ResyncScope,
@@ -59,7 +60,11 @@ pub struct Node {
 /// What is known.
 impl Node {
     pub fn new(id: u64, name: Arc<str>) -> Self {
-        Self { id, name, ..Self::default() }
+        Self {
+            id,
+            name,
+            ..Self::default()
+        }
     }
 
     pub fn room(&self) -> Room<'_> {
@@ -90,7 +95,11 @@ impl Node {
         census.reported += usize::from(!matches!(self.report, Report::Absent));
         census.malformed += usize::from(matches!(self.report, Report::Malformed));
         census.without_fingerprint += usize::from(self.unsigned);
-        census.claimed += usize::from(self.claims.iter().any(|claim| self.room().matters_to(&claim.demand)));
+        census.claimed += usize::from(
+            self.claims
+                .iter()
+                .any(|claim| self.room().matters_to(&claim.demand)),
+        );
         if let Some(snapshot) = &self.snapshot {
             census.dirty += usize::from(snapshot.dirty);
             census.stale += usize::from(snapshot.stale);
@@ -112,14 +121,19 @@ impl Node {
     pub fn set_report(&mut self, report: Report) {
         self.report = report;
         self.departed.clear();
-        (self.changed, self.report_is_unused, self.report_follows_pods) = (true, true, true);
+        (
+            self.changed,
+            self.report_is_unused,
+            self.report_follows_pods,
+        ) = (true, true, true);
     }
 
     pub fn set_pod(&mut self, pod: &PodFacts, options: &Options) {
         let arrived = self.pods.get(&pod.uid).is_none();
         // A pod can arrive without a bind of ours: from another scheduler, or from the process before this one.
-        let reserve =
-            arrived && keeps_cache(options) && (is_ours(pod, options) || self.detects(pod, options));
+        let reserve = arrived
+            && keeps_cache(options)
+            && (is_ours(pod, options) || self.detects(pod, options));
         self.pods.set(pod, reserve);
         self.changed = true;
         self.report_follows_pods &= !arrived || pod.demand.aligned.is_zero();
@@ -128,7 +142,11 @@ impl Node {
 
     pub fn remove_pod(&mut self, pod: &PodFacts) {
         self.pods.remove(&pod.uid);
-        if self.snapshot.as_ref().is_some_and(|snapshot| snapshot.counts(&pod.uid)) {
+        if self
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.counts(&pod.uid))
+        {
             self.departed.push(PodHash::of(&pod.name));
         }
         self.changed = true;
@@ -192,7 +210,8 @@ impl Node {
         match (&self.snapshot, &self.report) {
             _ if self.pods.get(&pod.uid).is_some() => Ok(()),
             (Some(snapshot), Report::Valid(nrt)) if !self.is_held_against(pod) => {
-                let least = snapshot.least(nrt, &self.pods, &self.reservations.total(Some(&pod.uid)));
+                let least =
+                    snapshot.least(nrt, &self.pods, &self.reservations.total(Some(&pod.uid)));
                 filter.check(snapshot.room_above(&least), self.allocatable())
             }
             _ => self.check(pod, &mut filter, self.allocatable()),
@@ -201,8 +220,9 @@ impl Node {
 
     /// Even a pod that needs no zone would use up the totals, and the claimant would preempt once more.
     pub fn is_held_against(&self, pod: &PodFacts) -> bool {
-        let outranks =
-            |claim: &PodFacts| claim.priority >= pod.priority && self.room().matters_to(&claim.demand);
+        let outranks = |claim: &PodFacts| {
+            claim.priority >= pod.priority && self.room().matters_to(&claim.demand)
+        };
         self.claims.iter().any(outranks)
             && self.claims.iter().all(|claim| claim.uid != pod.uid)
             && !pod.demand.effective.is_zero()
@@ -213,22 +233,33 @@ impl Node {
     }
 
     pub fn awaits_report(&self) -> bool {
-        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.awaits_report(&self.reservations.total(None)))
+        self.snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.awaits_report(&self.reservations.total(None)))
     }
 
     pub fn may_gain_room(&self, demand: &Demand) -> bool {
-        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.may_gain_room(demand, self.allocatable()))
+        self.snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.may_gain_room(demand, self.allocatable()))
     }
 
     pub fn may_fit_by_preemption(&self, pod: &PodFacts, filter: &mut Filter) -> bool {
         match &self.snapshot {
             _ if !self.room().matters_to(&pod.demand) => true,
-            Some(snapshot) => snapshot.may_fit_by_preemption(pod, &self.pods, filter, self.allocatable()),
+            Some(snapshot) => {
+                snapshot.may_fit_by_preemption(pod, &self.pods, filter, self.allocatable())
+            }
             None => false,
         }
     }
 
-    pub fn fits_without(&self, victims: &HashSet<&str>, pod: &PodFacts, filter: &mut Filter) -> bool {
+    pub fn fits_without(
+        &self,
+        victims: &HashSet<&str>,
+        pod: &PodFacts,
+        filter: &mut Filter,
+    ) -> bool {
         match &self.snapshot {
             _ if self.is_held_against(pod) => false,
             _ if !self.room().matters_to(&pod.demand) => true,
@@ -255,7 +286,10 @@ impl Node {
 
     /// Takes an NRT that cannot be checked, once the exporter has had time to show the changes before now.
     pub fn outwait_exporter(&mut self, now: Instant, options: &Options, notices: &mut Vec<Notice>) {
-        let is_dirty = self.snapshot.as_ref().is_some_and(|snapshot| snapshot.dirty);
+        let is_dirty = self
+            .snapshot
+            .as_ref()
+            .is_some_and(|snapshot| snapshot.dirty);
         if !is_dirty || !(self.unsigned || self.pods.has_any_name_of(&self.departed)) {
             self.waits_since = None;
             return;
@@ -295,12 +329,17 @@ impl Node {
         if let Err(why) = &fingerprint
             && !self.unsigned
         {
-            notices.push(Notice::Unsigned { node: node.clone(), why: why.clone() });
+            notices.push(Notice::Unsigned {
+                node: node.clone(),
+                why: why.clone(),
+            });
         }
         self.unsigned = fingerprint.is_err();
         let reconfigured = |snapshot: &Snapshot| snapshot.settings != nrt.settings;
         let unlisted = match (fingerprint, &self.snapshot) {
-            (_, Some(snapshot)) if options.resync_scope == ResyncScope::All && reconfigured(snapshot) => {
+            (_, Some(snapshot))
+                if options.resync_scope == ResyncScope::All && reconfigured(snapshot) =>
+            {
                 Ok(Vec::new())
             }
             (Ok(_), Some(_)) if self.pods.has_any_name_of(&self.departed) => {
@@ -342,7 +381,9 @@ impl Node {
         self.reservations.drop_closed();
         self.take_snapshot();
         for uid in unlisted {
-            let (Some(snapshot), Some(pod)) = (&mut self.snapshot, self.pods.get(uid)) else { continue };
+            let (Some(snapshot), Some(pod)) = (&mut self.snapshot, self.pods.get(uid)) else {
+                continue;
+            };
             snapshot.uncount(uid);
             if pod.reserved && pod.holds_resources() {
                 self.reservations.add_closed(&pod.demand);
@@ -351,7 +392,9 @@ impl Node {
     }
 
     fn take_snapshot(&mut self) {
-        let Report::Valid(nrt) = &self.report else { return };
+        let Report::Valid(nrt) = &self.report else {
+            return;
+        };
         match &mut self.snapshot {
             Some(snapshot) if !snapshot.stale && snapshot.settings == nrt.settings => {
                 snapshot.replace(nrt, &self.pods)
@@ -363,9 +406,14 @@ impl Node {
 }
 
 fn fingerprint_of(nrt: &Nrt) -> Result<&Fingerprint, String> {
-    let fingerprint = nrt.fingerprint.as_ref().ok_or("its NRT carries no pod fingerprint")?;
+    let fingerprint = nrt
+        .fingerprint
+        .as_ref()
+        .ok_or("its NRT carries no pod fingerprint")?;
     match fingerprint.defect() {
-        Some(defect) => Err(format!("the pod fingerprint in its NRT is {defect}: {fingerprint}")),
+        Some(defect) => Err(format!(
+            "the pod fingerprint in its NRT is {defect}: {fingerprint}"
+        )),
         None => Ok(fingerprint),
     }
 }

@@ -108,7 +108,11 @@ impl Ledger {
         if !preemptor.hopes.is_empty() {
             preemptor.hopes_since.get_or_insert(now);
         }
-        if preemptor.claim.as_deref().is_some_and(|claim| offered.contains(claim)) {
+        if preemptor
+            .claim
+            .as_deref()
+            .is_some_and(|claim| offered.contains(claim))
+        {
             preemptor.claim_lapses = None;
         }
 
@@ -155,33 +159,55 @@ impl Ledger {
             && let Some(preemptor) = self.preemptors.get_mut(&pod.uid)
         {
             // The same node may be nominated again.
-            (preemptor.approved, preemptor.nominated, preemptor.hopes_since) = (Some(now), None, None);
+            (
+                preemptor.approved,
+                preemptor.nominated,
+                preemptor.hopes_since,
+            ) = (Some(now), None, None);
         }
         approvals
     }
 
     /// For a pod that fits nowhere: whether it should wait for a report, and the claim that it still has.
     fn review(&mut self, pod: &PodFacts, now: Instant) -> (bool, Option<Box<str>>) {
-        let Some(preemptor) = self.preemptors.get(&pod.uid) else { return (false, None) };
+        let Some(preemptor) = self.preemptors.get(&pod.uid) else {
+            return (false, None);
+        };
         let waits = self.waits_for_report(pod, preemptor, now);
-        let claimed = preemptor.claim.as_deref().and_then(|claim| self.nodes.get(claim));
+        let claimed = preemptor
+            .claim
+            .as_deref()
+            .and_then(|claim| self.nodes.get(claim));
         // Without `/preempt`, nothing says that a second attempt would do better than the first.
         let keeps_claim = claimed.is_some_and(|node| node.room().matters_to(&pod.demand))
             && (waits || preemptor.approved.is_none());
         if !keeps_claim {
             self.release_claim(&pod.uid);
         }
-        let Some(preemptor) = self.preemptors.get_mut(&pod.uid) else { return (false, None) };
+        let Some(preemptor) = self.preemptors.get_mut(&pod.uid) else {
+            return (false, None);
+        };
         preemptor.waiter = waits.then(|| pod.clone());
         (waits, preemptor.claim.clone())
     }
 
     fn waits_for_report(&self, pod: &PodFacts, preemptor: &Preemptor, now: Instant) -> bool {
-        let claimed = preemptor.claim.as_deref().and_then(|claim| self.nodes.get(claim));
-        let mut hopes = preemptor.hopes.iter().filter_map(|name| self.nodes.get(name));
-        preemptor.approved.is_some_and(|approved| now < approved + WATCH_PATIENCE)
-            || claimed.is_some_and(|node| node.room().matters_to(&pod.demand) && node.awaits_report())
-            || (preemptor.hopes_since.is_some_and(|since| now < since + REPORT_PATIENCE)
+        let claimed = preemptor
+            .claim
+            .as_deref()
+            .and_then(|claim| self.nodes.get(claim));
+        let mut hopes = preemptor
+            .hopes
+            .iter()
+            .filter_map(|name| self.nodes.get(name));
+        preemptor
+            .approved
+            .is_some_and(|approved| now < approved + WATCH_PATIENCE)
+            || claimed
+                .is_some_and(|node| node.room().matters_to(&pod.demand) && node.awaits_report())
+            || (preemptor
+                .hopes_since
+                .is_some_and(|since| now < since + REPORT_PATIENCE)
                 && hopes.any(|node| node.may_gain_room(&pod.demand)))
     }
 
@@ -214,23 +240,34 @@ impl Ledger {
             node.room().matters_to(&pod.demand)
         });
         if unasked && matters {
-            self.notices.push(Notice::PreemptedUnasked { pod: pod.name.clone(), node: name.clone() });
+            self.notices.push(Notice::PreemptedUnasked {
+                pod: pod.name.clone(),
+                node: name.clone(),
+            });
         }
     }
 
     /// Ends the claims and waits whose time is up, and forgets the pods that the watch has never shown.
     pub(super) fn age_preemptors(&mut self, now: Instant) {
         for uid in self.preemptors.keys().cloned().collect::<Vec<_>>() {
-            let Some(preemptor) = self.preemptors.get(&uid) else { continue };
-            let has_waited =
-                preemptor.waiter.as_ref().is_some_and(|pod| !self.waits_for_report(pod, preemptor, now));
-            let Some(preemptor) = self.preemptors.get_mut(&uid) else { continue };
+            let Some(preemptor) = self.preemptors.get(&uid) else {
+                continue;
+            };
+            let has_waited = preemptor
+                .waiter
+                .as_ref()
+                .is_some_and(|pod| !self.waits_for_report(pod, preemptor, now));
+            let Some(preemptor) = self.preemptors.get_mut(&uid) else {
+                continue;
+            };
             if has_waited {
                 preemptor.waiter = None;
                 self.waiting.ask_for_retry(&uid, &mut self.notices);
             }
             if !self.waiting.knows(&uid)
-                && preemptor.approved.is_none_or(|approved| now >= approved + WATCH_PATIENCE)
+                && preemptor
+                    .approved
+                    .is_none_or(|approved| now >= approved + WATCH_PATIENCE)
             {
                 self.forget_preemptor(&uid);
             } else if preemptor.claim.is_some()
@@ -248,7 +285,11 @@ impl Ledger {
     }
 
     fn release_claim(&mut self, uid: &str) {
-        if let Some(name) = self.preemptors.get_mut(uid).and_then(|preemptor| preemptor.claim.take()) {
+        if let Some(name) = self
+            .preemptors
+            .get_mut(uid)
+            .and_then(|preemptor| preemptor.claim.take())
+        {
             self.change(&name, |node, _| node.remove_claim(uid));
         }
     }

@@ -99,10 +99,13 @@ impl Reservations {
     }
 
     pub fn finish_bind(&mut self, uid: &str, outcome: Outcome, now: Instant) {
-        let Some(reservation) = self.open.get_mut(uid) else { return };
+        let Some(reservation) = self.open.get_mut(uid) else {
+            return;
+        };
         reservation.binds_in_flight = reservation.binds_in_flight.saturating_sub(1);
         reservation.evidence = match (reservation.evidence, outcome) {
-            (known @ (Evidence::Watched | Evidence::Bound { .. }), _) | (known, Outcome::Refused) => known,
+            (known @ (Evidence::Watched | Evidence::Bound { .. }), _)
+            | (known, Outcome::Refused) => known,
             (_, Outcome::Bound) => Evidence::Bound { since: now },
             (_, Outcome::Unknown) => Evidence::InDoubt { since: now },
         };
@@ -137,7 +140,10 @@ impl Reservations {
     }
 
     pub fn age_closed(&mut self) {
-        self.aged = Closed { sum: self.closed_total(), count: self.closed() };
+        self.aged = Closed {
+            sum: self.closed_total(),
+            count: self.closed(),
+        };
         self.closed = Closed::default();
     }
 
@@ -162,12 +168,16 @@ impl Reservations {
     }
 
     pub fn settle(&mut self, inquiry: &Inquiry, found: Option<&PodFacts>, now: Instant) {
-        let Some(reservation) = self.open.get_mut(&inquiry.uid) else { return };
+        let Some(reservation) = self.open.get_mut(&inquiry.uid) else {
+            return;
+        };
         if reservation.binds_in_flight > 0 || reservation.evidence != inquiry.about {
             return;
         }
         match found.filter(|pod| pod.uid == inquiry.uid) {
-            Some(pod) if pod.node.as_deref() != Some(&inquiry.node) => drop(self.open.remove(&inquiry.uid)),
+            Some(pod) if pod.node.as_deref() != Some(&inquiry.node) => {
+                drop(self.open.remove(&inquiry.uid))
+            }
             Some(pod) if pod.phase != Phase::Finished => {
                 reservation.evidence = Evidence::Bound { since: now }
             }
@@ -177,11 +187,13 @@ impl Reservations {
     }
 
     fn reserve(&mut self, pod: &PodFacts) -> &mut Reservation {
-        self.open.entry(pod.uid.clone()).or_insert_with(|| Reservation {
-            pod: pod.name.clone(),
-            demand: pod.demand.clone(),
-            binds_in_flight: 0,
-            evidence: Evidence::None,
-        })
+        self.open
+            .entry(pod.uid.clone())
+            .or_insert_with(|| Reservation {
+                pod: pod.name.clone(),
+                demand: pod.demand.clone(),
+                binds_in_flight: 0,
+                evidence: Evidence::None,
+            })
     }
 }

@@ -60,13 +60,34 @@ impl Residents {
     /// `reserved` counts only for a pod that is new.
     pub fn set(&mut self, pod: &PodFacts, reserved: bool) {
         self.arrivals += 1;
-        let (arrival, reserved) =
-            self.get(&pod.uid).map_or((self.arrivals, reserved), |known| (known.arrival, known.reserved));
-        let PodFacts { phase, terminating, priority, .. } = *pod;
-        let (hash, start_time, demand) = (PodHash::of(&pod.name), pod.start_time.clone(), pod.demand.clone());
+        let (arrival, reserved) = self
+            .get(&pod.uid)
+            .map_or((self.arrivals, reserved), |known| {
+                (known.arrival, known.reserved)
+            });
+        let PodFacts {
+            phase,
+            terminating,
+            priority,
+            ..
+        } = *pod;
+        let (hash, start_time, demand) = (
+            PodHash::of(&pod.name),
+            pod.start_time.clone(),
+            pod.demand.clone(),
+        );
         self.pods.insert(
             pod.uid.clone(),
-            Resident { hash, arrival, start_time, phase, terminating, priority, demand, reserved },
+            Resident {
+                hash,
+                arrival,
+                start_time,
+                phase,
+                terminating,
+                priority,
+                demand,
+                reserved,
+            },
         );
         self.find_lowest_priority();
     }
@@ -77,7 +98,10 @@ impl Residents {
     }
 
     fn find_lowest_priority(&mut self) {
-        let unfinished = self.pods.values().filter(|pod| pod.phase != Phase::Finished);
+        let unfinished = self
+            .pods
+            .values()
+            .filter(|pod| pod.phase != Phase::Finished);
         self.lowest_priority = unfinished.map(|pod| pod.priority).min();
     }
 
@@ -92,39 +116,61 @@ impl Residents {
         let only_exclusive = match options.resync_method {
             ResyncMethod::All => false,
             ResyncMethod::OnlyExclusiveResources => !nrt.fingerprint_is_annotation,
-            ResyncMethod::Autodetect => !nrt.fingerprint_is_annotation && nrt.fingerprints_exclusive_pods,
+            ResyncMethod::Autodetect => {
+                !nrt.fingerprint_is_annotation && nrt.fingerprints_exclusive_pods
+            }
         };
-        let listed =
-            self.pods.iter().filter(|(_, pod)| !only_exclusive || pod.demand.is_exclusive(&nrt.zones));
+        let listed = self
+            .pods
+            .iter()
+            .filter(|(_, pod)| !only_exclusive || pod.demand.is_exclusive(&nrt.zones));
         let hashes = |phases: &[Phase]| -> Vec<PodHash> {
-            listed.clone().filter(|(_, pod)| phases.contains(&pod.phase)).map(|(_, pod)| pod.hash).collect()
+            listed
+                .clone()
+                .filter(|(_, pod)| phases.contains(&pod.phase))
+                .map(|(_, pod)| pod.hash)
+                .collect()
         };
         // The kubelet lists a pod as soon as it learns of it, which it does in the order of binding.
-        let mut early: Vec<_> =
-            listed.clone().filter(|(_, pod)| matches!(pod.phase, Phase::Pending | Phase::Starting)).collect();
-        early.sort_unstable_by_key(|&(_, pod)| (pod.phase == Phase::Pending, &pod.start_time, pod.arrival));
+        let mut early: Vec<_> = listed
+            .clone()
+            .filter(|(_, pod)| matches!(pod.phase, Phase::Pending | Phase::Starting))
+            .collect();
+        early.sort_unstable_by_key(|&(_, pod)| {
+            (pod.phase == Phase::Pending, &pod.start_time, pod.arrival)
+        });
         // Kubelets list finished pods through Kubernetes 1.33, and by default not after that.
         let acceptable: &[&[Phase]] = match options.informer_mode {
             InformerMode::Shared => &[&[Phase::Running, Phase::Unknown]],
-            InformerMode::Dedicated => {
-                &[&[Phase::Running, Phase::Unknown], &[Phase::Running, Phase::Unknown, Phase::Finished]]
-            }
+            InformerMode::Dedicated => &[
+                &[Phase::Running, Phase::Unknown],
+                &[Phase::Running, Phase::Unknown, Phase::Finished],
+            ],
         };
         for phases in acceptable {
-            if let Some(covered) = reported.covers(hashes(phases), early.iter().map(|(_, pod)| pod.hash)) {
-                return Ok(early[covered..].iter().map(|&(uid, _)| uid.clone()).collect());
+            if let Some(covered) =
+                reported.covers(hashes(phases), early.iter().map(|(_, pod)| pod.hash))
+            {
+                return Ok(early[covered..]
+                    .iter()
+                    .map(|&(uid, _)| uid.clone())
+                    .collect());
             }
         }
         let expected =
             Fingerprint::of(hashes(&[Phase::Starting, Phase::Running, Phase::Unknown]).into_iter());
-        Err(format!("its NRT has fingerprint {reported}, and its pods have {expected}"))
+        Err(format!(
+            "its NRT has fingerprint {reported}, and its pods have {expected}"
+        ))
     }
 
     /// Whether the zones have as much of each resource in use as the admitted pods hold.
     pub fn match_amounts(&self, zones: &Zones) -> bool {
         zones.rows().all(|(resource, row)| {
             let admitted = self.pods.values().filter(|pod| pod.holds_resources());
-            let held: Quantity = admitted.filter_map(|pod| pod.demand.lasting.get(resource)).sum();
+            let held: Quantity = admitted
+                .filter_map(|pod| pod.demand.lasting.get(resource))
+                .sum();
             held == zones.all().iter().map(|zone| zones.in_use(row, zone)).sum()
         })
     }

@@ -26,11 +26,15 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(nrt: &Nrt, pods: &Residents) -> Self {
-        let holders = pods.iter().filter(|(_, pod)| pod.holds_resources() && !pod.demand.aligned.is_zero());
+        let holders = pods
+            .iter()
+            .filter(|(_, pod)| pod.holds_resources() && !pod.demand.aligned.is_zero());
         Self {
             settings: nrt.settings,
             zones: nrt.zones.clone(),
-            counted: holders.map(|(uid, pod)| (uid.clone(), pod.demand.clone())).collect(),
+            counted: holders
+                .map(|(uid, pod)| (uid.clone(), pod.demand.clone()))
+                .collect(),
             least: nrt.zones.clone(),
             most: nrt.zones.clone(),
             dirty: false,
@@ -60,14 +64,21 @@ impl Snapshot {
         if self.stale {
             return Room::Stale(self.settings, &self.zones);
         }
-        Room::Known { settings: self.settings, least, most: &self.most }
+        Room::Known {
+            settings: self.settings,
+            least,
+            most: &self.most,
+        }
     }
 
     /// Says whether a pod that was refused might pass now.
     pub fn update_bounds(&mut self, latest: &Nrt, pods: &Residents, reserved: &Request) -> bool {
         let (least, mut most) = (self.least(latest, pods, reserved), self.zones.clone());
         for (uid, demand) in &self.counted {
-            if pods.get(uid).is_none_or(|pod| pod.terminating || !pod.holds_resources()) {
+            if pods
+                .get(uid)
+                .is_none_or(|pod| pod.terminating || !pod.holds_resources())
+            {
                 most.release_in_every_zone(&demand.lasting);
             }
         }
@@ -85,11 +96,20 @@ impl Snapshot {
     }
 
     /// Takes off what the NRT does not show to be in use.
-    fn deduct(&self, zones: &mut Zones, pods: &Residents, reserved: &Request, victims: &HashSet<&str>) {
+    fn deduct(
+        &self,
+        zones: &mut Zones,
+        pods: &Residents,
+        reserved: &Request,
+        victims: &HashSet<&str>,
+    ) {
         zones.take_from_every_zone(reserved);
         let mut has_memory_group = false;
         for (uid, pod) in pods.iter() {
-            if pod.phase == Phase::Finished || pod.demand.aligned.is_zero() || victims.contains(&**uid) {
+            if pod.phase == Phase::Finished
+                || pod.demand.aligned.is_zero()
+                || victims.contains(&**uid)
+            {
                 continue;
             }
             if pod.reserved && self.counted.contains_key(uid) {
@@ -109,11 +129,18 @@ impl Snapshot {
             return;
         }
         for amount in demand.aligned.beyond(&demand.lasting).amounts() {
-            let Some(row) = zones.find(&amount.resource) else { continue };
+            let Some(row) = zones.find(&amount.resource) else {
+                continue;
+            };
             // The containers that follow take over part of it, so its zone has some in use.
-            let is_reused = demand.lasting.get(&amount.resource).is_some_and(|lasting| !lasting.is_zero());
-            for zone in
-                row.listed_by.iter().filter(|&zone| !is_reused || !self.zones.in_use(row, zone).is_zero())
+            let is_reused = demand
+                .lasting
+                .get(&amount.resource)
+                .is_some_and(|lasting| !lasting.is_zero());
+            for zone in row
+                .listed_by
+                .iter()
+                .filter(|&zone| !is_reused || !self.zones.in_use(row, zone).is_zero())
             {
                 zones.take(row, zone, amount.quantity);
             }
@@ -121,7 +148,9 @@ impl Snapshot {
     }
 
     pub fn has_lost_pods(&self, pods: &Residents) -> bool {
-        self.counted.keys().any(|uid| pods.get(uid).is_none_or(|pod| !pod.holds_resources()))
+        self.counted
+            .keys()
+            .any(|uid| pods.get(uid).is_none_or(|pod| !pod.holds_resources()))
     }
 
     /// Whether the next report may change what is known to be free.
@@ -131,14 +160,29 @@ impl Snapshot {
 
     /// Whether a report may yet show room for a pod for which kube-scheduler finds the node's totals enough.
     pub fn may_gain_room(&self, demand: &Demand, node: &Allocatable) -> bool {
-        let fits =
-            |zones: &Zones| Filter::new(demand).check(Room::exactly(self.settings, zones), node).is_ok();
+        let fits = |zones: &Zones| {
+            Filter::new(demand)
+                .check(Room::exactly(self.settings, zones), node)
+                .is_ok()
+        };
         // kube-scheduler has then seen a pod go that is still counted here.
         let totals_fall_short = demand.aligned.positive().any(|amount| {
-            let Some(row) = self.most.find(&amount.resource) else { return false };
-            amount.quantity > self.most.all().iter().map(|zone| self.most.available(row, zone)).sum()
+            let Some(row) = self.most.find(&amount.resource) else {
+                return false;
+            };
+            amount.quantity
+                > self
+                    .most
+                    .all()
+                    .iter()
+                    .map(|zone| self.most.available(row, zone))
+                    .sum()
         });
-        if self.stale || totals_fall_short { fits(&self.zones.emptied()) } else { fits(&self.most) }
+        if self.stale || totals_fall_short {
+            fits(&self.zones.emptied())
+        } else {
+            fits(&self.most)
+        }
     }
 
     /// Whether the pod might fit if all pods of lower priority went.
@@ -149,11 +193,20 @@ impl Snapshot {
         filter: &mut Filter,
         node: &Allocatable,
     ) -> bool {
-        let mut best = if self.stale { self.zones.emptied() } else { self.most.clone() };
-        for (_, victim) in pods.iter().filter(|(_, resident)| resident.priority < pod.priority) {
+        let mut best = if self.stale {
+            self.zones.emptied()
+        } else {
+            self.most.clone()
+        };
+        for (_, victim) in pods
+            .iter()
+            .filter(|(_, resident)| resident.priority < pod.priority)
+        {
             best.release_in_every_zone(&victim.demand.lasting);
         }
-        filter.check(Room::exactly(self.settings, &best), node).is_ok()
+        filter
+            .check(Room::exactly(self.settings, &best), node)
+            .is_ok()
             || filter.check(self.room(), node).is_ok()
     }
 
@@ -171,7 +224,8 @@ impl Snapshot {
         }
         let (mut leaving, mut staying, mut reserved) = (Vec::new(), Vec::new(), reserved.clone());
         for (uid, demand) in &self.counted {
-            let stays = pods.get(uid).is_some_and(|pod| pod.holds_resources()) && !victims.contains(&**uid);
+            let stays =
+                pods.get(uid).is_some_and(|pod| pod.holds_resources()) && !victims.contains(&**uid);
             if stays { &mut staying } else { &mut leaving }.push(&**demand);
         }
         for (uid, pod) in pods.iter() {
@@ -180,10 +234,25 @@ impl Snapshot {
             }
         }
         let mut left = Zones::default();
-        fits_wherever_they_were(&self.zones, self.settings.scope, &leaving, &staying, &mut |zones| {
-            left.clone_from(zones);
-            self.deduct(&mut left, pods, &reserved, victims);
-            filter.check(Room::Known { settings: self.settings, least: &left, most: zones }, node).is_ok()
-        })
+        fits_wherever_they_were(
+            &self.zones,
+            self.settings.scope,
+            &leaving,
+            &staying,
+            &mut |zones| {
+                left.clone_from(zones);
+                self.deduct(&mut left, pods, &reserved, victims);
+                filter
+                    .check(
+                        Room::Known {
+                            settings: self.settings,
+                            least: &left,
+                            most: zones,
+                        },
+                        node,
+                    )
+                    .is_ok()
+            },
+        )
     }
 }

@@ -46,13 +46,17 @@ impl Waiting {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.pods.retain(|_, waiter| waiter.expires.is_none_or(|expires| now < expires));
+        self.pods
+            .retain(|_, waiter| waiter.expires.is_none_or(|expires| now < expires));
     }
 
     pub fn turn_away(&mut self, pod: &PodFacts, nodes: &[u64], now: Instant) {
         if !nodes.is_empty() {
-            let Waiter { refusers, inherited, .. } =
-                Waiter::of(&mut self.pods, pod, Some(now + UNWATCHED_LIFETIME));
+            let Waiter {
+                refusers,
+                inherited,
+                ..
+            } = Waiter::of(&mut self.pods, pod, Some(now + UNWATCHED_LIFETIME));
             *inherited = false;
             refusers.extend(nodes);
             refusers.sort_unstable();
@@ -65,7 +69,9 @@ impl Waiting {
     }
 
     pub fn is_watched(&self, uid: &str) -> bool {
-        self.pods.get(uid).is_some_and(|waiter| waiter.expires.is_none())
+        self.pods
+            .get(uid)
+            .is_some_and(|waiter| waiter.expires.is_none())
     }
 
     pub fn ask_for_retry(&mut self, uid: &str, notices: &mut Vec<Notice>) {
@@ -84,8 +90,17 @@ impl Waiting {
             return;
         }
         for waiter in self.pods.values_mut() {
-            let Ok(position) = waiter.refusers.binary_search(&node.id) else { continue };
-            if node.check(&waiter.pod, &mut Filter::new(&waiter.pod.demand), node.allocatable()).is_ok() {
+            let Ok(position) = waiter.refusers.binary_search(&node.id) else {
+                continue;
+            };
+            if node
+                .check(
+                    &waiter.pod,
+                    &mut Filter::new(&waiter.pod.demand),
+                    node.allocatable(),
+                )
+                .is_ok()
+            {
                 waiter.refusers.remove(position);
                 waiter.ask_for_retry(&mut self.retries, notices);
             }

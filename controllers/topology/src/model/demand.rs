@@ -69,8 +69,11 @@ impl Demand {
         pod_level: &WireResources,
         overhead: &Quantities,
     ) -> Result<Self, String> {
-        let mut all =
-            init.iter().chain(apps).flat_map(|container| &container.resources.requests).chain(overhead);
+        let mut all = init
+            .iter()
+            .chain(apps)
+            .flat_map(|container| &container.resources.requests)
+            .chain(overhead);
         if let Some((name, quantity)) = all.find(|(_, quantity)| **quantity < Quantity::ZERO) {
             return Err(format!("the request for {name} is negative: {quantity}"));
         }
@@ -82,19 +85,32 @@ impl Demand {
             other => return Err(format!("{other:?} is no QoS class")),
         };
         // The CPU and memory managers pass over a pod that has pod-level resources.
-        let pinned = qos == Qos::Guaranteed && pod_level.requests.is_empty() && pod_level.limits.is_empty();
+        let pinned =
+            qos == Qos::Guaranteed && pod_level.requests.is_empty() && pod_level.limits.is_empty();
         let mut containers = Vec::with_capacity(init.len() + apps.len());
         for wire in init {
-            let role =
-                if wire.restart_policy.as_deref() == Some("Always") { Role::Sidecar } else { Role::Init };
+            let role = if wire.restart_policy.as_deref() == Some("Always") {
+                Role::Sidecar
+            } else {
+                Role::Init
+            };
             containers.push(Container::new(role, wire, pinned));
         }
-        containers.extend(apps.iter().map(|wire| Container::new(Role::App, wire, pinned)));
+        containers.extend(
+            apps.iter()
+                .map(|wire| Container::new(Role::App, wire, pinned)),
+        );
 
         let (mut effective, _) = peak_and_lasting(&containers, |container| &container.request);
         effective.add(&Request::from(overhead));
         let (aligned, lasting) = peak_and_lasting(&containers, |container| &container.aligned);
-        Ok(Self { qos, containers, effective, aligned, lasting })
+        Ok(Self {
+            qos,
+            containers,
+            effective,
+            aligned,
+            lasting,
+        })
     }
 
     /// A measure of the work that placing it takes.
@@ -129,16 +145,27 @@ impl Container {
             Class::Device => true,
             Class::Other => false,
         });
-        Self { role, request, aligned }
+        Self {
+            role,
+            request,
+            aligned,
+        }
     }
 }
 
 /// An init container runs beside the sidecars before it, and the app containers beside all sidecars.
-fn peak_and_lasting(containers: &[Container], part: fn(&Container) -> &Request) -> (Request, Request) {
-    let (mut peak, mut lasting) = (BTreeMap::<&str, Quantity>::new(), BTreeMap::<&str, Quantity>::new());
+fn peak_and_lasting(
+    containers: &[Container],
+    part: fn(&Container) -> &Request,
+) -> (Request, Request) {
+    let (mut peak, mut lasting) = (
+        BTreeMap::<&str, Quantity>::new(),
+        BTreeMap::<&str, Quantity>::new(),
+    );
     for container in containers {
         for amount in part(container).amounts() {
-            let running = lasting.get(&*amount.resource).copied().unwrap_or_default() + amount.quantity;
+            let running =
+                lasting.get(&*amount.resource).copied().unwrap_or_default() + amount.quantity;
             let most = peak.entry(&amount.resource).or_default();
             *most = running.max(*most);
             if container.role != Role::Init {
@@ -180,9 +207,18 @@ mod tests {
             "containers": [container("cpu=1500m memory=1Gi"), container("cpu=2 memory=1Gi")],
             "overhead": {"cpu": "250m"},
         }));
-        assert_eq!(pod.effective, demand(&["cpu=5250m memory=3584Mi a/b=1"]).effective);
-        assert_eq!(pod.aligned, demand(&["cpu=5 memory=3584Mi a/b=1"]).effective);
-        assert_eq!(pod.lasting, demand(&["cpu=3 memory=3584Mi a/b=1"]).effective);
+        assert_eq!(
+            pod.effective,
+            demand(&["cpu=5250m memory=3584Mi a/b=1"]).effective
+        );
+        assert_eq!(
+            pod.aligned,
+            demand(&["cpu=5 memory=3584Mi a/b=1"]).effective
+        );
+        assert_eq!(
+            pod.lasting,
+            demand(&["cpu=3 memory=3584Mi a/b=1"]).effective
+        );
     }
 
     #[test]
@@ -190,7 +226,8 @@ mod tests {
         assert_eq!(demand(&["cpu=1 memory=1Gi"]).qos, Qos::Guaranteed);
         assert_eq!(demand(&["cpu=1 memory=1Gi", "cpu=1"]).qos, Qos::Burstable);
         assert_eq!(demand(&["cpu=0 a/b=1"]).qos, Qos::BestEffort);
-        let resources = json!({"requests": {"cpu": 1, "memory": 1}, "limits": {"cpu": 2, "memory": 1}});
+        let resources =
+            json!({"requests": {"cpu": 1, "memory": 1}, "limits": {"cpu": 2, "memory": 1}});
         let spec = json!({"containers": [{"resources": resources}]});
         assert_eq!(demand_with(spec.clone()).qos, Qos::Burstable);
         let stated = facts(json!({"spec": spec, "status": {"qosClass": "Guaranteed"}}));
@@ -201,8 +238,7 @@ mod tests {
     fn a_pod_is_exclusive_if_a_lasting_container_holds_part_of_a_zone() {
         let zones = nrt("pod", &["cpu=8 a/listed=1"]).zones;
         let guaranteed = |request| {
-            let pod =
-                json!({"spec": {"containers": [container(request)]}, "status": {"qosClass": "Guaranteed"}});
+            let pod = json!({"spec": {"containers": [container(request)]}, "status": {"qosClass": "Guaranteed"}});
             facts(pod).demand
         };
         for (pod, exclusive) in [
@@ -213,8 +249,14 @@ mod tests {
             (demand(&["cpu=2"]), false),
             (demand(&["a/listed=1"]), true),
             (demand(&["a/unlisted=1"]), false),
-            (demand_with(json!({"initContainers": [container("a/listed=1")]})), false),
-            (demand_with(json!({"initContainers": [sidecar("a/listed=1")]})), true),
+            (
+                demand_with(json!({"initContainers": [container("a/listed=1")]})),
+                false,
+            ),
+            (
+                demand_with(json!({"initContainers": [sidecar("a/listed=1")]})),
+                true,
+            ),
         ] {
             assert_eq!(pod.is_exclusive(&zones), exclusive, "{pod:?}");
         }

@@ -31,11 +31,18 @@ impl Fingerprint {
 
     fn of_sorted(pods: &[PodHash]) -> Self {
         let bytes: Vec<u8> = pods.iter().flat_map(|pod| pod.0.to_le_bytes()).collect();
-        Self(format!("{PREFIX}{VERSION}{:016x}", XxHash64::oneshot(0, &bytes)))
+        Self(format!(
+            "{PREFIX}{VERSION}{:016x}",
+            XxHash64::oneshot(0, &bytes)
+        ))
     }
 
     /// If it is that of `pods` and the first few of `maybe`, how many those are.
-    pub fn covers(&self, mut pods: Vec<PodHash>, mut maybe: impl Iterator<Item = PodHash>) -> Option<usize> {
+    pub fn covers(
+        &self,
+        mut pods: Vec<PodHash>,
+        mut maybe: impl Iterator<Item = PodHash>,
+    ) -> Option<usize> {
         let certain = pods.len();
         pods.sort_unstable();
         while Self::of_sorted(&pods) != *self {
@@ -72,13 +79,25 @@ mod tests {
 
     #[test]
     fn fingerprints_equal_the_exporters() {
-        assert_eq!(PodHash::of(&ObjectName::namespaced("namespace1", "pod1")).0, 0x3e90_09d1_2ccb_6149);
+        assert_eq!(
+            PodHash::of(&ObjectName::namespaced("namespace1", "pod1")).0,
+            0x3e90_09d1_2ccb_6149
+        );
         for (pods, expected) in [
             ("", "pfp0v001ef46db3751d8e999"),
             ("namespace1/pod1", "pfp0v0019e0420efb37746c6"),
-            ("ns1/n1 ns1/n2 ns2/n1 ns3/n1 ns3/n2", "pfp0v001b92008c14168b3a6"),
-            ("ns3/n2 ns2/n1 ns1/n2 ns3/n1 ns1/n1", "pfp0v001b92008c14168b3a6"),
-            ("load/p-000 load/p-001 load/p-002 load/p-003", "pfp0v00108e568ee303d125c"),
+            (
+                "ns1/n1 ns1/n2 ns2/n1 ns3/n1 ns3/n2",
+                "pfp0v001b92008c14168b3a6",
+            ),
+            (
+                "ns3/n2 ns2/n1 ns1/n2 ns3/n1 ns1/n1",
+                "pfp0v001b92008c14168b3a6",
+            ),
+            (
+                "load/p-000 load/p-001 load/p-002 load/p-003",
+                "pfp0v00108e568ee303d125c",
+            ),
         ] {
             assert_eq!(fingerprint(pods).to_string(), expected, "{pods}");
         }
@@ -91,9 +110,16 @@ mod tests {
             ("pfp0v001ef46db3", Some("malformed")),
             ("pfp1v001ef46db3751d8e999", Some("malformed")),
             ("pfpé€€€€€€€€€", Some("malformed")),
-            ("pfp0v002ef46db3751d8e999", Some("of an incompatible version")),
+            (
+                "pfp0v002ef46db3751d8e999",
+                Some("of an incompatible version"),
+            ),
         ] {
-            assert_eq!(Fingerprint::received(text.into()).defect(), defect, "{text}");
+            assert_eq!(
+                Fingerprint::received(text.into()).defect(),
+                defect,
+                "{text}"
+            );
         }
     }
 }

@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use super::{Allocatable, Demand, Fingerprint, Nrt, PodFacts, PodHash};
 
 fn pairs(amounts: &str) -> impl Iterator<Item = (&str, &str)> {
-    amounts.split_whitespace().map(|pair| pair.split_once('=').unwrap())
+    amounts
+        .split_whitespace()
+        .map(|pair| pair.split_once('=').unwrap())
 }
 
 /// Its limits equal its requests, so one with cpu and memory is Guaranteed.
@@ -37,12 +39,17 @@ pub fn demand(containers: &[&str]) -> Arc<Demand> {
 }
 
 pub fn allocatable(amounts: &str) -> Allocatable {
-    Allocatable::deserialize(json!({"status": {"allocatable": pairs(amounts).collect::<Value>()}})).unwrap()
+    Allocatable::deserialize(json!({"status": {"allocatable": pairs(amounts).collect::<Value>()}}))
+        .unwrap()
 }
 
 pub fn fingerprint(pods: &str) -> Fingerprint {
-    let pods = pods.split_whitespace().map(|pod| pod.split_once('/').unwrap());
-    Fingerprint::of(pods.map(|(namespace, name)| PodHash::of(&ObjectName::namespaced(namespace, name))))
+    let pods = pods
+        .split_whitespace()
+        .map(|pod| pod.split_once('/').unwrap());
+    Fingerprint::of(
+        pods.map(|(namespace, name)| PodHash::of(&ObjectName::namespaced(namespace, name))),
+    )
 }
 
 /// A node with the `single-numa-node` policy, no costs and no pods.

@@ -26,7 +26,10 @@ impl Allocatable {
 
     pub fn has(&self, resource: &str) -> bool {
         matches!(resource, "cpu" | "memory" | "ephemeral-storage")
-            || self.0.binary_search_by(|name| (**name).cmp(resource)).is_ok()
+            || self
+                .0
+                .binary_search_by(|name| (**name).cmp(resource))
+                .is_ok()
     }
 }
 

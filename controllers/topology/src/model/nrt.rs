@@ -114,22 +114,36 @@ impl TryFrom<WireNrt> for Nrt {
     fn try_from(wire: WireNrt) -> Result<Self, String> {
         let mut zones = BTreeMap::new();
         for zone in wire.zones.iter().filter(|zone| zone.r#type == "Node") {
-            let Some(id) = zone_id(&zone.name) else { continue };
-            let parsed = zone.parse().map_err(|problem| format!("zone {}: {problem}", zone.name))?;
+            let Some(id) = zone_id(&zone.name) else {
+                continue;
+            };
+            let parsed = zone
+                .parse()
+                .map_err(|problem| format!("zone {}: {problem}", zone.name))?;
             if zones.insert(id, parsed).is_some() {
                 return Err(format!("zone {} is listed twice", zone.name));
             }
         }
         let attribute = |name| {
-            let found = wire.attributes.iter().find(|pair| pair.name == name && !pair.value.is_empty());
+            let found = wire
+                .attributes
+                .iter()
+                .find(|pair| pair.name == name && !pair.value.is_empty());
             found.map(|pair| pair.value.as_str())
         };
         let stated = attribute("nodeTopologyPodsFingerprint");
-        let annotated = wire.metadata.annotations.fingerprint.as_deref().filter(|text| !text.is_empty());
+        let annotated = wire
+            .metadata
+            .annotations
+            .fingerprint
+            .as_deref()
+            .filter(|text| !text.is_empty());
         Ok(Self {
             settings: wire.settings(),
             zones: Zones::new(&zones)?,
-            fingerprint: stated.or(annotated).map(|text| Fingerprint::received(text.into())),
+            fingerprint: stated
+                .or(annotated)
+                .map(|text| Fingerprint::received(text.into())),
             fingerprint_is_annotation: stated.is_none(),
             fingerprints_exclusive_pods: attribute("nodeTopologyPodsFingerprintMethod")
                 == Some("with-exclusive-resources"),
@@ -139,15 +153,24 @@ impl TryFrom<WireNrt> for Nrt {
 
 impl WireNrt {
     fn settings(&self) -> Settings {
-        let older = self.topology_policies.first().and_then(|name| older_form(name));
+        let older = self
+            .topology_policies
+            .first()
+            .and_then(|name| older_form(name));
         let (policy, scope) = older.unwrap_or((Policy::None, Scope::Container));
-        let mut settings = Settings { policy, scope, most_zones: 8 };
+        let mut settings = Settings {
+            policy,
+            scope,
+            most_zones: 8,
+        };
         for Named { name, value } in &self.attributes {
             match (name.as_str(), value.as_str()) {
                 ("topologyManagerPolicy", "none") => settings.policy = Policy::None,
                 ("topologyManagerPolicy", "best-effort") => settings.policy = Policy::BestEffort,
                 ("topologyManagerPolicy", "restricted") => settings.policy = Policy::Restricted,
-                ("topologyManagerPolicy", "single-numa-node") => settings.policy = Policy::SingleNumaNode,
+                ("topologyManagerPolicy", "single-numa-node") => {
+                    settings.policy = Policy::SingleNumaNode
+                }
                 ("topologyManagerScope", "container") => settings.scope = Scope::Container,
                 ("topologyManagerScope", "pod") => settings.scope = Scope::Pod,
                 ("topologyManagerMaxNUMANodes", number) => {
@@ -178,7 +201,13 @@ fn older_form(name: &str) -> Option<(Policy, Scope)> {
 impl WireZone {
     fn parse(&self) -> Result<Zone, String> {
         let mut zone = Zone::default();
-        for WireResource { name, available, allocatable, capacity } in &self.resources {
+        for WireResource {
+            name,
+            available,
+            allocatable,
+            capacity,
+        } in &self.resources
+        {
             let read = |field, value: &Value| {
                 Quantity::deserialize(value).map_err(|error| format!("{field} {name}: {error}"))
             };
@@ -190,17 +219,35 @@ impl WireZone {
             let available = read("available", available)?.max(Quantity::ZERO);
             let allocatable = at_least(available, "allocatable", allocatable)?;
             let capacity = at_least(allocatable, "capacity", capacity)?;
-            if zone.resources.insert(name.clone(), Stock { available, allocatable, capacity }).is_some() {
+            if zone
+                .resources
+                .insert(
+                    name.clone(),
+                    Stock {
+                        available,
+                        allocatable,
+                        capacity,
+                    },
+                )
+                .is_some()
+            {
                 return Err(format!("{name} is listed twice"));
             }
         }
-        zone.costs.extend(self.costs.iter().filter_map(|cost| Some((zone_id(&cost.name)?, cost.value))));
+        zone.costs.extend(
+            self.costs
+                .iter()
+                .filter_map(|cost| Some((zone_id(&cost.name)?, cost.value))),
+        );
         Ok(zone)
     }
 }
 
 fn zone_id(name: &str) -> Option<u8> {
-    name.strip_prefix("node-")?.parse().ok().filter(|&id| id < 64)
+    name.strip_prefix("node-")?
+        .parse()
+        .ok()
+        .filter(|&id| id < 64)
 }
 
 #[cfg(test)]
@@ -215,7 +262,11 @@ mod tests {
             .map(|(name, value)| json!({"name": format!("topologyManager{name}"), "value": value}))
             .collect();
         let wire = json!({"zones": [], "topologyPolicies": older, "attributes": attributes});
-        let Settings { policy, scope, most_zones } = Nrt::deserialize(wire).unwrap().settings;
+        let Settings {
+            policy,
+            scope,
+            most_zones,
+        } = Nrt::deserialize(wire).unwrap().settings;
         (policy, scope, most_zones)
     }
 
@@ -223,12 +274,32 @@ mod tests {
     fn attributes_override_the_older_form_and_invalid_ones_are_skipped() {
         let older = &["SingleNUMANodePodLevel", "RestrictedContainerLevel"];
         assert_eq!(settings(&[], &[]), (Policy::None, Scope::Container, 8));
-        assert_eq!(settings(&["SingleNUMANode"], &[]), (Policy::None, Scope::Container, 8));
-        assert_eq!(settings(&older[1..], &[]), (Policy::Restricted, Scope::Container, 8));
-        let invalid = [("Policy", "Restricted"), ("Scope", "node"), ("MaxNUMANodes", "1")];
-        assert_eq!(settings(older, &invalid), (Policy::SingleNumaNode, Scope::Pod, 8));
-        let valid = [("Policy", "best-effort"), ("Scope", "container"), ("MaxNUMANodes", "70000")];
-        assert_eq!(settings(older, &valid), (Policy::BestEffort, Scope::Container, 1024));
+        assert_eq!(
+            settings(&["SingleNUMANode"], &[]),
+            (Policy::None, Scope::Container, 8)
+        );
+        assert_eq!(
+            settings(&older[1..], &[]),
+            (Policy::Restricted, Scope::Container, 8)
+        );
+        let invalid = [
+            ("Policy", "Restricted"),
+            ("Scope", "node"),
+            ("MaxNUMANodes", "1"),
+        ];
+        assert_eq!(
+            settings(older, &invalid),
+            (Policy::SingleNumaNode, Scope::Pod, 8)
+        );
+        let valid = [
+            ("Policy", "best-effort"),
+            ("Scope", "container"),
+            ("MaxNUMANodes", "70000"),
+        ];
+        assert_eq!(
+            settings(older, &valid),
+            (Policy::BestEffort, Scope::Container, 1024)
+        );
     }
 
     fn zone(name: &str, kind: &str, cpu: Value) -> Value {
@@ -247,7 +318,11 @@ mod tests {
         ];
         let zones = Nrt::deserialize(json!({"zones": zones})).unwrap().zones;
         let cpu = zones.find("cpu").unwrap();
-        let millis: Vec<i64> = zones.all().iter().map(|zone| zones.available(cpu, zone).millis()).collect();
+        let millis: Vec<i64> = zones
+            .all()
+            .iter()
+            .map(|zone| zones.available(cpu, zone).millis())
+            .collect();
         assert_eq!(millis, [1500, 0, 3000]);
     }
 
@@ -255,17 +330,28 @@ mod tests {
     fn a_malformed_nrt_is_refused_with_the_cause() {
         let good = zone("node-0", "Node", json!(1));
         let listing = |names: Vec<String>| {
-            let resources: Vec<Value> =
-                names.iter().map(|name| json!({"name": name, "available": 1})).collect();
+            let resources: Vec<Value> = names
+                .iter()
+                .map(|name| json!({"name": name, "available": 1}))
+                .collect();
             json!({"zones": [{"name": "node-0", "type": "Node", "resources": resources}]})
         };
         for (wire, cause) in [
             (json!({}), "zones"),
-            (json!({"zones": [zone("node-0", "Node", json!("lots"))]}), "zone node-0: available cpu"),
-            (json!({"zones": [zone("node-0", "Node", Value::Null)]}), "zone node-0: available cpu"),
+            (
+                json!({"zones": [zone("node-0", "Node", json!("lots"))]}),
+                "zone node-0: available cpu",
+            ),
+            (
+                json!({"zones": [zone("node-0", "Node", Value::Null)]}),
+                "zone node-0: available cpu",
+            ),
             (json!({"zones": [good, good]}), "node-0 is listed twice"),
             (listing(vec!["cpu".into(); 2]), "cpu is listed twice"),
-            (listing((0..257).map(|n| format!("a/{n}")).collect()), "more than 256"),
+            (
+                listing((0..257).map(|n| format!("a/{n}")).collect()),
+                "more than 256",
+            ),
         ] {
             let error = Nrt::deserialize(wire).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
@@ -285,9 +371,15 @@ mod tests {
             }))
             .unwrap();
             assert!(nrt.fingerprints_exclusive_pods);
-            (nrt.fingerprint.unwrap().to_string(), nrt.fingerprint_is_annotation)
+            (
+                nrt.fingerprint.unwrap().to_string(),
+                nrt.fingerprint_is_annotation,
+            )
         };
-        assert_eq!(read("nodeTopologyPodsFingerprint"), ("stated".into(), false));
+        assert_eq!(
+            read("nodeTopologyPodsFingerprint"),
+            ("stated".into(), false)
+        );
         assert_eq!(read("other"), ("annotated".into(), true));
     }
 }

@@ -105,7 +105,13 @@ struct WireCondition {
 impl TryFrom<WirePod> for PodFacts {
     type Error = String;
 
-    fn try_from(WirePod { metadata, spec, status }: WirePod) -> Result<Self, String> {
+    fn try_from(
+        WirePod {
+            metadata,
+            spec,
+            status,
+        }: WirePod,
+    ) -> Result<Self, String> {
         let demand = Demand::new(
             &status.qos_class,
             &spec.init_containers,
@@ -114,7 +120,8 @@ impl TryFrom<WirePod> for PodFacts {
             &spec.overhead,
         )?;
         let unschedulable = status.conditions.iter().any(|condition| {
-            condition.r#type == "PodScheduled" && condition.reason.as_deref() == Some("Unschedulable")
+            condition.r#type == "PodScheduled"
+                && condition.reason.as_deref() == Some("Unschedulable")
         });
         Ok(Self {
             name: ObjectName::namespaced(&metadata.namespace, &metadata.name),
@@ -133,7 +140,9 @@ impl TryFrom<WirePod> for PodFacts {
             priority: spec.priority.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             // A scheduler may also nominate a pod that it is about to bind, without any preemption.
-            nominated: status.nominated_node_name.filter(|node| unschedulable && !node.is_empty()),
+            nominated: status
+                .nominated_node_name
+                .filter(|node| unschedulable && !node.is_empty()),
             unschedulable,
             demand: Arc::new(demand),
         })

@@ -52,12 +52,21 @@ impl Request {
     }
 
     pub fn get(&self, resource: &str) -> Option<Quantity> {
-        let index = self.0.binary_search_by(|amount| (*amount.resource).cmp(resource)).ok()?;
+        let index = self
+            .0
+            .binary_search_by(|amount| (*amount.resource).cmp(resource))
+            .ok()?;
         Some(self.0[index].quantity)
     }
 
     pub fn only(&self, keep: impl Fn(&Amount) -> bool) -> Self {
-        Self(self.0.iter().filter(|amount| keep(amount)).cloned().collect())
+        Self(
+            self.0
+                .iter()
+                .filter(|amount| keep(amount))
+                .cloned()
+                .collect(),
+        )
     }
 
     /// What it has more of than `other`.
@@ -87,7 +96,11 @@ impl<Name: AsRef<str>> From<&BTreeMap<Name, Quantity>> for Request {
     fn from(amounts: &BTreeMap<Name, Quantity>) -> Self {
         let amount = |(name, &quantity): (&Name, _)| {
             let name = name.as_ref();
-            Amount { resource: name.into(), class: Class::of(name), quantity }
+            Amount {
+                resource: name.into(),
+                class: Class::of(name),
+                quantity,
+            }
         };
         Self(amounts.iter().map(amount).collect())
     }

@@ -119,11 +119,15 @@ impl Zones {
             }
         }
         if listed_by.len() > MOST_RESOURCES {
-            return Err(format!("the zones list more than {MOST_RESOURCES} resources"));
+            return Err(format!(
+                "the zones list more than {MOST_RESOURCES} resources"
+            ));
         }
         let (mut rows, mut cells) = (Vec::new(), Vec::new());
         for (resource, listed_by) in listed_by {
-            let stocks = zones.values().map(|zone| zone.resources.get(resource).copied().unwrap_or_default());
+            let stocks = zones
+                .values()
+                .map(|zone| zone.resources.get(resource).copied().unwrap_or_default());
             // Exporters list CPUs that exist but are not allocatable where the CPU manager is off.
             if resource == "cpu"
                 && stocks.clone().all(|stock| stock.allocatable.is_zero())
@@ -131,7 +135,13 @@ impl Zones {
             {
                 continue;
             }
-            rows.push((resource.into(), Row { start: cells.len(), listed_by }));
+            rows.push((
+                resource.into(),
+                Row {
+                    start: cells.len(),
+                    listed_by,
+                },
+            ));
             cells.extend(stocks);
         }
         let available = cells.iter().map(|stock| stock.available).collect();
@@ -139,12 +149,25 @@ impl Zones {
         let capacity = cells.iter().map(|stock| stock.capacity).collect();
         let costs = zones
             .values()
-            .flat_map(|from| zones.keys().map(|to| from.costs.get(to).copied().unwrap_or(MISSING_COST)))
+            .flat_map(|from| {
+                zones
+                    .keys()
+                    .map(|to| from.costs.get(to).copied().unwrap_or(MISSING_COST))
+            })
             .collect();
         let least_distances = vec![OnceLock::new(); zones.len()];
-        let layout =
-            Layout { all: (0..zones.len()).collect(), rows, allocatable, capacity, costs, least_distances };
-        Ok(Self { layout: Arc::new(layout), available })
+        let layout = Layout {
+            all: (0..zones.len()).collect(),
+            rows,
+            allocatable,
+            capacity,
+            costs,
+            least_distances,
+        };
+        Ok(Self {
+            layout: Arc::new(layout),
+            available,
+        })
     }
 
     pub fn all(&self) -> ZoneSet {
@@ -154,16 +177,23 @@ impl Zones {
     /// The row of a resource that some zone lists.
     pub fn find(&self, resource: &str) -> Option<Row> {
         let rows = &self.layout.rows;
-        rows.binary_search_by(|(name, _)| (**name).cmp(resource)).ok().map(|index| rows[index].1)
+        rows.binary_search_by(|(name, _)| (**name).cmp(resource))
+            .ok()
+            .map(|index| rows[index].1)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (&str, Row)> {
-        self.layout.rows.iter().map(|(resource, row)| (&**resource, *row))
+        self.layout
+            .rows
+            .iter()
+            .map(|(resource, row)| (&**resource, *row))
     }
 
     /// Whether some zone lists something that is requested.
     pub fn lists_any(&self, request: &Request) -> bool {
-        request.positive().any(|amount| self.find(&amount.resource).is_some())
+        request
+            .positive()
+            .any(|amount| self.find(&amount.resource).is_some())
     }
 
     /// Zero in a zone that does not list the resource.
@@ -186,8 +216,15 @@ impl Zones {
     /// The zones that have given out memory or huge pages.
     pub fn with_memory_in_use(&self) -> ZoneSet {
         let mut zones = ZoneSet::EMPTY;
-        for (_, row) in self.rows().filter(|(resource, _)| Class::of(resource) == Class::Memory) {
-            zones = zones.or(self.all().iter().filter(|&zone| !self.in_use(row, zone).is_zero()).collect());
+        for (_, row) in self
+            .rows()
+            .filter(|(resource, _)| Class::of(resource) == Class::Memory)
+        {
+            zones = zones.or(self
+                .all()
+                .iter()
+                .filter(|&zone| !self.in_use(row, zone).is_zero())
+                .collect());
         }
         zones
     }
@@ -195,20 +232,33 @@ impl Zones {
     /// Leaves no memory or huge pages available in the zones that have given out some.
     pub fn exhaust_memory_in_use(&mut self) {
         let (zones, layout) = (self.with_memory_in_use(), self.layout.clone());
-        for (_, row) in layout.rows.iter().filter(|(resource, _)| Class::of(resource) == Class::Memory) {
-            zones.iter().for_each(|zone| self.available[row.start + zone] = Quantity::ZERO);
+        for (_, row) in layout
+            .rows
+            .iter()
+            .filter(|(resource, _)| Class::of(resource) == Class::Memory)
+        {
+            zones
+                .iter()
+                .for_each(|zone| self.available[row.start + zone] = Quantity::ZERO);
         }
     }
 
     /// Whether it has more of anything than `other`, or is about other zones.
     pub fn has_more_than(&self, other: &Self) -> bool {
         self.layout != other.layout
-            || self.available.iter().zip(&other.available).any(|(ours, theirs)| ours > theirs)
+            || self
+                .available
+                .iter()
+                .zip(&other.available)
+                .any(|(ours, theirs)| ours > theirs)
     }
 
     /// The same zones with nothing in use.
     pub fn emptied(&self) -> Self {
-        Self { layout: self.layout.clone(), available: self.layout.allocatable.clone() }
+        Self {
+            layout: self.layout.clone(),
+            available: self.layout.allocatable.clone(),
+        }
     }
 
     /// Gives back no more than is in use.
@@ -220,7 +270,9 @@ impl Zones {
     /// The most that can be free once a pod has left whose zone is unknown.
     pub fn release_in_every_zone(&mut self, request: &Request) {
         for amount in request.positive() {
-            let Some(row) = self.find(&amount.resource) else { continue };
+            let Some(row) = self.find(&amount.resource) else {
+                continue;
+            };
             for zone in row.listed_by.iter() {
                 self.release(row, zone, amount.quantity);
             }
@@ -233,7 +285,9 @@ impl Zones {
             return;
         }
         for (resource, theirs) in other.rows() {
-            let Some(ours) = self.find(resource) else { continue };
+            let Some(ours) = self.find(resource) else {
+                continue;
+            };
             for zone in self.all().iter() {
                 let available = &mut self.available[ours.start + zone];
                 *available = other.available(theirs, zone).min(*available);
@@ -252,7 +306,9 @@ impl Zones {
     /// For a pod whose zone is unknown.
     pub fn take_from_every_zone(&mut self, request: &Request) {
         for amount in request.positive() {
-            let Some(row) = self.find(&amount.resource) else { continue };
+            let Some(row) = self.find(&amount.resource) else {
+                continue;
+            };
             for zone in row.listed_by.iter() {
                 self.take(row, zone, amount.quantity);
             }
@@ -271,7 +327,10 @@ impl Zones {
 
 impl Clone for Zones {
     fn clone(&self) -> Self {
-        Self { layout: self.layout.clone(), available: self.available.clone() }
+        Self {
+            layout: self.layout.clone(),
+            available: self.available.clone(),
+        }
     }
 
     /// Keeps its buffer, so that one scratch table serves all the nodes of a call.

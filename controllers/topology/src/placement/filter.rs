@@ -5,7 +5,9 @@ use super::{
     hints::{Need, has_room, needs_of, preferred_size},
     progress::Progress,
 };
-use crate::model::{Allocatable, Class, Container, Demand, Policy, Request, Role, Scope, ZoneSet, Zones};
+use crate::model::{
+    Allocatable, Class, Container, Demand, Policy, Request, Role, Scope, ZoneSet, Zones,
+};
 
 /// How many of the kubelet's possible choices are followed on a node whose report is due.
 const MOST_BRANCHES: u32 = 64;
@@ -52,31 +54,60 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     pub fn new(demand: &'a Demand) -> Self {
-        let apps = || demand.containers.iter().filter(|container| container.role == Role::App);
+        let apps = || {
+            demand
+                .containers
+                .iter()
+                .filter(|container| container.role == Role::App)
+        };
         let hinted = demand.aligned.only(|amount| {
-            amount.class != Class::Memory || apps().any(|app| app.aligned.get(&amount.resource).is_some())
+            amount.class != Class::Memory
+                || apps().any(|app| app.aligned.get(&amount.resource).is_some())
         });
-        Self { demand, hinted, needs: Vec::new(), progress: Progress::default() }
+        Self {
+            demand,
+            hinted,
+            needs: Vec::new(),
+            progress: Progress::default(),
+        }
     }
 
     pub fn check(&mut self, room: Room<'_>, allocatable: &Allocatable) -> Result<(), Rejection> {
         let (settings, least, most) = match room {
-            Room::Known { settings, least, most } if settings.is_strict() => (settings, least, most),
+            Room::Known {
+                settings,
+                least,
+                most,
+            } if settings.is_strict() => (settings, least, most),
             Room::Malformed | Room::Stale(..) if room.matters_to(self.demand) => {
                 return Err(Rejection::InvalidData);
             }
             _ => return Ok(()),
         };
-        if !self.demand.effective.positive().all(|amount| allocatable.has(&amount.resource)) {
-            return Err(if settings.scope == Scope::Pod { Rejection::Pod } else { Rejection::Container });
+        if !self
+            .demand
+            .effective
+            .positive()
+            .all(|amount| allocatable.has(&amount.resource))
+        {
+            return Err(if settings.scope == Scope::Pod {
+                Rejection::Pod
+            } else {
+                Rejection::Container
+            });
         }
         self.progress.clear();
         if settings.scope == Scope::Pod {
-            return self.admit_pod(settings.policy, least, most).ok_or(Rejection::Pod);
+            return self
+                .admit_pod(settings.policy, least, most)
+                .ok_or(Rejection::Pod);
         }
         self.progress.set_bounds(least, most);
-        let mut admission =
-            Admission { policy: settings.policy, needs: &mut self.needs, branches_left: MOST_BRANCHES };
+        let mut admission = Admission {
+            policy: settings.policy,
+            needs: &mut self.needs,
+            branches_left: MOST_BRANCHES,
+        };
         admission.admit(&self.demand.containers, &mut self.progress)
     }
 
@@ -94,7 +125,10 @@ impl<'a> Filter<'a> {
         progress.set_bounds(least, most);
         let earlier = zones_before(surest, progress, needs)?;
         look_up(needs, &self.demand.aligned, least);
-        let mut sets = earlier.iter().map(|zone| ZoneSet::EMPTY.with(zone)).chain([surest]);
+        let mut sets = earlier
+            .iter()
+            .map(|zone| ZoneSet::EMPTY.with(zone))
+            .chain([surest]);
         sets.all(|set| has_room(needs, least, set)).then_some(())
     }
 }
@@ -107,7 +141,11 @@ struct Admission<'a> {
 }
 
 impl Admission<'_> {
-    fn admit(&mut self, containers: &[Container], progress: &mut Progress) -> Result<(), Rejection> {
+    fn admit(
+        &mut self,
+        containers: &[Container],
+        progress: &mut Progress,
+    ) -> Result<(), Rejection> {
         for (index, container) in containers.iter().enumerate() {
             look_up(self.needs, &container.aligned, &progress.least);
             if self.needs.is_empty() {
@@ -115,14 +153,21 @@ impl Admission<'_> {
             }
             let rejection = Rejection::of(container.role);
             let size = preferred_size(self.needs, self.policy, &progress.least).ok_or(rejection)?;
-            let surest =
-                progress.choose(self.needs, size, &progress.least, progress.least.all()).ok_or(rejection)?;
+            let surest = progress
+                .choose(self.needs, size, &progress.least, progress.least.all())
+                .ok_or(rejection)?;
             let rest = &containers[index + 1..];
-            if !rest.iter().any(|next| needs_of(&next.aligned, &progress.least).next().is_some()) {
+            if !rest
+                .iter()
+                .any(|next| needs_of(&next.aligned, &progress.least).next().is_some())
+            {
                 break;
             }
             // More room can do harm: it may draw this container to a zone that fails a later one.
-            for zone in zones_before(surest, progress, self.needs).ok_or(rejection)?.iter() {
+            for zone in zones_before(surest, progress, self.needs)
+                .ok_or(rejection)?
+                .iter()
+            {
                 self.branches_left = self.branches_left.checked_sub(1).ok_or(rejection)?;
                 let mut branch = progress.clone();
                 branch.allocate(self.needs, ZoneSet::EMPTY.with(zone), container.role);
@@ -144,7 +189,8 @@ fn look_up(needs: &mut Vec<Need>, request: &Request, zones: &Zones) {
 /// `None` if sets of several zones may come first, which are too many to follow.
 fn zones_before(surest: ZoneSet, progress: &Progress, needs: &[Need]) -> Option<ZoneSet> {
     let (all, mut earlier) = (progress.most.all(), ZoneSet::EMPTY);
-    while let Some(set) = progress.choose(needs, surest.size(), &progress.most, all.without(earlier))
+    while let Some(set) =
+        progress.choose(needs, surest.size(), &progress.most, all.without(earlier))
         && set < surest
     {
         if set.size() > 1 {
@@ -163,7 +209,9 @@ mod tests {
     use crate::model::{Nrt, fixtures::*};
 
     fn check<'a>(pod: &Demand, room: impl Into<Room<'a>>) -> Result<(), Rejection> {
-        let node = allocatable("a/nic=2 a/license=1 storage=1 hugepages-2Mi=1Gi hugepages-1Gi=1Gi other=1");
+        let node = allocatable(
+            "a/nic=2 a/license=1 storage=1 hugepages-2Mi=1Gi hugepages-1Gi=1Gi other=1",
+        );
         Filter::new(pod).check(room.into(), &node)
     }
 
@@ -175,21 +223,36 @@ mod tests {
     fn a_node_whose_room_is_unknown_refuses_only_what_its_kubelet_might() {
         let (huge, strict) = (demand(&["cpu=99 memory=1Gi"]), nrt("pod", &["cpu=1"]));
         assert_eq!(check(&demand(&["cpu=1"]), Room::Malformed), Ok(()));
-        assert_eq!(check(&demand(&["a/nic=1"]), Room::Malformed), Err(Rejection::InvalidData));
+        assert_eq!(
+            check(&demand(&["a/nic=1"]), Room::Malformed),
+            Err(Rejection::InvalidData)
+        );
         assert_eq!(check(&huge, Room::Unreported), Ok(()));
         let stale = Room::Stale(strict.settings, &strict.zones);
         assert_eq!(check(&huge, stale), Err(Rejection::InvalidData));
-        assert_eq!(check(&demand(&["cpu=500m memory=1Gi a/license=1"]), stale), Ok(()));
+        assert_eq!(
+            check(&demand(&["cpu=500m memory=1Gi a/license=1"]), stale),
+            Ok(())
+        );
         for policy in ["none", "best-effort"] {
             let lenient = nrt_with(policy, "pod", &["cpu=1"], |_, _| None);
             assert_eq!(check(&huge, &lenient), Ok(()));
-            assert_eq!(check(&huge, Room::Stale(lenient.settings, &lenient.zones)), Ok(()));
+            assert_eq!(
+                check(&huge, Room::Stale(lenient.settings, &lenient.zones)),
+                Ok(())
+            );
         }
     }
 
     #[test]
     fn each_resource_allows_the_zones_of_its_class() {
-        let node = nrt("pod", &["cpu=8 memory=16Gi a/gone=1", "cpu=4 memory=16Gi a/nic=1 hugepages-2Mi=2Mi"]);
+        let node = nrt(
+            "pod",
+            &[
+                "cpu=8 memory=16Gi a/gone=1",
+                "cpu=4 memory=16Gi a/nic=1 hugepages-2Mi=2Mi",
+            ],
+        );
         for (request, fits) in [
             ("cpu=8 memory=16Gi", true),
             ("cpu=8500m memory=1Gi", true),
@@ -197,7 +260,10 @@ mod tests {
             ("cpu=1e20 memory=1Gi", false),
             ("cpu=1 memory=1Gi a/gone=0", true),
             ("cpu=1 memory=1Gi a/gone=1", false),
-            ("cpu=1 memory=1Gi a/license=5 ephemeral-storage=1Ti storage=1Ti other=1", true),
+            (
+                "cpu=1 memory=1Gi a/license=5 ephemeral-storage=1Ti storage=1Ti other=1",
+                true,
+            ),
             ("cpu=1 memory=1Gi hugepages-1Gi=1Gi", true),
             ("cpu=4 memory=1Gi a/nic=1", true),
             ("cpu=5 memory=1Gi a/nic=1", false),
@@ -214,26 +280,42 @@ mod tests {
     fn cpus_are_not_aligned_where_none_is_allocatable() {
         let pod = demand(&["cpu=4 memory=1Gi"]);
         assert_eq!(check(&pod, &nrt("pod", &["cpu=0/0/8"; 2])), Ok(()));
-        assert_eq!(check(&pod, &nrt("pod", &["cpu=0/0/8", "cpu=0/8/8"])), Err(Rejection::Pod));
+        assert_eq!(
+            check(&pod, &nrt("pod", &["cpu=0/0/8", "cpu=0/8/8"])),
+            Err(Rejection::Pod)
+        );
     }
 
     #[test]
     fn app_containers_take_the_lowest_fitting_zone_without_backtracking() {
-        let node = nrt("container", &["cpu=8 memory=16Gi a/nic=1", "cpu=4 memory=16Gi a/nic=1"]);
+        let node = nrt(
+            "container",
+            &["cpu=8 memory=16Gi a/nic=1", "cpu=4 memory=16Gi a/nic=1"],
+        );
         let (small, large) = ("cpu=4 memory=1Gi", "cpu=8 memory=1Gi");
         assert_eq!(check(&demand(&[large, small]), &node), Ok(()));
-        assert_eq!(check(&demand(&[small, large]), &node), Err(Rejection::Container));
+        assert_eq!(
+            check(&demand(&[small, large]), &node),
+            Err(Rejection::Container)
+        );
         assert_eq!(check(&demand(&["cpu=9 a/nic=1"; 2]), &node), Ok(()));
-        assert_eq!(check(&demand(&["cpu=9 a/nic=1"; 3]), &node), Err(Rejection::Container));
+        assert_eq!(
+            check(&demand(&["cpu=9 a/nic=1"; 3]), &node),
+            Err(Rejection::Container)
+        );
     }
 
     #[test]
     fn a_rejection_names_the_kind_of_container() {
         let node = nrt("container", &["cpu=8 memory=16Gi"]);
         let (full, over) = ("cpu=8 memory=1Gi", "cpu=9 memory=1Gi");
-        let pod = |init| demand_with(json!({"initContainers": [init], "containers": [container(full)]}));
+        let pod =
+            |init| demand_with(json!({"initContainers": [init], "containers": [container(full)]}));
         assert_eq!(check(&pod(container(full)), &node), Ok(()));
-        assert_eq!(check(&pod(container(over)), &node), Err(Rejection::InitContainer));
+        assert_eq!(
+            check(&pod(container(over)), &node),
+            Err(Rejection::InitContainer)
+        );
         assert_eq!(check(&pod(sidecar(over)), &node), Err(Rejection::Sidecar));
         assert_eq!(check(&pod(sidecar(full)), &node), Err(Rejection::Container));
     }
@@ -251,14 +333,22 @@ mod tests {
             assert_eq!(check(&demand(&[request]), &node).is_ok(), fits, "{request}");
         }
         let in_use = restricted("pod", &["memory=7Gi/8Gi", "memory=8Gi"]);
-        assert_eq!(check(&demand(&["cpu=1 memory=9Gi"]), &in_use), Err(Rejection::Pod));
+        assert_eq!(
+            check(&demand(&["cpu=1 memory=9Gi"]), &in_use),
+            Err(Rejection::Pod)
+        );
     }
 
     #[test]
     fn sixty_four_zones_are_checked_without_trying_every_set() {
-        let zones: Vec<&str> = (0..64).map(|zone| if zone < 32 { "cpu=1/2" } else { "cpu=2" }).collect();
+        let zones: Vec<&str> = (0..64)
+            .map(|zone| if zone < 32 { "cpu=1/2" } else { "cpu=2" })
+            .collect();
         let node = restricted("pod", &zones);
         assert_eq!(check(&demand(&["cpu=64 memory=1Gi"]), &node), Ok(()));
-        assert_eq!(check(&demand(&["cpu=66 memory=1Gi"]), &node), Err(Rejection::Pod));
+        assert_eq!(
+            check(&demand(&["cpu=66 memory=1Gi"]), &node),
+            Err(Rejection::Pod)
+        );
     }
 }

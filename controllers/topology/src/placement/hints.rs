@@ -24,7 +24,11 @@ pub struct Need {
 /// A resource that no zone lists has no manager that aligns it, so it is left out.
 pub fn needs_of<'a>(request: &'a Request, zones: &'a Zones) -> impl Iterator<Item = Need> + 'a {
     request.amounts().iter().filter_map(|amount| {
-        Some(Need { row: zones.find(&amount.resource)?, class: amount.class, wanted: amount.quantity })
+        Some(Need {
+            row: zones.find(&amount.resource)?,
+            class: amount.class,
+            wanted: amount.quantity,
+        })
     })
 }
 
@@ -33,7 +37,8 @@ pub fn preferred_size(needs: &[Need], policy: Policy, zones: &Zones) -> Option<u
     if policy == Policy::SingleNumaNode {
         return Some(1);
     }
-    let (memory, others): (Vec<Need>, Vec<Need>) = needs.iter().partition(|need| need.class == Class::Memory);
+    let (memory, others): (Vec<Need>, Vec<Need>) =
+        needs.iter().partition(|need| need.class == Class::Memory);
     let mut sizes = Vec::new();
     // Reserved CPUs and unhealthy devices count here, and reserved memory does not.
     for need in others {
@@ -49,13 +54,18 @@ pub fn preferred_size(needs: &[Need], policy: Policy, zones: &Zones) -> Option<u
 /// Whether the pod has memory in a group of zones, whose other memory then goes to no other request.
 pub fn spreads_memory(demand: &Demand, settings: Settings, zones: &Zones) -> bool {
     let spreads = |request| {
-        let memory: Vec<Need> = needs_of(request, zones).filter(|need| need.class == Class::Memory).collect();
+        let memory: Vec<Need> = needs_of(request, zones)
+            .filter(|need| need.class == Class::Memory)
+            .collect();
         fewest(&memory, zones, Zones::allocatable).is_some_and(|size| size > 1)
     };
     settings.policy == Policy::Restricted
         && match settings.scope {
             Scope::Pod => spreads(&demand.aligned),
-            Scope::Container => demand.containers.iter().any(|container| spreads(&container.aligned)),
+            Scope::Container => demand
+                .containers
+                .iter()
+                .any(|container| spreads(&container.aligned)),
         }
 }
 
@@ -70,8 +80,17 @@ pub fn lowest_set(
     if required.without(allowed) != ZoneSet::EMPTY {
         return None;
     }
-    let mut search = Search { needs, zones, amount: Zones::available, steps_left: MOST_STEPS };
-    search.extend(required, allowed.without(required), size.checked_sub(required.size())?)
+    let mut search = Search {
+        needs,
+        zones,
+        amount: Zones::available,
+        steps_left: MOST_STEPS,
+    };
+    search.extend(
+        required,
+        allowed.without(required),
+        size.checked_sub(required.size())?,
+    )
 }
 
 pub fn has_room(needs: &[Need], zones: &Zones, set: ZoneSet) -> bool {
@@ -81,8 +100,14 @@ pub fn has_room(needs: &[Need], zones: &Zones, set: ZoneSet) -> bool {
 type Amount = fn(&Zones, Row, usize) -> Quantity;
 
 fn fewest(needs: &[Need], zones: &Zones, amount: Amount) -> Option<usize> {
-    let mut search = Search { needs, zones, amount, steps_left: MOST_STEPS };
-    (1..=zones.all().size()).find(|&size| search.extend(ZoneSet::EMPTY, zones.all(), size).is_some())
+    let mut search = Search {
+        needs,
+        zones,
+        amount,
+        steps_left: MOST_STEPS,
+    };
+    (1..=zones.all().size())
+        .find(|&size| search.extend(ZoneSet::EMPTY, zones.all(), size).is_some())
 }
 
 struct Search<'a> {
@@ -96,7 +121,11 @@ impl Search<'_> {
     /// Adds the `missing` lowest zones out of `rest` with which the needs are met.
     fn extend(&mut self, chosen: ZoneSet, rest: ZoneSet, missing: usize) -> Option<ZoneSet> {
         if missing == 0 {
-            return self.needs.iter().all(|need| self.total(need, chosen) >= need.wanted).then_some(chosen);
+            return self
+                .needs
+                .iter()
+                .all(|need| self.total(need, chosen) >= need.wanted)
+                .then_some(chosen);
         }
         if missing > 1 {
             self.steps_left = self.steps_left.checked_sub(1)?;
@@ -121,13 +150,17 @@ impl Search<'_> {
     }
 
     fn total(&self, need: &Need, set: ZoneSet) -> Quantity {
-        set.iter().map(|zone| (self.amount)(self.zones, need.row, zone)).sum()
+        set.iter()
+            .map(|zone| (self.amount)(self.zones, need.row, zone))
+            .sum()
     }
 
     /// The most that `count` zones of the set have together.
     fn best(&self, need: &Need, set: ZoneSet, count: usize) -> Quantity {
-        let mut amounts: Vec<Quantity> =
-            set.iter().map(|zone| (self.amount)(self.zones, need.row, zone)).collect();
+        let mut amounts: Vec<Quantity> = set
+            .iter()
+            .map(|zone| (self.amount)(self.zones, need.row, zone))
+            .collect();
         amounts.sort_unstable_by_key(|&amount| Reverse(amount));
         amounts.iter().take(count).sum()
     }

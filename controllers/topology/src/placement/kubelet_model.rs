@@ -54,12 +54,19 @@ struct Kubelet {
 
 impl Kubelet {
     fn admits(mut self, pod: &Pod) -> bool {
-        let pinned: Vec<(Role, Asked)> =
-            pod.containers.iter().map(|&(role, asked)| (role, self.pinned(asked, pod.guaranteed))).collect();
+        let pinned: Vec<(Role, Asked)> = pod
+            .containers
+            .iter()
+            .map(|&(role, asked)| (role, self.pinned(asked, pod.guaranteed)))
+            .collect();
         let whole_pod = whole_pod(&pinned);
         let pod_hint = self.merge(whole_pod);
         for (role, asked) in pinned {
-            let hint = if self.pod_scope { pod_hint } else { self.merge(asked) };
+            let hint = if self.pod_scope {
+                pod_hint
+            } else {
+                self.merge(asked)
+            };
             if !hint.is_some_and(|mask| self.allocate(role, asked, mask)) {
                 return false;
             }
@@ -68,7 +75,9 @@ impl Kubelet {
     }
 
     fn pinned(&self, mut asked: Asked, guaranteed: bool) -> Asked {
-        asked[CPU] = asked[CPU].filter(|halves| halves % 2 == 0).map(|halves| halves / 2);
+        asked[CPU] = asked[CPU]
+            .filter(|halves| halves % 2 == 0)
+            .map(|halves| halves / 2);
         for (resource, amount) in asked.iter_mut().enumerate() {
             if !self.managed[resource] || !(guaranteed || DEVICES.contains(&resource)) {
                 *amount = None;
@@ -78,17 +87,28 @@ impl Kubelet {
     }
 
     fn members(&self, mask: u32) -> Vec<usize> {
-        (0..self.zones.len()).filter(|zone| mask >> zone & 1 == 1).collect()
+        (0..self.zones.len())
+            .filter(|zone| mask >> zone & 1 == 1)
+            .collect()
     }
 
     fn sum(&self, mask: u32, resource: usize, part: fn(Cell) -> u32) -> u32 {
-        self.members(mask).into_iter().map(|zone| part(self.zones[zone][resource])).sum()
+        self.members(mask)
+            .into_iter()
+            .map(|zone| part(self.zones[zone][resource]))
+            .sum()
     }
 
     fn hints(&self, could_hold: impl Fn(u32) -> bool, holds: impl Fn(u32) -> bool) -> Vec<Hint> {
         let masks = || 1..1u32 << self.zones.len();
-        let narrowest = masks().filter(|&mask| could_hold(mask)).map(u32::count_ones).min();
-        let hint = |mask: u32| Hint { mask, preferred: Some(mask.count_ones()) == narrowest };
+        let narrowest = masks()
+            .filter(|&mask| could_hold(mask))
+            .map(u32::count_ones)
+            .min();
+        let hint = |mask: u32| Hint {
+            mask,
+            preferred: Some(mask.count_ones()) == narrowest,
+        };
         masks().filter(|&mask| holds(mask)).map(hint).collect()
     }
 
@@ -104,13 +124,25 @@ impl Kubelet {
 
     fn memory_hints(&self, asked: Asked) -> Vec<Hint> {
         let wanted = |resource: usize| asked[resource].unwrap_or(0);
-        let reusable = |mask, resource| self.reusable_memory.get(&(mask, resource)).copied().unwrap_or(0);
+        let reusable = |mask, resource| {
+            self.reusable_memory
+                .get(&(mask, resource))
+                .copied()
+                .unwrap_or(0)
+        };
         self.hints(
-            |mask| MEMORY.iter().all(|&kind| self.sum(mask, kind, |cell| cell.allocatable) >= wanted(kind)),
             |mask| {
-                self.members(mask).iter().all(|&zone| [0, mask].contains(&self.groups[zone]))
+                MEMORY
+                    .iter()
+                    .all(|&kind| self.sum(mask, kind, |cell| cell.allocatable) >= wanted(kind))
+            },
+            |mask| {
+                self.members(mask)
+                    .iter()
+                    .all(|&zone| [0, mask].contains(&self.groups[zone]))
                     && MEMORY.iter().all(|&kind| {
-                        self.sum(mask, kind, |cell| cell.free) + reusable(mask, kind) >= wanted(kind)
+                        self.sum(mask, kind, |cell| cell.free) + reusable(mask, kind)
+                            >= wanted(kind)
                     })
             },
         )
@@ -119,7 +151,13 @@ impl Kubelet {
     /// The mask of the best hint, if the policy admits it.
     fn merge(&self, asked: Asked) -> Option<u32> {
         let all = (1 << self.zones.len()) - 1;
-        let mut merged = vec![(None, Hint { mask: all, preferred: true })];
+        let mut merged = vec![(
+            None,
+            Hint {
+                mask: all,
+                preferred: true,
+            },
+        )];
         for resource in (0..5).filter(|&resource| asked[resource].is_some()) {
             let mut hints = if MEMORY.contains(&resource) {
                 self.memory_hints(asked)
@@ -132,19 +170,30 @@ impl Kubelet {
                 for hint in &hints {
                     let first = first.unwrap_or(hint.mask);
                     let preferred = so_far.preferred && hint.preferred && hint.mask == first;
-                    next.push((Some(first), Hint { mask: so_far.mask & hint.mask, preferred }));
+                    next.push((
+                        Some(first),
+                        Hint {
+                            mask: so_far.mask & hint.mask,
+                            preferred,
+                        },
+                    ));
                 }
             }
             merged = next;
         }
-        let preferred = merged.into_iter().filter(|(_, hint)| hint.preferred).map(|(_, hint)| hint.mask);
+        let preferred = merged
+            .into_iter()
+            .filter(|(_, hint)| hint.preferred)
+            .map(|(_, hint)| hint.mask);
         preferred.min_by_key(|&mask| (mask.count_ones(), mask))
     }
 
     fn allocate(&mut self, role: Role, asked: Asked, mask: u32) -> bool {
         (0..5).all(|resource| match asked[resource] {
             None => true,
-            Some(wanted) if MEMORY.contains(&resource) => self.allocate_memory(role, resource, wanted, mask),
+            Some(wanted) if MEMORY.contains(&resource) => {
+                self.allocate_memory(role, resource, wanted, mask)
+            }
             Some(wanted) => self.allocate_units(role, resource, wanted, mask),
         })
     }
@@ -152,7 +201,12 @@ impl Kubelet {
     fn allocate_units(&mut self, role: Role, resource: usize, wanted: u32, mask: u32) -> bool {
         let mut order = self.members(mask);
         let mut missing = wanted;
-        let pool = |cell: Cell| (cell.free + cell.reusable < cell.capacity, cell.free + cell.reusable);
+        let pool = |cell: Cell| {
+            (
+                cell.free + cell.reusable < cell.capacity,
+                cell.free + cell.reusable,
+            )
+        };
         let pools: Vec<_> = self.zones.iter().map(|zone| pool(zone[resource])).collect();
         for &zone in &order {
             let cell = &mut self.zones[zone][resource];
@@ -177,7 +231,11 @@ impl Kubelet {
         let members = self.members(mask);
         let reusable = self.reusable_memory.entry((mask, resource)).or_default();
         let mut missing = wanted.saturating_sub(*reusable);
-        *reusable = if role == Role::Init { wanted.max(*reusable) } else { reusable.saturating_sub(wanted) };
+        *reusable = if role == Role::Init {
+            wanted.max(*reusable)
+        } else {
+            reusable.saturating_sub(wanted)
+        };
         for zone in members {
             let cell = &mut self.zones[zone][resource];
             let taken = missing.min(cell.free);
@@ -193,8 +251,17 @@ impl Kubelet {
         let zone = |rng: &mut Rng| {
             [8, 8, 4, 2, 2].map(|capacity: u32| {
                 let allocatable = capacity - u32::from(rng.u8(..4) == 0);
-                let free = if rng.u8(..3) > 0 { allocatable } else { rng.u32(..=allocatable) };
-                Cell { free, reusable: 0, allocatable, capacity }
+                let free = if rng.u8(..3) > 0 {
+                    allocatable
+                } else {
+                    rng.u32(..=allocatable)
+                };
+                Cell {
+                    free,
+                    reusable: 0,
+                    allocatable,
+                    capacity,
+                }
             })
         };
         let mut kubelet = Self {
@@ -211,23 +278,41 @@ impl Kubelet {
 
     /// The pods that are there have their memory in one zone each.
     fn find_groups(&mut self) {
-        let in_use =
-            |cells: &[Cell; 5]| MEMORY.iter().any(|&kind| cells[kind].free < cells[kind].allocatable);
-        self.groups =
-            self.zones.iter().enumerate().map(|(zone, cells)| u32::from(in_use(cells)) << zone).collect();
+        let in_use = |cells: &[Cell; 5]| {
+            MEMORY
+                .iter()
+                .any(|&kind| cells[kind].free < cells[kind].allocatable)
+        };
+        self.groups = self
+            .zones
+            .iter()
+            .enumerate()
+            .map(|(zone, cells)| u32::from(in_use(cells)) << zone)
+            .collect();
     }
 
     fn report(&self) -> Nrt {
         let zone = |cells: &[Cell; 5]| {
-            let listed = (0..5).filter(|&resource| self.managed[resource]).map(|resource| {
-                let Cell { free, allocatable, capacity, .. } = cells[resource];
-                format!("{}={free}/{allocatable}/{capacity} ", NAMES[resource])
-            });
+            let listed = (0..5)
+                .filter(|&resource| self.managed[resource])
+                .map(|resource| {
+                    let Cell {
+                        free,
+                        allocatable,
+                        capacity,
+                        ..
+                    } = cells[resource];
+                    format!("{}={free}/{allocatable}/{capacity} ", NAMES[resource])
+                });
             listed.collect::<String>()
         };
         let zones: Vec<String> = self.zones.iter().map(zone).collect();
         nrt_with(
-            if self.single_numa_node { "single-numa-node" } else { "restricted" },
+            if self.single_numa_node {
+                "single-numa-node"
+            } else {
+                "restricted"
+            },
             if self.pod_scope { "pod" } else { "container" },
             &zones.iter().map(String::as_str).collect::<Vec<_>>(),
             |_, _| None,
@@ -239,26 +324,48 @@ impl Kubelet {
 fn whole_pod(containers: &[(Role, Asked)]) -> Asked {
     std::array::from_fn(|resource| {
         let sum = |containers: &[(Role, Asked)], role| -> u32 {
-            containers.iter().filter(|it| it.0 == role).filter_map(|it| it.1[resource]).sum()
+            containers
+                .iter()
+                .filter(|it| it.0 == role)
+                .filter_map(|it| it.1[resource])
+                .sum()
         };
         let mut most = sum(containers, Role::Sidecar) + sum(containers, Role::App);
         for index in 0..containers.len() {
-            most = most
-                .max(sum(&containers[..index], Role::Sidecar) + sum(&containers[index..=index], Role::Init));
+            most = most.max(
+                sum(&containers[..index], Role::Sidecar)
+                    + sum(&containers[index..=index], Role::Init),
+            );
         }
         let counts = |role| role == Role::App || !MEMORY.contains(&resource);
-        containers.iter().any(|&(role, asked)| counts(role) && asked[resource].is_some()).then_some(most)
+        containers
+            .iter()
+            .any(|&(role, asked)| counts(role) && asked[resource].is_some())
+            .then_some(most)
     })
 }
 
 impl Pod {
     fn random(rng: &mut Rng) -> Self {
-        let mut roles: Vec<Role> =
-            (0..rng.usize(..3)).map(|_| if rng.bool() { Role::Init } else { Role::Sidecar }).collect();
+        let mut roles: Vec<Role> = (0..rng.usize(..3))
+            .map(|_| {
+                if rng.bool() {
+                    Role::Init
+                } else {
+                    Role::Sidecar
+                }
+            })
+            .collect();
         roles.extend(vec![Role::App; rng.usize(1..=2)]);
         let container = |role| {
             let large = rng.u8(..5) == 0;
-            let amount = |rng: &mut Rng| if large { rng.u32(7..=12) } else { rng.u32(1..=4) };
+            let amount = |rng: &mut Rng| {
+                if large {
+                    rng.u32(7..=12)
+                } else {
+                    rng.u32(1..=4)
+                }
+            };
             let halves = 2 * amount(rng) + u32::from(rng.u8(..5) == 0);
             let memory = amount(rng);
             let [pages, nics, gpus] =
@@ -266,7 +373,10 @@ impl Pod {
             (role, [Some(halves), Some(memory), pages, nics, gpus])
         };
         let containers = roles.into_iter().map(container).collect();
-        Self { containers, guaranteed: rng.u8(..8) > 0 }
+        Self {
+            containers,
+            guaranteed: rng.u8(..8) > 0,
+        }
     }
 
     fn passes(&self, room: Room<'_>) -> bool {
@@ -286,7 +396,9 @@ impl Pod {
             "spec": {"initContainers": init, "containers": apps, "overhead": {"cpu": 1, "memory": 1}},
             "status": {"qosClass": if self.guaranteed { "Guaranteed" } else { "Burstable" }},
         }));
-        Filter::new(&pod.demand).check(room, &allocatable("hugepages-2Mi=1 a/nic=1 a/gpu=1")).is_ok()
+        Filter::new(&pod.demand)
+            .check(room, &allocatable("hugepages-2Mi=1 a/nic=1 a/gpu=1"))
+            .is_ok()
     }
 }
 
@@ -297,10 +409,19 @@ fn the_filter_passes_exactly_the_pods_that_the_model_admits() {
         let mut rng = Rng::with_seed(seed);
         let (kubelet, pod) = (Kubelet::random(&mut rng), Pod::random(&mut rng));
         let admitted = kubelet.clone().admits(&pod);
-        assert_eq!(pod.passes((&kubelet.report()).into()), admitted, "seed {seed}: {pod:?} on {kubelet:?}");
-        *outcomes.entry((kubelet.single_numa_node, kubelet.pod_scope, admitted)).or_default() += 1;
+        assert_eq!(
+            pod.passes((&kubelet.report()).into()),
+            admitted,
+            "seed {seed}: {pod:?} on {kubelet:?}"
+        );
+        *outcomes
+            .entry((kubelet.single_numa_node, kubelet.pod_scope, admitted))
+            .or_default() += 1;
     }
-    assert!(outcomes.len() == 8 && outcomes.values().all(|&count| count > 300), "{outcomes:?}");
+    assert!(
+        outcomes.len() == 8 && outcomes.values().all(|&count| count > 300),
+        "{outcomes:?}"
+    );
 }
 
 #[test]
@@ -308,17 +429,31 @@ fn a_pod_that_passes_while_a_report_is_due_is_admitted_whatever_is_free_within_t
     let mut passed = 0;
     for seed in 0..5_000 {
         let mut rng = Rng::with_seed(seed);
-        let actual = Kubelet { single_numa_node: true, ..Kubelet::random(&mut rng) };
+        let actual = Kubelet {
+            single_numa_node: true,
+            ..Kubelet::random(&mut rng)
+        };
         let (mut least, mut most, pod) = (actual.clone(), actual.clone(), Pod::random(&mut rng));
         for cell in least.zones.iter_mut().flatten() {
-            cell.free -= if rng.u8(..4) == 0 { rng.u32(..=cell.free) } else { 0 };
+            cell.free -= if rng.u8(..4) == 0 {
+                rng.u32(..=cell.free)
+            } else {
+                0
+            };
         }
         for cell in most.zones.iter_mut().flatten() {
             cell.free = rng.u32(cell.free..=cell.allocatable);
         }
         let (least, most) = (least.report(), most.report());
-        if pod.passes(Room::Known { settings: least.settings, least: &least.zones, most: &most.zones }) {
-            assert!(actual.clone().admits(&pod), "seed {seed}: {pod:?} on {actual:?}");
+        if pod.passes(Room::Known {
+            settings: least.settings,
+            least: &least.zones,
+            most: &most.zones,
+        }) {
+            assert!(
+                actual.clone().admits(&pod),
+                "seed {seed}: {pod:?} on {actual:?}"
+            );
             passed += 1;
         }
     }

@@ -35,7 +35,11 @@ pub enum Room<'a> {
 
 impl<'a> Room<'a> {
     pub fn exactly(settings: Settings, zones: &'a Zones) -> Self {
-        Self::Known { settings, least: zones, most: zones }
+        Self::Known {
+            settings,
+            least: zones,
+            most: zones,
+        }
     }
 
     /// Whether the node's kubelet could fail this pod for want of room in a zone.
@@ -43,9 +47,12 @@ impl<'a> Room<'a> {
         match self {
             Self::Unreported => false,
             Self::Malformed => !demand.aligned.is_zero(),
-            Self::Stale(settings, zones) | Self::Known { settings, least: zones, .. } => {
-                settings.is_strict() && zones.lists_any(&demand.aligned)
-            }
+            Self::Stale(settings, zones)
+            | Self::Known {
+                settings,
+                least: zones,
+                ..
+            } => settings.is_strict() && zones.lists_any(&demand.aligned),
         }
     }
 }

@@ -36,20 +36,42 @@ impl Progress {
     }
 
     /// The set of `size` zones out of `among` that the kubelet picks if `free` is what is free.
-    pub fn choose(&self, needs: &[Need], size: usize, free: &Zones, among: ZoneSet) -> Option<ZoneSet> {
+    pub fn choose(
+        &self,
+        needs: &[Need],
+        size: usize,
+        free: &Zones,
+        among: ZoneSet,
+    ) -> Option<ZoneSet> {
         // The CPU and device managers drop every hint that leaves out something reusable.
         let is_needed = |held: &&Reusable| needs.iter().any(|need| need.row == held.row);
-        let tied: ZoneSet = self.reusable.iter().filter(is_needed).map(|held| held.zone).collect();
+        let tied: ZoneSet = self
+            .reusable
+            .iter()
+            .filter(is_needed)
+            .map(|held| held.zone)
+            .collect();
         let within = |allowed: ZoneSet| lowest_set(needs, free, size, tied, allowed.and(among));
         if needs.iter().all(|need| need.class != Class::Memory) {
             return within(among);
         }
         // A zone gives memory either alone or as part of one group, and never both.
-        let mut unused = if size == 1 { among } else { among.without(free.with_memory_in_use()) };
-        for &group in self.memory_groups.iter().filter(|group| size > 1 || group.size() > 1) {
+        let mut unused = if size == 1 {
+            among
+        } else {
+            among.without(free.with_memory_in_use())
+        };
+        for &group in self
+            .memory_groups
+            .iter()
+            .filter(|group| size > 1 || group.size() > 1)
+        {
             unused = unused.without(group);
         }
-        let same_size = self.memory_groups.iter().filter(|group| size > 1 && group.size() == size);
+        let same_size = self
+            .memory_groups
+            .iter()
+            .filter(|group| size > 1 && group.size() == size);
         same_size.copied().chain([unused]).filter_map(within).min()
     }
 
@@ -59,7 +81,8 @@ impl Progress {
                 self.memory_groups.push(set);
             }
             if set.size() == 1 {
-                set.iter().for_each(|zone| self.assign(need, zone, need.wanted, role));
+                set.iter()
+                    .for_each(|zone| self.assign(need, zone, need.wanted, role));
                 continue;
             }
             for (zone, share) in self.shares(need, set) {
@@ -73,7 +96,10 @@ impl Progress {
     fn shares(&self, need: &Need, set: ZoneSet) -> Vec<(usize, Quantity)> {
         let (mut shares, mut missing) = (Vec::new(), need.wanted);
         for zone in set.iter() {
-            let held = self.reusable.iter().find(|held| held.row == need.row && held.zone == zone);
+            let held = self
+                .reusable
+                .iter()
+                .find(|held| held.row == need.row && held.zone == zone);
             let reused = held.map_or(Quantity::ZERO, |held| held.amount.min(missing));
             missing -= reused;
             shares.push((zone, reused));
@@ -81,7 +107,10 @@ impl Progress {
         let available = |zone| self.least.available(need.row, zone);
         if need.class == Class::Cpu {
             shares.sort_by_key(|&(zone, _)| {
-                (available(zone) < self.least.capacity(need.row, zone), available(zone))
+                (
+                    available(zone) < self.least.capacity(need.row, zone),
+                    available(zone),
+                )
             });
         }
         for (zone, share) in &mut shares {
@@ -94,12 +123,19 @@ impl Progress {
 
     fn assign(&mut self, need: &Need, zone: usize, share: Quantity, role: Role) {
         let row = need.row;
-        let held = self.reusable.iter_mut().find(|held| held.row == row && held.zone == zone);
+        let held = self
+            .reusable
+            .iter_mut()
+            .find(|held| held.row == row && held.zone == zone);
         if role == Role::Init {
             match held {
                 Some(held) => held.amount = share.max(held.amount),
                 None if need.class == Class::Memory => {}
-                None => self.reusable.push(Reusable { row, zone, amount: share }),
+                None => self.reusable.push(Reusable {
+                    row,
+                    zone,
+                    amount: share,
+                }),
             }
             // If the kubelet picked this zone, it has at least that much.
             let short = share - self.least.available(row, zone);

@@ -28,7 +28,14 @@ struct Term {
 impl<'a> Scorer<'a> {
     pub fn new(demand: &'a Demand, strategy: Strategy, weights: &'a [ResourceWeight]) -> Self {
         let (terms, spans, scratch) = (Vec::new(), SpanFinder::new(), Zones::default());
-        Self { demand, strategy, weights, terms, spans, scratch }
+        Self {
+            demand,
+            strategy,
+            weights,
+            terms,
+            spans,
+            scratch,
+        }
     }
 
     pub fn score(&mut self, room: Room<'_>) -> u8 {
@@ -36,7 +43,9 @@ impl<'a> Scorer<'a> {
         let (settings, zones) = match room {
             _ if demand.qos != Qos::Guaranteed => return 100,
             Room::Unreported | Room::Malformed | Room::Stale(..) => return 0,
-            Room::Known { settings, least, .. } => (settings, least),
+            Room::Known {
+                settings, least, ..
+            } => (settings, least),
         };
         match settings.scope {
             Scope::Pod => self.score_requests([&demand.effective].into_iter(), settings, zones),
@@ -57,14 +66,21 @@ impl<'a> Scorer<'a> {
         let zone_score: fn(&[Term], &Zones, usize) -> u8 = match self.strategy {
             Strategy::LeastNumaNodes => return self.score_spans(requests, settings, zones),
             _ if !settings.insists_on_one_zone() => return 0,
-            Strategy::LeastAllocated => |terms, zones, zone| weighted_share(terms, zones, zone, |r, a| a - r),
-            Strategy::MostAllocated => |terms, zones, zone| weighted_share(terms, zones, zone, |r, _| r),
+            Strategy::LeastAllocated => {
+                |terms, zones, zone| weighted_share(terms, zones, zone, |r, a| a - r)
+            }
+            Strategy::MostAllocated => {
+                |terms, zones, zone| weighted_share(terms, zones, zone, |r, _| r)
+            }
             Strategy::BalancedAllocation => balance,
         };
         let (mut sum, mut count) = (0, 0);
         for request in requests {
             self.look_up(request, zones);
-            let scores = zones.all().iter().map(|zone| zone_score(&self.terms, zones, zone));
+            let scores = zones
+                .all()
+                .iter()
+                .map(|zone| zone_score(&self.terms, zones, zone));
             // The kubelet chooses the zone, so the worst one that holds the request is assumed.
             sum += usize::from(scores.filter(|&score| score > 0).min().unwrap_or(0));
             count += 1;
@@ -74,14 +90,18 @@ impl<'a> Scorer<'a> {
 
     fn look_up(&mut self, request: &Request, zones: &Zones) {
         self.terms.clear();
-        self.terms.extend(request.amounts().iter().filter_map(|amount| {
-            let configured = self.weights.iter().rfind(|weight| *weight.resource == *amount.resource);
-            Some(Term {
-                row: zones.find(&amount.resource)?,
-                requested: amount.quantity,
-                weight: configured.map_or(1, |configured| configured.weight.into()),
-            })
-        }));
+        self.terms
+            .extend(request.amounts().iter().filter_map(|amount| {
+                let configured = self
+                    .weights
+                    .iter()
+                    .rfind(|weight| *weight.resource == *amount.resource);
+                Some(Term {
+                    row: zones.find(&amount.resource)?,
+                    requested: amount.quantity,
+                    weight: configured.map_or(1, |configured| configured.weight.into()),
+                })
+            }));
     }
 
     fn score_spans(
@@ -93,10 +113,16 @@ impl<'a> Scorer<'a> {
         self.scratch.clone_from(zones);
         let (mut widest, mut all_closest) = (0, true);
         for request in requests {
-            if request.amounts().iter().all(|amount| zones.find(&amount.resource).is_none()) {
+            if request
+                .amounts()
+                .iter()
+                .all(|amount| zones.find(&amount.resource).is_none())
+            {
                 continue;
             }
-            let Some(span) = self.spans.place(request, &mut self.scratch) else { return 0 };
+            let Some(span) = self.spans.place(request, &mut self.scratch) else {
+                return 0;
+            };
             widest = widest.max(span.zones.size());
             all_closest &= span.is_closest;
         }
@@ -126,10 +152,12 @@ fn weighted_share(terms: &[Term], zones: &Zones, zone: usize, part: fn(u128, u12
 }
 
 fn balance(terms: &[Term], zones: &Zones, zone: usize) -> u8 {
-    let fractions = terms.iter().map(|term| match whole_units(zones.available(term.row, zone)) {
-        0 => 1.0,
-        available => whole_units(term.requested) as f64 / available as f64,
-    });
+    let fractions = terms
+        .iter()
+        .map(|term| match whole_units(zones.available(term.row, zone)) {
+            0 => 1.0,
+            available => whole_units(term.requested) as f64 / available as f64,
+        });
     if fractions.clone().any(|fraction| fraction > 1.0) {
         return 0;
     }
@@ -138,7 +166,10 @@ fn balance(terms: &[Term], zones: &Zones, zone: usize) -> u8 {
     }
     let count = terms.len() as f64;
     let mean = fractions.clone().sum::<f64>() / count;
-    let variance = fractions.map(|fraction| (fraction - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let variance = fractions
+        .map(|fraction| (fraction - mean).powi(2))
+        .sum::<f64>()
+        / (count - 1.0);
     ((1.0 - variance) * 100.0) as u8
 }
 
@@ -156,8 +187,13 @@ mod tests {
 
     fn scores<'a>(pod: &Demand, room: impl Into<Room<'a>>) -> [u8; 4] {
         let room = room.into();
-        [LeastAllocated, MostAllocated, BalancedAllocation, LeastNumaNodes]
-            .map(|strategy| Scorer::new(pod, strategy, &[]).score(room))
+        [
+            LeastAllocated,
+            MostAllocated,
+            BalancedAllocation,
+            LeastNumaNodes,
+        ]
+        .map(|strategy| Scorer::new(pod, strategy, &[]).score(room))
     }
 
     fn span_score(containers: &[&str], node: &Nrt) -> u8 {
@@ -167,10 +203,22 @@ mod tests {
     #[test]
     fn a_request_scores_its_worst_zone_among_those_above_zero() {
         let node = nrt("pod", UNEVEN);
-        assert_eq!(scores(&demand(&["cpu=4 memory=2Gi"]), &node), [68, 18, 92, 94]);
-        assert_eq!(scores(&demand(&["cpu=3500m memory=2Gi"]), &node), [68, 18, 92, 94]);
-        assert_eq!(scores(&demand(&["cpu=12 memory=2Gi"]), &node), [43, 6, 80, 94]);
-        assert_eq!(scores(&demand(&["cpu=20 memory=2Gi"]), &node), [43, 6, 0, 82]);
+        assert_eq!(
+            scores(&demand(&["cpu=4 memory=2Gi"]), &node),
+            [68, 18, 92, 94]
+        );
+        assert_eq!(
+            scores(&demand(&["cpu=3500m memory=2Gi"]), &node),
+            [68, 18, 92, 94]
+        );
+        assert_eq!(
+            scores(&demand(&["cpu=12 memory=2Gi"]), &node),
+            [43, 6, 80, 94]
+        );
+        assert_eq!(
+            scores(&demand(&["cpu=20 memory=2Gi"]), &node),
+            [43, 6, 0, 82]
+        );
         assert_eq!(scores(&demand(&["cpu=25 memory=33Gi"]), &node), [0; 4]);
     }
 
@@ -180,24 +228,37 @@ mod tests {
         assert_eq!(scores(&demand(&["cpu=4"]), Room::Malformed), [100; 4]);
         assert_eq!(scores(&pod, Room::Malformed), [0; 4]);
         assert_eq!(scores(&pod, Room::Unreported), [0; 4]);
-        assert_eq!(scores(&pod, &nrt_with("restricted", "pod", UNEVEN, |_, _| None)), [0, 0, 0, 94]);
+        assert_eq!(
+            scores(&pod, &nrt_with("restricted", "pod", UNEVEN, |_, _| None)),
+            [0, 0, 0, 94]
+        );
     }
 
     #[test]
     fn a_resource_that_no_zone_lists_has_no_part_in_a_score() {
-        assert_eq!(scores(&demand(&["cpu=4 memory=2Gi"]), &nrt("pod", &["cpu=8"])), [50, 50, 100, 94]);
+        assert_eq!(
+            scores(&demand(&["cpu=4 memory=2Gi"]), &nrt("pod", &["cpu=8"])),
+            [50, 50, 100, 94]
+        );
     }
 
     #[test]
     fn weights_below_one_count_as_one() {
         let (pod, node) = (demand(&["cpu=4 memory=2Gi"]), nrt("pod", UNEVEN));
         let score = |weights: [&str; 2]| {
-            Scorer::new(&pod, LeastAllocated, &weights.map(|weight| weight.parse().unwrap()))
-                .score((&node).into())
+            Scorer::new(
+                &pod,
+                LeastAllocated,
+                &weights.map(|weight| weight.parse().unwrap()),
+            )
+            .score((&node).into())
         };
         assert_eq!(score(["cpu=3", "memory=0"]), 59);
         assert_eq!(score(["cpu=-3", "memory=1"]), 68);
-        assert_eq!(score(["cpu=9223372036854775807", "memory=9223372036854775807"]), 68);
+        assert_eq!(
+            score(["cpu=9223372036854775807", "memory=9223372036854775807"]),
+            68
+        );
     }
 
     #[test]
@@ -212,7 +273,10 @@ mod tests {
     #[test]
     fn huge_quantities_score_exactly() {
         let node = nrt("pod", &["cpu=1e29 memory=8e28"]);
-        assert_eq!(scores(&demand(&["cpu=25e27 memory=2e28"]), &node), [75, 25, 100, 94]);
+        assert_eq!(
+            scores(&demand(&["cpu=25e27 memory=2e28"]), &node),
+            [75, 25, 100, 94]
+        );
     }
 
     #[test]
@@ -236,8 +300,14 @@ mod tests {
 
     #[test]
     fn a_span_needs_zones_that_each_list_all_that_is_listed() {
-        assert_eq!(span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["a/nic=1"])), 100);
-        assert_eq!(span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["cpu=8", "memory=8Gi"])), 0);
+        assert_eq!(
+            span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["a/nic=1"])),
+            100
+        );
+        assert_eq!(
+            span_score(&["cpu=1 memory=1Gi"], &nrt("pod", &["cpu=8", "memory=8Gi"])),
+            0
+        );
     }
 
     #[test]

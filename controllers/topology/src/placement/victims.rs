@@ -22,7 +22,10 @@ pub fn fits_wherever_they_were(
     staying: &[&Demand],
     fits: &mut dyn FnMut(&Zones) -> bool,
 ) -> bool {
-    let (leaving, staying) = (holdings(leaving, scope, reported), holdings(staying, scope, reported));
+    let (leaving, staying) = (
+        holdings(leaving, scope, reported),
+        holdings(staying, scope, reported),
+    );
     // The pods that stay narrow down the zones, unless the report does not account for them all.
     for staying in [&staying[..], &[]] {
         let mut search = Search {
@@ -51,14 +54,19 @@ fn holdings(pods: &[&Demand], scope: Scope, zones: &Zones) -> Vec<Holding> {
         match scope {
             Scope::Pod => holdings.push(needs_of(&pod.lasting, zones).collect()),
             Scope::Container => {
-                let lasting = pod.containers.iter().filter(|container| container.role != Role::Init);
-                holdings.extend(lasting.map(|container| needs_of(&container.aligned, zones).collect()));
+                let lasting = pod
+                    .containers
+                    .iter()
+                    .filter(|container| container.role != Role::Init);
+                holdings
+                    .extend(lasting.map(|container| needs_of(&container.aligned, zones).collect()));
             }
         }
     }
     holdings.retain(|holding| !holding.is_empty());
-    holdings
-        .sort_by_cached_key(|holding| Reverse(holding.iter().map(|need| need.wanted).collect::<Vec<_>>()));
+    holdings.sort_by_cached_key(|holding| {
+        Reverse(holding.iter().map(|need| need.wanted).collect::<Vec<_>>())
+    });
     holdings
 }
 
@@ -66,9 +74,17 @@ fn holdings(pods: &[&Demand], scope: Scope, zones: &Zones) -> Vec<Holding> {
 fn least_after(reported: &Zones, leaving: &[Holding]) -> Zones {
     let mut zones = reported.clone();
     for (_, row) in reported.rows() {
-        let freed: Quantity =
-            leaving.iter().flatten().filter(|need| need.row == row).map(|need| need.wanted).sum();
-        let in_use: Quantity = reported.all().iter().map(|zone| reported.in_use(row, zone)).sum();
+        let freed: Quantity = leaving
+            .iter()
+            .flatten()
+            .filter(|need| need.row == row)
+            .map(|need| need.wanted)
+            .sum();
+        let in_use: Quantity = reported
+            .all()
+            .iter()
+            .map(|zone| reported.in_use(row, zone))
+            .sum();
         for zone in reported.all().iter() {
             let elsewhere = in_use - reported.in_use(row, zone);
             zones.release(row, zone, (freed - elsewhere).max(Quantity::ZERO));
@@ -95,7 +111,9 @@ impl Search<'_> {
         }
         self.steps_left -= 1;
         if !leaving.is_empty() {
-            return !self.any_zone(leaving, from, |search, rest, from| !search.fits_always(rest, from));
+            return !self.any_zone(leaving, from, |search, rest, from| {
+                !search.fits_always(rest, from)
+            });
         }
         if !(self.fits)(&self.zones) {
             return !self.can_place(self.staying, 0);
@@ -120,16 +138,29 @@ impl Search<'_> {
         from: usize,
         then: fn(&mut Self, &[Holding], usize) -> bool,
     ) -> bool {
-        let Some((holding, rest)) = holdings.split_first() else { return false };
+        let Some((holding, rest)) = holdings.split_first() else {
+            return false;
+        };
         for zone in from..self.zones.all().size() {
-            if holding.iter().any(|need| self.zones.in_use(need.row, zone) < need.wanted) {
+            if holding
+                .iter()
+                .any(|need| self.zones.in_use(need.row, zone) < need.wanted)
+            {
                 continue;
             }
             for need in holding.iter() {
                 self.zones.release(need.row, zone, need.wanted);
             }
             // Swapping two equal holdings changes nothing.
-            let found = then(self, rest, if rest.first() == Some(holding) { zone } else { 0 });
+            let found = then(
+                self,
+                rest,
+                if rest.first() == Some(holding) {
+                    zone
+                } else {
+                    0
+                },
+            );
             for need in holding {
                 self.zones.take(need.row, zone, need.wanted);
             }
@@ -151,13 +182,18 @@ mod tests {
         let zones: Vec<String> = free.iter().map(|free| format!("cpu={free}/8")).collect();
         let zones = nrt("pod", &zones.iter().map(String::as_str).collect::<Vec<_>>()).zones;
         let pods = |cpus: &[u32]| -> Vec<_> {
-            cpus.iter().map(|cpu| demand(&[&format!("cpu={cpu} memory=1")])).collect()
+            cpus.iter()
+                .map(|cpu| demand(&[&format!("cpu={cpu} memory=1")]))
+                .collect()
         };
         let (leaving, staying, cpu) = (pods(leaving), pods(staying), zones.find("cpu").unwrap());
         let [leaving, staying] =
             [&leaving, &staying].map(|pods| pods.iter().map(|pod| &**pod).collect::<Vec<_>>());
         fits_wherever_they_were(&zones, Scope::Pod, &leaving, &staying, &mut |zones| {
-            zones.all().iter().any(|zone| zones.available(cpu, zone).units() >= wanted.into())
+            zones
+                .all()
+                .iter()
+                .any(|zone| zones.available(cpu, zone).units() >= wanted.into())
         })
     }
 
@@ -204,7 +240,10 @@ mod tests {
                 total.iter().any(|&cpus| cpus != 8) || after.iter().any(|&cpus| cpus >= wanted)
             });
             let found = is_sure(&free, &pods[..victims], &pods[victims..], wanted);
-            assert_eq!(found, expected, "{victims} of {pods:?} with {free:?} free, for {wanted}");
+            assert_eq!(
+                found, expected,
+                "{victims} of {pods:?} with {free:?} free, for {wanted}"
+            );
             sure += usize::from(found);
         }
         assert!((100..450).contains(&sure), "{sure}");

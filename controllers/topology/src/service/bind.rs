@@ -22,12 +22,21 @@ pub async fn bind(
     pods: &Informer<PodFacts>,
     call: &BindCall,
 ) -> Result<(), String> {
-    let (name, node) = (ObjectName::namespaced(&call.pod_namespace, &call.pod_name), call.node.as_str());
+    let (name, node) = (
+        ObjectName::namespaced(&call.pod_namespace, &call.pod_name),
+        call.node.as_str(),
+    );
     let pod = match pods.get(&name) {
         Ok(Some(pod)) if pod.uid() == call.pod_uid => pod,
         _ => match read(cx, &name).await.map_err(|error| error.to_string())? {
             Some(pod) if pod.uid() == call.pod_uid => pod,
-            Some(pod) => return Err(format!("pod {name} has UID {}, not {}", pod.uid(), call.pod_uid)),
+            Some(pod) => {
+                return Err(format!(
+                    "pod {name} has UID {}, not {}",
+                    pod.uid(),
+                    call.pod_uid
+                ));
+            }
             None => return Err(format!("pod {name} does not exist")),
         },
     };
@@ -36,12 +45,16 @@ pub async fn bind(
         Some(bound) => return Err(format!("pod {name} is already on node {bound}")),
         None => {}
     }
-    state.update(|ledger| ledger.begin_bind(&pod, node, Instant::now())).map_err(|why| why.message())?;
+    state
+        .update(|ledger| ledger.begin_bind(&pod, node, Instant::now()))
+        .map_err(|why| why.message())?;
     let sent = cx.bind(&pod, node).await;
     let outcome = match &sent {
         Ok(()) => Outcome::Bound,
         Err(error) => match read(cx, &name).await {
-            Ok(Some(now)) if now.uid == pod.uid && now.node.as_deref() == Some(node) => Outcome::Bound,
+            Ok(Some(now)) if now.uid == pod.uid && now.node.as_deref() == Some(node) => {
+                Outcome::Bound
+            }
             _ if error.may_have_committed() => Outcome::Unknown,
             // The pod is on some node, which may be this one.
             Err(_) if error.cause() == Cause::Conflict => Outcome::Unknown,
@@ -65,19 +78,25 @@ pub async fn keep_settling(state: &State, handle: &Handle) -> Infallible {
             ledger.expire(Instant::now());
             ledger.inquiries(Instant::now())
         });
-        let settled =
-            futures::stream::iter(inquiries).for_each_concurrent(CONCURRENT_READS, |inquiry| async move {
+        let settled = futures::stream::iter(inquiries).for_each_concurrent(
+            CONCURRENT_READS,
+            |inquiry| async move {
                 match read(&handle.context(NAME), &inquiry.pod).await {
-                    Ok(found) => {
-                        state.update(|ledger| ledger.settle(&inquiry, found.as_deref(), Instant::now()))
+                    Ok(found) => state
+                        .update(|ledger| ledger.settle(&inquiry, found.as_deref(), Instant::now())),
+                    Err(error) => {
+                        tracing::debug!(pod = %inquiry.pod, "its reservation stays: {error}")
                     }
-                    Err(error) => tracing::debug!(pod = %inquiry.pod, "its reservation stays: {error}"),
                 }
-            });
+            },
+        );
         settled.await;
     }
 }
 
 async fn read(cx: &Context, pod: &ObjectName) -> Result<Option<Object<PodFacts>>> {
-    cx.get(pod.name()).namespace(pod.namespace().unwrap_or_default()).live_untracked().await
+    cx.get(pod.name())
+        .namespace(pod.namespace().unwrap_or_default())
+        .live_untracked()
+        .await
 }

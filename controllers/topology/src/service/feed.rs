@@ -44,7 +44,10 @@ impl Watches {
     }
 
     pub fn why_not_loaded(&self) -> String {
-        let cause = self.failure().map(|error| format!(": {error}")).unwrap_or_default();
+        let cause = self
+            .failure()
+            .map(|error| format!(": {error}"))
+            .unwrap_or_default();
         format!("the caches are not synced{cause}")
     }
 
@@ -53,18 +56,29 @@ impl Watches {
     }
 
     fn failure(&self) -> Option<Error> {
-        let (pods, nodes, nrts) = (self.pods.settled(), self.nodes.settled(), self.nrts.settled());
-        [pods.now_or_never(), nodes.now_or_never(), nrts.now_or_never()]
-            .into_iter()
-            .flatten()
-            .find_map(Result::err)
+        let (pods, nodes, nrts) = (
+            self.pods.settled(),
+            self.nodes.settled(),
+            self.nrts.settled(),
+        );
+        [
+            pods.now_or_never(),
+            nodes.now_or_never(),
+            nrts.now_or_never(),
+        ]
+        .into_iter()
+        .flatten()
+        .find_map(Result::err)
     }
 }
 
 /// Runs until the manager stops.
 pub async fn feed(state: &State, watches: &Watches) {
-    let (mut pods, mut nodes, mut nrts) =
-        (watches.pods.changes(), watches.nodes.changes(), watches.nrts.changes());
+    let (mut pods, mut nodes, mut nrts) = (
+        watches.pods.changes(),
+        watches.nodes.changes(),
+        watches.nrts.changes(),
+    );
     let mut synced = [false; 3];
     loop {
         tokio::select! {
@@ -134,9 +148,13 @@ fn apply_nrt(ledger: &mut Ledger, change: Change<Nrt>) {
         Change::Added(nrt) | Change::Updated { new: nrt, .. } => {
             ledger.handle_report(nrt.name(), Report::Valid(Nrt::clone(&nrt)));
         }
-        Change::Undecodable { object, .. } => ledger.handle_report(object.name.name(), Report::Malformed),
+        Change::Undecodable { object, .. } => {
+            ledger.handle_report(object.name.name(), Report::Malformed)
+        }
         Change::Deleted(nrt) => ledger.handle_report(nrt.name(), Report::Absent),
-        Change::UndecodableDeleted(object) => ledger.handle_report(object.name.name(), Report::Absent),
+        Change::UndecodableDeleted(object) => {
+            ledger.handle_report(object.name.name(), Report::Absent)
+        }
         _ => {}
     }
 }

@@ -43,7 +43,11 @@ pub struct Handler {
 
 impl Handler {
     pub fn new(handle: Handle, state: Arc<State>, watches: Watches) -> Arc<Self> {
-        Arc::new(Self { handle, state, watches })
+        Arc::new(Self {
+            handle,
+            state,
+            watches,
+        })
     }
 
     /// A scheduler that distrusts the certificate tries again with every pod.
@@ -53,7 +57,11 @@ impl Handler {
         }
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>, work: Work) -> Response<Full<Bytes>> {
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        work: Work,
+    ) -> Response<Full<Bytes>> {
         let began = Instant::now();
         let (label, verb) = match request.uri().path() {
             "/filter" => ("filter", Verb::Filter),
@@ -72,10 +80,17 @@ impl Handler {
         if let Err((status, cause)) = &outcome
             && let Some(times) = self.state.refusals.note(cause)
         {
-            tracing::warn!(verb = label, status = status.as_u16(), times, "refused a call: {cause:.500}");
+            tracing::warn!(
+                verb = label,
+                status = status.as_u16(),
+                times,
+                "refused a call: {cause:.500}"
+            );
         }
         let response = respond(outcome);
-        self.state.metrics.count_call(label, response.status(), began.elapsed());
+        self.state
+            .metrics
+            .count_call(label, response.status(), began.elapsed());
         response
     }
 
@@ -92,12 +107,23 @@ impl Handler {
         // Made first, so that a bind belongs to the term in which it was admitted.
         let cx = self.handle.context(NAME);
         if !self.handle.is_leader() {
-            return Err((StatusCode::SERVICE_UNAVAILABLE, "this replica is not the leader".into()));
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "this replica is not the leader".into(),
+            ));
         }
         if !*self.state.loaded.borrow() {
-            return Err((StatusCode::SERVICE_UNAVAILABLE, self.watches.why_not_loaded()));
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                self.watches.why_not_loaded(),
+            ));
         }
-        let malformed = |cause| (StatusCode::BAD_REQUEST, format!("malformed request: {cause:.1000}"));
+        let malformed = |cause| {
+            (
+                StatusCode::BAD_REQUEST,
+                format!("malformed request: {cause:.1000}"),
+            )
+        };
         match verb {
             Verb::Filter => {
                 let call = PlacementCall::parse(&body).map_err(malformed)?;
@@ -112,9 +138,9 @@ impl Handler {
             Verb::Preempt => {
                 let call = PreemptCall::parse(&body).map_err(malformed)?;
                 let candidates = call.candidates();
-                let approvals = self
-                    .state
-                    .update(|ledger| ledger.approve_preemption(&call.pod, &candidates, Instant::now()));
+                let approvals = self.state.update(|ledger| {
+                    ledger.approve_preemption(&call.pod, &candidates, Instant::now())
+                });
                 encode(call.reply(&approvals))
             }
             Verb::Prioritize => {
@@ -130,9 +156,14 @@ impl Handler {
                     this.state.metrics.count_bind(bound.is_ok());
                     bound
                 });
-                let bound =
-                    bound.await.ok().flatten().unwrap_or_else(|| Err("the bind was cut short".into()));
-                encode(BindReply { error: bound.err().unwrap_or_default() })
+                let bound = bound
+                    .await
+                    .ok()
+                    .flatten()
+                    .unwrap_or_else(|| Err("the bind was cut short".into()));
+                encode(BindReply {
+                    error: bound.err().unwrap_or_default(),
+                })
             }
         }
     }
@@ -141,8 +172,9 @@ impl Handler {
 async fn read(body: Incoming) -> Result<Bytes, Refusal> {
     const LIMIT: usize = LARGEST_BODY_MIB << 20;
     let too_large = || {
-        let cause =
-            format!("the request is over {LARGEST_BODY_MIB} MiB; nodeCacheCapable: true makes it smaller");
+        let cause = format!(
+            "the request is over {LARGEST_BODY_MIB} MiB; nodeCacheCapable: true makes it smaller"
+        );
         (StatusCode::PAYLOAD_TOO_LARGE, cause)
     };
     if body.size_hint().lower() > LIMIT as u64 {
@@ -151,31 +183,46 @@ async fn read(body: Incoming) -> Result<Bytes, Refusal> {
     match tokio::time::timeout(BODY_DEADLINE, Limited::new(body, LIMIT).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("cannot read the request: {error}"))),
-        Err(_) => {
-            Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_DEADLINE:?} to arrive")))
-        }
+        Ok(Err(error)) => Err((
+            StatusCode::BAD_REQUEST,
+            format!("cannot read the request: {error}"),
+        )),
+        Err(_) => Err((
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body took over {BODY_DEADLINE:?} to arrive"),
+        )),
     }
 }
 
 fn encode(reply: impl Serialize) -> Result<Vec<u8>, Refusal> {
-    serde_json::to_vec(&reply).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    serde_json::to_vec(&reply)
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
 fn respond(outcome: Result<Vec<u8>, Refusal>) -> Response<Full<Bytes>> {
     let (status, body) = match outcome {
         Ok(body) => (StatusCode::OK, body),
-        Err((status, cause)) => (status, serde_json::json!({"Error": cause}).to_string().into_bytes()),
+        Err((status, cause)) => (
+            status,
+            serde_json::json!({"Error": cause}).to_string().into_bytes(),
+        ),
     };
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
     if status == StatusCode::METHOD_NOT_ALLOWED {
-        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"));
+        response
+            .headers_mut()
+            .insert(header::ALLOW, HeaderValue::from_static("POST"));
     }
     if status == StatusCode::SERVICE_UNAVAILABLE {
         // Or kube-scheduler would keep its connection to a replica that no longer leads.
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use fleetwatch::prometheus::{
-    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result,
     core::{Collector, Desc},
     exponential_buckets,
     proto::MetricFamily,
@@ -23,29 +24,41 @@ pub struct Metrics {
 }
 
 fn opts(name: &str, help: &str) -> Opts {
-    Opts::new(name, help).namespace("fleetwatch").subsystem("topology")
+    Opts::new(name, help)
+        .namespace("fleetwatch")
+        .subsystem("topology")
 }
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let calls = HistogramOpts::from(opts("call_duration_seconds", "Time taken to answer kube-scheduler"));
+        let calls = HistogramOpts::from(opts(
+            "call_duration_seconds",
+            "Time taken to answer kube-scheduler",
+        ));
         Ok(Self {
             calls: HistogramVec::new(
                 calls.buckets(exponential_buckets(0.000_5, 2.0, 14)?),
                 &["verb", "code"],
             )?,
             binds: IntCounterVec::new(opts("binds_total", "Calls of bind"), &["result"])?,
-            resyncs: IntCounterVec::new(opts("resyncs_total", "Attempts to resync a node"), &["result"])?,
+            resyncs: IntCounterVec::new(
+                opts("resyncs_total", "Attempts to resync a node"),
+                &["result"],
+            )?,
             resync_rounds: IntCounter::with_opts(opts("resync_rounds_total", "Periodic resyncs"))?,
         })
     }
 
     pub fn count_call(&self, verb: &str, status: StatusCode, took: Duration) {
-        self.calls.with_label_values(&[verb, status.as_str()]).observe(took.as_secs_f64());
+        self.calls
+            .with_label_values(&[verb, status.as_str()])
+            .observe(took.as_secs_f64());
     }
 
     pub fn count_bind(&self, bound: bool) {
-        self.binds.with_label_values(&[if bound { "bound" } else { "error" }]).inc();
+        self.binds
+            .with_label_values(&[if bound { "bound" } else { "error" }])
+            .inc();
     }
 
     pub fn count_resync(&self, result: &str) {
@@ -54,15 +67,26 @@ impl Metrics {
 }
 
 pub fn register(state: &Arc<State>, registry: &Registry) -> Result<()> {
-    let Metrics { calls, binds, resyncs, resync_rounds } = &state.metrics;
+    let Metrics {
+        calls,
+        binds,
+        resyncs,
+        resync_rounds,
+    } = &state.metrics;
     registry.register(Box::new(calls.clone()))?;
     registry.register(Box::new(binds.clone()))?;
     registry.register(Box::new(resyncs.clone()))?;
     registry.register(Box::new(resync_rounds.clone()))?;
     registry.register(Box::new(CensusTaker {
         state: Arc::downgrade(state),
-        nodes: IntGaugeVec::new(opts("nodes", "Nodes with an NRT; the states overlap"), &["state"])?,
-        reservations: IntGauge::with_opts(opts("reservations", "Pods that are deducted from a snapshot"))?,
+        nodes: IntGaugeVec::new(
+            opts("nodes", "Nodes with an NRT; the states overlap"),
+            &["state"],
+        )?,
+        reservations: IntGauge::with_opts(opts(
+            "reservations",
+            "Pods that are deducted from a snapshot",
+        ))?,
     }))
 }
 
@@ -79,7 +103,11 @@ impl Collector for CensusTaker {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let census = self.state.upgrade().map(|state| state.ledger.lock().census()).unwrap_or_default();
+        let census = self
+            .state
+            .upgrade()
+            .map(|state| state.ledger.lock().census())
+            .unwrap_or_default();
         for (state, count) in [
             ("reported", census.reported),
             ("dirty", census.dirty),

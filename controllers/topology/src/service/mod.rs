@@ -52,10 +52,18 @@ impl Extender {
             Ok((listener.local_addr()?, listener))
         };
         let (address, listener) = open().map_err(|error: std::io::Error| {
-            Error::config(format!("cannot listen on --extender-listen {wanted}: {error}"))
+            Error::config(format!(
+                "cannot listen on --extender-listen {wanted}: {error}"
+            ))
         })?;
         let route = Route::from_options(&options, address.port())?;
-        Ok(Self { listener, address, tls, route, state: Arc::new(State::new(options)?) })
+        Ok(Self {
+            listener,
+            address,
+            tls,
+            route,
+            state: Arc::new(State::new(options)?),
+        })
     }
 
     /// The address that it listens on.
@@ -65,16 +73,28 @@ impl Extender {
 
     /// Adds it to a manager, which has it serve that manager's home cluster.
     pub fn install(mut self, manager: Manager) -> Manager {
-        let manager = self.route.take().into_iter().fold(manager, |manager, route| route.install(manager));
+        let manager = self
+            .route
+            .take()
+            .into_iter()
+            .fold(manager, |manager, route| route.install(manager));
         let state = self.state.clone();
         manager
             .add(retry::controller(&state))
             .task(NAME, |handle| self.run(handle))
-            .leader_task("the topology ledger", move |handle| keep_ledger(state.clone(), handle))
+            .leader_task("the topology ledger", move |handle| {
+                keep_ledger(state.clone(), handle)
+            })
     }
 
     async fn run(self, handle: Handle) -> Result<()> {
-        let Self { listener, address, tls, state, .. } = self;
+        let Self {
+            listener,
+            address,
+            tls,
+            state,
+            ..
+        } = self;
         metrics::register(&state, handle.metrics()).map_err(Error::other)?;
         let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::other)?;
         let watches = Watches::start(handle.home(), &state.options)?;
@@ -144,7 +164,10 @@ impl State {
             ready: watch::Sender::new(false),
             served: CancellationToken::new(),
             retries: Mutex::default(),
-            started_at_millis: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+            started_at_millis: SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_millis(),
             metrics: Metrics::new().map_err(Error::other)?,
             refusals: Repeats::default(),
         })
@@ -157,9 +180,11 @@ impl State {
         drop(ledger);
         for notice in notices {
             match notice {
-                Notice::Retry(pod) => {
-                    self.retries.lock().iter().for_each(|retries| retries.wake(pod.clone()))
-                }
+                Notice::Retry(pod) => self
+                    .retries
+                    .lock()
+                    .iter()
+                    .for_each(|retries| retries.wake(pod.clone())),
                 Notice::Resynced { node } => {
                     self.metrics.count_resync("matched");
                     tracing::debug!(%node, "resynced");

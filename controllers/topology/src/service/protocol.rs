@@ -29,7 +29,10 @@ struct Offered<'a> {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", expecting = "an object with Pod, and NodeNames or Nodes")]
+#[serde(
+    rename_all = "PascalCase",
+    expecting = "an object with Pod, and NodeNames or Nodes"
+)]
 struct Envelope<'a> {
     pod: PodFacts,
     #[serde(borrow)]
@@ -49,19 +52,29 @@ struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> PlacementCall<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, String> {
-        let Envelope { pod, nodes, node_names } =
-            serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        let Envelope {
+            pod,
+            nodes,
+            node_names,
+        } = serde_json::from_slice(body).map_err(|error| error.to_string())?;
         check_size(&pod)?;
         let whole_nodes = node_names.is_none();
         let offered: Result<Vec<Offered>, String> = match (node_names, nodes) {
             (Some(names), _) => Ok(names
                 .into_iter()
                 .take(MOST_NODES + 1)
-                .map(|name| Offered { name: name.0, whole: None })
+                .map(|name| Offered {
+                    name: name.0,
+                    whole: None,
+                })
                 .collect()),
-            (None, Some(list)) => {
-                list.items.into_iter().flatten().take(MOST_NODES + 1).map(Offered::whole).collect()
-            }
+            (None, Some(list)) => list
+                .items
+                .into_iter()
+                .flatten()
+                .take(MOST_NODES + 1)
+                .map(Offered::whole)
+                .collect(),
             (None, None) => Err("there is neither NodeNames nor Nodes".into()),
         };
         let offered = offered?;
@@ -73,13 +86,18 @@ impl<'a> PlacementCall<'a> {
             return Err(format!("node {:.253} is offered twice", twice.name));
         }
         drop(seen);
-        Ok(Self { pod, offered, whole_nodes })
+        Ok(Self {
+            pod,
+            offered,
+            whole_nodes,
+        })
     }
 
     pub fn offers(&self) -> impl Iterator<Item = Offer<'_>> {
-        self.offered
-            .iter()
-            .map(|node| Offer { node: &node.name, allocatable: node.whole.as_ref().map(|(_, has)| has) })
+        self.offered.iter().map(|node| Offer {
+            node: &node.name,
+            allocatable: node.whole.as_ref().map(|(_, has)| has),
+        })
     }
 
     pub fn filter_reply(
@@ -88,17 +106,26 @@ impl<'a> PlacementCall<'a> {
         bars: &'a [(Arc<str>, Bar)],
     ) -> impl Serialize {
         let judged = || self.offered.iter().zip(verdicts);
-        let passed = || judged().filter(|(_, verdict)| verdict.is_ok()).map(|(node, _)| node);
-        let failed = judged().filter_map(|(node, verdict)| Some((&*node.name, verdict.err()?.message())));
+        let passed = || {
+            judged()
+                .filter(|(_, verdict)| verdict.is_ok())
+                .map(|(node, _)| node)
+        };
+        let failed =
+            judged().filter_map(|(node, verdict)| Some((&*node.name, verdict.err()?.message())));
         FilterReply {
             nodes: self.whole_nodes.then(|| PassedNodes {
                 metadata: Pairs::default(),
-                items: passed().filter_map(|node| Some(node.whole.as_ref()?.0)).collect(),
+                items: passed()
+                    .filter_map(|node| Some(node.whole.as_ref()?.0))
+                    .collect(),
             }),
             node_names: (!self.whole_nodes).then(|| passed().map(|node| &*node.name).collect()),
             failed_nodes: Pairs(failed.collect()),
             failed_and_unresolvable_nodes: Pairs(
-                bars.iter().map(|(node, bar)| (&**node, bar.message())).collect(),
+                bars.iter()
+                    .map(|(node, bar)| (&**node, bar.message()))
+                    .collect(),
             ),
             error: "",
         }
@@ -107,13 +134,20 @@ impl<'a> PlacementCall<'a> {
     /// Takes scores up to 100, and sends them up to 10.
     pub fn prioritize_reply(&self, scores: &[u8]) -> impl Serialize {
         let scored = self.offered.iter().zip(scores);
-        scored.map(|(node, score)| HostPriority { host: &node.name, score: score / 10 }).collect::<Vec<_>>()
+        scored
+            .map(|(node, score)| HostPriority {
+                host: &node.name,
+                score: score / 10,
+            })
+            .collect::<Vec<_>>()
     }
 }
 
 fn check_size(pod: &PodFacts) -> Result<(), String> {
     if pod.demand.size() > LARGEST_POD {
-        return Err(format!("the pod's containers make more than {LARGEST_POD} requests in all"));
+        return Err(format!(
+            "the pod's containers make more than {LARGEST_POD} requests in all"
+        ));
     }
     Ok(())
 }
@@ -133,7 +167,10 @@ impl<'a> Offered<'a> {
         let bad = |error| format!("an item of Nodes is no Node: {error}");
         let node: Node = serde_json::from_str(json.get()).map_err(bad)?;
         let allocatable = serde_json::from_str(json.get()).map_err(bad)?;
-        Ok(Self { name: node.metadata.name, whole: Some((json, allocatable)) })
+        Ok(Self {
+            name: node.metadata.name,
+            whole: Some((json, allocatable)),
+        })
     }
 }
 
@@ -177,7 +214,10 @@ pub struct PreemptCall {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", expecting = "an object with Pod and its victims")]
+#[serde(
+    rename_all = "PascalCase",
+    expecting = "an object with Pod and its victims"
+)]
 struct PreemptEnvelope {
     pod: PodFacts,
     node_name_to_meta_victims: Option<BTreeMap<String, Victims<MetaPod>>>,
@@ -211,20 +251,38 @@ struct PreemptReply<'a> {
 
 impl PreemptCall {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
-        let call: PreemptEnvelope = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+        let call: PreemptEnvelope =
+            serde_json::from_slice(body).map_err(|error| error.to_string())?;
         check_size(&call.pod)?;
-        let by_uid = |(node, Victims { pods, budget_violations }): (String, Victims<WholePod>)| {
-            (node, Victims { pods: pods.into_iter().map(|pod| pod.metadata).collect(), budget_violations })
+        let by_uid = |(
+            node,
+            Victims {
+                pods,
+                budget_violations,
+            },
+        ): (String, Victims<WholePod>)| {
+            (
+                node,
+                Victims {
+                    pods: pods.into_iter().map(|pod| pod.metadata).collect(),
+                    budget_violations,
+                },
+            )
         };
         let victims = match (call.node_name_to_meta_victims, call.node_name_to_victims) {
             (Some(victims), _) => victims,
             (None, Some(whole)) => whole.into_iter().map(by_uid).collect(),
-            (None, None) => return Err("there is neither NodeNameToMetaVictims nor NodeNameToVictims".into()),
+            (None, None) => {
+                return Err("there is neither NodeNameToMetaVictims nor NodeNameToVictims".into());
+            }
         };
         if victims.len() > MOST_NODES {
             return Err(format!("more than {MOST_NODES} nodes are offered"));
         }
-        Ok(Self { pod: call.pod, victims })
+        Ok(Self {
+            pod: call.pod,
+            victims,
+        })
     }
 
     pub fn candidates(&self) -> Vec<Candidate<'_>> {
@@ -237,15 +295,24 @@ impl PreemptCall {
 
     /// The approved candidates, with their victims unchanged.
     pub fn reply(&self, approvals: &[bool]) -> impl Serialize {
-        let approved = self.victims.iter().zip(approvals).filter(|(_, approved)| **approved);
+        let approved = self
+            .victims
+            .iter()
+            .zip(approvals)
+            .filter(|(_, approved)| **approved);
         PreemptReply {
-            node_name_to_meta_victims: approved.map(|((node, victims), _)| (&**node, victims)).collect(),
+            node_name_to_meta_victims: approved
+                .map(|((node, victims), _)| (&**node, victims))
+                .collect(),
         }
     }
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase", expecting = "an object with PodName, PodNamespace, PodUID and Node")]
+#[serde(
+    rename_all = "PascalCase",
+    expecting = "an object with PodName, PodNamespace, PodUID and Node"
+)]
 pub struct BindCall {
     pub pod_name: String,
     pub pod_namespace: String,
@@ -273,7 +340,9 @@ impl BindCall {
 fn is_name(text: &str) -> bool {
     text.len() <= 253
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
 #[derive(Serialize)]

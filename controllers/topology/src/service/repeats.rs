@@ -25,7 +25,12 @@ mod tests {
     #[test]
     fn a_repeat_is_logged_ever_more_rarely_and_another_failure_at_once() {
         let repeats = Repeats::default();
-        assert_eq!((0..20).filter_map(|_| repeats.note("a")).collect::<Vec<_>>(), [1, 2, 4, 8, 16]);
+        assert_eq!(
+            (0..20)
+                .filter_map(|_| repeats.note("a"))
+                .collect::<Vec<_>>(),
+            [1, 2, 4, 8, 16]
+        );
         assert_eq!(repeats.note("b"), Some(1));
     }
 }

@@ -15,15 +15,27 @@ pub const RETRY_ANNOTATION: &str = "topology.fleetwatch.dev/retry";
 pub fn controller(state: &Arc<State>) -> Controller<PerObject<PodFacts>> {
     let unbound = pod_query(&state.options).fields("spec.nodeName=");
     let (for_runs, for_source) = (state.clone(), state.clone());
-    Controller::per_object_in("topology-retry", unbound, move |pod, cx| annotate(for_runs.clone(), pod, cx))
-        .on_home()
-        .syncing_source("the topology cache", move |triggers| connect(for_source.clone(), triggers))
+    Controller::per_object_in("topology-retry", unbound, move |pod, cx| {
+        annotate(for_runs.clone(), pod, cx)
+    })
+    .on_home()
+    .syncing_source("the topology cache", move |triggers| {
+        connect(for_source.clone(), triggers)
+    })
 }
 
 async fn annotate(state: Arc<State>, pod: Object<PodFacts>, cx: Context) -> Result<()> {
-    let Some(retry) = state.ledger.lock().retry(&pod.uid) else { return Ok(()) };
+    let Some(retry) = state.ledger.lock().retry(&pod.uid) else {
+        return Ok(());
+    };
     let value = format!("{}-{retry}", state.started_at_millis);
-    match cx.patch(&pod, json!({"metadata": {"annotations": {RETRY_ANNOTATION: value}}})).await {
+    match cx
+        .patch(
+            &pod,
+            json!({"metadata": {"annotations": {RETRY_ANNOTATION: value}}}),
+        )
+        .await
+    {
         Err(error) if error.cause() != Cause::Gone => Err(error),
         _ => Ok(()),
     }

@@ -30,7 +30,8 @@ impl Work {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        self.tasks.spawn(self.dropped.clone().run_until_cancelled_owned(task))
+        self.tasks
+            .spawn(self.dropped.clone().run_until_cancelled_owned(task))
     }
 }
 
@@ -48,7 +49,9 @@ pub async fn serve(
             () = &mut stop => break,
         };
         match accepted {
-            Ok((stream, _)) => drop(work.spawn(connect(stream, tls.clone(), handler.clone(), work.clone()))),
+            Ok((stream, _)) => {
+                drop(work.spawn(connect(stream, tls.clone(), handler.clone(), work.clone())))
+            }
             Err(error) => {
                 handler.log_refused_connection(
                     None,
@@ -67,28 +70,41 @@ pub async fn serve(
 async fn connect(stream: TcpStream, tls: Option<Arc<Tls>>, handler: Arc<Handler>, work: Work) {
     // Without this, the last part of a long reply can wait 40 ms for an acknowledgement.
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, handler, work).await };
+    let Some(tls) = tls else {
+        return converse(stream, handler, work).await;
+    };
     let peer = stream.peer_addr().ok();
     match work.draining.run_until_cancelled(tls.accept(stream)).await {
         Some(Ok(stream)) => converse(stream, handler, work).await,
         // As a TCP probe does.
         Some(Err(error)) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
-        Some(Err(error)) => handler
-            .log_refused_connection(peer, &format!("a TLS handshake with the extender failed: {error}")),
+        Some(Err(error)) => handler.log_refused_connection(
+            peer,
+            &format!("a TLS handshake with the extender failed: {error}"),
+        ),
         None => {}
     }
 }
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, handler: Arc<Handler>, work: Work) {
-    let service =
-        service_fn(|request| handler.clone().answer(request, work.clone()).map(Ok::<_, Infallible>));
+    let service = service_fn(|request| {
+        handler
+            .clone()
+            .answer(request, work.clone())
+            .map(Ok::<_, Infallible>)
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
             .serve_connection(TokioIo::new(stream), service)
     );
-    if work.draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if work
+        .draining
+        .run_until_cancelled(connection.as_mut())
+        .await
+        .is_none()
+    {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

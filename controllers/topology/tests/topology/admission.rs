@@ -13,11 +13,16 @@ async fn store(world: &World, name: &str, containers: &str) -> Value {
     for (number, container) in containers.split(' ').enumerate() {
         let (role, cpu) = container.split_once('=').unwrap();
         let resources = json!({"limits": {"cpu": cpu, "memory": "1Gi"}});
-        let mut container = json!({"name": format!("c{number}"), "image": "app", "resources": resources});
+        let mut container =
+            json!({"name": format!("c{number}"), "image": "app", "resources": resources});
         if role == "sidecar" {
             container["restartPolicy"] = json!("Always");
         }
-        let list = if role == "app" { "containers" } else { "initContainers" };
+        let list = if role == "app" {
+            "containers"
+        } else {
+            "initContainers"
+        };
         pod["spec"][list].as_array_mut().unwrap().push(container);
     }
     world.apply(pod).await
@@ -39,18 +44,54 @@ async fn check(cases: &[(&str, &str, [u32; 2], &str, &str)]) {
     let service = world.start("").await;
     for (number, case @ &(.., containers, verdict)) in cases.iter().enumerate() {
         let name = format!("case-{number}");
-        assert_eq!(service.filter(&store(&world, &name, containers).await, &name).await, verdict, "{case:?}");
+        assert_eq!(
+            service
+                .filter(&store(&world, &name, containers).await, &name)
+                .await,
+            verdict,
+            "{case:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_sidecar_keeps_its_cpus_beside_the_containers_that_follow() {
     check(&[
-        ("single-numa-node", "pod", [8, 8], "sidecar=4 app=6", UNALIGNED),
-        ("single-numa-node", "pod", [8, 8], "sidecar=4 init=6 app=1", UNALIGNED),
-        ("single-numa-node", "pod", [8, 8], "init=6 sidecar=4 app=4", PASSES),
-        ("single-numa-node", "container", [8, 2], "sidecar=4 app=6", CONTAINER),
-        ("single-numa-node", "container", [8, 6], "sidecar=4 app=6", PASSES),
+        (
+            "single-numa-node",
+            "pod",
+            [8, 8],
+            "sidecar=4 app=6",
+            UNALIGNED,
+        ),
+        (
+            "single-numa-node",
+            "pod",
+            [8, 8],
+            "sidecar=4 init=6 app=1",
+            UNALIGNED,
+        ),
+        (
+            "single-numa-node",
+            "pod",
+            [8, 8],
+            "init=6 sidecar=4 app=4",
+            PASSES,
+        ),
+        (
+            "single-numa-node",
+            "container",
+            [8, 2],
+            "sidecar=4 app=6",
+            CONTAINER,
+        ),
+        (
+            "single-numa-node",
+            "container",
+            [8, 6],
+            "sidecar=4 app=6",
+            PASSES,
+        ),
     ])
     .await;
 }
@@ -58,10 +99,34 @@ async fn a_sidecar_keeps_its_cpus_beside_the_containers_that_follow() {
 #[tokio::test]
 async fn an_init_containers_cpus_tie_the_next_container_to_their_zone() {
     check(&[
-        ("single-numa-node", "container", [2, 8], "init=1 app=6", CONTAINER),
-        ("single-numa-node", "container", [2, 8], "init=3 app=8", PASSES),
-        ("single-numa-node", "container", [2, 8], "init=500m app=6", PASSES),
-        ("single-numa-node", "container", [2, 8], "init=1 app=2 app=8", PASSES),
+        (
+            "single-numa-node",
+            "container",
+            [2, 8],
+            "init=1 app=6",
+            CONTAINER,
+        ),
+        (
+            "single-numa-node",
+            "container",
+            [2, 8],
+            "init=3 app=8",
+            PASSES,
+        ),
+        (
+            "single-numa-node",
+            "container",
+            [2, 8],
+            "init=500m app=6",
+            PASSES,
+        ),
+        (
+            "single-numa-node",
+            "container",
+            [2, 8],
+            "init=1 app=2 app=8",
+            PASSES,
+        ),
     ])
     .await;
 }
@@ -71,8 +136,20 @@ async fn only_containers_with_whole_cpus_need_them_in_one_zone() {
     check(&[
         ("single-numa-node", "pod", [8, 8], "app=8500m", PASSES),
         ("single-numa-node", "pod", [8, 8], "app=8 app=500m", PASSES),
-        ("single-numa-node", "pod", [8, 8], "app=8 app=500m app=500m", PASSES),
-        ("single-numa-node", "pod", [8, 8], "app=8 app=1000m", UNALIGNED),
+        (
+            "single-numa-node",
+            "pod",
+            [8, 8],
+            "app=8 app=500m app=500m",
+            PASSES,
+        ),
+        (
+            "single-numa-node",
+            "pod",
+            [8, 8],
+            "app=8 app=1000m",
+            UNALIGNED,
+        ),
     ])
     .await;
 }
@@ -107,9 +184,14 @@ async fn overhead_and_pod_level_resources_take_no_cpus_of_a_zone() {
 #[tokio::test]
 async fn zones_that_list_no_memory_place_and_score_a_pod_by_its_cpus() {
     let world = World::new().await;
-    world.apply(without_memory(nrt(NODE, [8, 8], NO_PODS))).await;
+    world
+        .apply(without_memory(nrt(NODE, [8, 8], NO_PODS)))
+        .await;
     let service = world.start("--scoring-strategy LeastNUMANodes").await;
-    let burstable = pod_with("burstable", [json!({"requests": {"cpu": "100m", "memory": "10Mi"}})]);
+    let burstable = pod_with(
+        "burstable",
+        [json!({"requests": {"cpu": "100m", "memory": "10Mi"}})],
+    );
     assert_eq!(service.filter(&burstable, NODE).await, PASSES);
     assert_eq!(service.filter(&pod("fits", &[8]), NODE).await, PASSES);
     assert_eq!(service.filter(&pod("wide", &[9]), NODE).await, UNALIGNED);

@@ -12,14 +12,25 @@ impl Certificates {
         let this = Self(TempDir::new().unwrap());
         let (mut authority, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
-        fs::write(this.path("ca.crt"), authority.self_signed(&key).unwrap().pem()).unwrap();
+        authority
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "authority");
+        fs::write(
+            this.path("ca.crt"),
+            authority.self_signed(&key).unwrap().pem(),
+        )
+        .unwrap();
         let issuer = Issuer::new(authority, key);
         for name in ["server", "client"] {
-            let (params, key) =
-                (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
-            fs::write(this.path(&format!("{name}.crt")), params.signed_by(&key, &issuer).unwrap().pem())
-                .unwrap();
+            let (params, key) = (
+                CertificateParams::new(["127.0.0.1".into()]).unwrap(),
+                KeyPair::generate().unwrap(),
+            );
+            fs::write(
+                this.path(&format!("{name}.crt")),
+                params.signed_by(&key, &issuer).unwrap().pem(),
+            )
+            .unwrap();
             fs::write(this.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
         }
         this

@@ -29,7 +29,10 @@ pub async fn exchange(
     let received = stream.read_to_end(&mut reply).await;
     match String::from_utf8_lossy(&reply).split_once("\r\n\r\n") {
         Some((head, body)) => Ok((head[9..12].parse().unwrap(), body.to_owned())),
-        None => Err(sent.and(received).err().unwrap_or_else(|| io::Error::other("no HTTP reply"))),
+        None => Err(sent
+            .and(received)
+            .err()
+            .unwrap_or_else(|| io::Error::other("no HTTP reply"))),
     }
 }
 
@@ -44,7 +47,10 @@ impl Client {
     }
 
     pub async fn try_call(self, verb: &str, body: &Value) -> Result<Value, String> {
-        match self.send(&request("POST", &format!("/{verb}"), &body.to_string())).await {
+        match self
+            .send(&request("POST", &format!("/{verb}"), &body.to_string()))
+            .await
+        {
             Ok((200, reply)) => Ok(serde_json::from_str(&reply).unwrap()),
             other => Err(format!("{other:?}")),
         }
@@ -52,9 +58,21 @@ impl Client {
 
     /// Why the node fails, or an empty string.
     pub async fn try_filter(self, pod: &Value, node: &str) -> Result<String, String> {
-        let reply = self.try_call("filter", &json!({"Pod": pod, "Nodes": null, "NodeNames": [node]})).await?;
+        let reply = self
+            .try_call(
+                "filter",
+                &json!({"Pod": pod, "Nodes": null, "NodeNames": [node]}),
+            )
+            .await?;
         let reason = reply["FailedNodes"][node].as_str().unwrap_or_default();
-        assert_eq!(reply["NodeNames"], if reason.is_empty() { json!([node]) } else { json!([]) });
+        assert_eq!(
+            reply["NodeNames"],
+            if reason.is_empty() {
+                json!([node])
+            } else {
+                json!([])
+            }
+        );
         Ok(reason.to_owned())
     }
 
@@ -63,12 +81,17 @@ impl Client {
     }
 
     pub async fn score(self, pod: &Value, node: &str) -> Value {
-        self.try_call("prioritize", &json!({"Pod": pod, "NodeNames": [node]})).await.unwrap()[0]["Score"]
+        self.try_call("prioritize", &json!({"Pod": pod, "NodeNames": [node]}))
+            .await
+            .unwrap()[0]["Score"]
             .take()
     }
 
     /// The reply's `Error`.
     pub async fn bind(self, pod: &Value, node: &str) -> String {
-        self.try_call("bind", &binding(pod, node)).await.unwrap()["Error"].as_str().unwrap().to_owned()
+        self.try_call("bind", &binding(pod, node)).await.unwrap()["Error"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 }

@@ -20,7 +20,10 @@ async fn schedule(trial: &Trial, extender: &Cell<Option<Client>>, name: &str) ->
         }
         // Bind is called whatever the filter says, as if that had run before the last pod's bind.
         extender.try_filter(&pod, NODE).await?;
-        match extender.try_call("bind", &binding(&pod, NODE)).await?["Error"].as_str().unwrap() {
+        match extender.try_call("bind", &binding(&pod, NODE)).await?["Error"]
+            .as_str()
+            .unwrap()
+        {
             "" => Ok(true),
             UNALIGNED => Ok(false),
             error => Err(error.to_owned()),
@@ -28,8 +31,14 @@ async fn schedule(trial: &Trial, extender: &Cell<Option<Client>>, name: &str) ->
     })
     .await;
     if !bound {
-        let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
-        trial.patch(&format!("{PODS}/{name}/status"), json!({"status": {"conditions": [condition]}})).await;
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        trial
+            .patch(
+                &format!("{PODS}/{name}/status"),
+                json!({"status": {"conditions": [condition]}}),
+            )
+            .await;
     }
     bound
 }
@@ -49,7 +58,9 @@ async fn no_crash_or_stale_view_over_commits_a_zone_or_loses_a_retry() {
     .normalise(|object| {
         // After a restart, a pod that waits is retried once more.
         if let Some(metadata) = object["metadata"].as_object_mut()
-            && metadata.get("annotations").is_some_and(|all| all.get(RETRY_ANNOTATION).is_some())
+            && metadata
+                .get("annotations")
+                .is_some_and(|all| all.get(RETRY_ANNOTATION).is_some())
         {
             metadata.remove("annotations");
         }
@@ -59,22 +70,39 @@ async fn no_crash_or_stale_view_over_commits_a_zone_or_loses_a_retry() {
             trial.apply(pod(name, &[6])).await;
         }
         assert!(schedule(trial, &extender, "web").await);
-        assert!(!schedule(trial, &extender, "job").await, "either zone may be web's");
+        assert!(
+            !schedule(trial, &extender, "job").await,
+            "either zone may be web's"
+        );
         trial.settle().await;
-        assert!(!schedule(trial, &extender, "job").await, "web is still Pending");
+        assert!(
+            !schedule(trial, &extender, "job").await,
+            "web is still Pending"
+        );
         trial.settle().await;
 
         let before = stored(trial, "job").await;
-        trial.kubelet().set_pod_phase("default", "web", PodPhase::Running).await;
+        trial
+            .kubelet()
+            .set_pod_phase("default", "web", PodPhase::Running)
+            .await;
         trial.settle_unless_missed().await;
         trial.apply(nrt(NODE, [2, 8], WEB)).await;
         trial.settle().await;
-        eventually("the retry", async || retry_mark(&stored(trial, "job").await) != retry_mark(&before))
-            .await;
+        eventually("the retry", async || {
+            retry_mark(&stored(trial, "job").await) != retry_mark(&before)
+        })
+        .await;
         assert!(schedule(trial, &extender, "job").await);
-        assert!(!schedule(trial, &extender, "late").await, "job has the other zone");
+        assert!(
+            !schedule(trial, &extender, "late").await,
+            "job has the other zone"
+        );
         trial.settle().await;
-        assert!(!schedule(trial, &extender, "late").await, "job is still Pending");
+        assert!(
+            !schedule(trial, &extender, "late").await,
+            "job is still Pending"
+        );
     })
     .await;
 }

@@ -39,7 +39,10 @@ impl Cluster {
         world.apply(class).await;
         let mut residents = Vec::new();
         for name in NODES {
-            world.kubelet().register_node(node(name).allocatable("cpu", "8")).await;
+            world
+                .kubelet()
+                .register_node(node(name).allocatable("cpu", "8"))
+                .await;
             for number in 0..2 * ZONE_CPUS / cpus {
                 let resident = format!("{name}-{number}");
                 let mut low = pod(&resident, &[cpus]);
@@ -52,7 +55,11 @@ impl Cluster {
         }
         let service = world.start(FLAGS).await;
         start_scheduler(&world, &service, settings).await;
-        let cluster = Self { world, service, residents };
+        let cluster = Self {
+            world,
+            service,
+            residents,
+        };
         cluster.report().await;
         cluster
     }
@@ -83,7 +90,11 @@ impl Cluster {
 
     /// The residents that are gone or terminating.
     async fn victims(&self) -> BTreeSet<String> {
-        let mut victims: BTreeSet<String> = self.residents.iter().map(|(name, ..)| name.clone()).collect();
+        let mut victims: BTreeSet<String> = self
+            .residents
+            .iter()
+            .map(|(name, ..)| name.clone())
+            .collect();
         for pod in self.world.list(PODS).await {
             if pod["metadata"]["deletionTimestamp"].is_null() {
                 victims.remove(pod["metadata"]["name"].as_str().unwrap());
@@ -97,8 +108,10 @@ impl Cluster {
         eventually("the victims", async || self.victims().await.len() >= count).await;
         for pod in self.world.list(PODS).await {
             if !pod["metadata"]["deletionTimestamp"].is_null() {
-                let path =
-                    format!("{PODS}/{}?gracePeriodSeconds=0", pod["metadata"]["name"].as_str().unwrap());
+                let path = format!(
+                    "{PODS}/{}?gracePeriodSeconds=0",
+                    pod["metadata"]["name"].as_str().unwrap()
+                );
                 // One without a grace period goes by itself.
                 drop(self.world.request("DELETE", &path, None).await);
             }
@@ -107,7 +120,10 @@ impl Cluster {
 
     /// Has kube-scheduler try a pod several times more. Each time is a chance to preempt.
     async fn try_again(&self, pod: &str) {
-        let calls = || self.service.metric(r#"call_duration_seconds_count{code="200",verb="filter"}"#);
+        let calls = || {
+            self.service
+                .metric(r#"call_duration_seconds_count{code="200",verb="filter"}"#)
+        };
         let (before, mut poke) = (calls(), 0);
         eventually("more attempts", async || {
             poke += 1;
@@ -133,7 +149,12 @@ impl Cluster {
 
     async fn check_that_no_candidate_is_left_for(&self, pod: &str) {
         let status = self.wait_until_unschedulable(pod).await;
-        assert!(status.to_string().contains("no candidate node for preemption"), "{status}");
+        assert!(
+            status
+                .to_string()
+                .contains("no candidate node for preemption"),
+            "{status}"
+        );
         assert_eq!(self.victims().await.len(), 0);
     }
 
@@ -149,24 +170,39 @@ impl Cluster {
         self.report().await;
         let node = wait_for_node(&self.world, "urgent").await;
         let victims = Vec::from_iter(self.victims().await);
-        assert!(victims.len() == 1 && victims[0].starts_with(&node), "{victims:?} made room on {node}");
-        assert_eq!(stored(&self.world, "replacement").await["spec"]["nodeName"], Value::Null);
+        assert!(
+            victims.len() == 1 && victims[0].starts_with(&node),
+            "{victims:?} made room on {node}"
+        );
+        assert_eq!(
+            stored(&self.world, "replacement").await["spec"]["nodeName"],
+            Value::Null
+        );
     }
 }
 
 #[tokio::test]
 async fn a_pod_that_needs_one_victim_costs_one() {
-    Cluster::full_of(4, 0, json!({})).await.check_that_one_victim_is_enough().await;
+    Cluster::full_of(4, 0, json!({}))
+        .await
+        .check_that_one_victim_is_enough()
+        .await;
 }
 
 #[tokio::test]
 async fn a_pod_that_needs_one_victim_costs_one_with_whole_pods_in_the_call_and_a_grace_period() {
-    Cluster::full_of(4, 30, json!({"nodeCacheCapable": false})).await.check_that_one_victim_is_enough().await;
+    Cluster::full_of(4, 30, json!({"nodeCacheCapable": false}))
+        .await
+        .check_that_one_victim_is_enough()
+        .await;
 }
 
 #[tokio::test]
 async fn a_pod_that_needs_one_victim_costs_one_without_the_preempt_verb() {
-    Cluster::full_of(4, 0, without_preempt_verb()).await.check_that_one_victim_is_enough().await;
+    Cluster::full_of(4, 0, without_preempt_verb())
+        .await
+        .check_that_one_victim_is_enough()
+        .await;
 }
 
 #[tokio::test]
@@ -184,22 +220,35 @@ async fn victims_that_may_be_in_different_zones_are_spared() {
 }
 
 #[tokio::test]
-async fn without_the_preempt_verb_a_pod_that_fits_no_zone_costs_no_victim_if_the_filter_is_called() {
+async fn without_the_preempt_verb_a_pod_that_fits_no_zone_costs_no_victim_if_the_filter_is_called()
+{
     let cluster = Cluster::full_of(4, 0, without_preempt_verb()).await;
     for pod in ["full-0-0", "full-0-1"] {
-        cluster.world.kubelet().finish_pod_deletion("default", pod).await;
+        cluster
+            .world
+            .kubelet()
+            .finish_pod_deletion("default", pod)
+            .await;
     }
     cluster.report().await;
     // kube-scheduler has seen the node empty once it offers it.
     cluster.submit("probe", 7, "").await;
     eventually("the probe to be turned away", async || {
-        stored(&cluster.world, "probe").await["status"].to_string().contains(UNALIGNED)
+        stored(&cluster.world, "probe").await["status"]
+            .to_string()
+            .contains(UNALIGNED)
     })
     .await;
     cluster.submit("wide", 6, "high").await;
-    assert_eq!(cluster.wait_until_unschedulable("wide").await["nominatedNodeName"], Value::Null);
+    assert_eq!(
+        cluster.wait_until_unschedulable("wide").await["nominatedNodeName"],
+        Value::Null
+    );
     cluster.try_again("wide").await;
-    assert_eq!(Vec::from_iter(cluster.victims().await), ["full-0-0", "full-0-1"]);
+    assert_eq!(
+        Vec::from_iter(cluster.victims().await),
+        ["full-0-0", "full-0-1"]
+    );
 }
 
 /// With every node full, kube-scheduler preempts before it makes any call.
@@ -216,6 +265,10 @@ async fn without_the_preempt_verb_a_preemption_that_was_in_vain_is_not_repeated(
     cluster.try_again("wide").await;
     assert_eq!(cluster.victims().await.len(), 2);
 
-    cluster.world.kubelet().finish_pod_deletion("default", "wide").await;
+    cluster
+        .world
+        .kubelet()
+        .finish_pod_deletion("default", "wide")
+        .await;
     wait_for_node(&cluster.world, "replacement").await;
 }

@@ -11,15 +11,24 @@ const FLAGS: &str = "--publish-service extender --pod-ip 192.0.2.1";
 #[tokio::test]
 async fn the_slice_waits_for_a_fitting_service_follows_it_and_is_repaired() {
     let world = World::new().await;
-    let (namespace, proxy) = (world.namespace("publish").await, FaultProxy::start(&world).unwrap());
-    let account = world.identity(&namespace, "publisher", rights(&namespace, &options(FLAGS))).await;
+    let (namespace, proxy) = (
+        world.namespace("publish").await,
+        FaultProxy::start(&world).unwrap(),
+    );
+    let account = world
+        .identity(&namespace, "publisher", rights(&namespace, &options(FLAGS)))
+        .await;
     let (manager, extender) = build(account.sign_in(proxy.config()), FLAGS);
     let running = manager.namespace(&namespace).start().await.unwrap();
     let service = format!("/api/v1/namespaces/{namespace}/services/extender");
     let slice = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices/extender");
     let fails_with = async |cause: &str| {
         eventually(cause, async || {
-            let failing = running.controllers().await.into_iter().flat_map(|controller| controller.failing);
+            let failing = running
+                .controllers()
+                .await
+                .into_iter()
+                .flat_map(|controller| controller.failing);
             format!("{:?}", failing.collect::<Vec<_>>()).contains(cause)
         })
         .await;
@@ -28,26 +37,46 @@ async fn the_slice_waits_for_a_fitting_service_follows_it_and_is_repaired() {
     fails_with("it does not exist").await;
     let spec = json!({"selector": {"app": "extender"}, "ports": [{"port": 443}]});
     let metadata = json!({"namespace": namespace, "name": "extender"});
-    world.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})).await;
+    world
+        .apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}))
+        .await;
     fails_with("it has a selector").await;
 
     let assert_published = async |port: &str| {
         wait_until_at_rest(&running).await;
         let slice = world.get(&slice).await;
-        assert_eq!(slice["metadata"]["labels"]["kubernetes.io/service-name"], "extender");
+        assert_eq!(
+            slice["metadata"]["labels"]["kubernetes.io/service-name"],
+            "extender"
+        );
         assert_eq!(
             slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"],
             "topology.fleetwatch.dev"
         );
         assert_eq!(slice["metadata"]["ownerReferences"][0]["kind"], "Service");
-        assert_eq!(slice["endpoints"], json!([{"addresses": ["192.0.2.1"], "conditions": {"ready": true}}]));
-        assert_eq!(slice["ports"], json!([{"name": port, "port": extender.0.port(), "protocol": "TCP"}]));
+        assert_eq!(
+            slice["endpoints"],
+            json!([{"addresses": ["192.0.2.1"], "conditions": {"ready": true}}])
+        );
+        assert_eq!(
+            slice["ports"],
+            json!([{"name": port, "port": extender.0.port(), "protocol": "TCP"}])
+        );
     };
-    world.patch(&service, json!({"spec": {"selector": null}})).await;
+    world
+        .patch(&service, json!({"spec": {"selector": null}}))
+        .await;
     assert_published("").await;
-    world.patch(&service, json!({"spec": {"ports": [{"name": "https", "port": 443}]}})).await;
+    world
+        .patch(
+            &service,
+            json!({"spec": {"ports": [{"name": "https", "port": 443}]}}),
+        )
+        .await;
     assert_published("https").await;
-    world.patch(&slice, json!({"endpoints": [{"addresses": ["192.0.2.2"]}]})).await;
+    world
+        .patch(&slice, json!({"endpoints": [{"addresses": ["192.0.2.2"]}]}))
+        .await;
     assert_published("https").await;
     world.delete(&slice).await;
     assert_published("https").await;
@@ -56,7 +85,10 @@ async fn the_slice_waits_for_a_fitting_service_follows_it_and_is_repaired() {
     let mut unused = account.unused_rights(&proxy.requests());
     unused.retain(|right| !right.contains("pods"));
     // A server that enforces permissions on owner references asks for these two.
-    assert_eq!(unused, ["delete endpointslices", "update services/finalizers"]);
+    assert_eq!(
+        unused,
+        ["delete endpointslices", "update services/finalizers"]
+    );
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, ops::Deref};
 use clap::Parser;
 use fleetwatch::{Manager, Running, kube::Config, prometheus::TextEncoder};
 use fleetwatch_testenv::{
-    ControlPlane, FaultProxy, Identity, Match, NodeTemplate, PodPhase, eventually, wait_until_at_rest,
+    ControlPlane, FaultProxy, Identity, Match, NodeTemplate, PodPhase, eventually,
+    wait_until_at_rest,
 };
 use fleetwatch_topology::{Extender, Options, RETRY_ANNOTATION, crds, rights};
 use serde_json::{Value, json};
@@ -40,13 +41,18 @@ pub fn options(flags: &str) -> Options {
 /// Installs the CRD, and returns an account with exactly the rights that the extender declares.
 pub async fn prepare(plane: &ControlPlane) -> Identity {
     plane.install_crds(crds()).await;
-    plane.identity("default", "topology", rights("default", &options(""))).await
+    plane
+        .identity("default", "topology", rights("default", &options("")))
+        .await
 }
 
 pub fn build(config: Config, flags: &str) -> (Manager, Client) {
     let extender = Extender::listen(options(flags)).unwrap();
     let client = Client(extender.address());
-    (extender.install(Manager::new("test").config(config)), client)
+    (
+        extender.install(Manager::new("test").config(config)),
+        client,
+    )
 }
 
 pub fn node(name: &str) -> NodeTemplate {
@@ -87,7 +93,10 @@ pub fn nrt_of_size(node: &str, size: [u32; 2], free: [u32; 2], fingerprint: &str
 /// As on a node whose memory manager is off, which is the kubelet's default.
 pub fn without_memory(mut nrt: Value) -> Value {
     for zone in nrt["zones"].as_array_mut().unwrap() {
-        zone["resources"].as_array_mut().unwrap().retain(|resource| resource["name"] != "memory");
+        zone["resources"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|resource| resource["name"] != "memory");
     }
     nrt
 }
@@ -95,8 +104,10 @@ pub fn without_memory(mut nrt: Value) -> Value {
 /// Of these pods in the namespace `default`.
 pub fn fingerprint(pods: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let seed = XxHash64::oneshot(0, b"default");
-    let hashes: BTreeSet<u64> =
-        pods.into_iter().map(|pod| XxHash64::oneshot(seed, pod.as_ref().as_bytes())).collect();
+    let hashes: BTreeSet<u64> = pods
+        .into_iter()
+        .map(|pod| XxHash64::oneshot(seed, pod.as_ref().as_bytes()))
+        .collect();
     let bytes: Vec<u8> = hashes.into_iter().flat_map(u64::to_le_bytes).collect();
     format!("pfp0v001{:016x}", XxHash64::oneshot(0, &bytes))
 }
@@ -104,11 +115,15 @@ pub fn fingerprint(pods: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 /// A Guaranteed pod, with a container for each number of CPUs.
 pub fn pod(name: &str, cpus: &[u32]) -> Value {
     let amounts = cpus.iter().map(|cpu| json!({"cpu": cpu, "memory": "1Gi"}));
-    pod_with(name, amounts.map(|amounts| json!({"requests": amounts, "limits": amounts})))
+    pod_with(
+        name,
+        amounts.map(|amounts| json!({"requests": amounts, "limits": amounts})),
+    )
 }
 
 pub fn pod_with(name: &str, resources: impl IntoIterator<Item = Value>) -> Value {
-    let container = |(n, resources)| json!({"name": format!("c{n}"), "image": "app", "resources": resources});
+    let container =
+        |(n, resources)| json!({"name": format!("c{n}"), "image": "app", "resources": resources});
     let containers: Value = resources.into_iter().enumerate().map(container).collect();
     json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name},
@@ -146,11 +161,18 @@ impl World {
         }
         let at_once = json!({"gracePeriodSeconds": 0});
         for collection in [PODS, NRTS, "/api/v1/nodes"] {
-            plane.request("DELETE", collection, Some(at_once.clone())).await.unwrap();
+            plane
+                .request("DELETE", collection, Some(at_once.clone()))
+                .await
+                .unwrap();
         }
         plane.kubelet().register_node(node(NODE)).await;
         plane.apply(nrt(NODE, [8, 8], NO_PODS)).await;
-        Self { plane, proxy: FaultProxy::start(plane).unwrap(), account }
+        Self {
+            plane,
+            proxy: FaultProxy::start(plane).unwrap(),
+            account,
+        }
     }
 
     pub fn account(&self) -> &Identity {
@@ -159,7 +181,14 @@ impl World {
 
     pub async fn launch(&self, flags: &str) -> Service {
         let (manager, client) = build(self.account().sign_in(self.proxy.config()), flags);
-        Service { running: manager.listen(([127, 0, 0, 1], 0).into()).start().await.unwrap(), client }
+        Service {
+            running: manager
+                .listen(([127, 0, 0, 1], 0).into())
+                .start()
+                .await
+                .unwrap(),
+            client,
+        }
     }
 
     /// Launches the extender and waits until it has loaded.
@@ -199,9 +228,12 @@ pub struct Service {
 impl Service {
     /// The value of a series, named without `fleetwatch_topology_`.
     pub fn metric(&self, series: &str) -> u64 {
-        let text = TextEncoder::new().encode_to_string(&self.running.metrics().gather()).unwrap();
-        let value =
-            text.lines().find_map(|line| line.strip_prefix(&format!("fleetwatch_topology_{series} ")));
+        let text = TextEncoder::new()
+            .encode_to_string(&self.running.metrics().gather())
+            .unwrap();
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("fleetwatch_topology_{series} ")));
         value.map_or(0, |value| value.parse().unwrap())
     }
 
@@ -209,14 +241,20 @@ impl Service {
     pub async fn resync(&self) {
         wait_until_at_rest(&self.running).await;
         let before = self.metric("resync_rounds_total");
-        eventually("a resync", async || self.metric("resync_rounds_total") >= before + 2).await;
+        eventually("a resync", async || {
+            self.metric("resync_rounds_total") >= before + 2
+        })
+        .await;
     }
 
     pub async fn wait_for_verdict(&self, pod: &Value, node: &str, expected: &str) {
-        eventually(format_args!("the verdict {expected:?}"), async || match self.filter(pod, node).await {
-            verdict if verdict == expected => Ok(()),
-            verdict => Err(format!("it is {verdict:?}")),
-        })
+        eventually(
+            format_args!("the verdict {expected:?}"),
+            async || match self.filter(pod, node).await {
+                verdict if verdict == expected => Ok(()),
+                verdict => Err(format!("it is {verdict:?}")),
+            },
+        )
         .await;
     }
 }

@@ -25,15 +25,35 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
         "This cluster becomes the hub of two more, and a controller copies its settings to each of them.",
     );
     let (hub, [east, west]) = (&stage.plane, stage.start_members().await?);
-    hub.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
+    hub.create(
+        "/api/v1/namespaces",
+        json!({"metadata": {"name": NAMESPACE}}),
+    )
+    .await;
     let controller = Controller::per_member_in("copy", Query::all().namespace(NAMESPACE), copy);
     // Slow enough to read along while a member is down.
-    let controller = controller.without_reports().backoff(Duration::from_secs(2), Duration::from_secs(4));
-    let manager = stage.start(stage.manager(NAMESPACE).members(Secrets::default()).add(controller)).await?;
+    let controller = controller
+        .without_reports()
+        .backoff(Duration::from_secs(2), Duration::from_secs(4));
+    let manager = stage
+        .start(
+            stage
+                .manager(NAMESPACE)
+                .members(Secrets::default())
+                .add(controller),
+        )
+        .await?;
     let both_have = async |wanted: &str| {
         let colours = [colour(east).await, colour(west).await];
-        let healthy = manager.fleet().members().iter().all(|member| member.is_healthy());
-        (healthy && colours == [wanted; 2], format!("east has {} and west has {}", colours[0], colours[1]))
+        let healthy = manager
+            .fleet()
+            .members()
+            .iter()
+            .all(|member| member.is_healthy());
+        (
+            healthy && colours == [wanted; 2],
+            format!("east has {} and west has {}", colours[0], colours[1]),
+        )
     };
 
     let join = async || {
@@ -41,10 +61,17 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
         for (name, member) in [("east", east), ("west", west)] {
             let labels = json!({"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"});
             let secret = json!({"metadata": {"name": name, "labels": labels}, "stringData": {"kubeconfig": member.kubeconfig()}});
-            hub.create(&format!("/api/v1/namespaces/{NAMESPACE}/secrets"), secret).await;
+            hub.create(&format!("/api/v1/namespaces/{NAMESPACE}/secrets"), secret)
+                .await;
         }
     };
-    stage.step("Two kubeconfig Secrets appear on the hub", join, async || both_have("blue").await).await?;
+    stage
+        .step(
+            "Two kubeconfig Secrets appear on the hub",
+            join,
+            async || both_have("blue").await,
+        )
+        .await?;
 
     let outage = async || {
         west.stop_api_server();
@@ -53,10 +80,17 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
     let east_is_served = async || {
         let (colour, trouble) = (colour(east).await, trouble_in(&manager, "west"));
         let state = trouble.map_or("healthy".into(), |cause| format!("reported as {cause:?}"));
-        (colour == "green" && trouble.is_some(), format!("east has {colour}, and west is {state}"))
+        (
+            colour == "green" && trouble.is_some(),
+            format!("east has {colour}, and west is {state}"),
+        )
     };
     stage
-        .restless_step("The API server of west is killed, and the settings change", outage, east_is_served)
+        .restless_step(
+            "The API server of west is killed, and the settings change",
+            outage,
+            east_is_served,
+        )
         .await?;
 
     let recover = async || {
@@ -64,9 +98,15 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
             narrator::aside(error);
         }
     };
-    stage.step("West comes back", recover, async || both_have("green").await).await?;
+    stage
+        .step("West comes back", recover, async || {
+            both_have("green").await
+        })
+        .await?;
 
-    stage.suggest(format!("kubectl create configmap more --namespace {NAMESPACE} --from-literal a=b"));
+    stage.suggest(format!(
+        "kubectl create configmap more --namespace {NAMESPACE} --from-literal a=b"
+    ));
     stage.suggest(format!(
         "kubectl --kubeconfig \"{}\" delete configmap settings",
         west.kubeconfig_path().display()
@@ -84,9 +124,18 @@ async fn set_colour(hub: &ControlPlane, colour: &str) {
 
 async fn colour(member: &ControlPlane) -> String {
     let copy: Value = member.request("GET", COPY, None).await.unwrap_or_default();
-    copy["data"]["colour"].as_str().unwrap_or("nothing").to_owned()
+    copy["data"]["colour"]
+        .as_str()
+        .unwrap_or("nothing")
+        .to_owned()
 }
 
 fn trouble_in(manager: &Handle, name: &str) -> Option<Cause> {
-    manager.fleet().members().iter().find(|member| member.name.as_str() == name)?.problem().map(Error::cause)
+    manager
+        .fleet()
+        .members()
+        .iter()
+        .find(|member| member.name.as_str() == name)?
+        .problem()
+        .map(Error::cause)
 }

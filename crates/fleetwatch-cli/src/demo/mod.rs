@@ -29,14 +29,21 @@ async fn chapters(stage: &Stage) -> Result<(), BoxError> {
 
 /// However this ends, dropping the stage stops the control plane and removes its files.
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     tokio::select! {
         outcome = play(args.check) => return outcome,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
     narrator::paragraph("Stopped. The control plane and its files are gone.");
-    if args.check { Err("interrupted before the last step".into()) } else { Ok(()) }
+    if args.check {
+        Err("interrupted before the last step".into())
+    } else {
+        Ok(())
+    }
 }
 
 async fn play(check: bool) -> Result<(), BoxError> {

@@ -43,9 +43,18 @@ pub fn run(record: &RunRecord) {
     if changes.is_empty() && record.error.is_none() {
         return;
     }
-    let mut lines: Vec<_> = record.reasons.iter().map(|reason| labelled(CAUSE, "woken", reason)).collect();
+    let mut lines: Vec<_> = record
+        .reasons
+        .iter()
+        .map(|reason| labelled(CAUSE, "woken", reason))
+        .collect();
     lines.extend(changes.into_iter().map(repair));
-    lines.extend(record.error.iter().map(|error| labelled(BAD, "failed", error)));
+    lines.extend(
+        record
+            .error
+            .iter()
+            .map(|error| labelled(BAD, "failed", error)),
+    );
     // In one piece, since controllers run side by side.
     say(lines.join("\n"));
 }
@@ -56,7 +65,11 @@ fn repair(WriteRecord { verb, object, .. }: &WriteRecord) -> String {
         "apply" => labelled(REPAIR, "applied", object),
         "patch" => labelled(REPAIR, "patched", object),
         "delete" => labelled(REPAIR, "deleted", object),
-        subresource => labelled(REPAIR, "wrote", format_args!("the {subresource} of {object}")),
+        subresource => labelled(
+            REPAIR,
+            "wrote",
+            format_args!("the {subresource} of {object}"),
+        ),
     }
 }
 

@@ -21,16 +21,28 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
          It declares no watch: whatever it read or wrote is what wakes it.",
     );
     stage.plane.install_crds(crds()).await;
-    stage.plane.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
+    stage
+        .plane
+        .create(
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": NAMESPACE}}),
+        )
+        .await;
     let manager = stage.start(install(stage.manager(NAMESPACE))?).await?;
 
     roll_out(stage).await?;
     stay_at_rest(stage, &manager).await?;
     repair(stage).await?;
 
-    stage.suggest(format!("kubectl get ncp,daemonsets --namespace {NAMESPACE}"));
-    stage.suggest(format!("kubectl delete daemonsets --all --namespace {NAMESPACE}"));
-    stage.suggest(format!("kubectl label node {NODE} --overwrite {WAIT_LABEL}=true"));
+    stage.suggest(format!(
+        "kubectl get ncp,daemonsets --namespace {NAMESPACE}"
+    ));
+    stage.suggest(format!(
+        "kubectl delete daemonsets --all --namespace {NAMESPACE}"
+    ));
+    stage.suggest(format!(
+        "kubectl label node {NODE} --overwrite {WAIT_LABEL}=true"
+    ));
     Ok(())
 }
 
@@ -52,56 +64,110 @@ async fn roll_out(stage: &Stage) -> Result<(), BoxError> {
         plane.apply(policy).await;
     };
     let nothing_to_run = async || {
-        let (state, sets) = (policy_state(plane).await, plane.list(&daemon_sets()).await.len());
-        (state == "notReady" && sets == 0, format!("the policy is {state}, with {sets} DaemonSets"))
+        let (state, sets) = (
+            policy_state(plane).await,
+            plane.list(&daemon_sets()).await.len(),
+        );
+        (
+            state == "notReady" && sets == 0,
+            format!("the policy is {state}, with {sets} DaemonSets"),
+        )
     };
     let title = "A policy asks for the driver, but nobody knows yet that worker-1 has a NIC";
     stage.step(title, ask_for_driver, nothing_to_run).await?;
 
-    let label_late =
-        async || drop(plane.patch(NODE_PATH, json!({"metadata": {"labels": {NIC_LABEL: "true"}}})).await);
+    let label_late = async || {
+        drop(
+            plane
+                .patch(
+                    NODE_PATH,
+                    json!({"metadata": {"labels": {NIC_LABEL: "true"}}}),
+                )
+                .await,
+        )
+    };
     let has_driver = async || {
         let set = daemon_set(plane).await;
-        (set.is_object(), format!("the driver's image is {}", image(&set)))
+        (
+            set.is_object(),
+            format!("the driver's image is {}", image(&set)),
+        )
     };
-    stage.step("The node gets its NIC label, late", label_late, has_driver).await?;
+    stage
+        .step("The node gets its NIC label, late", label_late, has_driver)
+        .await?;
 
     let set = daemon_set(plane).await;
     let start_pod = async || {
         let mut pod = set["spec"]["template"].clone();
         pod["metadata"]["name"] = "driver".into();
         pod["spec"]["nodeName"] = NODE.into();
-        plane.create(&format!("/api/v1/namespaces/{NAMESPACE}/pods"), pod).await;
+        plane
+            .create(&format!("/api/v1/namespaces/{NAMESPACE}/pods"), pod)
+            .await;
     };
     let stands_at = async |wanted: [&str; 2]| {
         let waits = text(&plane.get(NODE_PATH).await["metadata"]["labels"][WAIT_LABEL]).to_owned();
         let state = policy_state(plane).await;
-        ([&waits, &state] == wanted, format!("{NODE} has {WAIT_LABEL}={waits}, and the policy is {state}"))
+        (
+            [&waits, &state] == wanted,
+            format!("{NODE} has {WAIT_LABEL}={waits}, and the policy is {state}"),
+        )
     };
-    stage.step("The driver's pod starts", start_pod, async || stands_at(["true", "notReady"]).await).await?;
+    stage
+        .step("The driver's pod starts", start_pod, async || {
+            stands_at(["true", "notReady"]).await
+        })
+        .await?;
 
     let become_ready = async || {
-        kubelet.set_container_ready(NAMESPACE, "driver", "mofed-container", true).await;
-        kubelet.set_daemon_set_rollout(NAMESPACE, text(&set["metadata"]["name"]), Rollout::complete(1)).await;
+        kubelet
+            .set_container_ready(NAMESPACE, "driver", "mofed-container", true)
+            .await;
+        kubelet
+            .set_daemon_set_rollout(
+                NAMESPACE,
+                text(&set["metadata"]["name"]),
+                Rollout::complete(1),
+            )
+            .await;
     };
-    stage.step("The driver becomes ready", become_ready, async || stands_at(["false", "ready"]).await).await
+    stage
+        .step("The driver becomes ready", become_ready, async || {
+            stands_at(["false", "ready"]).await
+        })
+        .await
 }
 
 async fn stay_at_rest(stage: &Stage, manager: &Handle) -> Result<(), BoxError> {
-    let runs = async || manager.controllers().await.iter().map(|controller| controller.runs).sum::<u64>();
+    let runs = async || {
+        manager
+            .controllers()
+            .await
+            .iter()
+            .map(|controller| controller.runs)
+            .sum::<u64>()
+    };
     let before = runs().await;
     let make_noise = async || {
         for _ in 0..HEARTBEATS {
             stage.plane.kubelet().heartbeat(NODE).await;
         }
-        stage.plane.patch(NODE_PATH, json!({"metadata": {"labels": {"team": "a"}}})).await;
+        stage
+            .plane
+            .patch(NODE_PATH, json!({"metadata": {"labels": {"team": "a"}}}))
+            .await;
     };
     let undisturbed = async || {
         let more = runs().await - before;
-        (more == 0, format!("the controller has run {more} more times"))
+        (
+            more == 0,
+            format!("the controller has run {more} more times"),
+        )
     };
-    let title =
-        format!("The node sends {HEARTBEATS} heartbeats, and gets a label that the controller does not read");
+    let title = format!(
+        "The node sends {HEARTBEATS} heartbeats, and gets a label that the controller does not read"
+    );
     stage.step(&title, make_noise, undisturbed).await
 }
 
@@ -117,16 +183,34 @@ async fn repair(stage: &Stage) -> Result<(), BoxError> {
     };
     let restored = async || {
         let set = daemon_set(plane).await;
-        (image(&set) == image(&original), format!("the driver's image is {}", image(&set)))
+        (
+            image(&set) == image(&original),
+            format!("the driver's image is {}", image(&set)),
+        )
     };
-    stage.step("Someone changes the DaemonSet's image to busybox by hand", edit, restored).await?;
+    stage
+        .step(
+            "Someone changes the DaemonSet's image to busybox by hand",
+            edit,
+            restored,
+        )
+        .await?;
 
     let replaced = async || {
         let set = daemon_set(plane).await;
         let [old, new] = [&original, &set].map(|set| text(&set["metadata"]["uid"]));
-        (set.is_object() && new != old, format!("the DaemonSet's uid is {new:.8}, and was {old:.8}"))
+        (
+            set.is_object() && new != old,
+            format!("the DaemonSet's uid is {new:.8}, and was {old:.8}"),
+        )
     };
-    stage.step("Someone deletes the DaemonSet", async || plane.delete(&path).await, replaced).await
+    stage
+        .step(
+            "Someone deletes the DaemonSet",
+            async || plane.delete(&path).await,
+            replaced,
+        )
+        .await
 }
 
 fn daemon_sets() -> String {

@@ -57,13 +57,19 @@ impl Stage {
 
     /// A manager for this control plane, to install a controller in.
     pub fn manager(&self, namespace: &str) -> Manager {
-        Manager::new(INSTALLATION).config(self.plane.config()).namespace(namespace)
+        Manager::new(INSTALLATION)
+            .config(self.plane.config())
+            .namespace(namespace)
     }
 
     /// Runs a manager until the demo ends, and shows each of its runs that changes something.
     pub async fn start(&self, manager: Manager) -> Result<Handle, BoxError> {
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-        let running = manager.on_run(narrator::run).inspect(any_port).start().await?;
+        let running = manager
+            .on_run(narrator::run)
+            .inspect(any_port)
+            .start()
+            .await?;
         let handle = Handle::clone(&running);
         self.managers.borrow_mut().push(running);
         try_wait_until_at_rest(&handle, STEP_DEADLINE).await?;
@@ -96,13 +102,22 @@ impl Stage {
         self.steps.set(self.steps() + 1);
         narrator::step(self.steps(), title);
         let outcome = converge(STEP_DEADLINE, change, observe).await;
-        let failed = |problem| format!("step {} ({title}) did not converge: {problem}", self.steps());
+        let failed = |problem| {
+            format!(
+                "step {} ({title}) did not converge: {problem}",
+                self.steps()
+            )
+        };
         narrator::converged(&outcome.map_err(failed)?);
         Ok(())
     }
 
     fn handles(&self) -> Vec<Handle> {
-        self.managers.borrow().iter().map(|running| Handle::clone(running)).collect()
+        self.managers
+            .borrow()
+            .iter()
+            .map(|running| Handle::clone(running))
+            .collect()
     }
 
     async fn rest(&self) -> fleetwatch_testenv::Result<()> {
@@ -129,16 +144,27 @@ impl Stage {
             "Your turn",
             "The cluster and the controllers are still running. In another terminal:\n",
         );
-        narrator::command(&format!("export KUBECONFIG=\"{}\"", self.plane.kubeconfig_path().display()));
+        narrator::command(&format!(
+            "export KUBECONFIG=\"{}\"",
+            self.plane.kubeconfig_path().display()
+        ));
         if let Some(folder) = kubectl.as_deref().and_then(Path::parent) {
             narrator::command(&format!("export PATH=\"{}:$PATH\"", folder.display()));
         }
-        self.suggestions.borrow().iter().for_each(|command| narrator::command(command));
+        self.suggestions
+            .borrow()
+            .iter()
+            .for_each(|command| narrator::command(command));
         narrator::paragraph(
             "In a browser, each inspector shows why its controllers ran and what would wake them:\n",
         );
         for manager in self.handles() {
-            let names: Vec<_> = manager.controllers().await.into_iter().map(|it| it.name).collect();
+            let names: Vec<_> = manager
+                .controllers()
+                .await
+                .into_iter()
+                .map(|it| it.name)
+                .collect();
             if let Some(address) = manager.inspect_address().filter(|_| !names.is_empty()) {
                 narrator::command(&format!("http://{address}/  {}", names.join(", ")));
             }
@@ -167,9 +193,10 @@ async fn converge(
     // The control plane's helpers panic when the server refuses.
     match timeout(deadline, AssertUnwindSafe(attempts).catch_unwind()).await {
         Ok(Ok(observation)) => Ok(observation),
-        Ok(Err(panic)) => {
-            Err(panic.downcast_ref::<String>().cloned().unwrap_or_else(|| "it panicked".into()))
-        }
+        Ok(Err(panic)) => Err(panic
+            .downcast_ref::<String>()
+            .cloned()
+            .unwrap_or_else(|| "it panicked".into())),
         Err(_) => Err(format!("after {deadline:?}, {last}")),
     }
 }
@@ -180,7 +207,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_step_that_never_converges_fails_with_its_last_observation() {
-        let outcome = converge(Duration::from_millis(1), async || {}, async || (false, "it is blue".into()));
+        let outcome = converge(
+            Duration::from_millis(1),
+            async || {},
+            async || (false, "it is blue".into()),
+        );
         assert_eq!(outcome.await, Err("after 1ms, it is blue".into()));
     }
 

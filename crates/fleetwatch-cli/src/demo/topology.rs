@@ -22,7 +22,9 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
          holds it. It answers from the same caches that controllers read.",
     );
     if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        narrator::aside("Left out, since there is no kube-scheduler to download for this platform.");
+        narrator::aside(
+            "Left out, since there is no kube-scheduler to download for this platform.",
+        );
         return Ok(());
     }
     set_up(stage).await?;
@@ -30,7 +32,11 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
 
     let title = "A pod asks for 10 CPUs; numa-1 has 16 free, but in two zones of 8";
     stage
-        .step(title, async || submit(plane, "wide", 10).await, async || turned_away(plane, "wide").await)
+        .step(
+            title,
+            async || submit(plane, "wide", 10).await,
+            async || turned_away(plane, "wide").await,
+        )
         .await?;
 
     let submit_two = async || {
@@ -38,15 +44,25 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
         eventually("web to be bound", async || placed(plane, "web").await.0).await;
         submit(plane, "batch", 6).await;
     };
-    let title = "Two pods ask for 6 each; the first is bound, and nobody knows yet which zone it will get";
-    stage.step(title, submit_two, async || turned_away(plane, "batch").await).await?;
+    let title =
+        "Two pods ask for 6 each; the first is bound, and nobody knows yet which zone it will get";
+    stage
+        .step(title, submit_two, async || {
+            turned_away(plane, "batch").await
+        })
+        .await?;
 
     let report_web = async || {
-        plane.kubelet().set_pod_phase("default", "web", PodPhase::Running).await;
+        plane
+            .kubelet()
+            .set_pod_phase("default", "web", PodPhase::Running)
+            .await;
         report(plane, [2, 8], ONLY_WEB).await;
     };
     let title = "The first one starts, and the exporter reports that the other zone is still free";
-    stage.step(title, report_web, async || placed(plane, "batch").await).await?;
+    stage
+        .step(title, report_web, async || placed(plane, "batch").await)
+        .await?;
 
     stage.suggest("kubectl describe pod wide");
     Ok(())
@@ -55,7 +71,10 @@ pub async fn chapter(stage: &Stage) -> Result<(), BoxError> {
 async fn set_up(stage: &Stage) -> Result<(), BoxError> {
     let plane = &stage.plane;
     plane.install_crds(crds()).await;
-    plane.kubelet().register_node(NodeTemplate::new(NODE).allocatable("cpu", "16")).await;
+    plane
+        .kubelet()
+        .register_node(NodeTemplate::new(NODE).allocatable("cpu", "16"))
+        .await;
     report(plane, [8, 8], NO_PODS).await;
 
     let mut options = Options::default();
@@ -69,14 +88,15 @@ async fn set_up(stage: &Stage) -> Result<(), BoxError> {
             "preemptVerb": "preempt", "weight": 1, "nodeCacheCapable": true,
         }],
     });
-    stage.start(extender.install(stage.manager("default"))).await?;
+    stage
+        .start(extender.install(stage.manager("default")))
+        .await?;
     Ok(plane.start_scheduler(&config.to_string()).await?)
 }
 
 async fn report(plane: &ControlPlane, free_cpus: [u32; 2], fingerprint: &str) {
     let zone = |id: usize| {
-        let resources =
-            json!([{"name": "cpu", "available": free_cpus[id]}, {"name": "memory", "available": "16Gi"}]);
+        let resources = json!([{"name": "cpu", "available": free_cpus[id]}, {"name": "memory", "available": "16Gi"}]);
         json!({"name": format!("node-{id}"), "type": "Node", "resources": resources})
     };
     let topology = json!({
@@ -93,22 +113,29 @@ async fn report(plane: &ControlPlane, free_cpus: [u32; 2], fingerprint: &str) {
 }
 
 async fn submit(plane: &ControlPlane, name: &str, cpus: u32) {
-    let container =
-        json!({"name": "app", "image": "app", "resources": {"limits": {"cpu": cpus, "memory": "1Gi"}}});
+    let container = json!({"name": "app", "image": "app", "resources": {"limits": {"cpu": cpus, "memory": "1Gi"}}});
     let spec = json!({"schedulerName": SCHEDULER, "nodeSelector": {"kubernetes.io/hostname": NODE}, "containers": [container]});
-    plane.create("/api/v1/namespaces/default/pods", json!({"metadata": {"name": name}, "spec": spec})).await;
+    plane
+        .create(
+            "/api/v1/namespaces/default/pods",
+            json!({"metadata": {"name": name}, "spec": spec}),
+        )
+        .await;
 }
 
 async fn pod(plane: &ControlPlane, name: &str) -> Value {
-    plane.get(&format!("/api/v1/namespaces/default/pods/{name}")).await
+    plane
+        .get(&format!("/api/v1/namespaces/default/pods/{name}"))
+        .await
 }
 
 async fn turned_away(plane: &ControlPlane, name: &str) -> (bool, String) {
     const REASON: &str = "cannot align pod";
     match &pod(plane, name).await["status"]["conditions"][0] {
-        condition if condition["message"].to_string().contains(REASON) => {
-            (true, format!("{name} waits, and kube-scheduler says \"{REASON}\""))
-        }
+        condition if condition["message"].to_string().contains(REASON) => (
+            true,
+            format!("{name} waits, and kube-scheduler says \"{REASON}\""),
+        ),
         condition => (false, format!("the condition of {name} is {condition}")),
     }
 }

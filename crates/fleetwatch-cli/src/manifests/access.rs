@@ -19,7 +19,11 @@ pub fn at_home(plan: &Plan) -> Vec<Value> {
         grants.extend(plan.args.run.members.rights(&plan.namespace));
     }
     if plan.uses_leases() {
-        grants.extend(lease_rights(plan).into_iter().map(|grant| grant.in_namespace(&plan.namespace)));
+        grants.extend(
+            lease_rights(plan)
+                .into_iter()
+                .map(|grant| grant.in_namespace(&plan.namespace)),
+        );
     }
     let namespace = plan.owns_namespace.then(|| namespace(plan, &controllers));
     let flow_schema = plan.uses_leases().then(|| flow_schema(plan));
@@ -48,11 +52,20 @@ pub fn in_member(plan: &Plan) -> Result<Vec<Value>, String> {
     }
     if plan.runs(FEDERATION) {
         // The join creates the namespace, so no Role can be there beforehand.
-        grants = grants.iter().map(|grant| grant.rule().clone().into()).collect();
+        grants = grants
+            .iter()
+            .map(|grant| grant.rule().clone().into())
+            .collect();
     }
-    let namespace = (plan.owns_namespace && !plan.runs(FEDERATION)).then(|| namespace(plan, &controllers));
+    let namespace =
+        (plan.owns_namespace && !plan.runs(FEDERATION)).then(|| namespace(plan, &controllers));
     // With another name for its roles, a hub can be its own member.
-    let account = account(plan, MEMBER_ACCOUNT_NAMESPACE, &format!("{}-member", plan.name), &grants);
+    let account = account(
+        plan,
+        MEMBER_ACCOUNT_NAMESPACE,
+        &format!("{}-member", plan.name),
+        &grants,
+    );
     Ok(namespace.into_iter().chain(account).collect())
 }
 
@@ -63,21 +76,42 @@ enum Place {
 }
 
 fn controllers_in(plan: &Plan, place: Place) -> Vec<&'static Bundled> {
-    let place_of =
-        |name| if plan.flags.has("members-from") && name != FEDERATION { Place::Member } else { Place::Home };
-    plan.controllers.iter().copied().filter(|it| place_of(it.name) == place).collect()
+    let place_of = |name| {
+        if plan.flags.has("members-from") && name != FEDERATION {
+            Place::Member
+        } else {
+            Place::Home
+        }
+    };
+    plan.controllers
+        .iter()
+        .copied()
+        .filter(|it| place_of(it.name) == place)
+        .collect()
 }
 
 fn rights_of(plan: &Plan, controllers: &[&Bundled]) -> Vec<Grant> {
-    controllers.iter().flat_map(|it| (it.rights)(&plan.namespace, &plan.args.run.flags)).collect()
+    controllers
+        .iter()
+        .flat_map(|it| (it.rights)(&plan.namespace, &plan.args.run.flags))
+        .collect()
 }
 
 fn lease_rights(plan: &Plan) -> Vec<Grant> {
     let leases = |verbs| Grant::new("coordination.k8s.io", &["leases"], verbs);
-    match plan.flags.get("lease-name").filter(|_| !plan.flags.has("shard")) {
-        Some(name) => vec![leases(&["create"]), leases(&["get", "list", "watch", "update"]).named(&[name])],
+    match plan
+        .flags
+        .get("lease-name")
+        .filter(|_| !plan.flags.has("shard"))
+    {
+        Some(name) => vec![
+            leases(&["create"]),
+            leases(&["get", "list", "watch", "update"]).named(&[name]),
+        ],
         // Shards have a Lease for each replica and each member.
-        None => vec![leases(&["get", "list", "watch", "create", "update", "delete"])],
+        None => vec![leases(&[
+            "get", "list", "watch", "create", "update", "delete",
+        ])],
     }
 }
 
@@ -109,7 +143,10 @@ fn flow_schema(plan: &Plan) -> Value {
 
 fn namespace(plan: &Plan, controllers: &[&Bundled]) -> Value {
     let mut metadata = json!({"name": plan.namespace});
-    if controllers.iter().any(|controller| controller.makes_host_pods) {
+    if controllers
+        .iter()
+        .any(|controller| controller.makes_host_pods)
+    {
         metadata["labels"] = json!({"pod-security.kubernetes.io/enforce": "privileged"});
     }
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
@@ -125,9 +162,14 @@ fn account(plan: &Plan, home: &str, role_name: &str, grants: &[Grant]) -> Vec<Va
         }
     }
     let metadata = plan.metadata(Some(home), &plan.name);
-    let mut objects = vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})];
+    let mut objects =
+        vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})];
     for (namespace, rules) in scopes {
-        let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+        let kind = if namespace.is_some() {
+            "Role"
+        } else {
+            "ClusterRole"
+        };
         // Installations in two namespaces must not share an object outside them.
         let name = if namespace == Some(&plan.namespace) {
             role_name.into()
@@ -135,7 +177,9 @@ fn account(plan: &Plan, home: &str, role_name: &str, grants: &[Grant]) -> Vec<Va
             format!("{role_name}:{}", plan.namespace)
         };
         let (api_version, metadata) = (format!("{RBAC}/v1"), plan.metadata(namespace, &name));
-        objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+        objects.push(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}),
+        );
         objects.push(json!({
             "apiVersion": api_version,
             "kind": format!("{kind}Binding"),

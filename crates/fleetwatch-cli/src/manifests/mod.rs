@@ -16,7 +16,12 @@ const HEADING: &str = "Options of the manifests";
 const DEFAULT_IMAGE: &str = concat!("fleetwatch:", env!("CARGO_PKG_VERSION"));
 /// Flags of `run` that differ from pod to pod.
 const NOT_PASSED_ON: [&str; 2] = ["node-name", "pod-ip"];
-const LEASE_FLAGS: [&str; 4] = ["lease-name", "lease-duration", "renew-deadline", "retry-period"];
+const LEASE_FLAGS: [&str; 4] = [
+    "lease-name",
+    "lease-duration",
+    "renew-deadline",
+    "retry-period",
+];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -75,7 +80,10 @@ pub fn adjust(command: Command) -> Command {
 pub fn print(args: Args, matches: &ArgMatches) -> Result<(), BoxError> {
     let flags = PodFlags::given_in(matches)?;
     if let Some(flag) = NOT_PASSED_ON.iter().find(|flag| flags.has(flag)) {
-        return Err(format!("--{flag} cannot be chosen here: it is set for each pod when that starts").into());
+        return Err(format!(
+            "--{flag} cannot be chosen here: it is set for each pod when that starts"
+        )
+        .into());
     }
     let plan = Plan::new(args, flags, matches)?;
     let objects = if plan.args.for_member {
@@ -83,7 +91,11 @@ pub fn print(args: Args, matches: &ArgMatches) -> Result<(), BoxError> {
     } else {
         [access::at_home(&plan), workload::objects(&plan)].concat()
     };
-    let notes: String = plan.notes().iter().map(|note| format!("# {note}\n")).collect();
+    let notes: String = plan
+        .notes()
+        .iter()
+        .map(|note| format!("# {note}\n"))
+        .collect();
     output::print(notes + &output::yaml(&objects)?)
 }
 
@@ -104,7 +116,11 @@ fn is_namespace_name(text: &str) -> bool {
 
 fn memory(text: &str) -> Result<String, BoxError> {
     if text.parse::<Quantity>()? < workload::MEMORY_REQUEST.parse()? {
-        return Err(format!("it is below the pod's request of {}", workload::MEMORY_REQUEST).into());
+        return Err(format!(
+            "it is below the pod's request of {}",
+            workload::MEMORY_REQUEST
+        )
+        .into());
     }
     Ok(text.into())
 }

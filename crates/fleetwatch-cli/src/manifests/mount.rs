@@ -34,7 +34,10 @@ impl FromStr for Mount {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split_once('/').filter(|(_, name)| name.split('.').all(is_namespace_name)) {
+        match text
+            .split_once('/')
+            .filter(|(_, name)| name.split('.').all(is_namespace_name))
+        {
             Some(("secret", name)) => Ok(Self::Secret(name.into())),
             Some(("configmap", name)) => Ok(Self::ConfigMap(name.into())),
             _ => Err("write it as secret/NAME or configmap/NAME"),

@@ -14,8 +14,11 @@ use crate::{
 
 /// For controllers that have no usual namespace.
 const OWN_NAMESPACE: &str = "fleetwatch-system";
-const TLS_FILES: [(&str, &str); 3] =
-    [("extender-tls-cert", "tls.crt"), ("extender-tls-key", "tls.key"), ("extender-client-ca", "ca.crt")];
+const TLS_FILES: [(&str, &str); 3] = [
+    ("extender-tls-cert", "tls.crt"),
+    ("extender-tls-key", "tls.key"),
+    ("extender-client-ca", "ca.crt"),
+];
 
 pub struct Plan {
     pub args: Args,
@@ -33,18 +36,27 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(args: Args, mut flags: PodFlags, matches: &ArgMatches) -> Result<Self, BoxError> {
-        let controllers: Vec<_> =
-            controllers::distinct(&args.run.controllers).filter(|it| it.name != HANDLER).collect();
-        let names: Vec<_> = controllers.iter().map(|controller| controller.name).collect();
-        if args.run.controllers.iter().any(|it| it.name == HANDLER) && !names.contains(&TERMINATION) {
+        let controllers: Vec<_> = controllers::distinct(&args.run.controllers)
+            .filter(|it| it.name != HANDLER)
+            .collect();
+        let names: Vec<_> = controllers
+            .iter()
+            .map(|controller| controller.name)
+            .collect();
+        if args.run.controllers.iter().any(|it| it.name == HANDLER) && !names.contains(&TERMINATION)
+        {
             return Err(format!(
                 "{HANDLER} runs in a DaemonSet that its operator makes; use `fleetwatch manifests {TERMINATION}`"
             )
             .into());
         }
-        let namespace = run::namespace(&args.run)?.unwrap_or(OWN_NAMESPACE).to_owned();
-        let namespaces =
-            [("namespace", Some(&*namespace)), ("members-namespace", flags.get("members-namespace"))];
+        let namespace = run::namespace(&args.run)?
+            .unwrap_or(OWN_NAMESPACE)
+            .to_owned();
+        let namespaces = [
+            ("namespace", Some(&*namespace)),
+            ("members-namespace", flags.get("members-namespace")),
+        ];
         for (flag, given) in namespaces {
             if let Some(bad) = given.filter(|given| !is_namespace_name(given)) {
                 return Err(format!(
@@ -55,10 +67,19 @@ impl Plan {
         }
         let owns_namespace = !flags.has("namespace") && !flags.has("images-json");
         flags.or_insert("namespace", &namespace);
-        let listen = matches.get_one("listen").copied().ok_or("--listen is missing")?;
+        let listen = matches
+            .get_one("listen")
+            .copied()
+            .ok_or("--listen is missing")?;
         let mut plan = Self {
-            name: args.name.clone().unwrap_or_else(|| format!("fleetwatch-{}", names.join("-"))),
-            image: matches.get_one::<String>("image").map_or(DEFAULT_IMAGE, String::as_str).into(),
+            name: args
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("fleetwatch-{}", names.join("-"))),
+            image: matches
+                .get_one::<String>("image")
+                .map_or(DEFAULT_IMAGE, String::as_str)
+                .into(),
             probe_port: reachable_port(&mut flags, "listen", listen)?,
             extender: None,
             args,
@@ -108,7 +129,9 @@ impl Plan {
             return notes;
         }
         let with_crds = self.controllers.iter().filter(|it| !(it.crds)().is_empty());
-        notes.extend(with_crds.map(|it| format!("Needs the CRDs of `fleetwatch crds {}`.", it.name)));
+        notes.extend(
+            with_crds.map(|it| format!("Needs the CRDs of `fleetwatch crds {}`.", it.name)),
+        );
         if !self.owns_namespace {
             notes.push(format!("Needs the namespace {namespace}."));
         }
@@ -138,7 +161,9 @@ impl Plan {
         if self.uses_leases() {
             self.flags.or_insert("lease-name", &self.name);
         } else if let Some(flag) = LEASE_FLAGS.iter().find(|flag| self.flags.has(flag)) {
-            return Err(format!("--{flag} needs --leader-elect, --shard or several --replicas").into());
+            return Err(
+                format!("--{flag} needs --leader-elect, --shard or several --replicas").into(),
+            );
         }
         self.flags.remove("image");
         if self.runs(TERMINATION) && !self.flags.has("images-json") {
@@ -157,13 +182,15 @@ impl Plan {
             return Err(format!("--listen and --extender-listen both use port {port}").into());
         }
         let service = self.flags.or_insert("publish-service", &self.name);
-        super::dns_label(&service).map_err(|problem| format!("--publish-service {service:?}: {problem}"))?;
+        super::dns_label(&service)
+            .map_err(|problem| format!("--publish-service {service:?}: {problem}"))?;
         options.publish_service = Some(service.clone());
         self.extender = Some((service, port));
         if !options.extender_insecure && !TLS_FILES.iter().all(|(flag, _)| self.flags.has(flag)) {
             let secret = Mount::Secret(format!("{}-tls", self.name));
             for (flag, key) in TLS_FILES {
-                self.flags.or_insert(flag, format!("{}/{key}", secret.folder()));
+                self.flags
+                    .or_insert(flag, format!("{}/{key}", secret.folder()));
             }
             self.args.mount.retain(|mount| *mount != secret);
             self.args.mount.push(secret);
@@ -174,12 +201,18 @@ impl Plan {
     fn check_files(&self) -> Result<(), String> {
         let mounts = &self.args.mount;
         for (position, mount) in mounts.iter().enumerate() {
-            if mounts[..position].iter().any(|earlier| earlier.name() == mount.name()) {
+            if mounts[..position]
+                .iter()
+                .any(|earlier| earlier.name() == mount.name())
+            {
                 return Err(format!("two mounts would share {}", mount.folder()));
             }
         }
-        let is_mounted =
-            |path| mounts.iter().any(|mount| Path::new(path).parent() == Some(mount.folder().as_ref()));
+        let is_mounted = |path| {
+            mounts
+                .iter()
+                .any(|mount| Path::new(path).parent() == Some(mount.folder().as_ref()))
+        };
         match self.flags.files().find(|(_, path)| !is_mounted(*path)) {
             None => Ok(()),
             Some((flag, path)) => Err(format!(
@@ -195,12 +228,18 @@ impl Plan {
         let named: Vec<Bundled> = self.controllers.iter().copied().cloned().collect();
         run.members.sources(&named)?;
         if run.members.reads_kubeconfig() && !self.flags.has("kubeconfig") {
-            return Err("--members-from contexts needs a --kubeconfig in the pod, from a --mount".into());
+            return Err(
+                "--members-from contexts needs a --kubeconfig in the pod, from a --mount".into(),
+            );
         }
         // Installing these would open a port here, or read a file that only the pod has.
-        let has_effects = |name| name == TOPOLOGY || (name == TERMINATION && self.flags.has("images-json"));
+        let has_effects =
+            |name| name == TOPOLOGY || (name == TERMINATION && self.flags.has("images-json"));
         for controller in self.controllers.iter().filter(|it| !has_effects(it.name)) {
-            drop((controller.install)(Manager::new(run::INSTALLATION), &run.flags)?);
+            drop((controller.install)(
+                Manager::new(run::INSTALLATION),
+                &run.flags,
+            )?);
         }
         Ok(())
     }

@@ -15,15 +15,30 @@ pub struct PodFlags {
 impl PodFlags {
     /// Those that were typed, or set in the environment.
     pub fn given_in(matches: &ArgMatches) -> Result<Self, String> {
-        let mut flags = Self { values: BTreeMap::new(), naming_files: Vec::new() };
+        let mut flags = Self {
+            values: BTreeMap::new(),
+            naming_files: Vec::new(),
+        };
         for arg in run::Args::augment_args(Command::new("run")).get_arguments() {
-            let (id, Some(long)) = (arg.get_id().as_str(), arg.get_long()) else { continue };
-            if matches.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue) {
+            let (id, Some(long)) = (arg.get_id().as_str(), arg.get_long()) else {
+                continue;
+            };
+            if matches
+                .value_source(id)
+                .is_none_or(|source| source == ValueSource::DefaultValue)
+            {
                 continue;
             }
-            let raw = matches.get_raw(id).into_iter().flatten().filter(|_| arg.get_action().takes_values());
+            let raw = matches
+                .get_raw(id)
+                .into_iter()
+                .flatten()
+                .filter(|_| arg.get_action().takes_values());
             let values: Option<_> = raw.map(|value| value.to_str().map(String::from)).collect();
-            flags.values.insert(long.into(), values.ok_or_else(|| format!("--{long} is not UTF-8"))?);
+            flags.values.insert(
+                long.into(),
+                values.ok_or_else(|| format!("--{long} is not UTF-8"))?,
+            );
             if arg.get_value_names().is_some_and(|names| names == ["FILE"]) {
                 flags.naming_files.push(long.into());
             }
@@ -45,7 +60,10 @@ impl PodFlags {
 
     /// Sets a flag unless it was given, and returns its value.
     pub fn or_insert(&mut self, flag: &str, value: impl ToString) -> String {
-        self.values.entry(flag.into()).or_insert_with(|| vec![value.to_string()]).concat()
+        self.values
+            .entry(flag.into())
+            .or_insert_with(|| vec![value.to_string()])
+            .concat()
     }
 
     pub fn remove(&mut self, flag: &str) {
@@ -54,7 +72,9 @@ impl PodFlags {
 
     /// The given flags that name a file, each with its path.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.naming_files.iter().filter_map(|flag| Some((flag.as_str(), self.get(flag)?)))
+        self.naming_files
+            .iter()
+            .filter_map(|flag| Some((flag.as_str(), self.get(flag)?)))
     }
 
     pub fn to_arguments(&self) -> Vec<String> {
@@ -62,7 +82,11 @@ impl PodFlags {
         for (flag, values) in &self.values {
             arguments.extend(values.is_empty().then(|| format!("--{flag}")));
             // The kubelet would expand `$(NAME)`.
-            arguments.extend(values.iter().map(|value| format!("--{flag}={}", value.replace('$', "$$"))));
+            arguments.extend(
+                values
+                    .iter()
+                    .map(|value| format!("--{flag}={}", value.replace('$', "$$"))),
+            );
         }
         arguments
     }

@@ -29,13 +29,22 @@ pub fn objects(plan: &Plan) -> Vec<Value> {
     let mut objects = Vec::new();
     if let Some((name, port)) = &plan.extender {
         // It has no selector, because the leader writes its EndpointSlice.
-        objects.push(object("v1", "Service", name, json!({"ports": [{"name": "extender", "port": port}]})));
+        objects.push(object(
+            "v1",
+            "Service",
+            name,
+            json!({"ports": [{"name": "extender", "port": port}]}),
+        ));
     }
     objects.push(object("apps/v1", "Deployment", &plan.name, deployment));
     if plan.args.replicas > 1 {
-        let budget =
-            json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector});
-        objects.push(object("policy/v1", "PodDisruptionBudget", &plan.name, budget));
+        let budget = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector});
+        objects.push(object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            &plan.name,
+            budget,
+        ));
     }
     objects
 }
@@ -60,8 +69,15 @@ fn pod(plan: &Plan, selector: &Value) -> Value {
         }]);
     }
     if !plan.args.mount.is_empty() {
-        let mounts = || plan.args.mount.iter().zip((0..).map(|n| format!("files-{n}")));
-        pod["volumes"] = mounts().map(|(mount, volume)| mount.volume(&volume)).collect();
+        let mounts = || {
+            plan.args
+                .mount
+                .iter()
+                .zip((0..).map(|n| format!("files-{n}")))
+        };
+        pod["volumes"] = mounts()
+            .map(|(mount, volume)| mount.volume(&volume))
+            .collect();
         pod["containers"][0]["volumeMounts"] = mounts()
             .map(|(mount, volume)| json!({"name": volume, "mountPath": mount.folder(), "readOnly": true}))
             .collect();
@@ -71,7 +87,11 @@ fn pod(plan: &Plan, selector: &Value) -> Value {
 
 fn container(plan: &Plan) -> Value {
     let mut args = vec!["run".to_owned()];
-    args.extend(plan.controllers.iter().map(|controller| controller.name.to_owned()));
+    args.extend(
+        plan.controllers
+            .iter()
+            .map(|controller| controller.name.to_owned()),
+    );
     args.extend(plan.flags.to_arguments());
     let probe = |path: &str, period: u32, failures: u32| {
         let get = json!({"path": path, "port": "metrics"});
@@ -100,8 +120,7 @@ fn container(plan: &Plan) -> Value {
     });
     if let Some((_, port)) = plan.extender {
         container["ports"] = json!([metrics, {"name": "extender", "containerPort": port}]);
-        container["env"] =
-            json!([{"name": "FLEETWATCH_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]);
+        container["env"] = json!([{"name": "FLEETWATCH_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]);
     }
     container
 }

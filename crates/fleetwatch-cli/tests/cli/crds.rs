@@ -8,8 +8,15 @@ use serde_json::{Value, json};
 use crate::process::fleetwatch;
 
 pub async fn printed(arguments: &[&str]) -> String {
-    let output = fleetwatch(&["crds"]).args(arguments).output().await.unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    let output = fleetwatch(&["crds"])
+        .args(arguments)
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -28,7 +35,10 @@ async fn the_server_accepts_every_document_as_it_is_printed() {
         let request = request.header("content-type", "application/apply-patch+yaml");
         let request = request.body(document.as_bytes().to_vec()).unwrap();
         let stored: Value = plane.client().request(request).await.unwrap();
-        assert_eq!(stored["spec"]["names"]["kind"], parsed["spec"]["names"]["kind"]);
+        assert_eq!(
+            stored["spec"]["names"]["kind"],
+            parsed["spec"]["names"]["kind"]
+        );
     }
 }
 
@@ -43,7 +53,14 @@ async fn a_controller_named_twice_has_its_crds_printed_once_and_unchanged() {
 async fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let child = fleetwatch(&["crds"]).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+    let child = fleetwatch(&["crds"])
+        .stdout(writer)
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let output = child.wait_with_output().await.unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
 }

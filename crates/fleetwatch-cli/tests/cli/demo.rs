@@ -42,12 +42,20 @@ async fn it_stays_up_goes_on_showing_repairs_and_cleans_up_on_ctrl_c() {
     let path = demo.rest_of_line("export KUBECONFIG=").await;
     let path = Path::new(path.trim_matches('"'));
     let kubeconfig = Kubeconfig::read_from(path).unwrap();
-    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        .await
+        .unwrap();
     let sets = Api::<DaemonSet>::namespaced(Client::try_from(config).unwrap(), DEFAULT_NAMESPACE);
 
-    let repairs = || demo.output().matches(&format!("created  {DAEMON_SET}")).count();
+    let repairs = || {
+        demo.output()
+            .matches(&format!("created  {DAEMON_SET}"))
+            .count()
+    };
     let before = repairs();
-    sets.delete_collection(&Default::default(), &Default::default()).await.unwrap();
+    sets.delete_collection(&Default::default(), &Default::default())
+        .await
+        .unwrap();
     eventually("one more repair", async || repairs() == before + 1).await;
 
     assert_eq!(demo.end_with("INT").await.code(), Some(0));

@@ -19,26 +19,42 @@ impl Deployed {
         for document in yaml.split("---\n").skip(1) {
             let object: Value = serde_saphyr::from_str(document).unwrap();
             // The server's YAML parser is the one that counts.
-            let path = format!("{}?fieldManager=test&fieldValidation=Strict", plane.path_of(&object).await);
-            let request = http::Request::patch(path).header("content-type", "application/apply-patch+yaml");
-            let stored = client.request::<Value>(request.body(document.into()).unwrap()).await;
+            let path = format!(
+                "{}?fieldManager=test&fieldValidation=Strict",
+                plane.path_of(&object).await
+            );
+            let request =
+                http::Request::patch(path).header("content-type", "application/apply-patch+yaml");
+            let stored = client
+                .request::<Value>(request.body(document.into()).unwrap())
+                .await;
             stored.unwrap_or_else(|error| panic!("{error}\n{document}"));
             objects.push(object);
         }
         let deployed = Self(objects);
-        for role in deployed.0.iter().filter(|object| object["rules"].is_array()) {
+        for role in deployed
+            .0
+            .iter()
+            .filter(|object| object["rules"].is_array())
+        {
             let rule = &role["rules"][0];
             let attributes = json!({
                 "namespace": role["metadata"]["namespace"], "verb": rule["verbs"][0], "group": rule["apiGroups"][0],
                 "resource": rule["resources"][0], "name": rule["resourceNames"][0],
             });
-            eventually("the role to take effect", async || deployed.may(plane, &attributes).await).await;
+            eventually("the role to take effect", async || {
+                deployed.may(plane, &attributes).await
+            })
+            .await;
         }
         deployed
     }
 
     pub fn kinds(&self) -> Vec<&str> {
-        self.0.iter().map(|object| object["kind"].as_str().unwrap()).collect()
+        self.0
+            .iter()
+            .map(|object| object["kind"].as_str().unwrap())
+            .collect()
     }
 
     pub fn the(&self, kind: &str) -> &Value {
@@ -54,26 +70,45 @@ impl Deployed {
     }
 
     fn account(&self) -> [&str; 2] {
-        ["namespace", "name"].map(|field| self.the("ServiceAccount")["metadata"][field].as_str().unwrap())
+        ["namespace", "name"].map(|field| {
+            self.the("ServiceAccount")["metadata"][field]
+                .as_str()
+                .unwrap()
+        })
     }
 
     pub async fn may(&self, plane: &ControlPlane, attributes: &Value) -> bool {
         let user = format!("system:serviceaccount:{}", self.account().join(":"));
         let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-        plane.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review).await["status"]["allowed"]
+        plane
+            .create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)
+            .await["status"]["allowed"]
             == true
     }
 
     pub async fn token(&self, plane: &ControlPlane) -> String {
         let [namespace, name] = self.account();
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        plane.create(&path, json!({"spec": {}})).await["status"]["token"].as_str().unwrap().into()
+        plane.create(&path, json!({"spec": {}})).await["status"]["token"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// Writes a kubeconfig for the printed account into `folder`, and returns its path.
-    pub async fn kubeconfig(&self, plane: &ControlPlane, folder: &Path) -> impl AsRef<OsStr> + use<> {
+    pub async fn kubeconfig(
+        &self,
+        plane: &ControlPlane,
+        folder: &Path,
+    ) -> impl AsRef<OsStr> + use<> {
         let path = folder.join(self.account().join("."));
-        fs::write(&path, plane.kubeconfig().replace(plane.token(), &self.token(plane).await)).unwrap();
+        fs::write(
+            &path,
+            plane
+                .kubeconfig()
+                .replace(plane.token(), &self.token(plane).await),
+        )
+        .unwrap();
         path
     }
 

@@ -45,34 +45,61 @@ impl Scene {
         for number in 0..MEMBERS {
             declare_joined_member(&plane, &format!("m{number}")).await;
         }
-        Self { plane, namespace, mode }
+        Self {
+            plane,
+            namespace,
+            mode,
+        }
     }
 
     async fn start(&self, name: &'static str) -> Replica {
-        let identity = self.plane.identity(&self.namespace, name, [Grant::new("*", &["*"], &["*"])]).await;
-        let (proxy, kubeconfig) = (FaultProxy::start(&self.plane).unwrap(), NamedTempFile::new().unwrap());
+        let identity = self
+            .plane
+            .identity(&self.namespace, name, [Grant::new("*", &["*"], &["*"])])
+            .await;
+        let (proxy, kubeconfig) = (
+            FaultProxy::start(&self.plane).unwrap(),
+            NamedTempFile::new().unwrap(),
+        );
         fs::write(&kubeconfig, proxy.kubeconfig_with_token(identity.token())).unwrap();
         let mut command = fleetwatch(&["run", "federation", self.mode, "-n", &self.namespace]);
-        command.args(["--lease-duration=5s", "--renew-deadline=3s", "--retry-period=500ms"]);
+        command.args([
+            "--lease-duration=5s",
+            "--renew-deadline=3s",
+            "--retry-period=500ms",
+        ]);
         command
             .arg("--cluster-health-check-period=1s")
             .env("KUBECONFIG", kubeconfig.path())
             .env("HOSTNAME", name);
         let process = Process::spawn(&mut command);
         process.rest_of_line("running federation").await;
-        Replica { name, proxy, process, _kubeconfig: kubeconfig }
+        Replica {
+            name,
+            proxy,
+            process,
+            _kubeconfig: kubeconfig,
+        }
     }
 
     /// In the order in which they arrived.
     fn writes(&self) -> Vec<Write> {
         let write = |event: &Value| {
-            let (about, text) = (&event["objectRef"], |value: &Value| value.as_str().map(String::from));
-            let (_, by) = event["user"]["username"].as_str()?.split_once(&format!(":{}:", self.namespace))?;
+            let (about, text) = (&event["objectRef"], |value: &Value| {
+                value.as_str().map(String::from)
+            });
+            let (_, by) = event["user"]["username"]
+                .as_str()?
+                .split_once(&format!(":{}:", self.namespace))?;
             let counts = ["create", "update", "patch"].contains(&event["verb"].as_str()?)
                 && event["responseStatus"]["code"].as_u64()? < 300
                 && !event["requestURI"].as_str()?.contains("dryRun")
                 && (about["resource"] == "leases" || about["subresource"] == "status");
-            let at = event["requestReceivedTimestamp"].as_str()?.parse().ok().filter(|_| counts)?;
+            let at = event["requestReceivedTimestamp"]
+                .as_str()?
+                .parse()
+                .ok()
+                .filter(|_| counts)?;
             Some(Write {
                 at,
                 by: by.into(),
@@ -90,9 +117,18 @@ impl Scene {
         let since = Timestamp::now();
         let is_live = |write: &Write| replicas.iter().any(|replica| replica.name == write.by);
         eventually("a write for each member", async || {
-            let recent = self.writes().into_iter().filter(|it| !it.to_lease && it.at > since && is_live(it));
-            let mut writers: BTreeMap<_, _> = recent.map(|write| (write.object, write.by)).collect();
-            let logs = || replicas.iter().map(|replica| replica.process.output()).collect::<String>();
+            let recent = self
+                .writes()
+                .into_iter()
+                .filter(|it| !it.to_lease && it.at > since && is_live(it));
+            let mut writers: BTreeMap<_, _> =
+                recent.map(|write| (write.object, write.by)).collect();
+            let logs = || {
+                replicas
+                    .iter()
+                    .map(|replica| replica.process.output())
+                    .collect::<String>()
+            };
             let all = (writers.len() == MEMBERS).then(|| writers.pop_first().unwrap().1);
             all.ok_or_else(|| format!("{writers:?}\n{}", logs()))
         })
@@ -100,7 +136,12 @@ impl Scene {
     }
 
     async fn leases(&self) -> Vec<Value> {
-        self.plane.list(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.namespace)).await
+        self.plane
+            .list(&format!(
+                "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+                self.namespace
+            ))
+            .await
     }
 
     fn guards(&self, lease: &str, member: &str) -> bool {
@@ -114,32 +155,53 @@ impl Scene {
     /// Whoever wrote for a member was the last to have written its Lease, so no two terms overlap.
     fn assert_one_writer_at_a_time(&self) {
         let writes = self.writes();
-        for (position, write) in writes.iter().enumerate().filter(|(_, write)| !write.to_lease) {
-            let lease =
-                writes[..position].iter().rfind(|it| it.to_lease && self.guards(&it.object, &write.object));
-            assert_eq!(lease.map(|lease| &lease.by), Some(&write.by), "{write:?} came after {lease:?}");
+        for (position, write) in writes
+            .iter()
+            .enumerate()
+            .filter(|(_, write)| !write.to_lease)
+        {
+            let lease = writes[..position]
+                .iter()
+                .rfind(|it| it.to_lease && self.guards(&it.object, &write.object));
+            assert_eq!(
+                lease.map(|lease| &lease.by),
+                Some(&write.by),
+                "{write:?} came after {lease:?}"
+            );
         }
     }
 
     /// Nobody took the first member from this replica, after `since`, within a lease duration of its last renewal.
     fn assert_waited_for(&self, silent: &str, since: Timestamp) {
         let writes = self.writes();
-        let is_takeover =
-            |it: &&Write| it.at > since && it.by != silent && it.to_lease && self.guards(&it.object, "m0");
+        let is_takeover = |it: &&Write| {
+            it.at > since && it.by != silent && it.to_lease && self.guards(&it.object, "m0")
+        };
         let takeover = writes.iter().find(is_takeover).unwrap();
         let is_renewal = |it: &&Write| it.by == silent && it.to_lease && it.at < takeover.at;
-        let renews = |it: &&Write| (self.mode == "--shard") == it.object.starts_with("fleetwatch-replica-");
+        let renews =
+            |it: &&Write| (self.mode == "--shard") == it.object.starts_with("fleetwatch-replica-");
         let renewal = writes.iter().filter(is_renewal).rfind(renews).unwrap();
-        assert!(renewal.at + LEASE_DURATION <= takeover.at, "{takeover:?} came too soon after {renewal:?}");
+        assert!(
+            renewal.at + LEASE_DURATION <= takeover.at,
+            "{takeover:?} came too soon after {renewal:?}"
+        );
     }
 
     /// Takes out the replica that serves the first member, once every replica has had its say in that.
     async fn victim(&self, replicas: &mut Vec<Replica>) -> Replica {
         let holder = async || {
             let leases = self.leases().await;
-            let lease =
-                leases.iter().find(|it| self.guards(it["metadata"]["name"].as_str().unwrap(), "m0"))?;
-            Some(lease["spec"]["holderIdentity"].as_str()?.split('_').next()?.to_owned())
+            let lease = leases
+                .iter()
+                .find(|it| self.guards(it["metadata"]["name"].as_str().unwrap(), "m0"))?;
+            Some(
+                lease["spec"]["holderIdentity"]
+                    .as_str()?
+                    .split('_')
+                    .next()?
+                    .to_owned(),
+            )
         };
         let all: Vec<_> = replicas.iter().collect();
         let steady = eventually("a steady holder", async || {
@@ -148,14 +210,23 @@ impl Scene {
                 .then_some(writer)
         });
         let name = steady.await;
-        replicas.remove(replicas.iter().position(|replica| replica.name == name).unwrap())
+        replicas.remove(
+            replicas
+                .iter()
+                .position(|replica| replica.name == name)
+                .unwrap(),
+        )
     }
 }
 
 async fn survive_everything(mode: &'static str) {
     let scene = Scene::new(mode).await;
-    let mut replicas = Vec::from(<[_; 2]>::from(tokio::join!(scene.start("ctl-0"), scene.start("ctl-1"))));
-    let served = async |replicas: &[Replica]| scene.served_by(&replicas.iter().collect::<Vec<_>>()).await;
+    let mut replicas = Vec::from(<[_; 2]>::from(tokio::join!(
+        scene.start("ctl-0"),
+        scene.start("ctl-1")
+    )));
+    let served =
+        async |replicas: &[Replica]| scene.served_by(&replicas.iter().collect::<Vec<_>>()).await;
 
     let paused = scene.victim(&mut replicas).await;
     paused.process.signal("STOP").await;
@@ -169,7 +240,10 @@ async fn survive_everything(mode: &'static str) {
     // Only from its Leases, so that nothing but the fence keeps it from writing.
     let cut_off = scene.victim(&mut replicas).await;
     let leases = || Match::any().resource("leases");
-    let cut = (cut_off.proxy.hold_watches(leases()), cut_off.proxy.inject(leases().writes(), Fault::reset()));
+    let cut = (
+        cut_off.proxy.hold_watches(leases()),
+        cut_off.proxy.inject(leases().writes(), Fault::reset()),
+    );
     served(&replicas).await;
     drop(cut);
     replicas.extend([cut_off, scene.start("ctl-2").await]);
@@ -182,11 +256,20 @@ async fn survive_everything(mode: &'static str) {
 
     let mut stopped = scene.victim(&mut replicas).await;
     assert_eq!(stopped.process.end_with("TERM").await.code(), Some(0));
-    assert!(!scene.leases().await.iter().any(|lease| lease["spec"].to_string().contains(stopped.name)));
+    assert!(
+        !scene
+            .leases()
+            .await
+            .iter()
+            .any(|lease| lease["spec"].to_string().contains(stopped.name))
+    );
     served(&replicas).await;
     scene.assert_one_writer_at_a_time();
-    let status =
-        scene.plane.get(&format!("/apis/{API_VERSION}/federatedclusters/m0")).await["status"].to_string();
+    let status = scene
+        .plane
+        .get(&format!("/apis/{API_VERSION}/federatedclusters/m0"))
+        .await["status"]
+        .to_string();
     assert!(status.contains("ClusterReachable"), "{status}");
 }
 

@@ -19,15 +19,37 @@ async fn the_names_of_the_controllers_and_of_the_lease_never_change() {
     // Another holds the Lease, so that these controllers leave the shared cluster alone.
     let spec = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
-    plane.create(&leases, json!({"metadata": {"name": "fleetwatch"}, "spec": spec})).await;
-    let mut command =
-        fleetwatch(&["run", "nic-policy", "termination", "topology", "federation", "--leader-elect"]);
-    command.args(["--platform=GCP", "--image=unused", "--publish-service=unused", "--pod-ip=192.0.2.1"]);
-    command.args(["--listen=127.0.0.1:0", "--extender-listen=127.0.0.1:0", "-n", &namespace]);
+    plane
+        .create(
+            &leases,
+            json!({"metadata": {"name": "fleetwatch"}, "spec": spec}),
+        )
+        .await;
+    let mut command = fleetwatch(&[
+        "run",
+        "nic-policy",
+        "termination",
+        "topology",
+        "federation",
+        "--leader-elect",
+    ]);
+    command.args([
+        "--platform=GCP",
+        "--image=unused",
+        "--publish-service=unused",
+        "--pod-ip=192.0.2.1",
+    ]);
+    command.args([
+        "--listen=127.0.0.1:0",
+        "--extender-listen=127.0.0.1:0",
+        "-n",
+        &namespace,
+    ]);
     let process = Process::spawn(command.env("KUBECONFIG", plane.kubeconfig_path()));
     assert_eq!(process.rest_of_line("standing by leader=").await, "another");
 
-    let metrics = crate::process::http(&process.rest_of_line(" listen=").await, "GET /metrics", "").await;
+    let metrics =
+        crate::process::http(&process.rest_of_line(" listen=").await, "GET /metrics", "").await;
     let series = metrics
         .lines()
         .filter_map(|line| line.strip_prefix("controller_runtime_active_workers{controller=\""));
@@ -38,27 +60,45 @@ async fn the_names_of_the_controllers_and_of_the_lease_never_change() {
 
 #[test]
 fn labels_and_annotations_never_change() {
-    assert_eq!(fleetwatch_nic_policy::WAIT_LABEL, "network.nvidia.com/operator.mofed.wait");
-    assert_eq!(fleetwatch_topology::RETRY_ANNOTATION, "topology.fleetwatch.dev/retry");
+    assert_eq!(
+        fleetwatch_nic_policy::WAIT_LABEL,
+        "network.nvidia.com/operator.mofed.wait"
+    );
+    assert_eq!(
+        fleetwatch_topology::RETRY_ANNOTATION,
+        "topology.fleetwatch.dev/retry"
+    );
 }
 
 /// The server refuses to change the selector of a Deployment.
 #[tokio::test]
 async fn the_selector_of_the_deployment_never_changes() {
     let printed: Vec<Value> =
-        serde_saphyr::from_multiple(&stdout(&mut fleetwatch(&["manifests", "nic-policy"])).await).unwrap();
-    let deployment = printed.iter().find(|object| object["kind"] == "Deployment").unwrap();
+        serde_saphyr::from_multiple(&stdout(&mut fleetwatch(&["manifests", "nic-policy"])).await)
+            .unwrap();
+    let deployment = printed
+        .iter()
+        .find(|object| object["kind"] == "Deployment")
+        .unwrap();
     let labels = json!({"app.kubernetes.io/name": "fleetwatch", "app.kubernetes.io/instance": "fleetwatch-nic-policy"});
-    assert_eq!(deployment["spec"]["selector"], json!({"matchLabels": labels}));
+    assert_eq!(
+        deployment["spec"]["selector"],
+        json!({"matchLabels": labels})
+    );
 }
 
 #[tokio::test]
 async fn no_crd_loses_its_stored_version() {
     let printed: Vec<Value> = serde_saphyr::from_multiple(&crds::printed(&[]).await).unwrap();
     let stored = |crd: &Value| {
-        let version =
-            crd["spec"]["versions"].as_array().unwrap().iter().find(|version| version["storage"] == true);
-        [&crd["metadata"]["name"], &version.unwrap()["name"]].map(|part| part.as_str().unwrap()).join("/")
+        let version = crd["spec"]["versions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|version| version["storage"] == true);
+        [&crd["metadata"]["name"], &version.unwrap()["name"]]
+            .map(|part| part.as_str().unwrap())
+            .join("/")
     };
     let expected = [
         "federatedclusters.core.kubeadmiral.io/v1alpha1",
@@ -66,5 +106,8 @@ async fn no_crd_loses_its_stored_version() {
         "nicclusterpolicies.mellanox.com/v1alpha1",
         "noderesourcetopologies.topology.node.k8s.io/v1alpha2",
     ];
-    assert_eq!(printed.iter().map(stored).collect::<BTreeSet<_>>(), expected.map(String::from).into());
+    assert_eq!(
+        printed.iter().map(stored).collect::<BTreeSet<_>>(),
+        expected.map(String::from).into()
+    );
 }

@@ -7,7 +7,8 @@ use rattler_conda_types::{Channel, ChannelConfig, Subdir};
 use super::Program::{self, ApiServer, ControllerManager, Etcd, Kubectl, Scheduler};
 use crate::{Error, Result};
 
-const ENVTEST_RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
+const ENVTEST_RELEASES: &str =
+    "https://github.com/kubernetes-sigs/controller-tools/releases/download";
 const ENVTEST_VERSION: &str = "v1.35.0";
 const ENVTEST_PROGRAMS: &[Program] = &[Etcd, ApiServer, Kubectl];
 
@@ -56,7 +57,8 @@ pub(super) enum Checksum {
 pub(super) fn archive_with(program: Program, os: &str, arch: &str) -> Result<Archive> {
     let archive = match (os, arch) {
         ("linux", "x86_64") => Some(conda_package_with(program)),
-        _ => envtest_pin(os, arch).map(|(platform, sha512)| envtest(ENVTEST_RELEASES, platform, sha512)),
+        _ => envtest_pin(os, arch)
+            .map(|(platform, sha512)| envtest(ENVTEST_RELEASES, platform, sha512)),
     };
     archive.filter(|archive| archive.programs.contains(&program)).ok_or_else(|| {
         Error::failed(
@@ -87,9 +89,22 @@ fn conda_package_with(program: Program) -> Archive {
             &[Kubectl],
         ),
     };
-    let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(PathBuf::new()));
-    let url = format!("{}{name}.{}", channel.platform_url(Subdir::Linux64), format.extension());
-    Archive { name: name.to_owned(), url, format, checksum: Checksum::Sha256(sha256.to_owned()), programs }
+    let channel = Channel::from_name(
+        "conda-forge",
+        &ChannelConfig::default_with_root_dir(PathBuf::new()),
+    );
+    let url = format!(
+        "{}{name}.{}",
+        channel.platform_url(Subdir::Linux64),
+        format.extension()
+    );
+    Archive {
+        name: name.to_owned(),
+        url,
+        format,
+        checksum: Checksum::Sha256(sha256.to_owned()),
+        programs,
+    }
 }
 
 /// The platform's name and hash in controller-tools' `envtest-releases.yaml`.
@@ -115,7 +130,10 @@ pub(super) fn envtest(releases: &str, platform: &str, sha512: &str) -> Archive {
     let name = format!("envtest-{ENVTEST_VERSION}-{platform}");
     let format = Format::Envtest;
     Archive {
-        url: format!("{releases}/envtest-{ENVTEST_VERSION}/{name}.{}", format.extension()),
+        url: format!(
+            "{releases}/envtest-{ENVTEST_VERSION}/{name}.{}",
+            format.extension()
+        ),
         name,
         format,
         checksum: Checksum::Sha512(sha512.to_owned()),

@@ -66,8 +66,14 @@ async fn download(archive: &Archive, cache: &Path) -> Result<File> {
         .read_timeout(STALL_TIMEOUT)
         .build()
         .context(&action)?;
-    let response = client.get(&archive.url).send().await.and_then(reqwest::Response::error_for_status);
-    let mut response = response.map_err(reqwest::Error::without_url).context(&action)?;
+    let response = client
+        .get(&archive.url)
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status);
+    let mut response = response
+        .map_err(reqwest::Error::without_url)
+        .context(&action)?;
 
     let (mut hasher, pinned): (Box<dyn DynDigest>, _) = match &archive.checksum {
         Checksum::Sha256(hash) => (Box::new(Sha256::default()), hash),
@@ -80,9 +86,16 @@ async fn download(archive: &Archive, cache: &Path) -> Result<File> {
         file.write_all(&chunk).context(&action)?;
         progress.inc(chunk.len() as u64);
     }
-    let actual: String = hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+    let actual: String = hasher
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     if actual != *pinned {
-        return Err(Error::failed(action, format!("its checksum is {actual}, but {pinned} is pinned")));
+        return Err(Error::failed(
+            action,
+            format!("its checksum is {actual}, but {pinned} is pinned"),
+        ));
     }
     file.rewind().context(action)?;
     Ok(file)
@@ -108,15 +121,22 @@ fn unpack(archive: &Archive, file: File, staging: &Path, installed: &Path) -> io
     fs::create_dir_all(&programs)?;
     let reader = BufReader::new(file);
     match archive.format {
-        Format::Conda => {
-            extract_conda_via_streaming(reader, &contents).map(|_| ()).map_err(io::Error::other)?
+        Format::Conda => extract_conda_via_streaming(reader, &contents)
+            .map(|_| ())
+            .map_err(io::Error::other)?,
+        Format::CondaTarBz2 => extract_tar_bz2(reader, &contents)
+            .map(|_| ())
+            .map_err(io::Error::other)?,
+        Format::Envtest => {
+            tar::Archive::new(flate2::bufread::GzDecoder::new(reader)).unpack(&contents)?
         }
-        Format::CondaTarBz2 => extract_tar_bz2(reader, &contents).map(|_| ()).map_err(io::Error::other)?,
-        Format::Envtest => tar::Archive::new(flate2::bufread::GzDecoder::new(reader)).unpack(&contents)?,
     }
     for name in archive.programs.iter().map(|program| program.name()) {
-        fs::rename(contents.join(archive.format.program_folder()).join(name), programs.join(name))
-            .map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        fs::rename(
+            contents.join(archive.format.program_folder()).join(name),
+            programs.join(name),
+        )
+        .map_err(|error| io::Error::other(format!("{name}: {error}")))?;
     }
     fs::rename(programs, installed)
 }

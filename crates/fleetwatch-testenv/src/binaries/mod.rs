@@ -40,19 +40,29 @@ pub(crate) async fn locate(program: Program) -> Result<PathBuf> {
         _ => {
             let archive = catalog::archive_with(program, env::consts::OS, env::consts::ARCH)?;
             let cache = cache_folder()?;
-            background::run_blocking(move || install::ensure(&archive, &cache)).await?.join(program.name())
+            background::run_blocking(move || install::ensure(&archive, &cache))
+                .await?
+                .join(program.name())
         }
     };
     path::absolute(&path).context(format!("resolve {}", path.display()))
 }
 
 fn cache_folder() -> Result<PathBuf> {
-    let user_cache = || folder_from("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    let user_cache =
+        || folder_from("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     folder_from("FLEETWATCH_TESTENV_CACHE")
         .or_else(|| Some(user_cache()?.join("fleetwatch-testenv")))
-        .ok_or_else(|| Error::failed("choose a cache folder", "set HOME or FLEETWATCH_TESTENV_CACHE"))
+        .ok_or_else(|| {
+            Error::failed(
+                "choose a cache folder",
+                "set HOME or FLEETWATCH_TESTENV_CACHE",
+            )
+        })
 }
 
 fn folder_from(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }

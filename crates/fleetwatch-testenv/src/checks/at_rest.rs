@@ -23,7 +23,9 @@ use crate::{
 pub fn wait_until_at_rest(manager: &Handle) -> impl Future<Output = ()> + Send {
     let caller = Location::caller();
     async move {
-        try_wait_until_at_rest(manager, DEADLINE).await.unwrap_or_else(|error| panic!("{caller}: {error}"));
+        try_wait_until_at_rest(manager, DEADLINE)
+            .await
+            .unwrap_or_else(|error| panic!("{caller}: {error}"));
     }
 }
 
@@ -33,7 +35,10 @@ pub async fn try_wait_until_at_rest(manager: &Handle, deadline: Duration) -> Res
 }
 
 /// Repeats `probe` until it finds nothing, and otherwise reports its last findings.
-pub(super) async fn poll_until_none<Probe>(deadline: Duration, probe: impl Fn() -> Probe) -> Result<()>
+pub(super) async fn poll_until_none<Probe>(
+    deadline: Duration,
+    probe: impl Fn() -> Probe,
+) -> Result<()>
 where
     Probe: Future<Output = Vec<String>>,
 {
@@ -49,7 +54,12 @@ where
         }
     };
     let outcome = within(deadline, attempts).await;
-    outcome.ok_or_else(|| Error::check(report(&format!("not at rest after {deadline:?}"), &findings)))
+    outcome.ok_or_else(|| {
+        Error::check(report(
+            &format!("not at rest after {deadline:?}"),
+            &findings,
+        ))
+    })
 }
 
 /// What keeps the manager from being at rest.
@@ -72,25 +82,51 @@ async fn look(manager: &Handle) -> Vec<String> {
         findings.extend(manager.find_stale_cache().await);
         for (before, after) in before.iter().zip(manager.controllers().await) {
             findings.extend(work_of(&after));
-            findings.extend((after.runs != before.runs).then(|| format!("{} keeps running", after.name)));
+            findings.extend(
+                (after.runs != before.runs).then(|| format!("{} keeps running", after.name)),
+            );
         }
     }
     findings
 }
 
 fn work_of(controller: &ControllerStatus) -> Vec<String> {
-    let ControllerStatus { name, queued, running, .. } = controller;
+    let ControllerStatus {
+        name,
+        queued,
+        running,
+        ..
+    } = controller;
     let mut work = Vec::new();
     for wait in &controller.waiting {
-        let cause = wait.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-        work.push(format!("{name} waits for {} in {}{cause}", wait.source, wait.cluster));
+        let cause = wait
+            .error
+            .as_ref()
+            .map(|error| format!(": {error}"))
+            .unwrap_or_default();
+        work.push(format!(
+            "{name} waits for {} in {}{cause}",
+            wait.source, wait.cluster
+        ));
     }
-    for failing in controller.failing.iter().filter(|failing| failing.will_retry) {
-        work.push(format!("{name} fails for {}: {}", failing.key, failing.error));
+    for failing in controller
+        .failing
+        .iter()
+        .filter(|failing| failing.will_retry)
+    {
+        work.push(format!(
+            "{name} fails for {}: {}",
+            failing.key, failing.error
+        ));
     }
     if queued + running > 0 {
         work.push(format!("{name} has {queued} queued and {running} running"));
-        work.extend(controller.slowed.iter().map(|key| format!("{name} is in a hot loop for {key}")));
+        work.extend(
+            controller
+                .slowed
+                .iter()
+                .map(|key| format!("{name} is in a hot loop for {key}")),
+        );
     }
     work
 }

@@ -21,7 +21,11 @@ use crate::{
 #[track_caller]
 pub fn audit(manager: &Handle) -> impl Future<Output = ()> + Send {
     let caller = Location::caller();
-    async move { try_audit(manager).await.unwrap_or_else(|error| panic!("{caller}: {error}")) }
+    async move {
+        try_audit(manager)
+            .await
+            .unwrap_or_else(|error| panic!("{caller}: {error}"))
+    }
 }
 
 /// [`audit`], returning the failure.
@@ -29,16 +33,25 @@ pub async fn try_audit(manager: &Handle) -> Result<()> {
     try_wait_until_at_rest(manager, DEADLINE).await?;
     let before = manager.controllers().await;
     let records = within(DEADLINE, manager.rerun_all()).await;
-    let records = records.ok_or_else(|| Error::check(format!("the audit's runs took over {DEADLINE:?}")))?;
+    let records =
+        records.ok_or_else(|| Error::check(format!("the audit's runs took over {DEADLINE:?}")))?;
 
     let mut findings = Vec::new();
     for run in records {
         let who = format!("{} for {}", run.controller, run.key);
         let changes = run.writes.iter().filter(|write| write.changed);
         findings.extend(changes.map(|write| format!("{who}: {write}")));
-        let own = before.iter().filter(|controller| controller.name == run.controller);
-        let failed_before = own.flat_map(|controller| &controller.failing).any(|known| known.key == run.key);
-        findings.extend(run.error.filter(|_| !failed_before).map(|error| format!("{who} failed: {error}")));
+        let own = before
+            .iter()
+            .filter(|controller| controller.name == run.controller);
+        let failed_before = own
+            .flat_map(|controller| &controller.failing)
+            .any(|known| known.key == run.key);
+        findings.extend(
+            run.error
+                .filter(|_| !failed_before)
+                .map(|error| format!("{who} failed: {error}")),
+        );
     }
     if findings.is_empty() {
         return try_wait_until_at_rest(manager, DEADLINE).await;

@@ -38,10 +38,17 @@ impl EndState {
         writes: &[Request],
         adjust: impl Fn(&mut Value),
     ) -> Self {
-        let generated: Vec<_> =
-            objects.iter().chain(&originals).filter_map(|(_, object)| generated_name(object)).collect();
+        let generated: Vec<_> = objects
+            .iter()
+            .chain(&originals)
+            .filter_map(|(_, object)| generated_name(object))
+            .collect();
         let mask = |text: &str| {
-            generated.iter().fold(text.to_owned(), |text, (name, mask)| text.replace(name, mask))
+            generated
+                .iter()
+                .fold(text.to_owned(), |text, (name, mask)| {
+                    text.replace(name, mask)
+                })
         };
         let by_path = |objects: Vec<(String, Value)>| {
             let mut all = ByPath::new();
@@ -50,20 +57,32 @@ impl EndState {
                 normalise(&mut object, &mask);
                 adjust(&mut object);
                 if object.is_object() && object["kind"] != "Lease" {
-                    let shared =
-                        format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap_or_default());
+                    let shared = format!(
+                        "{collection}/{}",
+                        object["metadata"]["name"].as_str().unwrap_or_default()
+                    );
                     all.entry(shared).or_default().insert(path, object);
                 }
             }
             all
         };
-        let mut state =
-            Self { objects: by_path(objects), originals: by_path(originals), churn: BTreeMap::new() };
+        let mut state = Self {
+            objects: by_path(objects),
+            originals: by_path(originals),
+            churn: BTreeMap::new(),
+        };
         for write in writes {
             let is_deletion = write.verb() == Verb::Delete || write.subresource() == "eviction";
-            let what = if is_creation(write) { Some("creates") } else { is_deletion.then_some("deletes") };
+            let what = if is_creation(write) {
+                Some("creates")
+            } else {
+                is_deletion.then_some("deletes")
+            };
             if let Some(what) = what {
-                *state.churn.entry(format!("{what} of {}", write.resource())).or_default() += 1;
+                *state
+                    .churn
+                    .entry(format!("{what} of {}", write.resource()))
+                    .or_default() += 1;
             }
         }
         state
@@ -71,20 +90,34 @@ impl EndState {
 
     /// What this trial left at a path, sorted. That includes the objects that only `other` wrote to.
     fn left_at<'a>(&'a self, path: &str, other: &'a Self) -> Vec<&'a Value> {
-        let was_written =
-            |own_path: &String| self.originals.get(path).is_some_and(|all| all.contains_key(own_path));
-        let untouched =
-            other.originals.get(path).into_iter().flatten().filter(|(own_path, _)| !was_written(own_path));
-        let mut left: Vec<_> =
-            self.objects.get(path).into_iter().flatten().chain(untouched).map(|(_, it)| it).collect();
+        let was_written = |own_path: &String| {
+            self.originals
+                .get(path)
+                .is_some_and(|all| all.contains_key(own_path))
+        };
+        let untouched = other
+            .originals
+            .get(path)
+            .into_iter()
+            .flatten()
+            .filter(|(own_path, _)| !was_written(own_path));
+        let mut left: Vec<_> = self
+            .objects
+            .get(path)
+            .into_iter()
+            .flatten()
+            .chain(untouched)
+            .map(|(_, it)| it)
+            .collect();
         left.sort_by_cached_key(|object| object.to_string());
         left
     }
 
     pub(super) fn differences(&self, clean: &Self) -> Vec<String> {
         let mut findings = Vec::new();
-        let paths =
-            [self, clean].into_iter().flat_map(|state| state.objects.keys().chain(state.originals.keys()));
+        let paths = [self, clean]
+            .into_iter()
+            .flat_map(|state| state.objects.keys().chain(state.originals.keys()));
         for path in paths.collect::<BTreeSet<_>>() {
             let (ours, theirs) = (self.left_at(path, clean), clean.left_at(path, self));
             match (ours.len(), theirs.len()) {
@@ -114,7 +147,10 @@ impl EndState {
 
 /// A generated name, and what stands for it.
 fn generated_name(object: &Value) -> Option<(String, String)> {
-    let (name, prefix) = (object["metadata"]["name"].as_str()?, object["metadata"]["generateName"].as_str()?);
+    let (name, prefix) = (
+        object["metadata"]["name"].as_str()?,
+        object["metadata"]["generateName"].as_str()?,
+    );
     Some((name.to_owned(), format!("{prefix}*")))
 }
 
@@ -128,7 +164,10 @@ fn normalise(value: &mut Value, mask: &impl Fn(&str) -> String) {
             // The runtime's own digests cover uids and generated names.
             let is_digest = ["object", "fields", "target-", "shared-"]
                 .iter()
-                .any(|name| key.strip_prefix("fleetwatch.dev/").is_some_and(|rest| rest.starts_with(name)));
+                .any(|name| {
+                    key.strip_prefix("fleetwatch.dev/")
+                        .is_some_and(|rest| rest.starts_with(name))
+                });
             !VOLATILE_FIELDS.contains(&key.as_str()) && !is_digest && !is_emptied(key, field)
         }),
         Value::Array(items) => items.iter_mut().for_each(|item| normalise(item, mask)),
@@ -140,7 +179,8 @@ fn normalise(value: &mut Value, mask: &impl Fn(&str) -> String) {
 }
 
 fn is_emptied(key: &str, field: &Value) -> bool {
-    matches!(key, "labels" | "annotations") && field.as_object().is_some_and(serde_json::Map::is_empty)
+    matches!(key, "labels" | "annotations")
+        && field.as_object().is_some_and(serde_json::Map::is_empty)
 }
 
 fn is_uid(text: &str) -> bool {

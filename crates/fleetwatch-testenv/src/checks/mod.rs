@@ -18,7 +18,12 @@ pub use self::{
 fn report(heading: &str, findings: &[String]) -> String {
     const MOST_SHOWN: usize = 20;
     let mut lines = vec![format!("{heading}:")];
-    lines.extend(findings.iter().take(MOST_SHOWN).map(|finding| format!("  {finding}")));
+    lines.extend(
+        findings
+            .iter()
+            .take(MOST_SHOWN)
+            .map(|finding| format!("  {finding}")),
+    );
     if findings.len() > MOST_SHOWN {
         lines.push(format!("  and {} more", findings.len() - MOST_SHOWN));
     }

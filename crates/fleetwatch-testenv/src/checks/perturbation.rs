@@ -58,7 +58,12 @@ impl<'a> Perturbation<'a> {
     /// `build` makes a manager that connects with the given configuration. It is called for each start,
     /// and must make any state of the controller anew, as a new process would.
     pub fn new(plane: &'a ControlPlane, build: impl Fn(kube::Config) -> Manager + 'a) -> Self {
-        Self { plane, build: Box::new(build), normalisers: Vec::new(), max_crashes: usize::MAX }
+        Self {
+            plane,
+            build: Box::new(build),
+            normalisers: Vec::new(),
+            max_crashes: usize::MAX,
+        }
     }
 
     /// Edits each object before it is compared, after the built-in normalisation. Setting it to null
@@ -70,7 +75,10 @@ impl<'a> Perturbation<'a> {
 
     /// Tries at most this many crashes, spread evenly over the writes. Each costs a run of the scenario.
     pub fn max_crashes(self, max_crashes: usize) -> Self {
-        Self { max_crashes, ..self }
+        Self {
+            max_crashes,
+            ..self
+        }
     }
 
     /// Runs the scenario, each time with a manager that is at rest at its start and at its end.
@@ -82,7 +90,11 @@ impl<'a> Perturbation<'a> {
     #[track_caller]
     pub fn run(self, scenario: impl AsyncFn(&Trial)) -> impl Future<Output = ()> {
         let caller = Location::caller();
-        async move { self.try_run(scenario).await.unwrap_or_else(|error| panic!("{caller}: {error}")) }
+        async move {
+            self.try_run(scenario)
+                .await
+                .unwrap_or_else(|error| panic!("{caller}: {error}"))
+        }
     }
 
     /// [`run`](Self::run), returning the failure.
@@ -106,7 +118,11 @@ impl<'a> Perturbation<'a> {
         let mut troubles = vec![Trouble::MissedEvents, Trouble::LateEvents(None)];
         let watched = clean.watched_resources();
         if watched.len() > 1 {
-            troubles.extend(watched.into_iter().map(|resource| Trouble::LateEvents(Some(resource))));
+            troubles.extend(
+                watched
+                    .into_iter()
+                    .map(|resource| Trouble::LateEvents(Some(resource))),
+            );
         }
         let writes = clean.manager_writes().len();
         let crashes = writes.min(self.max_crashes);
@@ -114,7 +130,11 @@ impl<'a> Perturbation<'a> {
         troubles
     }
 
-    async fn repeat(&self, trouble: Trouble, scenario: &impl AsyncFn(&Trial)) -> Result<(Trial, EndState)> {
+    async fn repeat(
+        &self,
+        trouble: Trouble,
+        scenario: &impl AsyncFn(&Trial),
+    ) -> Result<(Trial, EndState)> {
         let rest = &self.plane.rest;
         let revision = current_revision(rest).await?;
         let trial = Trial::new(self.plane, trouble)?;
@@ -123,16 +143,25 @@ impl<'a> Perturbation<'a> {
         let footprint = Footprint::of(rest, trial.all_writes(), &revision).await?;
         let objects = footprint.objects(rest).await?;
         let undone = footprint.undo(rest).await;
-        played.map_err(|error| Error::check(format!("the run {} failed: {error}", trial.describe())))?;
+        played.map_err(|error| {
+            Error::check(format!("the run {} failed: {error}", trial.describe()))
+        })?;
         undone?;
         let adjust = |object: &mut Value| self.normalisers.iter().for_each(|edit| edit(object));
-        let state = EndState::new(objects, footprint.originals(), &trial.manager_writes(), adjust);
+        let state = EndState::new(
+            objects,
+            footprint.originals(),
+            &trial.manager_writes(),
+            adjust,
+        );
         Ok((trial, state))
     }
 }
 
 impl fmt::Debug for Perturbation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Perturbation").field("plane", self.plane).finish_non_exhaustive()
+        f.debug_struct("Perturbation")
+            .field("plane", self.plane)
+            .finish_non_exhaustive()
     }
 }

@@ -104,11 +104,14 @@ impl Trial {
     ) -> Result<()> {
         match &self.trouble {
             Trouble::Crash(writes) => {
-                *self.crash.lock() = Some(self.manager_proxy.crash_after(*writes, lasting_writes()));
+                *self.crash.lock() =
+                    Some(self.manager_proxy.crash_after(*writes, lasting_writes()));
             }
             Trouble::LateEvents(resource) => {
                 let watches = resource.as_deref().map_or_else(Match::any, Match::watch);
-                let fault = self.manager_proxy.inject(watches, Fault::delay_events(EVENT_DELAY));
+                let fault = self
+                    .manager_proxy
+                    .inject(watches, Fault::delay_events(EVENT_DELAY));
                 *self.event_fault.lock() = Some(fault);
             }
             Trouble::None | Trouble::MissedEvents => {}
@@ -118,8 +121,14 @@ impl Trial {
             let played = AssertUnwindSafe(scenario(self)).catch_unwind().await;
             played.map_err(|panic| Error::check(message_of(&*panic)))?;
             self.try_settle().await?;
-            let manager = self.manager.lock().clone().filter(|_| self.trouble == Trouble::None);
-            let Some(manager) = manager else { return Ok(()) };
+            let manager = self
+                .manager
+                .lock()
+                .clone()
+                .filter(|_| self.trouble == Trouble::None);
+            let Some(manager) = manager else {
+                return Ok(());
+            };
             *self.audit_began.lock() = Some(Instant::now());
             try_audit(&manager).await
         };
@@ -137,7 +146,10 @@ impl Trial {
 
     async fn keep_manager_running(&self, build: &dyn Fn(kube::Config) -> Manager) -> Result<()> {
         loop {
-            let running = build(self.manager_proxy.config()).start().await.context("start the manager")?;
+            let running = build(self.manager_proxy.config())
+                .start()
+                .await
+                .context("start the manager")?;
             *self.manager.lock() = Some(Handle::clone(&running));
             let crashed = async {
                 let mut pacer = Pacer::new(DEADLINE);
@@ -152,7 +164,11 @@ impl Trial {
                 },
             }
             *self.manager.lock() = None;
-            *self.fatal_write.lock() = self.crash.lock().take().and_then(|crash| crash.committed().pop());
+            *self.fatal_write.lock() = self
+                .crash
+                .lock()
+                .take()
+                .and_then(|crash| crash.committed().pop());
         }
     }
 
@@ -173,7 +189,9 @@ impl Trial {
     /// The proxy also shows the writes of tasks, which the manager knows nothing of.
     async fn unrest(&self) -> Vec<String> {
         let manager = self.manager.lock().clone();
-        let Some(manager) = manager else { return vec!["the manager is starting".into()] };
+        let Some(manager) = manager else {
+            return vec!["the manager is starting".into()];
+        };
         let writes = self.manager_proxy.count(lasting_writes());
         let mut findings = unrest(&manager).await;
         if self.is_cut_off()
@@ -189,7 +207,9 @@ impl Trial {
     pub(super) fn manager_writes(&self) -> Vec<Request> {
         let end = self.audit_began.lock().unwrap_or_else(Instant::now);
         let mut writes = self.manager_proxy.requests_matching(lasting_writes());
-        writes.retain(|write| write.received_at() < end && write.status().is_some_and(|code| code < 300));
+        writes.retain(|write| {
+            write.received_at() < end && write.status().is_some_and(|code| code < 300)
+        });
         writes
     }
 
@@ -200,8 +220,13 @@ impl Trial {
     }
 
     pub(super) fn watched_resources(&self) -> BTreeSet<String> {
-        let watches = self.manager_proxy.requests_matching(Match::any().verb(Verb::Watch));
-        watches.iter().map(|watch| watch.resource().to_owned()).collect()
+        let watches = self
+            .manager_proxy
+            .requests_matching(Match::any().verb(Verb::Watch));
+        watches
+            .iter()
+            .map(|watch| watch.resource().to_owned())
+            .collect()
     }
 
     /// Completes the words "the run …".
@@ -209,11 +234,20 @@ impl Trial {
         match (&self.trouble, &*self.fatal_write.lock()) {
             (Trouble::None, _) => "without any fault".into(),
             (Trouble::Crash(count), Some(write)) => {
-                format!("with a crash after write {count} ({:?} {})", write.verb(), write.path())
+                format!(
+                    "with a crash after write {count} ({:?} {})",
+                    write.verb(),
+                    write.path()
+                )
             }
-            (Trouble::Crash(count), None) => format!("that ended before its crash at write {count}"),
+            (Trouble::Crash(count), None) => {
+                format!("that ended before its crash at write {count}")
+            }
             (Trouble::LateEvents(resource), _) => {
-                format!("with a stale view of {}", resource.as_deref().unwrap_or("everything"))
+                format!(
+                    "with a stale view of {}",
+                    resource.as_deref().unwrap_or("everything")
+                )
             }
             (Trouble::MissedEvents, _) => "with missed intermediate states".into(),
         }
@@ -221,7 +255,9 @@ impl Trial {
 }
 
 fn real_writes() -> Match {
-    Match::any().writes().filter(|write| write.param("dryRun").is_none())
+    Match::any()
+        .writes()
+        .filter(|write| write.param("dryRun").is_none())
 }
 
 /// Events and Leases are written on a schedule of their own.
@@ -231,7 +267,8 @@ fn lasting_writes() -> Match {
 
 fn message_of(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("the scenario panicked")
+    text.or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("the scenario panicked")
 }
 
 impl Deref for Trial {

@@ -14,9 +14,16 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 impl ControlPlane {
     /// The API server's file of static tokens.
     pub(super) fn token_file(&self) -> String {
-        let group = if self.options.system_masters { "system:masters" } else { GROUP };
+        let group = if self.options.system_masters {
+            "system:masters"
+        } else {
+            GROUP
+        };
         let master_token = &self.rest.endpoint.master_token;
-        format!("{},admin,admin,{group}\n{master_token},admin,admin,system:masters\n", self.token())
+        format!(
+            "{},admin,admin,{group}\n{master_token},admin,admin,system:masters\n",
+            self.token()
+        )
     }
 
     /// Gives the administrator every right through RBAC, and waits until that is in effect.

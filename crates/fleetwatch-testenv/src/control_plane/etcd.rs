@@ -26,8 +26,11 @@ impl ControlPlane {
     /// etcd's current revision, which is the newest resource version of any kind.
     pub async fn revision(&self) -> Result<u64> {
         let reply = self.call_etcd("range", json!({ "key": "AA==" })).await?;
-        let revision = reply["header"]["revision"].as_str().and_then(|revision| revision.parse().ok());
-        revision.ok_or_else(|| Error::failed("read etcd's revision", format!("it answered {reply}")))
+        let revision = reply["header"]["revision"]
+            .as_str()
+            .and_then(|revision| revision.parse().ok());
+        revision
+            .ok_or_else(|| Error::failed("read etcd's revision", format!("it answered {reply}")))
     }
 
     /// Discards etcd's history before the current revision.
@@ -43,7 +46,9 @@ impl ControlPlane {
 
     /// Copies etcd's data, with every write that has been acknowledged. Open watches are not disturbed.
     pub async fn snapshot(&self) -> Result<Snapshot> {
-        let folder = self.folder().join(format!("snapshot-{:016x}", fastrand::u64(..)));
+        let folder = self
+            .folder()
+            .join(format!("snapshot-{:016x}", fastrand::u64(..)));
         self.save_data(&folder).await?;
         Ok(Snapshot { folder })
     }
@@ -60,8 +65,11 @@ impl ControlPlane {
     }
 
     pub(super) fn copy_saved_data(&self) -> Result<()> {
-        let Some(saved) = &self.options.saved_data else { return Ok(()) };
-        copy_data(saved, &self.folder().join(DATA)).context(format!("copy the data in {}", saved.display()))
+        let Some(saved) = &self.options.saved_data else {
+            return Ok(());
+        };
+        copy_data(saved, &self.folder().join(DATA))
+            .context(format!("copy the data in {}", saved.display()))
     }
 
     /// Kills etcd and the API server, and starts both again from `snapshot`.
@@ -80,7 +88,9 @@ impl ControlPlane {
         self.check_origin(snapshot)?;
         self.sandbox.kill(Program::Etcd);
         let data = self.folder().join(DATA);
-        fs::remove_dir_all(&data).and_then(|()| copy_data(&snapshot.folder, &data)).context(RESTORING)?;
+        fs::remove_dir_all(&data)
+            .and_then(|()| copy_data(&snapshot.folder, &data))
+            .context(RESTORING)?;
         self.rest.forget_discovery();
         self.start_etcd().await
     }
@@ -109,7 +119,8 @@ impl ControlPlane {
             "--heartbeat-interval=20".into(),
             "--election-timeout=100".into(),
         ];
-        self.run_until_ready(Program::Etcd, &flags, || self.revision()).await
+        self.run_until_ready(Program::Etcd, &flags, || self.revision())
+            .await
     }
 
     async fn call_etcd(&self, method: &str, request: Value) -> Result<Value> {
@@ -127,7 +138,10 @@ fn copy_data(from: &Path, to: &Path) -> io::Result<()> {
         // A `.tmp` file is 64 MB set aside for the next log segment.
         if entry.file_type()?.is_dir() {
             copy_data(&source, &target)?;
-        } else if source.extension().is_none_or(|extension| extension != "tmp") {
+        } else if source
+            .extension()
+            .is_none_or(|extension| extension != "tmp")
+        {
             fs::copy(source, target)?;
         }
     }

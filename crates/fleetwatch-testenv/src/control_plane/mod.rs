@@ -69,8 +69,12 @@ pub struct ControlPlaneBuilder {
 
 impl ControlPlaneBuilder {
     /// Also runs kube-controller-manager with these controllers, such as `daemonset` or `garbagecollector`.
-    pub fn controller_manager(mut self, controllers: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.controllers.extend(controllers.into_iter().map(Into::into));
+    pub fn controller_manager(
+        mut self,
+        controllers: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.controllers
+            .extend(controllers.into_iter().map(Into::into));
         self
     }
 
@@ -108,7 +112,8 @@ impl ControlPlaneBuilder {
     pub async fn start(self) -> Result<ControlPlane> {
         for _ in 1..PORT_RACE_ATTEMPTS {
             match self.clone().start_once().await {
-                Err(Error::Start { log_tail, .. }) if log_tail.contains("address already in use") => {}
+                Err(Error::Start { log_tail, .. })
+                    if log_tail.contains("address already in use") => {}
                 result => return result,
             }
         }
@@ -116,8 +121,10 @@ impl ControlPlaneBuilder {
     }
 
     async fn start_once(self) -> Result<ControlPlane> {
-        let (etcd, api_server) =
-            tokio::join!(binaries::locate(Program::Etcd), binaries::locate(Program::ApiServer));
+        let (etcd, api_server) = tokio::join!(
+            binaries::locate(Program::Etcd),
+            binaries::locate(Program::ApiServer)
+        );
         etcd.and(api_server)?;
 
         let api_server_port = Port::reserve()?;
@@ -140,7 +147,9 @@ impl ControlPlaneBuilder {
         plane.start_api_server().await?;
         plane.bind_administrator().await?;
         if !plane.options.controllers.is_empty() {
-            plane.start_controller_manager(&plane.options.controllers).await?;
+            plane
+                .start_controller_manager(&plane.options.controllers)
+                .await?;
         }
         Ok(plane)
     }
@@ -166,14 +175,25 @@ impl ControlPlane {
     /// If it cannot be started.
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<Result<ControlPlane>> = OnceCell::const_new();
-        SHARED.get_or_init(Self::start).await.as_ref().unwrap_or_else(|error| panic!("{error}"))
+        SHARED
+            .get_or_init(Self::start)
+            .await
+            .as_ref()
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// The same control plane, with its helpers and clients going through `proxy`.
     pub(crate) fn behind(&self, proxy: &FaultProxy) -> Result<Self> {
-        let address = proxy.url().trim_start_matches("https://").parse().context("address the proxy")?;
+        let address = proxy
+            .url()
+            .trim_start_matches("https://")
+            .parse()
+            .context("address the proxy")?;
         Ok(Self {
-            rest: Rest::new(Endpoint { address, ..self.rest.endpoint.clone() })?,
+            rest: Rest::new(Endpoint {
+                address,
+                ..self.rest.endpoint.clone()
+            })?,
             options: self.options.clone(),
             sandbox: self.sandbox.clone(),
             etcd_port: self.etcd_port.clone(),
@@ -230,15 +250,23 @@ impl ControlPlane {
     ///
     /// Without [`ControlPlaneBuilder::audit_log`].
     pub fn audit_events(&self) -> Vec<Value> {
-        assert!(self.options.audit_log, "the control plane was started without `audit_log()`");
+        assert!(
+            self.options.audit_log,
+            "the control plane was started without `audit_log()`"
+        );
         let log = or_fail(fs::read(self.folder().join(AUDIT_LOG)).context("read the audit log"));
         // The last line may be half written.
-        log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+        log.split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect()
     }
 }
 
 impl fmt::Debug for ControlPlane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ControlPlane").field("url", &self.url()).field("folder", &self.folder()).finish()
+        f.debug_struct("ControlPlane")
+            .field("url", &self.url())
+            .field("folder", &self.folder())
+            .finish()
     }
 }

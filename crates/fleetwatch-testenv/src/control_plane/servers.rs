@@ -56,7 +56,11 @@ impl ControlPlane {
         flags.extend_from_slice(&self.options.api_server_flags);
 
         // The built-in namespaces are created in the background, and readiness does not cover them.
-        let paths = ["/readyz", "/api/v1/namespaces/kube-node-lease", "/api/v1/namespaces/default"];
+        let paths = [
+            "/readyz",
+            "/api/v1/namespaces/kube-node-lease",
+            "/api/v1/namespaces/default",
+        ];
         self.run_until_ready(Program::ApiServer, &flags, || async move {
             for path in paths {
                 self.rest.get(path).await?;
@@ -91,9 +95,14 @@ impl ControlPlane {
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
         ];
-        let added = self.options.controller_manager_flags.iter().map(String::as_str);
+        let added = self
+            .options
+            .controller_manager_flags
+            .iter()
+            .map(String::as_str);
         let flags: Vec<_> = flags.into_iter().chain(added).collect();
-        self.start_component(Program::ControllerManager, &flags, "/healthz").await
+        self.start_component(Program::ControllerManager, &flags, "/healthz")
+            .await
     }
 
     /// Kills kube-controller-manager.
@@ -110,23 +119,38 @@ impl ControlPlane {
         let parsed: Option<serde_json::Map<String, Value>> =
             serde_saphyr::from_str(config_yaml).context(action)?;
         let mut config = parsed.unwrap_or_default();
-        config.entry("apiVersion").or_insert("kubescheduler.config.k8s.io/v1".into());
-        config.entry("kind").or_insert("KubeSchedulerConfiguration".into());
-        let connection = config.entry("clientConnection").or_insert(json!({})).as_object_mut();
+        config
+            .entry("apiVersion")
+            .or_insert("kubescheduler.config.k8s.io/v1".into());
+        config
+            .entry("kind")
+            .or_insert("KubeSchedulerConfiguration".into());
+        let connection = config
+            .entry("clientConnection")
+            .or_insert(json!({}))
+            .as_object_mut();
         connection
             .ok_or_else(|| Error::failed(action, "clientConnection is not a mapping"))?
             .insert("kubeconfig".into(), COMPONENT_KUBECONFIG.into());
-        self.sandbox.write("scheduler.json", Value::from(config).to_string())?;
-        self.start_component(Program::Scheduler, &["--config=scheduler.json"], "/readyz").await
+        self.sandbox
+            .write("scheduler.json", Value::from(config).to_string())?;
+        self.start_component(Program::Scheduler, &["--config=scheduler.json"], "/readyz")
+            .await
     }
 
-    async fn start_component(&self, program: Program, own_flags: &[&str], health_path: &str) -> Result<()> {
+    async fn start_component(
+        &self,
+        program: Program,
+        own_flags: &[&str],
+        health_path: &str,
+    ) -> Result<()> {
         let port = Port::reserve()?;
         let mut flags = serving_flags(&port);
         flags.push("--leader-elect=false".into());
         flags.extend(own_flags.iter().copied().map(String::from));
         let health = &format!("https://{}{health_path}", port.address());
-        self.run_until_ready(program, &flags, || rest::send(self.rest.http.get(health))).await
+        self.run_until_ready(program, &flags, || rest::send(self.rest.http.get(health)))
+            .await
     }
 
     pub(super) async fn run_until_ready<T, F: Future<Output = Result<T>>>(
@@ -135,7 +159,8 @@ impl ControlPlane {
         flags: &[String],
         probe: impl Fn() -> F,
     ) -> Result<()> {
-        self.sandbox.spawn(program, &binaries::locate(program).await?, flags)?;
+        self.sandbox
+            .spawn(program, &binaries::locate(program).await?, flags)?;
         let mut pacer = Pacer::new(START_DEADLINE);
         let cause = loop {
             let failure = match within(PROBE_DEADLINE, probe()).await {
@@ -152,7 +177,11 @@ impl ControlPlane {
             pacer.pause().await;
         };
         self.sandbox.kill(program);
-        Err(Error::Start { program: program.name(), cause, log_tail: self.sandbox.log_tail(program) })
+        Err(Error::Start {
+            program: program.name(),
+            cause,
+            log_tail: self.sandbox.log_tail(program),
+        })
     }
 
     /// The servers run inside the sandbox's folder, so their flags name these files by relative paths.
@@ -173,7 +202,10 @@ impl ControlPlane {
             ("tokens.csv", self.token_file()),
             ("audit-policy.json", audit_policy.to_string()),
             (KUBECONFIG, self.kubeconfig()),
-            (COMPONENT_KUBECONFIG, endpoint.with_token(&endpoint.master_token).kubeconfig()),
+            (
+                COMPONENT_KUBECONFIG,
+                endpoint.with_token(&endpoint.master_token).kubeconfig(),
+            ),
         ]
         .into_iter()
         .try_for_each(|(name, contents)| self.sandbox.write(name, contents))
@@ -197,8 +229,13 @@ impl ControlPlane {
     pub async fn store_unchecked(&self, key: &str, object: &serde_json::Value) -> Result<()> {
         let [key, value] = [key, &object.to_string()].map(|text| BASE64_STANDARD.encode(text));
         let body = serde_json::json!({ "key": key, "value": value }).to_string();
-        crate::rest::send(self.rest.http.post(format!("{}/v3/kv/put", self.etcd_url())).body(body))
-            .await
-            .map(drop)
+        crate::rest::send(
+            self.rest
+                .http
+                .post(format!("{}/v3/kv/put", self.etcd_url()))
+                .body(body),
+        )
+        .await
+        .map(drop)
     }
 }

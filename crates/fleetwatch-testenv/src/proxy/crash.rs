@@ -44,8 +44,17 @@ impl Crash {
             network,
             outage: Arc::downgrade(&outage),
         });
-        let injection = proxy.inject(matching, Fault { action: Action::Crash(countdown.clone()) });
-        Self { countdown, outage, _injection: injection }
+        let injection = proxy.inject(
+            matching,
+            Fault {
+                action: Action::Crash(countdown.clone()),
+            },
+        );
+        Self {
+            countdown,
+            outage,
+            _injection: injection,
+        }
     }
 
     /// The matching writes that have committed, in order.
@@ -64,8 +73,10 @@ impl Crash {
     ///
     /// After 60 seconds.
     pub async fn wait(&self) {
-        until(&format!("write {} to commit", self.countdown.limit), || self.has_happened().then_some(()))
-            .await;
+        until(&format!("write {} to commit", self.countdown.limit), || {
+            self.has_happened().then_some(())
+        })
+        .await;
     }
 }
 
@@ -80,7 +91,11 @@ impl Countdown {
             let request = call.request.clone();
             let response = call.send().await?;
             request.record_status(response.status().as_u16());
-            if response.status().is_success() && self.count(request) { Err(broken()) } else { Ok(response) }
+            if response.status().is_success() && self.count(request) {
+                Err(broken())
+            } else {
+                Ok(response)
+            }
         })
         .await?
     }
@@ -89,8 +104,13 @@ impl Countdown {
     fn count(&self, write: Request) -> bool {
         let mut committed = self.committed.lock();
         committed.push(write);
-        let outage = self.outage.upgrade().filter(|_| committed.len() == self.limit);
-        outage.map(|outage| *outage.lock() = Some(self.network.refuse())).is_some()
+        let outage = self
+            .outage
+            .upgrade()
+            .filter(|_| committed.len() == self.limit);
+        outage
+            .map(|outage| *outage.lock() = Some(self.network.refuse()))
+            .is_some()
     }
 }
 

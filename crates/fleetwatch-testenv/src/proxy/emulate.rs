@@ -28,7 +28,11 @@ const VERSION_MATCH: &str = "resourceVersionMatch";
 /// A consistent list of any kind carries etcd's revision.
 pub(super) async fn current_revision(upstream: &Rest) -> Result<u64> {
     let list = upstream.get("/api/v1/namespaces?limit=1").await?;
-    list["metadata"][VERSION].as_str().unwrap_or_default().parse().context("read the current revision")
+    list["metadata"][VERSION]
+        .as_str()
+        .unwrap_or_default()
+        .parse()
+        .context("read the current revision")
 }
 
 fn demanded_version(query: &Query) -> Option<u64> {
@@ -40,14 +44,19 @@ fn too_large() -> io::Result<Response<Body>> {
 }
 
 fn exactly(query: Query, revision: u64) -> Query {
-    query.with(VERSION, &revision.to_string()).with(VERSION_MATCH, "Exact")
+    query
+        .with(VERSION, &revision.to_string())
+        .with(VERSION_MATCH, "Exact")
 }
 
 pub(super) async fn list_as_of(mut call: Call, revision: u64) -> io::Result<Response<Body>> {
     if demanded_version(&call.query) > Some(revision) {
         return too_large();
     }
-    let is_later_page = call.query.get("continue").is_some_and(|token| !token.is_empty());
+    let is_later_page = call
+        .query
+        .get("continue")
+        .is_some_and(|token| !token.is_empty());
     if !is_later_page && call.query.get(VERSION_MATCH) != Some("Exact") {
         call.query = exactly(call.query, revision);
     }
@@ -68,12 +77,20 @@ pub(super) async fn get_as_of(mut call: Call, revision: u64) -> io::Result<Respo
     if demanded_version(&call.query) > Some(revision) {
         return too_large();
     }
-    let collection = request.path().trim_end_matches('/').rsplitn(levels_below_collection + 1, '/').last();
+    let collection = request
+        .path()
+        .trim_end_matches('/')
+        .rsplitn(levels_below_collection + 1, '/')
+        .last();
     call.path = collection.unwrap_or_default().to_owned();
-    call.query = exactly(Query::default(), revision)
-        .with("fieldSelector", &format!("metadata.name={}", request.name()));
-    let administrator = HeaderValue::try_from(format!("Bearer {}", call.upstream.endpoint.master_token));
-    call.headers.insert(AUTHORIZATION, administrator.map_err(io::Error::other)?);
+    call.query = exactly(Query::default(), revision).with(
+        "fieldSelector",
+        &format!("metadata.name={}", request.name()),
+    );
+    let administrator =
+        HeaderValue::try_from(format!("Bearer {}", call.upstream.endpoint.master_token));
+    call.headers
+        .insert(AUTHORIZATION, administrator.map_err(io::Error::other)?);
 
     Ok(match list(call).await? {
         Err(refusal) => refusal,
@@ -89,9 +106,13 @@ pub(super) async fn get_as_of(mut call: Call, revision: u64) -> io::Result<Respo
 }
 
 pub(super) async fn streaming_list(mut call: Call) -> io::Result<Response<Body>> {
-    call.query = call.query.without(&["sendInitialEvents", VERSION, VERSION_MATCH, "limit"]);
+    call.query = call
+        .query
+        .without(&["sendInitialEvents", VERSION, VERSION_MATCH, "limit"]);
     let mut listing = call.clone();
-    listing.query = listing.query.without(&["watch", "allowWatchBookmarks", "timeoutSeconds"]);
+    listing.query = listing
+        .query
+        .without(&["watch", "allowWatchBookmarks", "timeoutSeconds"]);
     let list = match list(listing).await? {
         Ok(list) => list,
         Err(refusal) => return Ok(refusal),
@@ -109,7 +130,9 @@ pub(super) async fn streaming_list(mut call: Call) -> io::Result<Response<Body>>
         "kind": item_kind(&list),
         "metadata": { VERSION: version, "annotations": { "k8s.io/initial-events-end": "true" } },
     });
-    let mut initial: Vec<_> = typed_items(&list).map(|object| Ok(event_line("ADDED", &object))).collect();
+    let mut initial: Vec<_> = typed_items(&list)
+        .map(|object| Ok(event_line("ADDED", &object)))
+        .collect();
     initial.push(Ok(event_line("BOOKMARK", &end)));
     Ok(changes.map(|changes| stream::iter(initial).chain(changes).boxed()))
 }
@@ -121,14 +144,20 @@ async fn list(mut call: Call) -> io::Result<Result<Value, Response<Body>>> {
     if !response.status().is_success() {
         return Ok(Err(response));
     }
-    Ok(Ok(serde_json::from_slice(&collect(response.into_body()).await?)?))
+    Ok(Ok(serde_json::from_slice(
+        &collect(response.into_body()).await?,
+    )?))
 }
 
 /// JSON, and only metadata if the client asked for that. Lists and single objects name that form differently.
 fn json_accept(call: &Call, suffix: &str) -> HeaderValue {
     let metadata_only = call.request.accept().contains("as=PartialObjectMetadata");
     let accept = format!("application/json;as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1");
-    accept.parse().ok().filter(|_| metadata_only).unwrap_or(HeaderValue::from_static("application/json"))
+    accept
+        .parse()
+        .ok()
+        .filter(|_| metadata_only)
+        .unwrap_or(HeaderValue::from_static("application/json"))
 }
 
 fn item_kind(list: &Value) -> &str {
@@ -140,8 +169,12 @@ fn item_kind(list: &Value) -> &str {
 fn typed_items(list: &Value) -> impl Iterator<Item = Value> {
     elements(&list["items"]).filter_map(|item| {
         let mut fields = item.as_object()?.clone();
-        fields.entry("apiVersion").or_insert_with(|| list["apiVersion"].clone());
-        fields.entry("kind").or_insert_with(|| item_kind(list).into());
+        fields
+            .entry("apiVersion")
+            .or_insert_with(|| list["apiVersion"].clone());
+        fields
+            .entry("kind")
+            .or_insert_with(|| item_kind(list).into());
         Some(fields.into())
     })
 }

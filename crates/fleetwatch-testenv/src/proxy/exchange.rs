@@ -34,11 +34,21 @@ pub(super) type Body = BoxStream<'static, io::Result<Bytes>>;
 /// Breaking a stream discards what hyper has not written yet, and it cannot be asked to flush first.
 const FLUSH_TIME: Duration = Duration::from_millis(50);
 /// These describe one hop. Without a length, a client sees a body end only after the log has.
-const HOP_HEADERS: [&str; 7] =
-    ["connection", "content-length", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
+const HOP_HEADERS: [&str; 7] = [
+    "connection",
+    "content-length",
+    "host",
+    "keep-alive",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
 
 pub(super) fn broken() -> io::Error {
-    io::Error::new(io::ErrorKind::ConnectionAborted, "broken by the fault proxy")
+    io::Error::new(
+        io::ErrorKind::ConnectionAborted,
+        "broken by the fault proxy",
+    )
 }
 
 pub(super) async fn respond(shared: &Shared, request: Request) -> io::Result<Response<Body>> {
@@ -56,7 +66,10 @@ pub(super) async fn respond(shared: &Shared, request: Request) -> io::Result<Res
             Action::CutAfterBytes(limit) => byte_limit = byte_limit.min(limit),
             Action::ReplaceBytes(ref from, ref to) => {
                 let (from, to) = (from.clone(), to.clone());
-                response = response.map(|body| body.map_ok(move |piece| replace(&piece, &from, &to)).boxed());
+                response = response.map(|body| {
+                    body.map_ok(move |piece| replace(&piece, &from, &to))
+                        .boxed()
+                });
             }
             _ => {}
         }
@@ -65,19 +78,29 @@ pub(super) async fn respond(shared: &Shared, request: Request) -> io::Result<Res
         if ticket.request.verb() == Verb::Watch {
             let is_json = is_json(&response);
             response = response.map(|body| watch::relay(body, is_json, ticket.control.clone()));
-        } else if is_json(&response) && rules.iter().any(|rule| matches!(rule.action, Action::Rewrite(_))) {
+        } else if is_json(&response)
+            && rules
+                .iter()
+                .any(|rule| matches!(rule.action, Action::Rewrite(_)))
+        {
             response = rewrite_reply(response, &rules).await?;
         }
     }
     if rules.iter().any(|rule| matches!(rule.action, Action::Gzip)) {
-        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        response
+            .headers_mut()
+            .insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         response = response.map(|body| body.map(|piece| gzip(&piece?)).boxed());
     }
     Ok(response.map(|body| deliver(body, byte_limit, ticket)))
 }
 
 /// Applies the faults that act before the server does, and gets a response from whoever is to give it.
-async fn obtain(shared: &Shared, request: &Request, rules: &[Arc<Rule>]) -> io::Result<Response<Body>> {
+async fn obtain(
+    shared: &Shared,
+    request: &Request,
+    rules: &[Arc<Rule>],
+) -> io::Result<Response<Body>> {
     let mut call = Call::new(&shared.upstream, request);
     if !shared.protobuf {
         call.avoid_protobuf();
@@ -130,9 +153,15 @@ impl Call {
 
     /// A client that accepts nothing else still gets protobuf.
     fn avoid_protobuf(&mut self) {
-        let others: Vec<&str> =
-            self.request.accept().split(',').filter(|media| !media.contains("protobuf")).collect();
-        let accept = HeaderValue::try_from(others.join(",")).ok().filter(|accept| !accept.is_empty());
+        let others: Vec<&str> = self
+            .request
+            .accept()
+            .split(',')
+            .filter(|media| !media.contains("protobuf"))
+            .collect();
+        let accept = HeaderValue::try_from(others.join(","))
+            .ok()
+            .filter(|accept| !accept.is_empty());
         if let Some(accept) = accept {
             self.headers.insert(ACCEPT, accept);
         }
@@ -140,16 +169,30 @@ impl Call {
 
     pub(super) async fn send(self) -> io::Result<Response<Body>> {
         // The path is set, not concatenated, so that no request can change the host.
-        let mut url = reqwest::Url::parse(&self.upstream.endpoint.url()).map_err(io::Error::other)?;
+        let mut url =
+            reqwest::Url::parse(&self.upstream.endpoint.url()).map_err(io::Error::other)?;
         url.set_path(&self.path);
-        url.set_query(Some(self.query.to_string()).filter(|query| !query.is_empty()).as_deref());
-        let outgoing = self.upstream.http.request(self.request.method().clone(), url);
-        let outgoing = outgoing.headers(self.headers).body(self.request.body().to_vec());
+        url.set_query(
+            Some(self.query.to_string())
+                .filter(|query| !query.is_empty())
+                .as_deref(),
+        );
+        let outgoing = self
+            .upstream
+            .http
+            .request(self.request.method().clone(), url);
+        let outgoing = outgoing
+            .headers(self.headers)
+            .body(self.request.body().to_vec());
         let reply = outgoing.send().await.map_err(io::Error::other)?;
 
         let (status, headers) = (reply.status(), end_to_end(reply.headers()));
         let chunks = stream::try_unfold(reply, |mut reply| async {
-            Ok(reply.chunk().await.map_err(io::Error::other)?.map(|chunk| (chunk, reply)))
+            Ok(reply
+                .chunk()
+                .await
+                .map_err(io::Error::other)?
+                .map(|chunk| (chunk, reply)))
         });
         let mut response = Response::new(chunks.boxed());
         *response.status_mut() = status;
@@ -170,8 +213,14 @@ impl From<Answer> for Response<Body> {
     fn from(answer: Answer) -> Self {
         let mut response = Response::new(whole(answer.body));
         *response.status_mut() = answer.code;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(answer.content_type));
-        response.headers_mut().extend(answer.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(answer.content_type));
+        response.headers_mut().extend(
+            answer
+                .retry_after
+                .map(|seconds| (RETRY_AFTER, seconds.into())),
+        );
         response
     }
 }
@@ -187,7 +236,11 @@ fn replace(mut piece: &[u8], from: &[u8], to: &[u8]) -> Bytes {
     let mut edited = Vec::new();
     while let Some((first, rest)) = piece.split_first() {
         let after = piece.strip_prefix(from).filter(|_| !from.is_empty());
-        edited.extend_from_slice(if after.is_some() { to } else { std::slice::from_ref(first) });
+        edited.extend_from_slice(if after.is_some() {
+            to
+        } else {
+            std::slice::from_ref(first)
+        });
         piece = after.unwrap_or(rest);
     }
     edited.into()
@@ -207,7 +260,10 @@ pub(super) async fn collect(body: Body) -> io::Result<Vec<u8>> {
     Ok(body.try_collect::<Vec<_>>().await?.concat())
 }
 
-async fn rewrite_reply(response: Response<Body>, rules: &[Arc<Rule>]) -> io::Result<Response<Body>> {
+async fn rewrite_reply(
+    response: Response<Body>,
+    rules: &[Arc<Rule>],
+) -> io::Result<Response<Body>> {
     let (parts, body) = response.into_parts();
     let original = collect(body).await?;
     let body = match rewrite(rules, &original) {
@@ -220,9 +276,14 @@ async fn rewrite_reply(response: Response<Body>, rules: &[Arc<Rule>]) -> io::Res
 
 /// Sends at most `byte_limit` bytes, and keeps the request in flight until the body ends or is dropped.
 fn deliver(body: Body, byte_limit: usize, ticket: Ticket) -> Body {
-    let chunks =
-        stream::try_unfold((body, byte_limit, ticket), |(mut body, bytes_left, ticket)| async move {
-            let next = if bytes_left == 0 { Some(Err(broken())) } else { body.next().await };
+    let chunks = stream::try_unfold(
+        (body, byte_limit, ticket),
+        |(mut body, bytes_left, ticket)| async move {
+            let next = if bytes_left == 0 {
+                Some(Err(broken()))
+            } else {
+                body.next().await
+            };
             match next {
                 Some(Ok(mut chunk)) => {
                     chunk.truncate(bytes_left);
@@ -236,6 +297,7 @@ fn deliver(body: Body, byte_limit: usize, ticket: Ticket) -> Body {
                 }
                 None => Ok(None),
             }
-        });
+        },
+    );
     chunks.boxed()
 }

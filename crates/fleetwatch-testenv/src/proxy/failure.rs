@@ -50,13 +50,21 @@ impl Failure {
             "code": code,
         });
         let code = StatusCode::from_u16(code).expect("an HTTP status code has three digits");
-        Self { code, status, retry_after: None, plain_text: false }
+        Self {
+            code,
+            status,
+            retry_after: None,
+            plain_text: false,
+        }
     }
 
     /// The 504 of a server that is asked for a resource version that it has not reached.
     pub fn resource_version_too_large() -> Self {
         let message = "Too large resource version";
-        Self::new(504).message(message).cause("ResourceVersionTooLarge", message).retry_after(1)
+        Self::new(504)
+            .message(message)
+            .cause("ResourceVersionTooLarge", message)
+            .retry_after(1)
     }
 
     /// Replaces the reason.
@@ -106,7 +114,12 @@ impl Failure {
             Some(text) if self.plain_text => ("text/plain; charset=utf-8", text.to_owned()),
             _ => ("application/json", self.status.to_string()),
         };
-        Answer { code: self.code, content_type, retry_after: self.retry_after, body: body.into() }
+        Answer {
+            code: self.code,
+            content_type,
+            retry_after: self.retry_after,
+            body: body.into(),
+        }
     }
 
     pub(super) fn to_event(&self) -> Bytes {

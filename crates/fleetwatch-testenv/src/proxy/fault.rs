@@ -58,7 +58,12 @@ pub(super) struct Answer {
 
 impl Answer {
     pub(super) fn ok(body: impl Into<Bytes>) -> Self {
-        Self { code: StatusCode::OK, content_type: "application/json", retry_after: None, body: body.into() }
+        Self {
+            code: StatusCode::OK,
+            content_type: "application/json",
+            retry_after: None,
+            body: body.into(),
+        }
     }
 }
 
@@ -70,7 +75,9 @@ impl Action {
                 request.verb() == Verb::Watch
             }
             Self::EmulateStreamingList => request.is_streaming_list(),
-            Self::Gzip => request.header("accept-encoding").is_some_and(|accepted| accepted.contains("gzip")),
+            Self::Gzip => request
+                .header("accept-encoding")
+                .is_some_and(|accepted| accepted.contains("gzip")),
             Self::Lag(_) => !request.verb().is_write() && !request.resource().is_empty(),
             Self::Crash(_) => request.verb().is_write() && request.param("dryRun").is_none(),
             _ => true,
@@ -78,7 +85,10 @@ impl Action {
     }
 
     pub(super) fn reaches_open_watches(&self) -> bool {
-        matches!(self, Self::Hold | Self::Miss | Self::Lag(_) | Self::DelayEvents(_) | Self::Rewrite(_))
+        matches!(
+            self,
+            Self::Hold | Self::Miss | Self::Lag(_) | Self::DelayEvents(_) | Self::Rewrite(_)
+        )
     }
 
     pub(super) fn replaces_the_server(&self) -> bool {
@@ -89,12 +99,16 @@ impl Action {
 impl Fault {
     /// Answers with an error. The server never sees the request.
     pub fn status(failure: impl Into<Failure>) -> Self {
-        Self { action: Action::Answer(failure.into().to_answer()) }
+        Self {
+            action: Action::Answer(failure.into().to_answer()),
+        }
     }
 
     /// Answers 200 with this body, labelled as JSON whatever it is.
     pub fn ok(body: impl Into<Vec<u8>>) -> Self {
-        Self { action: Action::Answer(Answer::ok(body.into())) }
+        Self {
+            action: Action::Answer(Answer::ok(body.into())),
+        }
     }
 
     /// Answers a watch with 200, one `ERROR` event and the end of the body.
@@ -110,67 +124,96 @@ impl Fault {
     /// Replaces `from` with `to` in each piece of the reply's body, whatever its encoding. A small
     /// reply or event is one piece.
     pub fn replace_bytes(from: &[u8], to: &[u8]) -> Self {
-        Self { action: Action::ReplaceBytes(Bytes::copy_from_slice(from), Bytes::copy_from_slice(to)) }
+        Self {
+            action: Action::ReplaceBytes(Bytes::copy_from_slice(from), Bytes::copy_from_slice(to)),
+        }
     }
 
     /// Breaks off without an answer. The server never sees the request.
     pub fn reset() -> Self {
-        Self { action: Action::Reset }
+        Self {
+            action: Action::Reset,
+        }
     }
 
     /// Lets the server handle the request, then breaks off without an answer.
     pub fn drop_reply() -> Self {
-        Self { action: Action::DropReply }
+        Self {
+            action: Action::DropReply,
+        }
     }
 
     /// Waits before passing the request on. If the client gives up meanwhile, the server never sees it.
     pub fn delay(duration: Duration) -> Self {
-        Self { action: Action::Delay(duration) }
+        Self {
+            action: Action::Delay(duration),
+        }
     }
 
     /// Lets the server handle the request, then waits before answering.
     pub fn delay_reply(duration: Duration) -> Self {
-        Self { action: Action::DelayReply(duration) }
+        Self {
+            action: Action::DelayReply(duration),
+        }
     }
 
     /// Delivers each watch event this long after the server sent it.
     pub fn delay_events(duration: Duration) -> Self {
-        Self { action: Action::DelayEvents(duration) }
+        Self {
+            action: Action::DelayEvents(duration),
+        }
     }
 
     /// Keeps the request from the server until the guard is dropped.
     pub fn hang() -> Self {
-        Self { action: Action::Hang }
+        Self {
+            action: Action::Hang,
+        }
     }
 
     /// Lets the server handle the request, and keeps the reply until the guard is dropped.
     pub fn hang_reply() -> Self {
-        Self { action: Action::HangReply }
+        Self {
+            action: Action::HangReply,
+        }
     }
 
     /// Breaks the response once this many bytes of its body are sent.
     pub fn cut_after_bytes(bytes: usize) -> Self {
-        Self { action: Action::CutAfterBytes(bytes) }
+        Self {
+            action: Action::CutAfterBytes(bytes),
+        }
     }
 
     /// Breaks a watch once this many events are sent.
     pub fn cut_after_events(events: usize) -> Self {
-        Self { action: Action::CutAfterEvents(events) }
+        Self {
+            action: Action::CutAfterEvents(events),
+        }
     }
 
     /// Edits each watch event (`{"type": …, "object": …}`), and each other successful JSON reply as a whole.
     ///
     /// Returning false drops the event, or breaks off the reply.
     pub fn rewrite(edit: impl FnMut(&mut Value) -> bool + Send + 'static) -> Self {
-        Self { action: Action::Rewrite(Arc::new(Mutex::new(edit))) }
+        Self {
+            action: Action::Rewrite(Arc::new(Mutex::new(edit))),
+        }
     }
 
     /// Edits each object, whether it comes alone, in a list or in an event. Bookmarks are left out.
     pub fn rewrite_objects(mut edit: impl FnMut(&mut Value) + Send + 'static) -> Self {
         Self::rewrite(move |message| {
             if message["kind"].is_null() {
-                let is_change = matches!(message["type"].as_str(), Some("ADDED" | "MODIFIED" | "DELETED"));
-                message.get_mut("object").filter(|_| is_change).into_iter().for_each(&mut edit);
+                let is_change = matches!(
+                    message["type"].as_str(),
+                    Some("ADDED" | "MODIFIED" | "DELETED")
+                );
+                message
+                    .get_mut("object")
+                    .filter(|_| is_change)
+                    .into_iter()
+                    .for_each(&mut edit);
             } else if message["metadata"]["name"].is_string() {
                 edit(message);
             } else if let Some(Value::Array(items)) = message.get_mut("items") {
@@ -210,24 +253,34 @@ impl Fault {
 
     /// Replaces the query, which `edit` gets and returns percent-encoded. The log keeps the original.
     pub fn rewrite_query(edit: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
-        Self { action: Action::RewriteQuery(Arc::new(move |query| Query::parse(&edit(&query.to_string())))) }
+        Self {
+            action: Action::RewriteQuery(Arc::new(move |query| {
+                Query::parse(&edit(&query.to_string()))
+            })),
+        }
     }
 
     /// Sets one query parameter, such as a small `limit` or `timeoutSeconds`.
     pub fn set_param(key: &str, value: &str) -> Self {
         let (key, value) = (key.to_owned(), value.to_owned());
-        Self { action: Action::RewriteQuery(Arc::new(move |query| query.with(&key, &value))) }
+        Self {
+            action: Action::RewriteQuery(Arc::new(move |query| query.with(&key, &value))),
+        }
     }
 
     /// Compresses the reply if the client accepts that, each piece or event as a gzip member of its own.
     /// Kubernetes 1.37 sends a streaming list that way.
     pub fn gzip() -> Self {
-        Self { action: Action::Gzip }
+        Self {
+            action: Action::Gzip,
+        }
     }
 
     /// Serves streaming lists from a real list and a real watch, where the server's etcd is too old for them.
     pub fn emulate_streaming_lists() -> Self {
-        Self { action: Action::EmulateStreamingList }
+        Self {
+            action: Action::EmulateStreamingList,
+        }
     }
 }
 

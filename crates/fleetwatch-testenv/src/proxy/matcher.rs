@@ -22,7 +22,11 @@ pub struct Match {
 impl Match {
     /// Every request.
     pub fn any() -> Self {
-        Self { conditions: Vec::new(), skip: 0, times: usize::MAX }
+        Self {
+            conditions: Vec::new(),
+            skip: 0,
+            times: usize::MAX,
+        }
     }
 
     /// Gets of a resource.
@@ -78,7 +82,9 @@ impl Match {
     /// Only these verbs.
     pub fn verbs(self, verbs: impl IntoIterator<Item = Verb>) -> Self {
         let verbs: Vec<_> = verbs.into_iter().collect();
-        self.and(format!("{verbs:?}"), move |request| verbs.contains(&request.verb()))
+        self.and(format!("{verbs:?}"), move |request| {
+            verbs.contains(&request.verb())
+        })
     }
 
     /// Only writes.
@@ -120,13 +126,17 @@ impl Match {
     /// Only paths that start with `prefix`.
     pub fn path_prefix(self, prefix: &str) -> Self {
         let prefix = prefix.to_owned();
-        self.and(format!("path {prefix}*"), move |request| request.path().starts_with(&prefix))
+        self.and(format!("path {prefix}*"), move |request| {
+            request.path().starts_with(&prefix)
+        })
     }
 
     /// Only queries that contain `text` once they are decoded.
     pub fn query_contains(self, text: &str) -> Self {
         let text = text.to_owned();
-        self.and(format!("query *{text}*"), move |request| request.query().contains(&text))
+        self.and(format!("query *{text}*"), move |request| {
+            request.query().contains(&text)
+        })
     }
 
     /// Only streaming lists, or only other requests.
@@ -155,12 +165,16 @@ impl Match {
 
     /// Whether `request` meets every condition.
     pub fn matches(&self, request: &Request) -> bool {
-        self.conditions.iter().all(|(_, condition)| condition(request))
+        self.conditions
+            .iter()
+            .all(|(_, condition)| condition(request))
     }
 
     fn equal(self, label: &str, expected: &str, field: fn(&Request) -> &str) -> Self {
         let expected = expected.to_owned();
-        self.and(format!("{label} {expected:?}"), move |request| field(request) == expected)
+        self.and(format!("{label} {expected:?}"), move |request| {
+            field(request) == expected
+        })
     }
 
     fn and(
@@ -175,8 +189,11 @@ impl Match {
 
 impl fmt::Debug for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let descriptions: Vec<_> =
-            self.conditions.iter().map(|(description, _)| description.as_str()).collect();
+        let descriptions: Vec<_> = self
+            .conditions
+            .iter()
+            .map(|(description, _)| description.as_str())
+            .collect();
         write!(f, "Match({})", descriptions.join(", "))
     }
 }

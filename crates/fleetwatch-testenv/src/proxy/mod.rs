@@ -34,7 +34,9 @@ use self::{
     traffic::Traffic,
     watch::Ending,
 };
-use crate::{ControlPlane, Result, background::RUNTIME, endpoint::Endpoint, error::or_fail, rest::Rest};
+use crate::{
+    ControlPlane, Result, background::RUNTIME, endpoint::Endpoint, error::or_fail, rest::Rest,
+};
 
 /// A TLS proxy on loopback, in front of a [`ControlPlane`]'s API server.
 ///
@@ -102,7 +104,10 @@ impl FaultProxyBuilder {
     /// Starts listening.
     pub fn start(self, plane: &ControlPlane) -> Result<FaultProxy> {
         let network = Arc::new(Network::new()?);
-        let endpoint = Endpoint { address: network.address(), ..plane.rest.endpoint.clone() };
+        let endpoint = Endpoint {
+            address: network.address(),
+            ..plane.rest.endpoint.clone()
+        };
         let tls = endpoint.pki.server_config()?;
         let shared = Arc::new(Shared {
             upstream: plane.rest.clone(),
@@ -111,7 +116,11 @@ impl FaultProxyBuilder {
             protobuf: self.protobuf,
         });
         let server = RUNTIME.spawn(server::serve(shared.clone(), tls, self));
-        Ok(FaultProxy { endpoint, shared, _server: AbortOnDropHandle::new(server) })
+        Ok(FaultProxy {
+            endpoint,
+            shared,
+            _server: AbortOnDropHandle::new(server),
+        })
     }
 }
 
@@ -123,7 +132,11 @@ impl FaultProxy {
 
     /// Chooses options for a new proxy.
     pub fn builder() -> FaultProxyBuilder {
-        FaultProxyBuilder { http1_only: false, protobuf: false, max_concurrent_streams: 100 }
+        FaultProxyBuilder {
+            http1_only: false,
+            protobuf: false,
+            max_concurrent_streams: 100,
+        }
     }
 
     /// The proxy's address, as `https://127.0.0.1:port`.
@@ -163,18 +176,30 @@ impl FaultProxy {
     ///
     /// Faults combine, oldest first. One that answers by itself hides the request from newer ones.
     pub fn inject(&self, matching: impl Borrow<Match>, fault: Fault) -> Injection {
-        self.shared.traffic.add_rule(matching.borrow().clone(), fault.action)
+        self.shared
+            .traffic
+            .add_rule(matching.borrow().clone(), fault.action)
     }
 
     /// Queues the events of open and new watches, and delivers them when the guard is dropped.
     pub fn hold_watches(&self, matching: impl Borrow<Match>) -> Injection {
-        self.inject(matching, Fault { action: Action::Hold })
+        self.inject(
+            matching,
+            Fault {
+                action: Action::Hold,
+            },
+        )
     }
 
     /// Withholds the events of open and new watches. When the guard is dropped they are discarded and the
     /// watches expire, so the client relists and never sees the states in between.
     pub fn miss_events(&self, matching: impl Borrow<Match>) -> Injection {
-        self.inject(matching, Fault { action: Action::Miss })
+        self.inject(
+            matching,
+            Fault {
+                action: Action::Miss,
+            },
+        )
     }
 
     /// Plays a replica that stops following etcd now, and catches up when the guard is dropped.
@@ -189,22 +214,33 @@ impl FaultProxy {
         // Held first, so that no event newer than the frozen revision slips out.
         let _hold = self.hold_watches(matching.borrow());
         let revision = or_fail(emulate::current_revision(&self.shared.upstream).await);
-        self.inject(matching, Fault { action: Action::Lag(revision) })
+        self.inject(
+            matching,
+            Fault {
+                action: Action::Lag(revision),
+            },
+        )
     }
 
     /// Breaks the open watches between two events. Returns how many there were.
     pub fn cut_watches(&self, matching: impl Borrow<Match>) -> usize {
-        self.shared.traffic.end_watches(matching.borrow(), &Ending::Cut)
+        self.shared
+            .traffic
+            .end_watches(matching.borrow(), &Ending::Cut)
     }
 
     /// Makes each open watch break halfway through its next event. Returns how many there are.
     pub fn cut_watches_inside_event(&self, matching: impl Borrow<Match>) -> usize {
-        self.shared.traffic.end_watches(matching.borrow(), &Ending::CutInsideEvent)
+        self.shared
+            .traffic
+            .end_watches(matching.borrow(), &Ending::CutInsideEvent)
     }
 
     /// Ends the open watches cleanly, as their timeout would. Returns how many there were.
     pub fn end_watches(&self, matching: impl Borrow<Match>) -> usize {
-        self.shared.traffic.end_watches(matching.borrow(), &Ending::Clean)
+        self.shared
+            .traffic
+            .end_watches(matching.borrow(), &Ending::Clean)
     }
 
     /// Ends the open watches with an in-stream 410, discarding held events. Returns how many there were.
@@ -214,7 +250,9 @@ impl FaultProxy {
 
     /// Ends the open watches with an `ERROR` event, discarding held events. Returns how many there were.
     pub fn fail_watches(&self, matching: impl Borrow<Match>, failure: impl Into<Failure>) -> usize {
-        self.shared.traffic.end_watches(matching.borrow(), &Ending::Error(failure.into()))
+        self.shared
+            .traffic
+            .end_watches(matching.borrow(), &Ending::Error(failure.into()))
     }
 
     /// Stops all bytes on open and new connections, without a reset.

@@ -54,7 +54,13 @@ impl Network {
     pub(super) fn new() -> Result<Self> {
         let port = Port::reserve()?;
         let listener = listen(port.address()).context("listen on loopback")?;
-        Ok(Self { port, state: Mutex::new(State { listener: Some(listener), ..State::default() }) })
+        Ok(Self {
+            port,
+            state: Mutex::new(State {
+                listener: Some(listener),
+                ..State::default()
+            }),
+        })
     }
 
     pub(super) fn address(&self) -> SocketAddr {
@@ -72,7 +78,9 @@ impl Network {
             if state.refusals == 0 && state.listener.is_none() {
                 state.listener = Some(listen(self.address())?);
             }
-            let Some(listener) = &state.listener else { return Poll::Pending };
+            let Some(listener) = &state.listener else {
+                return Poll::Pending;
+            };
             let (socket, _) = ready!(listener.poll_accept(cx))?;
             socket.set_nodelay(true)?;
             let number = state.next_connection;
@@ -98,7 +106,10 @@ impl Network {
 
     pub(super) fn refuse(self: &Arc<Self>) -> Outage {
         self.shut_down();
-        Outage { network: self.clone(), kind: OutageKind::Refusal }
+        Outage {
+            network: self.clone(),
+            kind: OutageKind::Refusal,
+        }
     }
 
     pub(super) fn blackhole(self: &Arc<Self>, reach: Reach) -> Outage {
@@ -108,7 +119,10 @@ impl Network {
             Reach::OpenConnections => state.next_connection,
         };
         state.blackholes.push(below);
-        Outage { network: self.clone(), kind: OutageKind::Blackhole { below } }
+        Outage {
+            network: self.clone(),
+            kind: OutageKind::Blackhole { below },
+        }
     }
 }
 
@@ -146,7 +160,11 @@ impl Drop for Outage {
                 if let Some(index) = state.blackholes.iter().position(|&other| other == below) {
                     state.blackholes.swap_remove(index);
                 }
-                state.connections.values_mut().filter_map(Option::take).for_each(Waker::wake);
+                state
+                    .connections
+                    .values_mut()
+                    .filter_map(Option::take)
+                    .for_each(Waker::wake);
             }
         }
     }
@@ -170,7 +188,9 @@ impl Connection {
     fn poll_socket(&mut self, cx: &Context<'_>) -> Poll<Pin<&mut TcpStream>> {
         let mut state = self.network.state.lock();
         if state.blackholes.iter().any(|&below| self.number < below) {
-            state.connections.insert(self.number, Some(cx.waker().clone()));
+            state
+                .connections
+                .insert(self.number, Some(cx.waker().clone()));
             return Poll::Pending;
         }
         Poll::Ready(Pin::new(&mut self.socket))
@@ -188,7 +208,11 @@ impl AsyncRead for Connection {
 }
 
 impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         ready!(self.poll_socket(cx)).poll_write(cx, bytes)
     }
 

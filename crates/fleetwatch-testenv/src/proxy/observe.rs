@@ -69,7 +69,11 @@ impl FaultProxy {
     /// If that takes as long as [`eventually`](crate::eventually) waits.
     pub async fn wait_for_request(&self, matching: impl Borrow<Match>) -> Request {
         let matching = matching.borrow();
-        let nth = || self.requests_matching(matching).into_iter().nth(matching.skip);
+        let nth = || {
+            self.requests_matching(matching)
+                .into_iter()
+                .nth(matching.skip)
+        };
         until(&format!("a request matching {matching:?}"), nth).await
     }
 
@@ -79,8 +83,13 @@ impl FaultProxy {
     ///
     /// If that takes as long as [`eventually`](crate::eventually) waits.
     pub async fn wait_for_completion(&self, matching: impl Borrow<Match>) -> Request {
-        self.wait_for_request(matching.borrow().clone().filter(|request| request.finished_at().is_some()))
-            .await
+        self.wait_for_request(
+            matching
+                .borrow()
+                .clone()
+                .filter(|request| request.finished_at().is_some()),
+        )
+        .await
     }
 
     /// Waits until exactly `count` matching watches are open.
@@ -91,6 +100,10 @@ impl FaultProxy {
     pub async fn wait_for_watches(&self, matching: impl Borrow<Match>, count: usize) {
         let matching = matching.borrow();
         let reached = || (self.open_watches(matching) == count).then_some(());
-        until(&format!("{count} open watches matching {matching:?}"), reached).await;
+        until(
+            &format!("{count} open watches matching {matching:?}"),
+            reached,
+        )
+        .await;
     }
 }

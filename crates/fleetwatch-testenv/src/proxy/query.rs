@@ -7,16 +7,24 @@ pub(super) struct Query(Vec<(String, String)>);
 
 impl Query {
     pub(super) fn parse(encoded: &str) -> Self {
-        Self(form_urlencoded::parse(encoded.as_bytes()).into_owned().collect())
+        Self(
+            form_urlencoded::parse(encoded.as_bytes())
+                .into_owned()
+                .collect(),
+        )
     }
 
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|pair| pair.0 == key).map(|pair| pair.1.as_str())
+        self.0
+            .iter()
+            .find(|pair| pair.0 == key)
+            .map(|pair| pair.1.as_str())
     }
 
     /// As the API server reads a flag: present, and neither `0` nor `false`.
     pub(super) fn is_true(&self, key: &str) -> bool {
-        self.get(key).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+        self.get(key)
+            .is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
     pub(super) fn without(mut self, keys: &[&str]) -> Self {
@@ -31,12 +39,20 @@ impl Query {
     }
 
     pub(super) fn decoded(&self) -> String {
-        self.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join("&")
+        self.0
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join("&")
     }
 }
 
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish())
+        f.write_str(
+            &form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(&self.0)
+                .finish(),
+        )
     }
 }

@@ -72,7 +72,10 @@ struct Target {
 
 impl Target {
     fn parse(path: &str) -> Self {
-        let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let segments: Vec<_> = path
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .collect();
         let (group, rest) = match segments.as_slice() {
             ["api", _version, rest @ ..] => ("", rest),
             ["apis", group, _version, rest @ ..] => (*group, rest),
@@ -102,7 +105,10 @@ impl Request {
     pub(super) fn new(parts: &Parts, body: Bytes, connection: u64) -> Self {
         let mut target = Target::parse(parts.uri.path());
         let query = Query::parse(parts.uri.query().unwrap_or_default());
-        let content_type = parts.headers.get("content-type").map_or(&[][..], |value| value.as_bytes());
+        let content_type = parts
+            .headers
+            .get("content-type")
+            .map_or(&[][..], |value| value.as_bytes());
         let verb = match parts.method {
             Method::POST => Verb::Create,
             Method::PUT => Verb::Update,
@@ -115,11 +121,17 @@ impl Request {
         };
         if verb == Verb::Create && target.name.is_empty() {
             let object: Value = serde_json::from_slice(&body).unwrap_or_default();
-            target.name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+            target.name = object["metadata"]["name"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
         }
         // Copied, because hyper's values would keep its whole read buffer alive for as long as the log.
         let headers = parts.headers.iter().filter_map(|(name, value)| {
-            Some((name.clone(), http::HeaderValue::from_bytes(value.as_bytes()).ok()?))
+            Some((
+                name.clone(),
+                http::HeaderValue::from_bytes(value.as_bytes()).ok()?,
+            ))
         });
         Self(Arc::new(Record {
             verb,
@@ -199,7 +211,9 @@ impl Request {
 
     /// The bearer token, or empty.
     pub fn token(&self) -> &str {
-        self.header("authorization").and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default()
+        self.header("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .unwrap_or_default()
     }
 
     /// Whether it came over HTTP/2.
@@ -265,7 +279,8 @@ impl Request {
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}?{}", self.verb(), self.path(), self.query())?;
-        self.status().map_or(Ok(()), |status| write!(f, " -> {status}"))
+        self.status()
+            .map_or(Ok(()), |status| write!(f, " -> {status}"))
     }
 }
 
@@ -278,13 +293,29 @@ mod tests {
         for (path, expected) in [
             ("/version", ["", "", "", "", ""]),
             ("/api/v1/namespaces/a", ["", "", "namespaces", "a", ""]),
-            ("/api/v1/namespaces/a/finalize", ["", "", "namespaces", "a", "finalize"]),
+            (
+                "/api/v1/namespaces/a/finalize",
+                ["", "", "namespaces", "a", "finalize"],
+            ),
             ("/api/v1/namespaces/a/pods", ["", "a", "pods", "", ""]),
             ("/api/v1/nodes/a%3Ab", ["", "", "nodes", "a:b", ""]),
-            ("/apis/apps/v1/namespaces/a/daemonsets/b/status", ["apps", "a", "daemonsets", "b", "status"]),
+            (
+                "/apis/apps/v1/namespaces/a/daemonsets/b/status",
+                ["apps", "a", "daemonsets", "b", "status"],
+            ),
         ] {
-            let Target { group, namespace, resource, name, subresource } = Target::parse(path);
-            assert_eq!([group, namespace, resource, name, subresource], expected, "{path}");
+            let Target {
+                group,
+                namespace,
+                resource,
+                name,
+                subresource,
+            } = Target::parse(path);
+            assert_eq!(
+                [group, namespace, resource, name, subresource],
+                expected,
+                "{path}"
+            );
         }
     }
 }

@@ -23,7 +23,12 @@ pub(super) struct Rule {
 
 impl Rule {
     pub(super) fn new(matching: Match, action: Action) -> Self {
-        Self { matching, action, matched: AtomicUsize::new(0), lifted: CancellationToken::new() }
+        Self {
+            matching,
+            action,
+            matched: AtomicUsize::new(0),
+            lifted: CancellationToken::new(),
+        }
     }
 
     /// Counts `request` if it matches, and says whether the fault is to be applied to it.
@@ -31,7 +36,10 @@ impl Rule {
         if !self.action.concerns(request) || !self.matching.matches(request) {
             return false;
         }
-        let past_skipped = self.matched.fetch_add(1, SeqCst).checked_sub(self.matching.skip);
+        let past_skipped = self
+            .matched
+            .fetch_add(1, SeqCst)
+            .checked_sub(self.matching.skip);
         past_skipped.is_some_and(|index| index < self.matching.times)
     }
 
@@ -50,9 +58,18 @@ pub(super) enum Rewritten {
 pub(super) fn rewrite(rules: &[Arc<Rule>], message: &[u8]) -> Rewritten {
     let in_force = rules.iter().filter(|rule| !rule.is_lifted());
     let mut edits = in_force
-        .filter_map(|rule| if let Action::Rewrite(edit) = &rule.action { Some(edit) } else { None })
+        .filter_map(|rule| {
+            if let Action::Rewrite(edit) = &rule.action {
+                Some(edit)
+            } else {
+                None
+            }
+        })
         .peekable();
-    let Some(original) = edits.peek().and_then(|_| serde_json::from_slice::<Value>(message).ok()) else {
+    let Some(original) = edits
+        .peek()
+        .and_then(|_| serde_json::from_slice::<Value>(message).ok())
+    else {
         return Rewritten::Unchanged;
     };
     let mut edited = original.clone();
@@ -75,8 +92,13 @@ pub struct Injection {
 impl Injection {
     /// How many requests the fault has been applied to. A watch counts once.
     pub fn hits(&self) -> usize {
-        let Rule { matched, matching, .. } = &*self.rule;
-        matched.load(SeqCst).saturating_sub(matching.skip).min(matching.times)
+        let Rule {
+            matched, matching, ..
+        } = &*self.rule;
+        matched
+            .load(SeqCst)
+            .saturating_sub(matching.skip)
+            .min(matching.times)
     }
 
     /// Waits until there are at least `hits` hits.
@@ -85,8 +107,10 @@ impl Injection {
     ///
     /// After 60 seconds.
     pub async fn wait_for_hits(&self, hits: usize) {
-        until(&format!("{hits} hits on {:?}", self.rule.matching), || (self.hits() >= hits).then_some(()))
-            .await;
+        until(&format!("{hits} hits on {:?}", self.rule.matching), || {
+            (self.hits() >= hits).then_some(())
+        })
+        .await;
     }
 }
 

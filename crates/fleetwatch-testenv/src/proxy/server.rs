@@ -19,7 +19,11 @@ use super::{FaultProxyBuilder, Request, Shared, exchange, network::Connection};
 /// Far above the API server's own limit, so that its 413 is what a client sees.
 const MAX_REQUEST_BYTES: usize = 64 << 20;
 
-pub(super) async fn serve(shared: Arc<Shared>, mut tls: rustls::ServerConfig, options: FaultProxyBuilder) {
+pub(super) async fn serve(
+    shared: Arc<Shared>,
+    mut tls: rustls::ServerConfig,
+    options: FaultProxyBuilder,
+) {
     let mut http = auto::Builder::new(TokioExecutor::new());
     // A client that stops many informers at once is not a flood.
     http.http2()
@@ -67,8 +71,12 @@ async fn converse(
         let (shared, closed) = (shared.clone(), closed.clone());
         let answer = async move {
             let (parts, body) = incoming.into_parts();
-            let body = Limited::new(body, MAX_REQUEST_BYTES).collect().await.map_err(io::Error::other)?;
-            let response = exchange::respond(&shared, Request::new(&parts, body.to_bytes(), number)).await?;
+            let body = Limited::new(body, MAX_REQUEST_BYTES)
+                .collect()
+                .await
+                .map_err(io::Error::other)?;
+            let response =
+                exchange::respond(&shared, Request::new(&parts, body.to_bytes(), number)).await?;
             Ok(response.map(|body| StreamBody::new(body.map_ok(Frame::data))))
         };
         // An HTTP/2 request runs on a task of its own, and must not reach the server after a refusal.
@@ -81,5 +89,7 @@ async fn converse(
         }
     });
     let stream = TokioIo::new(tls.accept(connection).await?);
-    http.serve_connection(stream, service).await.map_err(io::Error::other)
+    http.serve_connection(stream, service)
+        .await
+        .map_err(io::Error::other)
 }

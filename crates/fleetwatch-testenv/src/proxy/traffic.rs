@@ -46,8 +46,15 @@ impl Traffic {
         let id = state.next_id;
         state.next_id += 1;
         state.log.push(request.clone());
-        state.in_flight.insert(id, (request.clone(), control.clone()));
-        Ticket { request, control, id, traffic: self.clone() }
+        state
+            .in_flight
+            .insert(id, (request.clone(), control.clone()));
+        Ticket {
+            request,
+            control,
+            id,
+            traffic: self.clone(),
+        }
     }
 
     pub(super) fn add_rule(self: &Arc<Self>, matching: Match, action: Action) -> Injection {
@@ -61,14 +68,20 @@ impl Traffic {
             }
         }
         state.rules.push(rule.clone());
-        Injection { rule, traffic: self.clone() }
+        Injection {
+            rule,
+            traffic: self.clone(),
+        }
     }
 
     pub(super) fn lift_rule(&self, rule: &Arc<Rule>) {
         let mut state = self.0.lock();
         state.rules.retain(|other| !Arc::ptr_eq(other, rule));
         rule.lifted.cancel();
-        state.in_flight.values().for_each(|(_, control)| control.detach(rule));
+        state
+            .in_flight
+            .values()
+            .for_each(|(_, control)| control.detach(rule));
     }
 
     pub(super) fn end_watches(&self, matching: &Match, ending: &Ending) -> usize {
@@ -77,17 +90,27 @@ impl Traffic {
             .in_flight
             .values()
             .filter(|(request, _)| request.is_open_watch() && matching.matches(request));
-        open.filter(|(_, control)| control.end(ending.clone())).count()
+        open.filter(|(_, control)| control.end(ending.clone()))
+            .count()
     }
 
     pub(super) fn logged(&self, matching: &Match) -> Vec<Request> {
-        self.0.lock().log.iter().filter(|request| matching.matches(request)).cloned().collect()
+        self.0
+            .lock()
+            .log
+            .iter()
+            .filter(|request| matching.matches(request))
+            .cloned()
+            .collect()
     }
 
     pub(super) fn in_flight(&self, matching: &Match) -> Vec<Request> {
         let state = self.0.lock();
         let requests = state.in_flight.values().map(|(request, _)| request);
-        requests.filter(|request| matching.matches(request)).cloned().collect()
+        requests
+            .filter(|request| matching.matches(request))
+            .cloned()
+            .collect()
     }
 
     pub(super) fn clear_log(&self) {

@@ -51,7 +51,10 @@ impl Control {
 
     pub(super) fn detach(&self, rule: &Arc<Rule>) {
         let mut orders = self.orders.lock();
-        let attached = orders.rules.iter().position(|other| Arc::ptr_eq(other, rule));
+        let attached = orders
+            .rules
+            .iter()
+            .position(|other| Arc::ptr_eq(other, rule));
         if let Some(index) = attached {
             orders.rules.remove(index);
             if matches!(rule.action, Action::Miss) {
@@ -79,17 +82,25 @@ impl Orders {
     }
 
     fn hold(&self) -> bool {
-        self.actions().any(|action| matches!(action, Action::Hold | Action::Miss | Action::Lag(_)))
+        self.actions()
+            .any(|action| matches!(action, Action::Hold | Action::Miss | Action::Lag(_)))
     }
 
     fn delay(&self) -> Duration {
         self.actions()
-            .filter_map(|action| if let Action::DelayEvents(by) = action { Some(*by) } else { None })
+            .filter_map(|action| {
+                if let Action::DelayEvents(by) = action {
+                    Some(*by)
+                } else {
+                    None
+                }
+            })
             .sum()
     }
 
     fn cut_after(&self, sent: usize) -> bool {
-        self.actions().any(|action| matches!(action, Action::CutAfterEvents(limit) if sent >= *limit))
+        self.actions()
+            .any(|action| matches!(action, Action::CutAfterEvents(limit) if sent >= *limit))
     }
 }
 
@@ -153,9 +164,13 @@ impl Relay {
 
             let due = self.queue.front().filter(|_| !orders.hold());
             let due = due.and_then(|(arrived, _)| arrived.checked_add(orders.delay()));
-            if let Some((_, line)) = self.queue.pop_front_if(|_| due.is_some_and(|due| due <= Instant::now()))
+            if let Some((_, line)) = self
+                .queue
+                .pop_front_if(|_| due.is_some_and(|due| due <= Instant::now()))
             {
-                let Some(line) = edit(&orders.rules, line) else { continue };
+                let Some(line) = edit(&orders.rules, line) else {
+                    continue;
+                };
                 if matches!(orders.ending, Some(Ending::CutInsideEvent)) {
                     return Step::Last(vec![Ok(line.slice(..line.len() / 2)), Err(broken())]);
                 }
@@ -180,7 +195,8 @@ impl Relay {
                 for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
                     self.partial_line.extend_from_slice(piece);
                     if piece.ends_with(b"\n") {
-                        self.queue.push_back((Instant::now(), self.partial_line.split().freeze()));
+                        self.queue
+                            .push_back((Instant::now(), self.partial_line.split().freeze()));
                     }
                 }
             }
@@ -198,7 +214,9 @@ fn edit(rules: &[Arc<Rule>], line: Bytes) -> Option<Bytes> {
         Rewritten::Unchanged => Some(line),
         Rewritten::Dropped => None,
         Rewritten::Changed(event) => Some(match (event["type"].as_str(), event.get("object")) {
-            (Some(kind), Some(object)) if event.as_object().is_some_and(|fields| fields.len() == 2) => {
+            (Some(kind), Some(object))
+                if event.as_object().is_some_and(|fields| fields.len() == 2) =>
+            {
                 event_line(kind, object)
             }
             _ => format!("{event}\n").into(),

@@ -10,9 +10,18 @@ async fn the_administrator_has_its_rights_through_rbac() {
     let proxy = FaultProxy::start(cp).unwrap();
     for client in [cp.client(), proxy.client()] {
         let reviews = Api::<SelfSubjectReview>::all(client.clone());
-        let review = reviews.create(&Default::default(), &Default::default()).await.unwrap();
+        let review = reviews
+            .create(&Default::default(), &Default::default())
+            .await
+            .unwrap();
         let groups = review.status.unwrap().user_info.unwrap().groups.unwrap();
-        assert_eq!(groups, ["fleetwatch-testenv:admins", "system:authenticated"]);
-        Api::<Secret>::all(client).list(&Default::default()).await.unwrap();
+        assert_eq!(
+            groups,
+            ["fleetwatch-testenv:admins", "system:authenticated"]
+        );
+        Api::<Secret>::all(client)
+            .list(&Default::default())
+            .await
+            .unwrap();
     }
 }

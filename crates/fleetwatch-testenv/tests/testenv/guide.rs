@@ -1,16 +1,24 @@
 //! The examples of `docs/testing.md`.
 
 use fleetwatch::{PerObject, k8s_openapi::api::core::v1::ConfigMap, prelude::*};
-use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, Perturbation, audit, wait_until_at_rest};
+use fleetwatch_testenv::{
+    ControlPlane, Fault, FaultProxy, Match, Perturbation, audit, wait_until_at_rest,
+};
 use serde_json::{Value, json};
 
 /// Keeps a copy of each ConfigMap that has the label `backup`.
 fn backups(namespace: &str) -> Controller<PerObject<ConfigMap>> {
     let originals = Query::all().namespace(namespace).matching("backup");
-    Controller::per_object_in("backups", originals, |original: Object<ConfigMap>, cx| async move {
-        let copy = json!({"metadata": {"name": format!("{}-copy", original.name())}, "data": original.data});
-        cx.apply_dynamic(&Kind::of::<ConfigMap>(), &copy).await.map(drop)
-    })
+    Controller::per_object_in(
+        "backups",
+        originals,
+        |original: Object<ConfigMap>, cx| async move {
+            let copy = json!({"metadata": {"name": format!("{}-copy", original.name())}, "data": original.data});
+            cx.apply_dynamic(&Kind::of::<ConfigMap>(), &copy)
+                .await
+                .map(drop)
+        },
+    )
 }
 
 fn original(namespace: &str, value: &str) -> Value {
@@ -25,11 +33,17 @@ fn original(namespace: &str, value: &str) -> Value {
 async fn the_copy_follows_the_original() -> Result<()> {
     let cp = ControlPlane::shared().await;
     let namespace = cp.namespace("backups").await;
-    let manager = Manager::new("test").config(cp.config()).add(backups(&namespace)).start().await?;
+    let manager = Manager::new("test")
+        .config(cp.config())
+        .add(backups(&namespace))
+        .start()
+        .await?;
 
     cp.apply(original(&namespace, "1")).await;
     wait_until_at_rest(&manager).await;
-    let copy = cp.get(&format!("/api/v1/namespaces/{namespace}/configmaps/a-copy")).await;
+    let copy = cp
+        .get(&format!("/api/v1/namespaces/{namespace}/configmaps/a-copy"))
+        .await;
     assert_eq!(copy["data"]["value"], "1");
     audit(&manager).await;
     Ok(())
@@ -39,15 +53,19 @@ async fn the_copy_follows_the_original() -> Result<()> {
 async fn backups_survive_crashes_and_bad_watches() {
     let cp = ControlPlane::shared().await;
     let namespace = cp.namespace("backups").await;
-    Perturbation::new(cp, |config| Manager::new("test").config(config).add(backups(&namespace)))
-        .run(async |trial| {
-            trial.apply(original(&namespace, "1")).await;
-            trial.settle_unless_missed().await;
-            trial.apply(original(&namespace, "2")).await;
-            trial.settle().await;
-            trial.delete(&format!("/api/v1/namespaces/{namespace}/configmaps/a-copy")).await;
-        })
-        .await;
+    Perturbation::new(cp, |config| {
+        Manager::new("test").config(config).add(backups(&namespace))
+    })
+    .run(async |trial| {
+        trial.apply(original(&namespace, "1")).await;
+        trial.settle_unless_missed().await;
+        trial.apply(original(&namespace, "2")).await;
+        trial.settle().await;
+        trial
+            .delete(&format!("/api/v1/namespaces/{namespace}/configmaps/a-copy"))
+            .await;
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -56,7 +74,11 @@ async fn a_refused_write_is_retried() -> Result<(), Box<dyn std::error::Error>> 
     let namespace = cp.namespace("backups").await;
     let proxy = FaultProxy::start(cp)?;
     let _outage = proxy.inject(Match::apply("configmaps").times(2), Fault::status(500));
-    let manager = Manager::new("test").config(proxy.config()).add(backups(&namespace)).start().await?;
+    let manager = Manager::new("test")
+        .config(proxy.config())
+        .add(backups(&namespace))
+        .start()
+        .await?;
 
     cp.apply(original(&namespace, "1")).await;
     wait_until_at_rest(&manager).await;
@@ -66,12 +88,21 @@ async fn a_refused_write_is_retried() -> Result<(), Box<dyn std::error::Error>> 
 
 #[test]
 fn the_guide_quotes_this_file() {
-    let guide =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/testing.md")).unwrap();
-    let examples: Vec<_> =
-        guide.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let guide = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/testing.md"
+    ))
+    .unwrap();
+    let examples: Vec<_> = guide
+        .split("```rust\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect();
     assert_eq!(examples.len(), 4);
     for example in examples {
-        assert!(include_str!("guide.rs").contains(example), "not among the tests:\n{example}");
+        assert!(
+            include_str!("guide.rs").contains(example),
+            "not among the tests:\n{example}"
+        );
     }
 }

@@ -15,13 +15,17 @@ async fn a_restore_goes_back_and_a_restart_does_not() {
     cp.apply(config_map("default", "kept", "old")).await;
     let snapshot = cp.snapshot().await.unwrap();
     for round in 0..50 {
-        cp.apply(config_map("default", "kept", &round.to_string())).await;
+        cp.apply(config_map("default", "kept", &round.to_string()))
+            .await;
     }
     cp.apply(config_map("default", "lost", "")).await;
     let before = cp.revision().await.unwrap();
 
     cp.restore(&snapshot).await.unwrap();
-    assert_eq!(cp.get(&format!("{maps}/kept")).await["data"]["value"], "old");
+    assert_eq!(
+        cp.get(&format!("{maps}/kept")).await["data"]["value"],
+        "old"
+    );
     assert_eq!(cp.get_opt(&format!("{maps}/lost")).await, None);
     let restored = cp.revision().await.unwrap();
     assert!(restored < before, "{restored} is not below {before}");
@@ -35,9 +39,16 @@ async fn a_restore_goes_back_and_a_restart_does_not() {
     client.apiserver_version().await.unwrap();
     assert_eq!(cp.list(&maps).await.len(), 2);
     let past = format!("{maps}?resourceVersion={restored}&resourceVersionMatch=Exact");
-    assert_eq!(cp.request("GET", &past, None).await.unwrap_err().code(), Some(410));
+    assert_eq!(
+        cp.request("GET", &past, None).await.unwrap_err().code(),
+        Some(410)
+    );
 
-    let foreign = ControlPlane::shared().await.restore(&snapshot).await.unwrap_err();
+    let foreign = ControlPlane::shared()
+        .await
+        .restore(&snapshot)
+        .await
+        .unwrap_err();
     assert!(foreign.to_string().contains("another control plane"));
 
     // Unwinding drops it, and the drop returns only when everything is gone.
@@ -58,7 +69,11 @@ async fn saved_data_starts_another_control_plane() {
     let (namespace, folder) = (first.namespace("saved").await, kept.path().join("data"));
     first.save_data(&folder).await.unwrap();
 
-    let second = ControlPlane::builder().saved_data(folder).start().await.unwrap();
+    let second = ControlPlane::builder()
+        .saved_data(folder)
+        .start()
+        .await
+        .unwrap();
     let path = format!("/api/v1/namespaces/{namespace}");
     assert_eq!(second.get(&path).await, first.get(&path).await);
 }

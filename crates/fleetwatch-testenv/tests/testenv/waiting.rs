@@ -17,11 +17,19 @@ async fn returns_the_first_value() {
 #[tokio::test]
 #[should_panic(expected = "for the tide: still low")]
 async fn names_what_was_awaited_and_the_last_error() {
-    eventually_within(Duration::from_millis(20), "the tide", async || Err::<(), _>("still low")).await;
+    eventually_within(Duration::from_millis(20), "the tide", async || {
+        Err::<(), _>("still low")
+    })
+    .await;
 }
 
 #[tokio::test]
 #[should_panic(expected = "for an answer")]
 async fn gives_up_on_a_stuck_probe() {
-    eventually_within(Duration::from_millis(20), "an answer", std::future::pending::<bool>).await;
+    eventually_within(
+        Duration::from_millis(20),
+        "an answer",
+        std::future::pending::<bool>,
+    )
+    .await;
 }

@@ -13,7 +13,11 @@ impl Cache {
     pub fn activity(&self) -> Vec<Activity> {
         let kinds = self.all().into_iter().map(|(kind, cache)| {
             let state = cache.state.lock();
-            Activity { kind, relists: state.relists, wakes: state.interests.wakes.get() }
+            Activity {
+                kind,
+                relists: state.relists,
+                wakes: state.interests.wakes.get(),
+            }
         });
         kinds.collect()
     }

@@ -93,7 +93,11 @@ impl Watcher for Mailbox {
             Notice::Synced if matches!(backlog.queue.back(), Some(Pending::Synced)) => {}
             Notice::Synced => backlog.queue.push_back(Pending::Synced),
             Notice::Closed => {
-                *backlog = Backlog { closed: true, waker: backlog.waker.take(), ..Backlog::default() }
+                *backlog = Backlog {
+                    closed: true,
+                    waker: backlog.waker.take(),
+                    ..Backlog::default()
+                }
             }
             Notice::Availability(..) => return,
         }
@@ -105,13 +109,18 @@ impl Watcher for Mailbox {
 
 impl Backlog {
     fn push(&mut self, old: Option<Arc<Record>>, new: Option<Arc<Record>>) {
-        let Some(name) = new.as_ref().or(old.as_ref()).map(|record| ObjectName::from_path(record.path()))
+        let Some(name) = new
+            .as_ref()
+            .or(old.as_ref())
+            .map(|record| ObjectName::from_path(record.path()))
         else {
             return;
         };
         if new.is_none() {
-            let unread =
-                self.open.remove(&name).and_then(|position| self.queue.get_mut(position - self.delivered));
+            let unread = self
+                .open
+                .remove(&name)
+                .and_then(|position| self.queue.get_mut(position - self.delivered));
             if let Some(add @ Pending::Object { old: None, .. }) = unread
                 && self.deletes >= MAX_UNREAD_DELETES
             {
@@ -121,12 +130,14 @@ impl Backlog {
             }
             self.deletes += 1;
         } else if let Some(position) = self.open.get(&name)
-            && let Some(Pending::Object { new: latest, .. }) = self.queue.get_mut(position - self.delivered)
+            && let Some(Pending::Object { new: latest, .. }) =
+                self.queue.get_mut(position - self.delivered)
         {
             *latest = new;
             return;
         } else {
-            self.open.insert(name.clone(), self.delivered + self.queue.len());
+            self.open
+                .insert(name.clone(), self.delivered + self.queue.len());
         }
         self.queue.push_back(Pending::Object { name, old, new });
     }
@@ -135,7 +146,8 @@ impl Backlog {
         if self.cancelled * 2 < self.queue.len() {
             return;
         }
-        self.queue.retain(|pending| !matches!(pending, Pending::Cancelled));
+        self.queue
+            .retain(|pending| !matches!(pending, Pending::Cancelled));
         self.cancelled = 0;
         // An object's open entry is its last.
         for (offset, pending) in self.queue.iter().enumerate() {
@@ -168,9 +180,20 @@ impl Backlog {
 impl<V: Readable> Changes<V> {
     pub(crate) fn new(cache: &Arc<KindCache>, selection: Selection, filter: ChangeFilter) -> Self {
         let (mailbox, whole) = (Arc::<Mailbox>::default(), filter == ChangeFilter::Whole);
-        let subscription =
-            cache.subscribe(Interest { selection, filter, role: Role::Stream }, &(mailbox.clone() as _));
-        Self { mailbox, _subscription: subscription, whole, undecodable: HashMap::default() }
+        let subscription = cache.subscribe(
+            Interest {
+                selection,
+                filter,
+                role: Role::Stream,
+            },
+            &(mailbox.clone() as _),
+        );
+        Self {
+            mailbox,
+            _subscription: subscription,
+            whole,
+            undecodable: HashMap::default(),
+        }
     }
 
     /// The next change, or `None` once the stream has ended. Safe to cancel.
@@ -188,18 +211,26 @@ impl<V: Readable> Changes<V> {
         let remembered = self.undecodable.remove(&name);
         let was_undecodable = remembered.is_some();
         let old = remembered.unwrap_or_else(|| Object::decode(old?, self.whole).ok());
-        Some(match (old, new.map(|record| Object::<V>::decode(record, self.whole))) {
-            (None, Some(Ok(new))) => Change::Added(new),
-            // Folded updates can cancel out.
-            (Some(old), Some(Ok(new))) if !was_undecodable && *old == *new => return None,
-            (Some(old), Some(Ok(new))) => Change::Updated { old, new },
-            (Some(old), None) => Change::Deleted(old),
-            (None, None) => Change::UndecodableDeleted(reference),
-            (old, Some(Err(error))) => {
-                self.undecodable.insert(name, old);
-                Change::Undecodable { object: reference, error }
-            }
-        })
+        Some(
+            match (
+                old,
+                new.map(|record| Object::<V>::decode(record, self.whole)),
+            ) {
+                (None, Some(Ok(new))) => Change::Added(new),
+                // Folded updates can cancel out.
+                (Some(old), Some(Ok(new))) if !was_undecodable && *old == *new => return None,
+                (Some(old), Some(Ok(new))) => Change::Updated { old, new },
+                (Some(old), None) => Change::Deleted(old),
+                (None, None) => Change::UndecodableDeleted(reference),
+                (old, Some(Err(error))) => {
+                    self.undecodable.insert(name, old);
+                    Change::Undecodable {
+                        object: reference,
+                        error,
+                    }
+                }
+            },
+        )
     }
 }
 
@@ -246,12 +277,18 @@ mod tests {
 
     #[test]
     fn an_unread_backlog_is_bounded_and_still_leads_to_the_right_state() {
-        let (origin, mut random) = (origin(Kind::new("v1", "Secret")), fastrand::Rng::with_seed(1));
-        let (mut backlog, mut stored) = (Backlog::default(), BTreeMap::<String, Arc<Record>>::new());
+        let (origin, mut random) = (
+            origin(Kind::new("v1", "Secret")),
+            fastrand::Rng::with_seed(1),
+        );
+        let (mut backlog, mut stored) =
+            (Backlog::default(), BTreeMap::<String, Arc<Record>>::new());
         let mut seen = BTreeMap::new();
         let mut read = |backlog: &mut Backlog, count: usize| {
             for pending in std::iter::from_fn(|| backlog.pop()).take(count) {
-                let Pending::Object { name, old, new } = pending else { continue };
+                let Pending::Object { name, old, new } = pending else {
+                    continue;
+                };
                 let last = match new {
                     Some(new) => seen.insert(name.name().to_owned(), new.event_id()),
                     None => seen.remove(name.name()),
@@ -262,21 +299,33 @@ mod tests {
         for version in 0..30_000 {
             let name = random.u32(..100).to_string();
             let object =
-                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
-            let new = random
-                .bool()
-                .then(|| WireObject::parse(object.as_bytes()).unwrap().into_deferred_record(&origin));
+                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}})
+                    .to_string();
+            let new = random.bool().then(|| {
+                WireObject::parse(object.as_bytes())
+                    .unwrap()
+                    .into_deferred_record(&origin)
+            });
             let old = match &new {
                 Some(new) => stored.insert(name, new.clone()),
                 None => stored.remove(&name),
             };
             backlog.push(old, new);
-            assert!(backlog.queue.len() < 5 * MAX_UNREAD_DELETES + 500, "{version}");
+            assert!(
+                backlog.queue.len() < 5 * MAX_UNREAD_DELETES + 500,
+                "{version}"
+            );
             if version % 10_000 == 9_000 {
                 read(&mut backlog, 500);
             }
         }
         read(&mut backlog, usize::MAX);
-        assert_eq!(seen, stored.into_iter().map(|(name, record)| (name, record.event_id())).collect());
+        assert_eq!(
+            seen,
+            stored
+                .into_iter()
+                .map(|(name, record)| (name, record.event_id()))
+                .collect()
+        );
     }
 }

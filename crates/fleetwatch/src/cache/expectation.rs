@@ -55,7 +55,12 @@ enum ExpectationState {
 
 impl Expectation {
     /// Returns `None` if the write cannot concern this scope, or its version has no order.
-    pub fn new(writer: WriterId, written: &Written, scope: &Scope, lists_begun: u64) -> Option<Self> {
+    pub fn new(
+        writer: WriterId,
+        written: &Written,
+        scope: &Scope,
+        lists_begun: u64,
+    ) -> Option<Self> {
         let (path, at) = match written {
             Written::Stored(record) | Written::Removed(record) => (record.path(), record.version()),
             Written::Missing { name, version } => (name.path(), &**version),
@@ -73,12 +78,21 @@ impl Expectation {
             // An informer whose selector excludes the object gets no event for it.
             Written::Stored(_) | Written::Missing { .. } => Expect::AbsentAt(at.into()),
         };
-        Some(Self { writer, name: ObjectName::from_path(path), lists_begun, expect })
+        Some(Self {
+            writer,
+            name: ObjectName::from_path(path),
+            lists_begun,
+            expect,
+        })
     }
 
     /// The object as the writer takes this informer to have it.
     pub fn left(&self) -> Option<&Arc<Record>> {
-        if let Expect::Stored(record) = &self.expect { Some(record) } else { None }
+        if let Expect::Stored(record) = &self.expect {
+            Some(record)
+        } else {
+            None
+        }
     }
 
     fn standing(&self, store: &Store, cursor: &str) -> ExpectationState {
@@ -98,7 +112,11 @@ impl Expectation {
                     && stored.is_none_or(|record| record.uid() != &**uid)
             }
         };
-        if met { ExpectationState::Met } else { ExpectationState::Unmet }
+        if met {
+            ExpectationState::Met
+        } else {
+            ExpectationState::Unmet
+        }
     }
 }
 
@@ -113,9 +131,9 @@ pub(super) struct Expectations {
 
 impl Expectations {
     pub fn blocks(&self, writer: WriterId, selection: &Selection) -> bool {
-        self.unmet
-            .iter()
-            .any(|expectation| expectation.writer == writer && selection.may_include(expectation.name.path()))
+        self.unmet.iter().any(|expectation| {
+            expectation.writer == writer && selection.may_include(expectation.name.path())
+        })
     }
 
     pub fn add(&mut self, expectation: Expectation) {
@@ -130,7 +148,12 @@ impl Expectations {
     }
 
     pub fn reconsider_all(&mut self) {
-        self.unmet.splice(..0, std::mem::take(&mut self.met_for_now).into_values().flatten());
+        self.unmet.splice(
+            ..0,
+            std::mem::take(&mut self.met_for_now)
+                .into_values()
+                .flatten(),
+        );
     }
 
     /// Takes out the expectations that no longer hold up a read.
@@ -145,7 +168,10 @@ impl Expectations {
             match standing {
                 ExpectationState::Unmet => drop(waiting.insert(expectation.name.clone())),
                 ExpectationState::MetForNow => {
-                    let expectations = self.met_for_now.entry(expectation.name.path().into()).or_default();
+                    let expectations = self
+                        .met_for_now
+                        .entry(expectation.name.path().into())
+                        .or_default();
                     expectations.retain(|earlier| earlier.writer != expectation.writer);
                     expectations.push(expectation.clone());
                 }
@@ -163,13 +189,16 @@ impl Expectations {
     /// Takes out the expectations of writes that came before the latest list began, and so are in it.
     pub fn take_listed(&mut self, lists_begun: u64) -> Vec<Expectation> {
         self.reconsider_all();
-        self.unmet.extract_if(.., |expectation| expectation.lists_begun < lists_begun).collect()
+        self.unmet
+            .extract_if(.., |expectation| expectation.lists_begun < lists_begun)
+            .collect()
     }
 
     /// Frees the expectations that were met for now and have since been met for good.
     pub fn release_memory(&mut self, store: &Store, cursor: &str) {
         self.met_for_now.retain(|_, expectations| {
-            expectations.retain(|expectation| expectation.standing(store, cursor) != ExpectationState::Met);
+            expectations
+                .retain(|expectation| expectation.standing(store, cursor) != ExpectationState::Met);
             !expectations.is_empty()
         });
         self.met_for_now.shrink_to(self.met_for_now.len() * 2);
@@ -177,8 +206,11 @@ impl Expectations {
 
     /// The expectations that `other` is not waiting for.
     pub fn unknown_to(&self, other: &Self) -> Vec<Expectation> {
-        let known: HashSet<_> =
-            other.unmet.iter().map(|expectation| (expectation.writer, &expectation.name)).collect();
+        let known: HashSet<_> = other
+            .unmet
+            .iter()
+            .map(|expectation| (expectation.writer, &expectation.name))
+            .collect();
         self.unmet
             .iter()
             .filter(|expectation| !known.contains(&(expectation.writer, &expectation.name)))
@@ -191,7 +223,12 @@ impl Expectations {
         let all = self.met_for_now.values().flatten().chain(&self.unmet);
         let within = all.filter(|expectation| selection.may_include(expectation.name.path()));
         Self {
-            unmet: within.map(|expectation| Expectation { lists_begun, ..expectation.clone() }).collect(),
+            unmet: within
+                .map(|expectation| Expectation {
+                    lists_begun,
+                    ..expectation.clone()
+                })
+                .collect(),
             ..Self::default()
         }
     }
@@ -199,15 +236,22 @@ impl Expectations {
 
 fn may_ever_hold(scope: &Scope, path: &str) -> bool {
     let (namespace, name) = crate::types::name::split_path(path);
-    let mut terms = scope.dedicated.iter().flat_map(|selectors| &selectors.fields.0);
+    let mut terms = scope
+        .dedicated
+        .iter()
+        .flat_map(|selectors| &selectors.fields.0);
     scope.covers_namespace(namespace)
         && terms.all(|term| &*term.field != "metadata.name" || (term.value == name) == term.equal)
 }
 
 fn is_selected(record: &Record, scope: &Scope) -> bool {
     scope.dedicated.as_ref().is_none_or(|selectors| {
-        record.labels().is_none_or(|labels| selectors.labels.matches_with(|key| labels.get(key)))
+        record
+            .labels()
+            .is_none_or(|labels| selectors.labels.matches_with(|key| labels.get(key)))
             && (selectors.fields.0.is_empty()
-                || selectors.fields.matches(&record.origin.kind, &record.json()))
+                || selectors
+                    .fields
+                    .matches(&record.origin.kind, &record.json()))
     })
 }

@@ -40,7 +40,13 @@ impl PartialEq for ViewFilter {
 impl ChangeFilter {
     pub fn view<V: Readable>() -> Self {
         Self::View(
-            &const { ViewFilter { view: TypeId::of::<V>(), name: type_name::<V>, same: same_view::<V> } },
+            &const {
+                ViewFilter {
+                    view: TypeId::of::<V>(),
+                    name: type_name::<V>,
+                    same: same_view::<V>,
+                }
+            },
         )
     }
 
@@ -85,7 +91,9 @@ fn differ_only_in(annotation: &str, old: &Record, new: &Record) -> bool {
         object.as_object_mut()?.remove("status");
         let metadata = object.get_mut("metadata")?.as_object_mut()?;
         metadata.remove("resourceVersion");
-        let annotations = metadata.entry("annotations").or_insert(serde_json::json!({}));
+        let annotations = metadata
+            .entry("annotations")
+            .or_insert(serde_json::json!({}));
         annotations.as_object_mut()?.remove(annotation);
         Some(object)
     };
@@ -94,6 +102,8 @@ fn differ_only_in(annotation: &str, old: &Record, new: &Record) -> bool {
 }
 
 fn same_view<V: Readable>(old: &Arc<Record>, new: &Arc<Record>) -> bool {
-    let (Ok(old), Ok(new)) = (old.value::<V>(false), new.value::<V>(false)) else { return false };
+    let (Ok(old), Ok(new)) = (old.value::<V>(false), new.value::<V>(false)) else {
+        return false;
+    };
     catch_unwind(AssertUnwindSafe(|| old == new)).unwrap_or(false)
 }

@@ -34,7 +34,13 @@ pub struct Informer<V> {
 
 impl<V: Readable> Informer<V> {
     pub(crate) fn new(held: Subscription, kind: Kind, filter: ChangeFilter) -> Self {
-        Self { selection: held.selection(), held: Arc::new(held), kind, filter, view: PhantomData }
+        Self {
+            selection: held.selection(),
+            held: Arc::new(held),
+            kind,
+            filter,
+            view: PhantomData,
+        }
     }
 
     /// Waits until the cache is synced, through any failures. It fails only if the cluster leaves
@@ -78,35 +84,59 @@ impl<V: Readable> Informer<V> {
     }
 
     /// The objects that have this value in an index. The first call builds the index.
-    pub fn indexed<I: View>(&self, index: &'static Index<I>, value: &str) -> Result<Vec<Object<V>>> {
-        let invalid =
-            |problem: String| Err(Error::new(Cause::Invalid, problem).doing("read", &self.kind, None));
+    pub fn indexed<I: View>(
+        &self,
+        index: &'static Index<I>,
+        value: &str,
+    ) -> Result<Vec<Object<V>>> {
+        let invalid = |problem: String| {
+            Err(Error::new(Cause::Invalid, problem).doing("read", &self.kind, None))
+        };
         if index.kind() != self.kind {
             return invalid(format!("the index is one of {}", index.kind()));
         }
         if self.selection.scope.metadata_only && !I::METADATA_ONLY {
-            return invalid("the index needs more than the metadata that this informer holds".into());
+            return invalid(
+                "the index needs more than the metadata that this informer holds".into(),
+            );
         }
         let term = IndexRequirement::new(Indexer::User(index), value, true);
-        self.read(&self.selection.clone().narrowed(|criteria| criteria.terms.push(term)))?
-            .into_iter()
-            .collect()
+        self.read(
+            &self
+                .selection
+                .clone()
+                .narrowed(|criteria| criteria.terms.push(term)),
+        )?
+        .into_iter()
+        .collect()
     }
 
     /// A stream of what the cache holds now, and then of every change to the view.
     pub fn changes(&self) -> Changes<V> {
-        Changes::new(self.held.cache(), self.selection.clone(), self.filter.clone())
+        Changes::new(
+            self.held.cache(),
+            self.selection.clone(),
+            self.filter.clone(),
+        )
     }
 
     fn read(&self, selection: &Selection) -> Result<Vec<Result<Object<V>>>> {
-        let found: Vec<Found> = self.held.finish_read(self.held.read(Some(selection), None))?;
+        let found: Vec<Found> = self
+            .held
+            .finish_read(self.held.read(Some(selection), None))?;
         Ok(decode_each(found, self.filter == ChangeFilter::Whole).collect())
     }
 }
 
 impl<V> Clone for Informer<V> {
     fn clone(&self) -> Self {
-        let Self { held, kind, selection, filter, view } = self;
+        let Self {
+            held,
+            kind,
+            selection,
+            filter,
+            view,
+        } = self;
         Self {
             held: held.clone(),
             kind: kind.clone(),

@@ -59,7 +59,11 @@ impl<V: View> UserIndex for Index<V> {
             record.error(
                 Cause::Undecodable,
                 "index",
-                if withheld { "panicked".into() } else { describe_panic(&*panic) },
+                if withheld {
+                    "panicked".into()
+                } else {
+                    describe_panic(&*panic)
+                },
             )
         })
     }
@@ -126,8 +130,16 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub fn new(record: Arc<Record>, indexers: &[Indexer]) -> Self {
-        let fault = record.labels().is_none().then(|| record.decode::<()>().err()).flatten();
-        let mut entry = Self { record, tags: SmallVec::new(), fault };
+        let fault = record
+            .labels()
+            .is_none()
+            .then(|| record.decode::<()>().err())
+            .flatten();
+        let mut entry = Self {
+            record,
+            tags: SmallVec::new(),
+            fault,
+        };
         entry.index(indexers);
         entry
     }
@@ -135,10 +147,14 @@ impl Entry {
     pub fn index(&mut self, indexers: &[Indexer]) {
         let origin = &self.record.origin;
         let mut json = None;
-        for indexer in
-            indexers.iter().filter(|indexer| !origin.scope.metadata_only || indexer.metadata_only())
+        for indexer in indexers
+            .iter()
+            .filter(|indexer| !origin.scope.metadata_only || indexer.metadata_only())
         {
-            let (id, json) = (indexer.id(), &*json.get_or_insert_with(|| self.record.pooled_json()));
+            let (id, json) = (
+                indexer.id(),
+                &*json.get_or_insert_with(|| self.record.pooled_json()),
+            );
             match indexer {
                 Indexer::Field(path) => {
                     let value = field_value(&origin.kind, json, path);
@@ -151,9 +167,11 @@ impl Entry {
                     }
                 }
                 Indexer::User(index) => match index.values(&self.record, json) {
-                    Ok(values) => {
-                        self.tags.extend(values.iter().map(|value| IndexTerm::Indexed(id, value).tag()))
-                    }
+                    Ok(values) => self.tags.extend(
+                        values
+                            .iter()
+                            .map(|value| IndexTerm::Indexed(id, value).tag()),
+                    ),
                     Err(error) => {
                         self.tags.push(IndexTerm::Unindexable(id).tag());
                         self.fault = Some(error);
@@ -164,15 +182,26 @@ impl Entry {
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.labels().into_iter().flat_map(|labels| labels.iter())
+        self.record
+            .labels()
+            .into_iter()
+            .flat_map(|labels| labels.iter())
     }
 
     /// The tags to look it up by: its namespace, its index values and, if asked for, its labels.
     pub fn lookup_tags(&self, with_labels: bool) -> impl Iterator<Item = TermHash> {
-        let labels =
-            with_labels.then(|| self.labels().map(|(key, value)| IndexTerm::Label(key, value).tag()));
-        let namespace = self.record.namespace().map(|namespace| IndexTerm::InNamespace(namespace).tag());
-        namespace.into_iter().chain(self.tags.iter().copied()).chain(labels.into_iter().flatten())
+        let labels = with_labels.then(|| {
+            self.labels()
+                .map(|(key, value)| IndexTerm::Label(key, value).tag())
+        });
+        let namespace = self
+            .record
+            .namespace()
+            .map(|namespace| IndexTerm::InNamespace(namespace).tag());
+        namespace
+            .into_iter()
+            .chain(self.tags.iter().copied())
+            .chain(labels.into_iter().flatten())
     }
 }
 
@@ -183,7 +212,10 @@ pub(crate) struct IndexValues(foldhash::HashMap<usize, Entry>);
 impl IndexValues {
     pub fn add(&mut self, record: Arc<Record>, indexer: &Indexer) {
         // The entry keeps the record alive, so no other can get its address.
-        self.0.insert(Arc::as_ptr(&record).addr(), Entry::new(record, std::slice::from_ref(indexer)));
+        self.0.insert(
+            Arc::as_ptr(&record).addr(),
+            Entry::new(record, std::slice::from_ref(indexer)),
+        );
     }
 
     /// Indexes an entry, and decodes it only if it has arrived since.

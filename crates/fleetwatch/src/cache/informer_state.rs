@@ -137,7 +137,9 @@ impl InformerState {
 
     /// A copy of `scope` that shares its namespace string with this informer, to save one allocation for each dependency.
     pub fn shared_scope(&self, scope: &Scope) -> Option<Scope> {
-        self.served.get_key_value(scope).map(|(shared, _)| shared.clone())
+        self.served
+            .get_key_value(scope)
+            .map(|(shared, _)| shared.clone())
     }
 
     pub fn remove_group(&mut self, scope: &Scope) {
@@ -177,7 +179,9 @@ impl InformerState {
     }
 
     pub fn is_forbidden(&self) -> bool {
-        self.failure.as_ref().is_some_and(|error| error.cause() == Cause::Forbidden)
+        self.failure
+            .as_ref()
+            .is_some_and(|error| error.cause() == Cause::Forbidden)
     }
 
     pub fn status(
@@ -194,7 +198,9 @@ impl InformerState {
             namespace: self.scope.namespace.as_deref().map(String::from),
             scope: self.scope.to_string(),
             synced: self.synced,
-            stale_for: doubted_since.or(self.stale_since).map(|since| now.duration_since(since)),
+            stale_for: doubted_since
+                .or(self.stale_since)
+                .map(|since| now.duration_since(since)),
             error: self.failure.clone().or(doubt),
             objects: self.store.len(),
             bytes: self.store.size.bytes(),

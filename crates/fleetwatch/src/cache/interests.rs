@@ -48,7 +48,12 @@ impl Role {
 
 pub(crate) enum Notice<'a> {
     /// An object changed, entered the selection (no `old`) or left it (no `new`).
-    Changed { old: Option<&'a Arc<Record>>, new: Option<&'a Arc<Record>>, via: ChangeSource, role: Role },
+    Changed {
+        old: Option<&'a Arc<Record>>,
+        new: Option<&'a Arc<Record>>,
+        via: ChangeSource,
+        role: Role,
+    },
     /// A stream has been given all that exists.
     Synced,
     /// The kind became readable or unreadable, or fails for another cause.
@@ -99,7 +104,9 @@ impl Group {
     pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
         match &self.watchers {
             Watchers::One(watcher, _) => watcher.notify(notice()),
-            Watchers::Many(crowd) => crowd.values().for_each(|(watcher, _)| watcher.notify(notice())),
+            Watchers::Many(crowd) => crowd
+                .values()
+                .for_each(|(watcher, _)| watcher.notify(notice())),
         }
     }
 
@@ -115,11 +122,17 @@ impl Group {
             Watchers::One(only, count) if address_of(only) == address_of(watcher) => *count += 1,
             Watchers::One(only, count) => {
                 let both = [(only.clone(), *count), (watcher.clone(), 1)];
-                self.watchers =
-                    Watchers::Many(Box::new(both.into_iter().map(|one| (address_of(&one.0), one)).collect()));
+                self.watchers = Watchers::Many(Box::new(
+                    both.into_iter()
+                        .map(|one| (address_of(&one.0), one))
+                        .collect(),
+                ));
             }
             Watchers::Many(crowd) => {
-                crowd.entry(address_of(watcher)).or_insert_with(|| (watcher.clone(), 0)).1 += 1
+                crowd
+                    .entry(address_of(watcher))
+                    .or_insert_with(|| (watcher.clone(), 0))
+                    .1 += 1
             }
         }
     }
@@ -145,16 +158,23 @@ impl Group {
 
     /// Returns whether its watchers were told.
     fn handle_change(&self, old: Option<&Entry>, new: Option<&Entry>, via: ChangeSource) -> bool {
-        let Interest { selection, filter, role } = &self.interest;
+        let Interest {
+            selection,
+            filter,
+            role,
+        } = &self.interest;
         let concerned = match via {
             ChangeSource::FirstLoad => role.streams(),
             ChangeSource::UnseenWrite => *role == Role::Write,
-            ChangeSource::Diff | ChangeSource::Event(_) => !matches!(role, Role::Recovery | Role::Hold),
+            ChangeSource::Diff | ChangeSource::Event(_) => {
+                !matches!(role, Role::Recovery | Role::Hold)
+            }
         };
         if !concerned {
             return false;
         }
-        let [was, is] = [old, new].map(|entry| entry.map_or(Match::No, |entry| selection.matches(entry)));
+        let [was, is] =
+            [old, new].map(|entry| entry.map_or(Match::No, |entry| selection.matches(entry)));
         let old = old.filter(|_| was != Match::No).map(|entry| &entry.record);
         let new = new.filter(|_| is != Match::No).map(|entry| &entry.record);
         let matters = match (old, new) {
@@ -165,7 +185,12 @@ impl Group {
             _ => was != is,
         };
         if matters {
-            self.notify(|| Notice::Changed { old, new, via, role: *role });
+            self.notify(|| Notice::Changed {
+                old,
+                new,
+                via,
+                role: *role,
+            });
         }
         matters
     }
@@ -185,7 +210,10 @@ pub(crate) struct Interests {
 
 impl Interests {
     fn named(&self, anchor: TermHash) -> impl Iterator<Item = GroupId> {
-        self.by_name.iter_hash(anchor).copied().filter(move |id| self.get(*id).anchor == anchor)
+        self.by_name
+            .iter_hash(anchor)
+            .copied()
+            .filter(move |id| self.get(*id).anchor == anchor)
     }
 
     pub fn get(&self, group: GroupId) -> &Group {
@@ -201,7 +229,8 @@ impl Interests {
     }
 
     pub fn on(&self, informer: InformerId) -> impl Iterator<Item = (GroupId, &Group)> {
-        self.all().filter(move |(_, group)| group.informer == informer)
+        self.all()
+            .filter(move |(_, group)| group.informer == informer)
     }
 
     pub fn find(&self, interest: &Interest) -> Option<GroupId> {
@@ -210,9 +239,13 @@ impl Interests {
                 .named(IndexTerm::Named(name.path()).tag())
                 .find(|id| self.get(*id).interest == *interest);
         }
-        let mut candidates =
-            anchors_of(interest).into_iter().filter_map(|anchor| self.by_anchor.get(&anchor)).flatten();
-        candidates.find(|group| self.get(**group).interest == *interest).copied()
+        let mut candidates = anchors_of(interest)
+            .into_iter()
+            .filter_map(|anchor| self.by_anchor.get(&anchor))
+            .flatten();
+        candidates
+            .find(|group| self.get(**group).interest == *interest)
+            .copied()
     }
 
     pub fn insert(
@@ -221,14 +254,30 @@ impl Interests {
         informer: InformerId,
         watcher: &Arc<dyn Watcher>,
     ) -> GroupId {
-        self.any_by_labels |= interest.selection.criteria.as_ref().is_some_and(|it| !it.labels.is_empty());
+        self.any_by_labels |= interest
+            .selection
+            .criteria
+            .as_ref()
+            .is_some_and(|it| !it.labels.is_empty());
         // The least crowded anchor is likely the most telling one: an instance label, not `managed-by`.
         let crowding = |anchor: &TermHash| self.by_anchor.get(anchor).map_or(0, SmallVec::len);
-        let anchor = anchors_of(&interest).into_iter().min_by_key(crowding).unwrap_or_default();
-        let (watchers, is_named) = (Watchers::One(watcher.clone(), 1), interest.selection.name.is_some());
-        let id = self.groups.insert(Group { interest, informer, anchor, watchers }) as GroupId;
+        let anchor = anchors_of(&interest)
+            .into_iter()
+            .min_by_key(crowding)
+            .unwrap_or_default();
+        let (watchers, is_named) = (
+            Watchers::One(watcher.clone(), 1),
+            interest.selection.name.is_some(),
+        );
+        let id = self.groups.insert(Group {
+            interest,
+            informer,
+            anchor,
+            watchers,
+        }) as GroupId;
         if is_named {
-            self.by_name.insert_unique(anchor, id, |id| self.groups[*id as usize].anchor);
+            self.by_name
+                .insert_unique(anchor, id, |id| self.groups[*id as usize].anchor);
         } else {
             self.by_anchor.entry(anchor).or_default().push(id);
         }
@@ -256,7 +305,8 @@ impl Interests {
         if self.groups.len() * 4 < self.groups.capacity() {
             self.groups.shrink_to_fit();
             self.by_anchor.shrink_to_fit();
-            self.by_name.shrink_to_fit(|id| self.groups[*id as usize].anchor);
+            self.by_name
+                .shrink_to_fit(|id| self.groups[*id as usize].anchor);
         }
     }
 
@@ -270,7 +320,8 @@ impl Interests {
         let entries = || old.into_iter().chain(new);
         let tell = |group: &Group| {
             if group.handle_change(old, new, via) && via != ChangeSource::FirstLoad {
-                self.wakes.update(|wakes| wakes + group.watcher_count() as u64);
+                self.wakes
+                    .update(|wakes| wakes + group.watcher_count() as u64);
             }
         };
         if entries().any(|entry| entry.fault.is_some()) {
@@ -280,31 +331,52 @@ impl Interests {
         for entry in entries() {
             anchors.extend(entry.lookup_tags(self.any_by_labels));
             if self.any_by_labels {
-                anchors.extend(entry.labels().map(|(key, _)| IndexTerm::HasLabel(key).tag()));
+                anchors.extend(
+                    entry
+                        .labels()
+                        .map(|(key, _)| IndexTerm::HasLabel(key).tag()),
+                );
             }
         }
         anchors.sort_unstable();
         anchors.dedup();
         // The old state and the new have one name.
-        let named =
-            entries().take(1).flat_map(|entry| self.named(IndexTerm::Named(entry.record.path()).tag()));
-        let anchored = anchors.iter().filter_map(|anchor| self.by_anchor.get(anchor)).flatten().copied();
+        let named = entries()
+            .take(1)
+            .flat_map(|entry| self.named(IndexTerm::Named(entry.record.path()).tag()));
+        let anchored = anchors
+            .iter()
+            .filter_map(|anchor| self.by_anchor.get(anchor))
+            .flatten()
+            .copied();
         let groups = named.chain(anchored).map(|id| self.get(id));
-        groups.filter(|group| group.informer == informer).for_each(tell);
+        groups
+            .filter(|group| group.informer == informer)
+            .for_each(tell);
     }
 }
 
 /// The tags under which an interest may be filed. Each is a fact about every object that it selects.
-fn anchors_of(Interest { selection, role, .. }: &Interest) -> SmallVec<[TermHash; 4]> {
+fn anchors_of(
+    Interest {
+        selection, role, ..
+    }: &Interest,
+) -> SmallVec<[TermHash; 4]> {
     if let Some(name) = &selection.name {
         return smallvec::smallvec![IndexTerm::Named(name.path()).tag()];
     }
-    let keys = selection.required_label_keys().map(|key| IndexTerm::HasLabel(key).tag());
+    let keys = selection
+        .required_label_keys()
+        .map(|key| IndexTerm::HasLabel(key).tag());
     let mut anchors: SmallVec<[TermHash; 4]> = selection.lookup_tags().chain(keys).collect();
     if anchors.is_empty() {
         anchors.push(
-            if matches!(role, Role::Recovery | Role::Hold) { IndexTerm::Never } else { IndexTerm::Exists }
-                .tag(),
+            if matches!(role, Role::Recovery | Role::Hold) {
+                IndexTerm::Never
+            } else {
+                IndexTerm::Exists
+            }
+            .tag(),
         );
     }
     anchors

@@ -46,8 +46,15 @@ impl KindCache {
     ) -> Arc<Self> {
         Arc::new_cyclic(|cache: &Weak<Self>| {
             let cache = cache.clone();
-            let launcher =
-                Box::new(move |id, scope: &Scope| launch(StoreWriter { cache: cache.clone(), id }, scope));
+            let launcher = Box::new(move |id, scope: &Scope| {
+                launch(
+                    StoreWriter {
+                        cache: cache.clone(),
+                        id,
+                    },
+                    scope,
+                )
+            });
             Self {
                 state: Mutex::new(KindState::new(cluster, kind, launcher)),
                 progress: Notify::new(),
@@ -57,7 +64,11 @@ impl KindCache {
     }
 
     /// Registers an interest, starting an informer if none can serve it.
-    pub fn subscribe(self: &Arc<Self>, interest: Interest, watcher: &Arc<dyn Watcher>) -> Subscription {
+    pub fn subscribe(
+        self: &Arc<Self>,
+        interest: Interest,
+        watcher: &Arc<dyn Watcher>,
+    ) -> Subscription {
         for indexer in self.missing_indexers(&interest.selection) {
             let (records, mut values) = (self.state.lock().records(), IndexValues::default());
             for record in records {
@@ -66,7 +77,11 @@ impl KindCache {
             self.state.lock().add_index(&indexer, &values);
         }
         let group = self.state.lock().subscribe(interest, watcher);
-        Subscription { cache: self.clone(), group, watcher: address_of(watcher) }
+        Subscription {
+            cache: self.clone(),
+            group,
+            watcher: address_of(watcher),
+        }
     }
 
     pub fn missing_indexers(&self, selection: &Selection) -> Vec<Indexer> {
@@ -95,7 +110,11 @@ impl KindCache {
             fn notify(&self, _: Notice<'_>) {}
         }
         self.subscribe(
-            Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold },
+            Interest {
+                selection,
+                filter: ChangeFilter::Whole,
+                role: Role::Hold,
+            },
             &(Arc::new(Nobody) as _),
         )
     }
@@ -114,7 +133,11 @@ impl KindCache {
 
     pub fn statuses(&self) -> Vec<InformerStatus> {
         let state = self.state.lock();
-        state.informers.keys().filter_map(|id| state.status(*id, Instant::now())).collect()
+        state
+            .informers
+            .keys()
+            .filter_map(|id| state.status(*id, Instant::now()))
+            .collect()
     }
 
     fn update(&self, change: impl FnOnce(&mut KindState)) {
@@ -141,7 +164,14 @@ impl Subscription {
     }
 
     pub fn selection(&self) -> Selection {
-        self.cache.state.lock().interests.get(self.group).interest.selection.clone()
+        self.cache
+            .state
+            .lock()
+            .interests
+            .get(self.group)
+            .interest
+            .selection
+            .clone()
     }
 
     /// Reads the subscribed selection, or a `narrower` one within the same scope.
@@ -160,7 +190,9 @@ impl Subscription {
         narrower: Option<&Selection>,
         writer: Option<WriterId>,
     ) -> ReadState {
-        since.and_then(|since| self.catch_up(since)).unwrap_or_else(|| self.read(narrower, writer))
+        since
+            .and_then(|since| self.catch_up(since))
+            .unwrap_or_else(|| self.read(narrower, writer))
     }
 
     /// Sees to it that the cache gets every write from before `since`. Returns what a read gets until then.
@@ -179,7 +211,9 @@ impl Subscription {
             match self.catch_up(since) {
                 Some(ReadState::Failed(error)) if !error.is_transient() => return,
                 // It holds nothing, and its next list is recent enough.
-                Some(ReadState::Failed(_) | ReadState::Loading(Some(_))) if self.sync_state().is_err() => {
+                Some(ReadState::Failed(_) | ReadState::Loading(Some(_)))
+                    if self.sync_state().is_err() =>
+                {
                     return;
                 }
                 Some(_) => progress.await,
@@ -225,8 +259,14 @@ impl Subscription {
             }
             ReadState::Behind => {
                 // The event may never come: the watch is stuck, or etcd was restored.
-                state.informer_of(self.group).inspect(|informer_state| informer_state.handle.relist());
-                Err(state.error(Cause::Lagging, scope, "the cache does not yet show this key's own write"))
+                state
+                    .informer_of(self.group)
+                    .inspect(|informer_state| informer_state.handle.relist());
+                Err(state.error(
+                    Cause::Lagging,
+                    scope,
+                    "the cache does not yet show this key's own write",
+                ))
             }
         }
     }
@@ -274,8 +314,14 @@ impl Subscription {
 
     fn probe(&self) -> ReadState {
         let state = self.cache.state.lock();
-        let synced = state.informer_of(self.group).is_some_and(|informer_state| informer_state.synced);
-        if synced { ReadState::Ready(Vec::new()) } else { state.read(self.group, None, None) }
+        let synced = state
+            .informer_of(self.group)
+            .is_some_and(|informer_state| informer_state.synced);
+        if synced {
+            ReadState::Ready(Vec::new())
+        } else {
+            state.read(self.group, None, None)
+        }
     }
 
     pub fn status(&self) -> Option<InformerStatus> {
@@ -286,7 +332,10 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.cache.state.lock().unsubscribe(self.group, self.watcher);
+        self.cache
+            .state
+            .lock()
+            .unsubscribe(self.group, self.watcher);
     }
 }
 
@@ -299,8 +348,16 @@ pub(crate) struct StoreWriter {
 impl StoreWriter {
     /// Gives the default once the informer has been stopped.
     fn look<T: Default>(&self, at: impl FnOnce(&InformerState) -> T) -> T {
-        let Some(cache) = self.cache.upgrade() else { return T::default() };
-        cache.state.lock().informers.get(&self.id).map(at).unwrap_or_default()
+        let Some(cache) = self.cache.upgrade() else {
+            return T::default();
+        };
+        cache
+            .state
+            .lock()
+            .informers
+            .get(&self.id)
+            .map(at)
+            .unwrap_or_default()
     }
 
     fn update(&self, change: impl FnOnce(&mut KindState)) {
@@ -331,23 +388,39 @@ impl Sink for StoreWriter {
 
     /// Indexing decodes the object. For a whole list at once, that would hold the kind's lock for seconds.
     fn stage(&self, record: &Arc<Record>) {
-        let Some(cache) = self.cache.upgrade() else { return };
+        let Some(cache) = self.cache.upgrade() else {
+            return;
+        };
         let indexers = cache.state.lock().indexers.clone();
         if indexers.is_empty() {
             return;
         }
         let entry = Entry::new(record.clone(), &indexers);
         if let Some(informer_state) = cache.state.lock().informers.get_mut(&self.id) {
-            informer_state.store.staged.push_back((entry, indexers.len()));
+            informer_state
+                .store
+                .staged
+                .push_back((entry, indexers.len()));
         }
     }
 
     fn current(&self, path: &str) -> Option<Arc<Record>> {
-        self.look(|informer_state| informer_state.store.get(path).map(|entry| entry.record.clone()))
+        self.look(|informer_state| {
+            informer_state
+                .store
+                .get(path)
+                .map(|entry| entry.record.clone())
+        })
     }
 
     fn records(&self) -> Vec<Arc<Record>> {
-        self.look(|informer_state| informer_state.store.entries().map(|entry| entry.record.clone()).collect())
+        self.look(|informer_state| {
+            informer_state
+                .store
+                .entries()
+                .map(|entry| entry.record.clone())
+                .collect()
+        })
     }
 
     fn object_count(&self) -> usize {

@@ -85,7 +85,12 @@ impl InformerHandle for RunningInformer {
 
 impl Cache {
     pub fn new(client: Arc<Client>, shared: Arc<SharedCacheState>, tasks: Tasks) -> Self {
-        Self { client, shared, tasks, kinds: RwLock::default() }
+        Self {
+            client,
+            shared,
+            tasks,
+            kinds: RwLock::default(),
+        }
     }
 
     pub fn kind(&self, kind: &Kind) -> Arc<KindCache> {
@@ -98,19 +103,36 @@ impl Cache {
             cache.close();
             return cache;
         }
-        kinds.open.entry(kind.clone()).or_insert_with(|| self.new_kind(kind)).clone()
+        kinds
+            .open
+            .entry(kind.clone())
+            .or_insert_with(|| self.new_kind(kind))
+            .clone()
     }
 
     fn new_kind(&self, kind: &Kind) -> Arc<KindCache> {
-        let (client, shared, tasks, watched) =
-            (self.client.clone(), self.shared.clone(), self.tasks.clone(), kind.clone());
-        KindCache::new(self.client.cluster.clone(), kind.clone(), move |feed: StoreWriter, scope: &Scope| {
-            let (tasks, relist) = (tasks.child(), Arc::new(Notify::new()));
-            let origin = origin(&client, &shared, &watched, scope.clone());
-            let turn = shared.list_limits.turn_for(&watched);
-            tasks.spawn(Reflector::new(client.clone(), origin, feed, relist.clone(), turn).run());
-            Box::new(RunningInformer { relist, _stop: tasks.stop_on_drop() })
-        })
+        let (client, shared, tasks, watched) = (
+            self.client.clone(),
+            self.shared.clone(),
+            self.tasks.clone(),
+            kind.clone(),
+        );
+        KindCache::new(
+            self.client.cluster.clone(),
+            kind.clone(),
+            move |feed: StoreWriter, scope: &Scope| {
+                let (tasks, relist) = (tasks.child(), Arc::new(Notify::new()));
+                let origin = origin(&client, &shared, &watched, scope.clone());
+                let turn = shared.list_limits.turn_for(&watched);
+                tasks.spawn(
+                    Reflector::new(client.clone(), origin, feed, relist.clone(), turn).run(),
+                );
+                Box::new(RunningInformer {
+                    relist,
+                    _stop: tasks.stop_on_drop(),
+                })
+            },
+        )
     }
 
     /// The origin for records that reach us outside an informer.
@@ -124,12 +146,19 @@ impl Cache {
     }
 
     fn all(&self) -> Vec<(Kind, Arc<KindCache>)> {
-        self.kinds.read().open.iter().map(|(kind, cache)| (kind.clone(), cache.clone())).collect()
+        self.kinds
+            .read()
+            .open
+            .iter()
+            .map(|(kind, cache)| (kind.clone(), cache.clone()))
+            .collect()
     }
 
     /// Stops idle informers, and forgets the kinds that have none left.
     pub fn tick(&self, now: Instant) {
-        self.all().into_iter().for_each(|(_, cache)| cache.tick(self.client.tuning.idle_grace, now));
+        self.all()
+            .into_iter()
+            .for_each(|(_, cache)| cache.tick(self.client.tuning.idle_grace, now));
         self.kinds.write().open.retain(|kind, cache| {
             let in_use = Arc::strong_count(cache) > 1 || !cache.state.lock().informers.is_empty();
             if !in_use {
@@ -141,19 +170,30 @@ impl Cache {
     }
 
     pub fn close(&self) {
-        let kinds = std::mem::replace(&mut *self.kinds.write(), Kinds { closed: true, ..Kinds::default() });
+        let kinds = std::mem::replace(
+            &mut *self.kinds.write(),
+            Kinds {
+                closed: true,
+                ..Kinds::default()
+            },
+        );
         kinds.open.values().for_each(|cache| cache.close());
     }
 
     pub fn statuses(&self) -> Vec<InformerStatus> {
-        let mut statuses: Vec<_> = self.all().iter().flat_map(|(_, cache)| cache.statuses()).collect();
+        let mut statuses: Vec<_> = self
+            .all()
+            .iter()
+            .flat_map(|(_, cache)| cache.statuses())
+            .collect();
         statuses.sort_by(|a, b| (a.kind.name(), &a.scope).cmp(&(b.kind.name(), &b.scope)));
         statuses
     }
 
     /// Waits until each informer running now has synced or met trouble, for at most the sync timeout.
     pub async fn settled(&self) -> Result<()> {
-        let (deadline, mut first_failure) = (Instant::now() + self.client.tuning.sync_timeout, Ok(()));
+        let (deadline, mut first_failure) =
+            (Instant::now() + self.client.tuning.sync_timeout, Ok(()));
         for held in self.hold_all() {
             let outcome = tokio::time::timeout_at(deadline, held.synced(true)).await;
             first_failure = first_failure.and(outcome.unwrap_or_else(|_| held.sync_state()));
@@ -170,7 +210,12 @@ impl Cache {
     fn hold_all(&self) -> Vec<Subscription> {
         let hold_each = |(_, cache): (Kind, Arc<KindCache>)| {
             let scopes: Vec<Scope> = cache.state.lock().by_scope.keys().cloned().collect();
-            scopes.into_iter().map(move |scope| cache.hold(Selection { scope, ..Selection::default() }))
+            scopes.into_iter().map(move |scope| {
+                cache.hold(Selection {
+                    scope,
+                    ..Selection::default()
+                })
+            })
         };
         self.all().into_iter().flat_map(hold_each).collect()
     }
@@ -188,17 +233,24 @@ impl Cache {
                 let outcome = list_once(
                     &self.client,
                     &kind,
-                    &Scope { metadata_only: true, ..scope.clone() },
+                    &Scope {
+                        metadata_only: true,
+                        ..scope.clone()
+                    },
                     &mut note,
                 )
                 .await;
                 let state = cache.state.lock();
-                let Some(informer_state) = state.by_scope.get(&scope).and_then(|id| state.informers.get(id))
+                let Some(informer_state) = state
+                    .by_scope
+                    .get(&scope)
+                    .and_then(|id| state.informers.get(id))
                 else {
                     continue;
                 };
-                let is_listed =
-                    |entry: &Entry| listed.get(entry.record.path()) == Some(&entry.record.event_id());
+                let is_listed = |entry: &Entry| {
+                    listed.get(entry.record.path()) == Some(&entry.record.event_id())
+                };
                 let current = match &outcome {
                     Ok(_) => {
                         informer_state.synced
@@ -239,11 +291,18 @@ pub(crate) fn decode_each<V: Readable>(
     whole: bool,
 ) -> impl Iterator<Item = Result<Object<V>>> {
     found.sort_unstable_by(|a, b| a.record.path().cmp(b.record.path()));
-    found.into_iter().map(move |found| found.doubt.map_or_else(|| Object::decode(found.record, whole), Err))
+    found.into_iter().map(move |found| {
+        found
+            .doubt
+            .map_or_else(|| Object::decode(found.record, whole), Err)
+    })
 }
 
 /// Filters records that no informer holds.
 pub(crate) fn select_among(records: Vec<Arc<Record>>, selection: &Selection) -> Vec<Found> {
     let indexers: Vec<_> = selection.indexers().cloned().collect();
-    records.into_iter().filter_map(|record| Found::among(&Entry::new(record, &indexers), selection)).collect()
+    records
+        .into_iter()
+        .filter_map(|record| Found::among(&Entry::new(record, &indexers), selection))
+        .collect()
 }

@@ -29,7 +29,10 @@ pub struct Query<V> {
 impl<V: View> Query<V> {
     /// All objects of the view's kind, in all namespaces.
     pub fn all() -> Self {
-        Self { spec: ReadSpec::typed::<V>(), view: PhantomData }
+        Self {
+            spec: ReadSpec::typed::<V>(),
+            view: PhantomData,
+        }
     }
 }
 
@@ -37,13 +40,19 @@ impl<V: Readable> Query<V> {
     /// All objects of a kind chosen at run time. `V` may be `DynamicObject`, [`Metadata`], [`Labels`]
     /// or any struct that serves as a view.
     pub fn dynamic(kind: &Kind) -> Self {
-        Self { spec: ReadSpec::dynamic::<V>(kind), view: PhantomData }
+        Self {
+            spec: ReadSpec::dynamic::<V>(kind),
+            view: PhantomData,
+        }
     }
 }
 
 impl<V> Clone for Query<V> {
     fn clone(&self) -> Self {
-        Self { spec: self.spec.clone(), view: PhantomData }
+        Self {
+            spec: self.spec.clone(),
+            view: PhantomData,
+        }
     }
 }
 
@@ -110,14 +119,26 @@ pub(crate) struct ReadSpec {
 
 impl ReadSpec {
     pub fn typed<V: View>() -> Self {
-        let filter = if is::<V, V::Kind>() { ChangeFilter::Whole } else { ChangeFilter::view::<V>() };
+        let filter = if is::<V, V::Kind>() {
+            ChangeFilter::Whole
+        } else {
+            ChangeFilter::view::<V>()
+        };
         Self::new(Kind::of::<V::Kind>(), filter, is_metadata_only::<V>())
     }
 
     pub fn dynamic<V: Readable>(kind: &Kind) -> Self {
         let whole = is::<V, DynamicObject>() || is::<V, serde_json::Value>();
-        let filter = if whole { ChangeFilter::Whole } else { ChangeFilter::view::<V>() };
-        Self::new(kind.clone(), filter, is::<V, Metadata>() || is::<V, Labels>())
+        let filter = if whole {
+            ChangeFilter::Whole
+        } else {
+            ChangeFilter::view::<V>()
+        };
+        Self::new(
+            kind.clone(),
+            filter,
+            is::<V, Metadata>() || is::<V, Labels>(),
+        )
     }
 
     fn new(kind: Kind, filter: ChangeFilter, metadata_only: bool) -> Self {
@@ -155,9 +176,13 @@ impl ReadSpec {
 
     pub fn add_index(&mut self, index: &'static dyn UserIndex, value: &str) {
         if index.kind() != self.kind {
-            self.mistake = Some(Error::new(Cause::Invalid, format!("the index is one of {}", index.kind())));
+            self.mistake = Some(Error::new(
+                Cause::Invalid,
+                format!("the index is one of {}", index.kind()),
+            ));
         }
-        self.terms.push(IndexRequirement::new(Indexer::User(index), value, true));
+        self.terms
+            .push(IndexRequirement::new(Indexer::User(index), value, true));
     }
 
     pub fn invalid(&self, problem: &str) -> Error {
@@ -176,9 +201,16 @@ impl ReadSpec {
         if self.namespace.is_some() && self.kind.route().is_some_and(|route| !route.namespaced) {
             return Err(self.invalid("this kind has no namespaces"));
         }
-        let mut criteria = Criteria { terms: self.terms.clone(), ..Criteria::default() };
+        let mut criteria = Criteria {
+            terms: self.terms.clone(),
+            ..Criteria::default()
+        };
         let dedicated = if self.dedicated {
-            let name = self.name.as_deref().map(FieldSelector::name).unwrap_or_default();
+            let name = self
+                .name
+                .as_deref()
+                .map(FieldSelector::name)
+                .unwrap_or_default();
             Some(Arc::new(ServerSelectors {
                 labels: self.labels.clone(),
                 fields: self.fields.clone().and(name),
@@ -191,10 +223,17 @@ impl ReadSpec {
             criteria.labels = self.labels.clone();
             None
         };
-        let metadata_only =
-            self.metadata_only && criteria.terms.iter().all(|term| term.indexer.metadata_only());
+        let metadata_only = self.metadata_only
+            && criteria
+                .terms
+                .iter()
+                .all(|term| term.indexer.metadata_only());
         Ok(Selection {
-            scope: Scope { namespace: self.namespace.clone(), dedicated, metadata_only },
+            scope: Scope {
+                namespace: self.namespace.clone(),
+                dedicated,
+                metadata_only,
+            },
             name: self.name.as_deref().map(|name| match &self.namespace {
                 Some(namespace) => ObjectName::namespaced(namespace, name),
                 None => ObjectName::cluster_scoped(name),

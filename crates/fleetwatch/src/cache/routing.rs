@@ -29,18 +29,24 @@ impl KindState {
     /// new one. A wider one that is still loading may turn out to be forbidden, so it is awaited only if it is
     /// to replace many narrow ones anyway.
     pub(super) fn informer_for(&mut self, scope: &Scope) -> InformerId {
-        let candidates = || scope.with_wider().filter_map(|wider| self.mirror_with(&wider));
+        let candidates = || {
+            scope
+                .with_wider()
+                .filter_map(|wider| self.mirror_with(&wider))
+        };
         // All reads of a scope share an informer, or one would wait for the recovery of another's.
-        if let Some((id, _)) = candidates().find(|(_, informer_state)| informer_state.serves(scope)) {
+        if let Some((id, _)) = candidates().find(|(_, informer_state)| informer_state.serves(scope))
+        {
             return id;
         }
         let same_namespace =
             |informer_state: &InformerState| informer_state.scope.namespace == scope.namespace;
         let synced = candidates().find(|(_, informer_state)| {
-            informer_state.synced && (same_namespace(informer_state) || !informer_state.is_forbidden())
+            informer_state.synced
+                && (same_namespace(informer_state) || !informer_state.is_forbidden())
         });
-        if let Some((id, _)) =
-            synced.or_else(|| candidates().find(|(_, informer_state)| same_namespace(informer_state)))
+        if let Some((id, _)) = synced
+            .or_else(|| candidates().find(|(_, informer_state)| same_namespace(informer_state)))
         {
             return id;
         }
@@ -84,20 +90,29 @@ impl KindState {
         if self.informers.len() <= MAX_NAMESPACES || self.kind.is_secret() {
             return None;
         }
-        let narrow =
-            || self.by_scope.keys().filter(|scope| scope.namespace.is_some() && scope.dedicated.is_none());
+        let narrow = || {
+            self.by_scope
+                .keys()
+                .filter(|scope| scope.namespace.is_some() && scope.dedicated.is_none())
+        };
         let namespaces: foldhash::HashSet<_> = narrow().map(|scope| &scope.namespace).collect();
-        (namespaces.len() > MAX_NAMESPACES)
-            .then(|| Scope { metadata_only: narrow().all(|scope| scope.metadata_only), ..Scope::default() })
+        (namespaces.len() > MAX_NAMESPACES).then(|| Scope {
+            metadata_only: narrow().all(|scope| scope.metadata_only),
+            ..Scope::default()
+        })
     }
 
     /// The informer that is loading in order to replace the namespaced ones.
     pub(super) fn widening(&self) -> Option<InformerId> {
-        self.wanted_wide_scope()?.with_wider().find_map(|scope| self.by_scope.get(&scope).copied())
+        self.wanted_wide_scope()?
+            .with_wider()
+            .find_map(|scope| self.by_scope.get(&scope).copied())
     }
 
     pub(super) fn widen(&mut self, now: Instant) {
-        let refused = self.widening_refused.is_some_and(|at| now.duration_since(at) < RETRY_WIDENING_AFTER);
+        let refused = self
+            .widening_refused
+            .is_some_and(|at| now.duration_since(at) < RETRY_WIDENING_AFTER);
         if !refused
             && self.widening().is_none()
             && let Some(scope) = self.wanted_wide_scope()
@@ -117,8 +132,14 @@ impl KindState {
             .collect();
         ids.sort_unstable();
         for (.., id) in ids {
-            let Some(narrow) = self.informers.get(&id) else { continue };
-            let mut wider = narrow.scope.with_wider().skip(1).filter_map(|scope| self.mirror_with(&scope));
+            let Some(narrow) = self.informers.get(&id) else {
+                continue;
+            };
+            let mut wider = narrow
+                .scope
+                .with_wider()
+                .skip(1)
+                .filter_map(|scope| self.mirror_with(&scope));
             let Some((to, wide)) = wider.find(|(_, wide)| wide.is_current()) else {
                 continue;
             };
@@ -137,7 +158,11 @@ impl KindState {
     /// readers get informers of their own. Returns whether the informer was only a forbidden attempt at
     /// widening, and is now gone.
     pub(super) fn split_if_failing(&mut self, id: InformerId, now: Instant) -> bool {
-        let Some(wide) = self.informers.get_mut(&id).filter(|wide| should_split(wide, now)) else {
+        let Some(wide) = self
+            .informers
+            .get_mut(&id)
+            .filter(|wide| should_split(wide, now))
+        else {
             return false;
         };
         wide.has_split = true;
@@ -146,18 +171,23 @@ impl KindState {
             self.widening_refused = Some(now);
         }
         let mut by_scope = HashMap::<Scope, Vec<GroupId>>::default();
-        for (group, held) in
-            self.interests.on(id).filter(|(_, held)| held.interest.selection.scope.namespace.is_some())
+        for (group, held) in self
+            .interests
+            .on(id)
+            .filter(|(_, held)| held.interest.selection.scope.namespace.is_some())
         {
-            by_scope.entry(held.interest.selection.scope.clone()).or_default().push(group);
+            by_scope
+                .entry(held.interest.selection.scope.clone())
+                .or_default()
+                .push(group);
         }
         for (scope, groups) in by_scope {
             let to = self.launch(&scope);
             self.seed(id, to, now);
             self.hand_over(groups, id, to);
         }
-        let is_unused =
-            self.informers.get(&id).is_some_and(InformerState::is_idle) && self.widening() == Some(id);
+        let is_unused = self.informers.get(&id).is_some_and(InformerState::is_idle)
+            && self.widening() == Some(id);
         if is_forbidden && is_unused {
             self.stop(id);
             return true;
@@ -167,12 +197,22 @@ impl KindState {
 
     /// Fills a loading informer from a wider one, so that its first list becomes a diff.
     fn seed(&mut self, from: InformerId, to: InformerId, now: Instant) {
-        let [Some(wide), Some(narrow)] = self.informers.get_disjoint_mut([&from, &to]) else { return };
+        let [Some(wide), Some(narrow)] = self.informers.get_disjoint_mut([&from, &to]) else {
+            return;
+        };
         if narrow.synced || !wide.synced {
             return;
         }
-        let selection = Selection { scope: narrow.scope.clone(), ..Selection::default() };
-        let records = wide.store.select(&selection).into_iter().map(|found| found.record).collect();
+        let selection = Selection {
+            scope: narrow.scope.clone(),
+            ..Selection::default()
+        };
+        let records = wide
+            .store
+            .select(&selection)
+            .into_iter()
+            .map(|found| found.record)
+            .collect();
         narrow.expectations = wide.expectations.within(&selection, narrow.lists_begun);
         narrow.stale_since = wide.stale_since.or(Some(now));
         let cursor = wide.cursor.clone();
@@ -181,7 +221,9 @@ impl KindState {
 
     /// Moves groups, telling them how the two informers differ within the narrower one's namespace.
     fn hand_over(&mut self, groups: Vec<GroupId>, from: InformerId, to: InformerId) {
-        let [Some(source), Some(target)] = self.informers.get_disjoint_mut([&from, &to]) else { return };
+        let [Some(source), Some(target)] = self.informers.get_disjoint_mut([&from, &to]) else {
+            return;
+        };
         for group in &groups {
             let group = self.interests.get_mut(*group);
             source.remove_group(&group.interest.selection.scope);
@@ -190,26 +232,60 @@ impl KindState {
         }
         target.removed.raise_to(source.removed.get());
         target.diffed_at.clone_from(&target.cursor);
-        let namespace = source.scope.namespace.clone().or(target.scope.namespace.clone());
-        let shared = Selection { scope: Scope { namespace, ..Scope::default() }, ..Selection::default() };
+        let namespace = source
+            .scope
+            .namespace
+            .clone()
+            .or(target.scope.namespace.clone());
+        let shared = Selection {
+            scope: Scope {
+                namespace,
+                ..Scope::default()
+            },
+            ..Selection::default()
+        };
         let (first, readable) = (!source.synced, target.synced);
-        let via = if first { ChangeSource::FirstLoad } else { ChangeSource::Diff };
+        let via = if first {
+            ChangeSource::FirstLoad
+        } else {
+            ChangeSource::Diff
+        };
         let same = |informer_state: &InformerState, path: &str, uid: &str| {
-            informer_state.store.get(path).filter(|entry| entry.record.uid() == uid).cloned()
+            informer_state
+                .store
+                .get(path)
+                .filter(|entry| entry.record.uid() == uid)
+                .cloned()
         };
         for old in source.store.select(&shared) {
             if same(target, old.record.path(), old.record.uid()).is_none() {
                 target.removed.raise_to(old.record.version());
-                self.interests.handle_change(NOWHERE, source.store.get(old.record.path()), None, via);
+                self.interests.handle_change(
+                    NOWHERE,
+                    source.store.get(old.record.path()),
+                    None,
+                    via,
+                );
             }
         }
         for new in target.store.select(&shared) {
             let old = same(source, new.record.path(), new.record.uid());
-            self.interests.handle_change(NOWHERE, old.as_ref(), target.store.get(new.record.path()), via);
+            self.interests.handle_change(
+                NOWHERE,
+                old.as_ref(),
+                target.store.get(new.record.path()),
+                via,
+            );
         }
         if !first {
             let unseen = source.expectations.unknown_to(&target.expectations);
-            report_unseen_writes(&unseen, &target.store, NOWHERE, &self.interests, &self.indexers);
+            report_unseen_writes(
+                &unseen,
+                &target.store,
+                NOWHERE,
+                &self.interests,
+                &self.indexers,
+            );
         }
         if readable {
             self.announce_readable(NOWHERE, first);
@@ -221,7 +297,9 @@ impl KindState {
 }
 
 fn should_split(wide: &InformerState, now: Instant) -> bool {
-    let Some(failure) = &wide.failure else { return false };
+    let Some(failure) = &wide.failure else {
+        return false;
+    };
     if wide.scope.namespace.is_some() || wide.scope.dedicated.is_some() {
         return false;
     }
@@ -247,12 +325,21 @@ fn has_caught_up(wide: &InformerState, narrow: &InformerState) -> bool {
         return false;
     }
     let nothing_older = narrow.store.entries().all(|entry| {
-        let there =
-            wide.store.get(entry.record.path()).map_or(wide.cursor.as_str(), |other| other.record.version());
+        let there = wide
+            .store
+            .get(entry.record.path())
+            .map_or(wide.cursor.as_str(), |other| other.record.version());
         !version::is_before(there, entry.record.version())
     });
     // The narrow one is ahead, so whatever it lacks has been deleted.
-    let shared = Selection { scope: narrow.scope.clone(), ..Selection::default() };
+    let shared = Selection {
+        scope: narrow.scope.clone(),
+        ..Selection::default()
+    };
     nothing_older
-        && wide.store.select(&shared).iter().all(|found| narrow.store.get(found.record.path()).is_some())
+        && wide
+            .store
+            .select(&shared)
+            .iter()
+            .all(|found| narrow.store.get(found.record.path()).is_some())
 }

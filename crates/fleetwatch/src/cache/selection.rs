@@ -30,7 +30,11 @@ pub(crate) struct IndexRequirement {
 
 impl IndexRequirement {
     pub fn new(indexer: Indexer, value: &str, wanted: bool) -> Self {
-        Self { tag: IndexTerm::Indexed(indexer.id(), value).tag(), indexer, wanted }
+        Self {
+            tag: IndexTerm::Indexed(indexer.id(), value).tag(),
+            indexer,
+            wanted,
+        }
     }
 }
 
@@ -55,20 +59,27 @@ impl Selection {
     }
 
     pub fn named(&self, name: &ObjectName) -> Self {
-        Self { name: Some(name.clone()), ..self.clone() }
+        Self {
+            name: Some(name.clone()),
+            ..self.clone()
+        }
     }
 
     /// Whether an object of this name could be selected, whatever its content.
     pub fn may_include(&self, path: &str) -> bool {
         self.name.as_ref().is_none_or(|name| name.path() == path)
-            && self.scope.covers_namespace(crate::types::name::split_path(path).0)
+            && self
+                .scope
+                .covers_namespace(crate::types::name::split_path(path).0)
     }
 
     pub fn matches(&self, entry: &Entry) -> Match {
         if !self.may_include(entry.record.path()) {
             return Match::No;
         }
-        let Some(criteria) = &self.criteria else { return Match::Yes };
+        let Some(criteria) = &self.criteria else {
+            return Match::Yes;
+        };
         let labels = match entry.record.labels() {
             Some(labels) => criteria.labels.matches_with(|key| labels.get(key)).into(),
             None if criteria.labels.is_empty() => Match::Yes,
@@ -76,10 +87,19 @@ impl Selection {
         };
         let terms = criteria.terms.iter().map(|term| {
             let unknown = entry.fault.is_some()
-                && entry.tags.contains(&IndexTerm::Unindexable(term.indexer.id()).tag());
-            if unknown { Match::Unknown } else { (entry.tags.contains(&term.tag) == term.wanted).into() }
+                && entry
+                    .tags
+                    .contains(&IndexTerm::Unindexable(term.indexer.id()).tag());
+            if unknown {
+                Match::Unknown
+            } else {
+                (entry.tags.contains(&term.tag) == term.wanted).into()
+            }
         });
-        terms.fold(labels.min((!criteria.only_terminating || entry.record.deleting).into()), Match::min)
+        terms.fold(
+            labels.min((!criteria.only_terminating || entry.record.deleting).into()),
+            Match::min,
+        )
     }
 
     /// Tags that every undamaged match has among its [`Entry::lookup_tags`].
@@ -89,14 +109,27 @@ impl Selection {
                 .labels
                 .required()
                 .filter_map(|(key, value)| Some(IndexTerm::Label(key, value?).tag()));
-            criteria.terms.iter().filter(|term| term.wanted).map(|term| term.tag).chain(labels)
+            criteria
+                .terms
+                .iter()
+                .filter(|term| term.wanted)
+                .map(|term| term.tag)
+                .chain(labels)
         });
-        criteria.chain(self.scope.namespace.iter().map(|namespace| IndexTerm::InNamespace(namespace).tag()))
+        criteria.chain(
+            self.scope
+                .namespace
+                .iter()
+                .map(|namespace| IndexTerm::InNamespace(namespace).tag()),
+        )
     }
 
     /// The label keys that every match carries, with any of several values.
     pub fn required_label_keys(&self) -> impl Iterator<Item = &str> {
-        let required = self.criteria.iter().flat_map(|criteria| criteria.labels.required());
+        let required = self
+            .criteria
+            .iter()
+            .flat_map(|criteria| criteria.labels.required());
         required.filter_map(|(key, value)| value.is_none().then_some(key))
     }
 }
@@ -104,6 +137,9 @@ impl Selection {
 impl Selection {
     /// The indexes that it relies on.
     pub fn indexers(&self) -> impl Iterator<Item = &super::index::Indexer> {
-        self.criteria.iter().flat_map(|criteria| &criteria.terms).map(|term| &term.indexer)
+        self.criteria
+            .iter()
+            .flat_map(|criteria| &criteria.terms)
+            .map(|term| &term.indexer)
     }
 }

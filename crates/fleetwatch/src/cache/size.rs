@@ -16,7 +16,12 @@ pub(super) struct Size {
 
 impl Size {
     pub fn bytes(&self) -> usize {
-        self.packed + self.unpacked.iter().map(|record| record.stored_len()).sum::<usize>()
+        self.packed
+            + self
+                .unpacked
+                .iter()
+                .map(|record| record.stored_len())
+                .sum::<usize>()
     }
 
     pub fn add(&mut self, record: &Arc<Record>) {
@@ -31,7 +36,11 @@ impl Size {
     }
 
     pub fn remove(&mut self, record: &Arc<Record>) {
-        match self.unpacked.iter().rposition(|other| Arc::ptr_eq(other, record)) {
+        match self
+            .unpacked
+            .iter()
+            .rposition(|other| Arc::ptr_eq(other, record))
+        {
             Some(position) => drop(self.unpacked.swap_remove(position)),
             None => self.packed -= record.stored_len(),
         }
@@ -61,12 +70,16 @@ mod tests {
 
     #[test]
     fn the_total_equals_the_sum_through_updates_removals_relists_and_compression() {
-        let (origin, mut random) = (origin(Kind::new("v1", "Secret")), fastrand::Rng::with_seed(1));
+        let (origin, mut random) = (
+            origin(Kind::new("v1", "Secret")),
+            fastrand::Rng::with_seed(1),
+        );
         let mut store = Store::default();
         for step in 1..=3000 {
             let name = random.u16(..400).to_string();
             let metadata = json!({"name": name, "uid": random.u8(..2).to_string()});
-            let object = json!({"metadata": metadata, "data": "x".repeat(random.usize(..2000))}).to_string();
+            let object =
+                json!({"metadata": metadata, "data": "x".repeat(random.usize(..2000))}).to_string();
             let object = WireObject::parse(object.as_bytes()).unwrap();
             match random.u16(..1000) {
                 0 => store.replace(vec![object.into_record(&origin)], &[], &mut |_, _| {}),
@@ -76,9 +89,17 @@ mod tests {
             }
             if step % 100 == 0 {
                 // Another test's thread may compress a batch at any moment, which only lowers the sum.
-                let sum = || store.entries().map(|entry| entry.record.stored_len()).sum::<usize>();
+                let sum = || {
+                    store
+                        .entries()
+                        .map(|entry| entry.record.stored_len())
+                        .sum::<usize>()
+                };
                 let (before, total, after) = (sum(), store.size.bytes(), sum());
-                assert!((after..=before).contains(&total), "{total} is not within {after}..={before}");
+                assert!(
+                    (after..=before).contains(&total),
+                    "{total} is not within {after}..={before}"
+                );
                 assert!(store.size.unpacked.len() <= 2 * super::MAX_UNPACKED);
             }
         }

@@ -107,12 +107,16 @@ impl KindState {
 
     /// Builds the indexes that a selection relies on.
     pub fn index_for(&mut self, selection: &Selection) {
-        let Some(criteria) = &selection.criteria else { return };
+        let Some(criteria) = &selection.criteria else {
+            return;
+        };
         for indexer in selection.indexers() {
             self.add_index(indexer, &IndexValues::default());
         }
         if !criteria.labels.is_empty() && !std::mem::replace(&mut self.labels_indexed, true) {
-            self.informers.values_mut().for_each(|informer_state| informer_state.store.index_labels());
+            self.informers
+                .values_mut()
+                .for_each(|informer_state| informer_state.store.index_labels());
         }
     }
 
@@ -128,7 +132,10 @@ impl KindState {
     }
 
     pub fn records(&self) -> Vec<Arc<Record>> {
-        let entries = self.informers.values().flat_map(|informer_state| informer_state.store.entries());
+        let entries = self
+            .informers
+            .values()
+            .flat_map(|informer_state| informer_state.store.entries());
         entries.map(|entry| entry.record.clone()).collect()
     }
 
@@ -137,7 +144,12 @@ impl KindState {
     }
 
     /// Reads the group's selection, or a `narrower` one, from the informer that serves the group.
-    pub fn read(&self, group: GroupId, narrower: Option<&Selection>, writer: Option<WriterId>) -> ReadState {
+    pub fn read(
+        &self,
+        group: GroupId,
+        narrower: Option<&Selection>,
+        writer: Option<WriterId>,
+    ) -> ReadState {
         let selection = narrower.unwrap_or(&self.interests.get(group).interest.selection);
         let Some(informer_state) = self.informer_of(group) else {
             return ReadState::Failed(self.error(
@@ -160,38 +172,57 @@ impl KindState {
     }
 
     pub fn error(&self, cause: Cause, scope: &Scope, message: &str) -> Error {
-        Error::new(cause, message).doing("read", &self.kind, scope.objects()).in_cluster(&self.cluster)
+        Error::new(cause, message)
+            .doing("read", &self.kind, scope.objects())
+            .in_cluster(&self.cluster)
     }
 
     pub fn handle_write(&mut self, writer: WriterId, written: &Written) {
         for (id, informer_state) in &mut self.informers {
-            let Some(expectation) =
-                Expectation::new(writer, written, &informer_state.scope, informer_state.lists_begun)
-            else {
+            let Some(expectation) = Expectation::new(
+                writer,
+                written,
+                &informer_state.scope,
+                informer_state.lists_begun,
+            ) else {
                 continue;
             };
             informer_state.expectations.add(expectation);
             if !informer_state.synced {
                 // An informer that never loads must not collect expectations for ever.
-                informer_state.expectations.take_listed(informer_state.lists_begun);
+                informer_state
+                    .expectations
+                    .take_listed(informer_state.lists_begun);
                 continue;
             }
             // A diff may have overtaken the reply.
-            let mut met = informer_state.expectations.take_met(&informer_state.store, &informer_state.cursor);
+            let mut met = informer_state
+                .expectations
+                .take_met(&informer_state.store, &informer_state.cursor);
             met.retain(|expectation| {
-                expectation
-                    .left()
-                    .is_some_and(|left| version::has_reached(&informer_state.diffed_at, left.version()))
+                expectation.left().is_some_and(|left| {
+                    version::has_reached(&informer_state.diffed_at, left.version())
+                })
             });
-            report_unseen_writes(&met, &informer_state.store, *id, &self.interests, &self.indexers);
+            report_unseen_writes(
+                &met,
+                &informer_state.store,
+                *id,
+                &self.interests,
+                &self.indexers,
+            );
         }
     }
 
     pub fn handle_snapshot(&mut self, id: InformerId, records: Vec<Arc<Record>>, cursor: &str) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         self.relists += u64::from(informer_state.lists_done > 0);
         informer_state.lists_done += 1;
-        let listed = informer_state.expectations.take_listed(informer_state.lists_begun);
+        let listed = informer_state
+            .expectations
+            .take_listed(informer_state.lists_begun);
         self.install(id, records, cursor, listed);
         self.handle_watching(id);
         self.merge();
@@ -206,41 +237,68 @@ impl KindState {
         cursor: &str,
         mut met: Vec<Expectation>,
     ) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         let first = !std::mem::replace(&mut informer_state.synced, true);
-        let via = if first { ChangeSource::FirstLoad } else { ChangeSource::Diff };
-        informer_state.store.replace(records, &self.indexers, &mut |old, new| {
-            if let (Some(old), None) = (old, new) {
-                informer_state.removed.raise_to(old.record.version());
-            }
-            self.interests.handle_change(id, old, new, via)
-        });
+        let via = if first {
+            ChangeSource::FirstLoad
+        } else {
+            ChangeSource::Diff
+        };
+        informer_state
+            .store
+            .replace(records, &self.indexers, &mut |old, new| {
+                if let (Some(old), None) = (old, new) {
+                    informer_state.removed.raise_to(old.record.version());
+                }
+                self.interests.handle_change(id, old, new, via)
+            });
         cursor.clone_into(&mut informer_state.cursor);
         cursor.clone_into(&mut informer_state.diffed_at);
-        met.extend(informer_state.expectations.take_met(&informer_state.store, cursor));
+        met.extend(
+            informer_state
+                .expectations
+                .take_met(&informer_state.store, cursor),
+        );
         if !first {
-            report_unseen_writes(&met, &informer_state.store, id, &self.interests, &self.indexers);
+            report_unseen_writes(
+                &met,
+                &informer_state.store,
+                id,
+                &self.interests,
+                &self.indexers,
+            );
         }
         self.announce_readable(id, first);
     }
 
     pub fn announce_readable(&self, id: InformerId, first: bool) {
         if first {
-            let streams = self.interests.on(id).filter(|(_, group)| group.interest.role.streams());
+            let streams = self
+                .interests
+                .on(id)
+                .filter(|(_, group)| group.interest.role.streams());
             streams.for_each(|(_, group)| group.notify(|| Notice::Synced));
         }
         self.announce(id, &[Role::Recovery]);
     }
 
     fn announce(&self, id: InformerId, roles: &[Role]) {
-        for (_, group) in self.interests.on(id).filter(|(_, group)| roles.contains(&group.interest.role)) {
+        for (_, group) in self
+            .interests
+            .on(id)
+            .filter(|(_, group)| roles.contains(&group.interest.role))
+        {
             group.notify(|| Notice::Availability(&self.cluster, &self.kind));
         }
     }
 
     /// Applies a watch event. Returns whether a waiting read may now be able to go on.
     pub fn handle_event(&mut self, id: InformerId, event: Event, cursor: &str) -> bool {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return false };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return false;
+        };
         let interests = &self.interests;
         informer_state.polled = false;
         match event {
@@ -249,18 +307,30 @@ impl KindState {
                 informer_state.expectations.reconsider(record.path());
                 informer_state
                     .store
-                    .put(record, &self.indexers, &mut |old, new| interests.handle_change(id, old, new, via));
+                    .put(record, &self.indexers, &mut |old, new| {
+                        interests.handle_change(id, old, new, via)
+                    });
             }
             Event::Removed(path) => informer_state.store.remove(path, &mut |old, new| {
-                let Some(Entry { record, .. }) = old else { return };
+                let Some(Entry { record, .. }) = old else {
+                    return;
+                };
                 informer_state.removed.raise_to(record.version());
-                interests.handle_change(id, old, new, ChangeSource::Event(record.deletion_event_id()));
+                interests.handle_change(
+                    id,
+                    old,
+                    new,
+                    ChangeSource::Event(record.deletion_event_id()),
+                );
             }),
             Event::Bookmark => {}
         }
         cursor.clone_into(&mut informer_state.cursor);
-        let unblocked =
-            !informer_state.expectations.take_met(&informer_state.store, cursor).is_empty() || self.merging;
+        let unblocked = !informer_state
+            .expectations
+            .take_met(&informer_state.store, cursor)
+            .is_empty()
+            || self.merging;
         if informer_state.stale_since.is_some() {
             self.handle_watching(id);
         } else if self.merging {
@@ -270,7 +340,9 @@ impl KindState {
     }
 
     pub fn handle_watching(&mut self, id: InformerId) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         if let Some(failure) = informer_state.failure.take() {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the informer of {kind} has recovered");
@@ -282,7 +354,9 @@ impl KindState {
     }
 
     pub fn handle_polling(&mut self, id: InformerId) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         if !std::mem::replace(&mut informer_state.polled, true) {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the server has no watch for {kind}, so it is polled");
@@ -291,13 +365,17 @@ impl KindState {
     }
 
     pub fn handle_interruption(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         if informer_state.synced {
             informer_state.stale_since.get_or_insert(now);
         }
         let Some(error) = error else { return };
-        let is_news =
-            informer_state.failure.replace(error.clone()).is_none_or(|last| last.cause() != error.cause());
+        let is_news = informer_state
+            .failure
+            .replace(error.clone())
+            .is_none_or(|last| last.cause() != error.cause());
         if is_news {
             informer_state.failing_since = now;
         }
@@ -311,7 +389,9 @@ impl KindState {
     }
 
     pub fn handle_doubt(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         let earlier = informer_state.doubt.take();
         let Some(error) = error else {
             let (cluster, kind) = (&self.cluster, &self.kind);
@@ -319,21 +399,32 @@ impl KindState {
             log_limited!(INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope);
             return self.merge();
         };
-        if earlier.as_ref().is_none_or(|(earlier, _)| earlier.to_string() != error.to_string()) {
+        if earlier
+            .as_ref()
+            .is_none_or(|(earlier, _)| earlier.to_string() != error.to_string())
+        {
             log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
         }
         informer_state.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
     }
 
     pub fn handle_kind_gone(&mut self, id: InformerId, error: Error) {
-        let Some(informer_state) = self.informers.get_mut(&id) else { return };
+        let Some(informer_state) = self.informers.get_mut(&id) else {
+            return;
+        };
         log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
-        informer_state.store.replace(Vec::new(), &[], &mut |old, new| {
-            old.inspect(|old| informer_state.removed.raise_to(old.record.version()));
-            self.interests.handle_change(id, old, new, ChangeSource::Diff)
-        });
-        (informer_state.synced, informer_state.stale_since, informer_state.failure) =
-            (false, None, Some(error));
+        informer_state
+            .store
+            .replace(Vec::new(), &[], &mut |old, new| {
+                old.inspect(|old| informer_state.removed.raise_to(old.record.version()));
+                self.interests
+                    .handle_change(id, old, new, ChangeSource::Diff)
+            });
+        (
+            informer_state.synced,
+            informer_state.stale_since,
+            informer_state.failure,
+        ) = (false, None, Some(error));
         informer_state.expectations = Expectations::default();
         self.announce(id, &[Role::Read, Role::Write, Role::Recovery]);
     }
@@ -357,7 +448,9 @@ impl KindState {
         self.widen(now);
         self.interests.release_memory();
         for informer_state in self.informers.values_mut() {
-            informer_state.expectations.release_memory(&informer_state.store, &informer_state.cursor);
+            informer_state
+                .expectations
+                .release_memory(&informer_state.store, &informer_state.cursor);
             informer_state.store.size.release_memory();
         }
     }
@@ -372,12 +465,22 @@ impl KindState {
     pub fn close(&mut self) {
         self.closed = true;
         (self.informers, self.by_scope) = Default::default();
-        self.interests.all().for_each(|(_, group)| group.notify(|| Notice::Closed));
+        self.interests
+            .all()
+            .for_each(|(_, group)| group.notify(|| Notice::Closed));
     }
 
     pub fn status(&self, id: InformerId, now: Instant) -> Option<InformerStatus> {
-        let dependents = self.interests.on(id).map(|(_, group)| group.watcher_count()).sum();
-        Some(self.informers.get(&id)?.status(&self.cluster, &self.kind, dependents, now))
+        let dependents = self
+            .interests
+            .on(id)
+            .map(|(_, group)| group.watcher_count())
+            .sum();
+        Some(
+            self.informers
+                .get(&id)?
+                .status(&self.cluster, &self.kind, dependents, now),
+        )
     }
 }
 
@@ -391,7 +494,9 @@ pub(super) fn report_unseen_writes(
     indexers: &[Indexer],
 ) {
     for expectation in expectations {
-        let left = expectation.left().map(|record| Entry::new(record.clone(), indexers));
+        let left = expectation
+            .left()
+            .map(|record| Entry::new(record.clone(), indexers));
         interests.handle_change(
             informer,
             left.as_ref(),

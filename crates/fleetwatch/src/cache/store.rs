@@ -29,8 +29,14 @@ impl Found {
     pub fn among(entry: &Entry, selection: &Selection) -> Option<Self> {
         match selection.matches(entry) {
             Match::No => None,
-            Match::Unknown => Some(Self { record: entry.record.clone(), doubt: entry.fault.clone() }),
-            Match::Yes => Some(Self { record: entry.record.clone(), doubt: None }),
+            Match::Unknown => Some(Self {
+                record: entry.record.clone(),
+                doubt: entry.fault.clone(),
+            }),
+            Match::Yes => Some(Self {
+                record: entry.record.clone(),
+                doubt: None,
+            }),
         }
     }
 }
@@ -66,7 +72,11 @@ impl Postings {
 
     fn remove(&mut self, slot: u32, entry: &Entry) {
         for tag in entry.lookup_tags(self.with_labels) {
-            if self.by_tag.get_mut(&tag).is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+            if self
+                .by_tag
+                .get_mut(&tag)
+                .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
+            {
                 self.by_tag.remove(&tag);
             }
         }
@@ -88,7 +98,11 @@ impl Store {
     }
 
     fn slot_of(&self, path: &str) -> Option<u32> {
-        self.by_path.find(digest(path), |slot| self.entries[*slot as usize].record.path() == path).copied()
+        self.by_path
+            .find(digest(path), |slot| {
+                self.entries[*slot as usize].record.path() == path
+            })
+            .copied()
     }
 
     /// The selected objects, in no order.
@@ -98,7 +112,9 @@ impl Store {
             return self.get(name.path()).and_then(found).into_iter().collect();
         }
         let none = BTreeSet::new();
-        let postings = selection.lookup_tags().map(|tag| self.postings.by_tag.get(&tag).unwrap_or(&none));
+        let postings = selection
+            .lookup_tags()
+            .map(|tag| self.postings.by_tag.get(&tag).unwrap_or(&none));
         match postings.min_by_key(|slots| slots.len()) {
             Some(slots) => slots
                 .union(&self.postings.damaged)
@@ -117,7 +133,10 @@ impl Store {
                 self.remove(record.path(), on_change);
             }
         }
-        let new = match self.staged.pop_front_if(|(entry, _)| Arc::ptr_eq(&entry.record, &record)) {
+        let new = match self
+            .staged
+            .pop_front_if(|(entry, _)| Arc::ptr_eq(&entry.record, &record))
+        {
             Some((mut entry, done)) => {
                 entry.index(indexers.get(done..).unwrap_or_default());
                 entry
@@ -141,7 +160,9 @@ impl Store {
 
     pub fn remove(&mut self, path: &str, on_change: OnChange) {
         let is_it = |slot: &u32| self.entries[*slot as usize].record.path() == path;
-        let Ok(occupied) = self.by_path.find_entry(digest(path), is_it) else { return };
+        let Ok(occupied) = self.by_path.find_entry(digest(path), is_it) else {
+            return;
+        };
         let slot = occupied.remove().0;
         let old = self.entries.remove(slot as usize);
         self.postings.remove(slot, &old);
@@ -154,11 +175,24 @@ impl Store {
 
     /// Gives back the room of objects that have gone (G8). The rest move to new slots.
     fn compact(&mut self) {
-        let postings = Postings { with_labels: self.postings.with_labels, ..Postings::default() };
+        let postings = Postings {
+            with_labels: self.postings.with_labels,
+            ..Postings::default()
+        };
         let entries = Slab::with_capacity(self.len());
-        let sparse = std::mem::replace(self, Self { entries, postings, ..Self::default() });
+        let sparse = std::mem::replace(
+            self,
+            Self {
+                entries,
+                postings,
+                ..Self::default()
+            },
+        );
         self.staged = sparse.staged;
-        sparse.entries.into_iter().for_each(|(_, entry)| self.insert(entry));
+        sparse
+            .entries
+            .into_iter()
+            .for_each(|(_, entry)| self.insert(entry));
     }
 
     fn insert(&mut self, entry: Entry) {
@@ -166,20 +200,34 @@ impl Store {
         self.postings.add(self.entries.vacant_key() as u32, &entry);
         self.size.add(&entry.record);
         let slot = self.entries.insert(entry) as u32;
-        self.by_path.insert_unique(hash, slot, |slot| digest(self.entries[*slot as usize].record.path()));
+        self.by_path.insert_unique(hash, slot, |slot| {
+            digest(self.entries[*slot as usize].record.path())
+        });
     }
 
     /// Turns a new snapshot into the deletes, updates and adds that lead to it.
-    pub fn replace(&mut self, records: Vec<Arc<Record>>, indexers: &[Indexer], on_change: OnChange) {
+    pub fn replace(
+        &mut self,
+        records: Vec<Arc<Record>>,
+        indexers: &[Indexer],
+        on_change: OnChange,
+    ) {
         let mut listed = vec![false; self.entries.capacity()];
-        for slot in records.iter().filter_map(|record| self.slot_of(record.path())) {
+        for slot in records
+            .iter()
+            .filter_map(|record| self.slot_of(record.path()))
+        {
             listed[slot as usize] = true;
         }
         let vanished = self.entries.iter().filter(|(slot, _)| !listed[*slot]);
-        for record in vanished.map(|(_, entry)| entry.record.clone()).collect::<Vec<_>>() {
+        for record in vanished
+            .map(|(_, entry)| entry.record.clone())
+            .collect::<Vec<_>>()
+        {
             self.remove(record.path(), on_change);
         }
-        self.entries.reserve_exact(records.len().saturating_sub(self.entries.len()));
+        self.entries
+            .reserve_exact(records.len().saturating_sub(self.entries.len()));
         for record in records {
             self.put(record, indexers, on_change);
         }
@@ -196,7 +244,9 @@ impl Store {
 
     pub fn index_labels(&mut self) {
         if !std::mem::replace(&mut self.postings.with_labels, true) {
-            self.entries.iter().for_each(|(slot, entry)| self.postings.add(slot as u32, entry));
+            self.entries
+                .iter()
+                .for_each(|(slot, entry)| self.postings.add(slot as u32, entry));
         }
     }
 }

@@ -18,9 +18,19 @@ pub(crate) struct DependencySummary {
 }
 
 impl DependencySummary {
-    pub fn new(cluster: &ClusterName, kind: &Kind, Interest { selection, filter, role }: &Interest) -> Self {
+    pub fn new(
+        cluster: &ClusterName,
+        kind: &Kind,
+        Interest {
+            selection,
+            filter,
+            role,
+        }: &Interest,
+    ) -> Self {
         let name = selection.name.as_ref();
-        let namespace = name.and_then(ObjectName::namespace).or(selection.scope.namespace.as_deref());
+        let namespace = name
+            .and_then(ObjectName::namespace)
+            .or(selection.scope.namespace.as_deref());
         Self {
             cluster: cluster.clone(),
             kind: kind.clone(),
@@ -36,7 +46,11 @@ impl DependencySummary {
 impl Subscription {
     pub fn summary(&self) -> DependencySummary {
         let state = self.cache().state.lock();
-        DependencySummary::new(&state.cluster, &state.kind, &state.interests.get(self.identity().1).interest)
+        DependencySummary::new(
+            &state.cluster,
+            &state.kind,
+            &state.interests.get(self.identity().1).interest,
+        )
     }
 
     /// How many objects it selects now, and the first few by name.
@@ -51,7 +65,10 @@ impl Subscription {
             paths.truncate(most);
         }
         paths.sort_unstable();
-        Ok((found.len(), paths.into_iter().map(ObjectName::from_path).collect()))
+        Ok((
+            found.len(),
+            paths.into_iter().map(ObjectName::from_path).collect(),
+        ))
     }
 }
 
@@ -76,12 +93,22 @@ fn describe_changes(filter: &ChangeFilter) -> String {
     match filter {
         ChangeFilter::Whole | ChangeFilter::Version => "any change".into(),
         ChangeFilter::View(view) => format!("a change to {}", without_modules((view.name)())),
-        ChangeFilter::OutsideStatus | ChangeFilter::OutsideStatusAnd(_) => "a change outside status".into(),
+        ChangeFilter::OutsideStatus | ChangeFilter::OutsideStatusAnd(_) => {
+            "a change outside status".into()
+        }
         ChangeFilter::Status => "a change to status".into(),
         ChangeFilter::Fields(paths) if paths.is_empty() => "an object coming or going".into(),
         ChangeFilter::Fields(paths) => {
-            let shown: Vec<_> = paths.iter().take(MAX_PATHS).map(|path| path.join(".")).collect();
-            format!("a change to {}{}", shown.join(", "), if paths.len() > MAX_PATHS { ", …" } else { "" })
+            let shown: Vec<_> = paths
+                .iter()
+                .take(MAX_PATHS)
+                .map(|path| path.join("."))
+                .collect();
+            format!(
+                "a change to {}{}",
+                shown.join(", "),
+                if paths.len() > MAX_PATHS { ", …" } else { "" }
+            )
         }
     }
 }
@@ -89,5 +116,7 @@ fn describe_changes(filter: &ChangeFilter) -> String {
 /// `a::Labels<b::Node>` becomes `Labels<Node>`.
 fn without_modules(type_name: &str) -> String {
     let pieces = type_name.split_inclusive(['<', '>', ',', ' ', '(', ')']);
-    pieces.filter_map(|piece| piece.rsplit("::").next()).collect()
+    pieces
+        .filter_map(|piece| piece.rsplit("::").next())
+        .collect()
 }

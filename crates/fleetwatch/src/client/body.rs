@@ -36,11 +36,23 @@ pub(crate) struct BodyReader {
 
 impl BodyReader {
     pub(super) fn new(response: Response<ResponseBody>) -> Self {
-        let gzipped = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
+        let gzipped = response
+            .headers()
+            .get(CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding == "gzip");
         let gzip = gzipped.then(|| Box::new(MultiGzDecoder::new(Vec::new())));
-        let is_protobuf = (response.headers().get(CONTENT_TYPE))
-            .is_some_and(|media| media.as_bytes().starts_with(protobuf::MEDIA_TYPE.as_bytes()));
-        Self { body: response.into_body(), gzip, is_protobuf, compressed: Bytes::new(), until: None }
+        let is_protobuf = (response.headers().get(CONTENT_TYPE)).is_some_and(|media| {
+            media
+                .as_bytes()
+                .starts_with(protobuf::MEDIA_TYPE.as_bytes())
+        });
+        Self {
+            body: response.into_body(),
+            gzip,
+            is_protobuf,
+            compressed: Bytes::new(),
+            until: None,
+        }
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -53,9 +65,11 @@ impl BodyReader {
             if let Some(gzip) = self.gzip.as_mut().filter(|_| !self.compressed.is_empty()) {
                 // Deflate expands at most a thousandfold, so small bites bound the memory.
                 let bite = self.compressed.split_to(self.compressed.len().min(4096));
-                gzip.write_all(&bite).and_then(|()| gzip.flush()).map_err(|error| {
-                    Error::caused_by(Cause::Undecodable, "the reply is not valid gzip", error)
-                })?;
+                gzip.write_all(&bite)
+                    .and_then(|()| gzip.flush())
+                    .map_err(|error| {
+                        Error::caused_by(Cause::Undecodable, "the reply is not valid gzip", error)
+                    })?;
                 return Ok(Some(std::mem::take(gzip.get_mut()).into()));
             }
             let frame = match &self.until {

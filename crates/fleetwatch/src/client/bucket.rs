@@ -12,7 +12,11 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn full(capacity: f64) -> Self {
-        Self { tokens: capacity, capacity, filled: Instant::now() }
+        Self {
+            tokens: capacity,
+            capacity,
+            filled: Instant::now(),
+        }
     }
 
     pub fn add(&mut self, tokens: f64) {
@@ -40,7 +44,10 @@ pub(super) struct RequestLimit {
 
 impl RequestLimit {
     pub fn new(per_second: u32) -> Self {
-        Self { bucket: Bucket::full(per_second.into()).into(), per_second: per_second.into() }
+        Self {
+            bucket: Bucket::full(per_second.into()).into(),
+            per_second: per_second.into(),
+        }
     }
 
     /// A request that gives up waiting has used nothing.
@@ -62,6 +69,10 @@ mod tests {
         futures::future::join_all((0..10).map(|_| limit.wait())).await;
         assert_eq!(began.elapsed(), Duration::ZERO);
         futures::future::join_all((0..50).map(|_| limit.wait())).await;
-        assert!((5.0..5.1).contains(&began.elapsed().as_secs_f64()), "{:?}", began.elapsed());
+        assert!(
+            (5.0..5.1).contains(&began.elapsed().as_secs_f64()),
+            "{:?}",
+            began.elapsed()
+        );
     }
 }

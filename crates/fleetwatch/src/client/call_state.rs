@@ -26,7 +26,10 @@ pub(super) struct CallState<'a> {
 
 impl<'a> CallState<'a> {
     pub fn new(fence: Fence<'a>) -> Self {
-        Self { fence, stage: Mutex::new(Stage::Waiting) }
+        Self {
+            fence,
+            stage: Mutex::new(Stage::Waiting),
+        }
     }
 
     pub fn unfenced() -> Self {
@@ -65,12 +68,14 @@ impl<'a> CallState<'a> {
         match *self.stage.lock() {
             Stage::Sent => timeout_error(waited),
             Stage::Waiting => timeout_error(waited).with(|details| details.in_doubt = false),
-            Stage::AwaitingLimit => {
-                Error::new(Cause::Unavailable, format!("the request limit held it back for {waited:?}"))
-            }
-            Stage::AwaitingCredentials => {
-                Error::new(Cause::Unauthorized, format!("the credentials did not load within {waited:?}"))
-            }
+            Stage::AwaitingLimit => Error::new(
+                Cause::Unavailable,
+                format!("the request limit held it back for {waited:?}"),
+            ),
+            Stage::AwaitingCredentials => Error::new(
+                Cause::Unauthorized,
+                format!("the credentials did not load within {waited:?}"),
+            ),
         }
     }
 }

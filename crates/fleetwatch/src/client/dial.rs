@@ -82,23 +82,39 @@ impl Dialer {
 
     pub async fn dial(&self, http1_only: bool) -> Result<Connection, DialError> {
         let outcome = tokio::time::timeout(self.timeout, Box::pin(self.connect(http1_only))).await;
-        outcome.unwrap_or_else(|_| Err(self.failure(format!("no answer within {:?}", self.timeout), false)))
+        outcome.unwrap_or_else(|_| {
+            Err(self.failure(format!("no answer within {:?}", self.timeout), false))
+        })
     }
 
     fn failure(&self, source: impl Into<BoxError>, was_turned_away: bool) -> DialError {
-        let server = self.endpoint.server.to_string().trim_end_matches('/').to_owned();
-        DialError { server, source: source.into(), was_turned_away }
+        let server = self
+            .endpoint
+            .server
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
+        DialError {
+            server,
+            source: source.into(),
+            was_turned_away,
+        }
     }
 
     async fn connect(&self, http1_only: bool) -> Result<Connection, DialError> {
-        let mut stream = self.open().await.map_err(|error| self.failure(error, false))?;
+        let mut stream = self
+            .open()
+            .await
+            .map_err(|error| self.failure(error, false))?;
         let mut multiplexed = false;
         if let Some(Tls { config, name }) = &self.endpoint.tls {
             let mut config = config.clone();
             if http1_only {
                 Arc::make_mut(&mut config).alpn_protocols = vec![b"http/1.1".to_vec()];
             }
-            let tls = TlsConnector::from(config).connect(name.clone(), stream).await;
+            let tls = TlsConnector::from(config)
+                .connect(name.clone(), stream)
+                .await;
             let tls = tls.map_err(|error| {
                 let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
                 let distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
@@ -107,33 +123,54 @@ impl Dialer {
             multiplexed = tls.get_ref().1.alpn_protocol() == Some(b"h2");
             stream = Box::new(tls);
         }
-        let connection = if multiplexed { self.http2(stream).await } else { http1(stream).await };
+        let connection = if multiplexed {
+            self.http2(stream).await
+        } else {
+            http1(stream).await
+        };
         connection.map_err(|error| self.failure(error, true))
     }
 
     /// A stream that ends at the server.
     async fn open(&self) -> Result<Box<dyn Stream>, BoxError> {
-        let (direct, server) = (connector(GaiResolver::new(), self.timeout), self.endpoint.server.clone());
-        let Some(Proxy { address, is_socks, tls, login }) = &self.endpoint.proxy else {
-            return Ok(Box::new(BatchedSocket::new(direct.oneshot(server).await?.into_inner())));
+        let (direct, server) = (
+            connector(GaiResolver::new(), self.timeout),
+            self.endpoint.server.clone(),
+        );
+        let Some(Proxy {
+            address,
+            is_socks,
+            tls,
+            login,
+        }) = &self.endpoint.proxy
+        else {
+            return Ok(Box::new(BatchedSocket::new(
+                direct.oneshot(server).await?.into_inner(),
+            )));
         };
         if *is_socks {
             let mut socks = SocksV5::new(address.clone(), direct);
             if let Some([user, password]) = login.clone() {
                 socks = socks.with_auth(user, password);
             }
-            return Ok(Box::new(BatchedSocket::new(socks.oneshot(server).await?.into_inner())));
+            return Ok(Box::new(BatchedSocket::new(
+                socks.oneshot(server).await?.into_inner(),
+            )));
         }
         let tcp = direct.oneshot(address.clone()).await;
-        let tcp = tcp.map_err(|error| format!("the proxy: {}", crate::types::error::describe(&error)))?;
+        let tcp =
+            tcp.map_err(|error| format!("the proxy: {}", crate::types::error::describe(&error)))?;
         let mut stream: Box<dyn Stream> = Box::new(BatchedSocket::new(tcp.into_inner()));
         if let Some(Tls { config, name }) = tls {
-            let tls = TlsConnector::from(config.clone()).connect(name.clone(), stream).await;
+            let tls = TlsConnector::from(config.clone())
+                .connect(name.clone(), stream)
+                .await;
             stream = Box::new(tls.map_err(|error| format!("the proxy: {error}"))?);
         }
         let mut stream = Some(TokioIo::new(stream));
-        let opened =
-            tower::service_fn(move |_| std::future::ready(stream.take().ok_or("the stream is taken")));
+        let opened = tower::service_fn(move |_| {
+            std::future::ready(stream.take().ok_or("the stream is taken"))
+        });
         let mut tunnel = Tunnel::new(address.clone(), opened);
         if let Some(login) = login {
             let basic = format!("Basic {}", BASE64_STANDARD.encode(login.join(":")));
@@ -159,7 +196,9 @@ impl Dialer {
         let settled = poll_fn(|cx| {
             call_state.register(cx.waker());
             match connection.poll_unpin(cx) {
-                Poll::Ready(Ok(())) => Poll::Ready(Err(BoxError::from("the server closed the connection"))),
+                Poll::Ready(Ok(())) => {
+                    Poll::Ready(Err(BoxError::from("the server closed the connection")))
+                }
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
                 Poll::Pending if connection.current_max_send_streams() == 0 => Poll::Pending,
                 Poll::Pending => Poll::Ready(Ok(connection.current_max_send_streams())),
@@ -172,7 +211,10 @@ impl Dialer {
             latest.store(connection.current_max_send_streams(), Relaxed);
             connection.poll_unpin(cx)
         }));
-        Ok(Connection::Http2(Multiplexed { sender, most_streams }))
+        Ok(Connection::Http2(Multiplexed {
+            sender,
+            most_streams,
+        }))
     }
 }
 
@@ -222,17 +264,26 @@ mod tests {
         // A listener whose queue is full answers nothing.
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (full, live) = (socket.listen(1).unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (full, live) = (
+            socket.listen(1).unwrap(),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
         let addresses = [full.local_addr().unwrap(), live.local_addr().unwrap()];
         let mut queued = Vec::new();
-        while let Ok(stream) = timeout(Duration::from_millis(200), TcpStream::connect(addresses[0])).await {
+        while let Ok(stream) =
+            timeout(Duration::from_millis(200), TcpStream::connect(addresses[0])).await
+        {
             queued.push(stream.unwrap());
         }
-        let resolver =
-            tower::service_fn(move |_| std::future::ready(std::io::Result::Ok(addresses.into_iter())));
-        let dial =
-            connector(resolver, Duration::from_secs(2)).oneshot(http::Uri::from_static("http://localhost"));
-        let stream = timeout(Duration::from_secs(30), dial).await.unwrap().unwrap();
+        let resolver = tower::service_fn(move |_| {
+            std::future::ready(std::io::Result::Ok(addresses.into_iter()))
+        });
+        let dial = connector(resolver, Duration::from_secs(2))
+            .oneshot(http::Uri::from_static("http://localhost"));
+        let stream = timeout(Duration::from_secs(30), dial)
+            .await
+            .unwrap()
+            .unwrap();
         assert_eq!(stream.inner().peer_addr().unwrap(), addresses[1]);
     }
 }

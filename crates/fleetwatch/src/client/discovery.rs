@@ -59,7 +59,9 @@ impl Client {
             Ok(Some(_)) if call.subresource.is_some() => return error,
             Ok(Some(_)) => misrouted("this kind, though discovery lists it"),
             Err(doubt) if doubt.is_transient() => doubt,
-            Err(doubt) => Error::caused_by(Cause::Unavailable, "discovery cannot confirm a 404", doubt),
+            Err(doubt) => {
+                Error::caused_by(Cause::Unavailable, "discovery cannot confirm a 404", doubt)
+            }
         };
         self.with_context(call, doubt)
     }
@@ -77,9 +79,15 @@ impl Client {
         let served = self.group_version(kind.api_version()).await?;
         let found = served.into_iter().find(|served| served.kind == *kind);
         if found.is_none() {
-            self.routes.lock().missed.insert(kind.clone(), Instant::now());
+            self.routes
+                .lock()
+                .missed
+                .insert(kind.clone(), Instant::now());
         }
-        Ok(found.map(|served| Route { plural: served.plural.into(), namespaced: served.namespaced }))
+        Ok(found.map(|served| Route {
+            plural: served.plural.into(),
+            namespaced: served.namespaced,
+        }))
     }
 
     pub fn forget_route(&self, kind: &Kind) {
@@ -97,7 +105,11 @@ impl Client {
         }
         for group in self.parse::<APIGroupList>(&body)?.groups {
             for version in group.versions {
-                served.extend(self.group_version(&version.group_version).await.unwrap_or_default());
+                served.extend(
+                    self.group_version(&version.group_version)
+                        .await
+                        .unwrap_or_default(),
+                );
             }
         }
         Ok(served)
@@ -105,24 +117,46 @@ impl Client {
 
     /// Empty if the server does not have this group version.
     async fn group_version(&self, api_version: &str) -> Result<Vec<ServedKind>> {
-        let root = if api_version.contains('/') { "/apis" } else { "/api" };
+        let root = if api_version.contains('/') {
+            "/apis"
+        } else {
+            "/api"
+        };
         let path = format!("{root}/{api_version}");
         let list: APIResourceList = match self.get_path(&path, JSON).await {
             Err(error) if error.cause() == Cause::NotServed => {
-                if self.api_versions(root).await?.iter().any(|listed| listed == api_version) {
-                    return Err(
-                        misrouted(&format!("{path}, though {root} lists it")).in_cluster(&self.cluster)
-                    );
+                if self
+                    .api_versions(root)
+                    .await?
+                    .iter()
+                    .any(|listed| listed == api_version)
+                {
+                    return Err(misrouted(&format!("{path}, though {root} lists it"))
+                        .in_cluster(&self.cluster));
                 }
                 return Ok(Vec::new());
             }
             answer => self.parse(&answer?)?,
         };
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let resources = list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
+        let resources = list
+            .resources
+            .into_iter()
+            .filter(|resource| !resource.name.contains('/'));
         let served = resources.map(|resource| {
-            let kind = kind_in((group, version), (resource.group, resource.version), resource.kind);
-            (ServedKind { kind, plural: resource.name, namespaced: resource.namespaced }, resource.verbs)
+            let kind = kind_in(
+                (group, version),
+                (resource.group, resource.version),
+                resource.kind,
+            );
+            (
+                ServedKind {
+                    kind,
+                    plural: resource.name,
+                    namespaced: resource.namespaced,
+                },
+                resource.verbs,
+            )
         });
         Ok(one_per_kind(served.collect()))
     }
@@ -132,21 +166,28 @@ impl Client {
         if root == "/api" {
             return Ok(self.parse::<APIVersions>(&body)?.versions);
         }
-        let versions = self.parse::<APIGroupList>(&body)?.groups.into_iter().flat_map(|group| group.versions);
+        let versions = self
+            .parse::<APIGroupList>(&body)?
+            .groups
+            .into_iter()
+            .flat_map(|group| group.versions);
         Ok(versions.map(|version| version.group_version).collect())
     }
 
     /// Gets `/api` or `/apis`, which every API server has.
     async fn index(&self, root: &str, accept: &'static str) -> Result<Vec<u8>> {
         match self.get_path(root, accept).await {
-            Err(error) if error.cause() == Cause::NotServed => Err(misrouted(root).in_cluster(&self.cluster)),
+            Err(error) if error.cause() == Cause::NotServed => {
+                Err(misrouted(root).in_cluster(&self.cluster))
+            }
             answer => answer,
         }
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T> {
         serde_json::from_slice(body).map_err(|error| {
-            Error::caused_by(Cause::Undecodable, "discovery is malformed", error).in_cluster(&self.cluster)
+            Error::caused_by(Cause::Undecodable, "discovery is malformed", error)
+                .in_cluster(&self.cluster)
         })
     }
 }
@@ -173,9 +214,24 @@ fn misrouted(what: &str) -> Error {
 
 /// A resource's own group and version win over those of the list that it is in.
 fn kind_in(listed: (&str, &str), own: (Option<String>, Option<String>), kind: String) -> Kind {
-    let group = own.0.as_deref().filter(|group| !group.is_empty()).unwrap_or(listed.0);
-    let version = own.1.as_deref().filter(|version| !version.is_empty()).unwrap_or(listed.1);
-    Kind::new(if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }, kind)
+    let group = own
+        .0
+        .as_deref()
+        .filter(|group| !group.is_empty())
+        .unwrap_or(listed.0);
+    let version = own
+        .1
+        .as_deref()
+        .filter(|version| !version.is_empty())
+        .unwrap_or(listed.1);
+    Kind::new(
+        if group.is_empty() {
+            version.to_owned()
+        } else {
+            format!("{group}/{version}")
+        },
+        kind,
+    )
 }
 
 #[derive(Default, Deserialize)]
@@ -224,8 +280,9 @@ impl Aggregated {
             for AggregatedVersion { version, resources } in group.versions {
                 let mut found = Vec::new();
                 // A resource without a kind exists only as the parent of subresources.
-                for resource in
-                    resources.into_iter().filter(|resource| !resource.response_kind.kind.is_empty())
+                for resource in resources
+                    .into_iter()
+                    .filter(|resource| !resource.response_kind.kind.is_empty())
                 {
                     let own = resource.response_kind;
                     let one = ServedKind {

@@ -39,12 +39,26 @@ pub(super) struct Proxy {
 
 impl Endpoint {
     /// Equal for settings whose connections are interchangeable.
-    pub fn fingerprint_of(config: &Config, trust: &Trust, client: Option<&ClientCertificate>) -> u64 {
-        digest((&config.cluster_url, &config.proxy_url, &config.tls_server_name, trust, client))
+    pub fn fingerprint_of(
+        config: &Config,
+        trust: &Trust,
+        client: Option<&ClientCertificate>,
+    ) -> u64 {
+        digest((
+            &config.cluster_url,
+            &config.proxy_url,
+            &config.tls_server_name,
+            trust,
+            client,
+        ))
     }
 
     /// Blocks.
-    pub fn new(config: &Config, trust: &Trust, client: Option<&ClientCertificate>) -> Result<Self, String> {
+    pub fn new(
+        config: &Config,
+        trust: &Trust,
+        client: Option<&ClientCertificate>,
+    ) -> Result<Self, String> {
         let url = &config.cluster_url;
         let unusable = || "the server's address is not an http(s) URL".to_owned();
         let (scheme, host) = url.scheme_str().zip(url.host()).ok_or_else(unusable)?;
@@ -52,36 +66,69 @@ impl Endpoint {
             let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
                 .map_err(|_| format!("{host:?} is not a valid TLS server name"))?;
             let mut config = tls::client_config(trust, client)?;
-            config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
-            Ok::<_, String>(Tls { config: Arc::new(config), name })
+            config.alpn_protocols = protocols
+                .iter()
+                .map(|protocol| protocol.as_bytes().to_vec())
+                .collect();
+            Ok::<_, String>(Tls {
+                config: Arc::new(config),
+                name,
+            })
         };
         let (tls, default_port) = match scheme {
-            "https" => {
-                (Some(tls_to(config.tls_server_name.as_deref().unwrap_or(host), &["h2", "http/1.1"])?), 443)
-            }
+            "https" => (
+                Some(tls_to(
+                    config.tls_server_name.as_deref().unwrap_or(host),
+                    &["h2", "http/1.1"],
+                )?),
+                443,
+            ),
             "http" => (None, 80),
             _ => return Err(unusable()),
         };
-        let port = url.port_u16().map(|port| format!(":{port}")).unwrap_or_default();
-        let base = format!("{scheme}://{host}{port}{}", url.path().trim_end_matches('/'));
+        let port = url
+            .port_u16()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
+        let base = format!(
+            "{scheme}://{host}{port}{}",
+            url.path().trim_end_matches('/')
+        );
         if base.len() > MAX_SERVER {
-            return Err(format!("the server's address is longer than {MAX_SERVER} bytes"));
+            return Err(format!(
+                "the server's address is longer than {MAX_SERVER} bytes"
+            ));
         }
         let mut proxy = None;
         if let Some(url) = &config.proxy_url {
-            let (scheme, host) = (url.scheme_str().unwrap_or_default(), url.host().unwrap_or_default());
+            let (scheme, host) = (
+                url.scheme_str().unwrap_or_default(),
+                url.host().unwrap_or_default(),
+            );
             let (tls, default_port) = match scheme {
                 "http" => (None, 80),
                 // As in kubectl, the cluster's authorities vouch for the proxy too.
                 "https" => (Some(tls_to(host, &[])?), 443),
                 "socks5" | "socks5h" => (None, 1080),
-                _ => return Err("a proxy's address must begin with http://, https:// or socks5://".into()),
+                _ => {
+                    return Err(
+                        "a proxy's address must begin with http://, https:// or socks5://".into(),
+                    );
+                }
             };
             let address = address(url, default_port).ok_or("the proxy's address is not a URL")?;
-            proxy = Some(Proxy { address, is_socks: scheme.starts_with("socks"), tls, login: login_in(url) });
+            proxy = Some(Proxy {
+                address,
+                is_socks: scheme.starts_with("socks"),
+                tls,
+                login: login_in(url),
+            });
         }
         // On loopback, compressing only costs both sides time.
-        let is_local = host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|host| host.is_loopback());
+        let is_local = host
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_ok_and(|host| host.is_loopback());
         Ok(Self {
             server: address(url, default_port).ok_or_else(unusable)?,
             base,
@@ -93,12 +140,24 @@ impl Endpoint {
     }
 
     pub fn url_of(&self, request: &Uri) -> Result<Uri, http::uri::InvalidUri> {
-        [self.base.as_str(), request.path_and_query().map_or("/", PathAndQuery::as_str)].concat().try_into()
+        [
+            self.base.as_str(),
+            request.path_and_query().map_or("/", PathAndQuery::as_str),
+        ]
+        .concat()
+        .try_into()
     }
 }
 
 fn address(url: &Uri, default_port: u16) -> Option<Uri> {
-    format!("{}://{}:{}", url.scheme_str()?, url.host()?, url.port_u16().unwrap_or(default_port)).parse().ok()
+    format!(
+        "{}://{}:{}",
+        url.scheme_str()?,
+        url.host()?,
+        url.port_u16().unwrap_or(default_port)
+    )
+    .parse()
+    .ok()
 }
 
 fn login_in(url: &Uri) -> Option<[String; 2]> {

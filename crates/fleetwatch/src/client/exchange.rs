@@ -21,7 +21,10 @@ use super::{
 use crate::{Cause, Error, Result, protobuf};
 
 /// What kube-apiserver and Rancher call a user whose credentials they do not know.
-const NOBODIES: [&str; 2] = [r#"User "system:anonymous" "#, r#"User "system:unauthenticated" "#];
+const NOBODIES: [&str; 2] = [
+    r#"User "system:anonymous" "#,
+    r#"User "system:unauthenticated" "#,
+];
 
 impl Client {
     /// The future's type is erased, or proving that a user's future is `Send` would pass the recursion limit.
@@ -33,7 +36,12 @@ impl Client {
     ) -> BoxFuture<'a, Result<(u16, BodyReader)>> {
         let send = move |transport: Arc<Transport>, login: Arc<Login>| async move {
             self.wait_for_limit(call_state).await;
-            self.accept(call, self.send(&transport, &login, request(&login)?, call_state).await?).await
+            self.accept(
+                call,
+                self.send(&transport, &login, request(&login)?, call_state)
+                    .await?,
+            )
+            .await
         };
         Box::pin(self.with_credentials(call_state, send))
     }
@@ -70,19 +78,32 @@ impl Client {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
             };
-            let Some(reload) = reload_after(&error).filter(|_| is_first) else { return Err(error) };
+            let Some(reload) = reload_after(&error).filter(|_| is_first) else {
+                return Err(error);
+            };
             if error.may_have_committed() {
                 transport.credentials.begin_reload(&login, reload);
                 return Err(error);
             }
             let was_refused = reload == Reload::Everything;
-            call_state.enter(if was_refused { Stage::AwaitingCredentials } else { Stage::Waiting });
+            call_state.enter(if was_refused {
+                Stage::AwaitingCredentials
+            } else {
+                Stage::Waiting
+            });
             // Other credentials may have been adopted meanwhile.
             transport = self.transport();
             login = match transport.credentials.reload(&login, reload).await {
-                Ok(Some(fresh)) if was_refused || !Arc::ptr_eq(&fresh.endpoint, &login.endpoint) => fresh,
+                Ok(Some(fresh))
+                    if was_refused || !Arc::ptr_eq(&fresh.endpoint, &login.endpoint) =>
+                {
+                    fresh
+                }
                 Err(failure) if was_refused => {
-                    return Err(Error::new(Cause::Unauthorized, format!("{error}, and {failure}")));
+                    return Err(Error::new(
+                        Cause::Unauthorized,
+                        format!("{error}, and {failure}"),
+                    ));
                 }
                 _ => return Err(error),
             };
@@ -105,11 +126,17 @@ impl Client {
         response: Response<ResponseBody>,
     ) -> Result<(u16, BodyReader)> {
         if !call.is_some_and(|call| call.kind.is_secret()) {
-            response.headers().get_all(WARNING).iter().for_each(|warning| self.log_once(warning));
+            response
+                .headers()
+                .get_all(WARNING)
+                .iter()
+                .for_each(|warning| self.log_once(warning));
         }
         let status = response.status();
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let body = BodyReader::new(response);
         if status.is_success() {
             return Ok((status.as_u16(), body));
@@ -125,9 +152,13 @@ impl Client {
             };
         }
         let error = status_error(call, Some(status.as_u16()), retry_after, &body);
-        if error.cause() == Cause::Forbidden && NOBODIES.iter().any(|user| error.to_string().contains(user)) {
+        if error.cause() == Cause::Forbidden
+            && NOBODIES.iter().any(|user| error.to_string().contains(user))
+        {
             let problem = "the server takes the credentials for anonymous (HTTP 403)";
-            return Err(Error::new(Cause::Unauthorized, problem).with(|details| details.code = Some(403)));
+            return Err(
+                Error::new(Cause::Unauthorized, problem).with(|details| details.code = Some(403))
+            );
         }
         Err(error)
     }
@@ -135,7 +166,9 @@ impl Client {
 
 /// What may be out of date after this failure. A server that is merely down runs no plugin.
 fn reload_after(error: &Error) -> Option<Reload> {
-    let dial = error.source().and_then(|source| source.downcast_ref::<DialError>());
+    let dial = error
+        .source()
+        .and_then(|source| source.downcast_ref::<DialError>());
     match error.cause() {
         Cause::Unauthorized => Some(Reload::Everything),
         Cause::Unreachable if dial.is_some_and(|dial| !dial.was_turned_away) => Some(Reload::Files),

@@ -101,18 +101,33 @@ impl Client {
         tuning: Arc<Tuning>,
     ) -> Result<Self> {
         let user_agent = format!("{program} fleetwatch/{}", env!("CARGO_PKG_VERSION"));
-        let user_agent = HeaderValue::try_from(user_agent)
-            .map_err(|_| Error::new(Cause::Config, format!("{program:?} cannot be part of a User-Agent")))?;
+        let user_agent = HeaderValue::try_from(user_agent).map_err(|_| {
+            Error::new(
+                Cause::Config,
+                format!("{program:?} cannot be part of a User-Agent"),
+            )
+        })?;
         let credentials = Credentials::load(source, tuning.clone()).await?;
-        let (retries, limit) = (Some(RetryBudget::default()), tuning.request_limit.map(RequestLimit::new));
+        let (retries, limit) = (
+            Some(RetryBudget::default()),
+            tuning.request_limit.map(RequestLimit::new),
+        );
         let transport = Transport::new(credentials, user_agent, tuning.clone());
-        Ok(Self { retries, limit, ..Self::over(cluster, transport, tuning) })
+        Ok(Self {
+            retries,
+            limit,
+            ..Self::over(cluster, transport, tuning)
+        })
     }
 
     /// A client that shares only the credentials. It has its own connections, and no budget or limit.
     pub fn express(&self, tuning: Arc<Tuning>) -> Self {
         let shared = self.transport();
-        let transport = Transport::new(shared.credentials.clone(), shared.user_agent.clone(), tuning.clone());
+        let transport = Transport::new(
+            shared.credentials.clone(),
+            shared.user_agent.clone(),
+            tuning.clone(),
+        );
         Self::over(self.cluster.clone(), transport, tuning)
     }
 
@@ -201,7 +216,12 @@ impl Client {
             let _turn = self.concurrency.take(&call.kind).await;
             loop {
                 let error = match self.attempt(call, &call_state).await {
-                    Ok((code, body)) => return Ok(Reply { code, body: body.read_to_end().await? }),
+                    Ok((code, body)) => {
+                        return Ok(Reply {
+                            code,
+                            body: body.read_to_end().await?,
+                        });
+                    }
                     Err(error) => error,
                 };
                 // Only these two promise that nothing was done.
@@ -209,7 +229,11 @@ impl Client {
                     error.cause() == Cause::Unavailable && matches!(error.code(), Some(429 | 503));
                 let wait = error.details().retry_after.filter(|_| turned_away);
                 let wait = wait.map(|wait| {
-                    stretch(wait.max(Duration::from_millis(100)), 0.25, &mut self.tuning.random())
+                    stretch(
+                        wait.max(Duration::from_millis(100)),
+                        0.25,
+                        &mut self.tuning.random(),
+                    )
                 });
                 call_state.enter(Stage::Waiting);
                 match wait {
@@ -225,18 +249,30 @@ impl Client {
         };
         match outcome {
             Ok(reply) => Ok(reply),
-            Err(error) => Err(self.confirm_not_served(call, self.with_context(call, error)).await),
+            Err(error) => Err(self
+                .confirm_not_served(call, self.with_context(call, error))
+                .await),
         }
     }
 
     /// Gets a path that is no resource, such as `/healthz`.
     pub async fn get_path(&self, path: &str, accept: &'static str) -> Result<Vec<u8>> {
         let request = |_: &Login| {
-            let request = Request::get(path).header(ACCEPT, accept).body(Body::empty());
-            request.map_err(|error| Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error))
+            let request = Request::get(path)
+                .header(ACCEPT, accept)
+                .body(Body::empty());
+            request.map_err(|error| {
+                Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error)
+            })
         };
         let call_state = CallState::unfenced();
-        let exchange = async { self.exchange(None, &request, &call_state).await?.1.read_to_end().await };
+        let exchange = async {
+            self.exchange(None, &request, &call_state)
+                .await?
+                .1
+                .read_to_end()
+                .await
+        };
         self.within(self.deadline(), &call_state, Box::pin(exchange))
             .await
             .map_err(|error| error.in_cluster(&self.cluster))
@@ -246,17 +282,26 @@ impl Client {
         call.with_context(error).in_cluster(&self.cluster)
     }
 
-    async fn attempt(&self, call: &ApiRequest, call_state: &CallState<'_>) -> Result<(u16, BodyReader)> {
+    async fn attempt(
+        &self,
+        call: &ApiRequest,
+        call_state: &CallState<'_>,
+    ) -> Result<(u16, BodyReader)> {
         let route = self.route(&call.kind).await?;
         call_state.check_fence()?;
         let request = |login: &Login| call.request(&route, login.endpoint.wants_gzip);
         let exchange = self.exchange(Some(call), &request, call_state);
         let outcome = match &self.retries {
             // A watch is only ever an informer's, which has its own backoff.
-            Some(retries) if call.verb != Verb::Watch => Box::pin(retries.spend(call, exchange)).await,
+            Some(retries) if call.verb != Verb::Watch => {
+                Box::pin(retries.spend(call, exchange)).await
+            }
             _ => exchange.await,
         };
-        if outcome.as_ref().is_err_and(|error| error.cause() == Cause::NotServed) {
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.cause() == Cause::NotServed)
+        {
             self.forget_route(&call.kind);
         }
         outcome

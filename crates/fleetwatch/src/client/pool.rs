@@ -55,7 +55,11 @@ enum Checkout {
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Arc<Self> {
-        Arc::new(Self { dialer, connections: Mutex::default(), dialing: tokio::sync::Mutex::new(()) })
+        Arc::new(Self {
+            dialer,
+            connections: Mutex::default(),
+            dialing: tokio::sync::Mutex::new(()),
+        })
     }
 
     /// Makes sure that a connection is open.
@@ -72,12 +76,19 @@ impl Pool {
         call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let (mut head, body) = request.into_parts();
-        head.uri = self.dialer.endpoint.url_of(&head.uri).map_err(bad_request)?;
+        head.uri = self
+            .dialer
+            .endpoint
+            .url_of(&head.uri)
+            .map_err(bad_request)?;
         let request = Request::from_parts(head, body.collect_bytes().await.map_err(bad_request)?);
         let (mut sends, is_upgrade) = (0, request.headers().contains_key(UPGRADE));
         loop {
-            let mut checkout =
-                if is_upgrade { self.dial_for_upgrade().await? } else { self.check_out().await? };
+            let mut checkout = if is_upgrade {
+                self.dial_for_upgrade().await?
+            } else {
+                self.check_out().await?
+            };
             let mut copy = request.clone().map(Body::from);
             // Nothing may wait between this check and the wire.
             call_state.begin_sending()?;
@@ -91,7 +102,8 @@ impl Pool {
             let mut failure = match outcome {
                 Ok(reply) => {
                     let held = (!is_upgrade).then_some((self, checkout));
-                    return Ok(reply.map(|body| PooledBody { body, held }.map_err(Into::into).boxed_unsync()));
+                    return Ok(reply
+                        .map(|body| PooledBody { body, held }.map_err(Into::into).boxed_unsync()));
                 }
                 Err(failure) => failure,
             };
@@ -104,7 +116,10 @@ impl Pool {
             }
             call_state.enter(Stage::Waiting);
             if let Checkout::Stream(closing) = &checkout {
-                self.connections.lock().shared.retain(|shared| !Arc::ptr_eq(shared, closing));
+                self.connections
+                    .lock()
+                    .shared
+                    .retain(|shared| !Arc::ptr_eq(shared, closing));
             }
             sends += 1;
             if sends == MAX_SENDS {
@@ -121,9 +136,10 @@ impl Pool {
     async fn dial_for_upgrade(&self) -> Result<Checkout> {
         match self.dialer.dial(true).await.map_err(unreachable)? {
             Connection::Http1(sender) => Ok(Checkout::Exclusive(sender)),
-            Connection::Http2(_) => {
-                Err(Error::new(Cause::Unreachable, "the server speaks only HTTP/2, which has no WebSockets"))
-            }
+            Connection::Http2(_) => Err(Error::new(
+                Cause::Unreachable,
+                "the server speaks only HTTP/2, which has no WebSockets",
+            )),
         }
     }
 
@@ -132,7 +148,11 @@ impl Pool {
             return Ok(checkout);
         }
         let http1_only = self.connections.lock().http1_only;
-        let _turn = if http1_only { None } else { Some(self.dialing.lock().await) };
+        let _turn = if http1_only {
+            None
+        } else {
+            Some(self.dialing.lock().await)
+        };
         if let Some(checkout) = self.reuse().await {
             return Ok(checkout);
         }
@@ -153,7 +173,9 @@ impl Pool {
         loop {
             let mut idle = {
                 let mut connections = self.connections.lock();
-                connections.shared.retain(|shared| !shared.sender.is_closed());
+                connections
+                    .shared
+                    .retain(|shared| !shared.sender.is_closed());
                 let has_room = |shared: &&Arc<_>| Arc::strong_count(shared) <= capacity(shared);
                 if let Some(shared) = connections.shared.iter().find(has_room) {
                     return Some(Checkout::Stream(shared.clone()));
@@ -195,7 +217,10 @@ fn capacity(connection: &Multiplexed) -> usize {
 /// Whether HTTP/2 promises that the server did nothing with the request: its stream was never opened,
 /// was refused, or came after the last one that a GOAWAY named.
 fn is_unprocessed(error: &hyper::Error) -> bool {
-    let Some(cause) = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()) else {
+    let Some(cause) = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<h2::Error>())
+    else {
         return error.is_canceled();
     };
     cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
@@ -205,8 +230,13 @@ fn is_unprocessed(error: &hyper::Error) -> bool {
 fn move_host_to_header(request: &mut Request<Body>) -> Result<(), BoxError> {
     let url = std::mem::take(request.uri_mut());
     let host = url.authority().map_or("", |authority| authority.as_str());
-    request.headers_mut().insert(HOST, HeaderValue::from_str(host)?);
-    *request.uri_mut() = url.path_and_query().map_or("/", |path| path.as_str()).parse()?;
+    request
+        .headers_mut()
+        .insert(HOST, HeaderValue::from_str(host)?);
+    *request.uri_mut() = url
+        .path_and_query()
+        .map_or("/", |path| path.as_str())
+        .parse()?;
     Ok(())
 }
 

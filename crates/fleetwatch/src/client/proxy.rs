@@ -11,24 +11,47 @@ pub(super) fn from_environment(server: &Uri) -> Result<Option<Uri>, String> {
 
 fn choose(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Uri>, String> {
     let either_case = |name: &str| {
-        [variable(name), variable(&name.to_lowercase())].into_iter().flatten().find(|value| !value.is_empty())
+        [variable(name), variable(&name.to_lowercase())]
+            .into_iter()
+            .flatten()
+            .find(|value| !value.is_empty())
     };
-    let (name, default_port) =
-        if server.scheme_str() == Some("http") { ("HTTP_PROXY", 80) } else { ("HTTPS_PROXY", 443) };
-    let Some(proxy) = either_case(name) else { return Ok(None) };
+    let (name, default_port) = if server.scheme_str() == Some("http") {
+        ("HTTP_PROXY", 80)
+    } else {
+        ("HTTPS_PROXY", 443)
+    };
+    let Some(proxy) = either_case(name) else {
+        return Ok(None);
+    };
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let address = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+    let address = host
+        .parse::<IpAddr>()
+        .ok()
+        .map(|address| address.to_canonical());
     if host == "localhost" || address.is_some_and(|address| address.is_loopback()) {
         return Ok(None);
     }
-    let (host, port) = (host.to_lowercase(), server.port_u16().unwrap_or(default_port));
+    let (host, port) = (
+        host.to_lowercase(),
+        server.port_u16().unwrap_or(default_port),
+    );
     let exempt = either_case("NO_PROXY").unwrap_or_default().to_lowercase();
-    if exempt.split(',').any(|entry| covers(entry.trim(), &host, address, port)) {
+    if exempt
+        .split(',')
+        .any(|entry| covers(entry.trim(), &host, address, port))
+    {
         return Ok(None);
     }
-    let url = if proxy.contains("://") { proxy } else { format!("http://{proxy}") };
+    let url = if proxy.contains("://") {
+        proxy
+    } else {
+        format!("http://{proxy}")
+    };
     // The value may hold a password.
-    url.parse().map(Some).map_err(|_| format!("the variable {name} is not a URL"))
+    url.parse()
+        .map(Some)
+        .map_err(|_| format!("the variable {name} is not a URL"))
 }
 
 /// Whether one entry of `NO_PROXY` covers the server. One that makes no sense covers nothing.
@@ -41,12 +64,16 @@ fn covers(entry: &str, host: &str, address: Option<IpAddr>, port: u16) -> bool {
     }
     let name = match entry.rsplit_once(':') {
         Some(_) if entry.parse::<IpAddr>().is_ok() => entry,
-        Some((name, only)) if only.is_empty() || only == port.to_string() => name.trim_matches(['[', ']']),
+        Some((name, only)) if only.is_empty() || only == port.to_string() => {
+            name.trim_matches(['[', ']'])
+        }
         Some(_) => return false,
         None => entry,
     };
     if let Some(address) = address {
-        return name.parse::<IpAddr>().is_ok_and(|listed| listed.to_canonical() == address);
+        return name
+            .parse::<IpAddr>()
+            .is_ok_and(|listed| listed.to_canonical() == address);
     }
     match name.strip_prefix("*.").or(name.strip_prefix('.')) {
         Some(domain) => host.ends_with(&format!(".{domain}")),

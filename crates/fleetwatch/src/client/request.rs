@@ -19,7 +19,11 @@ use crate::{
     wire::json,
 };
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 pub(super) const JSON: &str = "application/json";
 // The list form on a watch gives an empty stream, and the single form on a list is refused.
 const METADATA: &str = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -95,31 +99,46 @@ impl ApiRequest {
         let mut call = Self::new(verb, kind, scope.namespace.as_deref(), None);
         call.metadata_only = scope.metadata_only;
         if verb == Verb::Watch {
-            call = call.param("watch", "true").param("allowWatchBookmarks", "true");
+            call = call
+                .param("watch", "true")
+                .param("allowWatchBookmarks", "true");
         }
-        let Some(selectors) = &scope.dedicated else { return call };
+        let Some(selectors) = &scope.dedicated else {
+            return call;
+        };
         call.param("labelSelector", &selectors.labels.to_string())
             .param("fieldSelector", &selectors.fields.to_string())
     }
 
     /// Has a watch open with the current state.
     pub fn streamed_list(self) -> Self {
-        let call = Self { is_streamed_list: true, ..self };
-        call.param("sendInitialEvents", "true").param("resourceVersionMatch", "NotOlderThan")
+        let call = Self {
+            is_streamed_list: true,
+            ..self
+        };
+        call.param("sendInitialEvents", "true")
+            .param("resourceVersionMatch", "NotOlderThan")
     }
 
     /// Adds a query parameter, unless its value is empty.
     pub fn param(mut self, name: &str, value: &str) -> Self {
         if !value.is_empty() {
             let lead = if self.query.is_empty() { '?' } else { '&' };
-            let _ = write!(self.query, "{lead}{name}={}", utf8_percent_encode(value, ESCAPED));
+            let _ = write!(
+                self.query,
+                "{lead}{name}={}",
+                utf8_percent_encode(value, ESCAPED)
+            );
         }
         self
     }
 
     /// Prefers protobuf, if the tables describe the reply. The server may still answer in JSON.
     pub fn protobuf(self, wanted: bool) -> Self {
-        Self { protobuf: wanted && (self.metadata_only || protobuf::covers(&self.kind)), ..self }
+        Self {
+            protobuf: wanted && (self.metadata_only || protobuf::covers(&self.kind)),
+            ..self
+        }
     }
 
     pub fn dry_run(self, dry_run: bool) -> Self {
@@ -127,27 +146,47 @@ impl ApiRequest {
     }
 
     pub fn subresource(self, name: &str) -> Self {
-        Self { subresource: Some(name.to_owned()), ..self }
+        Self {
+            subresource: Some(name.to_owned()),
+            ..self
+        }
     }
 
     pub fn body(self, body: &serde_json::Value) -> Self {
-        Self { body: escape_for_yaml(body.to_string()).into(), ..self }
+        Self {
+            body: escape_for_yaml(body.to_string()).into(),
+            ..self
+        }
     }
 
     /// Equal for a call and its retries. The body is left out, since it may hold the time, and so is a
     /// generated name, since each attempt has another.
     pub(super) fn retry_key(&self) -> u64 {
         let is_create = self.verb == Verb::Create && self.subresource.is_none();
-        let prefix = if is_create { json::value_at(&self.body, ["metadata", "generateName"]) } else { None };
+        let prefix = if is_create {
+            json::value_at(&self.body, ["metadata", "generateName"])
+        } else {
+            None
+        };
         let name = prefix.or(self.name.as_deref().map(str::as_bytes));
-        digest((self.verb.name(), &self.kind, &self.namespace, name, &self.subresource, &self.query))
+        digest((
+            self.verb.name(),
+            &self.kind,
+            &self.namespace,
+            name,
+            &self.subresource,
+            &self.query,
+        ))
     }
 
     /// Names this call in an error.
     pub fn with_context(&self, error: Error) -> Error {
         let mut object = match (&self.namespace, &self.name) {
             (None, None) => None,
-            (namespace, name) => Some(path_of(namespace.as_deref(), name.as_deref().unwrap_or("*"))),
+            (namespace, name) => Some(path_of(
+                namespace.as_deref(),
+                name.as_deref().unwrap_or("*"),
+            )),
         };
         let verb = match (self.subresource.as_deref(), &mut object) {
             (Some("status"), _) => "write the status of",
@@ -157,7 +196,9 @@ impl ApiRequest {
             (None, _) => self.verb.name(),
         };
         let is_write = self.verb.is_write();
-        error.doing(verb, &self.kind, object).with(|details| details.in_doubt &= is_write)
+        error
+            .doing(verb, &self.kind, object)
+            .with(|details| details.in_doubt &= is_write)
     }
 
     pub(super) fn request(&self, route: &Route, gzip: bool) -> Result<Request<Body>> {
@@ -190,9 +231,14 @@ impl ApiRequest {
             (true, Verb::List) => METADATA_LIST,
             (true, _) => METADATA,
         };
-        let preferred = [(self.protobuf, protobuf::MEDIA_TYPE), (self.metadata_only, JSON)];
-        let preferred =
-            preferred.iter().filter(|(wanted, _)| *wanted).flat_map(|(_, media)| [media, form, ","]);
+        let preferred = [
+            (self.protobuf, protobuf::MEDIA_TYPE),
+            (self.metadata_only, JSON),
+        ];
+        let preferred = preferred
+            .iter()
+            .filter(|(wanted, _)| *wanted)
+            .flat_map(|(_, media)| [media, form, ","]);
         preferred.chain([JSON]).collect()
     }
 
@@ -211,16 +257,23 @@ impl ApiRequest {
             (None, _) => {}
         }
         segments.push(&route.plural);
-        segments
-            .extend(self.name.as_deref().filter(|_| self.verb != Verb::Create || self.subresource.is_some()));
+        segments.extend(
+            self.name
+                .as_deref()
+                .filter(|_| self.verb != Verb::Create || self.subresource.is_some()),
+        );
         segments.extend(self.subresource.as_deref());
         // An empty name would address the whole collection.
-        if let Some(bad) =
-            segments.iter().find(|segment| matches!(**segment, "" | "." | "..") || segment.contains('/'))
+        if let Some(bad) = segments
+            .iter()
+            .find(|segment| matches!(**segment, "" | "." | "..") || segment.contains('/'))
         {
             return invalid(format!("{bad:?} is not a valid name"));
         }
-        Ok(segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect())
+        Ok(segments
+            .iter()
+            .map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED)))
+            .collect())
     }
 }
 
@@ -233,7 +286,12 @@ fn escape_for_yaml(json: String) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
         match character {
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
                 let _ = write!(escaped, "\\u{:04x}", u32::from(character));
             }
             _ => escaped.push(character),

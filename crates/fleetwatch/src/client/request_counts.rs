@@ -5,11 +5,15 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Client, body::ResponseBody, call_state::CallState, credentials::Login, transport::Transport};
+use super::{
+    Client, body::ResponseBody, call_state::CallState, credentials::Login, transport::Transport,
+};
 use crate::{Result, types::permission_log::Need, util::histogram::Histogram};
 
 /// client-go's.
-const LATENCY_BOUNDS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
+const LATENCY_BOUNDS: &[f64] = &[
+    0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0,
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Requests {
@@ -28,9 +32,17 @@ impl Client {
         call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let began = self.cluster.is_home().then(Instant::now);
-        let mut sent =
-            Sent { requests: &self.requests, method: request.method().clone(), began, status: None };
-        let logged = self.tuning.rights.as_ref().and_then(|log| Some((log, Box::new(Need::of(&request)?))));
+        let mut sent = Sent {
+            requests: &self.requests,
+            method: request.method().clone(),
+            began,
+            status: None,
+        };
+        let logged = self
+            .tuning
+            .rights
+            .as_ref()
+            .and_then(|log| Some((log, Box::new(Need::of(&request)?))));
         let response = transport.send(login, request, call_state).await?;
         sent.status = Some(response.status());
         if let Some((log, need)) = logged {
@@ -47,7 +59,10 @@ impl Client {
     pub fn host(&self) -> String {
         let login = self.login();
         let url = &login.settings.config.cluster_url;
-        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let port = url
+            .port()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
         format!("{}{port}", url.host().unwrap_or_default())
     }
 }
@@ -63,19 +78,28 @@ struct Sent<'a> {
 impl Drop for Sent<'_> {
     fn drop(&mut self) {
         let mut requests = self.requests.lock();
-        *entry(&mut requests.counts, (self.method.clone(), self.status), || 0) += 1;
+        *entry(
+            &mut requests.counts,
+            (self.method.clone(), self.status),
+            || 0,
+        ) += 1;
         if let Some(began) = self.began {
-            entry(&mut requests.latencies, self.method.clone(), || Histogram::new(LATENCY_BOUNDS))
-                .observe(began.elapsed());
+            entry(&mut requests.latencies, self.method.clone(), || {
+                Histogram::new(LATENCY_BOUNDS)
+            })
+            .observe(began.elapsed());
         }
     }
 }
 
 /// A handful of entries take less room in a list than in a map.
 fn entry<K: PartialEq, V>(entries: &mut Vec<(K, V)>, key: K, new: impl FnOnce() -> V) -> &mut V {
-    let position = entries.iter().position(|(other, _)| *other == key).unwrap_or_else(|| {
-        entries.push((key, new()));
-        entries.len() - 1
-    });
+    let position = entries
+        .iter()
+        .position(|(other, _)| *other == key)
+        .unwrap_or_else(|| {
+            entries.push((key, new()));
+            entries.len() - 1
+        });
     &mut entries[position].1
 }

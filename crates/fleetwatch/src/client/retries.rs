@@ -68,7 +68,11 @@ enum Admission {
 
 impl RetryBudget {
     /// Runs `attempt`, unless it is a retry and over the budget.
-    pub async fn spend<T>(&self, call: &ApiRequest, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn spend<T>(
+        &self,
+        call: &ApiRequest,
+        attempt: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let target = call.retry_key();
         let mut retry = self.admit(call, target).await?;
         let outcome = attempt.await;
@@ -80,7 +84,14 @@ impl RetryBudget {
         let mut state = self.state.lock();
         if let Some(error) = failure.filter(|error| error.cause() == Cause::Unavailable) {
             let is_first = !state.failures.contains_key(&target);
-            state.failures.insert(target, Failure { error: error.clone(), is_first, asked: Instant::now() });
+            state.failures.insert(
+                target,
+                Failure {
+                    error: error.clone(),
+                    is_first,
+                    asked: Instant::now(),
+                },
+            );
         } else {
             state.failures.remove(&target);
             if let Some(retry) = &mut retry {
@@ -98,7 +109,13 @@ impl RetryBudget {
             let admission = self.state.lock().admit(call, target);
             match admission {
                 Admission::NoRetry => return Ok(None),
-                Admission::Granted(share) => return Ok(Some(Retry { budget: self, share, reward: 0.0 })),
+                Admission::Granted(share) => {
+                    return Ok(Some(Retry {
+                        budget: self,
+                        share,
+                        reward: 0.0,
+                    }));
+                }
                 Admission::Denied { last, may_change } => {
                     if !may_change || timeout_at(deadline, outcome).await.is_err() {
                         return Err(last.with(|details| details.in_doubt = false));
@@ -110,8 +127,12 @@ impl RetryBudget {
 
     pub fn forget_old_failures(&self) {
         let mut state = self.state.lock();
-        state.failures.retain(|_, failure| failure.asked.elapsed() < MEMORY);
-        state.shares.retain(|_, share| share.under_way > 0 || share.asked.elapsed() < MEMORY);
+        state
+            .failures
+            .retain(|_, failure| failure.asked.elapsed() < MEMORY);
+        state
+            .shares
+            .retain(|_, share| share.under_way > 0 || share.asked.elapsed() < MEMORY);
         state.failures.shrink_to_fit();
         state.shares.shrink_to_fit();
     }
@@ -119,19 +140,33 @@ impl RetryBudget {
 
 impl State {
     fn admit(&mut self, call: &ApiRequest, target: u64) -> Admission {
-        let Some(failure) = self.failures.get_mut(&target) else { return Admission::NoRetry };
+        let Some(failure) = self.failures.get_mut(&target) else {
+            return Admission::NoRetry;
+        };
         let now = Instant::now();
         failure.asked = now;
-        let key =
-            ShareKey { kind: call.kind.clone(), is_write: call.verb.is_write(), is_first: failure.is_first };
-        let others =
-            self.shares.iter().filter(|(other, share)| **other != key && now - share.asked < SHARE_IDLE);
+        let key = ShareKey {
+            kind: call.kind.clone(),
+            is_write: call.verb.is_write(),
+            is_first: failure.is_first,
+        };
+        let others = self
+            .shares
+            .iter()
+            .filter(|(other, share)| **other != key && now - share.asked < SHARE_IDLE);
         let rate = RETRIES_PER_SECOND / (others.count() + 1) as f64;
         let share = self.shares.entry(key.clone());
-        let share = share.or_insert_with(|| Share { bucket: Bucket::full(BURST), under_way: 0, asked: now });
+        let share = share.or_insert_with(|| Share {
+            bucket: Bucket::full(BURST),
+            under_way: 0,
+            asked: now,
+        });
         share.asked = now;
         if share.bucket.take(rate).is_err() {
-            return Admission::Denied { last: failure.error.clone(), may_change: share.under_way > 0 };
+            return Admission::Denied {
+                last: failure.error.clone(),
+                may_change: share.under_way > 0,
+            };
         }
         share.under_way += 1;
         Admission::Granted(key)
@@ -165,12 +200,21 @@ mod tests {
 
     /// Whether the call was sent to a server that gives this status.
     async fn is_sent(budget: &RetryBudget, kind: &str, name: usize, status: u16) -> bool {
-        let call = ApiRequest::new(Verb::Apply, &Kind::new("v1", kind), None, Some(&name.to_string()));
+        let call = ApiRequest::new(
+            Verb::Apply,
+            &Kind::new("v1", kind),
+            None,
+            Some(&name.to_string()),
+        );
         let mut sent = false;
         let answer = async {
             sent = true;
             sleep(Duration::from_millis(10)).await;
-            if status == 200 { Ok(()) } else { Err(status_error(Some(&call), Some(status), None, b"")) }
+            if status == 200 {
+                Ok(())
+            } else {
+                Err(status_error(Some(&call), Some(status), None, b""))
+            }
         };
         let outcome = budget.spend(&call, answer).await;
         assert!(sent || !outcome.unwrap_err().may_have_committed());
@@ -179,14 +223,23 @@ mod tests {
 
     async fn round(budget: &RetryBudget, status: u16) -> usize {
         let calls = (0..300).map(|name| is_sent(budget, "Pod", name, status));
-        join_all(calls).await.into_iter().filter(|sent| *sent).count()
+        join_all(calls)
+            .await
+            .into_iter()
+            .filter(|sent| *sent)
+            .count()
     }
 
     #[tokio::test(start_paused = true)]
-    async fn failing_calls_keep_to_the_rate_starve_no_others_and_all_pass_once_the_server_is_well() {
+    async fn failing_calls_keep_to_the_rate_starve_no_others_and_all_pass_once_the_server_is_well()
+    {
         let budget = RetryBudget::default();
         assert_eq!(
-            (round(&budget, 200).await, round(&budget, 403).await, round(&budget, 500).await),
+            (
+                round(&budget, 200).await,
+                round(&budget, 403).await,
+                round(&budget, 500).await
+            ),
             (300, 300, 300)
         );
         let (began, mut sent) = (Instant::now(), 0);
@@ -197,8 +250,17 @@ mod tests {
         let rate = sent as f64 / began.elapsed().as_secs_f64();
         assert!((3.5..4.2).contains(&rate), "{rate}");
 
-        for (kind, status) in [("Pod", 500), ("Pod", 200), ("Node", 500), ("Node", 500), ("Node", 200)] {
-            assert!(is_sent(&budget, kind, 1000, status).await, "{kind} {status}");
+        for (kind, status) in [
+            ("Pod", 500),
+            ("Pod", 200),
+            ("Node", 500),
+            ("Node", 500),
+            ("Node", 200),
+        ] {
+            assert!(
+                is_sent(&budget, kind, 1000, status).await,
+                "{kind} {status}"
+            );
         }
         sleep(Duration::from_secs(1)).await;
         assert_eq!(round(&budget, 200).await, 300);
@@ -211,7 +273,9 @@ mod tests {
             if let Some(prefix) = prefix {
                 body["metadata"]["generateName"] = prefix.into();
             }
-            ApiRequest::new(Verb::Create, &Kind::new("v1", "Pod"), None, Some(name)).body(&body).retry_key()
+            ApiRequest::new(Verb::Create, &Kind::new("v1", "Pod"), None, Some(name))
+                .body(&body)
+                .retry_key()
         };
         assert_eq!(key("a-1", Some("a-")), key("a-2", Some("a-")));
         assert_ne!(key("a-1", None), key("a-2", None));
@@ -220,7 +284,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn nothing_is_left_of_calls_that_nobody_repeats() {
         let budget = RetryBudget::default();
-        assert_eq!((round(&budget, 500).await, round(&budget, 500).await), (300, 10));
+        assert_eq!(
+            (round(&budget, 500).await, round(&budget, 500).await),
+            (300, 10)
+        );
         sleep(MEMORY).await;
         budget.forget_old_failures();
         let state = budget.state.lock();

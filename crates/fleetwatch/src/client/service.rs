@@ -25,8 +25,11 @@ impl ApiService {
             + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let boxed = |response: Response<B>| response.map(|body| body.map_err(Into::into).boxed_unsync());
-        Self(BoxCloneSyncService::new(service.map_response(boxed).map_err(Into::into)))
+        let boxed =
+            |response: Response<B>| response.map(|body| body.map_err(Into::into).boxed_unsync());
+        Self(BoxCloneSyncService::new(
+            service.map_response(boxed).map_err(Into::into),
+        ))
     }
 
     pub(super) async fn send(

@@ -25,13 +25,25 @@ pub(super) struct BatchedSocket {
 
 impl BatchedSocket {
     pub fn new(socket: TcpStream) -> Self {
-        Self { socket, batch: PooledBuffer::default(), used: 0 }
+        Self {
+            socket,
+            batch: PooledBuffer::default(),
+            used: 0,
+        }
     }
 }
 
 impl AsyncRead for BatchedSocket {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { socket, batch, used } = self.get_mut();
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self {
+            socket,
+            batch,
+            used,
+        } = self.get_mut();
         if *used == batch.len() {
             (*batch, *used) = (PooledBuffer::default(), 0);
             ready!(socket.poll_read_ready(cx))?;
@@ -48,7 +60,11 @@ impl AsyncRead for BatchedSocket {
 }
 
 impl AsyncWrite for BatchedSocket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, data)
     }
 

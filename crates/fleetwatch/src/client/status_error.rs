@@ -44,16 +44,21 @@ pub(crate) fn status_error(
     retry_after: Option<u64>,
     body: &[u8],
 ) -> Error {
-    let status = serde_json::from_slice(body)
-        .unwrap_or_else(|_| Status { message: String::from_utf8_lossy(body).into(), ..Status::default() });
+    let status = serde_json::from_slice(body).unwrap_or_else(|_| Status {
+        message: String::from_utf8_lossy(body).into(),
+        ..Status::default()
+    });
     let code = code.unwrap_or(status.code);
     let cause = cause_of(call, code, &status);
     let retry_after = retry_after.or(status.details.retry_after_seconds);
-    let of_secret = call.is_some_and(|call| call.kind.is_secret()) || status.details.kind == "Secret";
-    let field_error = |it: &StatusCause| FieldError::new(&it.field, &it.reason, &it.message, of_secret);
+    let of_secret =
+        call.is_some_and(|call| call.kind.is_secret()) || status.details.kind == "Secret";
+    let field_error =
+        |it: &StatusCause| FieldError::new(&it.field, &it.reason, &it.message, of_secret);
     Error::new(cause, message_of(call, code, cause, &status)).with(|details| {
         details.code = Some(code);
-        details.retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER)));
+        details.retry_after =
+            retry_after.map(|seconds| Duration::from_secs(seconds.min(MAX_RETRY_AFTER)));
         // Admission comes before storage.
         details.in_doubt =
             code >= 500 && cause == Cause::Unavailable && !status.says(&["failed calling webhook"]);
@@ -70,8 +75,14 @@ impl From<kube::Error> for Error {
         match error {
             kube::Error::Api(status) => {
                 let status = serde_json::to_value(status).unwrap_or_default();
-                let call =
-                    |kind| ApiRequest::new(Verb::Update, &kind, None, status["details"]["name"].as_str());
+                let call = |kind| {
+                    ApiRequest::new(
+                        Verb::Update,
+                        &kind,
+                        None,
+                        status["details"]["name"].as_str(),
+                    )
+                };
                 // The call is not known, so the status has to say whether its message may quote a Secret.
                 let call = match status["details"]["kind"].as_str() {
                     Some("Secret" | "secrets") => Some(call(crate::Kind::new("v1", "Secret"))),
@@ -88,7 +99,10 @@ impl From<kube::Error> for Error {
 
 impl Status {
     fn has_cause(&self, reason: &str) -> bool {
-        self.details.causes.iter().any(|cause| cause.reason == reason)
+        self.details
+            .causes
+            .iter()
+            .any(|cause| cause.reason == reason)
     }
 
     fn says(&self, phrases: &[&str]) -> bool {
@@ -112,11 +126,22 @@ fn cause_of(call: Option<&ApiRequest>, code: u16, status: &Status) -> Cause {
         409 if status.has_cause("FieldManagerConflict") => Cause::NotOurs,
         409 if status.reason == "AlreadyExists" => Cause::AlreadyExists,
         // The wording depends on the verb, and on the layer that notices.
-        409 if status.says(&["UID in precondition", "UID in the precondition", "uid mismatch"]) => {
+        409 if status.says(&[
+            "UID in precondition",
+            "UID in the precondition",
+            "uid mismatch",
+        ]) =>
+        {
             Cause::Gone
         }
         409 | 410 => Cause::Conflict,
-        422 if details.causes.iter().any(|cause| cause.field == "metadata.uid") => Cause::Gone,
+        422 if details
+            .causes
+            .iter()
+            .any(|cause| cause.field == "metadata.uid") =>
+        {
+            Cause::Gone
+        }
         429 if status.has_cause("DisruptionBudget") || status.says(&["disruption budget"]) => {
             Cause::DisruptionBudget
         }
@@ -138,19 +163,33 @@ fn cause_of(call: Option<&ApiRequest>, code: u16, status: &Status) -> Cause {
 /// As when a RoleBinding names a Role that does not exist. A create or an apply cannot miss its own object.
 fn misses_another_object(call: &ApiRequest, details: &StatusDetails) -> bool {
     call.subresource.is_none()
-        && (matches!(call.verb, Verb::Create | Verb::Apply) || call.name.as_ref() != Some(&details.name))
+        && (matches!(call.verb, Verb::Create | Verb::Apply)
+            || call.name.as_ref() != Some(&details.name))
 }
 
 fn message_of(call: Option<&ApiRequest>, code: u16, cause: Cause, status: &Status) -> String {
     let writes_secret = call.is_some_and(|call| call.verb.is_write() && call.kind.is_secret());
     // The server and its webhooks quote what they reject. A denial by RBAC does not.
     if writes_secret
-        && !(cause == Cause::Forbidden && status.says(&["cannot "]) && status.says(&["in API group"]))
+        && !(cause == Cause::Forbidden
+            && status.says(&["cannot "])
+            && status.says(&["in API group"]))
     {
-        let fields: Vec<&str> = status.details.causes.iter().map(|cause| cause.field.as_str()).collect();
-        return format!("{cause:?} (HTTP {code}, fields {fields:?}); the message is withheld for a Secret");
+        let fields: Vec<&str> = status
+            .details
+            .causes
+            .iter()
+            .map(|cause| cause.field.as_str())
+            .collect();
+        return format!(
+            "{cause:?} (HTTP {code}, fields {fields:?}); the message is withheld for a Secret"
+        );
     }
-    let text = status.message.split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = status
+        .message
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     let text = &text[..text.floor_char_boundary(MAX_MESSAGE)];
     match (cause, call) {
         (Cause::NotServed, Some(call)) => not_served(&call.kind),
@@ -161,5 +200,8 @@ fn message_of(call: Option<&ApiRequest>, code: u16, cause: Cause, status: &Statu
 }
 
 pub(super) fn not_served(kind: &crate::Kind) -> String {
-    format!("the server does not serve {kind} in {}; is its CRD installed?", kind.api_version())
+    format!(
+        "the server does not serve {kind} in {}; is its CRD installed?",
+        kind.api_version()
+    )
 }

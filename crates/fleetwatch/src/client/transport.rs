@@ -26,9 +26,18 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(credentials: Arc<Credentials>, user_agent: HeaderValue, tuning: Arc<Tuning>) -> Self {
+    pub fn new(
+        credentials: Arc<Credentials>,
+        user_agent: HeaderValue,
+        tuning: Arc<Tuning>,
+    ) -> Self {
         let pool = Pool::new(Dialer::new(credentials.latest().endpoint.clone(), &tuning));
-        Self { credentials, user_agent, pool: Mutex::new(pool), tuning }
+        Self {
+            credentials,
+            user_agent,
+            pool: Mutex::new(pool),
+            tuning,
+        }
     }
 
     /// A new token keeps the connections. A new certificate, authority or proxy needs new ones.
@@ -60,7 +69,9 @@ impl Transport {
         for (name, value) in &login.headers {
             headers.append(name, value.clone());
         }
-        headers.entry(USER_AGENT).or_insert_with(|| self.user_agent.clone());
+        headers
+            .entry(USER_AGENT)
+            .or_insert_with(|| self.user_agent.clone());
         if let Some(service) = &login.settings.service {
             return service.send(request, call_state).await;
         }

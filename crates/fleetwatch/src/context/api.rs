@@ -16,7 +16,8 @@ use super::{
     write::{Apply, Change, Create, Delete, Edit, PatchSet, Set, to_json},
 };
 use crate::{
-    Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind, View,
+    Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind,
+    View,
     cache::ReadSpec,
     lease::{LeaseScope, Term},
     scheduler::hot_loop::WakeCauses,
@@ -45,13 +46,18 @@ pub struct Context<S = ()> {
 
 impl<S> Clone for Context<S> {
     fn clone(&self) -> Self {
-        Self { run_cx: self.run_cx.clone(), state: self.state.clone() }
+        Self {
+            run_cx: self.run_cx.clone(),
+            state: self.state.clone(),
+        }
     }
 }
 
 impl<S> std::fmt::Debug for Context<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Context").field("key", self.key()).finish_non_exhaustive()
+        f.debug_struct("Context")
+            .field("key", self.key())
+            .finish_non_exhaustive()
     }
 }
 
@@ -65,13 +71,26 @@ impl KeyRunner for Nobody {
 impl Context {
     /// A context that belongs to no controller, so that nothing is woken.
     pub(crate) fn detached(runtime: &Arc<Runtime>, name: &str) -> Self {
-        let key = Key { cluster: ClusterName::home(), object: None };
+        let key = Key {
+            cluster: ClusterName::home(),
+            object: None,
+        };
         let handle = KeyHandle::new(runtime, name, key, Arc::new(Nobody));
-        Self::at_home(runtime, name, handle, runtime.leases.term(&LeaseScope::Leader))
+        Self::at_home(
+            runtime,
+            name,
+            handle,
+            runtime.leases.term(&LeaseScope::Leader),
+        )
     }
 
     /// A new run in the home cluster, for a key that belongs to no controller.
-    pub(crate) fn at_home(runtime: &Arc<Runtime>, name: &str, handle: Arc<KeyHandle>, term: Term) -> Self {
+    pub(crate) fn at_home(
+        runtime: &Arc<Runtime>,
+        name: &str,
+        handle: Arc<KeyHandle>,
+        term: Term,
+    ) -> Self {
         let run = Run::new(
             runtime.clone(),
             name.into(),
@@ -131,19 +150,31 @@ impl<S> Context<S> {
     /// It fails as a whole while a provider has not listed its members.
     pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
         let members = self.run_cx.members().await?.into_iter();
-        Ok(members.map(|(name, run_cx)| (name, run_cx.map(|run_cx| self.through(run_cx)))).collect())
+        Ok(members
+            .map(|(name, run_cx)| (name, run_cx.map(|run_cx| self.through(run_cx))))
+            .collect())
     }
 
     /// The same run in a cluster that is no member, such as one that is about to join. `name` stands for
     /// it in errors. Each call opens a connection, with caches of its own that last as long as the key
     /// depends on them.
-    pub async fn connect(&self, name: impl Into<ClusterName>, connection: &Connection) -> Result<Self> {
+    pub async fn connect(
+        &self,
+        name: impl Into<ClusterName>,
+        connection: &Connection,
+    ) -> Result<Self> {
         let (name, connector) = (name.into(), self.run_cx.run.runtime.fleet.connector());
-        let cluster = self.run_cx.run.parked(connector.connect(&name, connection)).await?;
+        let cluster = self
+            .run_cx
+            .run
+            .parked(connector.connect(&name, connection))
+            .await?;
         // A context outside a controller has no end at which to let go of them, so it keeps the latest of a name.
         let has_end = self.run_cx.run.settings.is_some();
         self.run_cx.run.with_state(|run_state| {
-            run_state.connected.retain(|earlier| has_end || *earlier.name() != name);
+            run_state
+                .connected
+                .retain(|earlier| has_end || *earlier.name() != name);
             run_state.connected.push(cluster.clone());
         });
         Ok(self.through(self.run_cx.on(cluster)))
@@ -162,7 +193,11 @@ impl<S> Context<S> {
 
     /// Like [`get`](Self::get), for a kind chosen at run time.
     pub fn get_dynamic<V: Readable>(&self, kind: &Kind, name: impl AsRef<str>) -> Get<V> {
-        Get::new(self.run_cx.clone(), ReadSpec::dynamic::<V>(kind), name.as_ref())
+        Get::new(
+            self.run_cx.clone(),
+            ReadSpec::dynamic::<V>(kind),
+            name.as_ref(),
+        )
     }
 
     /// Like [`list`](Self::list), for a kind chosen at run time.
@@ -206,7 +241,8 @@ impl<S> Context<S> {
     /// Merges these fields into an object's status, and leaves the rest of it as it is. It is a
     /// [`patch`](Self::patch) of the `status` subresource, except that `conditions` are merged by their type.
     pub fn patch_status<V>(&self, target: &Object<V>, status: impl Serialize) -> Edit {
-        let patch = to_json(&status).map(|status| Change::PatchStatus(serde_json::json!({"status": status})));
+        let patch = to_json(&status)
+            .map(|status| Change::PatchStatus(serde_json::json!({"status": status})));
         self.edit(target, patch).subresource("status")
     }
 
@@ -223,7 +259,12 @@ impl<S> Context<S> {
     /// [`Cause::Conflict`](crate::Cause::Conflict) if the object has changed since. Fields that `V` does not
     /// have stay as they are, and nothing is sent if the copy is no different.
     pub fn update<V: Serialize>(&self, target: &Object<V>, changed: &V) -> Edit {
-        let change = || Ok(Change::Update { before: to_json(&**target)?, after: to_json(changed)? });
+        let change = || {
+            Ok(Change::Update {
+                before: to_json(&**target)?,
+                after: to_json(changed)?,
+            })
+        };
         self.edit(target, change())
     }
 
@@ -233,8 +274,11 @@ impl<S> Context<S> {
         target: &Object<V>,
         subresource: &str,
     ) -> impl Future<Output = Result<Value>> + Send + use<V, S> {
-        let (run_cx, target, subresource) =
-            (self.context_for(target), target.record.clone(), subresource.to_owned());
+        let (run_cx, target, subresource) = (
+            self.context_for(target),
+            target.record.clone(),
+            subresource.to_owned(),
+        );
         async move { run_cx?.get_subresource(&target, &subresource).await }
     }
 
@@ -316,8 +360,11 @@ impl<S> Context<S> {
         subresource: &str,
         body: Value,
     ) -> impl Future<Output = Result<Value>> + Send + use<V, S> {
-        let (run_cx, target, subresource) =
-            (self.context_for(target), target.record.clone(), subresource.to_owned());
+        let (run_cx, target, subresource) = (
+            self.context_for(target),
+            target.record.clone(),
+            subresource.to_owned(),
+        );
         async move { run_cx?.post(&target, &subresource, body).await }
     }
 

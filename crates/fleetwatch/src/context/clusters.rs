@@ -6,7 +6,8 @@ use tokio::time::timeout;
 
 use super::run_context::RunContext;
 use crate::{
-    Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record, scheduler::wake::Wake,
+    Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record,
+    scheduler::wake::Wake,
 };
 
 /// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
@@ -16,12 +17,16 @@ impl RunContext {
     /// The connection that an object was read through. Several can have one name: a member, and any
     /// from `Context::connect`.
     pub fn to_origin_of(&self, record: &Record) -> Result<Self> {
-        let (name, is_origin) =
-            (&record.origin.cluster, |it: &Cluster| it.client().id == record.origin.client);
+        let (name, is_origin) = (&record.origin.cluster, |it: &Cluster| {
+            it.client().id == record.origin.client
+        });
         if is_origin(&self.cluster) {
             return Ok(self.clone());
         }
-        match self.connected(is_origin).map_or_else(|| self.run.runtime.cluster(name), Ok) {
+        match self
+            .connected(is_origin)
+            .map_or_else(|| self.run.runtime.cluster(name), Ok)
+        {
             Ok(cluster) if is_origin(&cluster) => Ok(self.on(cluster)),
             // The object has outlived its connection, and the caller has chosen this one in its place.
             _ if name == self.cluster.name() => Ok(self.clone()),
@@ -36,11 +41,15 @@ impl RunContext {
 
     /// The latest cluster from `Context::connect` that matches.
     pub fn connected(&self, matches: impl Fn(&Cluster) -> bool) -> Option<Cluster> {
-        self.run.with_state(|run_state| run_state.connected.iter().rfind(|it| matches(it)).cloned())?
+        self.run
+            .with_state(|run_state| run_state.connected.iter().rfind(|it| matches(it)).cloned())?
     }
 
     pub fn on(&self, cluster: Cluster) -> Self {
-        Self { cluster, ..self.clone() }
+        Self {
+            cluster,
+            ..self.clone()
+        }
     }
 
     /// One cluster, waiting for a member that is still connecting.
@@ -55,35 +64,61 @@ impl RunContext {
             ));
         }
         self.depend_on_fleet(Some(name.clone()));
-        let cluster =
-            self.when_settled(self.run.runtime.tuning.sync_timeout, |fleet| fleet.get(name)).await?;
+        let cluster = self
+            .when_settled(self.run.runtime.tuning.sync_timeout, |fleet| {
+                fleet.get(name)
+            })
+            .await?;
         Ok(self.on(cluster))
     }
 
     /// Every listed member. None of them is waited for long, or a sick one would hold up the rest (G6).
     pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
         self.depend_on_fleet(None);
-        let all = self.when_settled(self.run.runtime.tuning.sync_timeout, Fleet::all).await?;
-        let impatient = |cluster| Self { max_wait: Some(FLEET_TIMEOUT), ..self.on(cluster) };
-        Ok(all.into_iter().map(|(name, cluster)| (name, cluster.map(impatient))).collect())
+        let all = self
+            .when_settled(self.run.runtime.tuning.sync_timeout, Fleet::all)
+            .await?;
+        let impatient = |cluster| Self {
+            max_wait: Some(FLEET_TIMEOUT),
+            ..self.on(cluster)
+        };
+        Ok(all
+            .into_iter()
+            .map(|(name, cluster)| (name, cluster.map(impatient)))
+            .collect())
     }
 
-    async fn when_settled<T>(&self, max_wait: Duration, ask: impl Fn(&Fleet) -> Result<T>) -> Result<T> {
+    async fn when_settled<T>(
+        &self,
+        max_wait: Duration,
+        ask: impl Fn(&Fleet) -> Result<T>,
+    ) -> Result<T> {
         let fleet = &self.run.runtime.fleet;
         match ask(fleet) {
-            Err(error) if error.cause() == Cause::NotSynced => {
-                self.run.parked(timeout(max_wait, fleet.settled(ask))).await.unwrap_or(Err(error))
-            }
+            Err(error) if error.cause() == Cause::NotSynced => self
+                .run
+                .parked(timeout(max_wait, fleet.settled(ask)))
+                .await
+                .unwrap_or(Err(error)),
             answer => answer,
         }
     }
 
     fn depend_on_fleet(&self, about: Option<ClusterName>) {
         let handle = self.run.handle.clone();
-        let subscription = self.run.runtime.fleet.subscribe(about, false, move |event| {
-            let reason = event.member().cloned().map_or(Reason::Fleet, Reason::Member);
-            handle.wake(|| Some(Wake::because(reason)));
-        });
-        let _repeat = self.run.with_state(|run_state| run_state.dependencies.add_fleet(subscription));
+        let subscription = self
+            .run
+            .runtime
+            .fleet
+            .subscribe(about, false, move |event| {
+                let reason = event
+                    .member()
+                    .cloned()
+                    .map_or(Reason::Fleet, Reason::Member);
+                handle.wake(|| Some(Wake::because(reason)));
+            });
+        let _repeat = self
+            .run
+            .with_state(|run_state| run_state.dependencies.add_fleet(subscription));
     }
 }

@@ -32,8 +32,15 @@ impl Conditions {
     /// Starts from conditions that you have read yourself, where
     /// [`Context::conditions`](crate::Context::conditions) does not fit. `generation` becomes the
     /// `observedGeneration` of each that is set.
-    pub fn after<'a>(previous: impl IntoIterator<Item = &'a Condition>, generation: Option<i64>) -> Self {
-        Self { previous: previous.into_iter().cloned().collect(), current: Vec::new(), generation }
+    pub fn after<'a>(
+        previous: impl IntoIterator<Item = &'a Condition>,
+        generation: Option<i64>,
+    ) -> Self {
+        Self {
+            previous: previous.into_iter().cloned().collect(),
+            current: Vec::new(),
+            generation,
+        }
     }
 
     /// Sets a condition. The status is `true`, `false`, or `None` for `Unknown`.
@@ -49,16 +56,19 @@ impl Conditions {
             Some(false) => "False",
             None => "Unknown",
         };
-        let unchanged =
-            self.previous.iter().find(|previous| previous.type_ == type_ && previous.status == status);
+        let unchanged = self
+            .previous
+            .iter()
+            .find(|previous| previous.type_ == type_ && previous.status == status);
         let condition = Condition {
             type_: type_.into(),
             status: status.into(),
             reason: reason.into(),
             message: message[..message.floor_char_boundary(MAX_MESSAGE)].into(),
             observed_generation: self.generation,
-            last_transition_time: unchanged
-                .map_or(Time(Timestamp::now()), |same| same.last_transition_time.clone()),
+            last_transition_time: unchanged.map_or(Time(Timestamp::now()), |same| {
+                same.last_transition_time.clone()
+            }),
         };
         self.put(condition)
     }
@@ -66,14 +76,22 @@ impl Conditions {
     /// Reports a condition exactly as it was before this run, in place of any set so far. If the object
     /// had none of that type, this does nothing.
     pub fn keep(&mut self, type_: &str) -> &mut Self {
-        match self.previous.iter().find(|previous| previous.type_ == type_) {
+        match self
+            .previous
+            .iter()
+            .find(|previous| previous.type_ == type_)
+        {
             Some(previous) => self.put(previous.clone()),
             None => self,
         }
     }
 
     fn put(&mut self, condition: Condition) -> &mut Self {
-        match self.current.iter_mut().find(|current| current.type_ == condition.type_) {
+        match self
+            .current
+            .iter_mut()
+            .find(|current| current.type_ == condition.type_)
+        {
             Some(current) => *current = condition,
             None => self.current.push(condition),
         }
@@ -93,16 +111,24 @@ mod tests {
     #[test]
     fn the_transition_time_moves_only_with_the_status() {
         let mut first = Conditions::after(&[], Some(1));
-        first.set("Ready", true, "A", "").set("Degraded", false, "A", "").set("Dropped", None, "A", "");
+        first
+            .set("Ready", true, "A", "")
+            .set("Degraded", false, "A", "")
+            .set("Dropped", None, "A", "");
         let mut previous = first.into_vec();
         for condition in &mut previous {
             condition.last_transition_time = Time(Timestamp::UNIX_EPOCH);
         }
 
         let mut second = Conditions::after(&previous, Some(2));
-        second.set("Ready", true, "B", "other words").set("Degraded", true, "B", "");
-        let kept: Vec<_> =
-            second.into_vec().iter().map(|c| c.last_transition_time.0 == Timestamp::UNIX_EPOCH).collect();
+        second
+            .set("Ready", true, "B", "other words")
+            .set("Degraded", true, "B", "");
+        let kept: Vec<_> = second
+            .into_vec()
+            .iter()
+            .map(|c| c.last_transition_time.0 == Timestamp::UNIX_EPOCH)
+            .collect();
         assert_eq!(kept, [true, false]);
     }
 }

@@ -37,17 +37,28 @@ pub struct Event {
 impl Event {
     /// An Event of type `Normal`. The reason is a short word in UpperCamelCase, the note is for people.
     pub fn normal(reason: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { type_: "Normal", reason: reason.into(), action: "Reconcile".into(), note: note.into() }
+        Self {
+            type_: "Normal",
+            reason: reason.into(),
+            action: "Reconcile".into(),
+            note: note.into(),
+        }
     }
 
     /// An Event of type `Warning`.
     pub fn warning(reason: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { type_: "Warning", ..Self::normal(reason, note) }
+        Self {
+            type_: "Warning",
+            ..Self::normal(reason, note)
+        }
     }
 
     /// What the controller was doing. The default is `Reconcile`.
     pub fn action(self, action: impl Into<String>) -> Self {
-        Self { action: action.into(), ..self }
+        Self {
+            action: action.into(),
+            ..self
+        }
     }
 }
 
@@ -75,12 +86,24 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn new(program: &str) -> Self {
-        let instance =
-            std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty()).unwrap_or(program.into());
-        Self { instance, open: Mutex::default(), unsent: Arc::new(Semaphore::new(MAX_UNSENT as usize)) }
+        let instance = std::env::var("HOSTNAME")
+            .ok()
+            .filter(|host| !host.is_empty())
+            .unwrap_or(program.into());
+        Self {
+            instance,
+            open: Mutex::default(),
+            unsent: Arc::new(Semaphore::new(MAX_UNSENT as usize)),
+        }
     }
 
-    pub fn publish(&self, cluster: &Cluster, (reporter, term): (&str, Term), about: &Record, event: &Event) {
+    pub fn publish(
+        &self,
+        cluster: &Cluster,
+        (reporter, term): (&str, Term),
+        about: &Record,
+        event: &Event,
+    ) {
         let subject = digest((
             cluster.name(),
             about.uid(),
@@ -109,19 +132,34 @@ impl Recorder {
         {
             series.remove(&any);
         }
-        let (sender, occurrences) =
-            watch::channel(Occurrences { count: 1, last: Timestamp::now(), returned_at: 0 });
+        let (sender, occurrences) = watch::channel(Occurrences {
+            count: 1,
+            last: Timestamp::now(),
+            returned_at: 0,
+        });
         latest.insert(subject, id);
         series.insert(id, sender);
-        let body = self.body(reporter, about, event, cluster.client().tuning.random().u64(..));
-        let series = Series { cluster: cluster.clone(), term, body };
+        let body = self.body(
+            reporter,
+            about,
+            event,
+            cluster.client().tuning.random().u64(..),
+        );
+        let series = Series {
+            cluster: cluster.clone(),
+            term,
+            body,
+        };
         cluster.tasks().spawn(series.run(occurrences, unsent));
     }
 
     fn body(&self, reporter: &str, about: &Record, event: &Event, suffix: u64) -> Value {
         let cut = |text: &str, bytes: usize| text[..text.floor_char_boundary(bytes)].to_owned();
         // Names such as `system:foo` are legal for some kinds, but not for an Event.
-        let stem = about.name().to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let stem = about
+            .name()
+            .to_ascii_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let stem = format!("{}.{:016x}", cut(&stem, 200).trim_matches('-'), suffix);
         json!({
             "apiVersion": "events.k8s.io/v1",
@@ -164,23 +202,38 @@ struct Series {
 
 impl Series {
     /// Creates the Event, patches it on its second occurrence, and from then on mostly counts.
-    async fn run(mut self, mut occurrences: watch::Receiver<Occurrences>, unsent: OwnedSemaphorePermit) {
+    async fn run(
+        mut self,
+        mut occurrences: watch::Receiver<Occurrences>,
+        unsent: OwnedSemaphorePermit,
+    ) {
         self.send(Verb::Create, &self.body).await;
         drop(unsent);
-        let (mut sent, mut sent_at, mut returns_pause) = (1, Instant::now(), Duration::from_secs(1));
+        let (mut sent, mut sent_at, mut returns_pause) =
+            (1, Instant::now(), Duration::from_secs(1));
         loop {
-            let open = matches!(timeout(CLOSE_AFTER, occurrences.changed()).await, Ok(Ok(())));
+            let open = matches!(
+                timeout(CLOSE_AFTER, occurrences.changed()).await,
+                Ok(Ok(()))
+            );
             if sent > 1 && occurrences.borrow().returned_at > sent {
                 // Two notes that take turns in every run must not cost a request each.
                 sleep_until(sent_at + returns_pause).await;
                 returns_pause = (returns_pause * 2).min(CLOSE_AFTER);
             }
-            let Occurrences { count, last, returned_at } = *occurrences.borrow_and_update();
-            let is_due = sent == 1 || returned_at > sent || !open || sent_at.elapsed() >= REFRESH_AFTER;
+            let Occurrences {
+                count,
+                last,
+                returned_at,
+            } = *occurrences.borrow_and_update();
+            let is_due =
+                sent == 1 || returned_at > sent || !open || sent_at.elapsed() >= REFRESH_AFTER;
             if count > sent && is_due {
-                self.body["series"] =
-                    json!({"count": count.min(i32::MAX as u32), "lastObservedTime": MicroTime(last)});
-                if self.send(Verb::Patch, &json!({"series": self.body["series"]})).await == Some(Cause::Gone)
+                self.body["series"] = json!({"count": count.min(i32::MAX as u32), "lastObservedTime": MicroTime(last)});
+                if self
+                    .send(Verb::Patch, &json!({"series": self.body["series"]}))
+                    .await
+                    == Some(Cause::Gone)
                 {
                     self.send(Verb::Create, &self.body).await;
                 }
@@ -196,12 +249,18 @@ impl Series {
     async fn send(&self, verb: Verb, body: &Value) -> Option<Cause> {
         let (client, metadata) = (self.cluster.client(), &self.body["metadata"]);
         let kind = Kind::of::<k8s_openapi::api::events::v1::Event>();
-        let call = ApiRequest::new(verb, &kind, metadata["namespace"].as_str(), metadata["name"].as_str())
-            .body(body);
+        let call = ApiRequest::new(
+            verb,
+            &kind,
+            metadata["namespace"].as_str(),
+            metadata["name"].as_str(),
+        )
+        .body(body);
         let _turn = client.background_calls.acquire().await;
         let fence = || self.term.check().and_then(|()| self.cluster.term().check());
         let error = Box::pin(client.call(&call, &fence)).await.err()?;
-        if !matches!(error.cause(), Cause::Gone | Cause::NotOwner) && client.is_news(("event", error.cause()))
+        if !matches!(error.cause(), Cause::Gone | Cause::NotOwner)
+            && client.is_news(("event", error.cause()))
         {
             log_limited!(WARN, "events", &error, error);
         }

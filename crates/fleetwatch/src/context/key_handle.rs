@@ -52,8 +52,15 @@ pub(crate) struct KeyHandle {
 }
 
 impl KeyHandle {
-    pub fn new(runtime: &Runtime, controller: &str, key: Key, runner: Arc<dyn KeyRunner>) -> Arc<Self> {
-        let _live = runtime.live_keys.register(&StoredNames::new(&runtime.name, controller, &key).key_hash);
+    pub fn new(
+        runtime: &Runtime,
+        controller: &str,
+        key: Key,
+        runner: Arc<dyn KeyRunner>,
+    ) -> Arc<Self> {
+        let _live = runtime
+            .live_keys
+            .register(&StoredNames::new(&runtime.name, controller, &key).key_hash);
         Arc::new_cyclic(|this| Self {
             key,
             id: unique_id(),
@@ -69,7 +76,10 @@ impl KeyHandle {
         let mut pending = self.pending.lock();
         // The key runs in any case, and further wakes would only add reasons.
         if pending.len() >= MAX_PENDING_WAKES
-            && pending.iter().rev().any(|wake| wake.possible_echo().is_none())
+            && pending
+                .iter()
+                .rev()
+                .any(|wake| wake.possible_echo().is_none())
         {
             return;
         }

@@ -17,7 +17,13 @@ const FIELDS_ANNOTATION: &str = "fleetwatch.dev/fields";
 
 /// Whether a label or an annotation is one of ours. In a body, it was copied from another object.
 pub(crate) fn is_mark(name: &str) -> bool {
-    let prefixes = [PATCH_PREFIX, TARGET_PREFIX, SHARED_PREFIX, INVENTORY_PREFIX, FIELDS_ANNOTATION];
+    let prefixes = [
+        PATCH_PREFIX,
+        TARGET_PREFIX,
+        SHARED_PREFIX,
+        INVENTORY_PREFIX,
+        FIELDS_ANNOTATION,
+    ];
     [KEY_LABEL, OBJECT_LABEL, SET_LABEL].contains(&name)
         || prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
@@ -29,7 +35,10 @@ pub(crate) fn object_hash(maker: &str, kind: &Kind, path: &str) -> String {
 
 /// The label on an `unowned` object that this manager made.
 pub(crate) fn shared_label(manager: &str, object: &ObjectRef) -> String {
-    format!("{SHARED_PREFIX}{}", object_hash(manager, &object.kind, object.name.path()))
+    format!(
+        "{SHARED_PREFIX}{}",
+        object_hash(manager, &object.kind, object.name.path())
+    )
 }
 
 pub(crate) fn inventory_annotation(manager: &str, controller: &str) -> String {
@@ -42,7 +51,11 @@ pub(crate) fn fields_annotation(step: usize) -> String {
 }
 
 fn with_step(name: &str, step: usize) -> String {
-    if step == 0 { name.into() } else { format!("{name}.{}", step + 1) }
+    if step == 0 {
+        name.into()
+    } else {
+        format!("{name}.{}", step + 1)
+    }
 }
 
 pub(crate) struct StoredNames {
@@ -54,7 +67,10 @@ impl StoredNames {
     pub fn new(runtime: &str, controller: &str, key: &Key) -> Self {
         let object = key.object.as_ref().map_or("", |object| object.path());
         let key_hash = stored_hash(&[runtime, controller, key.cluster.as_str(), object]);
-        Self { field_manager: format!("{controller}-{key_hash}"), key_hash }
+        Self {
+            field_manager: format!("{controller}-{key_hash}"),
+            key_hash,
+        }
     }
 
     /// The kind is part of it, since Kubernetes copies labels from some kinds to others.
@@ -72,9 +88,18 @@ impl StoredNames {
     }
 
     pub fn step_of(&self, manager: &str) -> Option<usize> {
-        let step =
-            manager.strip_prefix(self.controller())?.strip_suffix(&self.key_hash)?.strip_suffix('-')?;
-        if step.is_empty() { Some(0) } else { step.strip_prefix('.')?.parse::<usize>().ok()?.checked_sub(1) }
+        let step = manager
+            .strip_prefix(self.controller())?
+            .strip_suffix(&self.key_hash)?
+            .strip_suffix('-')?;
+        if step.is_empty() {
+            Some(0)
+        } else {
+            step.strip_prefix('.')?
+                .parse::<usize>()
+                .ok()?
+                .checked_sub(1)
+        }
     }
 
     /// [`fields_annotation`] on someone else's object, to which several keys may add fields.
@@ -90,23 +115,48 @@ mod tests {
 
     #[test]
     fn stored_names_never_change() {
-        let key = Key { cluster: "eu".into(), object: Some(ObjectName::namespaced("web", "shop")) };
+        let key = Key {
+            cluster: "eu".into(),
+            object: Some(ObjectName::namespaced("web", "shop")),
+        };
         let names = StoredNames::new("nic-operator", "policy", &key);
         let kind = Kind::new("apps/v1", "DaemonSet");
-        assert_eq!([KEY_LABEL, SET_LABEL], ["fleetwatch.dev/key", "fleetwatch.dev/set"]);
+        assert_eq!(
+            [KEY_LABEL, SET_LABEL],
+            ["fleetwatch.dev/key", "fleetwatch.dev/set"]
+        );
         assert_eq!(names.field_manager, "policy-88dd8297e98f76d0fb899f0f");
         assert_eq!(names.set_hash(&kind, "drivers"), "e4eab34db0a70ce5649826b1");
-        assert_eq!([PATCH_PREFIX, TARGET_PREFIX], ["fleetwatch.dev/patch-", "fleetwatch.dev/target-"]);
+        assert_eq!(
+            [PATCH_PREFIX, TARGET_PREFIX],
+            ["fleetwatch.dev/patch-", "fleetwatch.dev/target-"]
+        );
         assert_eq!(
             [OBJECT_LABEL, &object_hash(&names.key_hash, &kind, "web/a")],
             ["fleetwatch.dev/object", "c43a48dc0719f6e6c79f4682"]
         );
         assert_eq!(names.step_manager(1), "policy.2-88dd8297e98f76d0fb899f0f");
-        assert_eq!([0, 1].map(|step| names.step_of(&names.step_manager(step))), [Some(0), Some(1)]);
-        assert_eq!([0, 1].map(fields_annotation), ["fleetwatch.dev/fields", "fleetwatch.dev/fields.2"]);
-        assert_eq!(names.shared_fields_annotation(0), "fleetwatch.dev/fields-88dd8297e98f76d0fb899f0f");
-        let object = ObjectRef { cluster: "eu".into(), kind, name: ObjectName::namespaced("web", "a") };
-        assert_eq!(shared_label("nic-operator", &object), "fleetwatch.dev/shared-c2c0242640f38f7d9d4b93a2");
+        assert_eq!(
+            [0, 1].map(|step| names.step_of(&names.step_manager(step))),
+            [Some(0), Some(1)]
+        );
+        assert_eq!(
+            [0, 1].map(fields_annotation),
+            ["fleetwatch.dev/fields", "fleetwatch.dev/fields.2"]
+        );
+        assert_eq!(
+            names.shared_fields_annotation(0),
+            "fleetwatch.dev/fields-88dd8297e98f76d0fb899f0f"
+        );
+        let object = ObjectRef {
+            cluster: "eu".into(),
+            kind,
+            name: ObjectName::namespaced("web", "a"),
+        };
+        assert_eq!(
+            shared_label("nic-operator", &object),
+            "fleetwatch.dev/shared-c2c0242640f38f7d9d4b93a2"
+        );
         assert_eq!(
             inventory_annotation("nic-operator", "policy"),
             "fleetwatch.dev/made-a4e9eb7fa00caf268dd33e8f"

@@ -7,7 +7,9 @@ use futures::future::{BoxFuture, join_all};
 use super::{run_context::RunContext, write::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
-    cache::{Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among},
+    cache::{
+        Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among,
+    },
     client::{ApiRequest, Verb},
     informer::list_once,
     object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
@@ -26,13 +28,19 @@ macro_rules! mode_methods {
         /// Reads the cache without depending on the result: a change to it does not run the key again.
         /// It still starts an informer, waits for it, and needs the rights to `list` and `watch`.
         pub fn untracked(self) -> Self {
-            Self { mode: Mode::Untracked, ..self }
+            Self {
+                mode: Mode::Untracked,
+                ..self
+            }
         }
 
         /// Asks the server instead of the cache. Nothing is watched, so a change to the result does not
         /// run the key again.
         pub fn live_untracked(self) -> Self {
-            Self { mode: Mode::Live, ..self }
+            Self {
+                mode: Mode::Live,
+                ..self
+            }
         }
     };
 }
@@ -49,7 +57,12 @@ pub struct Get<V> {
 impl<V: Readable> Get<V> {
     pub(crate) fn new(run_cx: RunContext, mut spec: ReadSpec, name: &str) -> Self {
         spec.name = Some(name.to_owned());
-        Self { run_cx, spec, mode: Mode::Tracked, view: PhantomData }
+        Self {
+            run_cx,
+            spec,
+            mode: Mode::Tracked,
+            view: PhantomData,
+        }
     }
 
     /// The namespace to look in. The default is the key's, or the manager's if the key has none.
@@ -105,15 +118,27 @@ pub struct List<V> {
 
 impl<V: Readable> List<V> {
     pub(crate) fn new(run_cx: RunContext, spec: ReadSpec) -> Self {
-        Self { run_cx, spec, mode: Mode::Tracked, owned: false, view: PhantomData }
+        Self {
+            run_cx,
+            spec,
+            mode: Mode::Tracked,
+            owned: false,
+            view: PhantomData,
+        }
     }
 
     narrowing_methods!();
 
     /// Only objects that this key applied or created, and not the copies that others made of them.
     pub fn owned(mut self) -> Self {
-        self.spec.add_labels(Ok(LabelSelector::equals(KEY_LABEL, &self.run_cx.run.names().key_hash)));
-        Self { owned: true, ..self }
+        self.spec.add_labels(Ok(LabelSelector::equals(
+            KEY_LABEL,
+            &self.run_cx.run.names().key_hash,
+        )));
+        Self {
+            owned: true,
+            ..self
+        }
     }
 
     mode_methods!();
@@ -124,7 +149,14 @@ impl<V: Readable> List<V> {
         let (names, contexts): (Vec<_>, Vec<_>) = self.run_cx.members().await?.into_iter().unzip();
         let (spec, mode, owned) = (&self.spec, self.mode, self.owned);
         let reads = contexts.into_iter().map(|run_cx| async move {
-            Self { run_cx: run_cx?, spec: spec.clone(), mode, owned, view: PhantomData }.await
+            Self {
+                run_cx: run_cx?,
+                spec: spec.clone(),
+                mode,
+                owned,
+                view: PhantomData,
+            }
+            .await
         });
         Ok(names.into_iter().zip(join_all(reads).await).collect())
     }
@@ -133,12 +165,15 @@ impl<V: Readable> List<V> {
     pub async fn each(self) -> Result<Vec<Result<Object<V>>>> {
         let mut found = find(&self.run_cx, &self.spec, self.mode).await?;
         if self.owned {
-            found
-                .retain(|found| found.doubt.is_some() || was_made_by(self.run_cx.run.names(), &found.record));
+            found.retain(|found| {
+                found.doubt.is_some() || was_made_by(self.run_cx.run.names(), &found.record)
+            });
         }
         let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
         for object in decode_each::<V>(found, self.spec.is_whole()) {
-            budget.spend(object.as_ref().map_or(0, |object| object.record.json_len())).await;
+            budget
+                .spend(object.as_ref().map_or(0, |object| object.record.json_len()))
+                .await;
             objects.push(object);
         }
         Ok(objects)
@@ -156,22 +191,43 @@ impl<V: Readable> IntoFuture for List<V> {
 
 impl RunContext {
     pub fn default_namespace(&self) -> &str {
-        let of_key = self.run.handle.key.object.as_ref().and_then(|object| object.namespace());
+        let of_key = self
+            .run
+            .handle
+            .key
+            .object
+            .as_ref()
+            .and_then(|object| object.namespace());
         of_key.unwrap_or(&self.run.runtime.namespace)
     }
 }
 
 async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Found>> {
-    let selection = spec.selection().map_err(|error| error.in_cluster(run_cx.cluster.name()))?;
+    let selection = spec
+        .selection()
+        .map_err(|error| error.in_cluster(run_cx.cluster.name()))?;
     let role = match mode {
         Mode::Tracked => Role::Read,
         Mode::Untracked => Role::Hold,
         Mode::Live => return Box::pin(find_live(run_cx, spec, selection)).await,
     };
-    run_cx.read(&spec.kind, Interest { selection, filter: spec.filter.clone(), role }).await
+    run_cx
+        .read(
+            &spec.kind,
+            Interest {
+                selection,
+                filter: spec.filter.clone(),
+                role,
+            },
+        )
+        .await
 }
 
-async fn find_live(run_cx: &RunContext, spec: &ReadSpec, selection: Selection) -> Result<Vec<Found>> {
+async fn find_live(
+    run_cx: &RunContext,
+    spec: &ReadSpec,
+    selection: Selection,
+) -> Result<Vec<Found>> {
     let (client, kind) = (run_cx.cluster.client(), &spec.kind);
     let origin = run_cx.cluster.cache().origin(kind, selection.scope.clone());
     let mut records: Vec<Arc<Record>> = Vec::new();
@@ -181,7 +237,10 @@ async fn find_live(run_cx: &RunContext, spec: &ReadSpec, selection: Selection) -
             return Ok(Vec::new());
         }
         match client
-            .call(&ApiRequest::new(Verb::Get, kind, name.namespace(), Some(name.name())), &|| Ok(()))
+            .call(
+                &ApiRequest::new(Verb::Get, kind, name.namespace(), Some(name.name())),
+                &|| Ok(()),
+            )
             .await
         {
             Ok(reply) => records.push(WireObject::parse(&reply.body)?.into_record(&origin)),
@@ -190,13 +249,23 @@ async fn find_live(run_cx: &RunContext, spec: &ReadSpec, selection: Selection) -
         }
     } else {
         // Any server can select by label, which saves it sending the rest.
-        let labels = selection.criteria.as_ref().map(|criteria| criteria.labels.clone()).unwrap_or_default();
-        let by_labels = Arc::new(ServerSelectors { labels, ..ServerSelectors::default() });
+        let labels = selection
+            .criteria
+            .as_ref()
+            .map(|criteria| criteria.labels.clone())
+            .unwrap_or_default();
+        let by_labels = Arc::new(ServerSelectors {
+            labels,
+            ..ServerSelectors::default()
+        });
         let scope = Scope {
             dedicated: selection.scope.dedicated.clone().or(Some(by_labels)),
             ..selection.scope.clone()
         };
-        list_once(client, kind, &scope, &mut |object| records.push(object.into_record(&origin))).await?;
+        list_once(client, kind, &scope, &mut |object| {
+            records.push(object.into_record(&origin))
+        })
+        .await?;
     }
     Ok(select_among(records, &selection))
 }

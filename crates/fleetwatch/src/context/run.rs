@@ -108,22 +108,31 @@ impl Run {
             wake_causes,
             term,
             names: OnceLock::new(),
-            run_state: Mutex::new(Some(RunState { memory, ..RunState::default() })),
+            run_state: Mutex::new(Some(RunState {
+                memory,
+                ..RunState::default()
+            })),
             waiting: Mutex::new(0),
         })
     }
 
     pub fn names(&self) -> &StoredNames {
-        self.names.get_or_init(|| StoredNames::new(&self.runtime.name, &self.controller, &self.handle.key))
+        self.names.get_or_init(|| {
+            StoredNames::new(&self.runtime.name, &self.controller, &self.handle.key)
+        })
     }
 
     /// The field managers whose fields its applies take over.
     pub fn former_managers(&self) -> &[String] {
-        self.settings.as_ref().map_or(&[], |settings| &settings.former_managers)
+        self.settings
+            .as_ref()
+            .map_or(&[], |settings| &settings.former_managers)
     }
 
     pub fn finalizers(&self) -> &[String] {
-        self.settings.as_ref().map_or(&[], |settings| &settings.finalizers)
+        self.settings
+            .as_ref()
+            .map_or(&[], |settings| &settings.finalizers)
     }
 
     pub fn shared_label(&self, object: &ObjectRef) -> String {
@@ -136,7 +145,12 @@ impl Run {
 
     /// Notes that a write may have changed the object, so that the key's next read asks the server.
     pub fn doubt(&self, object: &ObjectRef) {
-        self.with_state(|run_state| run_state.memory.unconfirmed_writes.add(object, Instant::now()));
+        self.with_state(|run_state| {
+            run_state
+                .memory
+                .unconfirmed_writes
+                .add(object, Instant::now())
+        });
     }
 
     /// Does nothing once the run has ended.
@@ -156,15 +170,23 @@ impl Run {
 
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        self.with_state(|_| ())
-            .ok_or_else(|| Error::new(Cause::Stopped, "the run that this context belongs to is over"))?;
+        self.with_state(|_| ()).ok_or_else(|| {
+            Error::new(
+                Cause::Stopped,
+                "the run that this context belongs to is over",
+            )
+        })?;
         self.term.check()
     }
 
     /// Whether the last write with this body left exactly this content, so that it need not be sent.
     pub fn is_settled(&self, write: u64, state: u64) -> bool {
         let known = |run_state: &mut RunState| {
-            let same = run_state.settled.get(&write).or(run_state.memory.settled.get(&write)) == Some(&state);
+            let same = run_state
+                .settled
+                .get(&write)
+                .or(run_state.memory.settled.get(&write))
+                == Some(&state);
             if same {
                 run_state.settled.insert(write, state);
             }
@@ -195,7 +217,10 @@ impl Run {
 
     pub fn forget(&self, write: u64) {
         self.with_state(|run_state| {
-            (run_state.settled.remove(&write), run_state.memory.settled.remove(&write))
+            (
+                run_state.settled.remove(&write),
+                run_state.memory.settled.remove(&write),
+            )
         });
     }
 

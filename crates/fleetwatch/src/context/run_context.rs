@@ -8,7 +8,9 @@ use tokio::time::{Instant, timeout};
 use super::{events::Event, run::Run};
 use crate::{
     Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
-    cache::{ChangeFilter, Found, Interest, ReadState, Role, Selection, Subscription, Watcher, Written},
+    cache::{
+        ChangeFilter, Found, Interest, ReadState, Role, Selection, Subscription, Watcher, Written,
+    },
     client::{ApiRequest, Verb, timeout_error},
     object::{Record, Scope, ServerSelectors, WireObject},
     selector::FieldSelector,
@@ -31,16 +33,26 @@ pub(crate) struct RunContext {
 
 impl RunContext {
     pub fn new(run: Arc<Run>, cluster: Cluster) -> Self {
-        Self { run, cluster, max_wait: None }
+        Self {
+            run,
+            cluster,
+            max_wait: None,
+        }
     }
 
     pub fn track(&self, kind: &Kind, interest: Interest) -> Tracked<'_> {
-        Tracked { run: &self.run, subscription: Some(self.subscribe(kind, interest)) }
+        Tracked {
+            run: &self.run,
+            subscription: Some(self.subscribe(kind, interest)),
+        }
     }
 
     fn subscribe(&self, kind: &Kind, interest: Interest) -> Subscription {
         let watcher: Arc<dyn Watcher> = self.run.handle.clone();
-        self.cluster.cache().kind(kind).subscribe(interest, &watcher)
+        self.cluster
+            .cache()
+            .kind(kind)
+            .subscribe(interest, &watcher)
     }
 
     /// Registers the dependency, and only then reads, so that no change can fall between the two (G1).
@@ -51,7 +63,8 @@ impl RunContext {
                 Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
             }
         }
-        self.read_through(kind, &self.track(kind, interest), None).await
+        self.read_through(kind, &self.track(kind, interest), None)
+            .await
     }
 
     /// Reads once the informer is synced, is as recent as the term, and shows this key's own writes. A failure
@@ -63,7 +76,11 @@ impl RunContext {
         narrower: Option<&Selection>,
     ) -> Result<Vec<Found>> {
         let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
-        if self.run.with_state(|run_state| !run_state.memory.unconfirmed_writes.is_empty()) == Some(true) {
+        if self
+            .run
+            .with_state(|run_state| !run_state.memory.unconfirmed_writes.is_empty())
+            == Some(true)
+        {
             let selection = narrower.cloned().unwrap_or_else(|| held.selection());
             let settled = Box::pin(self.confirm_writes(kind, &selection)).await;
             // The informer may be healthy throughout, so nothing else would run the key again.
@@ -75,14 +92,28 @@ impl RunContext {
             _ => {
                 let tuning = (*self.run.runtime.tuning).clone();
                 let max_wait = self.max_wait.unwrap_or(tuning.sync_timeout);
-                Box::pin(self.run.parked(held.wait(since, narrower, writer, &tuning.sync_timeout(max_wait))))
-                    .await
+                Box::pin(self.run.parked(held.wait(
+                    since,
+                    narrower,
+                    writer,
+                    &tuning.sync_timeout(max_wait),
+                )))
+                .await
             }
         };
         outcome.or_else(|error| {
-            let selection = Selection { scope: held.selection().scope, ..Selection::default() };
-            let recovery = self
-                .subscribe(kind, Interest { selection, filter: ChangeFilter::Whole, role: Role::Recovery });
+            let selection = Selection {
+                scope: held.selection().scope,
+                ..Selection::default()
+            };
+            let recovery = self.subscribe(
+                kind,
+                Interest {
+                    selection,
+                    filter: ChangeFilter::Whole,
+                    role: Role::Recovery,
+                },
+            );
             // The cause may have cleared, or changed, before that subscription.
             let error = match held.read_since(since, narrower, writer) {
                 ReadState::Ready(found) => return Ok(found),
@@ -106,16 +137,35 @@ impl RunContext {
             Err(_) => {}
         }
         // No object has this name, so the informer caches nothing when the kind arrives.
-        let nothing = ServerSelectors { fields: FieldSelector::name("."), ..ServerSelectors::default() };
-        let scope = Scope { namespace: None, dedicated: Some(Arc::new(nothing)), metadata_only: true };
-        let selection = Selection { scope, ..Selection::default() };
-        let tracked =
-            Box::pin(self.read(kind, Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold }))
-                .await;
+        let nothing = ServerSelectors {
+            fields: FieldSelector::name("."),
+            ..ServerSelectors::default()
+        };
+        let scope = Scope {
+            namespace: None,
+            dedicated: Some(Arc::new(nothing)),
+            metadata_only: true,
+        };
+        let selection = Selection {
+            scope,
+            ..Selection::default()
+        };
+        let tracked = Box::pin(self.read(
+            kind,
+            Interest {
+                selection,
+                filter: ChangeFilter::Whole,
+                role: Role::Hold,
+            },
+        ))
+        .await;
         // Asked again, since the kind may have arrived meanwhile, or the informer may be forbidden.
         match self.route(kind).await {
             Ok(route) => Ok(route.namespaced),
-            Err(error) => Err(tracked.err().filter(|first| first.cause() == error.cause()).unwrap_or(error)),
+            Err(error) => Err(tracked
+                .err()
+                .filter(|first| first.cause() == error.cause())
+                .unwrap_or(error)),
         }
     }
 
@@ -125,31 +175,53 @@ impl RunContext {
         if let Poll::Ready(known) = poll!(&mut route) {
             return known;
         }
-        let Some(max_wait) = self.max_wait else { return self.run.parked(route).await };
-        let late =
-            |_| Err(timeout_error(max_wait).doing("discover", kind, None).in_cluster(self.cluster.name()));
-        self.run.parked(timeout(max_wait, route)).await.unwrap_or_else(late)
+        let Some(max_wait) = self.max_wait else {
+            return self.run.parked(route).await;
+        };
+        let late = |_| {
+            Err(timeout_error(max_wait)
+                .doing("discover", kind, None)
+                .in_cluster(self.cluster.name()))
+        };
+        self.run
+            .parked(timeout(max_wait, route))
+            .await
+            .unwrap_or_else(late)
     }
 
     /// Asks the server what became of writes whose reply was lost, so that the read waits for them too.
     /// Returns how recent the cache's list has to be.
     async fn confirm_writes(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
         let cluster = self.cluster.name();
-        let unconfirmed_writes = self
-            .run
-            .with_state(|run_state| run_state.memory.unconfirmed_writes.within(cluster, kind, selection));
+        let unconfirmed_writes = self.run.with_state(|run_state| {
+            run_state
+                .memory
+                .unconfirmed_writes
+                .within(cluster, kind, selection)
+        });
         let (names, since) = unconfirmed_writes.unwrap_or_default();
         let settle = |name: ObjectName| async move {
             let written = match self.fetch_at_version(kind, &name).await? {
                 (Some(record), _) => Written::Stored(record),
-                (None, version) => Written::Missing { name: name.clone(), version: version.into() },
+                (None, version) => Written::Missing {
+                    name: name.clone(),
+                    version: version.into(),
+                },
             };
             self.note_write(kind, &written);
-            let object = ObjectRef { cluster: cluster.clone(), kind: kind.clone(), name };
-            self.run.with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
+            let object = ObjectRef {
+                cluster: cluster.clone(),
+                kind: kind.clone(),
+                name,
+            };
+            self.run
+                .with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
             Ok::<_, Error>(())
         };
-        futures::stream::iter(names).map(Ok).try_for_each_concurrent(CONCURRENT_QUESTIONS, settle).await?;
+        futures::stream::iter(names)
+            .map(Ok)
+            .try_for_each_concurrent(CONCURRENT_QUESTIONS, settle)
+            .await?;
         Ok(since)
     }
 
@@ -166,7 +238,9 @@ impl RunContext {
     }
 
     pub fn note_write(&self, kind: &Kind, written: &Written) {
-        self.cluster.cache().note_write(kind, self.run.handle.id, written);
+        self.cluster
+            .cache()
+            .note_write(kind, self.run.handle.id, written);
     }
 
     /// The object as the server has it now, with its `managedFields`.
@@ -186,10 +260,16 @@ impl RunContext {
             #[serde(borrow)]
             items: Option<Vec<&'a serde_json::value::RawValue>>,
         }
-        let (client, call) = (self.cluster.client(), ApiRequest::over(Verb::List, kind, &only_named(name)));
+        let (client, call) = (
+            self.cluster.client(),
+            ApiRequest::over(Verb::List, kind, &only_named(name)),
+        );
         let reply = client.call(&call, &|| Ok(())).await?;
         let list: List = serde_json::from_slice(&reply.body).map_err(|_| {
-            client.with_context(&call, Error::new(Cause::Undecodable, "the server sent a broken list"))
+            client.with_context(
+                &call,
+                Error::new(Cause::Undecodable, "the server sent a broken list"),
+            )
         })?;
         let (origin, mut found) = (self.cluster.cache().origin(kind, namespace_of(name)), None);
         for item in list.items.unwrap_or_default() {
@@ -205,13 +285,21 @@ impl RunContext {
 }
 
 pub(crate) fn namespace_of(name: &ObjectName) -> Scope {
-    Scope { namespace: name.namespace().map(Arc::from), ..Scope::default() }
+    Scope {
+        namespace: name.namespace().map(Arc::from),
+        ..Scope::default()
+    }
 }
 
 pub(crate) fn only_named(name: &ObjectName) -> Scope {
-    let selectors =
-        ServerSelectors { fields: FieldSelector::name(name.name()), ..ServerSelectors::default() };
-    Scope { dedicated: Some(Arc::new(selectors)), ..namespace_of(name) }
+    let selectors = ServerSelectors {
+        fields: FieldSelector::name(name.name()),
+        ..ServerSelectors::default()
+    };
+    Scope {
+        dedicated: Some(Arc::new(selectors)),
+        ..namespace_of(name)
+    }
 }
 
 /// A subscription that becomes one of the run's dependencies, even if the read is cancelled.
@@ -230,6 +318,9 @@ impl std::ops::Deref for Tracked<'_> {
 
 impl Drop for Tracked<'_> {
     fn drop(&mut self) {
-        self.subscription.take().into_iter().for_each(|subscription| self.run.depend_on(subscription));
+        self.subscription
+            .take()
+            .into_iter()
+            .for_each(|subscription| self.run.depend_on(subscription));
     }
 }

@@ -58,11 +58,17 @@ impl Runtime {
     }
 
     pub fn cluster(&self, name: &ClusterName) -> Result<Cluster> {
-        if name.is_home() { Ok(self.home.clone()) } else { self.fleet.get(name) }
+        if name.is_home() {
+            Ok(self.home.clone())
+        } else {
+            self.fleet.get(name)
+        }
     }
 
     /// The home cluster and every connected member.
     pub fn clusters(&self) -> Vec<Cluster> {
-        std::iter::once(self.home.clone()).chain(self.fleet.connected()).collect()
+        std::iter::once(self.home.clone())
+            .chain(self.fleet.connected())
+            .collect()
     }
 }

@@ -10,12 +10,15 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    BoxError, Cleanup, Error, Object, Query, Readable, View, cache::ReadSpec, context::api::Context,
-    object::Record,
+    BoxError, Cleanup, Error, Object, Query, Readable, View, cache::ReadSpec,
+    context::api::Context, object::Record,
 };
 
-type TypedHook<S, T> =
-    Arc<dyn Fn(Option<Arc<Record>>, Context<S>) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
+type TypedHook<S, T> = Arc<
+    dyn Fn(Option<Arc<Record>>, Context<S>) -> BoxFuture<'static, Result<T, BoxError>>
+        + Send
+        + Sync,
+>;
 
 /// A reconciler and the way it is run. Give it to [`Manager::add`](crate::Manager::add).
 ///
@@ -127,13 +130,22 @@ impl<S: Send + Sync + 'static> Controller<PerCluster, S> {
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        Self::new(name, Arc::new(move |_, cx| reconcile(cx).map_err(|error| error.into()).boxed()), None)
+        Self::new(
+            name,
+            Arc::new(move |_, cx| reconcile(cx).map_err(|error| error.into()).boxed()),
+            None,
+        )
     }
 }
 
 impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     fn new(name: &str, reconcile: TypedHook<S, ()>, primary: Option<ReadSpec>) -> Self {
-        Self { spec: ControllerSpec::new(name, primary), reconcile, hooks: Vec::new(), per: PhantomData }
+        Self {
+            spec: ControllerSpec::new(name, primary),
+            reconcile,
+            hooks: Vec::new(),
+            per: PhantomData,
+        }
     }
 
     pub(crate) fn for_objects<V: Readable, Fut, E>(
@@ -161,8 +173,14 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         E: Into<BoxError>,
     {
         let whole = self.spec.primary.as_ref().is_some_and(ReadSpec::is_whole);
-        self.hooks.push((finalizer.into(), with_object(whole, hook)));
-        if self.spec.finalizers.iter().all(|earlier| earlier != finalizer) {
+        self.hooks
+            .push((finalizer.into(), with_object(whole, hook)));
+        if self
+            .spec
+            .finalizers
+            .iter()
+            .all(|earlier| earlier != finalizer)
+        {
             self.spec.finalizers.push(finalizer.into());
         }
         self
@@ -233,7 +251,9 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
 
     /// Adds a source of outside triggers. Its name appears as the reason for the runs that it causes.
     pub fn source(mut self, name: &str, source: impl Source) -> Self {
-        self.spec.sources.push(NamedSource::new(name, false, source));
+        self.spec
+            .sources
+            .push(NamedSource::new(name, false, source));
         self
     }
 
@@ -248,13 +268,20 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
         let state = Arc::new(state);
         ControllerSpec {
             reconcile: with_context(self.reconcile, &state),
-            hooks: self.hooks.into_iter().map(|(name, hook)| (name, with_context(hook, &state))).collect(),
+            hooks: self
+                .hooks
+                .into_iter()
+                .map(|(name, hook)| (name, with_context(hook, &state)))
+                .collect(),
             ..self.spec
         }
     }
 }
 
-fn with_context<S: Send + Sync + 'static, T: 'static>(hook: TypedHook<S, T>, state: &Arc<S>) -> Hook<T> {
+fn with_context<S: Send + Sync + 'static, T: 'static>(
+    hook: TypedHook<S, T>,
+    state: &Arc<S>,
+) -> Hook<T> {
     let state = state.clone();
     Box::new(move |record, run_cx| hook(record, Context::new(run_cx, state.clone())))
 }
@@ -267,9 +294,11 @@ where
     Fut: Future<Output = Result<T, E>> + Send + 'static,
     E: Into<BoxError>,
 {
-    Arc::new(move |record, cx| match record.map(|record| Object::decode(record, whole)) {
-        Some(Ok(object)) => hook(object, cx).map_err(|error| error.into()).boxed(),
-        Some(Err(error)) => std::future::ready(Err(Error::terminal(error).into())).boxed(),
-        None => unreachable!("a controller with objects runs only for one that exists"),
-    })
+    Arc::new(
+        move |record, cx| match record.map(|record| Object::decode(record, whole)) {
+            Some(Ok(object)) => hook(object, cx).map_err(|error| error.into()).boxed(),
+            Some(Err(error)) => std::future::ready(Err(Error::terminal(error).into())).boxed(),
+            None => unreachable!("a controller with objects runs only for one that exists"),
+        },
+    )
 }

@@ -41,7 +41,11 @@ impl ClusterState {
         let id = (cluster.name().clone(), unique_id());
         let mut gates = Vec::new();
         let mut triggers = |source: Arc<str>, gated: bool| {
-            gates.push(gated.then(|| Wait { cluster: id.0.clone(), source: source.clone(), error: None }));
+            gates.push(gated.then(|| Wait {
+                cluster: id.0.clone(),
+                source: source.clone(),
+                error: None,
+            }));
             let (cluster, runtime) = (cluster.clone(), runtime.clone());
             Triggers {
                 source,
@@ -55,25 +59,54 @@ impl ClusterState {
         let mut primary = None;
         if let Some(query) = &spec.primary {
             let triggers = triggers(format!("the list of {}", query.kind).into(), true);
-            let kept_in = if spec.objects_are_at_home { &runtime.home } else { &cluster };
-            let extra = spec.extension.as_ref().and_then(|it| it.extra_keys(spec, runtime, cluster.name()));
+            let kept_in = if spec.objects_are_at_home {
+                &runtime.home
+            } else {
+                &cluster
+            };
+            let extra = spec
+                .extension
+                .as_ref()
+                .and_then(|it| it.extra_keys(spec, runtime, cluster.name()));
             let filter = spec.primary_filter(query, &runtime.name);
-            let objects =
-                Arc::new(Primary::subscribe(query, filter, spec.has_finalizer(), extra, kept_in, &triggers)?);
+            let objects = Arc::new(Primary::subscribe(
+                query,
+                filter,
+                spec.has_finalizer(),
+                extra,
+                kept_in,
+                &triggers,
+            )?);
             primary = Some(objects.clone());
-            tasks
-                .spawn(async move { objects.report_until_synced(|error| triggers.report(Err(error))).await });
+            tasks.spawn(async move {
+                objects
+                    .report_until_synced(|error| triggers.report(Err(error)))
+                    .await
+            });
         }
         if let Some(task) = spec.extension.as_ref().and_then(|it| it.task_in(&cluster)) {
             tasks.spawn(task);
         }
         for source in &spec.sources {
-            tasks.spawn(
-                source.clone().keep_running(spec.name.clone(), triggers(source.name.clone(), source.syncing)),
-            );
+            tasks.spawn(source.clone().keep_running(
+                spec.name.clone(),
+                triggers(source.name.clone(), source.syncing),
+            ));
         }
-        let warm = spec.warm.iter().map(|query| cluster.hold(query)).collect::<Result<_>>()?;
-        Ok(Self { id, cluster, _stop: tasks.stop_on_drop(), tasks, primary, gates, _warm: warm })
+        let warm = spec
+            .warm
+            .iter()
+            .map(|query| cluster.hold(query))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            id,
+            cluster,
+            _stop: tasks.stop_on_drop(),
+            tasks,
+            primary,
+            gates,
+            _warm: warm,
+        })
     }
 
     pub fn handle_gate(&mut self, gate: usize, state: Result<(), Error>) {
@@ -86,7 +119,10 @@ impl ClusterState {
 
     /// The keys for what is cached so far.
     pub fn keys(&self) -> Vec<Key> {
-        let key = |object| Key { cluster: self.id.0.clone(), object };
+        let key = |object| Key {
+            cluster: self.id.0.clone(),
+            object,
+        };
         self.primary.as_ref().map_or_else(
             || vec![key(None)],
             |primary| primary.names().into_iter().map(Some).map(key).collect(),
@@ -109,7 +145,10 @@ impl ClusterState {
             if spec.optional && error.cause() == Cause::NotServed {
                 continue;
             }
-            let message = format!("has not started, and still waits for {}: {error}", wait.source);
+            let message = format!(
+                "has not started, and still waits for {}: {error}",
+                wait.source
+            );
             log_limited!(WARN, controller, &wait.cluster, message, controller);
         }
     }

@@ -49,14 +49,20 @@ pub(crate) async fn execute(
             abort: None,
         }),
         Ok(Err(panic)) => failed(Abort::Panic, describe_panic(&*panic)),
-        Err(_) => failed(Abort::Timeout, format!("the run took longer than {:?}", spec.timeout)),
+        Err(_) => failed(
+            Abort::Timeout,
+            format!("the run took longer than {:?}", spec.timeout),
+        ),
     };
     let run = &ending.0;
     let mut run_state = run.end(!matches!(outcome, Outcome::Failed(_)));
     if let Some(extension) = &spec.extension {
         extension.handle_run_ended(&run.handle.key, &outcome, &mut run_state);
     }
-    inbox.send(Message::Finish(run.handle.clone(), Box::new(Finished { outcome, run_state })));
+    inbox.send(Message::Finish(
+        run.handle.clone(),
+        Box::new(Finished { outcome, run_state }),
+    ));
 }
 
 /// Ends a run that is cancelled, so that a context which outlives it neither writes nor holds watches.
@@ -74,13 +80,17 @@ async fn work(
     run_cx: &RunContext,
 ) -> Result<Outcome, BoxError> {
     let (Some(primary), Some(name)) = (primary, &run_cx.run.handle.key.object) else {
-        return (spec.reconcile)(None, run_cx.clone()).await.map(|()| Outcome::Succeeded);
+        return (spec.reconcile)(None, run_cx.clone())
+            .await
+            .map(|()| Outcome::Succeeded);
     };
     let found = primary.read(run_cx, name).await?;
     if let Some(extension) = &spec.extension {
         return extension.run(spec, primary, name, found, run_cx).await;
     }
-    let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
+    let Some((record, selected)) = found else {
+        return Ok(Outcome::Absent);
+    };
     run_cx.run.primary.get_or_init(|| record.clone());
     if record.deleting && run_cx.run.holds_finalizer(&record)? {
         if spec.clean_up(&record, run_cx).await? == Cleanup::Pending {
@@ -94,8 +104,13 @@ async fn work(
     }
     // Before the finalizer, which no hook could remove from an object that does not decode.
     spec.check_decodes(&record, run_cx)?;
-    if spec.has_finalizer() && !record.deleting && !run_cx.add_finalizers(&record, &spec.finalizers).await? {
+    if spec.has_finalizer()
+        && !record.deleting
+        && !run_cx.add_finalizers(&record, &spec.finalizers).await?
+    {
         return Ok(Outcome::Succeeded);
     }
-    spec.reconcile_object(&record, record.clone(), run_cx).await.map(|()| Outcome::Succeeded)
+    spec.reconcile_object(&record, record.clone(), run_cx)
+        .await
+        .map(|()| Outcome::Succeeded)
 }

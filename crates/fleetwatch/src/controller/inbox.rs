@@ -57,7 +57,13 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub fn new(wants_transitions: bool) -> (Arc<Self>, mpsc::UnboundedReceiver<Message>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Arc::new(Self { sender, wants_transitions }), receiver)
+        (
+            Arc::new(Self {
+                sender,
+                wants_transitions,
+            }),
+            receiver,
+        )
     }
 
     /// A dispatcher that has stopped needs no message.

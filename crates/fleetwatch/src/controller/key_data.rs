@@ -31,7 +31,11 @@ pub(crate) struct RunUnderWay {
 
 impl KeyData {
     /// Returns the memory for the run.
-    pub fn begin_run(&mut self, reasons: Vec<Reason>, transitions: Vec<Arc<Transition>>) -> KeyMemory {
+    pub fn begin_run(
+        &mut self,
+        reasons: Vec<Reason>,
+        transitions: Vec<Arc<Transition>>,
+    ) -> KeyMemory {
         let (mut memory, auditor) = (std::mem::take(&mut self.memory), self.auditor.take());
         // An audit lets the server judge each write, in case our memory of it is what is wrong.
         // The entries stay, since a write that is not remembered at all is judged by `managedFields`.
@@ -40,7 +44,12 @@ impl KeyData {
                 *state = 0;
             }
         }
-        self.running = Some(Box::new(RunUnderWay { reasons, transitions, auditor, awaits_worker: None }));
+        self.running = Some(Box::new(RunUnderWay {
+            reasons,
+            transitions,
+            auditor,
+            awaits_worker: None,
+        }));
         memory
     }
 }
@@ -48,11 +57,21 @@ impl KeyData {
 impl KeyState<KeyData> {
     /// A failure that repeats is logged ever more rarely.
     pub fn log(&self, record: &RunRecord, was_slowed: bool) {
-        let RunRecord { controller, key, .. } = record;
+        let RunRecord {
+            controller, key, ..
+        } = record;
         let writes = || {
-            record.writes.iter().filter(|write| write.changed).map(ToString::to_string).collect::<Vec<_>>()
+            record
+                .writes
+                .iter()
+                .filter(|write| write.changed)
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
         };
-        let (failures, reason) = (self.failures, record.reasons.first().map(tracing::field::display));
+        let (failures, reason) = (
+            self.failures,
+            record.reasons.first().map(tracing::field::display),
+        );
         match &self.failure {
             Some(failure) if failure.routine && failures < 4 => {
                 tracing::debug!(%controller, %key, reason, "{}", failure.message)
@@ -60,7 +79,9 @@ impl KeyState<KeyData> {
             Some(failure) if failures == 1 || (failures.is_power_of_two() && failures > 2) => {
                 log_limited!(WARN, controller, key, failure.message, %controller, %key, reason, failures);
             }
-            Some(failure) => tracing::debug!(%controller, %key, reason, failures, "{}", failure.message),
+            Some(failure) => {
+                tracing::debug!(%controller, %key, reason, failures, "{}", failure.message)
+            }
             None if record.writes.iter().any(|write| write.changed) => {
                 tracing::info!(%controller, %key, reason, "{}", writes().join(", "));
             }
@@ -68,7 +89,10 @@ impl KeyState<KeyData> {
         }
         if self.loop_detector.is_slowed() && !was_slowed {
             let message = if self.loop_detector.is_held() {
-                format!("slowed down: it keeps being woken by writes that it causes: {}", writes().join(", "))
+                format!(
+                    "slowed down: it keeps being woken by writes that it causes: {}",
+                    writes().join(", ")
+                )
             } else {
                 "slowed down: each run calls requeue_after with less than 0.1 s".to_owned()
             };

@@ -34,8 +34,14 @@ impl KeyOwnership {
         } else {
             Rule::Leader
         };
-        let alone = leases.lease_name.is_none().then_some((LeaseScope::Leader, Term::Unlimited));
-        Self { rule, terms: alone.into_iter().collect() }
+        let alone = leases
+            .lease_name
+            .is_none()
+            .then_some((LeaseScope::Leader, Term::Unlimited));
+        Self {
+            rule,
+            terms: alone.into_iter().collect(),
+        }
     }
 
     pub fn scope_of(&self, key: &Key) -> LeaseScope {
@@ -57,9 +63,13 @@ impl KeyOwnership {
             (self.rule, lease_scope),
             (Rule::Leader, LeaseScope::Leader)
                 | (Rule::EachReplica, LeaseScope::Replica)
-                | (Rule::MemberOfKey | Rule::MemberNamedLikeObject, LeaseScope::Member(_))
+                | (
+                    Rule::MemberOfKey | Rule::MemberNamedLikeObject,
+                    LeaseScope::Member(_)
+                )
         );
-        self.terms.extend(concerns.then(|| (lease_scope.clone(), term)));
+        self.terms
+            .extend(concerns.then(|| (lease_scope.clone(), term)));
         concerns
     }
 

@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     Cause, Cluster, ClusterName, Error, Key, Kind, ObjectName, Result,
-    cache::{ChangeFilter, Found, Interest, Notice, ReadSpec, Role, Selection, Subscription, Watcher},
+    cache::{
+        ChangeFilter, Found, Interest, Notice, ReadSpec, Role, Selection, Subscription, Watcher,
+    },
     context::{key_handle::KeyRunner, run_context::RunContext},
     object::{Record, ServerSelectors},
     scheduler::wake::Wake,
@@ -40,24 +42,37 @@ impl Primary {
         cluster: &Cluster,
         triggers: &Triggers,
     ) -> Result<Self> {
-        let subscribe = |kind: &Kind, selection: &Selection, filter: ChangeFilter, gate, name_of| {
-            let feed = KeyFeed {
-                inbox: triggers.inbox.clone(),
-                cluster_state: triggers.cluster_state.clone(),
-                gate,
-                name_of,
+        let subscribe =
+            |kind: &Kind, selection: &Selection, filter: ChangeFilter, gate, name_of| {
+                let feed = KeyFeed {
+                    inbox: triggers.inbox.clone(),
+                    cluster_state: triggers.cluster_state.clone(),
+                    gate,
+                    name_of,
+                };
+                let interest = Interest {
+                    selection: selection.clone(),
+                    filter,
+                    role: Role::Primary,
+                };
+                cluster
+                    .cache()
+                    .kind(kind)
+                    .subscribe(interest, &(Arc::new(feed) as _))
             };
-            let interest = Interest { selection: selection.clone(), filter, role: Role::Primary };
-            cluster.cache().kind(kind).subscribe(interest, &(Arc::new(feed) as _))
-        };
         let selection = query.selection()?;
-        let terminating = terminating_around(&selection).filter(|_| has_finalizer).map(|around| {
-            // Metadata alone would not decode as the view.
-            let filter =
-                if around.scope == selection.scope { filter.clone() } else { ChangeFilter::OutsideStatus };
-            let held = subscribe(&query.kind, &around, filter, None, own_name);
-            (around, held)
-        });
+        let terminating = terminating_around(&selection)
+            .filter(|_| has_finalizer)
+            .map(|around| {
+                // Metadata alone would not decode as the view.
+                let filter = if around.scope == selection.scope {
+                    filter.clone()
+                } else {
+                    ChangeFilter::OutsideStatus
+                };
+                let held = subscribe(&query.kind, &around, filter, None, own_name);
+                (around, held)
+            });
         let extra = extra.map(|extra| {
             let held = subscribe(
                 &extra.kind,
@@ -68,7 +83,13 @@ impl Primary {
             );
             (extra, held)
         });
-        let held = subscribe(&query.kind, &selection, filter, Some(triggers.gate), own_name);
+        let held = subscribe(
+            &query.kind,
+            &selection,
+            filter,
+            Some(triggers.gate),
+            own_name,
+        );
         Ok(Self {
             cluster: cluster.clone(),
             kind: query.kind.clone(),
@@ -89,27 +110,41 @@ impl Primary {
 
     /// The names of the keys for what is cached so far.
     pub fn names(&self) -> Vec<ObjectName> {
-        let cached = |held: &Subscription| held.finish_read(held.read(None, None)).unwrap_or_default();
-        let own = std::iter::once(&self.selected).chain(&self.terminating).flat_map(|(_, held)| cached(held));
+        let cached =
+            |held: &Subscription| held.finish_read(held.read(None, None)).unwrap_or_default();
+        let own = std::iter::once(&self.selected)
+            .chain(&self.terminating)
+            .flat_map(|(_, held)| cached(held));
         let mut names: Vec<_> = own.filter_map(|found| own_name(&found.record)).collect();
         if let Some((extra, held)) = &self.extra {
-            names.extend(cached(held).iter().filter_map(|found| (extra.name_of)(&found.record)));
+            names.extend(
+                cached(held)
+                    .iter()
+                    .filter_map(|found| (extra.name_of)(&found.record)),
+            );
         }
         names
     }
 
     /// The object, with the key's own writes in it, and whether it is still selected.
-    pub async fn read(&self, run_cx: &RunContext, name: &ObjectName) -> Result<Option<(Arc<Record>, bool)>> {
+    pub async fn read(
+        &self,
+        run_cx: &RunContext,
+        name: &ObjectName,
+    ) -> Result<Option<(Arc<Record>, bool)>> {
         let run_cx = run_cx.on(self.cluster.clone());
         if let Some(record) = self.read_from(&self.selected, &run_cx, name).await? {
             return Ok(Some((record, true)));
         }
-        let Some(terminating) = &self.terminating else { return Ok(None) };
+        let Some(terminating) = &self.terminating else {
+            return Ok(None);
+        };
         let record = match self.read_from(terminating, &run_cx, name).await? {
             Some(record) if !run_cx.run.holds_finalizer(&record)? => None,
-            Some(record) if terminating.0.scope != self.selected.0.scope => {
-                run_cx.fetch(&self.kind, name).await?.filter(|whole| whole.uid() == record.uid())
-            }
+            Some(record) if terminating.0.scope != self.selected.0.scope => run_cx
+                .fetch(&self.kind, name)
+                .await?
+                .filter(|whole| whole.uid() == record.uid()),
             other => other,
         };
         Ok(record.map(|record| (record, false)))
@@ -138,8 +173,12 @@ impl Primary {
         run_cx: &RunContext,
         narrow: impl FnOnce(&Selection) -> Selection,
     ) -> Result<Vec<Found>> {
-        let Some((extra, held)) = &self.extra else { return Ok(Vec::new()) };
-        run_cx.read_through(&extra.kind, held, Some(&narrow(&extra.selection))).await
+        let Some((extra, held)) = &self.extra else {
+            return Ok(Vec::new());
+        };
+        run_cx
+            .read_through(&extra.kind, held, Some(&narrow(&extra.selection)))
+            .await
     }
 }
 
@@ -157,14 +196,21 @@ fn terminating_around(selection: &Selection) -> Option<Selection> {
             "metadata.name" | "metadata.namespace" => true,
             field => field == "spec.nodeName" && term.equal && !term.value.is_empty(),
         });
-        let lasting = ServerSelectors { fields, ..ServerSelectors::default() };
+        let lasting = ServerSelectors {
+            fields,
+            ..ServerSelectors::default()
+        };
         scope.metadata_only |= lasting != *selectors;
-        scope.dedicated =
-            (lasting != ServerSelectors::default() || lasting == *selectors).then(|| Arc::new(lasting));
+        scope.dedicated = (lasting != ServerSelectors::default() || lasting == *selectors)
+            .then(|| Arc::new(lasting));
     }
     let can_leave = selection.criteria.is_some() || scope != selection.scope;
     can_leave.then(|| {
-        Selection { scope, ..Selection::default() }.narrowed(|criteria| criteria.only_terminating = true)
+        Selection {
+            scope,
+            ..Selection::default()
+        }
+        .narrowed(|criteria| criteria.only_terminating = true)
     })
 }
 
@@ -182,10 +228,14 @@ impl Watcher for KeyFeed {
             (Notice::Changed { old, new, .. }, _) => {
                 let cluster: ClusterName = self.cluster_state.0.clone();
                 let name = new.or(*old).and_then(|record| (self.name_of)(record));
-                if let (Some(name), Some(wake)) =
-                    (name, Wake::from_notice(&notice, self.inbox.wants_transitions()))
-                {
-                    let key = Key { cluster, object: Some(name) };
+                if let (Some(name), Some(wake)) = (
+                    name,
+                    Wake::from_notice(&notice, self.inbox.wants_transitions()),
+                ) {
+                    let key = Key {
+                        cluster,
+                        object: Some(name),
+                    };
                     self.inbox.send(Message::Trigger(key, wake));
                 }
             }

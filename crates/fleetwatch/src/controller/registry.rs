@@ -30,17 +30,24 @@ impl Controllers {
         let mut running = self.running.lock();
         let others = running.iter().map(|other| &*other.spec);
         check_compatible(&spec, others.filter(|other| !other.is_companion))?;
-        let specs = spec.extension.as_ref().map(|it| it.companions(&spec, runtime.leases.is_sharded()));
+        let specs = spec
+            .extension
+            .as_ref()
+            .map(|it| it.companions(&spec, runtime.leases.is_sharded()));
         let specs = specs.into_iter().flatten().chain([spec]);
         let started: Vec<_> = specs
-            .map(|spec| ControllerHandle::start(spec, runtime, self.trace_observer.get().cloned(), tasks))
+            .map(|spec| {
+                ControllerHandle::start(spec, runtime, self.trace_observer.get().cloned(), tasks)
+            })
             .collect();
         running.extend_from_slice(&started);
         Ok(started)
     }
 
     pub fn remove(&self, controller: &ControllerHandle) {
-        self.running.lock().retain(|other| !Arc::ptr_eq(&other.spec, &controller.spec));
+        self.running
+            .lock()
+            .retain(|other| !Arc::ptr_eq(&other.spec, &controller.spec));
         controller.stop();
     }
 }
@@ -53,9 +60,13 @@ pub(crate) fn check_compatible<'a>(
     let name = &spec.name;
     for other in others {
         let problem = if let Some(field) = spec.shares_reports_with(other) {
-            format!("controller {name:?} shares status.{field} with another; choose a field with reports_in")
+            format!(
+                "controller {name:?} shares status.{field} with another; choose a field with reports_in"
+            )
         } else if let Some(finalizer) = spec.shares_finalizer_with(other) {
-            format!("controller {name:?} shares the finalizer {finalizer} with another; give each its own")
+            format!(
+                "controller {name:?} shares the finalizer {finalizer} with another; give each its own"
+            )
         } else if other.name == *name {
             format!("two controllers are named {name:?}")
         } else {

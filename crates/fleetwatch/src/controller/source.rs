@@ -75,7 +75,10 @@ impl Triggers {
     /// Runs the key of this object, if the controller has such an object. For a controller that runs
     /// per cluster, it runs the cluster's key.
     pub fn wake(&self, object: ObjectName) {
-        self.trigger(Some(object), Wake::because(Reason::Source(self.source.clone())));
+        self.trigger(
+            Some(object),
+            Wake::because(Reason::Source(self.source.clone())),
+        );
     }
 
     /// Runs every key in the cluster.
@@ -89,11 +92,21 @@ impl Triggers {
     }
 
     pub(crate) fn trigger(&self, object: Option<ObjectName>, wake: Wake) {
-        self.inbox.send(Message::Trigger(Key { cluster: self.cluster_state.0.clone(), object }, wake));
+        self.inbox.send(Message::Trigger(
+            Key {
+                cluster: self.cluster_state.0.clone(),
+                object,
+            },
+            wake,
+        ));
     }
 
     pub(crate) fn report(&self, state: Result<(), Error>) {
-        self.inbox.send(Message::Gate { cluster_state: self.cluster_state.clone(), gate: self.gate, state });
+        self.inbox.send(Message::Gate {
+            cluster_state: self.cluster_state.clone(),
+            gate: self.gate,
+            state,
+        });
     }
 }
 
@@ -111,7 +124,11 @@ impl NamedSource {
             let source = source.clone();
             async move { source.run(triggers).await }.boxed()
         });
-        Arc::new(Self { name: name.into(), syncing, run })
+        Arc::new(Self {
+            name: name.into(),
+            syncing,
+            run,
+        })
     }
 
     pub async fn keep_running(self: Arc<Self>, controller: Arc<str>, triggers: Triggers) {
@@ -122,7 +139,12 @@ impl NamedSource {
             }
             triggers.report(Err(error));
         };
-        keep_running(|| (self.run)(triggers.clone()), failed, triggers.runtime.tuning.random()).await;
+        keep_running(
+            || (self.run)(triggers.clone()),
+            failed,
+            triggers.runtime.tuning.random(),
+        )
+        .await;
         triggers.synced();
     }
 }

@@ -19,8 +19,11 @@ use crate::{
     util::backoff::Backoff,
 };
 
-pub(crate) type Hook<T> =
-    Box<dyn Fn(Option<Arc<Record>>, RunContext) -> BoxFuture<'static, Result<T, BoxError>> + Send + Sync>;
+pub(crate) type Hook<T> = Box<
+    dyn Fn(Option<Arc<Record>>, RunContext) -> BoxFuture<'static, Result<T, BoxError>>
+        + Send
+        + Sync,
+>;
 
 type Decodes = Arc<dyn Fn(&Arc<Record>) -> Result<()> + Send + Sync>;
 
@@ -139,7 +142,10 @@ impl ControllerSpec {
             workers: 16,
             optional: false,
             timeout: Duration::from_secs(300),
-            backoff: Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) },
+            backoff: Backoff {
+                first: Duration::from_millis(10),
+                longest: Duration::from_secs(60),
+            },
             warm: Vec::new(),
             watched: Vec::new(),
             sources: Vec::new(),
@@ -148,29 +154,40 @@ impl ControllerSpec {
 
     /// The field of the status in which two fan-outs would overwrite each other's reports.
     pub fn shares_reports_with(&self, other: &Self) -> Option<&str> {
-        let (ours, theirs) =
-            (self.extension.as_ref()?.status_field()?, other.extension.as_ref()?.status_field()?);
+        let (ours, theirs) = (
+            self.extension.as_ref()?.status_field()?,
+            other.extension.as_ref()?.status_field()?,
+        );
         (ours == theirs && self.may_share_objects_with(other)).then_some(ours)
     }
 
     /// A finalizer that one controller would remove before the other has cleaned up.
     pub fn shares_finalizer_with(&self, other: &Self) -> Option<&str> {
-        let shared = self.finalizers.iter().find(|finalizer| other.finalizers.contains(finalizer))?;
+        let shared = self
+            .finalizers
+            .iter()
+            .find(|finalizer| other.finalizers.contains(finalizer))?;
         self.may_share_objects_with(other).then_some(shared)
     }
 
     /// Selectors do not keep them apart, since an object can move from one to the other.
     fn may_share_objects_with(&self, other: &Self) -> bool {
-        let (Some(ours), Some(theirs)) = (&self.primary, &other.primary) else { return false };
+        let (Some(ours), Some(theirs)) = (&self.primary, &other.primary) else {
+            return false;
+        };
         let in_members = |spec: &Self| spec.on_members == Some(true) && !spec.objects_are_at_home;
-        let apart =
-            ours.namespace.is_some() && theirs.namespace.is_some() && ours.namespace != theirs.namespace;
+        let apart = ours.namespace.is_some()
+            && theirs.namespace.is_some()
+            && ours.namespace != theirs.namespace;
         ours.kind == theirs.kind && in_members(self) == in_members(other) && !apart
     }
 
     /// Which changes to its own object run a key.
     pub(crate) fn primary_filter(&self, query: &ReadSpec, manager: &str) -> ChangeFilter {
-        self.extension.as_ref().map_or_else(|| query.filter.clone(), |it| it.primary_filter(self, manager))
+        self.extension.as_ref().map_or_else(
+            || query.filter.clone(),
+            |it| it.primary_filter(self, manager),
+        )
     }
 
     pub(crate) fn has_finalizer(&self) -> bool {
@@ -179,13 +196,22 @@ impl ControllerSpec {
 
     pub fn validate(&self, sharded: bool, has_providers: bool) -> Result<()> {
         let fail = |problem: String| {
-            Err(Error::new(Cause::Config, format!("controller {:?}: {problem}", self.name)))
+            Err(Error::new(
+                Cause::Config,
+                format!("controller {:?}: {problem}", self.name),
+            ))
         };
         let Backoff { first, longest } = self.backoff;
         if !is_dns_label(&self.name) {
-            return fail("a name has at most 63 lower-case letters, digits and inner dashes".into());
+            return fail(
+                "a name has at most 63 lower-case letters, digits and inner dashes".into(),
+            );
         }
-        if let Some(problem) = self.extension.as_ref().and_then(|it| it.problem(self, sharded)) {
+        if let Some(problem) = self
+            .extension
+            .as_ref()
+            .and_then(|it| it.problem(self, sharded))
+        {
             return fail(problem.into());
         }
         if sharded && self.sharded_by_name && self.has_finalizer() {
@@ -208,13 +234,20 @@ impl ControllerSpec {
             return fail("it needs at least one worker and a timeout above zero".into());
         }
         if first.is_zero() || first > longest || longest > MAX_WAIT {
-            return fail(format!("a backoff from {first:?} to {longest:?} cannot work"));
+            return fail(format!(
+                "a backoff from {first:?} to {longest:?} cannot work"
+            ));
         }
-        let is_valid = |name: &str| name.contains(['/', '.']) && crate::selector::is_label_key(name);
+        let is_valid =
+            |name: &str| name.contains(['/', '.']) && crate::selector::is_label_key(name);
         if let Some(name) = self.finalizers.iter().find(|name| !is_valid(name)) {
-            return fail(format!("the finalizer {name:?} is not of the form example.com/name"));
+            return fail(format!(
+                "the finalizer {name:?} is not of the form example.com/name"
+            ));
         }
         let mut queries = self.primary.iter().chain(&self.warm).chain(&self.watched);
-        queries.try_for_each(|query| query.selection().map(drop)).or_else(|error| fail(error.to_string()))
+        queries
+            .try_for_each(|query| query.selection().map(drop))
+            .or_else(|error| fail(error.to_string()))
     }
 }

@@ -18,11 +18,26 @@ pub(crate) type TraceObserver = Arc<dyn Fn(&Trace<'_>) + Send + Sync>;
 impl Dependency<'_> {
     pub(crate) fn own(spec: &ControllerSpec, key: &Key) -> Option<Self> {
         let (query, name) = (spec.primary.as_ref()?, key.object()?);
-        let filter =
-            if spec.extension.is_none() { query.filter.clone() } else { ChangeFilter::OutsideStatus };
-        let cluster = if spec.objects_are_at_home { &ClusterName::home() } else { key.cluster() };
-        let interest = Interest { selection: Selection::default().named(name), filter, role: Role::Primary };
-        Some(Self::Own(Box::new(DependencySummary::new(cluster, &query.kind, &interest))))
+        let filter = if spec.extension.is_none() {
+            query.filter.clone()
+        } else {
+            ChangeFilter::OutsideStatus
+        };
+        let cluster = if spec.objects_are_at_home {
+            &ClusterName::home()
+        } else {
+            key.cluster()
+        };
+        let interest = Interest {
+            selection: Selection::default().named(name),
+            filter,
+            role: Role::Primary,
+        };
+        Some(Self::Own(Box::new(DependencySummary::new(
+            cluster,
+            &query.kind,
+            &interest,
+        ))))
     }
 }
 
@@ -37,6 +52,8 @@ pub(crate) struct Trace<'a> {
 impl Trace<'_> {
     /// What the run read, or looked at in order to write it.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
-        Dependency::own(self.spec, &self.record.key).into_iter().chain(self.dependencies.iter())
+        Dependency::own(self.spec, &self.record.key)
+            .into_iter()
+            .chain(self.dependencies.iter())
     }
 }

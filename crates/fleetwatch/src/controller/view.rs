@@ -36,11 +36,19 @@ impl DispatcherView<'_> {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = KeyView<'_>> {
-        self.keys.iter().map(|(key, state)| KeyView { key, state, view: self })
+        self.keys.iter().map(|(key, state)| KeyView {
+            key,
+            state,
+            view: self,
+        })
     }
 
     pub fn key(&self, key: &Key) -> Option<KeyView<'_>> {
-        self.keys.get_key_value(key).map(|(key, state)| KeyView { key, state, view: self })
+        self.keys.get_key_value(key).map(|(key, state)| KeyView {
+            key,
+            state,
+            view: self,
+        })
     }
 }
 
@@ -57,12 +65,21 @@ impl<'a> KeyView<'a> {
 
     /// The time until its timer or retry.
     pub fn due_in(&self) -> Option<Duration> {
-        Some(self.view.queue.activity(self.key).1?.duration_since(Instant::now()))
+        Some(
+            self.view
+                .queue
+                .activity(self.key)
+                .1?
+                .duration_since(Instant::now()),
+        )
     }
 
     /// The error of its last run.
     pub fn error(&self) -> Option<&'a str> {
-        self.state.failure.as_ref().map(|failure| failure.message.as_str())
+        self.state
+            .failure
+            .as_ref()
+            .map(|failure| failure.message.as_str())
     }
 
     pub fn is_slowed(&self) -> bool {
@@ -71,8 +88,15 @@ impl<'a> KeyView<'a> {
 
     /// All that would wake it now.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> {
-        let sources = self.view.spec.sources.iter().map(|source| Dependency::Source(&source.name));
+        let sources = self
+            .view
+            .spec
+            .sources
+            .iter()
+            .map(|source| Dependency::Source(&source.name));
         let own = Dependency::own(self.view.spec, self.key);
-        own.into_iter().chain(self.state.tracker.dependencies()).chain(sources)
+        own.into_iter()
+            .chain(self.state.tracker.dependencies())
+            .chain(sources)
     }
 }

@@ -29,7 +29,12 @@ pub struct Watch<V> {
 impl<V: Readable> Watch<V> {
     /// A watch that wakes every key in the cluster on each change to the view.
     pub fn new(query: Query<V>) -> Self {
-        Self { query, cluster: None, mapper: None, predicate: None }
+        Self {
+            query,
+            cluster: None,
+            mapper: None,
+            predicate: None,
+        }
     }
 
     /// Wakes only the keys that `mapper` names. On an update, it is asked about both states.
@@ -37,7 +42,10 @@ impl<V: Readable> Watch<V> {
     where
         I: IntoIterator<Item = ObjectName>,
     {
-        Self { mapper: Some(Box::new(move |object| mapper(object).into_iter().collect())), ..self }
+        Self {
+            mapper: Some(Box::new(move |object| mapper(object).into_iter().collect())),
+            ..self
+        }
     }
 
     /// Wakes only if `predicate` accepts the old and the new state. An add has no old state, and a
@@ -46,12 +54,18 @@ impl<V: Readable> Watch<V> {
         self,
         predicate: impl Fn(Option<&Object<V>>, Option<&Object<V>>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { predicate: Some(Box::new(predicate)), ..self }
+        Self {
+            predicate: Some(Box::new(predicate)),
+            ..self
+        }
     }
 
     /// Watches this cluster, in place of the one whose keys it wakes.
     pub fn in_cluster(self, cluster: impl Into<ClusterName>) -> Self {
-        Self { cluster: Some(cluster.into()), ..self }
+        Self {
+            cluster: Some(cluster.into()),
+            ..self
+        }
     }
 
     fn handle(
@@ -62,12 +76,21 @@ impl<V: Readable> Watch<V> {
         triggers: &Triggers,
     ) {
         let Some(latest) = new.or(old) else { return };
-        if self.predicate.as_ref().is_some_and(|accepts| !accepts(old, new)) {
+        if self
+            .predicate
+            .as_ref()
+            .is_some_and(|accepts| !accepts(old, new))
+        {
             return;
         }
         let transition = Transition::between(old.map(|it| &it.record), new.map(|it| &it.record));
-        let transition = transition.filter(|_| triggers.inbox.wants_transitions()).map(Arc::new);
-        let wake = Wake { transition, ..Wake::because(why(latest.record.reference())) };
+        let transition = transition
+            .filter(|_| triggers.inbox.wants_transitions())
+            .map(Arc::new);
+        let wake = Wake {
+            transition,
+            ..Wake::because(why(latest.record.reference()))
+        };
         match &self.mapper {
             Some(mapper) => {
                 old.into_iter()
@@ -103,7 +126,9 @@ impl<V: Readable> Watch<V> {
                 Some(Change::Updated { old, new }) => {
                     self.handle(Some(&old), Some(&new), Reason::Updated, &triggers)
                 }
-                Some(Change::Deleted(old)) => self.handle(Some(&old), None, Reason::Deleted, &triggers),
+                Some(Change::Deleted(old)) => {
+                    self.handle(Some(&old), None, Reason::Deleted, &triggers)
+                }
                 Some(Change::Undecodable { error, .. }) => {
                     log_limited!(WARN, &triggers.source, &error, error, source = %triggers.source)
                 }

@@ -57,7 +57,10 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
         };
         let mut controller = Self::for_objects(name, objects, reporting);
         controller.spec.extension = Some(Box::new(MemberSide(FanOut::new(name))));
-        (controller.spec.objects_are_at_home, controller.spec.hides_status) = (true, true);
+        (
+            controller.spec.objects_are_at_home,
+            controller.spec.hides_status,
+        ) = (true, true);
         controller.on_members()
     }
 
@@ -94,7 +97,11 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
     }
 
     fn with_fan_out(mut self, change: impl FnOnce(&mut FanOut)) -> Self {
-        let extension = self.spec.extension.as_deref_mut().map(|extension| extension as &mut dyn Any);
+        let extension = self
+            .spec
+            .extension
+            .as_deref_mut()
+            .map(|extension| extension as &mut dyn Any);
         if let Some(MemberSide(fan_out)) = extension.and_then(<dyn Any>::downcast_mut) {
             change(fan_out);
         }

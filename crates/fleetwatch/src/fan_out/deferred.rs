@@ -38,20 +38,26 @@ pub(crate) fn kind() -> Kind {
 /// The hub object that a Secret keeps.
 pub(crate) fn object_name(secret: &Record) -> Option<ObjectName> {
     let json = secret.json();
-    let path = json::value_at(&json, ["metadata", "annotations", OBJECT_ANNOTATION]).and_then(json::text)?;
+    let path = json::value_at(&json, ["metadata", "annotations", OBJECT_ANNOTATION])
+        .and_then(json::text)?;
     Some(ObjectName::from_path(&path))
 }
 
 /// Narrows a member's Secrets to those of one hub object.
 pub(crate) fn of_object(selection: &Selection, object: &ObjectName) -> Selection {
     let label = LabelSelector::equals(OBJECT_LABEL, &stored_hash(&[object.path()]));
-    selection.clone().narrowed(|criteria| criteria.labels = std::mem::take(&mut criteria.labels).and(label))
+    selection
+        .clone()
+        .narrowed(|criteria| criteria.labels = std::mem::take(&mut criteria.labels).and(label))
 }
 
 impl FanOut {
     fn scope(&self, runtime: &Runtime) -> Scope {
         let labels = LabelSelector::equals(CONTROLLER_LABEL, &self.hash(runtime));
-        let selectors = ServerSelectors { labels, ..ServerSelectors::default() };
+        let selectors = ServerSelectors {
+            labels,
+            ..ServerSelectors::default()
+        };
         Scope {
             namespace: Some(runtime.namespace.as_str().into()),
             dedicated: Some(Arc::new(selectors)),
@@ -65,7 +71,10 @@ impl FanOut {
 
     /// The Secrets that wait for one member.
     pub fn deferred_in(&self, runtime: &Runtime, member: &ClusterName) -> Selection {
-        let all = Selection { scope: self.scope(runtime), ..Selection::default() };
+        let all = Selection {
+            scope: self.scope(runtime),
+            ..Selection::default()
+        };
         all.narrowed(|criteria| criteria.labels = LabelSelector::equals(&member_label(member), ""))
     }
 
@@ -78,25 +87,54 @@ impl FanOut {
     ) -> Result<()> {
         let runtime = &run_cx.run.runtime;
         // A Secret that this process may not read would never be acted on.
-        let selection = Selection { scope: self.scope(runtime), ..Selection::default() };
-        run_cx.read(&kind(), Interest { selection, filter: ChangeFilter::Whole, role: Role::Hold }).await?;
+        let selection = Selection {
+            scope: self.scope(runtime),
+            ..Selection::default()
+        };
+        run_cx
+            .read(
+                &kind(),
+                Interest {
+                    selection,
+                    filter: ChangeFilter::Whole,
+                    role: Role::Hold,
+                },
+            )
+            .await?;
 
         let hash = self.hash(runtime);
-        let name = format!("{}-cleanup-{}", self.controller, stored_hash(&[&hash, record.uid()]));
-        let mut labels = json!({CONTROLLER_LABEL: hash, OBJECT_LABEL: stored_hash(&[record.path()])});
+        let name = format!(
+            "{}-cleanup-{}",
+            self.controller,
+            stored_hash(&[&hash, record.uid()])
+        );
+        let mut labels =
+            json!({CONTROLLER_LABEL: hash, OBJECT_LABEL: stored_hash(&[record.path()])});
         for member in members {
             labels[member_label(member)] = "".into();
         }
         let names: Vec<_> = members.iter().map(|member| member.as_str()).collect();
-        let annotations = json!({OBJECT_ANNOTATION: record.path(), MEMBERS_ANNOTATION: names.join(",")});
+        let annotations =
+            json!({OBJECT_ANNOTATION: record.path(), MEMBERS_ANNOTATION: names.join(",")});
         let secret = json!({
             "metadata": {"name": name, "labels": labels, "annotations": annotations},
             "type": "fleetwatch.dev/cleanup",
             "data": {DATA_KEY: ByteString(record.without_status()?.json())},
         });
         let name = ObjectName::namespaced(&runtime.namespace, &name);
-        let object = ObjectRef { cluster: ClusterName::home(), kind: kind(), name };
-        match run_cx.send(&run_cx.call(Verb::Create, &object).body(&secret), &object, None).await {
+        let object = ObjectRef {
+            cluster: ClusterName::home(),
+            kind: kind(),
+            name,
+        };
+        match run_cx
+            .send(
+                &run_cx.call(Verb::Create, &object).body(&secret),
+                &object,
+                None,
+            )
+            .await
+        {
             Err(error) if error.cause() != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
@@ -106,15 +144,32 @@ impl FanOut {
 impl RunContext {
     /// The hub object as it was when it went. This context is on the hub.
     pub(crate) fn deferred_object(&self, secret: &Record, kind: &Kind) -> Result<Arc<Record>> {
-        let json = secret.decode::<Secret>()?.data.unwrap_or_default().remove(DATA_KEY).unwrap_or_default().0;
-        let damaged =
-            |_| secret.error(Cause::Undecodable, "read", "it holds no object to clean up after; delete it");
+        let json = secret
+            .decode::<Secret>()?
+            .data
+            .unwrap_or_default()
+            .remove(DATA_KEY)
+            .unwrap_or_default()
+            .0;
+        let damaged = |_| {
+            secret.error(
+                Cause::Undecodable,
+                "read",
+                "it holds no object to clean up after; delete it",
+            )
+        };
         let origin = self.cluster.cache().origin(kind, Scope::default());
-        Ok(WireObject::parse(&json).map_err(damaged)?.into_record(&origin))
+        Ok(WireObject::parse(&json)
+            .map_err(damaged)?
+            .into_record(&origin))
     }
 
     /// Takes the member off the Secret, and deletes that if no member is left. This context is on the hub.
-    pub(crate) async fn finish_deferred(&self, secret: &Arc<Record>, member: &ClusterName) -> Result<()> {
+    pub(crate) async fn finish_deferred(
+        &self,
+        secret: &Arc<Record>,
+        member: &ClusterName,
+    ) -> Result<()> {
         let (object, ours) = (secret.reference(), member_label(member));
         let is_last = |secret: &Record| {
             let mut labels = secret.labels().into_iter().flat_map(|labels| labels.iter());
@@ -128,7 +183,10 @@ impl RunContext {
         };
         match self.converge(&object, Some(secret.clone()), plan).await {
             Ok(receipt) if receipt.changed() => Ok(()),
-            Ok(receipt) => self.delete_if(receipt.record().clone(), is_last).await.map(drop),
+            Ok(receipt) => self
+                .delete_if(receipt.record().clone(), is_last)
+                .await
+                .map(drop),
             Err(error) if error.cause() == Cause::Gone => Ok(()),
             Err(error) => Err(error),
         }

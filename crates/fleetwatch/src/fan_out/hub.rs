@@ -31,7 +31,11 @@ impl FanOut {
             return Ok(Outcome::Absent);
         };
         let leads = self.role.leads();
-        let decodes = if leads { spec.check_decodes(&spec.as_given(&record)?, run_cx) } else { Ok(()) };
+        let decodes = if leads {
+            spec.check_decodes(&spec.as_given(&record)?, run_cx)
+        } else {
+            Ok(())
+        };
         if leads
             && decodes.is_ok()
             && !record.deleting
@@ -45,11 +49,19 @@ impl FanOut {
         if leads && record.deleting && run_cx.run.holds_finalizer(&record)? {
             let cleaned_up = to_json(&ReportState::CleanedUp)?;
             let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
-            let is_pending =
-                |entry: &Option<Value>| entry.as_ref().is_none_or(|entry| entry["state"] != cleaned_up);
-            let pending: Vec<_> =
-                entries.iter().filter(|(_, entry)| is_pending(entry)).map(|(name, _)| name).collect();
-            let left = self.cleanup_timeout.saturating_sub(self.cleaning_for(name, &record));
+            let is_pending = |entry: &Option<Value>| {
+                entry
+                    .as_ref()
+                    .is_none_or(|entry| entry["state"] != cleaned_up)
+            };
+            let pending: Vec<_> = entries
+                .iter()
+                .filter(|(_, entry)| is_pending(entry))
+                .map(|(name, _)| name)
+                .collect();
+            let left = self
+                .cleanup_timeout
+                .saturating_sub(self.cleaning_for(name, &record));
             if !pending.is_empty() && left.is_zero() {
                 // Once it is in a Secret, nobody would correct it.
                 decodes.clone()?;
@@ -71,7 +83,10 @@ impl FanOut {
         let mut store = self.store.objects.lock();
         let since = &mut store.entry(name.clone()).or_default().cleaning_since;
         since.take_if(|(uid, _)| uid != record.uid());
-        since.get_or_insert_with(|| (record.uid().into(), Instant::now())).1.elapsed()
+        since
+            .get_or_insert_with(|| (record.uid().into(), Instant::now()))
+            .1
+            .elapsed()
     }
 
     /// A member that has not run in this term, or is another's to report, keeps the entry that it has.
@@ -90,22 +105,32 @@ impl FanOut {
         let mut store = self.store.objects.lock();
         let posted = &mut store.entry(name.clone()).or_default().posted;
         if self.role.reports() {
-            posted.retain(|member, _| members.get(member).is_some_and(|run_cx| !is_elsewhere(run_cx)));
+            posted.retain(|member, _| {
+                members
+                    .get(member)
+                    .is_some_and(|run_cx| !is_elsewhere(run_cx))
+            });
         }
         let entry = |(member, run_cx): (&ClusterName, &Result<RunContext>)| {
             let stored = stored.remove(member.as_str());
             let cleaned_up = stored.as_ref().is_some_and(|entry| {
                 to_json(&ReportState::CleanedUp).is_ok_and(|done| entry["state"] == done)
             });
-            let posted = posted.get(member).filter(|posted| posted.uid == record.uid());
-            let is_done = posted.map_or(cleaned_up, |posted| posted.report.state == ReportState::CleanedUp);
+            let posted = posted
+                .get(member)
+                .filter(|posted| posted.uid == record.uid());
+            let is_done = posted.map_or(cleaned_up, |posted| {
+                posted.report.state == ReportState::CleanedUp
+            });
             let outage = unreachable.get(member).filter(|_| !is_done);
             let entry = match (posted, run_cx) {
                 _ if !self.role.reports() || is_elsewhere(run_cx) => stored,
                 (_, Err(error)) if error.cause() != Cause::NotSynced && !cleaned_up => {
                     Some(to_json(&failed(&error.to_string()))?)
                 }
-                _ if outage.is_some() => outage.map(|outage| to_json(&failed(outage))).transpose()?,
+                _ if outage.is_some() => {
+                    outage.map(|outage| to_json(&failed(outage))).transpose()?
+                }
                 (Some(posted), Ok(_)) => Some(to_json(&posted.report)?),
                 // An object restored from a backup may bring a clean-up with it that never happened here.
                 _ => stored.filter(|_| record.deleting || !cleaned_up),
@@ -119,7 +144,9 @@ impl FanOut {
     }
 
     fn stored(&self, record: &Record) -> Map<String, Value> {
-        let Some(field) = &self.field else { return Map::new() };
+        let Some(field) = &self.field else {
+            return Map::new();
+        };
         let stored = json::value_at(&record.json(), ["status", field]).map(serde_json::from_slice);
         stored.and_then(Result::ok).unwrap_or_default()
     }
@@ -131,19 +158,28 @@ impl FanOut {
         entries: impl Fn(Map<String, Value>) -> Result<Entries>,
         run_cx: &RunContext,
     ) -> Result<Arc<Record>> {
-        let Some(field) = &self.field else { return Ok(record.clone()) };
+        let Some(field) = &self.field else {
+            return Ok(record.clone());
+        };
         let wanted = |stored| {
-            let present =
-                entries(stored)?.into_iter().filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
+            let present = entries(stored)?
+                .into_iter()
+                .filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
             Ok(present.collect())
         };
         match run_cx.replace_status_map(record, field, wanted).await {
             Err(error) if error.cause() == Cause::NotServed => {
-                let problem = "its kind has no status subresource; add one, or use `without_reports`";
+                let problem =
+                    "its kind has no status subresource; add one, or use `without_reports`";
                 Err(record.error(Cause::NotServed, "write the status of", problem))
             }
-            Err(error) if error.to_string().contains(&format!("unknown field \"status.{field}\"")) => {
-                let problem = format!("the kind has no status.{field}; add it to the kind's schema");
+            Err(error)
+                if error
+                    .to_string()
+                    .contains(&format!("unknown field \"status.{field}\"")) =>
+            {
+                let problem =
+                    format!("the kind has no status.{field}; add it to the kind's schema");
                 Err(record.error(Cause::Invalid, "write the status of", problem))
             }
             written => written,

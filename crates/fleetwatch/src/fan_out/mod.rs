@@ -87,8 +87,14 @@ impl ReportStore {
     /// Runs the hub's key for one object, or for all, since a member has something new to report.
     fn wake_hub(&self, object: Option<ObjectName>, member: &ClusterName) {
         if let Some(hub) = self.hub.get() {
-            let key = Key { cluster: ClusterName::home(), object };
-            hub.send(Message::Trigger(key, Wake::because(Reason::Report(member.clone()))));
+            let key = Key {
+                cluster: ClusterName::home(),
+                object,
+            };
+            hub.send(Message::Trigger(
+                key,
+                Wake::because(Reason::Report(member.clone())),
+            ));
         }
     }
 }
@@ -127,10 +133,15 @@ impl FanOut {
         run_cx: &RunContext,
     ) -> Result<Outcome, BoxError> {
         let record = found.as_ref().map(|(record, _)| record);
-        run_cx.run.with_state(|run_state| run_state.reports_on = record.cloned());
+        run_cx
+            .run
+            .with_state(|run_state| run_state.reports_on = record.cloned());
         // What an earlier object of this name left here goes first, or its clean-up would remove the new one's work.
         let hub = run_cx.on(run_cx.run.runtime.home.clone());
-        let secrets = match primary.read_extra(&hub, |all| deferred::of_object(all, name)).await {
+        let secrets = match primary
+            .read_extra(&hub, |all| deferred::of_object(all, name))
+            .await
+        {
             // A process that may not read the Secrets has stored none.
             Err(error) if error.cause() == crate::Cause::Forbidden => Vec::new(),
             found => found?,
@@ -142,36 +153,59 @@ impl FanOut {
             }
             run_cx.run.primary.get_or_init(|| earlier.clone());
             if spec.clean_up(&earlier, run_cx).await? == Cleanup::Done {
-                hub.finish_deferred(&secret, &run_cx.run.handle.key.cluster).await?;
+                hub.finish_deferred(&secret, &run_cx.run.handle.key.cluster)
+                    .await?;
                 run_cx.run.requeue_after(Duration::ZERO);
             }
-            run_cx.run.with_state(|run_state| run_state.reports_on = None);
+            run_cx
+                .run
+                .with_state(|run_state| run_state.reports_on = None);
             return Ok(Outcome::Succeeded);
         }
-        let Some((record, selected)) = found else { return Ok(Outcome::Absent) };
+        let Some((record, selected)) = found else {
+            return Ok(Outcome::Absent);
+        };
         run_cx.run.primary.get_or_init(|| record.clone());
         if record.deleting && run_cx.run.holds_finalizer(&record)? {
             let done = spec.clean_up(&record, run_cx).await? == Cleanup::Done;
-            return Ok(if done { Outcome::Released } else { Outcome::Succeeded });
+            return Ok(if done {
+                Outcome::Released
+            } else {
+                Outcome::Succeeded
+            });
         }
         let present = Lifecycle::of(&record)?.finalizers;
-        if record.deleting || !selected || !spec.finalizers.iter().all(|ours| present.contains(ours)) {
+        if record.deleting
+            || !selected
+            || !spec.finalizers.iter().all(|ours| present.contains(ours))
+        {
             return Ok(Outcome::Absent);
         }
         let given = spec.as_given(&record)?;
         (spec.decodes)(&given).map_err(crate::Error::terminal)?;
-        spec.reconcile_object(&record, given, run_cx).await.map(|()| Outcome::Succeeded)
+        spec.reconcile_object(&record, given, run_cx)
+            .await
+            .map(|()| Outcome::Succeeded)
     }
 
     /// By a later term another replica may have reported, or the members have had no chance to clean up.
     pub fn handle_term_ended(&self) {
         let mut objects = self.store.objects.lock();
-        objects.values_mut().filter(|_| self.role.leads()).for_each(|reports| reports.cleaning_since = None);
+        objects
+            .values_mut()
+            .filter(|_| self.role.leads())
+            .for_each(|reports| reports.cleaning_since = None);
         objects.retain(|_, _| !self.role.reports());
     }
 
     /// Hands the outcome of a member's run to the hub's key.
-    pub fn post(&self, member: &ClusterName, object: &Record, outcome: &Outcome, mut result: Option<Value>) {
+    pub fn post(
+        &self,
+        member: &ClusterName,
+        object: &Record,
+        outcome: &Outcome,
+        mut result: Option<Value>,
+    ) {
         result.iter_mut().for_each(strip_nulls);
         let result = result.filter(|result| !result.is_null());
         let mut report = match outcome {
@@ -181,18 +215,30 @@ impl FanOut {
             Outcome::Released => plain(ReportState::CleanedUp),
             Outcome::Succeeded if object.deleting => plain(ReportState::CleaningUp),
             Outcome::Succeeded
-                if result.as_ref().is_some_and(|result| result.to_string().len() > MAX_RESULT_BYTES) =>
+                if result
+                    .as_ref()
+                    .is_some_and(|result| result.to_string().len() > MAX_RESULT_BYTES) =>
             {
-                failed(&format!("the run succeeded, but its result is over {MAX_RESULT_BYTES} bytes"))
+                failed(&format!(
+                    "the run succeeded, but its result is over {MAX_RESULT_BYTES} bytes"
+                ))
             }
-            Outcome::Succeeded => Report { result, ..plain(ReportState::Reconciled) },
+            Outcome::Succeeded => Report {
+                result,
+                ..plain(ReportState::Reconciled)
+            },
         };
         let generation =
             json::value_at(&object.json(), ["metadata", "generation"]).map(serde_json::from_slice);
         report.observed_generation = generation.and_then(Result::ok);
 
-        let (name, posted) =
-            (ObjectName::from_path(object.path()), Posted { uid: object.uid().into(), report });
+        let (name, posted) = (
+            ObjectName::from_path(object.path()),
+            Posted {
+                uid: object.uid().into(),
+                report,
+            },
+        );
         let before = self
             .store
             .objects
@@ -208,9 +254,17 @@ impl FanOut {
 }
 
 fn plain(state: ReportState) -> Report<Value> {
-    Report { state, observed_generation: None, result: None, error: None }
+    Report {
+        state,
+        observed_generation: None,
+        result: None,
+        error: None,
+    }
 }
 
 fn failed(error: &str) -> Report<Value> {
-    Report { error: Some(error[..error.floor_char_boundary(MAX_ERROR)].into()), ..plain(ReportState::Failed) }
+    Report {
+        error: Some(error[..error.floor_char_boundary(MAX_ERROR)].into()),
+        ..plain(ReportState::Failed)
+    }
 }

@@ -15,7 +15,10 @@ const PAUSE_WHILE_DOWN: Duration = Duration::from_secs(3);
 impl FanOut {
     /// Runs for as long as the controller runs in the member.
     pub async fn follow_reachability(self, member: Cluster) {
-        let status = Status { store: self.store, member: member.name().clone() };
+        let status = Status {
+            store: self.store,
+            member: member.name().clone(),
+        };
         let mut pause = PAUSE;
         loop {
             sleep(pause).await;
@@ -23,7 +26,11 @@ impl FanOut {
             if failure.is_some() {
                 failure = probe(&member).await;
             }
-            pause = if failure.is_some() { PAUSE_WHILE_DOWN } else { PAUSE };
+            pause = if failure.is_some() {
+                PAUSE_WHILE_DOWN
+            } else {
+                PAUSE
+            };
             status.set(failure);
         }
     }
@@ -32,7 +39,9 @@ impl FanOut {
 /// Any account may get `/api`, and a gateway with no server behind it cannot answer it.
 async fn probe(member: &Cluster) -> Option<Error> {
     let answer = timeout(PROBE_TIMEOUT, member.get_path("/api")).await;
-    let error = answer.unwrap_or_else(|_| Err(timeout_error(PROBE_TIMEOUT))).err()?;
+    let error = answer
+        .unwrap_or_else(|_| Err(timeout_error(PROBE_TIMEOUT)))
+        .err()?;
     (error.cause() != Cause::Forbidden && error.code() != Some(429)).then_some(error)
 }
 
@@ -48,7 +57,10 @@ impl Status {
         let mut unreachable = self.store.unreachable.lock();
         match failure {
             Some(error) if !unreachable.contains_key(&self.member) => {
-                unreachable.insert(self.member.clone(), format!("the member is unreachable: {error}"));
+                unreachable.insert(
+                    self.member.clone(),
+                    format!("the member is unreachable: {error}"),
+                );
             }
             None if unreachable.remove(&self.member).is_some() => {}
             _ => return,

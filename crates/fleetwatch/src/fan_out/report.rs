@@ -49,23 +49,28 @@ mod tests {
     #[test]
     fn stored_entries_never_change() {
         let states = json!([Reconciled, Failed, CleaningUp, CleanedUp]);
-        assert_eq!(states, json!(["Reconciled", "Failed", "CleaningUp", "CleanedUp"]));
+        assert_eq!(
+            states,
+            json!(["Reconciled", "Failed", "CleaningUp", "CleanedUp"])
+        );
         let report = Report {
             state: Failed,
             observed_generation: Some(2),
             result: Some(7),
             error: Some("why".into()),
         };
-        let stored = json!({"state": "Failed", "observedGeneration": 2, "result": 7, "error": "why"});
+        let stored =
+            json!({"state": "Failed", "observedGeneration": 2, "result": 7, "error": "why"});
         assert_eq!(json!(report), stored);
         assert_eq!(Report::deserialize(stored).unwrap(), report);
     }
 
     #[test]
     fn the_names_under_which_entries_are_written_never_change() {
-        let spec =
-            Controller::per_member("copy", async |_: Object<Labels<Node>>, _: Context| Result::<()>::Ok(()))
-                .into_spec(());
+        let spec = Controller::per_member("copy", async |_: Object<Labels<Node>>, _: Context| {
+            Result::<()>::Ok(())
+        })
+        .into_spec(());
         let names = |sharded| {
             spec.extension
                 .as_ref()

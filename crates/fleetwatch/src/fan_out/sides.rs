@@ -8,7 +8,9 @@ use super::{FanOut, HubRole, deferred};
 use crate::{
     BoxError, Cluster, ClusterName, Key, ObjectName,
     cache::ChangeFilter,
-    context::{names::inventory_annotation, run::RunState, run_context::RunContext, runtime::Runtime},
+    context::{
+        names::inventory_annotation, run::RunState, run_context::RunContext, runtime::Runtime,
+    },
     controller::{
         inbox::Inbox,
         primary::{ExtraKeys, Primary},
@@ -36,7 +38,9 @@ impl Extension for MemberSide {
         found: Option<(Arc<Record>, bool)>,
         run_cx: &'a RunContext,
     ) -> BoxFuture<'a, Result<Outcome, BoxError>> {
-        self.0.run_member(spec, primary, name, found, run_cx).boxed()
+        self.0
+            .run_member(spec, primary, name, found, run_cx)
+            .boxed()
     }
 
     /// What the fan-out itself writes to the hub object must not wake its members.
@@ -60,7 +64,10 @@ impl Extension for MemberSide {
     /// No user's controller can have their names.
     fn companions(&self, spec: &ControllerSpec, sharded: bool) -> Vec<ControllerSpec> {
         let side = |suffix: &str, role: HubRole| ControllerSpec {
-            extension: Some(Box::new(HubSide(FanOut { role, ..self.0.clone() }))),
+            extension: Some(Box::new(HubSide(FanOut {
+                role,
+                ..self.0.clone()
+            }))),
             finalizers: spec.finalizers.clone(),
             decodes: spec.decodes.clone(),
             on_members: Some(false),
@@ -93,12 +100,16 @@ impl Extension for MemberSide {
     }
 
     fn task_in(&self, member: &Cluster) -> Option<BoxFuture<'static, ()>> {
-        self.0.field.is_some().then(|| self.0.clone().follow_reachability(member.clone()).boxed())
+        self.0
+            .field
+            .is_some()
+            .then(|| self.0.clone().follow_reachability(member.clone()).boxed())
     }
 
     fn handle_run_ended(&self, key: &Key, outcome: &Outcome, run_state: &mut RunState) {
         if let Some(object) = run_state.reports_on.take() {
-            self.0.post(&key.cluster, &object, outcome, run_state.result.take());
+            self.0
+                .post(&key.cluster, &object, outcome, run_state.result.take());
         }
     }
 }
@@ -112,7 +123,10 @@ impl Extension for HubSide {
         found: Option<(Arc<Record>, bool)>,
         run_cx: &'a RunContext,
     ) -> BoxFuture<'a, Result<Outcome, BoxError>> {
-        self.0.run_hub(spec, name, found.map(|(record, _)| record), run_cx).err_into().boxed()
+        self.0
+            .run_hub(spec, name, found.map(|(record, _)| record), run_cx)
+            .err_into()
+            .boxed()
     }
 
     fn handle_start(&self, inbox: &Arc<Inbox>) {

@@ -23,10 +23,15 @@ impl Fleet {
     pub(crate) async fn barrier<F: Future>(&self, informers_started: impl Fn() -> F) -> FleetSync {
         let all_heard = |fleet: &Self| {
             let registry = fleet.0.registry.lock();
-            let heard =
-                registry.providers.iter().all(|provider| provider.has_listed || provider.error.is_some());
-            let initial =
-                registry.members.iter().filter(|(_, member)| member.initial).map(|(name, _)| name.clone());
+            let heard = registry
+                .providers
+                .iter()
+                .all(|provider| provider.has_listed || provider.error.is_some());
+            let initial = registry
+                .members
+                .iter()
+                .filter(|(_, member)| member.initial)
+                .map(|(name, _)| name.clone());
             (heard || registry.closed)
                 .then(|| initial.collect::<Vec<_>>())
                 .ok_or_else(|| Error::new(Cause::NotSynced, ""))
@@ -40,15 +45,27 @@ impl Fleet {
                 registry.cluster(name)
             }
         };
-        let connections =
-            join_all(initial.iter().map(|name| self.settled(move |fleet| connection(fleet, name)))).await;
+        let connections = join_all(
+            initial
+                .iter()
+                .map(|name| self.settled(move |fleet| connection(fleet, name))),
+        )
+        .await;
         informers_started().await;
-        let syncs =
-            join_all(connections.into_iter().map(|cluster| async { cluster?.cache().settled().await })).await;
+        let syncs = join_all(
+            connections
+                .into_iter()
+                .map(|cluster| async { cluster?.cache().settled().await }),
+        )
+        .await;
         let mut members: BTreeMap<_, _> = initial.into_iter().zip(syncs).collect();
         let registry = self.0.registry.lock();
-        members.retain(|name, _| registry.members.contains_key(name) && !registry.is_elsewhere(name));
+        members
+            .retain(|name, _| registry.members.contains_key(name) && !registry.is_elsewhere(name));
         drop(registry);
-        FleetSync { members, provider_errors: self.provider_errors() }
+        FleetSync {
+            members,
+            provider_errors: self.provider_errors(),
+        }
     }
 }

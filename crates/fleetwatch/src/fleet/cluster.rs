@@ -22,7 +22,12 @@ struct Connected {
 }
 
 impl Cluster {
-    pub(crate) fn new(client: Client, shared: Arc<SharedCacheState>, tasks: Tasks, term: Term) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        shared: Arc<SharedCacheState>,
+        tasks: Tasks,
+        term: Term,
+    ) -> Self {
         let client = Arc::new(client);
         Self(Arc::new(Connected {
             cache: Cache::new(client.clone(), shared, tasks.clone()),
@@ -40,7 +45,11 @@ impl Cluster {
     /// A handle on the objects that a query selects. It starts an informer unless one that contains
     /// the query is running, and fails only if the query is invalid.
     pub fn informer<V: Readable>(&self, query: Query<V>) -> Result<Informer<V>> {
-        Ok(Informer::new(self.hold(&query.spec)?, query.spec.kind, query.spec.filter))
+        Ok(Informer::new(
+            self.hold(&query.spec)?,
+            query.spec.kind,
+            query.spec.filter,
+        ))
     }
 
     /// The state of each running informer.

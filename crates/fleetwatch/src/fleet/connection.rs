@@ -28,8 +28,15 @@ pub struct Connection {
 enum Recipe {
     Config(Box<Config>),
     Service(ApiService),
-    Context { kubeconfig: Box<Kubeconfig>, label: String, files: Vec<PathBuf> },
-    Untrusted { kubeconfig: Vec<u8>, permits: Vec<Permit> },
+    Context {
+        kubeconfig: Box<Kubeconfig>,
+        label: String,
+        files: Vec<PathBuf>,
+    },
+    Untrusted {
+        kubeconfig: Vec<u8>,
+        permits: Vec<Permit>,
+    },
 }
 
 impl Connection {
@@ -45,9 +52,18 @@ impl Connection {
             ..
         } = &config;
         let identity = serde_json::to_value(auth_info).unwrap_or_default();
-        let fingerprint =
-            digest((cluster_url, root_cert, accept_invalid_certs, identity, proxy_url, tls_server_name));
-        Self { fingerprint, recipe: Arc::new(Recipe::Config(config.into())) }
+        let fingerprint = digest((
+            cluster_url,
+            root_cert,
+            accept_invalid_certs,
+            identity,
+            proxy_url,
+            tls_server_name,
+        ));
+        Self {
+            fingerprint,
+            recipe: Arc::new(Recipe::Config(config.into())),
+        }
     }
 
     /// A service that takes the place of the network, such as a fake server or a client of your own. A request
@@ -64,7 +80,10 @@ impl Connection {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let recipe = Arc::new(Recipe::Service(ApiService::new(service)));
-        Self { fingerprint: digest(Arc::as_ptr(&recipe).addr()), recipe }
+        Self {
+            fingerprint: digest(Arc::as_ptr(&recipe).addr()),
+            recipe,
+        }
     }
 
     /// The current context of a kubeconfig from a cluster object, which is not trusted (G9).
@@ -72,8 +91,14 @@ impl Connection {
     /// It may hold an https server, a TLS server name, inline certificates and an inline token. Anything
     /// else needs its [`Permit`], or the member is refused before anything is run, read or dialled.
     pub fn untrusted(kubeconfig: &[u8], permits: &[Permit]) -> Self {
-        let recipe = Recipe::Untrusted { kubeconfig: kubeconfig.to_vec(), permits: permits.to_vec() };
-        Self { fingerprint: digest((kubeconfig, permits)), recipe: Arc::new(recipe) }
+        let recipe = Recipe::Untrusted {
+            kubeconfig: kubeconfig.to_vec(),
+            permits: permits.to_vec(),
+        };
+        Self {
+            fingerprint: digest((kubeconfig, permits)),
+            recipe: Arc::new(recipe),
+        }
     }
 
     /// A trusted kubeconfig with a single context. `label` names it in errors.
@@ -82,20 +107,30 @@ impl Connection {
     }
 
     /// The same, for a kubeconfig that was read from these files.
-    pub(crate) fn of_context_in(kubeconfig: Kubeconfig, label: String, files: Vec<PathBuf>) -> Self {
+    pub(crate) fn of_context_in(
+        kubeconfig: Kubeconfig,
+        label: String,
+        files: Vec<PathBuf>,
+    ) -> Self {
         let fingerprint = digest(serde_json::to_value(&kubeconfig).unwrap_or_default());
         Self {
             fingerprint,
-            recipe: Arc::new(Recipe::Context { kubeconfig: kubeconfig.into(), label, files }),
+            recipe: Arc::new(Recipe::Context {
+                kubeconfig: kubeconfig.into(),
+                label,
+                files,
+            }),
         }
     }
 
     pub(crate) async fn into_source(self, cluster: &ClusterName) -> Result<ConfigSource> {
         // Whatever a kubeconfig does to the code that loads it, the member must get a cause and a retry.
         let settings = tokio::task::spawn_blocking(move || self.settings()).await;
-        let settings =
-            settings.unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
-        Ok(ConfigSource::Given(Box::new(settings.map_err(|error| error.in_cluster(cluster))?)))
+        let settings = settings
+            .unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
+        Ok(ConfigSource::Given(Box::new(
+            settings.map_err(|error| error.in_cluster(cluster))?,
+        )))
     }
 
     /// Blocks.
@@ -103,17 +138,30 @@ impl Connection {
         match &*self.recipe {
             Recipe::Service(service) => {
                 // Nothing is dialled. The address only tells this cluster from another.
-                let url = format!("http://{:x}.invalid", self.fingerprint).parse().map_err(Error::other)?;
-                Ok(Settings { service: Some(service.clone()), ..Config::new(url).into() })
+                let url = format!("http://{:x}.invalid", self.fingerprint)
+                    .parse()
+                    .map_err(Error::other)?;
+                Ok(Settings {
+                    service: Some(service.clone()),
+                    ..Config::new(url).into()
+                })
             }
             Recipe::Config(config) => Ok((**config).clone().into()),
-            Recipe::Context { kubeconfig, label, files } => {
-                match settings_of((**kubeconfig).clone(), false) {
-                    Ok(settings) => Ok(Settings { files: files.clone(), ..settings }),
-                    Err(problem) => Err(Error::new(Cause::Config, format!("{label}: {problem}"))),
-                }
-            }
-            Recipe::Untrusted { kubeconfig, permits } => untrusted::settings(kubeconfig, permits),
+            Recipe::Context {
+                kubeconfig,
+                label,
+                files,
+            } => match settings_of((**kubeconfig).clone(), false) {
+                Ok(settings) => Ok(Settings {
+                    files: files.clone(),
+                    ..settings
+                }),
+                Err(problem) => Err(Error::new(Cause::Config, format!("{label}: {problem}"))),
+            },
+            Recipe::Untrusted {
+                kubeconfig,
+                permits,
+            } => untrusted::settings(kubeconfig, permits),
         }
     }
 }

@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Fleet, FleetEvent, FleetSubscription};
-use crate::{Cause, Change, Changes, ClusterName, Error, Informer, Object, Query, Readable, Result};
+use crate::{
+    Cause, Change, Changes, ClusterName, Error, Informer, Object, Query, Readable, Result,
+};
 
 /// An [`Informer`] in every member, those that join later included, for as long as this exists.
 /// Making and dropping one is how a kind is started and stopped across the fleet at run time.
@@ -36,13 +38,20 @@ impl Fleet {
         let following = self.subscribe(None, true, move |event| match event {
             FleetEvent::Connected(cluster) => {
                 held.lock().extend(
-                    cluster.informer(wanted.clone()).map(|informer| (cluster.name().clone(), informer)),
+                    cluster
+                        .informer(wanted.clone())
+                        .map(|informer| (cluster.name().clone(), informer)),
                 );
             }
             FleetEvent::Disconnected(name) => drop(held.lock().remove(name)),
             FleetEvent::Changed(_) | FleetEvent::Providers => {}
         });
-        Ok(FleetInformer { fleet: self.clone(), query, members, _following: following })
+        Ok(FleetInformer {
+            fleet: self.clone(),
+            query,
+            members,
+            _following: following,
+        })
     }
 }
 
@@ -53,13 +62,20 @@ impl<V: Readable> FleetInformer<V> {
         let name = name.into();
         self.fleet.get(&name)?;
         let informer = self.members.lock().get(&name).cloned();
-        informer.ok_or_else(|| Error::new(Cause::Stopped, "it has just left the fleet").in_cluster(&name))
+        informer.ok_or_else(|| {
+            Error::new(Cause::Stopped, "it has just left the fleet").in_cluster(&name)
+        })
     }
 
     /// The objects of each listed member, or why they are unknown. It never waits, and fails as a
     /// whole while the members themselves are unknown.
     pub fn list(&self) -> Result<BTreeMap<ClusterName, Result<Vec<Object<V>>>>> {
-        let list = |name: ClusterName| (name.clone(), self.member(name).and_then(|informer| informer.list()));
+        let list = |name: ClusterName| {
+            (
+                name.clone(),
+                self.member(name).and_then(|informer| informer.list()),
+            )
+        };
         Ok(self.fleet.all()?.into_keys().map(list).collect())
     }
 
@@ -68,13 +84,19 @@ impl<V: Readable> FleetInformer<V> {
         let ((sender, members), query) = (mpsc::unbounded_channel(), self.query.clone());
         let following = self.fleet.subscribe(None, true, move |event| match event {
             FleetEvent::Connected(cluster) => {
-                let changes = cluster.informer(query.clone()).map(|informer| informer.changes());
+                let changes = cluster
+                    .informer(query.clone())
+                    .map(|informer| informer.changes());
                 let _ = sender.send((cluster.name().clone(), changes.ok()));
             }
             FleetEvent::Disconnected(name) => drop(sender.send((name.clone(), None))),
             FleetEvent::Changed(_) | FleetEvent::Providers => {}
         });
-        FleetChanges { members, streams: SelectAll::new(), _following: following }
+        FleetChanges {
+            members,
+            streams: SelectAll::new(),
+            _following: following,
+        }
     }
 
     /// Drops this, and stops at once the informers of its kind that nothing else uses. A plain drop
@@ -82,10 +104,12 @@ impl<V: Readable> FleetInformer<V> {
     pub fn stop(self) {
         let (fleet, kind) = (self.fleet.clone(), self.query.spec.kind.clone());
         drop(self);
-        fleet
-            .connected()
-            .iter()
-            .for_each(|cluster| cluster.cache().kind(&kind).tick(Duration::ZERO, Instant::now()));
+        fleet.connected().iter().for_each(|cluster| {
+            cluster
+                .cache()
+                .kind(&kind)
+                .tick(Duration::ZERO, Instant::now())
+        });
     }
 }
 
@@ -125,8 +149,11 @@ impl<V: Readable> Stream for FleetChanges<V> {
         match self.members.poll_recv(cx) {
             Poll::Ready(Some((name, Some(changes)))) => {
                 let member = name.clone();
-                self.streams
-                    .push(changes.map(move |change| FleetChange::Changed(member.clone(), change)).boxed());
+                self.streams.push(
+                    changes
+                        .map(move |change| FleetChange::Changed(member.clone(), change))
+                        .boxed(),
+                );
                 Poll::Ready(Some(FleetChange::Joined(name)))
             }
             Poll::Ready(Some((name, None))) => Poll::Ready(Some(FleetChange::Left(name))),

@@ -40,7 +40,9 @@ pub(super) struct Identity {
 impl Identity {
     /// In doubt it is another cluster, which costs only a reload.
     fn is_same_cluster(self, other: Self) -> bool {
-        self.uid.zip(other.uid).map_or(self.endpoint == other.endpoint, |(one, other)| one == other)
+        self.uid
+            .zip(other.uid)
+            .map_or(self.endpoint == other.endpoint, |(one, other)| one == other)
     }
 }
 
@@ -48,7 +50,13 @@ impl Connector {
     /// A client with its credentials loaded. It has not contacted the server.
     async fn load(&self, name: &ClusterName, connection: &Connection) -> Result<Client> {
         let source = connection.clone().into_source(name).await?;
-        let client = Box::pin(Client::new(name.clone(), source, &self.program, self.tuning.clone())).await;
+        let client = Box::pin(Client::new(
+            name.clone(),
+            source,
+            &self.program,
+            self.tuning.clone(),
+        ))
+        .await;
         client.map_err(|error| error.in_cluster(name))
     }
 
@@ -71,14 +79,29 @@ async fn identify(client: &Client) -> Result<Identity> {
         .await
         .unwrap_or_else(|_| Err(timeout_error(max_wait)));
     let uid = uid.map_err(|error| error.without_subject().in_cluster(&client.cluster))?;
-    Ok(Identity { uid, endpoint: client.address_digest() })
+    Ok(Identity {
+        uid,
+        endpoint: client.address_digest(),
+    })
 }
 
 async fn cluster_uid(client: &Client) -> Result<Option<u64>> {
-    let call = ApiRequest::new(Verb::Get, &Kind::of::<Namespace>(), None, Some("kube-system"));
+    let call = ApiRequest::new(
+        Verb::Get,
+        &Kind::of::<Namespace>(),
+        None,
+        Some("kube-system"),
+    );
     let uid = match client.call(&call, &|| Ok(())).await {
         Ok(reply) => json::value_at(&reply.body, ["metadata", "uid"]).map(digest),
-        Err(error) if matches!(error.cause(), Cause::Forbidden | Cause::Gone | Cause::NotServed) => None,
+        Err(error)
+            if matches!(
+                error.cause(),
+                Cause::Forbidden | Cause::Gone | Cause::NotServed
+            ) =>
+        {
+            None
+        }
         Err(error) => return Err(error),
     };
     if uid.is_some() {
@@ -86,10 +109,16 @@ async fn cluster_uid(client: &Client) -> Result<Option<u64>> {
     }
     // A gateway gives such answers too, but every user that a server knows may get `/api`.
     let absent = |answer| {
-        Err(Error::new(Cause::Unreachable, format!("no API server is at this address: /api gives {answer}")))
+        Err(Error::new(
+            Cause::Unreachable,
+            format!("no API server is at this address: /api gives {answer}"),
+        ))
     };
     match client.get_path("/api", "application/json").await {
-        Ok(body) if serde_json::from_slice::<Value>(&body).is_ok_and(|api| api["versions"].is_array()) => {
+        Ok(body)
+            if serde_json::from_slice::<Value>(&body)
+                .is_ok_and(|api| api["versions"].is_array()) =>
+        {
             Ok(None)
         }
         Ok(_) => absent("something else"),
@@ -119,7 +148,8 @@ impl MemberTask {
             };
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             self.fleet.set_error(&self.id, outcome.err());
-            let pause = Backoff::RECONNECT.delay(failures, &mut self.fleet.connector().tuning.random());
+            let pause =
+                Backoff::RECONNECT.delay(failures, &mut self.fleet.connector().tuning.random());
             tokio::select! {
                 () = sleep(pause), if failures > 0 && retriable => {}
                 changed = self.wanted.changed() => if changed.is_ok() { failures = 0 } else { return },
@@ -136,7 +166,11 @@ impl MemberTask {
     ) -> Result<()> {
         let (name, connector, earlier) = (&self.id.0, self.fleet.connector(), candidate.take());
         let connection = wanted.map_err(|error| error.in_cluster(name))?;
-        if self.in_use.as_ref().is_some_and(|(_, _, fingerprint)| *fingerprint == connection.fingerprint) {
+        if self
+            .in_use
+            .as_ref()
+            .is_some_and(|(_, _, fingerprint)| *fingerprint == connection.fingerprint)
+        {
             return Ok(());
         }
         let client = match earlier {

@@ -64,7 +64,11 @@ pub struct MemberStatus {
 impl MemberStatus {
     /// The first thing that is wrong with its credentials or its caches.
     pub fn problem(&self) -> Option<&Error> {
-        self.error.as_ref().or_else(|| self.informers.iter().find_map(|informer| informer.error.as_ref()))
+        self.error.as_ref().or_else(|| {
+            self.informers
+                .iter()
+                .find_map(|informer| informer.error.as_ref())
+        })
     }
 
     /// Whether it is connected, and every cache is synced and current.
@@ -101,13 +105,25 @@ impl Fleet {
 
     /// What is wrong with the providers themselves, such as a file that cannot be read.
     pub fn provider_errors(&self) -> Vec<Error> {
-        self.0.registry.lock().providers.iter().filter_map(|provider| provider.error.clone()).collect()
+        self.0
+            .registry
+            .lock()
+            .providers
+            .iter()
+            .filter_map(|provider| provider.error.clone())
+            .collect()
     }
 
     pub(crate) fn new(connector: Connector, providers: usize) -> Self {
         let mut registry = Registry::default();
-        registry.providers.resize(providers, ProviderState::default());
-        Self(Arc::new(Shared { connector, registry: Mutex::new(registry), changed: Notify::new() }))
+        registry
+            .providers
+            .resize(providers, ProviderState::default());
+        Self(Arc::new(Shared {
+            connector,
+            registry: Mutex::new(registry),
+            changed: Notify::new(),
+        }))
     }
 
     pub(crate) fn connector(&self) -> &Connector {
@@ -118,7 +134,11 @@ impl Fleet {
     pub(crate) fn all(&self) -> Result<BTreeMap<ClusterName, Result<Cluster>>> {
         let registry = self.0.registry.lock();
         registry.check_known()?;
-        Ok(registry.members.keys().map(|name| (name.clone(), registry.cluster(name))).collect())
+        Ok(registry
+            .members
+            .keys()
+            .map(|name| (name.clone(), registry.cluster(name)))
+            .collect())
     }
 
     /// Fails until all providers have listed their members.
@@ -131,7 +151,13 @@ impl Fleet {
     }
 
     pub(crate) fn connected(&self) -> Vec<Cluster> {
-        self.0.registry.lock().members.values().filter_map(|member| member.cluster.clone()).collect()
+        self.0
+            .registry
+            .lock()
+            .members
+            .values()
+            .filter_map(|member| member.cluster.clone())
+            .collect()
     }
 
     /// Asks again after each change to the fleet, until the answer is not [`Cause::NotSynced`].
@@ -154,14 +180,25 @@ impl Fleet {
     ) -> FleetSubscription {
         let mut registry = self.0.registry.lock();
         if replay {
-            let connected = registry.members.values().filter_map(|member| member.cluster.clone());
+            let connected = registry
+                .members
+                .values()
+                .filter_map(|member| member.cluster.clone());
             connected.for_each(|cluster| listener(&FleetEvent::Connected(cluster)));
         }
         let serial = registry.serial();
         if !registry.closed {
-            registry.listeners.entry(about.clone()).or_default().insert(serial, Box::new(listener));
+            registry
+                .listeners
+                .entry(about.clone())
+                .or_default()
+                .insert(serial, Box::new(listener));
         }
-        FleetSubscription { fleet: self.clone(), about, serial }
+        FleetSubscription {
+            fleet: self.clone(),
+            about,
+            serial,
+        }
     }
 
     /// Makes these the members of one provider.
@@ -209,18 +246,32 @@ impl Fleet {
         wanted: Result<Connection>,
     ) {
         let (serial, wanted) = (registry.serial(), watch::Sender::new(wanted));
-        let member = Member { serial, provider, initial, wanted, cluster: None, error: None };
+        let member = Member {
+            serial,
+            provider,
+            initial,
+            wanted,
+            cluster: None,
+            error: None,
+        };
         registry.members.insert(name.clone(), member);
         registry.tell(&FleetEvent::Changed(name.clone()));
         self.connect_to(registry, &name);
     }
 
     fn connect_to(&self, registry: &Registry, name: &ClusterName) {
-        let (Some(member), Some(term)) = (registry.members.get(name), registry.term_for(name)) else {
+        let (Some(member), Some(term)) = (registry.members.get(name), registry.term_for(name))
+        else {
             return;
         };
         let (id, wanted) = ((name.clone(), member.serial), member.wanted.subscribe());
-        let keeper = MemberTask { fleet: self.clone(), id, term: term.clone(), wanted, in_use: None };
+        let keeper = MemberTask {
+            fleet: self.clone(),
+            id,
+            term: term.clone(),
+            wanted,
+            in_use: None,
+        };
         term.spawn(&self.0.connector.tasks, keeper.run());
     }
 
@@ -235,7 +286,9 @@ impl Fleet {
 
     fn set_error(&self, id: &MemberId, error: Option<Error>) {
         self.update(|registry| {
-            let Some(member) = registry.member_mut(id) else { return };
+            let Some(member) = registry.member_mut(id) else {
+                return;
+            };
             if is_news(&mut member.error, error) && member.cluster.is_none() {
                 registry.tell(&FleetEvent::Changed(id.0.clone()));
             }
@@ -260,10 +313,15 @@ impl Fleet {
         let mut remains = None;
         self.update(|registry| {
             registry.closed = true;
-            remains = Some((std::mem::take(&mut registry.members), std::mem::take(&mut registry.listeners)));
+            remains = Some((
+                std::mem::take(&mut registry.members),
+                std::mem::take(&mut registry.listeners),
+            ));
         });
         let members = remains.iter().flat_map(|(members, _)| members.values());
-        members.filter_map(|member| member.cluster.as_ref()).for_each(Cluster::disconnect);
+        members
+            .filter_map(|member| member.cluster.as_ref())
+            .for_each(Cluster::disconnect);
     }
 
     fn update(&self, change: impl FnOnce(&mut Registry)) {
@@ -288,7 +346,12 @@ fn is_same(one: &Result<Connection>, other: &Result<Connection>) -> bool {
 fn is_news(slot: &mut Option<Error>, error: Option<Error>) -> bool {
     let before = std::mem::replace(slot, error);
     // Two mistakes in a configuration are worth two lines.
-    let gist = |error: &Error| (error.cause(), (error.cause() == Cause::Config).then(|| error.to_string()));
+    let gist = |error: &Error| {
+        (
+            error.cause(),
+            (error.cause() == Cause::Config).then(|| error.to_string()),
+        )
+    };
     let news = before.as_ref().map(gist) != slot.as_ref().map(gist);
     if let Some(error) = slot.as_ref().filter(|_| news) {
         log_limited!(WARN, "members", error, error);
@@ -312,7 +375,9 @@ impl FleetSubscription {
 impl Drop for FleetSubscription {
     fn drop(&mut self) {
         let mut registry = self.fleet.0.registry.lock();
-        let Some(listeners) = registry.listeners.get_mut(&self.about) else { return };
+        let Some(listeners) = registry.listeners.get_mut(&self.about) else {
+            return;
+        };
         listeners.remove(&self.serial);
         if listeners.is_empty() {
             registry.listeners.remove(&self.about);

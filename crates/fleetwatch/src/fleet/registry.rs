@@ -74,20 +74,31 @@ impl Registry {
     pub fn tell(&self, event: &FleetEvent) {
         match event.member() {
             Some(name) => {
-                let concerned =
-                    [None, Some(name.clone())].into_iter().filter_map(|about| self.listeners.get(&about));
-                concerned.flat_map(HashMap::values).for_each(|listener| listener(event));
+                let concerned = [None, Some(name.clone())]
+                    .into_iter()
+                    .filter_map(|about| self.listeners.get(&about));
+                concerned
+                    .flat_map(HashMap::values)
+                    .for_each(|listener| listener(event));
             }
-            None => self.listeners.values().flat_map(HashMap::values).for_each(|listener| listener(event)),
+            None => self
+                .listeners
+                .values()
+                .flat_map(HashMap::values)
+                .for_each(|listener| listener(event)),
         }
     }
 
     pub fn member_mut(&mut self, id: &MemberId) -> Option<&mut Member> {
-        self.members.get_mut(&id.0).filter(|member| member.serial == id.1)
+        self.members
+            .get_mut(&id.0)
+            .filter(|member| member.serial == id.1)
     }
 
     pub fn remove(&mut self, name: &ClusterName) {
-        let Some(member) = self.members.remove(name) else { return };
+        let Some(member) = self.members.remove(name) else {
+            return;
+        };
         match member.cluster {
             Some(cluster) => self.disconnect(&cluster),
             None => self.tell(&FleetEvent::Changed(name.clone())),
@@ -101,25 +112,39 @@ impl Registry {
 
     /// Fails until every provider has said who its members are, because "none" would be a lie (G2).
     pub fn check_known(&self) -> Result<()> {
-        let unknown = || Error::new(Cause::NotSynced, "the members of the fleet are not known yet");
+        let unknown = || {
+            Error::new(
+                Cause::NotSynced,
+                "the members of the fleet are not known yet",
+            )
+        };
         if self.closed {
             return Err(Error::new(Cause::Stopped, "the manager has stopped"));
         }
-        let silent = self.providers.iter().filter(|provider| !provider.has_listed);
+        let silent = self
+            .providers
+            .iter()
+            .filter(|provider| !provider.has_listed);
         let problem = silent.min_by_key(|provider| provider.error.is_none());
-        problem.map_or(Ok(()), |provider| Err(provider.error.clone().unwrap_or_else(unknown)))
+        problem.map_or(Ok(()), |provider| {
+            Err(provider.error.clone().unwrap_or_else(unknown))
+        })
     }
 
     /// Its cause is [`Cause::NotSynced`] for as long as waiting may help.
     pub fn cluster(&self, name: &ClusterName) -> Result<Cluster> {
         let Some(member) = self.members.get(name) else {
             self.check_known()?;
-            return Err(Error::new(Cause::UnknownCluster, "the fleet has no such member").in_cluster(name));
+            return Err(
+                Error::new(Cause::UnknownCluster, "the fleet has no such member").in_cluster(name),
+            );
         };
-        member
-            .cluster
-            .clone()
-            .ok_or_else(|| member.error.clone().unwrap_or_else(|| self.why_unconnected(name)))
+        member.cluster.clone().ok_or_else(|| {
+            member
+                .error
+                .clone()
+                .unwrap_or_else(|| self.why_unconnected(name))
+        })
     }
 }
 

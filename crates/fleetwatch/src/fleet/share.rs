@@ -13,7 +13,9 @@ use crate::{
 impl Registry {
     /// Absent while this replica may not connect to the member.
     pub fn term_for(&self, name: &ClusterName) -> Option<Term> {
-        self.share.as_ref().map_or(Some(Term::Unlimited), |share| share.terms.get(name).cloned())
+        self.share.as_ref().map_or(Some(Term::Unlimited), |share| {
+            share.terms.get(name).cloned()
+        })
     }
 
     pub fn is_elsewhere(&self, name: &ClusterName) -> bool {
@@ -39,8 +41,10 @@ impl Registry {
 
     pub fn publish_listing(&self) {
         let Some(share) = &self.share else { return };
-        let listing =
-            Listing { members: self.members.keys().cloned().collect(), complete: self.check_known().is_ok() };
+        let listing = Listing {
+            members: self.members.keys().cloned().collect(),
+            complete: self.check_known().is_ok(),
+        };
         if *share.listing.borrow() != listing {
             share.listing.send_replace(listing);
         }
@@ -49,10 +53,15 @@ impl Registry {
     fn handle_elsewhere(&mut self, members: &Arc<[ClusterName]>) {
         let Some(share) = &mut self.share else { return };
         let before = std::mem::replace(&mut share.elsewhere, members.iter().cloned().collect());
-        let moved: Vec<_> = before.symmetric_difference(&share.elsewhere).cloned().collect();
-        for name in
-            moved.into_iter().filter(|name| self.members.get(name).is_some_and(|it| it.cluster.is_none()))
-        {
+        let moved: Vec<_> = before
+            .symmetric_difference(&share.elsewhere)
+            .cloned()
+            .collect();
+        for name in moved.into_iter().filter(|name| {
+            self.members
+                .get(name)
+                .is_some_and(|it| it.cluster.is_none())
+        }) {
             self.tell(&FleetEvent::Changed(name));
         }
     }
@@ -60,7 +69,9 @@ impl Registry {
     fn handle_term_ended(&mut self, name: &ClusterName) {
         self.share.as_mut().map(|share| share.terms.remove(name));
         let serial = self.serial();
-        let Some(member) = self.members.get_mut(name) else { return };
+        let Some(member) = self.members.get_mut(name) else {
+            return;
+        };
         (member.serial, member.error) = (serial, None);
         match member.cluster.take() {
             Some(cluster) => self.disconnect(&cluster),
@@ -81,13 +92,19 @@ impl Fleet {
             return (listing, None);
         }
         self.0.registry.lock().share = Some(share);
-        (listing, Some(leases.subscribe(move |event| fleet.handle_lease_event(event))))
+        (
+            listing,
+            Some(leases.subscribe(move |event| fleet.handle_lease_event(event))),
+        )
     }
 
     fn handle_lease_event(&self, event: LeaseEvent) {
         self.update(|registry| match event {
             LeaseEvent::Began(LeaseScope::Member(name), term) => {
-                registry.share.as_mut().map(|share| share.terms.insert(name.clone(), term));
+                registry
+                    .share
+                    .as_mut()
+                    .map(|share| share.terms.insert(name.clone(), term));
                 self.connect_to(registry, &name);
             }
             LeaseEvent::Ended(LeaseScope::Member(name)) => registry.handle_term_ended(&name),

@@ -32,7 +32,10 @@ const MAX_SILENT_FAILURES: u32 = 4;
 const MAX_WITHHELD: usize = 1 << 16;
 /// No API server restarts in less.
 const MIN_OUTAGE: Duration = Duration::from_secs(2);
-const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    longest: Duration::from_secs(60),
+};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
@@ -108,7 +111,10 @@ impl Checks {
     /// When to [`start`](Self::start) a check or, if one is [under way](Self::is_under_way), to
     /// [`judge`](Self::judge) it. `None` while the server's answer is awaited.
     pub fn due(&self) -> Option<Instant> {
-        self.under_way.as_ref().is_none_or(|check| check.findings.is_some()).then_some(self.due)
+        self.under_way
+            .as_ref()
+            .is_none_or(|check| check.findings.is_some())
+            .then_some(self.due)
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -123,7 +129,11 @@ impl Checks {
         let newer = |a: &&Arc<Record>, b: &&Arc<Record>| {
             version::order(a.version(), b.version()).unwrap_or(std::cmp::Ordering::Equal)
         };
-        records.iter().max_by(newer).map_or("", |record| record.path()).clone_into(&mut self.newest);
+        records
+            .iter()
+            .max_by(newer)
+            .map_or("", |record| record.path())
+            .clone_into(&mut self.newest);
         (self.under_way, self.broken_since, self.failures) = (None, None, 0);
         (self.thorough, self.may_get) = (false, true);
         self.newest_before_gap = None;
@@ -143,7 +153,8 @@ impl Checks {
 
     /// The watch may have missed something.
     pub fn handle_silence(&mut self) {
-        self.newest_before_gap.get_or_insert_with(|| self.newest.clone());
+        self.newest_before_gap
+            .get_or_insert_with(|| self.newest.clone());
     }
 
     pub fn handle_open_watch(&mut self, now: Instant) {
@@ -187,7 +198,10 @@ impl Checks {
         cursor: &str,
         now: Instant,
     ) -> (Extent, Option<String>) {
-        let (mut witness, mut reached) = (self.newest_before_gap.as_ref().unwrap_or(&self.newest), cursor);
+        let (mut witness, mut reached) = (
+            self.newest_before_gap.as_ref().unwrap_or(&self.newest),
+            cursor,
+        );
         let mut changed = HashSet::default();
         if let Some(probation) = &self.probation {
             changed.clone_from(&probation.withheld);
@@ -223,7 +237,10 @@ impl Checks {
     pub fn handle_failure(&mut self, retry_after: Option<Duration>, now: Instant) -> bool {
         self.cancel();
         self.failures = self.failures.saturating_add(1);
-        self.due = now + RETRY.delay(self.failures, &mut self.random).max(retry_after.unwrap_or_default());
+        self.due = now
+            + RETRY
+                .delay(self.failures, &mut self.random)
+                .max(retry_after.unwrap_or_default());
         self.failures > MAX_SILENT_FAILURES
     }
 
@@ -241,7 +258,11 @@ impl Checks {
     /// `None` while the watch may yet explain a difference.
     pub fn judge(&mut self, cursor: &str, now: Instant) -> Option<Verdict> {
         let check = self.under_way.as_mut()?;
-        let Findings { version, differences, .. } = check.findings.as_mut()?;
+        let Findings {
+            version,
+            differences,
+            ..
+        } = check.findings.as_mut()?;
         differences.retain(|difference| !check.changed.contains(&difference.path));
         let waited_at = check.waited_at.get_or_insert_with(|| cursor.into());
         if now >= self.due && waited_at != cursor && check.extensions < MAX_EXTENSIONS {
@@ -250,13 +271,18 @@ impl Checks {
             self.due = now + MAX_LAG;
         }
         let is_wrong = version::is_before(version, &check.reached)
-            || differences.iter().any(|it| now >= self.due || version::has_reached(cursor, &it.changed_by));
+            || differences
+                .iter()
+                .any(|it| now >= self.due || version::has_reached(cursor, &it.changed_by));
         if !is_wrong && !differences.is_empty() {
             return None;
         }
         self.under_way = None;
         self.rest(now);
-        let witness = self.newest_before_gap.take().unwrap_or_else(|| self.newest.clone());
+        let witness = self
+            .newest_before_gap
+            .take()
+            .unwrap_or_else(|| self.newest.clone());
         if !is_wrong {
             self.probation = None;
             return Some(Verdict::Right);
@@ -271,9 +297,15 @@ impl Checks {
         });
         probation.failed_checks = probation.failed_checks.saturating_add(1);
         let again = probation.failed_checks > 1;
-        let relist_after =
-            if again { RETRY.delay(probation.failed_checks - 1, &mut self.random) } else { Duration::ZERO };
-        Some(Verdict::Wrong { again, relist_after })
+        let relist_after = if again {
+            RETRY.delay(probation.failed_checks - 1, &mut self.random)
+        } else {
+            Duration::ZERO
+        };
+        Some(Verdict::Wrong {
+            again,
+            relist_after,
+        })
     }
 
     fn cancel(&mut self) {
@@ -281,7 +313,12 @@ impl Checks {
     }
 
     fn rest(&mut self, now: Instant) {
-        self.due = now + if self.thorough { CATCH_UP } else { stretch(self.interval, 0.5, &mut self.random) };
+        self.due = now
+            + if self.thorough {
+                CATCH_UP
+            } else {
+                stretch(self.interval, 0.5, &mut self.random)
+            };
     }
 }
 
@@ -293,12 +330,26 @@ mod tests {
     /// Checks at the default interval, whose first has found that `a` changed at version 12.
     fn with_a_difference(seed: u64) -> (Checks, Instant, Instant) {
         let began = Instant::now();
-        let mut checks = Checks::new(Tuning::default().check_interval, fastrand::Rng::with_seed(seed), began);
+        let mut checks = Checks::new(
+            Tuning::default().check_interval,
+            fastrand::Rng::with_seed(seed),
+            began,
+        );
         checks.handle_snapshot(&[], began);
         let now = checks.due().unwrap();
         checks.start(&Scope::default(), 0, "10", now);
-        let differences = vec![Difference { path: "a".into(), changed_by: "12".into() }];
-        checks.handle_findings(Findings { version: "12".into(), differences, get_is_forbidden: false }, now);
+        let differences = vec![Difference {
+            path: "a".into(),
+            changed_by: "12".into(),
+        }];
+        checks.handle_findings(
+            Findings {
+                version: "12".into(),
+                differences,
+                get_is_forbidden: false,
+            },
+            now,
+        );
         (checks, began, now)
     }
 
@@ -309,7 +360,13 @@ mod tests {
             assert_eq!(checks.judge("10", now), None);
             let due = checks.due().unwrap();
             let verdict = checks.judge("10", due);
-            assert_eq!(verdict, Some(Verdict::Wrong { again: false, relist_after: Duration::ZERO }));
+            assert_eq!(
+                verdict,
+                Some(Verdict::Wrong {
+                    again: false,
+                    relist_after: Duration::ZERO
+                })
+            );
             assert!(due - began <= Duration::from_secs(155) && checks.is_on_probation());
         }
     }
@@ -322,7 +379,10 @@ mod tests {
 
         let (mut checks, _, now) = with_a_difference(1);
         checks.handle_event(Some("b"), "13");
-        assert!(matches!(checks.judge("13", now), Some(Verdict::Wrong { .. })));
+        assert!(matches!(
+            checks.judge("13", now),
+            Some(Verdict::Wrong { .. })
+        ));
     }
 
     #[test]
@@ -334,20 +394,36 @@ mod tests {
         assert_eq!(checks.judge("12", now + MAX_LAG * 2), Some(Verdict::Right));
 
         let (mut checks, _, now) = with_a_difference(1);
-        let judged =
-            (0..10).find(|step| checks.judge(&(step + 1).to_string(), now + MAX_LAG * *step).is_some());
+        let judged = (0..10).find(|step| {
+            checks
+                .judge(&(step + 1).to_string(), now + MAX_LAG * *step)
+                .is_some()
+        });
         assert_eq!(judged, Some(MAX_EXTENSIONS + 1));
     }
 
     #[test]
     fn a_change_that_probation_withheld_does_not_fail_the_next_check() {
         let (mut checks, _, now) = with_a_difference(1);
-        assert!(matches!(checks.judge("13", now), Some(Verdict::Wrong { .. })));
+        assert!(matches!(
+            checks.judge("13", now),
+            Some(Verdict::Wrong { .. })
+        ));
         checks.handle_snapshot(&[], now);
         checks.handle_event(Some("busy"), "21");
         checks.start(&Scope::default(), 1, "20", now);
-        let differences = vec![Difference { path: "busy".into(), changed_by: "21".into() }];
-        checks.handle_findings(Findings { version: "21".into(), differences, get_is_forbidden: false }, now);
+        let differences = vec![Difference {
+            path: "busy".into(),
+            changed_by: "21".into(),
+        }];
+        checks.handle_findings(
+            Findings {
+                version: "21".into(),
+                differences,
+                get_is_forbidden: false,
+            },
+            now,
+        );
         assert_eq!(checks.judge("20", now), Some(Verdict::Right));
     }
 
@@ -362,16 +438,26 @@ mod tests {
         for expected in ["before", "after"] {
             let (extent, _) = checks.start(&Scope::default(), 100_000, "11", now);
             assert!(matches!(extent, Extent::One(path) if path == expected));
-            checks.handle_findings(Findings { version: "11".into(), ..Findings::default() }, now);
+            checks.handle_findings(
+                Findings {
+                    version: "11".into(),
+                    ..Findings::default()
+                },
+                now,
+            );
             assert_eq!(checks.judge("11", now), Some(Verdict::Right));
         }
     }
 
     #[test]
     fn only_an_outage_has_a_large_cache_compared_whole_and_a_failed_check_stays_owed() {
-        for (outage, is_whole) in [(Duration::from_millis(200), false), (Duration::from_secs(5), true)] {
+        for (outage, is_whole) in [
+            (Duration::from_millis(200), false),
+            (Duration::from_secs(5), true),
+        ] {
             let now = Instant::now();
-            let mut checks = Checks::new(Duration::from_secs(100), fastrand::Rng::with_seed(1), now);
+            let mut checks =
+                Checks::new(Duration::from_secs(100), fastrand::Rng::with_seed(1), now);
             checks.handle_event(Some("a"), "10");
             checks.handle_break(now);
             checks.handle_open_watch(now + outage);

@@ -58,16 +58,21 @@ impl<S: Sink> Comparison<S> {
 
     async fn list(&mut self) -> Result<Findings> {
         let kind = &self.origin.kind;
-        let call =
-            ApiRequest::over(Verb::List, kind, &self.scope()).protobuf(self.client.trusts_protobuf(kind));
+        let call = ApiRequest::over(Verb::List, kind, &self.scope())
+            .protobuf(self.client.trusts_protobuf(kind));
         self.turn.before_request().await;
         let mut lister = Lister::new(&self.client, &mut self.turn);
         let only = match &self.extent {
             Extent::Everything => None,
             Extent::One(path) => Some(path),
             Extent::Version => {
-                let end = lister.page(&call.param("limit", "1"), true, &mut |_| {}).await?;
-                return Ok(Findings { version: end.resource_version, ..Findings::default() });
+                let end = lister
+                    .page(&call.param("limit", "1"), true, &mut |_| {})
+                    .await?;
+                return Ok(Findings {
+                    version: end.resource_version,
+                    ..Findings::default()
+                });
             }
         };
 
@@ -78,8 +83,15 @@ impl<S: Sink> Comparison<S> {
                 return;
             }
             listed.insert(digest(&*object.path));
-            if self.sink.current(&object.path).is_none_or(|cached| cached.event_id() != object.event_id()) {
-                differences.push(Difference { path: object.path, changed_by: object.version.into() });
+            if self
+                .sink
+                .current(&object.path)
+                .is_none_or(|cached| cached.event_id() != object.event_id())
+            {
+                differences.push(Difference {
+                    path: object.path,
+                    changed_by: object.version.into(),
+                });
             }
         };
         let version = lister.all_pages(&call, true, &mut compare).await?;
@@ -88,14 +100,27 @@ impl<S: Sink> Comparison<S> {
             Some(path) => Vec::from_iter(self.sink.current(path)),
             None => self.sink.records(),
         };
-        for record in cached.iter().filter(|record| !listed.contains(&digest(record.path()))) {
-            differences.push(Difference { path: record.path().into(), changed_by: version.clone() });
+        for record in cached
+            .iter()
+            .filter(|record| !listed.contains(&digest(record.path())))
+        {
+            differences.push(Difference {
+                path: record.path().into(),
+                changed_by: version.clone(),
+            });
         }
-        Ok(Findings { version, differences, get_is_forbidden: false })
+        Ok(Findings {
+            version,
+            differences,
+            get_is_forbidden: false,
+        })
     }
 
     fn scope(&self) -> Scope {
-        let mut scope = Scope { metadata_only: true, ..self.origin.scope.clone() };
+        let mut scope = Scope {
+            metadata_only: true,
+            ..self.origin.scope.clone()
+        };
         let mut selectors = scope.dedicated.as_deref().cloned().unwrap_or_default();
         match &self.extent {
             Extent::Everything => return scope,
@@ -106,11 +131,20 @@ impl<S: Sink> Comparison<S> {
             }
             // A selector that matches nothing has the server read the whole kind. A role may demand the name.
             Extent::Version => {
-                selectors.fields.0.retain(|term| &*term.field == "metadata.name");
-                selectors = ServerSelectors { fields: selectors.fields, ..ServerSelectors::default() };
+                selectors
+                    .fields
+                    .0
+                    .retain(|term| &*term.field == "metadata.name");
+                selectors = ServerSelectors {
+                    fields: selectors.fields,
+                    ..ServerSelectors::default()
+                };
             }
         }
-        Scope { dedicated: Some(Arc::new(selectors)), ..scope }
+        Scope {
+            dedicated: Some(Arc::new(selectors)),
+            ..scope
+        }
     }
 
     async fn get(&mut self, path: String, findings: &mut Findings) -> Result<()> {
@@ -120,7 +154,11 @@ impl<S: Sink> Comparison<S> {
             return Ok(());
         }
         let (namespace, name) = split_path(&path);
-        let scope = Scope { namespace: namespace.map(Arc::from), dedicated: None, metadata_only: true };
+        let scope = Scope {
+            namespace: namespace.map(Arc::from),
+            dedicated: None,
+            metadata_only: true,
+        };
         let mut call = ApiRequest::over(Verb::Get, &self.origin.kind, &scope);
         call.name = Some(name.into());
         let stored = match self.client.call(&call, &|| Ok(())).await {
@@ -133,7 +171,10 @@ impl<S: Sink> Comparison<S> {
             }
         };
         if stored != cached {
-            findings.differences.push(Difference { path, changed_by: String::new() });
+            findings.differences.push(Difference {
+                path,
+                changed_by: String::new(),
+            });
         }
         Ok(())
     }

@@ -37,9 +37,17 @@ enum Piece<'a> {
 }
 
 impl ListFramer {
-    pub fn push(&mut self, chunk: &[u8], on_item: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn push(
+        &mut self,
+        chunk: &[u8],
+        on_item: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.pending.extend_from_slice(chunk);
-        if self.pending.len() < self.rescan_at { Ok(()) } else { self.drain(on_item) }
+        if self.pending.len() < self.rescan_at {
+            Ok(())
+        } else {
+            self.drain(on_item)
+        }
     }
 
     pub fn finish(mut self, on_item: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<PageEnd> {
@@ -58,31 +66,52 @@ impl ListFramer {
             let (piece, end) = match self.next_piece(&pending, at) {
                 Ok(found) => found,
                 Err(ScanError::Incomplete) => break,
-                Err(error) => return Err(Error::caused_by(Cause::Undecodable, "the list is broken", error)),
+                Err(error) => {
+                    return Err(Error::caused_by(
+                        Cause::Undecodable,
+                        "the list is broken",
+                        error,
+                    ));
+                }
             };
             match piece {
                 _ if end - at > MAX_OBJECT_BYTES => return Err(too_large()),
                 Piece::Item(item) => on_item(item)?,
                 Piece::Metadata(metadata) => {
-                    self.end = serde_json::from_slice(metadata)
-                        .map_err(|_| Error::new(Cause::Undecodable, "the list's metadata is malformed"))?;
+                    self.end = serde_json::from_slice(metadata).map_err(|_| {
+                        Error::new(Cause::Undecodable, "the list's metadata is malformed")
+                    })?;
                 }
                 Piece::Other => {}
             }
             at = end;
         }
-        pending.drain(..if self.place == Place::Done { pending.len() } else { at });
+        pending.drain(
+            ..if self.place == Place::Done {
+                pending.len()
+            } else {
+                at
+            },
+        );
         if pending.len() > MAX_OBJECT_BYTES {
             return Err(too_large());
         }
         let doubled = (pending.len() * 2).min(MAX_OBJECT_BYTES + 1);
-        self.rescan_at = if pending.len() < RESCAN_FREELY_BELOW { 0 } else { doubled };
+        self.rescan_at = if pending.len() < RESCAN_FREELY_BELOW {
+            0
+        } else {
+            doubled
+        };
         self.pending = pending;
         Ok(())
     }
 
     /// Changes no state unless it returns a whole piece.
-    fn next_piece<'a>(&mut self, body: &'a [u8], at: usize) -> Result<(Piece<'a>, usize), ScanError> {
+    fn next_piece<'a>(
+        &mut self,
+        body: &'a [u8],
+        at: usize,
+    ) -> Result<(Piece<'a>, usize), ScanError> {
         let (start, token) = json::next_token(body, at)?;
         self.place = match (self.place, token) {
             (Place::Start, b'{') | (Place::Items, b']') => Place::Members,
@@ -98,7 +127,11 @@ impl ListFramer {
         Ok((Piece::Other, start + 1))
     }
 
-    fn member<'a>(&mut self, body: &'a [u8], start: usize) -> Result<(Piece<'a>, usize), ScanError> {
+    fn member<'a>(
+        &mut self,
+        body: &'a [u8],
+        start: usize,
+    ) -> Result<(Piece<'a>, usize), ScanError> {
         let (key, value) = json::key_at(body, start)?;
         if key == b"items" && body[value] == b'[' {
             (self.place, self.saw_items) = (Place::Items, true);
@@ -106,7 +139,14 @@ impl ListFramer {
         }
         let end = json::value_end(body, value)?;
         self.saw_items |= key == b"items" && &body[value..end] == b"null";
-        Ok((if key == b"metadata" { Piece::Metadata(&body[value..end]) } else { Piece::Other }, end))
+        Ok((
+            if key == b"metadata" {
+                Piece::Metadata(&body[value..end])
+            } else {
+                Piece::Other
+            },
+            end,
+        ))
     }
 }
 
@@ -161,7 +201,9 @@ fn parse_event(line: &[u8]) -> Result<WatchEvent<'_>> {
     })
     .map_err(|error| Error::caused_by(Cause::Undecodable, "a watch event is broken", error))?;
     WatchEvent::new(
-        kind.strip_prefix(b"\"").and_then(|kind| kind.strip_suffix(b"\"")).unwrap_or_default(),
+        kind.strip_prefix(b"\"")
+            .and_then(|kind| kind.strip_suffix(b"\""))
+            .unwrap_or_default(),
         object,
     )
 }

@@ -33,7 +33,10 @@ impl ListLimits {
     pub fn turn_for(&self, kind: &Kind) -> ListPermit {
         let own = self.by_kind.iter().rfind(|(limited, _)| limited == kind);
         let limit = own.map_or(&self.common, |(_, limit)| limit).clone();
-        ListPermit { limit: Some(limit), ..ListPermit::default() }
+        ListPermit {
+            limit: Some(limit),
+            ..ListPermit::default()
+        }
     }
 }
 
@@ -49,7 +52,10 @@ pub(crate) struct ListPermit {
 impl ListPermit {
     /// A further place under the same limit.
     pub fn another(&self) -> Self {
-        Self { limit: self.limit.clone(), ..Self::default() }
+        Self {
+            limit: self.limit.clone(),
+            ..Self::default()
+        }
     }
 
     pub async fn before_request(&mut self) {
@@ -66,7 +72,11 @@ impl ListPermit {
 
     async fn acquire(&mut self) {
         if let Some(limit) = self.limit.clone() {
-            self.held = limit.acquire_owned().await.ok().map(|permit| (permit, Instant::now() + MAX_HOLD));
+            self.held = limit
+                .acquire_owned()
+                .await
+                .ok()
+                .map(|permit| (permit, Instant::now() + MAX_HOLD));
         }
     }
 
@@ -95,7 +105,10 @@ mod tests {
 
     /// The second at which each of ten lists is sent, if every answer takes this long.
     async fn starts(answer: Duration) -> Vec<u64> {
-        let (limits, began) = (ListLimits::new(&Tuning::default().list_limit(3)), Instant::now());
+        let (limits, began) = (
+            ListLimits::new(&Tuning::default().list_limit(3)),
+            Instant::now(),
+        );
         let list = async || {
             let mut turn = limits.turn_for(&Kind::new("v1", "Pod"));
             turn.before_request().await;
@@ -108,7 +121,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn three_lists_load_at_once_and_a_silent_one_gives_up_its_place() {
-        assert_eq!(starts(Duration::from_secs(1)).await, [0, 0, 0, 1, 1, 1, 2, 2, 2, 3]);
-        assert_eq!(starts(Duration::from_secs(3600)).await, [0, 0, 0, 2, 2, 2, 4, 4, 4, 6]);
+        assert_eq!(
+            starts(Duration::from_secs(1)).await,
+            [0, 0, 0, 1, 1, 1, 2, 2, 2, 3]
+        );
+        assert_eq!(
+            starts(Duration::from_secs(3600)).await,
+            [0, 0, 0, 2, 2, 2, 4, 4, 4, 6]
+        );
     }
 }

@@ -27,7 +27,11 @@ pub(crate) async fn list_once(
     on_object: OnObject<'_>,
 ) -> Result<String> {
     let call = ApiRequest::over(Verb::List, kind, scope);
-    let mut lister = Lister { client, turn: &mut ListPermit::default(), is_one_off: true };
+    let mut lister = Lister {
+        client,
+        turn: &mut ListPermit::default(),
+        is_one_off: true,
+    };
     match Box::pin(lister.all_pages(&call, true, on_object)).await {
         Ok(version) => Ok(version),
         Err(error) => Err(client.confirm_not_served(&call, error).await),
@@ -43,7 +47,11 @@ pub(super) struct Lister<'a> {
 
 impl<'a> Lister<'a> {
     pub fn new(client: &'a Client, turn: &'a mut ListPermit) -> Self {
-        Self { client, turn, is_one_off: false }
+        Self {
+            client,
+            turn,
+            is_one_off: false,
+        }
     }
 
     /// No resource version is sent: any that is lets a lagging replica answer from the past.
@@ -53,11 +61,18 @@ impl<'a> Lister<'a> {
         paged: bool,
         on_object: OnObject<'_>,
     ) -> Result<String> {
-        let first = list.clone().param("limit", if paged { PAGE_SIZE } else { "" });
+        let first = list
+            .clone()
+            .param("limit", if paged { PAGE_SIZE } else { "" });
         let mut token = String::new();
         loop {
-            let end =
-                self.page(&first.clone().param("continue", &token), token.is_empty(), on_object).await?;
+            let end = self
+                .page(
+                    &first.clone().param("continue", &token),
+                    token.is_empty(),
+                    on_object,
+                )
+                .await?;
             // Only the token tells the end: under a selector, a page can be short or empty.
             match end.next_page.filter(|token| !token.is_empty()) {
                 Some(next) => token = next,
@@ -66,7 +81,12 @@ impl<'a> Lister<'a> {
         }
     }
 
-    pub async fn page(&mut self, call: &ApiRequest, first: bool, on_object: OnObject<'_>) -> Result<PageEnd> {
+    pub async fn page(
+        &mut self,
+        call: &ApiRequest,
+        first: bool,
+        on_object: OnObject<'_>,
+    ) -> Result<PageEnd> {
         let mut body = self.open(call, first).await?;
         if first {
             self.turn.before_first_body().await;
@@ -89,7 +109,8 @@ impl<'a> Lister<'a> {
             }
             framer.finish(&mut on_item)
         };
-        read.await.map_err(|error| self.client.with_context(call, error))
+        read.await
+            .map_err(|error| self.client.with_context(call, error))
     }
 
     /// Asks again for a page that is turned away, so that the earlier pages are not lost. An informer's first
@@ -115,10 +136,15 @@ impl<'a> Lister<'a> {
     }
 
     async fn chunk(&mut self, body: &mut BodyReader) -> Result<Option<Bytes>> {
-        self.chunk_within(self.client.tuning.request_timeout, body).await
+        self.chunk_within(self.client.tuning.request_timeout, body)
+            .await
     }
 
-    pub async fn chunk_within(&mut self, max_wait: Duration, body: &mut BodyReader) -> Result<Option<Bytes>> {
+    pub async fn chunk_within(
+        &mut self,
+        max_wait: Duration,
+        body: &mut BodyReader,
+    ) -> Result<Option<Bytes>> {
         yield_if_busy().await;
         self.turn
             .wait_for(timeout(max_wait, body.chunk()))

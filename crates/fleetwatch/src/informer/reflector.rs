@@ -70,7 +70,11 @@ enum Framer {
 
 impl Framer {
     fn of(body: &BodyReader) -> Self {
-        if body.is_protobuf { Self::Protobuf(Default::default()) } else { Self::Json(Default::default()) }
+        if body.is_protobuf {
+            Self::Protobuf(Default::default())
+        } else {
+            Self::Json(Default::default())
+        }
     }
 
     fn is_inside_event(&self) -> bool {
@@ -96,7 +100,11 @@ impl<S: Sink> Reflector<S> {
             client.tuning.random(),
             Instant::now(),
         );
-        let checks = Checks::new(client.tuning.check_interval, client.tuning.random(), Instant::now());
+        let checks = Checks::new(
+            client.tuning.check_interval,
+            client.tuning.random(),
+            Instant::now(),
+        );
         Self {
             client,
             origin,
@@ -114,7 +122,10 @@ impl<S: Sink> Reflector<S> {
     pub async fn run(mut self) {
         loop {
             while self.state.next() > Instant::now() {
-                if timeout_at(self.state.next(), self.relist.notified()).await.is_ok() {
+                if timeout_at(self.state.next(), self.relist.notified())
+                    .await
+                    .is_ok()
+                {
                     self.state.request_relist();
                 }
             }
@@ -136,8 +147,9 @@ impl<S: Sink> Reflector<S> {
             match outcome {
                 // The cursor is still before what could not be read, so the same step in JSON leaves no gap.
                 Err(error)
-                    if error.cause() == Cause::Undecodable && trusted_protobuf && !self.trusts_protobuf() => {
-                }
+                    if error.cause() == Cause::Undecodable
+                        && trusted_protobuf
+                        && !self.trusts_protobuf() => {}
                 Err(error) => Box::pin(self.fail(step, error)).await,
                 Ok(()) => {}
             }
@@ -149,12 +161,16 @@ impl<S: Sink> Reflector<S> {
     }
 
     fn call(&self, verb: Verb) -> ApiRequest {
-        ApiRequest::over(verb, &self.origin.kind, &self.origin.scope).protobuf(self.trusts_protobuf())
+        ApiRequest::over(verb, &self.origin.kind, &self.origin.scope)
+            .protobuf(self.trusts_protobuf())
     }
 
     async fn begin_list(&mut self) -> Result<()> {
         // Connecting comes first, so that an unreachable server takes no permit.
-        self.client.connect().await.map_err(|error| self.call(Verb::List).with_context(error))?;
+        self.client
+            .connect()
+            .await
+            .map_err(|error| self.call(Verb::List).with_context(error))?;
         self.turn.before_request().await;
         // This list answers any request for one made so far.
         self.relist.notified().now_or_never();
@@ -167,11 +183,16 @@ impl<S: Sink> Reflector<S> {
         let (call, mut staged) = (self.call(Verb::List), Vec::new());
         let (sink, origin) = (&*self.sink, &self.origin);
         let version = Lister::new(&self.client, &mut self.turn)
-            .all_pages(&call, paged, &mut |object| staged.push(record_of(object, sink, origin)))
+            .all_pages(&call, paged, &mut |object| {
+                staged.push(record_of(object, sink, origin))
+            })
             .await?;
         self.publish(staged, &version);
         if !self.state.can_stream() {
-            self.client.unstreamable.lock().insert(self.origin.kind.clone());
+            self.client
+                .unstreamable
+                .lock()
+                .insert(self.origin.kind.clone());
         }
         Ok(())
     }
@@ -191,7 +212,9 @@ impl<S: Sink> Reflector<S> {
             if step == Step::CheckVersion {
                 return Box::pin(self.check_version()).await.map(|()| None);
             }
-            let call = self.call(Verb::Watch).param("resourceVersion", self.state.cursor());
+            let call = self
+                .call(Verb::Watch)
+                .param("resourceVersion", self.state.cursor());
             self.open(call, None).await.map(Some)
         };
         let opened = tokio::select! {
@@ -216,12 +239,30 @@ impl<S: Sink> Reflector<S> {
         Ok(())
     }
 
-    async fn open(&mut self, call: ApiRequest, staged: Option<Vec<Arc<Record>>>) -> Result<OpenWatch> {
-        let seconds =
-            stretch(self.client.tuning.watch_timeout, 1.0, &mut self.client.tuning.random()).as_secs().max(1);
+    async fn open(
+        &mut self,
+        call: ApiRequest,
+        staged: Option<Vec<Arc<Record>>>,
+    ) -> Result<OpenWatch> {
+        let seconds = stretch(
+            self.client.tuning.watch_timeout,
+            1.0,
+            &mut self.client.tuning.random(),
+        )
+        .as_secs()
+        .max(1);
         let call = call.param("timeoutSeconds", &seconds.to_string());
-        let body = self.turn.wait_for(Box::pin(self.client.open(&call))).await?;
-        Ok(OpenWatch { call, timeout: Duration::from_secs(seconds), framer: Framer::of(&body), body, staged })
+        let body = self
+            .turn
+            .wait_for(Box::pin(self.client.open(&call)))
+            .await?;
+        Ok(OpenWatch {
+            call,
+            timeout: Duration::from_secs(seconds),
+            framer: Framer::of(&body),
+            body,
+            staged,
+        })
     }
 
     async fn stream(&mut self) -> Result<()> {
@@ -234,8 +275,9 @@ impl<S: Sink> Reflector<S> {
         let max_wait = MAX_PAUSE_IN_STREAM.min(self.client.tuning.request_timeout);
         while watch.staged.is_some() {
             let asked = Instant::now();
-            let chunk =
-                Lister::new(&self.client, &mut self.turn).chunk_within(max_wait, &mut watch.body).await;
+            let chunk = Lister::new(&self.client, &mut self.turn)
+                .chunk_within(max_wait, &mut watch.body)
+                .await;
             let Some(chunk) = chunk.ok().flatten().filter(|_| asked < give_up) else {
                 let stalled = asked.elapsed() >= max_wait || asked >= give_up;
                 self.state.handle_unfinished_stream(stalled);
@@ -324,7 +366,12 @@ impl<S: Sink> Reflector<S> {
     }
 
     fn ingest(&mut self, watch: &mut OpenWatch, chunk: &[u8]) -> Result<()> {
-        let OpenWatch { call, framer, staged, .. } = watch;
+        let OpenWatch {
+            call,
+            framer,
+            staged,
+            ..
+        } = watch;
         let client = self.client.clone();
         let mut on_event = |event: WatchEvent| match (event, &mut *staged) {
             (WatchEvent::Error(status), _) => Err(status_error(Some(call), None, None, status)),
@@ -337,9 +384,9 @@ impl<S: Sink> Reflector<S> {
         };
         let outcome = match framer {
             Framer::Json(framer) => framer.push(chunk, &mut on_event),
-            Framer::Protobuf(framer) => {
-                framer.push(chunk, &mut on_event).map_err(|error| client.distrust_protobuf(&call.kind, error))
-            }
+            Framer::Protobuf(framer) => framer
+                .push(chunk, &mut on_event)
+                .map_err(|error| client.distrust_protobuf(&call.kind, error)),
         };
         outcome.map_err(|error| client.with_context(call, error))
     }
@@ -347,14 +394,19 @@ impl<S: Sink> Reflector<S> {
     /// Returns the snapshot's version once it is whole. The initial events carry no usable one.
     fn stage(&self, event: WatchEvent, staged: &mut Vec<Arc<Record>>) -> Result<Option<String>> {
         match event {
-            WatchEvent::Stored(object) => {
-                staged.push(record_of(WireObject::parse(object)?, &*self.sink, &self.origin))
-            }
+            WatchEvent::Stored(object) => staged.push(record_of(
+                WireObject::parse(object)?,
+                &*self.sink,
+                &self.origin,
+            )),
             WatchEvent::Deleted(object) => {
                 let path = WireObject::parse(object)?.path;
                 staged.retain(|record| record.path() != path);
             }
-            WatchEvent::Bookmark { version, ends_initial_events: true } => return Ok(Some(version)),
+            WatchEvent::Bookmark {
+                version,
+                ends_initial_events: true,
+            } => return Ok(Some(version)),
             WatchEvent::Bookmark { .. } | WatchEvent::Error(_) => {}
         }
         Ok(None)
@@ -365,7 +417,10 @@ impl<S: Sink> Reflector<S> {
             WatchEvent::Stored(object) => {
                 let object = WireObject::parse(object)?;
                 if self.admit(Some(&object.path), &object.version) {
-                    self.sink.store(object.into_deferred_record(&self.origin), self.state.cursor());
+                    self.sink.store(
+                        object.into_deferred_record(&self.origin),
+                        self.state.cursor(),
+                    );
                 }
             }
             WatchEvent::Deleted(object) => {
@@ -428,9 +483,14 @@ impl<S: Sink> Reflector<S> {
                 return was_on_probation;
             }
             None => return false,
-            Some(Verdict::Wrong { again, relist_after }) => {
+            Some(Verdict::Wrong {
+                again,
+                relist_after,
+            }) => {
                 let error = Error::new(Cause::Unavailable, if again { STILL_WRONG } else { WRONG });
-                self.sink.doubted(Some(self.client.with_context(&self.call(Verb::Watch), error)));
+                self.sink.doubted(Some(
+                    self.client.with_context(&self.call(Verb::Watch), error),
+                ));
                 self.state.relist_after(relist_after, now);
             }
         }
@@ -439,13 +499,32 @@ impl<S: Sink> Reflector<S> {
 
     fn start_check(&mut self) {
         let objects = self.sink.object_count();
-        let (extent, to_get) =
-            self.checks.start(&self.origin.scope, objects, self.state.cursor(), Instant::now());
+        let (extent, to_get) = self.checks.start(
+            &self.origin.scope,
+            objects,
+            self.state.cursor(),
+            Instant::now(),
+        );
         // The many small checks of a fleet at rest must not hold up its real lists.
         let is_large = matches!(extent, Extent::Everything) && objects > MAX_COMPARED_AT_REST;
-        let turn = if is_large { self.turn.another() } else { ListPermit::default() };
+        let turn = if is_large {
+            self.turn.another()
+        } else {
+            ListPermit::default()
+        };
         let (client, origin, sink) = (self.client.clone(), self.origin.clone(), self.sink.clone());
-        self.comparison = Some(Comparison { client, origin, sink, turn, extent, to_get }.run().boxed());
+        self.comparison = Some(
+            Comparison {
+                client,
+                origin,
+                sink,
+                turn,
+                extent,
+                to_get,
+            }
+            .run()
+            .boxed(),
+        );
     }
 
     fn note_break(&mut self) {
@@ -457,11 +536,18 @@ impl<S: Sink> Reflector<S> {
         self.note_break();
         if step == Step::Watch && error.code() == Some(405) {
             let period = POLL_PERIOD.min(self.client.tuning.check_interval);
-            self.state.relist_after(stretch(period, 0.25, &mut self.client.tuning.random()), Instant::now());
+            self.state.relist_after(
+                stretch(period, 0.25, &mut self.client.tuning.random()),
+                Instant::now(),
+            );
             return self.sink.polling();
         }
         if !self.is_absent {
-            let verb = if matches!(step, Step::Stream | Step::Watch) { Verb::Watch } else { Verb::List };
+            let verb = if matches!(step, Step::Stream | Step::Watch) {
+                Verb::Watch
+            } else {
+                Verb::List
+            };
             let call = self.call(verb);
             error = self.client.confirm_not_served(&call, error).await;
         }
@@ -476,7 +562,9 @@ impl<S: Sink> Reflector<S> {
 
 /// Reuses what the sink already has, so that a relist does not hold two copies of the cache.
 fn record_of(object: WireObject, sink: &impl Sink, origin: &Arc<Origin>) -> Arc<Record> {
-    let stored = sink.current(&object.path).filter(|record| object.is_stored_as(record));
+    let stored = sink
+        .current(&object.path)
+        .filter(|record| object.is_stored_as(record));
     stored.unwrap_or_else(|| {
         let record = object.into_record(origin);
         sink.stage(&record);

@@ -53,9 +53,18 @@ pub(crate) struct ReflectorState {
 }
 
 impl ReflectorState {
-    pub fn new(can_stream: bool, relist_period: Duration, random: fastrand::Rng, now: Instant) -> Self {
+    pub fn new(
+        can_stream: bool,
+        relist_period: Duration,
+        random: fastrand::Rng,
+        now: Instant,
+    ) -> Self {
         Self {
-            step: if can_stream { Step::Stream } else { Step::List { paged: true } },
+            step: if can_stream {
+                Step::Stream
+            } else {
+                Step::List { paged: true }
+            },
             cursor: String::new(),
             can_stream,
             stream_refused: false,
@@ -75,7 +84,11 @@ impl ReflectorState {
 
     /// The earliest time for the next step.
     pub fn next(&self) -> Instant {
-        if self.awaited { self.not_before } else { self.not_before.max(self.pause_until) }
+        if self.awaited {
+            self.not_before
+        } else {
+            self.not_before.max(self.pause_until)
+        }
     }
 
     pub fn start(&mut self, now: Instant) -> Step {
@@ -113,7 +126,11 @@ impl ReflectorState {
 
     fn relist(&mut self) {
         if matches!(self.step, Step::Watch | Step::CheckVersion) {
-            self.step = if self.can_stream { Step::Stream } else { Step::List { paged: true } };
+            self.step = if self.can_stream {
+                Step::Stream
+            } else {
+                Step::List { paged: true }
+            };
         }
     }
 
@@ -123,7 +140,12 @@ impl ReflectorState {
         self.can_stream &= !(self.stream_refused && self.step != Step::Stream);
         (self.stream_refused, self.awaited) = (false, false);
         version.clone_into(&mut self.cursor);
-        (self.step, self.expired_pages, self.started, self.pause_until) = (Step::Watch, 0, now, now);
+        (
+            self.step,
+            self.expired_pages,
+            self.started,
+            self.pause_until,
+        ) = (Step::Watch, 0, now, now);
         self.relist_at = now + stretch(self.relist_period, 1.0, &mut self.random);
     }
 
@@ -143,7 +165,11 @@ impl ReflectorState {
     pub fn handle_end(&mut self, timeout: Duration, now: Instant) {
         // A server whose storage was replaced ends its watches early.
         let early = now.duration_since(self.requested) < timeout.mul_f64(0.9);
-        self.step = if early { Step::CheckVersion } else { Step::Watch };
+        self.step = if early {
+            Step::CheckVersion
+        } else {
+            Step::Watch
+        };
         if !early || self.watch_worked(now) {
             self.failures = 0;
         } else {
@@ -178,19 +204,25 @@ impl ReflectorState {
                 return false;
             }
             // A plain list names no version, so it cannot be held up by a watch cache that lags.
-            Step::Stream if cause == Cause::Undecodable || matches!(error.code(), Some(410 | 504)) => {
+            Step::Stream
+                if cause == Cause::Undecodable || matches!(error.code(), Some(410 | 504)) =>
+            {
                 self.handle_unfinished_stream(false);
                 return false;
             }
             // A stream is a watch, and lists may work where watches do not. Or the reverse, so they take turns.
             Step::Stream if self.awaited => self.step = Step::List { paged: true },
             Step::Stream => {}
-            Step::List { .. } if cause == Cause::Forbidden && self.can_stream && !self.stream_refused => {
+            Step::List { .. }
+                if cause == Cause::Forbidden && self.can_stream && !self.stream_refused =>
+            {
                 self.step = Step::Stream;
             }
             Step::List { .. } => {
                 self.expired_pages += u32::from(expired);
-                self.step = Step::List { paged: self.expired_pages < 2 };
+                self.step = Step::List {
+                    paged: self.expired_pages < 2,
+                };
             }
             // The right to watch may be all that we have. The cache is checked once the watch is open.
             Step::CheckVersion if cause == Cause::Forbidden => {
@@ -201,7 +233,10 @@ impl ReflectorState {
                 if self.step == Step::Watch && self.watch_worked(now) {
                     self.failures = 0;
                 }
-                let unresumable = matches!(cause, Cause::NotServed | Cause::Undecodable | Cause::Invalid);
+                let unresumable = matches!(
+                    cause,
+                    Cause::NotServed | Cause::Undecodable | Cause::Invalid
+                );
                 if expired || unresumable || error.details().version_ahead {
                     self.relist();
                 } else if error.code() != Some(429) {
@@ -220,7 +255,10 @@ impl ReflectorState {
     fn back_off(&mut self, retry_after: Option<Duration>, now: Instant) {
         self.failures = self.failures.saturating_add(1);
         let asked = stretch(retry_after.unwrap_or_default(), 0.25, &mut self.random);
-        self.not_before = now + Backoff::RECONNECT.delay(self.failures, &mut self.random).max(asked);
+        self.not_before = now
+            + Backoff::RECONNECT
+                .delay(self.failures, &mut self.random)
+                .max(asked);
     }
 }
 
@@ -250,7 +288,10 @@ mod tests {
         let timeout = Duration::from_secs(300);
         state.handle_end(timeout, now + timeout);
         assert!(state.next() <= now + timeout);
-        assert_eq!((state.start(now + timeout), state.cursor()), (Step::Watch, "7"));
+        assert_eq!(
+            (state.start(now + timeout), state.cursor()),
+            (Step::Watch, "7")
+        );
     }
 
     #[test]
@@ -266,9 +307,11 @@ mod tests {
 
     #[test]
     fn a_server_behind_the_cursor_means_a_relist() {
-        for (current, step) in
-            [("6", Step::List { paged: true }), ("7", Step::Watch), ("opaque", Step::Watch)]
-        {
+        for (current, step) in [
+            ("6", Step::List { paged: true }),
+            ("7", Step::Watch),
+            ("opaque", Step::Watch),
+        ] {
             let (mut state, now) = watching_from("7");
             state.handle_failure(&Error::new(Cause::Unreachable, "cut"), now);
             assert_eq!(state.start(state.next()), Step::CheckVersion);
@@ -304,7 +347,10 @@ mod tests {
         let mut state = ReflectorState::new(true, HOUR, fastrand::Rng::with_seed(1), now);
         assert_eq!(state.start(now), Step::Stream);
         assert!(!state.handle_failure(&status(422), now));
-        assert_eq!((state.start(now), state.can_stream()), (Step::List { paged: true }, true));
+        assert_eq!(
+            (state.start(now), state.can_stream()),
+            (Step::List { paged: true }, true)
+        );
         state.handle_snapshot("1", now);
         assert!(!state.can_stream());
     }

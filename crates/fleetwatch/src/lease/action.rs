@@ -42,7 +42,11 @@ impl LeaseSlot {
         self.announced
     }
 
-    pub fn announce(&mut self, lease_scope: impl FnOnce() -> LeaseScope, actions: &mut Vec<Action>) {
+    pub fn announce(
+        &mut self,
+        lease_scope: impl FnOnce() -> LeaseScope,
+        actions: &mut Vec<Action>,
+    ) {
         if self.announced != self.claim.is_held() {
             self.announced = self.claim.is_held();
             actions.push(if self.announced {

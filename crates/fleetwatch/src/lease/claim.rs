@@ -128,7 +128,9 @@ impl Claim {
 
     /// The end of the term, for a Lease that has to be renewed.
     pub fn held_until(&self, me: &Candidate) -> Option<Instant> {
-        self.held.as_ref().map(|held| held.since + me.timings.renew_deadline)
+        self.held
+            .as_ref()
+            .map(|held| held.since + me.timings.renew_deadline)
     }
 
     pub fn timers(&self) -> impl Iterator<Item = Instant> {
@@ -142,7 +144,11 @@ impl Claim {
 
     pub fn handle_watched(&mut self, lease: Option<Arc<Lease>>, me: &Candidate, now: Instant) {
         let before = self.current().cloned();
-        self.gone = self.watched.as_ref().filter(|_| lease.is_none()).map(|old| record::uid(old).into());
+        self.gone = self
+            .watched
+            .as_ref()
+            .filter(|_| lease.is_none())
+            .map(|old| record::uid(old).into());
         self.watched = lease;
         if std::mem::take(&mut self.outdated) {
             self.not_before = None;
@@ -162,7 +168,14 @@ impl Claim {
     }
 
     pub fn handle_answer(&mut self, answer: Answer, me: &Candidate, now: Instant) {
-        let Some(Pending { purpose, sent, watched }) = self.pending.take() else { return };
+        let Some(Pending {
+            purpose,
+            sent,
+            watched,
+        }) = self.pending.take()
+        else {
+            return;
+        };
         let before = self.current().cloned();
         let retry = me.timings.retry_period;
         match (answer, purpose, &mut self.held) {
@@ -180,7 +193,8 @@ impl Claim {
                     (Purpose::Check, Some(held)) => held.unsure = false,
                     _ => {}
                 }
-                self.not_before = matches!(purpose, Purpose::Take | Purpose::Renew).then(|| sent + retry);
+                self.not_before =
+                    matches!(purpose, Purpose::Take | Purpose::Renew).then(|| sent + retry);
                 self.replied = Some(lease);
             }
             (Answer::Conflict | Answer::Absent, Purpose::Renew, Some(held)) => {
@@ -217,18 +231,29 @@ impl Claim {
         if self.held.take().is_some() {
             self.not_before = None;
         }
-        self.pending.iter_mut().for_each(|pending| pending.purpose = Purpose::Void);
+        self.pending
+            .iter_mut()
+            .for_each(|pending| pending.purpose = Purpose::Void);
     }
 
     /// The caller judges whether the Lease is free. `blank` is the Lease to create if there is none.
-    pub fn take(&mut self, blank: impl FnOnce() -> Lease, me: &Candidate, clocks: Clocks) -> Option<Request> {
+    pub fn take(
+        &mut self,
+        blank: impl FnOnce() -> Lease,
+        me: &Candidate,
+        clocks: Clocks,
+    ) -> Option<Request> {
         if self.is_held() {
             return None;
         }
-        let taken =
-            |lease: &Lease| record::taken(lease, &me.identity, me.timings.lease_duration, clocks.wall);
+        let taken = |lease: &Lease| {
+            record::taken(lease, &me.identity, me.timings.lease_duration, clocks.wall)
+        };
         self.send(Purpose::Take, clocks.now, |current| {
-            Some(current.map_or_else(|| Request::Create(taken(&blank())), |it| Request::Update(taken(it))))
+            Some(current.map_or_else(
+                || Request::Create(taken(&blank())),
+                |it| Request::Update(taken(it)),
+            ))
         })
     }
 
@@ -236,7 +261,9 @@ impl Claim {
         if self.held.as_ref()?.unsure {
             return self.send(Purpose::Check, clocks.now, |_| Some(Request::Read));
         }
-        self.send(Purpose::Renew, clocks.now, |it| Some(Request::Update(record::renewed(it?, clocks.wall))))
+        self.send(Purpose::Renew, clocks.now, |it| {
+            Some(Request::Update(record::renewed(it?, clocks.wall)))
+        })
     }
 
     /// Empties the holder, if that is still this replica.
@@ -244,12 +271,16 @@ impl Claim {
         if self.holder() != me.identity {
             return None;
         }
-        self.send(Purpose::GiveUp, clocks.now, |it| Some(Request::Update(record::released(it?, clocks.wall))))
+        self.send(Purpose::GiveUp, clocks.now, |it| {
+            Some(Request::Update(record::released(it?, clocks.wall)))
+        })
     }
 
     /// The caller judges whether nobody needs the Lease.
     pub fn delete(&mut self, now: Instant) -> Option<Request> {
-        self.send(Purpose::GiveUp, now, |current| current.cloned().map(Request::Delete))
+        self.send(Purpose::GiveUp, now, |current| {
+            current.cloned().map(Request::Delete)
+        })
     }
 
     fn may_send(&self, now: Instant) -> bool {
@@ -263,18 +294,26 @@ impl Claim {
         request: impl FnOnce(Option<&Arc<Lease>>) -> Option<Request>,
     ) -> Option<Request> {
         let request = self.may_send(now).then(|| request(self.current()))??;
-        self.pending = Some(Pending { purpose, sent: now, watched: self.watched_version() });
+        self.pending = Some(Pending {
+            purpose,
+            sent: now,
+            watched: self.watched_version(),
+        });
         Some(request)
     }
 
     fn watched_version(&self) -> Option<String> {
-        self.watched.as_ref().map(|lease| record::version(lease).into())
+        self.watched
+            .as_ref()
+            .map(|lease| record::version(lease).into())
     }
 
     /// Draws the consequences of what is now the latest record.
     fn reconsider(&mut self, before: Option<&Lease>, me: &Candidate, now: Instant) {
         self.replied.take_if(|replied| match &self.watched {
-            Some(watched) => version::has_reached(record::version(watched), record::version(replied)),
+            Some(watched) => {
+                version::has_reached(record::version(watched), record::version(replied))
+            }
             None => self.gone.as_deref() == Some(record::uid(replied)),
         });
         let current = self.current().cloned();
@@ -287,9 +326,9 @@ impl Claim {
             self.stop();
         }
         let Some(current) = current else { return };
-        if before
-            .is_none_or(|before| before.spec != current.spec || record::uid(before) != record::uid(&current))
-        {
+        if before.is_none_or(|before| {
+            before.spec != current.spec || record::uid(before) != record::uid(&current)
+        }) {
             let is_anothers = !["", &me.identity].contains(&record::holder(&current));
             let duration = record::duration(&current).unwrap_or(me.timings.lease_duration);
             self.free_at = is_anothers.then(|| now + duration);

@@ -49,8 +49,10 @@ impl LeaseClient {
         let tuning = &*home.tuning;
         // A term must outlast a call that hangs and a connection that is dead.
         let max_wait = (timings.renew_deadline / 2).max(Duration::from_secs(1));
-        let tuning =
-            tuning.clone().request_timeout(max_wait).ping_interval(tuning.ping_interval.min(max_wait));
+        let tuning = tuning
+            .clone()
+            .request_timeout(max_wait)
+            .ping_interval(tuning.ping_interval.min(max_wait));
         let shared = SharedCacheState {
             compressors: Compressors::default(),
             pools,
@@ -66,20 +68,37 @@ impl LeaseClient {
 
     /// Returns once the watch has its first state. It fails only for a cause that will not pass by itself.
     pub async fn watch(&self, leases: Query<Lease>) -> Result<Watched> {
-        let (kind, selection) =
-            (Kind::of::<Lease>(), leases.namespace(&self.namespace).dedicated().spec.selection()?);
+        let (kind, selection) = (
+            Kind::of::<Lease>(),
+            leases
+                .namespace(&self.namespace)
+                .dedicated()
+                .spec
+                .selection()?,
+        );
         let held = self.cache.kind(&kind).hold(selection.clone());
         while let Err(error) = held.synced(true).await {
             if !error.is_transient() {
                 return Err(error);
             }
-            let _ = tokio::time::timeout(self.client.tuning.request_timeout, held.synced(false)).await;
+            let _ =
+                tokio::time::timeout(self.client.tuning.request_timeout, held.synced(false)).await;
         }
-        Ok(Watched { changes: Changes::new(held.cache(), selection, ChangeFilter::Version), held })
+        Ok(Watched {
+            changes: Changes::new(held.cache(), selection, ChangeFilter::Version),
+            held,
+        })
     }
 
     pub async fn send(&self, name: &str, request: &Request) -> Answer {
-        let call = |verb| ApiRequest::new(verb, &Kind::of::<Lease>(), Some(&self.namespace), Some(name));
+        let call = |verb| {
+            ApiRequest::new(
+                verb,
+                &Kind::of::<Lease>(),
+                Some(&self.namespace),
+                Some(name),
+            )
+        };
         let call = match request {
             Request::Create(lease) => call(Verb::Create).body(&json!(lease)),
             Request::Update(lease) => call(Verb::Update).body(&json!(lease)),
@@ -97,9 +116,9 @@ impl LeaseClient {
                     lease.metadata.managed_fields = None;
                     return Answer::Stored(Arc::new(lease));
                 }
-                Err(error) => {
-                    self.client.with_context(&call, Error::caused_by(Cause::Undecodable, "", error))
-                }
+                Err(error) => self
+                    .client
+                    .with_context(&call, Error::caused_by(Cause::Undecodable, "", error)),
             },
             Err(error) => error,
         };
@@ -117,7 +136,12 @@ impl LeaseClient {
 }
 
 /// Finds out now what would otherwise keep a replica standing by for ever, or fail only at a handover.
-pub(super) async fn check_rights(client: &Client, namespace: &str, name: &str, sharded: bool) -> Result<()> {
+pub(super) async fn check_rights(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    sharded: bool,
+) -> Result<()> {
     let verbs = ["get", "list", "watch", "create", "update", "delete"];
     let verbs = &verbs[..if sharded { 6 } else { 5 }];
     let asked = verbs.iter().map(async |&verb| {
@@ -130,7 +154,11 @@ pub(super) async fn check_rights(client: &Client, namespace: &str, name: &str, s
         let reply = client.call(&review, &|| Ok(())).await.ok()?;
         (serde_json::from_slice::<Value>(&reply.body).ok()?["status"]["allowed"] == false).then_some(verb)
     });
-    let missing: Vec<_> = futures::future::join_all(asked).await.into_iter().flatten().collect();
+    let missing: Vec<_> = futures::future::join_all(asked)
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
     if !missing.is_empty() {
         let problem = format!(
             "replicas need the right to {} leases (coordination.k8s.io) in namespace {namespace}",
@@ -138,9 +166,14 @@ pub(super) async fn check_rights(client: &Client, namespace: &str, name: &str, s
         );
         return Err(Error::new(Cause::Forbidden, problem).in_cluster(&client.cluster));
     }
-    let rehearsal = ApiRequest::new(Verb::Create, &Kind::of::<Lease>(), Some(namespace), Some(name))
-        .param("dryRun", "All")
-        .body(&json!({"metadata": {"name": name}}));
+    let rehearsal = ApiRequest::new(
+        Verb::Create,
+        &Kind::of::<Lease>(),
+        Some(namespace),
+        Some(name),
+    )
+    .param("dryRun", "All")
+    .body(&json!({"metadata": {"name": name}}));
     match client.call(&rehearsal, &|| Ok(())).await {
         Err(error) if matches!(error.cause(), Cause::NoNamespace | Cause::Forbidden) => Err(error),
         _ => Ok(()),

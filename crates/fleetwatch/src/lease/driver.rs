@@ -22,7 +22,9 @@ use super::{
     names::{self, GROUP_LABEL, LeaseName},
     term::Deadline,
 };
-use crate::{Change, ClusterName, Query, Result, client::Client, object::RecordPools, util::tasks::Tasks};
+use crate::{
+    Change, ClusterName, Query, Result, client::Client, object::RecordPools, util::tasks::Tasks,
+};
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -46,25 +48,56 @@ pub(crate) struct CoordinatorConfig<'a> {
 impl Coordinator {
     /// Returns once a free Lease has been tried for. A leader's caches then load within its term, and so only once.
     pub async fn start(config: CoordinatorConfig<'_>, tasks: &Tasks) -> Result<Self> {
-        let CoordinatorConfig { replicas, program, namespace, home, leases, mut listing, pools, stalled } =
-            config;
-        let (name, sharded) = (leases.lease_name.clone().unwrap_or_default(), replicas.sharded);
+        let CoordinatorConfig {
+            replicas,
+            program,
+            namespace,
+            home,
+            leases,
+            mut listing,
+            pools,
+            stalled,
+        } = config;
+        let (name, sharded) = (
+            leases.lease_name.clone().unwrap_or_default(),
+            replicas.sharded,
+        );
         check_rights(home, namespace, &name, sharded).await?;
         let client = LeaseClient::new(home, namespace, replicas.timings, pools, tasks.child());
-        let mut watches = vec![client.watch(Query::all().fields(format!("metadata.name={name}"))).await?];
+        let mut watches = vec![
+            client
+                .watch(Query::all().fields(format!("metadata.name={name}")))
+                .await?,
+        ];
         if sharded {
-            watches.push(client.watch(Query::all().matching(format!("{GROUP_LABEL}={name}"))).await?);
+            watches.push(
+                client
+                    .watch(Query::all().matching(format!("{GROUP_LABEL}={name}")))
+                    .await?,
+            );
         }
 
-        let host = std::env::var("HOSTNAME").ok().filter(|host| !host.is_empty());
-        let identity =
-            names::identity(host.as_deref().unwrap_or(program), home.tuning.random().u64(..), sharded);
+        let host = std::env::var("HOSTNAME")
+            .ok()
+            .filter(|host| !host.is_empty());
+        let identity = names::identity(
+            host.as_deref().unwrap_or(program),
+            home.tuning.random().u64(..),
+            sharded,
+        );
         tracing::info!(lease = %format_args!("{namespace}/{name}"), %identity, "joining the replicas");
         let (phase, phases) = watch::channel(Phase::Serving);
         let (tried, has_tried) = oneshot::channel();
         listing.mark_changed();
         let driver = Driver {
-            machine: Machine::new(&name, Candidate { identity, timings: replicas.timings }, sharded),
+            machine: Machine::new(
+                &name,
+                Candidate {
+                    identity,
+                    timings: replicas.timings,
+                },
+                sharded,
+            ),
             client: Arc::new(client),
             watches,
             under_way: FuturesUnordered::new(),
@@ -90,7 +123,9 @@ impl Coordinator {
     pub async fn resign(&self) {
         self.0.send_replace(Phase::Resigning);
         if timeout(RELEASE_TIMEOUT, self.0.closed()).await.is_err() {
-            tracing::warn!("could not release every Lease; the other replicas take over when they expire");
+            tracing::warn!(
+                "could not release every Lease; the other replicas take over when they expire"
+            );
         }
     }
 }
@@ -127,13 +162,17 @@ impl Driver {
         let mut tried = Some(tried);
         loop {
             // The time comes first, so that nothing expires by a time at which its news was already waiting.
-            let clocks = Clocks { now: Instant::now(), wall: Timestamp::now() };
+            let clocks = Clocks {
+                now: Instant::now(),
+                wall: Timestamp::now(),
+            };
             while let Some(change) = self.ready_change() {
                 self.handle_change(change);
             }
             let phase = *phases.borrow_and_update();
             let gives_way = self.gives_way(clocks.now);
-            self.machine.handle_phase(if gives_way { Phase::Resigning } else { phase });
+            self.machine
+                .handle_phase(if gives_way { Phase::Resigning } else { phase });
             let actions = self.machine.poll(clocks);
             *self.deadlines.0.lock() = self.machine.held_until(&LeaseScope::Leader);
             *self.deadlines.1.lock() = self.machine.held_until(&LeaseScope::Replica);
@@ -146,8 +185,14 @@ impl Driver {
                 return;
             }
 
-            let timer = self.machine.next_timer(clocks.now).into_iter().chain(self.stands_aside_until).min();
-            let mut changes = select_all(self.watches.iter_mut().map(|watched| &mut watched.changes));
+            let timer = self
+                .machine
+                .next_timer(clocks.now)
+                .into_iter()
+                .chain(self.stands_aside_until)
+                .min();
+            let mut changes =
+                select_all(self.watches.iter_mut().map(|watched| &mut watched.changes));
             tokio::select! {
                 Some(change) = changes.next() => {
                     drop(changes);
@@ -177,8 +222,9 @@ impl Driver {
 
     fn ready_change(&mut self) -> Option<Change<Lease>> {
         // Unconstrained, or the task's budget could make a waiting change look like none.
-        let ready =
-            |watched: &mut Watched| tokio::task::unconstrained(watched.changes.next()).now_or_never()?;
+        let ready = |watched: &mut Watched| {
+            tokio::task::unconstrained(watched.changes.next()).now_or_never()?
+        };
         self.watches.iter_mut().find_map(ready)
     }
 
@@ -186,7 +232,11 @@ impl Driver {
         let now = Instant::now();
         match change {
             Change::Added(lease) | Change::Updated { new: lease, .. } => {
-                self.machine.handle_watched(lease.name(), Some(Arc::new(Lease::clone(&lease))), now);
+                self.machine.handle_watched(
+                    lease.name(),
+                    Some(Arc::new(Lease::clone(&lease))),
+                    now,
+                );
             }
             Change::Deleted(lease) => self.machine.handle_watched(lease.name(), None, now),
             Change::Undecodable { error, .. } => tracing::warn!("{error}"),
@@ -208,17 +258,26 @@ impl Driver {
             }
             Action::Relist => self.watches.iter().for_each(Watched::relist),
             Action::Begin(lease_scope) => {
-                let deadline =
-                    if lease_scope == LeaseScope::Leader { &self.deadlines.0 } else { &self.deadlines.1 };
+                let deadline = if lease_scope == LeaseScope::Leader {
+                    &self.deadlines.0
+                } else {
+                    &self.deadlines.1
+                };
                 match &lease_scope {
                     LeaseScope::Leader => tracing::info!("this replica now leads"),
                     LeaseScope::Replica => tracing::info!("this replica is now one of the shards"),
                     LeaseScope::Member(member) => tracing::debug!(%member, "took this member"),
                 }
-                self.leases.publish(&LeaseEvent::Began(lease_scope, Term::begin(deadline.clone())));
+                self.leases.publish(&LeaseEvent::Began(
+                    lease_scope,
+                    Term::begin(deadline.clone()),
+                ));
             }
             Action::Drain(member) => {
-                let (term, grace) = (self.leases.term(&LeaseScope::Member(member.clone())), self.drain_grace);
+                let (term, grace) = (
+                    self.leases.term(&LeaseScope::Member(member.clone())),
+                    self.drain_grace,
+                );
                 self.under_way.push(
                     async move {
                         if timeout(grace, term.during(term.drain())).await.is_err() {
@@ -233,11 +292,15 @@ impl Driver {
                 self.leases.publish(&LeaseEvent::Ended(lease_scope.clone()));
                 match lease_scope {
                     LeaseScope::Leader => tracing::info!("this replica no longer leads"),
-                    LeaseScope::Replica => tracing::info!("this replica is no longer one of the shards"),
+                    LeaseScope::Replica => {
+                        tracing::info!("this replica is no longer one of the shards")
+                    }
                     LeaseScope::Member(member) => tracing::info!(%member, "gave up this member"),
                 }
             }
-            Action::Elsewhere(members) => self.leases.publish(&LeaseEvent::Elsewhere(members.into())),
+            Action::Elsewhere(members) => {
+                self.leases.publish(&LeaseEvent::Elsewhere(members.into()))
+            }
         }
     }
 

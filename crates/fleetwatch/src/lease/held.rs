@@ -64,11 +64,19 @@ impl Drop for LeaseSubscription {
 impl HeldLeases {
     /// A manager without replicas leads for ever.
     pub fn new(manager: &str, replicas: Option<&Replicas>) -> Self {
-        let terms = replicas.is_none().then_some((LeaseScope::Leader, Term::Unlimited)).into_iter().collect();
+        let terms = replicas
+            .is_none()
+            .then_some((LeaseScope::Leader, Term::Unlimited))
+            .into_iter()
+            .collect();
         Self {
-            lease_name: replicas.map(|replicas| replicas.lease_name.as_deref().unwrap_or(manager).into()),
+            lease_name: replicas
+                .map(|replicas| replicas.lease_name.as_deref().unwrap_or(manager).into()),
             sharded: replicas.is_some_and(Replicas::is_sharded),
-            state: Mutex::new(State { terms, ..State::default() }),
+            state: Mutex::new(State {
+                terms,
+                ..State::default()
+            }),
             changed: Notify::new(),
         }
     }
@@ -78,7 +86,12 @@ impl HeldLeases {
     }
 
     pub fn term(&self, lease_scope: &LeaseScope) -> Term {
-        self.state.lock().terms.get(lease_scope).cloned().unwrap_or(Term::Absent)
+        self.state
+            .lock()
+            .terms
+            .get(lease_scope)
+            .cloned()
+            .unwrap_or(Term::Absent)
     }
 
     /// Waits until this replica leads.
@@ -93,16 +106,24 @@ impl HeldLeases {
     }
 
     /// Tells `listener` how things stand, and then of each change. It must not use these Leases.
-    pub fn subscribe(self: &Arc<Self>, listener: impl Fn(LeaseEvent) + Send + 'static) -> LeaseSubscription {
+    pub fn subscribe(
+        self: &Arc<Self>,
+        listener: impl Fn(LeaseEvent) + Send + 'static,
+    ) -> LeaseSubscription {
         let mut state = self.state.lock();
         listener(LeaseEvent::Elsewhere(state.elsewhere.clone()));
-        state
-            .terms
-            .iter()
-            .for_each(|(lease_scope, term)| listener(LeaseEvent::Began(lease_scope.clone(), term.clone())));
-        let id = state.listeners.last_key_value().map_or(0, |(last, _)| last + 1);
+        state.terms.iter().for_each(|(lease_scope, term)| {
+            listener(LeaseEvent::Began(lease_scope.clone(), term.clone()))
+        });
+        let id = state
+            .listeners
+            .last_key_value()
+            .map_or(0, |(last, _)| last + 1);
         state.listeners.insert(id, Box::new(listener));
-        LeaseSubscription { leases: Arc::downgrade(self), id }
+        LeaseSubscription {
+            leases: Arc::downgrade(self),
+            id,
+        }
     }
 
     pub(super) fn publish(&self, event: &LeaseEvent) {
@@ -111,10 +132,15 @@ impl HeldLeases {
             LeaseEvent::Began(lease_scope, term) => {
                 drop(state.terms.insert(lease_scope.clone(), term.clone()))
             }
-            LeaseEvent::Ended(lease_scope) => state.terms.remove(lease_scope).iter().for_each(Term::end),
+            LeaseEvent::Ended(lease_scope) => {
+                state.terms.remove(lease_scope).iter().for_each(Term::end)
+            }
             LeaseEvent::Elsewhere(members) => state.elsewhere = members.clone(),
         }
-        state.listeners.values().for_each(|listener| listener(event.clone()));
+        state
+            .listeners
+            .values()
+            .for_each(|listener| listener(event.clone()));
         drop(state);
         self.changed.notify_waiters();
     }

@@ -69,11 +69,15 @@ impl Machine {
     }
 
     pub fn handle_listing(&mut self, listing: &Listing) {
-        self.shards.iter_mut().for_each(|shards| shards.handle_listing(listing));
+        self.shards
+            .iter_mut()
+            .for_each(|shards| shards.handle_listing(listing));
     }
 
     pub fn handle_drained(&mut self, member: &ClusterName) {
-        self.shards.iter_mut().for_each(|shards| shards.handle_drained(member));
+        self.shards
+            .iter_mut()
+            .for_each(|shards| shards.handle_drained(member));
     }
 
     pub fn handle_phase(&mut self, phase: Phase) {
@@ -92,7 +96,10 @@ impl Machine {
             actions.push(Action::Relist);
         }
         let blank = || Lease {
-            metadata: ObjectMeta { name: Some(self.name.to_string()), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(self.name.to_string()),
+                ..ObjectMeta::default()
+            },
             spec: None,
         };
         let request = match self.phase {
@@ -113,16 +120,29 @@ impl Machine {
     }
 
     pub fn next_timer(&self, now: Instant) -> Option<Instant> {
-        let of_shards = self.shards.iter().flat_map(|shards| shards.timers(&self.me));
-        let of_leader = self.leader.claim.timers().chain(self.leader.claim.held_until(&self.me));
-        of_leader.chain(self.defers_until).chain(of_shards).filter(|timer| *timer > now).min()
+        let of_shards = self
+            .shards
+            .iter()
+            .flat_map(|shards| shards.timers(&self.me));
+        let of_leader = self
+            .leader
+            .claim
+            .timers()
+            .chain(self.leader.claim.held_until(&self.me));
+        of_leader
+            .chain(self.defers_until)
+            .chain(of_shards)
+            .filter(|timer| *timer > now)
+            .min()
     }
 
     /// The moment after which no write may start under this Lease's term, unless it is renewed.
     pub fn held_until(&self, lease_scope: &LeaseScope) -> Option<Instant> {
         match lease_scope {
             LeaseScope::Leader => self.leader.claim.held_until(&self.me),
-            LeaseScope::Replica | LeaseScope::Member(_) => self.shards.as_ref()?.held_until(&self.me),
+            LeaseScope::Replica | LeaseScope::Member(_) => {
+                self.shards.as_ref()?.held_until(&self.me)
+            }
         }
     }
 
@@ -140,7 +160,10 @@ impl Machine {
     pub fn has_resigned(&self) -> bool {
         self.phase == Phase::Resigning
             && !self.leader.claim.is_owed(&self.me)
-            && self.shards.as_ref().is_none_or(|shards| !shards.is_owed(&self.me))
+            && self
+                .shards
+                .as_ref()
+                .is_none_or(|shards| !shards.is_owed(&self.me))
     }
 
     fn note_sort_of_leader(&mut self, now: Instant) {
@@ -155,6 +178,8 @@ impl Machine {
 
     fn expire(&mut self, now: Instant) {
         self.leader.claim.expire(&self.me, now);
-        self.shards.iter_mut().for_each(|shards| shards.expire(&self.me, now));
+        self.shards
+            .iter_mut()
+            .for_each(|shards| shards.expire(&self.me, now));
     }
 }

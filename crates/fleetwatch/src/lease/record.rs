@@ -10,11 +10,19 @@ use k8s_openapi::{
 
 /// Empty if it is free.
 pub(crate) fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        .unwrap_or_default()
 }
 
 pub(crate) fn version(lease: &Lease) -> &str {
-    lease.metadata.resource_version.as_deref().unwrap_or_default()
+    lease
+        .metadata
+        .resource_version
+        .as_deref()
+        .unwrap_or_default()
 }
 
 pub(crate) fn uid(lease: &Lease) -> &str {
@@ -22,18 +30,37 @@ pub(crate) fn uid(lease: &Lease) -> &str {
 }
 
 pub(crate) fn duration(lease: &Lease) -> Option<Duration> {
-    Some(Duration::from_secs(lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok()?))
+    Some(Duration::from_secs(
+        lease
+            .spec
+            .as_ref()?
+            .lease_duration_seconds?
+            .try_into()
+            .ok()?,
+    ))
 }
 
 pub(super) fn taken(lease: &Lease, identity: &str, duration: Duration, wall: Timestamp) -> Lease {
     let is_transition = !uid(lease).is_empty() && holder(lease) != identity;
     let transitions = transitions(lease).saturating_add(is_transition.into());
-    with_spec(lease, identity, duration.as_secs().try_into().unwrap_or(i32::MAX), transitions, wall)
+    with_spec(
+        lease,
+        identity,
+        duration.as_secs().try_into().unwrap_or(i32::MAX),
+        transitions,
+        wall,
+    )
 }
 
 pub(super) fn renewed(lease: &Lease, wall: Timestamp) -> Lease {
-    let spec = LeaseSpec { renew_time: event_id(lease, wall), ..lease.spec.clone().unwrap_or_default() };
-    Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
+    let spec = LeaseSpec {
+        renew_time: event_id(lease, wall),
+        ..lease.spec.clone().unwrap_or_default()
+    };
+    Lease {
+        metadata: lease.metadata.clone(),
+        spec: Some(spec),
+    }
 }
 
 pub(super) fn released(lease: &Lease, wall: Timestamp) -> Lease {
@@ -41,11 +68,21 @@ pub(super) fn released(lease: &Lease, wall: Timestamp) -> Lease {
 }
 
 fn transitions(lease: &Lease) -> i32 {
-    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.lease_transitions)
+        .unwrap_or(0)
 }
 
 /// The metadata stays, so the write carries the uid and the resource version as preconditions.
-fn with_spec(lease: &Lease, holder: &str, seconds: i32, transitions: i32, wall: Timestamp) -> Lease {
+fn with_spec(
+    lease: &Lease,
+    holder: &str,
+    seconds: i32,
+    transitions: i32,
+    wall: Timestamp,
+) -> Lease {
     let spec = LeaseSpec {
         holder_identity: Some(holder.into()),
         lease_duration_seconds: Some(seconds),
@@ -54,16 +91,25 @@ fn with_spec(lease: &Lease, holder: &str, seconds: i32, transitions: i32, wall: 
         lease_transitions: Some(transitions),
         ..LeaseSpec::default()
     };
-    Lease { metadata: lease.metadata.clone(), spec: Some(spec) }
+    Lease {
+        metadata: lease.metadata.clone(),
+        spec: Some(spec),
+    }
 }
 
 /// A time that the Lease has not had, even if the wall clock stands still. A write that changes nothing keeps
 /// the resource version, and a record that comes back looks to a rival like one that was never renewed.
 fn event_id(lease: &Lease, wall: Timestamp) -> Option<MicroTime> {
-    let stored = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).map(|stored| stored.0);
-    let not_passed =
-        |stored: &Timestamp| (0..1_000_000).contains(&(stored.as_microsecond() - wall.as_microsecond()));
-    let next =
-        stored.filter(not_passed).and_then(|stored| stored.checked_add(SignedDuration::from_micros(1)).ok());
+    let stored = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.renew_time.as_ref())
+        .map(|stored| stored.0);
+    let not_passed = |stored: &Timestamp| {
+        (0..1_000_000).contains(&(stored.as_microsecond() - wall.as_microsecond()))
+    };
+    let next = stored
+        .filter(not_passed)
+        .and_then(|stored| stored.checked_add(SignedDuration::from_micros(1)).ok());
     Some(MicroTime(next.unwrap_or(wall)))
 }

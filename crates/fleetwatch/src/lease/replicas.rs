@@ -38,20 +38,34 @@ impl Replicas {
     /// their sources, and write nothing.
     pub fn leader_elect() -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        let timings = Timings { lease_duration, renew_deadline, retry_period };
-        Self { sharded: false, lease_name: None, timings }
+        let timings = Timings {
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        };
+        Self {
+            sharded: false,
+            lease_name: None,
+            timings,
+        }
     }
 
     /// The members of the fleet are spread over the replicas, and each connects only to its own. One
     /// replica is also the leader, and runs the keys of the home cluster.
     pub fn shard() -> Self {
-        Self { sharded: true, ..Self::leader_elect() }
+        Self {
+            sharded: true,
+            ..Self::leader_elect()
+        }
     }
 
     /// The name of the leader's Lease, with which the names of the shards' Leases begin. The default is
     /// the manager's name.
     pub fn lease_name(self, name: impl Into<String>) -> Self {
-        Self { lease_name: Some(name.into()), ..self }
+        Self {
+            lease_name: Some(name.into()),
+            ..self
+        }
     }
 
     /// How long a replica must have been silent before another takes its work. Default 15 s.
@@ -78,11 +92,17 @@ impl Replicas {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let Timings { lease_duration, renew_deadline, retry_period } = self.timings;
+        let Timings {
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        } = self.timings;
         let problem = if retry_period.is_zero() {
             "the retry period must be above zero".into()
         } else if lease_duration > MAX_LEASE || lease_duration.subsec_nanos() != 0 {
-            format!("the lease duration ({lease_duration:?}) must be whole seconds, and at most a day")
+            format!(
+                "the lease duration ({lease_duration:?}) must be whole seconds, and at most a day"
+            )
         } else if renew_deadline >= lease_duration {
             format!(
                 "the renew deadline ({renew_deadline:?}) must be shorter than the lease duration \
@@ -93,7 +113,11 @@ impl Replicas {
                 "the renew deadline ({renew_deadline:?}) must be more than 1.2 times the retry period \
                  ({retry_period:?}), or a term would end before it is renewed"
             )
-        } else if let Some(name) = self.lease_name.as_ref().filter(|name| !self.is_usable(name)) {
+        } else if let Some(name) = self
+            .lease_name
+            .as_ref()
+            .filter(|name| !self.is_usable(name))
+        {
             let limit = self.longest_name();
             format!(
                 "the Lease's name {name:?} may have at most {limit} lower-case letters, digits, inner dashes and dots"

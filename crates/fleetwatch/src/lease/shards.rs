@@ -81,7 +81,13 @@ impl Shards {
         }
     }
 
-    pub fn handle_watched(&mut self, name: &str, lease: Option<Arc<Lease>>, me: &Candidate, now: Instant) {
+    pub fn handle_watched(
+        &mut self,
+        name: &str,
+        lease: Option<Arc<Lease>>,
+        me: &Candidate,
+        now: Instant,
+    ) {
         let member_deleted = lease.is_none() && names::is_member_lease(&self.group, name);
         let claim = self.claim(name);
         claim.handle_watched(lease, me, now);
@@ -96,9 +102,16 @@ impl Shards {
         let failed = matches!(answer, Answer::Failed);
         self.claim(name).handle_answer(answer, me, now);
         if let Some(member) = self.members.get_mut(name) {
-            member.failures = if failed { (member.failures + 1).min(MAX_DOUBLINGS + 1) } else { 0 };
+            member.failures = if failed {
+                (member.failures + 1).min(MAX_DOUBLINGS + 1)
+            } else {
+                0
+            };
             if failed {
-                member.slot.claim.rest_until(now + me.timings.retry_period * (1 << (member.failures - 1)));
+                member
+                    .slot
+                    .claim
+                    .rest_until(now + me.timings.retry_period * (1 << (member.failures - 1)));
             }
         }
         self.follow_own_term();
@@ -111,14 +124,22 @@ impl Shards {
             member.listed = member.name.as_ref().is_some_and(|name| new.remove(name));
         }
         for name in new {
-            let member = self.members.entry(names::member_lease(&self.group, &name)).or_default();
+            let member = self
+                .members
+                .entry(names::member_lease(&self.group, &name))
+                .or_default();
             (member.name, member.listed) = (Some(name), true);
         }
     }
 
     pub fn handle_drained(&mut self, name: &ClusterName) {
-        let member = self.members.get_mut(&names::member_lease(&self.group, name));
-        member.filter(|member| member.draining).into_iter().for_each(|member| member.slot.claim.stop());
+        let member = self
+            .members
+            .get_mut(&names::member_lease(&self.group, name));
+        member
+            .filter(|member| member.draining)
+            .into_iter()
+            .for_each(|member| member.slot.claim.stop());
     }
 
     pub fn expire(&mut self, me: &Candidate, now: Instant) {
@@ -137,7 +158,10 @@ impl Shards {
     pub fn timers(&self, me: &Candidate) -> impl Iterator<Item = Instant> {
         let members = self.members.values().map(|member| &member.slot.claim);
         let claims = members.chain(self.others.values()).chain([&self.own.claim]);
-        claims.flat_map(Claim::timers).chain(self.held_until(me)).chain(self.alone_until)
+        claims
+            .flat_map(Claim::timers)
+            .chain(self.held_until(me))
+            .chain(self.alone_until)
     }
 
     /// While it is `overruled` by a leader that does not shard, no replica may have a member.
@@ -156,7 +180,9 @@ impl Shards {
         }
         if self.own.claim.is_held() && !self.own.is_announced() {
             // Whatever kept this replica from the hub may have kept the others from it too.
-            self.others.values_mut().for_each(|other| other.guard_for(me.timings.lease_duration, now));
+            self.others
+                .values_mut()
+                .for_each(|other| other.guard_for(me.timings.lease_duration, now));
             self.alone_until = Some(now + me.timings.retry_period);
         }
         self.own.announce(|| LeaseScope::Replica, actions);
@@ -166,14 +192,23 @@ impl Shards {
 
         self.others.retain(|_, other| !other.is_blank(now));
         let may_delete = phase == Phase::Serving && self.own.claim.is_held();
-        for (name, other) in self.others.iter_mut().filter(|(_, other)| may_delete && other.has_expired(now))
+        for (name, other) in self
+            .others
+            .iter_mut()
+            .filter(|(_, other)| may_delete && other.has_expired(now))
         {
             actions.extend(other.take_outdated(now).then_some(Action::Relist));
             send(name, other.delete(now), actions);
         }
     }
 
-    fn poll_own(&mut self, phase: Phase, me: &Candidate, clocks: Clocks, actions: &mut Vec<Action>) {
+    fn poll_own(
+        &mut self,
+        phase: Phase,
+        me: &Candidate,
+        clocks: Clocks,
+        actions: &mut Vec<Action>,
+    ) {
         // Its members are released first, so that the others find them free when it goes.
         let may_go = phase == Phase::Resigning && !self.owes_a_member(me);
         let claim = &mut self.own.claim;
@@ -183,7 +218,9 @@ impl Shards {
         } else if phase == Phase::Serving && claim.has_expired(clocks.now) {
             claim.take(|| blank(&self.group, &self.own_name), me, clocks)
         } else {
-            (may_go && claim.is_owed(me)).then(|| claim.delete(clocks.now)).flatten()
+            (may_go && claim.is_owed(me))
+                .then(|| claim.delete(clocks.now))
+                .flatten()
         };
         send(&self.own_name, request, actions);
     }
@@ -201,15 +238,22 @@ impl Shards {
         let may_take = phase == Phase::Serving && settled;
         // A server that does not answer for one Lease is spared the calls for all the others.
         let cut_off = phase == Phase::Serving && !self.own.claim.is_held();
-        let mut calls = self.members.values().filter(|member| member.slot.claim.is_busy()).count();
+        let mut calls = self
+            .members
+            .values()
+            .filter(|member| member.slot.claim.is_busy())
+            .count();
         for (lease, member) in &mut self.members {
             let ours = member.ours == Some(true) && !overruled;
             if overruled && member.slot.claim.is_held() {
                 member.slot.claim.stop();
             }
             if let Some(name) = &member.name {
-                member.slot.announce(|| LeaseScope::Member(name.clone()), actions);
-                let must_drain = member.slot.claim.is_held() && (member.draining || !ours || !member.listed);
+                member
+                    .slot
+                    .announce(|| LeaseScope::Member(name.clone()), actions);
+                let must_drain =
+                    member.slot.claim.is_held() && (member.draining || !ours || !member.listed);
                 if must_drain && !member.draining {
                     actions.push(Action::Drain(name.clone()));
                 }
@@ -222,9 +266,12 @@ impl Shards {
             actions.extend(claim.take_outdated(now).then_some(Action::Relist));
             let has_no_holder = |holder: &str| {
                 ["", &me.identity].contains(&holder)
-                    || !self.others.contains_key(&names::replica_lease(&self.group, holder))
+                    || !self
+                        .others
+                        .contains_key(&names::replica_lease(&self.group, holder))
             };
-            let is_free = may_take && ours && claim.has_expired(now) && has_no_holder(claim.holder());
+            let is_free =
+                may_take && ours && claim.has_expired(now) && has_no_holder(claim.holder());
             let request = if is_free && member.listed {
                 claim.take(|| blank(&self.group, lease), me, clocks)
             } else if is_free && self.complete {
@@ -235,22 +282,35 @@ impl Shards {
             calls += usize::from(request.is_some());
             send(lease, request, actions);
         }
-        self.members.retain(|_, member| member.listed || !member.slot.claim.is_blank(now));
+        self.members
+            .retain(|_, member| member.listed || !member.slot.claim.is_blank(now));
     }
 
     /// Works out which members are this replica's.
     fn spread(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        let others =
-            self.others.iter().filter(|(_, other)| other.current().is_some() && !other.has_expired(now));
-        let live: Vec<_> = others.map(|(name, _)| name.clone()).chain([self.own_name.clone()]).collect();
+        let others = self
+            .others
+            .iter()
+            .filter(|(_, other)| other.current().is_some() && !other.has_expired(now));
+        let live: Vec<_> = others
+            .map(|(name, _)| name.clone())
+            .chain([self.own_name.clone()])
+            .collect();
         if live != self.live {
-            self.members.values_mut().for_each(|member| member.ours = None);
+            self.members
+                .values_mut()
+                .for_each(|member| member.ours = None);
             self.live = live;
         }
         for (lease, member) in &mut self.members {
-            member.ours.get_or_insert_with(|| names::owner(lease, &self.live) == Some(&self.own_name));
+            member
+                .ours
+                .get_or_insert_with(|| names::owner(lease, &self.live) == Some(&self.own_name));
         }
-        let elsewhere = self.members.values().filter(|member| member.listed && member.ours == Some(false));
+        let elsewhere = self
+            .members
+            .values()
+            .filter(|member| member.listed && member.ours == Some(false));
         let elsewhere = elsewhere.filter_map(|member| member.name.as_ref());
         if !elsewhere.clone().eq(&self.elsewhere) {
             self.elsewhere = elsewhere.cloned().collect();
@@ -261,12 +321,16 @@ impl Shards {
     /// Rule 3.
     fn follow_own_term(&mut self) {
         if !self.own.claim.is_held() && self.own.is_announced() {
-            self.members.values_mut().for_each(|member| member.slot.claim.stop());
+            self.members
+                .values_mut()
+                .for_each(|member| member.slot.claim.stop());
         }
     }
 
     fn owes_a_member(&self, me: &Candidate) -> bool {
-        self.members.values().any(|member| member.slot.claim.is_owed(me))
+        self.members
+            .values()
+            .any(|member| member.slot.claim.is_owed(me))
     }
 
     fn claim(&mut self, name: &str) -> &mut Claim {
@@ -282,5 +346,12 @@ impl Shards {
 
 fn blank(group: &str, name: &str) -> Lease {
     let labels = Some([(GROUP_LABEL.into(), group.into())].into());
-    Lease { metadata: ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() }, spec: None }
+    Lease {
+        metadata: ObjectMeta {
+            name: Some(name.into()),
+            labels,
+            ..ObjectMeta::default()
+        },
+        spec: None,
+    }
 }

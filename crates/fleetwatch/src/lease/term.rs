@@ -39,7 +39,12 @@ pub(crate) struct RunGuard {
 impl Term {
     pub(super) fn begin(until: Deadline) -> Self {
         let (over, runs) = (CancellationToken::new(), TaskTracker::new());
-        Self::Held(Arc::new(Held { began: Instant::now(), until, over, runs }))
+        Self::Held(Arc::new(Held {
+            began: Instant::now(),
+            until,
+            over,
+            runs,
+        }))
     }
 
     /// What was cached before then may lack the writes of the holder before.
@@ -53,7 +58,12 @@ impl Term {
             Self::Unlimited => return Ok(()),
             Self::Absent => "this replica is not the leader",
             Self::Held(held) if held.over.is_cancelled() => "this replica's term is over",
-            Self::Held(held) if held.until.lock().is_some_and(|until| Instant::now() < until) => {
+            Self::Held(held)
+                if held
+                    .until
+                    .lock()
+                    .is_some_and(|until| Instant::now() < until) =>
+            {
                 return Ok(());
             }
             Self::Held(_) => "this replica has not renewed its Lease in time",
@@ -69,7 +79,9 @@ impl Term {
             Self::Held(held) => {
                 // In this order, so that a drain either sees the run or keeps it out.
                 let token = held.runs.token();
-                (!held.runs.is_closed()).then_some(RunGuard { _token: Some(token) })
+                (!held.runs.is_closed()).then_some(RunGuard {
+                    _token: Some(token),
+                })
             }
         }
     }
@@ -121,7 +133,11 @@ impl Term {
     }
 
     fn held(&self) -> Option<&Held> {
-        if let Self::Held(held) = self { Some(held) } else { None }
+        if let Self::Held(held) = self {
+            Some(held)
+        } else {
+            None
+        }
     }
 }
 
@@ -134,7 +150,9 @@ mod tests {
     /// As after a pause of the process, when a run gets its turn before the task that holds the Lease.
     #[tokio::test(start_paused = true)]
     async fn no_write_passes_after_the_deadline_though_nobody_has_ended_the_term() {
-        let term = Term::begin(Arc::new(Mutex::new(Some(Instant::now() + Duration::from_secs(10)))));
+        let term = Term::begin(Arc::new(Mutex::new(Some(
+            Instant::now() + Duration::from_secs(10),
+        ))));
         tokio::time::advance(Duration::from_millis(9_999)).await;
         assert!(term.check().is_ok());
         tokio::time::advance(Duration::from_millis(1)).await;

@@ -22,29 +22,52 @@ impl Handle {
     /// Fails only for what a restart would cure.
     fn liveness(&self) -> Vec<Check> {
         let controllers = self.0.controllers.all();
-        let lost = controllers.iter().filter(|it| it.has_failed() && !self.0.stopping.is_cancelled());
-        vec![Check::new("controllers", lost.map(|controller| format!("{} has stopped", controller.name())))]
+        let lost = controllers
+            .iter()
+            .filter(|it| it.has_failed() && !self.0.stopping.is_cancelled());
+        vec![Check::new(
+            "controllers",
+            lost.map(|controller| format!("{} has stopped", controller.name())),
+        )]
     }
 
     fn readiness(&self) -> Vec<Check> {
         let mut checks = vec![
-            Check::new("shutdown", self.0.stopping.is_cancelled().then_some("the process is shutting down")),
+            Check::new(
+                "shutdown",
+                self.0
+                    .stopping
+                    .is_cancelled()
+                    .then_some("the process is shutting down"),
+            ),
             Check::new("members-listed", self.fleet().check_listed().err()),
         ];
         let describe = |wait: &Wait| match &wait.error {
             Some(error) => format!("waits for {}: {error}", wait.source),
             None => format!("waits for {}", wait.source),
         };
-        for controller in self.0.controllers.all().iter().filter(|it| !it.spec.optional) {
+        for controller in self
+            .0
+            .controllers
+            .all()
+            .iter()
+            .filter(|it| !it.spec.optional)
+        {
             let waits = controller.waiting_at_home();
-            checks.push(Check::new(format!("controller/{}", controller.name()), waits.iter().map(describe)));
+            checks.push(Check::new(
+                format!("controller/{}", controller.name()),
+                waits.iter().map(describe),
+            ));
         }
         checks.extend(self.0.holds.checks());
         checks
     }
 
     /// Holds readiness until `task` first waits, so that no probe can pass before the task takes its own hold.
-    pub(super) fn unready_until_begun<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(super) fn unready_until_begun<F: Future>(
+        &self,
+        task: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         let starting = self.hold_readiness("task");
         async move {
             let mut task = pin!(task);

@@ -32,9 +32,17 @@ impl Handle {
             return Err(Error::new(Cause::Stopped, "the manager is shutting down"));
         }
         spec.on_members.get_or_insert(started.on_members);
-        spec.validate(started.runtime.leases.is_sharded(), self.fleet().has_providers())?;
-        let parts = started.controllers.start(spec, &started.runtime, &started.tasks)?;
-        Ok(ControllerGuard { manager: self.clone(), parts })
+        spec.validate(
+            started.runtime.leases.is_sharded(),
+            self.fleet().has_providers(),
+        )?;
+        let parts = started
+            .controllers
+            .start(spec, &started.runtime, &started.tasks)?;
+        Ok(ControllerGuard {
+            manager: self.clone(),
+            parts,
+        })
     }
 }
 
@@ -43,7 +51,13 @@ impl ControllerGuard {
     /// What it made in clusters stays, and so do its finalizers.
     pub async fn remove(self) {
         let grace = self.manager.0.runtime.tuning.shutdown_grace;
-        if timeout(grace, join_all(self.parts.iter().map(ControllerHandle::drain))).await.is_err() {
+        if timeout(
+            grace,
+            join_all(self.parts.iter().map(ControllerHandle::drain)),
+        )
+        .await
+        .is_err()
+        {
             tracing::warn!("the shutdown grace is over; dropping the runs of a removed controller");
         }
     }

@@ -57,7 +57,12 @@ impl Handle {
 
     /// Whether this replica holds the leader's Lease now. A manager without replicas always leads.
     pub fn is_leader(&self) -> bool {
-        self.0.runtime.leases.term(&LeaseScope::Leader).check().is_ok()
+        self.0
+            .runtime
+            .leases
+            .term(&LeaseScope::Leader)
+            .check()
+            .is_ok()
     }
 
     /// The manager's own namespace.
@@ -103,29 +108,43 @@ impl Handle {
 
     /// The state of each controller that is still running.
     pub async fn controllers(&self) -> Vec<ControllerStatus> {
-        join_all(self.0.controllers.all().iter().map(ControllerHandle::status))
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+        join_all(
+            self.0
+                .controllers
+                .all()
+                .iter()
+                .map(ControllerHandle::status),
+        )
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Compares every cache with a fresh list from its server, and describes the first that differs.
     /// This is for tests: it costs a list for each informer.
     pub async fn find_stale_cache(&self) -> Option<String> {
         let clusters = self.0.runtime.clusters();
-        join_all(clusters.iter().map(|cluster| cluster.cache().first_difference()))
-            .await
-            .into_iter()
-            .flatten()
-            .next()
+        join_all(
+            clusters
+                .iter()
+                .map(|cluster| cluster.cache().first_difference()),
+        )
+        .await
+        .into_iter()
+        .flatten()
+        .next()
     }
 
     /// Runs every key once more, as after a restart, and returns the records of those runs. If one of
     /// them changes anything while all is at rest, it depends on something that it does not read.
     pub async fn rerun_all(&self) -> Vec<RunRecord> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.0.controllers.all().iter().for_each(|controller| controller.audit(sender.clone()));
+        self.0
+            .controllers
+            .all()
+            .iter()
+            .for_each(|controller| controller.audit(sender.clone()));
         drop(sender);
         let mut records = Vec::new();
         while receiver.recv_many(&mut records, usize::MAX).await > 0 {}

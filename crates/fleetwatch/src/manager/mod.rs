@@ -74,7 +74,10 @@ impl Manager {
     }
 
     /// Adds a controller.
-    #[expect(clippy::should_implement_trait, reason = "this is no arithmetic, and controller-runtime's word")]
+    #[expect(
+        clippy::should_implement_trait,
+        reason = "this is no arithmetic, and controller-runtime's word"
+    )]
     pub fn add<Per>(self, controller: Controller<Per>) -> Self {
         self.add_with_state(controller, ())
     }
@@ -91,7 +94,11 @@ impl Manager {
 
     /// Adds a task that runs beside the controllers, such as an HTTP server, on every replica. If it fails,
     /// the manager shuts down. It should return soon after [`Handle::stopping`] completes.
-    pub fn task<Fut, E>(mut self, name: &str, task: impl FnOnce(Handle) -> Fut + Send + 'static) -> Self
+    pub fn task<Fut, E>(
+        mut self,
+        name: &str,
+        task: impl FnOnce(Handle) -> Fut + Send + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
@@ -103,7 +110,11 @@ impl Manager {
     /// Adds a task that runs only while this replica leads. It starts anew with each term, once the home
     /// cluster's caches have caught up, and is dropped when the term ends. Otherwise it is like
     /// [`task`](Self::task), and without [`replicas`](Self::replicas) it is the same.
-    pub fn leader_task<Fut, E>(self, name: &str, task: impl FnMut(Handle) -> Fut + Send + 'static) -> Self
+    pub fn leader_task<Fut, E>(
+        self,
+        name: &str,
+        task: impl FnMut(Handle) -> Fut + Send + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError> + 'static,
@@ -113,7 +124,10 @@ impl Manager {
 
     /// Shares the work with the other processes of this manager. Without it, only one may run at a time.
     pub fn replicas(self, replicas: Replicas) -> Self {
-        Self { replicas: Some(replicas), ..self }
+        Self {
+            replicas: Some(replicas),
+            ..self
+        }
     }
 
     /// Adds the clusters that a provider lists to the fleet.
@@ -124,13 +138,17 @@ impl Manager {
 
     /// Adds a further provider, whose members are named `<prefix>#<name>` so that no two can clash.
     pub fn members_as(mut self, prefix: &str, provider: impl Provider) -> Self {
-        self.providers.push(AnyProvider::new(Some(prefix.into()), provider));
+        self.providers
+            .push(AnyProvider::new(Some(prefix.into()), provider));
         self
     }
 
     /// Runs each controller that does not choose for itself in every member, in place of the home cluster.
     pub fn run_on_members(self) -> Self {
-        Self { on_members: true, ..self }
+        Self {
+            on_members: true,
+            ..self
+        }
     }
 
     /// Connects with this configuration, and reads no kubeconfig.
@@ -141,33 +159,51 @@ impl Manager {
     /// Reaches the home cluster through this connection, such as one [to a service](Connection::service), and reads
     /// no kubeconfig.
     pub fn connection(self, connection: Connection) -> Self {
-        Self { connection: Some(connection), ..self }
+        Self {
+            connection: Some(connection),
+            ..self
+        }
     }
 
     /// Reads this kubeconfig file, in place of those that `KUBECONFIG` lists.
     pub fn kubeconfig(self, file: impl Into<PathBuf>) -> Self {
-        Self { kubeconfig: Some(file.into()), ..self }
+        Self {
+            kubeconfig: Some(file.into()),
+            ..self
+        }
     }
 
     /// Uses this context of the kubeconfig, in place of the current one.
     pub fn context(self, context: impl Into<String>) -> Self {
-        Self { context: Some(context.into()), ..self }
+        Self {
+            context: Some(context.into()),
+            ..self
+        }
     }
 
     /// The manager's own namespace: the default for objects whose key has none. It limits no read.
     /// The default is the namespace of the pod or of the kubeconfig's context.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// Adjusts deadlines and limits.
     pub fn tune(self, adjust: impl FnOnce(Tuning) -> Tuning) -> Self {
-        Self { tuning: adjust(self.tuning), ..self }
+        Self {
+            tuning: adjust(self.tuning),
+            ..self
+        }
     }
 
     /// Serves `/healthz`, `/readyz` and `/metrics` on this address.
     pub fn listen(self, address: SocketAddr) -> Self {
-        Self { listen: Some(address), ..self }
+        Self {
+            listen: Some(address),
+            ..self
+        }
     }
 
     /// Serves the inspector on this address: a read-only page and JSON API that show what is watched, and
@@ -175,7 +211,10 @@ impl Manager {
     /// manager keep a history of runs, of at most [`Tuning::inspector_history`].
     #[cfg(feature = "inspector")]
     pub fn inspect(self, address: SocketAddr) -> Self {
-        Self { inspect: Some(address), ..self }
+        Self {
+            inspect: Some(address),
+            ..self
+        }
     }
 
     /// Calls `observer` after every run. It holds up that controller, so it must be quick.

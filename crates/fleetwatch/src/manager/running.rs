@@ -61,7 +61,8 @@ impl Running {
                 }
             }
         };
-        let (runs, tasks) = tokio::join!(timeout_at(deadline, drained), timeout_at(deadline, ended));
+        let (runs, tasks) =
+            tokio::join!(timeout_at(deadline, drained), timeout_at(deadline, ended));
         if runs.is_err() || tasks.is_err() {
             tracing::warn!("the shutdown grace is over; dropping what is still running");
         }
@@ -121,7 +122,10 @@ pub(super) fn termination_signal() -> Result<impl Future<Output = ()>> {
     #[cfg(windows)]
     let (mut terminate, mut interrupt) = {
         use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
-        (ctrl_shutdown().map_err(unavailable)?, ctrl_c().map_err(unavailable)?)
+        (
+            ctrl_shutdown().map_err(unavailable)?,
+            ctrl_c().map_err(unavailable)?,
+        )
     };
     Ok(async move {
         tokio::select! {

@@ -29,12 +29,17 @@ impl Manager {
     /// cannot be reached, rejects the credentials, or denies a right that replicas need. It waits neither for
     /// a cache nor for leadership.
     pub async fn start(mut self) -> Result<Running> {
-        self.specs.iter_mut().for_each(|spec| spec.on_members = spec.on_members.or(Some(self.on_members)));
+        self.specs
+            .iter_mut()
+            .for_each(|spec| spec.on_members = spec.on_members.or(Some(self.on_members)));
         let leases = Arc::new(HeldLeases::new(&self.name, self.replicas.as_ref()));
         self.validate(leases.is_sharded())?;
         let source = match self.connection {
             Some(connection) => connection.into_source(&ClusterName::home()).await?,
-            None => ConfigSource::Found { file: self.kubeconfig, context: self.context },
+            None => ConfigSource::Found {
+                file: self.kubeconfig,
+                context: self.context,
+            },
         };
         self.tuning.rights = self.inspect.map(|_| Arc::default());
         let tuning = Arc::new(self.tuning);
@@ -47,7 +52,8 @@ impl Manager {
         let unless_started = tasks.stop_on_drop();
         let control = if tuning.control_thread && (listener.is_some() || self.replicas.is_some()) {
             let thread = tasks.child_on_thread("fleetwatch-control");
-            thread.map_err(|error| Error::caused_by(Cause::Config, "cannot start a thread", error))?
+            thread
+                .map_err(|error| Error::caused_by(Cause::Config, "cannot start a thread", error))?
         } else {
             tasks.child()
         };
@@ -61,7 +67,12 @@ impl Manager {
             list_limits: ListLimits::new(&tuning),
         });
         let namespace = self.namespace.unwrap_or_else(|| client.default_namespace());
-        let connector = Connector { program: self.name.clone(), tuning, shared, tasks: tasks.clone() };
+        let connector = Connector {
+            program: self.name.clone(),
+            tuning,
+            shared,
+            tasks: tasks.clone(),
+        };
         let home = connector.cluster(client, Term::Unlimited);
         let fleet = Fleet::new(connector, self.providers.len());
         let (mut coordinator, (listing, _share)) = (None, fleet.follow_leases(&leases));
@@ -79,8 +90,17 @@ impl Manager {
             };
             coordinator = Some(Coordinator::start(config, &control).await?);
         }
-        let runtime = Arc::new(Runtime::new(self.name, namespace, home, fleet, leases, self.observers));
-        let inspect_address = inspector_listener.as_ref().and_then(|listener| listener.local_addr().ok());
+        let runtime = Arc::new(Runtime::new(
+            self.name,
+            namespace,
+            home,
+            fleet,
+            leases,
+            self.observers,
+        ));
+        let inspect_address = inspector_listener
+            .as_ref()
+            .and_then(|listener| listener.local_addr().ok());
         // Before the controllers start, so that it sees their first runs.
         #[cfg(feature = "inspector")]
         if let Some(listener) = inspector_listener {
@@ -106,7 +126,9 @@ impl Manager {
             watchdog,
             runtime: runtime.clone(),
             stopping: CancellationToken::new(),
-            address: listener.as_ref().and_then(|listener| listener.local_addr().ok()),
+            address: listener
+                .as_ref()
+                .and_then(|listener| listener.local_addr().ok()),
             inspect_address,
         }));
         for (position, provider) in self.providers.into_iter().enumerate() {
@@ -114,38 +136,52 @@ impl Manager {
         }
         tasks.spawn(sweep(runtime));
         tasks.spawn(log_limit::keep_summarising());
-        let user_tasks: JoinSet<_> =
-            self.tasks.into_iter().map(|task| handle.unready_until_begun(task(handle.clone()))).collect();
+        let user_tasks: JoinSet<_> = self
+            .tasks
+            .into_iter()
+            .map(|task| handle.unready_until_begun(task(handle.clone())))
+            .collect();
         if let Some(listener) = listener {
             let (registry, handle) = (handle.metrics().clone(), handle.clone());
             let endpoint = Endpoint::new(registry, move |probe| handle.checks(probe));
             control.spawn(endpoint.serve(listener, control.clone()));
         }
-        Ok(Running { handle, tasks, user_tasks, coordinator, _share })
+        Ok(Running {
+            handle,
+            tasks,
+            user_tasks,
+            coordinator,
+            _share,
+        })
     }
 }
 
 /// A server that is busy, or that hides its version, is there all the same.
 async fn check_reachable(client: &Client) -> Result<()> {
     match client.get_path("/version", "application/json").await {
-        Err(error) if matches!(error.cause(), Cause::Unreachable | Cause::Unauthorized) => Err(error),
+        Err(error) if matches!(error.cause(), Cause::Unreachable | Cause::Unauthorized) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }
 
 /// It belongs to no runtime yet, since another thread may serve it.
 fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
-    let listener =
-        TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    listener
-        .map(Some)
-        .map_err(|error| Error::caused_by(Cause::Config, &format!("cannot listen on {address}"), error))
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    let listener = TcpListener::bind(address)
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    listener.map(Some).map_err(|error| {
+        Error::caused_by(Cause::Config, &format!("cannot listen on {address}"), error)
+    })
 }
 
 /// Stops idle informers, and frees what only departed objects were using (G8).
 async fn sweep(runtime: Arc<Runtime>) {
-    let period = (runtime.tuning.idle_grace / 4).clamp(Duration::from_millis(10), Duration::from_secs(15));
+    let period =
+        (runtime.tuning.idle_grace / 4).clamp(Duration::from_millis(10), Duration::from_secs(15));
     loop {
         tokio::time::sleep(period).await;
         for cluster in runtime.clusters() {

@@ -15,8 +15,12 @@ where
 {
     let name = name.to_owned();
     Box::new(move |handle| {
-        async move { task(handle).await.map_err(|error| Error::caused_by(Cause::Other, &name, error)) }
-            .boxed()
+        async move {
+            task(handle)
+                .await
+                .map_err(|error| Error::caused_by(Cause::Other, &name, error))
+        }
+        .boxed()
     })
 }
 
@@ -30,7 +34,10 @@ where
     E: Into<BoxError>,
 {
     let (runtime, stopping) = (&handle.0.runtime, &handle.0.stopping);
-    while let Some(term) = stopping.run_until_cancelled(runtime.leases.leader_term()).await {
+    while let Some(term) = stopping
+        .run_until_cancelled(runtime.leases.leader_term())
+        .await
+    {
         let work = async {
             let caught_up = catch_up(&runtime.home, term.began());
             if stopping.run_until_cancelled(caught_up).await.is_some() {
@@ -45,8 +52,17 @@ where
 }
 
 async fn catch_up(home: &Cluster, since: Option<Instant>) {
-    while timeout(home.client().tuning.sync_timeout, home.cache().caught_up(since)).await.is_err() {
-        let cause = home.informers().into_iter().find_map(|informer| informer.error);
+    while timeout(
+        home.client().tuning.sync_timeout,
+        home.cache().caught_up(since),
+    )
+    .await
+    .is_err()
+    {
+        let cause = home
+            .informers()
+            .into_iter()
+            .find_map(|informer| informer.error);
         tracing::warn!(
             cause = cause.map(tracing::field::display),
             "a leader task still waits for the caches to catch up"

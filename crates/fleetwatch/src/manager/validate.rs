@@ -2,13 +2,17 @@
 
 use super::Manager;
 use crate::{
-    Cause, Error, Replicas, Result, controller::registry::check_compatible, types::name::is_dns_label,
+    Cause, Error, Replicas, Result, controller::registry::check_compatible,
+    types::name::is_dns_label,
 };
 
 impl Manager {
     pub(super) fn validate(&self, sharded: bool) -> Result<()> {
         let fail = |problem: String| Err(Error::new(Cause::Config, problem));
-        let names = [("the manager's name", Some(&self.name)), ("the namespace", self.namespace.as_ref())];
+        let names = [
+            ("the manager's name", Some(&self.name)),
+            ("the namespace", self.namespace.as_ref()),
+        ];
         for (what, name) in names {
             if let Some(name) = name.filter(|name| !is_dns_label(name)) {
                 return fail(format!(
@@ -21,10 +25,17 @@ impl Manager {
             check_compatible(spec, &self.specs[..position])?;
         }
         for (position, provider) in self.providers.iter().enumerate() {
-            if provider.prefix.as_ref().is_some_and(|prefix| prefix.is_empty() || prefix.contains('#')) {
+            if provider
+                .prefix
+                .as_ref()
+                .is_some_and(|prefix| prefix.is_empty() || prefix.contains('#'))
+            {
                 return fail("the prefix of a provider cannot be empty or contain #".into());
             }
-            if self.providers[..position].iter().any(|earlier| earlier.prefix == provider.prefix) {
+            if self.providers[..position]
+                .iter()
+                .any(|earlier| earlier.prefix == provider.prefix)
+            {
                 return fail(
                     "two providers would name their members alike; give each its own prefix with members_as"
                         .into(),
@@ -33,7 +44,8 @@ impl Manager {
         }
         if sharded && self.providers.is_empty() {
             return fail(
-                "shards share the members of a fleet, but the manager has no provider of members".into(),
+                "shards share the members of a fleet, but the manager has no provider of members"
+                    .into(),
             );
         }
         self.replicas.iter().try_for_each(Replicas::validate)?;

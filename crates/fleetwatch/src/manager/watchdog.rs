@@ -30,7 +30,11 @@ impl Watchdog {
         runtime: &Tasks,
         control: &Tasks,
     ) -> (Arc<Self>, watch::Receiver<bool>) {
-        let watchdog = Arc::new(Self { controllers, timeout, missed_beats: Mutex::new(0) });
+        let watchdog = Arc::new(Self {
+            controllers,
+            timeout,
+            missed_beats: Mutex::new(0),
+        });
         let (stalled, receiver) = watch::channel(false);
         control.spawn(watchdog.clone().run(runtime.clone(), stalled));
         (watchdog, receiver)
@@ -77,15 +81,18 @@ impl Watchdog {
     pub fn stalls(&self) -> Vec<String> {
         let (mut stalls, blocked_for) = (Vec::new(), self.blocked_for());
         if blocked_for >= self.timeout {
-            stalls.push(format!("every thread of the runtime has been blocked for {blocked_for:.0?}"));
+            stalls.push(format!(
+                "every thread of the runtime has been blocked for {blocked_for:.0?}"
+            ));
         }
         for controller in self.controllers.all() {
             let (spec, busy_for) = (&controller.spec, controller.saturated_for());
             // A run may take as long as its timeout, so only more than that proves a stall.
             if busy_for >= spec.timeout.saturating_add(self.timeout) {
                 let (name, workers) = (&spec.name, spec.workers);
-                stalls
-                    .push(format!("all {workers} workers of {name} have finished no run for {busy_for:.0?}"));
+                stalls.push(format!(
+                    "all {workers} workers of {name} have finished no run for {busy_for:.0?}"
+                ));
             }
         }
         stalls

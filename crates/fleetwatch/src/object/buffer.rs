@@ -22,7 +22,12 @@ pub(crate) struct PooledBuffer(Vec<u8>);
 impl PooledBuffer {
     /// An empty buffer, likely with room.
     pub fn take() -> Self {
-        Self(KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten().unwrap_or_default())
+        Self(
+            KEPT.try_with(|kept| kept.borrow_mut().pop())
+                .ok()
+                .flatten()
+                .unwrap_or_default(),
+        )
     }
 }
 

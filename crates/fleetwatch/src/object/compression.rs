@@ -15,9 +15,21 @@ const MAX_SAMPLE_BYTES: usize = 32 << 10;
 /// A list arrives sorted, so its first objects are alike. Each round therefore samples more thinly
 /// than the last, and the later dictionaries see more of the kind.
 const ROUNDS: [Round; 3] = [
-    Round { every: 1, samples: 48, dictionary_size: 16 << 10 },
-    Round { every: 12, samples: 96, dictionary_size: 48 << 10 },
-    Round { every: 64, samples: 160, dictionary_size: 96 << 10 },
+    Round {
+        every: 1,
+        samples: 48,
+        dictionary_size: 16 << 10,
+    },
+    Round {
+        every: 12,
+        samples: 96,
+        dictionary_size: 48 << 10,
+    },
+    Round {
+        every: 64,
+        samples: 160,
+        dictionary_size: 96 << 10,
+    },
 ];
 
 struct Round {
@@ -49,11 +61,16 @@ impl Compressed {
         bytes.reserve(compress_bound(json.len()));
         COMPRESSOR
             .with_borrow_mut(|context| match &dictionary {
-                Some(dictionary) => context.compress_using_cdict(&mut *bytes, json, &dictionary.compress),
+                Some(dictionary) => {
+                    context.compress_using_cdict(&mut *bytes, json, &dictionary.compress)
+                }
                 None => context.compress(&mut *bytes, json, LEVEL),
             })
             .expect("the buffer has zstd's worst-case size");
-        Self { bytes: bytes.as_slice().into(), dictionary }
+        Self {
+            bytes: bytes.as_slice().into(),
+            dictionary,
+        }
     }
 
     pub fn unpack(&self) -> Vec<u8> {
@@ -67,7 +84,9 @@ impl Compressed {
         json.reserve(self.unpacked_len() + spare);
         DECOMPRESSOR
             .with_borrow_mut(|context| match &self.dictionary {
-                Some(dictionary) => context.decompress_using_ddict(json, &self.bytes, &dictionary.decompress),
+                Some(dictionary) => {
+                    context.decompress_using_ddict(json, &self.bytes, &dictionary.decompress)
+                }
                 None => context.decompress(json, &self.bytes),
             })
             .expect("this process compressed these bytes");
@@ -78,7 +97,10 @@ impl Compressed {
     }
 
     pub fn unpacked_len(&self) -> usize {
-        get_frame_content_size(&self.bytes).ok().flatten().unwrap_or_default() as usize
+        get_frame_content_size(&self.bytes)
+            .ok()
+            .flatten()
+            .unwrap_or_default() as usize
     }
 }
 
@@ -99,14 +121,21 @@ struct Training {
 
 impl Compressor {
     pub fn new(kind: &Kind) -> Self {
-        Self { training: (!kind.is_secret()).then(Mutex::default), label_sets: LabelSets::default() }
+        Self {
+            training: (!kind.is_secret()).then(Mutex::default),
+            label_sets: LabelSets::default(),
+        }
     }
 
     pub fn compress(&self, json: &[u8]) -> Compressed {
-        let Some(training) = &self.training else { return Compressed::new(json, None) };
+        let Some(training) = &self.training else {
+            return Compressed::new(json, None);
+        };
         let dictionary = training.lock().dictionary.clone();
         let packed = Compressed::new(json, dictionary);
-        let full_round = (json.len() <= MAX_SAMPLE_BYTES).then(|| training.lock().sample(&packed)).flatten();
+        let full_round = (json.len() <= MAX_SAMPLE_BYTES)
+            .then(|| training.lock().sample(&packed))
+            .flatten();
         if let Some(dictionary) = full_round.and_then(|(samples, size)| train(&samples, size)) {
             training.lock().dictionary = Some(Arc::new(dictionary));
         }
@@ -131,8 +160,13 @@ impl Training {
 
 fn train(samples: &[Compressed], size: usize) -> Option<Dictionary> {
     let sizes: Vec<usize> = samples.iter().map(Compressed::unpacked_len).collect();
-    let joined: Vec<u8> = samples.iter().map(Compressed::unpack).collect::<Vec<_>>().concat();
-    let mut content = zstd::dict::from_continuous(&joined, &sizes, size.min(joined.len() / 4)).ok()?;
+    let joined: Vec<u8> = samples
+        .iter()
+        .map(Compressed::unpack)
+        .collect::<Vec<_>>()
+        .concat();
+    let mut content =
+        zstd::dict::from_continuous(&joined, &sizes, size.min(joined.len() / 4)).ok()?;
     // Each object would repeat the dictionary's id, unless it is zero.
     content.get_mut(4..8)?.fill(0);
     Some(Dictionary {
@@ -150,7 +184,11 @@ pub(crate) struct Compressors {
 impl Compressors {
     pub fn of(&self, kind: &Kind) -> Arc<Compressor> {
         let new = || Arc::new(Compressor::new(kind));
-        self.by_kind.lock().entry(kind.clone()).or_insert_with(new).clone()
+        self.by_kind
+            .lock()
+            .entry(kind.clone())
+            .or_insert_with(new)
+            .clone()
     }
 
     pub fn drop_unused(&self) {
@@ -166,19 +204,28 @@ mod tests {
     use super::*;
 
     fn object(number: usize) -> Vec<u8> {
-        let filler: String = (0..40).map(|field| format!(r#""field-{}":"value","#, field * 7919)).collect();
+        let filler: String = (0..40)
+            .map(|field| format!(r#""field-{}":"value","#, field * 7919))
+            .collect();
         format!(r#"{{{filler}"name":"object-{number}"}}"#).into_bytes()
     }
 
     fn pack_many(kind: &Kind) -> Vec<Compressed> {
         let compressor = Compressor::new(kind);
-        (0..200).map(|number| compressor.compress(&object(number))).collect()
+        (0..200)
+            .map(|number| compressor.compress(&object(number)))
+            .collect()
     }
 
     #[test]
     fn a_dictionary_shrinks_later_objects_and_earlier_ones_still_unpack() {
         let packed = pack_many(&Kind::new("v1", "ConfigMap"));
-        assert!(packed[199].len() * 2 < packed[0].len(), "{} and {}", packed[199].len(), packed[0].len());
+        assert!(
+            packed[199].len() * 2 < packed[0].len(),
+            "{} and {}",
+            packed[199].len(),
+            packed[0].len()
+        );
         for (number, packed) in packed.iter().enumerate() {
             assert_eq!(packed.unpack(), object(number));
         }
@@ -186,6 +233,10 @@ mod tests {
 
     #[test]
     fn secrets_never_enter_a_dictionary() {
-        assert!(pack_many(&Kind::new("v1", "Secret")).iter().all(|packed| packed.dictionary.is_none()));
+        assert!(
+            pack_many(&Kind::new("v1", "Secret"))
+                .iter()
+                .all(|packed| packed.dictionary.is_none())
+        );
     }
 }

@@ -24,7 +24,8 @@ impl<'a> LabelSet<'a> {
     }
 
     pub fn get(self, key: &str) -> Option<&'a str> {
-        self.iter().find_map(|(candidate, value)| (candidate == key).then_some(value))
+        self.iter()
+            .find_map(|(candidate, value)| (candidate == key).then_some(value))
     }
 }
 
@@ -57,7 +58,9 @@ impl LabelSets {
         if let Some(labels) = known.shared.get(&id).and_then(Weak::upgrade) {
             return KeptLabels::Shared(labels);
         }
-        let Some(text) = text_of(json) else { return KeptLabels::Malformed };
+        let Some(text) = text_of(json) else {
+            return KeptLabels::Malformed;
+        };
         known.sightings.resize(SIGHTINGS, 0);
         let mark = (id >> 48) as u16;
         if std::mem::replace(&mut known.sightings[id as usize % SIGHTINGS], mark) != mark {
@@ -78,7 +81,11 @@ impl LabelSets {
 fn text_of(json: &[u8]) -> Option<String> {
     let labels: Option<BTreeMap<String, String>> = serde_json::from_slice(json).ok()?;
     let mut text = String::with_capacity(json.len());
-    for part in labels.iter().flatten().flat_map(|(key, value)| [key, value]) {
+    for part in labels
+        .iter()
+        .flatten()
+        .flat_map(|(key, value)| [key, value])
+    {
         if part.contains('\0') {
             return None;
         }
@@ -95,11 +102,15 @@ mod tests {
     #[test]
     fn a_set_is_shared_once_it_has_been_seen_twice() {
         let (sets, json) = (LabelSets::default(), br#"{"b":"2","a":""}"#);
-        let [_, KeptLabels::Shared(second), KeptLabels::Shared(third)] = [(); 3].map(|()| sets.keep(json))
+        let [_, KeptLabels::Shared(second), KeptLabels::Shared(third)] =
+            [(); 3].map(|()| sets.keep(json))
         else {
             panic!("it is not shared")
         };
         assert!(Arc::ptr_eq(&second, &third));
-        assert_eq!(LabelSet(&third).iter().collect::<Vec<_>>(), [("a", ""), ("b", "2")]);
+        assert_eq!(
+            LabelSet(&third).iter().collect::<Vec<_>>(),
+            [("a", ""), ("b", "2")]
+        );
     }
 }

@@ -30,5 +30,7 @@ pub(super) fn are_needed(managed_fields: &[u8], labels: &[u8], metadata_only: bo
 /// Relies on the server's order of keys. With any other, nothing is kept and the apply is sent.
 fn has_our_apply(managed_fields: &[u8]) -> bool {
     static APPLY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#"","operation":"Apply""#));
-    APPLY.find_iter(managed_fields).any(|end| is_our_manager(&managed_fields[..end]))
+    APPLY
+        .find_iter(managed_fields)
+        .any(|end| is_our_manager(&managed_fields[..end]))
 }

@@ -37,7 +37,10 @@ pub struct Object<V> {
 
 impl<V: Readable> Object<V> {
     pub(crate) fn decode(record: Arc<Record>, whole: bool) -> Result<Self> {
-        Ok(Self { value: record.value(whole)?, record })
+        Ok(Self {
+            value: record.value(whole)?,
+            record,
+        })
     }
 }
 
@@ -88,13 +91,21 @@ impl<V> Deref for Object<V> {
 
 impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
-        Self { record: self.record.clone(), value: self.value.clone() }
+        Self {
+            record: self.record.clone(),
+            value: self.value.clone(),
+        }
     }
 }
 
 /// Prints the identity and never the content, which may be a Secret's.
 impl<V> fmt::Debug for Object<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.record.reference(), self.resource_version())
+        write!(
+            f,
+            "{} at {}",
+            self.record.reference(),
+            self.resource_version()
+        )
     }
 }

@@ -59,12 +59,19 @@ impl<'a> Deserializer<'a> for PartialDecoder<'a> {
         }
         let mut members = SmallVec::<[(&str, PartialDecoder); 24]>::new();
         let mut plain_keys = true;
-        json::each_member(self.json, |Member { key, value }| match std::str::from_utf8(key) {
-            Ok(key) if !key.contains('\\') => {
-                members.push((key, PartialDecoder { json: value, level: self.level + 1 }))
-            }
-            _ => plain_keys = false,
-        })
+        json::each_member(
+            self.json,
+            |Member { key, value }| match std::str::from_utf8(key) {
+                Ok(key) if !key.contains('\\') => members.push((
+                    key,
+                    PartialDecoder {
+                        json: value,
+                        level: self.level + 1,
+                    },
+                )),
+                _ => plain_keys = false,
+            },
+        )
         .map_err(Error::custom)?;
         if !plain_keys {
             return Err(Error::custom("a key has an escape"));
@@ -73,7 +80,11 @@ impl<'a> Deserializer<'a> for PartialDecoder<'a> {
     }
 
     fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.json == b"null" { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.json == b"null" {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -127,7 +138,8 @@ mod tests {
 
     #[test]
     fn values_and_errors_are_those_of_serde_json() {
-        let record = crate::object::fixtures::record("Pod", &serde_json::json!({"metadata": {"name": "a"}}));
+        let record =
+            crate::object::fixtures::record("Pod", &serde_json::json!({"metadata": {"name": "a"}}));
         for json in [
             r#"{"other":{"spec":["}\""]},"spec":{"node":"a\n","inner":{"inner":{}}},"status":{"7":"Up"}}"#,
             r#" { "spec" : null } "#,

@@ -41,7 +41,9 @@ impl Scope {
 
     /// How an error names the objects of this scope.
     pub fn objects(&self) -> Option<String> {
-        self.namespace.as_ref().map(|namespace| format!("{namespace}/*"))
+        self.namespace
+            .as_ref()
+            .map(|namespace| format!("{namespace}/*"))
     }
 }
 
@@ -52,8 +54,16 @@ impl fmt::Display for Scope {
             None => f.write_str("whole cluster")?,
         }
         if let Some(selectors) = &self.dedicated {
-            write!(f, ", dedicated to labels [{}] and fields [{}]", selectors.labels, selectors.fields)?;
+            write!(
+                f,
+                ", dedicated to labels [{}] and fields [{}]",
+                selectors.labels, selectors.fields
+            )?;
         }
-        if self.metadata_only { f.write_str(", metadata only") } else { Ok(()) }
+        if self.metadata_only {
+            f.write_str(", metadata only")
+        } else {
+            Ok(())
+        }
     }
 }

@@ -6,7 +6,8 @@
 use std::fmt;
 
 use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor,
+    self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess,
+    Visitor,
 };
 
 use crate::{Kind, wire::json};
@@ -28,7 +29,11 @@ pub(crate) enum Spelling {
 
 impl Spelling {
     pub fn of(kind: &Kind) -> Self {
-        if kind.is_built_in() { Self::Typos } else { Self::Case }
+        if kind.is_built_in() {
+            Self::Typos
+        } else {
+            Self::Case
+        }
     }
 
     pub(super) fn decode<'de, V: DeserializeOwned, D: Deserializer<'de>>(
@@ -36,7 +41,10 @@ impl Spelling {
         from: D,
     ) -> Result<V, D::Error> {
         let generated = std::any::type_name::<V>().starts_with("k8s_openapi::");
-        V::deserialize(Checked::new(from, if generated { Self::Unchecked } else { self }))
+        V::deserialize(Checked::new(
+            from,
+            if generated { Self::Unchecked } else { self },
+        ))
     }
 
     /// Says so if `path` leads nowhere in `object` because one of its steps is misspelt.
@@ -63,7 +71,9 @@ impl Spelling {
 
     fn confuses(self, written: &str, present: &str) -> bool {
         fn letters(name: &str) -> impl Iterator<Item = u8> {
-            name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+            name.bytes()
+                .filter(|byte| !b"_-".contains(byte))
+                .map(|byte| byte.to_ascii_lowercase())
         }
         letters(written).eq(letters(present))
             || (self == Self::Typos && is_typo(written.as_bytes(), present.as_bytes()))
@@ -72,7 +82,11 @@ impl Spelling {
 
 /// Real fields differ by an `s`, a capital or a last letter, as in `hostIP`, `hostIPs` and `hostIPC`.
 fn is_typo(one: &[u8], other: &[u8]) -> bool {
-    let (short, long) = if one.len() <= other.len() { (one, other) } else { (other, one) };
+    let (short, long) = if one.len() <= other.len() {
+        (one, other)
+    } else {
+        (other, one)
+    };
     if long.len() < MIN_LENGTH_FOR_TYPOS || long.len() - short.len() > 1 {
         return false;
     }
@@ -82,7 +96,11 @@ fn is_typo(one: &[u8], other: &[u8]) -> bool {
             a == d && b == c && rest == others
         }
         (rest, [extra, others @ ..]) => {
-            same > 0 && !rest.is_empty() && extra.is_ascii_lowercase() && *extra != b's' && rest == others
+            same > 0
+                && !rest.is_empty()
+                && extra.is_ascii_lowercase()
+                && *extra != b's'
+                && rest == others
         }
         _ => false,
     }
@@ -98,7 +116,11 @@ struct Checked<T> {
 
 impl<T> Checked<T> {
     fn new(inner: T, spelling: Spelling) -> Self {
-        Self { inner, spelling, fields: &[] }
+        Self {
+            inner,
+            spelling,
+            fields: &[],
+        }
     }
 }
 
@@ -119,8 +141,16 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Checked<D> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        let checked = if self.spelling == Spelling::Unchecked { &[] } else { fields };
-        let visitor = Checked { inner: visitor, spelling: self.spelling, fields: checked };
+        let checked = if self.spelling == Spelling::Unchecked {
+            &[]
+        } else {
+            fields
+        };
+        let visitor = Checked {
+            inner: visitor,
+            spelling: self.spelling,
+            fields: checked,
+        };
         self.inner.deserialize_struct(name, fields, visitor)
     }
 
@@ -146,7 +176,8 @@ impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Checked<S> {
     type Value = S::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
-        self.inner.deserialize(Checked::new(deserializer, self.spelling))
+        self.inner
+            .deserialize(Checked::new(deserializer, self.spelling))
     }
 }
 
@@ -166,7 +197,8 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<V> {
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_newtype_struct(Checked::new(value, self.spelling))
+        self.inner
+            .visit_newtype_struct(Checked::new(value, self.spelling))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
@@ -174,17 +206,28 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<V::Value, A::Error> {
-        let keys =
-            Keys { spelling: self.spelling, fields: self.fields, seen: 0, possible_echoes: Vec::new() };
-        self.inner.visit_map(Members { inner: members, keys })
+        let keys = Keys {
+            spelling: self.spelling,
+            fields: self.fields,
+            seen: 0,
+            possible_echoes: Vec::new(),
+        };
+        self.inner.visit_map(Members {
+            inner: members,
+            keys,
+        })
     }
 }
 
 impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Checked<A> {
     type Error = A::Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
-        self.inner.next_element_seed(Checked::new(seed, self.spelling))
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
+        self.inner
+            .next_element_seed(Checked::new(seed, self.spelling))
     }
 }
 
@@ -205,7 +248,8 @@ impl Keys {
             Some(_) => {}
             None => {
                 let mut fields = self.fields.iter().take(128);
-                if let Some(position) = fields.position(|field| self.spelling.confuses(field, key)) {
+                if let Some(position) = fields.position(|field| self.spelling.confuses(field, key))
+                {
                     self.possible_echoes.push((position, key.into()));
                 }
             }
@@ -213,13 +257,19 @@ impl Keys {
     }
 
     fn finish<E: de::Error>(&self) -> Result<(), E> {
-        let Some((position, key)) =
-            self.possible_echoes.iter().find(|(position, _)| self.seen >> position & 1 == 0)
+        let Some((position, key)) = self
+            .possible_echoes
+            .iter()
+            .find(|(position, _)| self.seen >> position & 1 == 0)
         else {
             return Ok(());
         };
         let field = self.fields[*position];
-        let cure = if field.contains('_') { "rename_all = \"camelCase\"" } else { "rename" };
+        let cure = if field.contains('_') {
+            "rename_all = \"camelCase\""
+        } else {
+            "rename"
+        };
         Err(E::custom(format!(
             "{MISSPELT} `{field}`, but has `{key}`; correct the name, or use serde's `{cure}`"
         )))
@@ -234,11 +284,17 @@ struct Members<A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<A> {
     type Error = A::Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, A::Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, A::Error> {
         if self.keys.fields.is_empty() {
             return self.inner.next_key_seed(seed);
         }
-        let key = self.inner.next_key_seed(NotedKey { seed, keys: &mut self.keys })?;
+        let key = self.inner.next_key_seed(NotedKey {
+            seed,
+            keys: &mut self.keys,
+        })?;
         if key.is_none() {
             self.keys.finish()?;
         }
@@ -246,7 +302,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<A> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.inner.next_value_seed(Checked::new(seed, self.keys.spelling))
+        self.inner
+            .next_value_seed(Checked::new(seed, self.keys.spelling))
     }
 }
 
@@ -282,16 +339,30 @@ mod tests {
 
     #[test]
     fn slips_are_told_from_real_fields_with_similar_names() {
-        for written in ["node_name", "nodename", "node-name", "nodeNmae", "nodName", "nodeNamme"] {
+        for written in [
+            "node_name",
+            "nodename",
+            "node-name",
+            "nodeNmae",
+            "nodName",
+            "nodeNamme",
+        ] {
             assert!(Typos.confuses(written, "nodeName"), "{written}");
         }
-        for (one, other) in
-            [("hostIP", "hostIPs"), ("hostIP", "hostIPC"), ("httpProxy", "httpsProxy"), ("uid", "id")]
-        {
-            assert!(!Typos.confuses(one, other) && !Typos.confuses(other, one), "{one}");
+        for (one, other) in [
+            ("hostIP", "hostIPs"),
+            ("hostIP", "hostIPC"),
+            ("httpProxy", "httpsProxy"),
+            ("uid", "id"),
+        ] {
+            assert!(
+                !Typos.confuses(one, other) && !Typos.confuses(other, one),
+                "{one}"
+            );
         }
         assert!(
-            Case.confuses("read_replicas", "readReplicas") && !Case.confuses("readReplicas", "readyReplicas")
+            Case.confuses("read_replicas", "readReplicas")
+                && !Case.confuses("readReplicas", "readyReplicas")
         );
     }
 }

@@ -11,7 +11,9 @@ pub(crate) fn order(a: &str, b: &str) -> Option<Ordering> {
 }
 
 pub(crate) fn is_ordered(version: &str) -> bool {
-    !version.is_empty() && !version.starts_with('0') && version.bytes().all(|byte| byte.is_ascii_digit())
+    !version.is_empty()
+        && !version.starts_with('0')
+        && version.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 pub(crate) fn is_before(a: &str, b: &str) -> bool {

@@ -95,7 +95,9 @@ impl<'de> Deserializer<'de> for FieldsProbe {
         fields: &'static [&'static str],
         _: V,
     ) -> Result<V::Value, HasOtherFields> {
-        Err(HasOtherFields(fields.iter().any(|field| !matches!(*field, "metadata" | "apiVersion" | "kind"))))
+        Err(HasOtherFields(fields.iter().any(|field| {
+            !matches!(*field, "metadata" | "apiVersion" | "kind")
+        })))
     }
 
     serde::forward_to_deserialize_any! {
@@ -124,14 +126,23 @@ impl<'de, K> Deserialize<'de> for Labels<K> {
             labels: Option<BTreeMap<String, String>>,
         }
         let object = WithMetadata::<OnlyLabels>::deserialize(deserializer)?;
-        Ok(Self(object.metadata.labels.unwrap_or_default(), PhantomData))
+        Ok(Self(
+            object.metadata.labels.unwrap_or_default(),
+            PhantomData,
+        ))
     }
 }
 
 impl<'de, K> Deserialize<'de> for Metadata<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let object = WithMetadata::<ObjectMeta>::deserialize(deserializer)?;
-        Ok(Self(ObjectMeta { resource_version: None, ..object.metadata }, PhantomData))
+        Ok(Self(
+            ObjectMeta {
+                resource_version: None,
+                ..object.metadata
+            },
+            PhantomData,
+        ))
     }
 }
 

@@ -25,13 +25,22 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(registry: Registry, checks: impl Fn(Probe) -> Vec<Check> + Send + Sync + 'static) -> Self {
-        Self { registry: Arc::new(Mutex::new(registry)), checks: Box::new(checks) }
+    pub fn new(
+        registry: Registry,
+        checks: impl Fn(Probe) -> Vec<Check> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            registry: Arc::new(Mutex::new(registry)),
+            checks: Box::new(checks),
+        }
     }
 
     pub async fn serve(self, listener: TcpListener, tasks: Tasks) {
         let endpoint = Arc::new(self);
-        server::serve(listener, tasks, move |request| endpoint.clone().answer(request)).await;
+        server::serve(listener, tasks, move |request| {
+            endpoint.clone().answer(request)
+        })
+        .await;
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {
@@ -41,13 +50,24 @@ impl Endpoint {
             "/readyz" => (self.probe(Probe::Readiness, query), PLAIN_TEXT),
             "/metrics" => match self.scrape().await {
                 Ok(text) => ((StatusCode::OK, text), TEXT_FORMAT),
-                Err(error) => ((StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")), PLAIN_TEXT),
+                Err(error) => (
+                    (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
+                    PLAIN_TEXT,
+                ),
             },
-            _ => ((StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_owned()), PLAIN_TEXT),
+            _ => (
+                (
+                    StatusCode::NOT_FOUND,
+                    "try /healthz, /readyz or /metrics\n".to_owned(),
+                ),
+                PLAIN_TEXT,
+            ),
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         response
     }
 

@@ -21,24 +21,42 @@ pub(crate) struct Check {
 
 impl Check {
     pub fn new(name: impl Into<String>, problems: impl IntoIterator<Item = impl ToString>) -> Self {
-        Self { name: name.into(), problems: problems.into_iter().map(|it| it.to_string()).collect() }
+        Self {
+            name: name.into(),
+            problems: problems.into_iter().map(|it| it.to_string()).collect(),
+        }
     }
 }
 
 /// A failure always lists the checks, because the kubelet puts the answer into an Event.
 pub(super) fn answer(probe: Probe, checks: &[Check], query: &str) -> (StatusCode, String) {
     let passed = checks.iter().all(|check| check.problems.is_empty());
-    if passed && !query.split('&').any(|parameter| parameter.split('=').next() == Some("verbose")) {
+    if passed
+        && !query
+            .split('&')
+            .any(|parameter| parameter.split('=').next() == Some("verbose"))
+    {
         return (StatusCode::OK, "ok\n".into());
     }
-    let lines = checks.iter().map(|Check { name, problems }| match problems.as_slice() {
-        [] => format!("[+]{name} ok"),
-        problems => format!("[-]{name} failed: {}", problems.join("; ")),
-    });
-    let lines: String = lines.map(|line| line.replace(char::is_control, " ") + "\n").collect();
-    let probe = if probe == Probe::Liveness { "healthz" } else { "readyz" };
-    let (status, verdict) =
-        if passed { (StatusCode::OK, "passed") } else { (StatusCode::SERVICE_UNAVAILABLE, "failed") };
+    let lines = checks
+        .iter()
+        .map(|Check { name, problems }| match problems.as_slice() {
+            [] => format!("[+]{name} ok"),
+            problems => format!("[-]{name} failed: {}", problems.join("; ")),
+        });
+    let lines: String = lines
+        .map(|line| line.replace(char::is_control, " ") + "\n")
+        .collect();
+    let probe = if probe == Probe::Liveness {
+        "healthz"
+    } else {
+        "readyz"
+    };
+    let (status, verdict) = if passed {
+        (StatusCode::OK, "passed")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "failed")
+    };
     (status, format!("{lines}{probe} check {verdict}\n"))
 }
 
@@ -49,11 +67,18 @@ pub(crate) struct Holds(Arc<Mutex<Slab<Check>>>);
 impl Holds {
     pub fn add(&self, name: &str) -> ReadinessHold {
         let slot = self.0.lock().insert(Check::new(name, ["not ready yet"]));
-        ReadinessHold { holds: self.clone(), slot }
+        ReadinessHold {
+            holds: self.clone(),
+            slot,
+        }
     }
 
     pub fn checks(&self) -> Vec<Check> {
-        self.0.lock().iter().map(|(_, check)| check.clone()).collect()
+        self.0
+            .lock()
+            .iter()
+            .map(|(_, check)| check.clone())
+            .collect()
     }
 }
 

@@ -30,8 +30,9 @@ pub(super) async fn serve<Answer>(
         };
         let answer = answer.clone();
         let service = service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
-        let connection =
-            http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .serve_connection(TokioIo::new(stream), service);
         tasks.spawn(connection.map(drop));
     }
 }

@@ -29,13 +29,21 @@ struct OpenList {
 }
 
 impl ListFramer {
-    pub fn push(&mut self, chunk: &[u8], on_item: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub fn push(
+        &mut self,
+        chunk: &[u8],
+        on_item: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend_from_slice(chunk);
         let used = pending.len() - self.drain(&pending, on_item)?.len();
         pending.drain(..used);
         self.pending = pending;
-        if self.pending.len() > MAX_OBJECT_BYTES { Err(too_large()) } else { Ok(()) }
+        if self.pending.len() > MAX_OBJECT_BYTES {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn finish(self) -> Result<PageEnd> {
@@ -65,15 +73,21 @@ impl ListFramer {
         while list.bytes_left > 0 {
             let mut rest = body;
             let (number, value) = match wire::field(&mut rest) {
-                Err(DecodeError::Incomplete) if (body.len() as u64) < list.bytes_left => return Ok(body),
+                Err(DecodeError::Incomplete) if (body.len() as u64) < list.bytes_left => {
+                    return Ok(body);
+                }
                 field => field?,
             };
             let length = (body.len() - rest.len()) as u64;
-            list.bytes_left = list.bytes_left.checked_sub(length).ok_or(DecodeError::Malformed)?;
+            list.bytes_left = list
+                .bytes_left
+                .checked_sub(length)
+                .ok_or(DecodeError::Malformed)?;
             match number {
                 1 => {
                     transcode(&mut self.json, &tables::meta_ListMeta, value.bytes()?)?;
-                    self.end = serde_json::from_slice(&self.json).map_err(|_| DecodeError::Malformed)?;
+                    self.end =
+                        serde_json::from_slice(&self.json).map_err(|_| DecodeError::Malformed)?;
                 }
                 2 => {
                     transcode(&mut self.json, list.items, value.bytes()?)?;
@@ -91,16 +105,32 @@ impl ListFramer {
 /// Reads the envelope up to where the list begins.
 fn open_list(body: &[u8]) -> Result<(OpenList, &[u8]), DecodeError> {
     let Some(mut rest) = body.strip_prefix(MAGIC) else {
-        return Err(if MAGIC.starts_with(body) { DecodeError::Incomplete } else { DecodeError::Malformed });
+        return Err(if MAGIC.starts_with(body) {
+            DecodeError::Incomplete
+        } else {
+            DecodeError::Malformed
+        });
     };
-    let (1, names) = wire::field(&mut rest)? else { return Err(DecodeError::Malformed) };
+    let (1, names) = wire::field(&mut rest)? else {
+        return Err(DecodeError::Malformed);
+    };
     let [api_version, kind] = wire::fields(names.bytes()?).map_err(|_| DecodeError::Malformed)?;
-    let items =
-        table_of(api_version.bytes()?, kind.bytes()?.strip_suffix(b"List").ok_or(DecodeError::UnknownKind)?)?;
+    let items = table_of(
+        api_version.bytes()?,
+        kind.bytes()?
+            .strip_suffix(b"List")
+            .ok_or(DecodeError::UnknownKind)?,
+    )?;
     if wire::varint(&mut rest)? != (2 << 3) | LENGTH_DELIMITED {
         return Err(DecodeError::Malformed);
     }
-    Ok((OpenList { items, bytes_left: wire::varint(&mut rest)? }, rest))
+    Ok((
+        OpenList {
+            items,
+            bytes_left: wire::varint(&mut rest)?,
+        },
+        rest,
+    ))
 }
 
 /// Yields the events of a watch, each of which follows its length.
@@ -147,8 +177,14 @@ const PREFIX: usize = size_of::<u32>();
 
 /// The length of the frame that begins here, prefix included, as far as these bytes tell.
 fn frame_length(frame: &[u8]) -> Result<usize> {
-    let length = frame.first_chunk().map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
-    if length > MAX_OBJECT_BYTES { Err(too_large()) } else { Ok(PREFIX + length) }
+    let length = frame
+        .first_chunk()
+        .map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
+    if length > MAX_OBJECT_BYTES {
+        Err(too_large())
+    } else {
+        Ok(PREFIX + length)
+    }
 }
 
 fn parse_event<'a>(json: &'a mut Vec<u8>, frame: &[u8]) -> Result<WatchEvent<'a>> {

@@ -7,7 +7,9 @@ use crate::wire::frame::WatchEvent;
 
 /// Whatever is accepted becomes valid JSON, and chunks make no difference. Panics otherwise.
 pub fn protobuf(input: &[u8]) {
-    let Some((&choice, body)) = input.split_first() else { return };
+    let Some((&choice, body)) = input.split_first() else {
+        return;
+    };
     let mut json = Vec::new();
     if transcode(&mut json, KINDS[usize::from(choice) % KINDS.len()].2, body).is_ok() {
         checked(&json);
@@ -30,7 +32,9 @@ pub(super) fn read_list(body: &[u8], piece: usize) -> Option<Vec<String>> {
         items.push(checked(item));
         Ok(())
     };
-    body.chunks(piece).try_for_each(|chunk| framer.push(chunk, &mut on_item)).ok()?;
+    body.chunks(piece)
+        .try_for_each(|chunk| framer.push(chunk, &mut on_item))
+        .ok()?;
     framer.finish().ok().map(|_| items)
 }
 
@@ -38,11 +42,15 @@ pub(super) fn read_list(body: &[u8], piece: usize) -> Option<Vec<String>> {
 pub(super) fn read_watch(body: &[u8], piece: usize) -> (Vec<String>, bool) {
     let (mut framer, mut objects) = (WatchFramer::default(), Vec::new());
     let mut on_event = |event: WatchEvent| {
-        if let WatchEvent::Stored(json) | WatchEvent::Deleted(json) | WatchEvent::Error(json) = event {
+        if let WatchEvent::Stored(json) | WatchEvent::Deleted(json) | WatchEvent::Error(json) =
+            event
+        {
             objects.push(checked(json));
         }
         Ok(())
     };
-    let read = body.chunks(piece).try_for_each(|chunk| framer.push(chunk, &mut on_event));
+    let read = body
+        .chunks(piece)
+        .try_for_each(|chunk| framer.push(chunk, &mut on_event));
     (objects, read.is_ok() && !framer.is_inside_event())
 }

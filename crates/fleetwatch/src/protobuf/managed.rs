@@ -9,13 +9,21 @@ use super::{
 use crate::object::is_our_manager;
 
 /// The numbers of an entry's texts, in the order of the JSON. The time is of no use.
-const TEXTS: [(usize, &str); 4] = [(1, "manager"), (2, "operation"), (3, "apiVersion"), (8, "subresource")];
+const TEXTS: [(usize, &str); 4] = [
+    (1, "manager"),
+    (2, "operation"),
+    (3, "apiVersion"),
+    (8, "subresource"),
+];
 const FIELDS: usize = 7;
 
 /// Writes the member and a comma, unless no entry is ours or one cannot be read.
 pub(super) fn member<'a>(out: &mut Vec<u8>, entries: impl Iterator<Item = Value<'a>> + Clone) {
     let start = out.len();
-    if entries.clone().any(|entry| manager_of(entry).is_some_and(is_our_manager)) {
+    if entries
+        .clone()
+        .any(|entry| manager_of(entry).is_some_and(is_our_manager))
+    {
         out.extend_from_slice(b"\"managedFields\":[");
         if entries.into_iter().all(|one| entry(out, one).is_some()) {
             out.pop();
@@ -27,7 +35,9 @@ pub(super) fn member<'a>(out: &mut Vec<u8>, entries: impl Iterator<Item = Value<
 }
 
 fn manager_of(entry: Value<'_>) -> Option<&[u8]> {
-    let (1, manager) = wire::field(&mut entry.bytes().ok()?).ok()? else { return None };
+    let (1, manager) = wire::field(&mut entry.bytes().ok()?).ok()? else {
+        return None;
+    };
     manager.bytes().ok()
 }
 

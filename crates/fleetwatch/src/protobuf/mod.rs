@@ -44,7 +44,11 @@ fn open_envelope(out: &mut Vec<u8>, envelope: &[u8]) -> Result<(), DecodeError> 
         return Err(DecodeError::Malformed);
     }
     let [api_version, kind] = wire::fields(names.bytes()?)?;
-    transcode(out, table_of(api_version.bytes()?, kind.bytes()?)?, object.bytes()?)
+    transcode(
+        out,
+        table_of(api_version.bytes()?, kind.bytes()?)?,
+        object.bytes()?,
+    )
 }
 
 fn table_of(api_version: &[u8], kind: &[u8]) -> Result<&'static Message, DecodeError> {

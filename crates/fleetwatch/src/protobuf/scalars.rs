@@ -18,7 +18,10 @@ const PLAIN: [bool; 256] = {
 #[inline]
 pub(super) fn text(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
-    if text.iter().fold(true, |plain, byte| plain & PLAIN[usize::from(*byte)]) {
+    if text
+        .iter()
+        .fold(true, |plain, byte| plain & PLAIN[usize::from(*byte)])
+    {
         out.extend_from_slice(text);
     } else {
         escaped(out, text);
@@ -39,13 +42,17 @@ fn escaped(out: &mut Vec<u8>, text: &[u8]) {
                 '\t' => out.extend_from_slice(b"\\t"),
                 '\0'..='\x7f' | '\u{2028}' | '\u{2029}' => {
                     out.extend_from_slice(b"\\u");
-                    let digit = |shift: usize| b"0123456789abcdef"[(character as usize >> shift) & 15];
+                    let digit =
+                        |shift: usize| b"0123456789abcdef"[(character as usize >> shift) & 15];
                     out.extend_from_slice(&[12, 8, 4, 0].map(digit));
                 }
                 _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
             }
         }
-        chunk.invalid().iter().for_each(|_| out.extend_from_slice(b"\\ufffd"));
+        chunk
+            .invalid()
+            .iter()
+            .for_each(|_| out.extend_from_slice(b"\\ufffd"));
     }
 }
 
@@ -70,7 +77,9 @@ pub(super) fn time(out: &mut Vec<u8>, message: &[u8], digits: u8) -> Result<(), 
     let time = Timestamp::new(seconds.int()?, nanoseconds).map_err(|_| DecodeError::Malformed)?;
     out.push(b'"');
     let printer = DateTimePrinter::new().precision(Some(digits));
-    printer.print_timestamp(&time, &mut *out).map_err(|_| DecodeError::Malformed)?;
+    printer
+        .print_timestamp(&time, &mut *out)
+        .map_err(|_| DecodeError::Malformed)?;
     out.push(b'"');
     Ok(())
 }

@@ -46,7 +46,12 @@ pub(super) enum Type {
 }
 
 pub(super) const fn field(number: u8, key: &'static str, shape: Shape, of: Type) -> Field {
-    Field { number, key, shape, of }
+    Field {
+        number,
+        key,
+        shape,
+        of,
+    }
 }
 
 pub(super) const fn message(constants: &'static str, fields: &'static [Field]) -> Message {
@@ -55,5 +60,9 @@ pub(super) const fn message(constants: &'static str, fields: &'static [Field]) -
         numbers |= 1 << fields[at].number;
         at += 1;
     }
-    Message { constants, fields, numbers }
+    Message {
+        constants,
+        fields,
+        numbers,
+    }
 }

@@ -10,7 +10,11 @@ use super::{
 use crate::wire::frame::MAX_OBJECT_BYTES;
 
 /// Replaces the content of `out` with the JSON of `encoded`.
-pub(super) fn transcode(out: &mut Vec<u8>, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
+pub(super) fn transcode(
+    out: &mut Vec<u8>,
+    message: &Message,
+    encoded: &[u8],
+) -> Result<(), DecodeError> {
     if encoded.len() > MAX_OBJECT_BYTES {
         return Err(DecodeError::TooLarge);
     }
@@ -19,7 +23,12 @@ pub(super) fn transcode(out: &mut Vec<u8>, message: &Message, encoded: &[u8]) ->
     object(out, 0, message, encoded)
 }
 
-fn object(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
+fn object(
+    out: &mut Vec<u8>,
+    depth: u8,
+    message: &Message,
+    encoded: &[u8],
+) -> Result<(), DecodeError> {
     out.push(b'{');
     if !message.constants.is_empty() {
         out.extend_from_slice(message.constants.as_bytes());
@@ -38,7 +47,12 @@ fn close(out: &mut Vec<u8>, bracket: u8) {
     }
 }
 
-fn members(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> Result<(), DecodeError> {
+fn members(
+    out: &mut Vec<u8>,
+    depth: u8,
+    message: &Message,
+    encoded: &[u8],
+) -> Result<(), DecodeError> {
     let (mut starts, mut present, mut previous) = ([0_u32; 64], 0_u64, 0);
     let mut rest = encoded;
     while !rest.is_empty() {
@@ -59,7 +73,15 @@ fn members(out: &mut Vec<u8>, depth: u8, message: &Message, encoded: &[u8]) -> R
     for field in message.fields {
         if present & (1 << field.number) != 0 {
             let rest = &encoded[starts[usize::from(field.number)] as usize..];
-            member(out, depth, field, Values { number: field.number.into(), rest })?;
+            member(
+                out,
+                depth,
+                field,
+                Values {
+                    number: field.number.into(),
+                    rest,
+                },
+            )?;
         } else if matches!(field.shape, Shape::OneOrNull | Shape::ListOrNull) {
             key(out, field);
             out.extend_from_slice(b"null,");
@@ -78,14 +100,21 @@ struct Values<'a> {
 impl<'a> Values<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
-        wire::field(&mut self.rest).ok().filter(|(number, _)| *number == self.number).map(|(_, value)| value)
+        wire::field(&mut self.rest)
+            .ok()
+            .filter(|(number, _)| *number == self.number)
+            .map(|(_, value)| value)
     }
 
     #[inline(always)]
     fn only(mut self) -> Result<Value<'a>, DecodeError> {
         let value = self.next();
         value
-            .filter(|_| wire::varint(&mut self.rest).ok().is_none_or(|tag| tag >> 3 != self.number))
+            .filter(|_| {
+                wire::varint(&mut self.rest)
+                    .ok()
+                    .is_none_or(|tag| tag >> 3 != self.number)
+            })
             .ok_or(DecodeError::Malformed)
     }
 }
@@ -97,7 +126,12 @@ fn key(out: &mut Vec<u8>, field: &Field) {
     out.extend_from_slice(b"\":");
 }
 
-fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Result<(), DecodeError> {
+fn member(
+    out: &mut Vec<u8>,
+    depth: u8,
+    field: &Field,
+    mut values: Values,
+) -> Result<(), DecodeError> {
     match (field.shape, field.of) {
         (_, Type::Unread) if depth == 1 => {
             managed::member(out, std::iter::from_fn(move || values.next()));
@@ -131,7 +165,10 @@ fn member(out: &mut Vec<u8>, depth: u8, field: &Field, mut values: Values) -> Re
                 let [name, content] = wire::fields(entry.bytes()?)?;
                 let name = name.bytes()?;
                 // The server sorts the keys in both encodings.
-                if previous.replace(name).is_some_and(|previous| previous >= name) {
+                if previous
+                    .replace(name)
+                    .is_some_and(|previous| previous >= name)
+                {
                     return Err(DecodeError::Malformed);
                 }
                 scalars::text(out, name);
@@ -161,5 +198,9 @@ fn value(out: &mut Vec<u8>, depth: u8, of: Type, value: Value) -> Result<(), Dec
         Type::Unread => return Err(DecodeError::UnknownField),
     }
     // Names and nulls make the JSON many times longer than the protobuf.
-    if out.len() > MAX_OBJECT_BYTES { Err(DecodeError::TooLarge) } else { Ok(()) }
+    if out.len() > MAX_OBJECT_BYTES {
+        Err(DecodeError::TooLarge)
+    } else {
+        Ok(())
+    }
 }

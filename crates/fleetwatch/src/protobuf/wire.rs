@@ -20,7 +20,11 @@ impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
         match error {
             DecodeError::TooLarge => crate::wire::frame::too_large(),
-            _ => Self::caused_by(Cause::Undecodable, "cannot read the server's protobuf", error),
+            _ => Self::caused_by(
+                Cause::Undecodable,
+                "cannot read the server's protobuf",
+                error,
+            ),
         }
     }
 }
@@ -33,11 +37,19 @@ pub(super) enum Value<'a> {
 
 impl<'a> Value<'a> {
     pub fn int(self) -> Result<i64, DecodeError> {
-        if let Self::Int(int) = self { Ok(int.cast_signed()) } else { Err(DecodeError::Malformed) }
+        if let Self::Int(int) = self {
+            Ok(int.cast_signed())
+        } else {
+            Err(DecodeError::Malformed)
+        }
     }
 
     pub fn bytes(self) -> Result<&'a [u8], DecodeError> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(DecodeError::Malformed) }
+        if let Self::Bytes(bytes) = self {
+            Ok(bytes)
+        } else {
+            Err(DecodeError::Malformed)
+        }
     }
 
     pub fn is_zero(self) -> bool {
@@ -63,7 +75,11 @@ pub(super) fn varint(input: &mut &[u8]) -> Result<u64, DecodeError> {
             return Ok(value);
         }
     }
-    Err(if input.len() < 10 { DecodeError::Incomplete } else { DecodeError::Malformed })
+    Err(if input.len() < 10 {
+        DecodeError::Incomplete
+    } else {
+        DecodeError::Malformed
+    })
 }
 
 /// Takes a field off the front, and returns its number and value.
@@ -88,7 +104,9 @@ pub(super) fn fields<const N: usize>(mut message: &[u8]) -> Result<[Value<'_>; N
     let mut values = [EMPTY; N];
     while !message.is_empty() {
         let (number, value) = field(&mut message)?;
-        let slot = usize::try_from(number).ok().and_then(|number| values.get_mut(number.checked_sub(1)?));
+        let slot = usize::try_from(number)
+            .ok()
+            .and_then(|number| values.get_mut(number.checked_sub(1)?));
         *slot.ok_or(DecodeError::UnknownField)? = value;
     }
     Ok(values)

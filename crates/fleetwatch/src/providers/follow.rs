@@ -30,7 +30,13 @@ pub(super) async fn follow<F: Future<Output = bool>>(
     name: &str,
     read: impl Fn(Context) -> F,
 ) {
-    let (woken, key) = (Arc::<Woken>::default(), Key { cluster: ClusterName::home(), object: None });
+    let (woken, key) = (
+        Arc::<Woken>::default(),
+        Key {
+            cluster: ClusterName::home(),
+            object: None,
+        },
+    );
     let handle = KeyHandle::new(runtime, name, key, woken.clone());
     let (mut _dependencies, mut failures, mut random) = (None, 0, runtime.tuning.random());
     loop {
@@ -44,6 +50,10 @@ pub(super) async fn follow<F: Future<Output = bool>>(
         }
         let run_state = run.end(succeeded);
         _dependencies = Some(run_state.dependencies);
-        let _ = timeout(run_state.requeue_after.unwrap_or(MAX_WAIT), woken.0.notified()).await;
+        let _ = timeout(
+            run_state.requeue_after.unwrap_or(MAX_WAIT),
+            woken.0.notified(),
+        )
+        .await;
     }
 }

@@ -75,7 +75,10 @@ impl Roster {
     {
         follow(&self.runtime, "members", |cx| {
             list(cx).map(|listed| {
-                listed.map(|members| self.set(members)).map_err(|error| self.report(error)).is_ok()
+                listed
+                    .map(|members| self.set(members))
+                    .map_err(|error| self.report(error))
+                    .is_ok()
             })
         })
         .await;
@@ -94,7 +97,9 @@ impl Roster {
                 continue;
             }
             listed.insert(
-                self.prefix.as_ref().map_or(name.clone(), |prefix| format!("{prefix}#{name}").into()),
+                self.prefix
+                    .as_ref()
+                    .map_or(name.clone(), |prefix| format!("{prefix}#{name}").into()),
                 connection,
             );
         }
@@ -103,7 +108,9 @@ impl Roster {
     }
 
     fn report(&self, error: Error) {
-        self.runtime.fleet.set_provider_error(self.position, Some(error));
+        self.runtime
+            .fleet
+            .set_provider_error(self.position, Some(error));
     }
 }
 
@@ -125,7 +132,16 @@ impl AnyProvider {
 
     pub async fn keep_running(self, runtime: Arc<Runtime>, position: usize) {
         let random = runtime.tuning.random();
-        let roster = Roster { runtime, position, prefix: self.prefix.clone() };
-        keep_running(|| (self.run)(roster.clone()), |error, _| roster.report(error), random).await;
+        let roster = Roster {
+            runtime,
+            position,
+            prefix: self.prefix.clone(),
+        };
+        keep_running(
+            || (self.run)(roster.clone()),
+            |error, _| roster.report(error),
+            random,
+        )
+        .await;
     }
 }

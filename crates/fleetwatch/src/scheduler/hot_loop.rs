@@ -37,7 +37,11 @@ pub(crate) struct WriteDepths(Mutex<[HashMap<u64, u32>; 2]>);
 
 impl WriteDepths {
     fn depth_of(&self, event_id: u64) -> Option<u32> {
-        self.0.lock().iter().find_map(|writes| writes.get(&event_id)).copied()
+        self.0
+            .lock()
+            .iter()
+            .find_map(|writes| writes.get(&event_id))
+            .copied()
     }
 
     fn depth_behind(&self, wake: &Wake) -> Option<u32> {
@@ -77,7 +81,8 @@ impl LoopDetector {
             Some(depth) if self.is_held() => self.woken_at_depth = self.woken_at_depth.max(depth),
             Some(_) => {}
             None => {
-                self.outside.retain(|earlier| write_depths.depth_behind(earlier).is_none());
+                self.outside
+                    .retain(|earlier| write_depths.depth_behind(earlier).is_none());
                 if self.outside.len() < MAX_OUTSIDE_WAKES {
                     self.outside.push(wake.clone());
                 }
@@ -87,7 +92,9 @@ impl LoopDetector {
 
     pub fn start(&mut self, wakes: &[Wake], now: Instant) -> WakeCauses {
         let fighting = self.fight_until.is_some_and(|until| now < until);
-        let disturbed = wakes.iter().filter(|wake| fighting && wake.role == Some(Role::Write));
+        let disturbed = wakes
+            .iter()
+            .filter(|wake| fighting && wake.role == Some(Role::Write));
         WakeCauses {
             event_ids: wakes.iter().filter_map(|wake| wake.event_id).collect(),
             disturbed: disturbed.map(|wake| wake.reason.clone()).collect(),
@@ -110,7 +117,11 @@ impl LoopDetector {
     /// The timer that a run gets for the one that it asked for. Changes still run the key at once.
     pub fn pace(&mut self, requested: Option<Duration>) -> Option<Duration> {
         let is_short = requested.is_some_and(|delay| delay < SHORT_TIMER);
-        self.short_timers = if is_short { self.short_timers.saturating_add(1) } else { 0 };
+        self.short_timers = if is_short {
+            self.short_timers.saturating_add(1)
+        } else {
+            0
+        };
         match self.short_timers.checked_sub(MAX_SHORT_TIMERS + 1) {
             Some(over) => Some((SHORT_TIMER * (1 << over.min(16))).min(MAX_STRETCHED_TIMER)),
             None => requested,
@@ -144,9 +155,18 @@ impl WakeCauses {
         let is_repair = self.disturbed.iter().any(|reason| {
             matches!(reason, Reason::Updated(disturbed) | Reason::Deleted(disturbed) if disturbed == object)
         });
-        let causes = self.event_ids.iter().filter_map(|event_id| write_depths.depth_of(*event_id));
-        let deepest = causes.chain(is_repair.then_some(self.previous)).fold(self.inherited, u32::max);
-        let depth = if self.has_new_input(object, write_depths) { 1 } else { deepest.saturating_add(1) };
+        let causes = self
+            .event_ids
+            .iter()
+            .filter_map(|event_id| write_depths.depth_of(*event_id));
+        let deepest = causes
+            .chain(is_repair.then_some(self.previous))
+            .fold(self.inherited, u32::max);
+        let depth = if self.has_new_input(object, write_depths) {
+            1
+        } else {
+            deepest.saturating_add(1)
+        };
         write_depths.note(event_id, depth);
         depth
     }
@@ -155,8 +175,11 @@ impl WakeCauses {
     /// and neither does the world's answer on the written object itself, such as its status.
     fn has_new_input(&self, written: &ObjectRef, write_depths: &WriteDepths) -> bool {
         let undoes_work = |wake: &Wake| {
-            let same_change = |other: &Wake| other.event_id == wake.event_id && other.reason == wake.reason;
-            self.outside.iter().any(|other| other.role == Some(Role::Write) && same_change(other))
+            let same_change =
+                |other: &Wake| other.event_id == wake.event_id && other.reason == wake.reason;
+            self.outside
+                .iter()
+                .any(|other| other.role == Some(Role::Write) && same_change(other))
         };
         let is_input = |wake: &Wake| match &wake.reason {
             Reason::Added(object) | Reason::Updated(object) | Reason::Deleted(object) => {
@@ -164,8 +187,8 @@ impl WakeCauses {
             }
             reason => matches!(reason, Reason::Source(_)),
         };
-        self.outside
-            .iter()
-            .any(|wake| is_input(wake) && !undoes_work(wake) && write_depths.depth_behind(wake).is_none())
+        self.outside.iter().any(|wake| {
+            is_input(wake) && !undoes_work(wake) && write_depths.depth_behind(wake).is_none()
+        })
     }
 }

@@ -36,6 +36,8 @@ impl fmt::Display for Key {
 impl Subject for Key {
     fn is_named(&self, word: &str) -> bool {
         self.cluster().is_named(word)
-            || self.object().is_some_and(|object| object.name() == word || object.namespace() == Some(word))
+            || self
+                .object()
+                .is_some_and(|object| object.name() == word || object.namespace() == Some(word))
     }
 }

@@ -49,8 +49,16 @@ impl<T> KeyState<T> {
     }
 
     /// The time until its last run is retried, if it failed and a retry can help.
-    pub(super) fn retry_delay(&self, backoff: Backoff, random: &mut fastrand::Rng) -> Option<Duration> {
+    pub(super) fn retry_delay(
+        &self,
+        backoff: Backoff,
+        random: &mut fastrand::Rng,
+    ) -> Option<Duration> {
         let failure = self.failure.as_ref().filter(|failure| !failure.terminal)?;
-        Some(backoff.delay(self.backoff_steps, random).max(stretch(failure.retry_after, 0.25, random)))
+        Some(backoff.delay(self.backoff_steps, random).max(stretch(
+            failure.retry_after,
+            0.25,
+            random,
+        )))
     }
 }

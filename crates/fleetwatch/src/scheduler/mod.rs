@@ -81,7 +81,15 @@ pub(crate) struct End {
 impl<T> Scheduler<T> {
     pub fn new(policy: Policy, write_depths: Arc<WriteDepths>, random: fastrand::Rng) -> Self {
         let (queue, keys) = (Queue::new(policy.workers), HashMap::default());
-        Self { queue, keys, counters: Counters::new(), policy, write_depths, random, saturated_since: None }
+        Self {
+            queue,
+            keys,
+            counters: Counters::new(),
+            policy,
+            write_depths,
+            random,
+            saturated_since: None,
+        }
     }
 
     /// Does nothing if the key exists.
@@ -92,7 +100,9 @@ impl<T> Scheduler<T> {
     }
 
     pub fn handle_wake(&mut self, key: &Key, wake: Wake, now: Instant) {
-        let Some(state) = self.keys.get_mut(key) else { return };
+        let Some(state) = self.keys.get_mut(key) else {
+            return;
+        };
         let priority = match wake.reason {
             Reason::Started | Reason::Audit => Priority::Low,
             _ => Priority::Normal,
@@ -104,7 +114,11 @@ impl<T> Scheduler<T> {
     }
 
     pub fn keys_where(&self, chosen: impl Fn(&Key) -> bool) -> Vec<Key> {
-        self.keys.keys().filter(|key| chosen(key)).cloned().collect()
+        self.keys
+            .keys()
+            .filter(|key| chosen(key))
+            .cloned()
+            .collect()
     }
 
     /// The key's run has given up its worker to wait.
@@ -128,39 +142,69 @@ impl<T> Scheduler<T> {
         state.running_since = Some(now);
         let wakes = state.tracker.start();
         let wake_causes = state.loop_detector.start(&wakes, now);
-        let transitions = wakes.iter().filter_map(|wake| wake.transition.clone()).collect();
+        let transitions = wakes
+            .iter()
+            .filter_map(|wake| wake.transition.clone())
+            .collect();
         let mut reasons: Vec<Reason> = wakes.into_iter().map(|wake| wake.reason).collect();
         if reasons.is_empty() {
-            reasons.push(if state.failure.is_some() { Reason::Retry } else { Reason::Timer });
+            reasons.push(if state.failure.is_some() {
+                Reason::Retry
+            } else {
+                Reason::Timer
+            });
         }
-        Some((&mut state.data, Start { reasons, transitions, wake_causes }))
+        Some((
+            &mut state.data,
+            Start {
+                reasons,
+                transitions,
+                wake_causes,
+            },
+        ))
     }
 
     /// Returns whether the key is over, because its object has gone and nothing has woken it since. The caller
     /// then has to [`forget`](Self::forget) it.
     #[must_use]
     pub fn finish(&mut self, key: &Key, end: End, now: Instant) -> bool {
-        let Some(state) = self.keys.get_mut(key) else { return false };
-        self.counters.handle_outcome(&end.outcome, end.requeue_after.is_some());
+        let Some(state) = self.keys.get_mut(key) else {
+            return false;
+        };
+        self.counters
+            .handle_outcome(&end.outcome, end.requeue_after.is_some());
         let is_gone = matches!(end.outcome, Outcome::Absent | Outcome::Released);
         let failure = match end.outcome {
             Outcome::Failed(failure) => Some(Box::new(failure)),
             _ => None,
         };
-        if failure.as_ref().is_none_or(|failure| failure.abort != Some(Abort::Timeout)) {
+        if failure
+            .as_ref()
+            .is_none_or(|failure| failure.abort != Some(Abort::Timeout))
+        {
             self.saturated_since = None;
         }
         state.running_since = None;
-        let dirty = state.tracker.finish(failure.is_none(), end.dependencies, end.echoes);
+        let dirty = state
+            .tracker
+            .finish(failure.is_none(), end.dependencies, end.echoes);
         state.note_outcome(failure, end.was_retry);
-        let retry =
-            state.retry_delay(self.policy.backoff, &mut self.random).map(|delay| (delay, Priority::Low));
-        let requested = state.loop_detector.pace(end.requeue_after).map(|delay| (delay, Priority::Normal));
+        let retry = state
+            .retry_delay(self.policy.backoff, &mut self.random)
+            .map(|delay| (delay, Priority::Low));
+        let requested = state
+            .loop_detector
+            .pace(end.requeue_after)
+            .map(|delay| (delay, Priority::Normal));
         let pause = self.policy.pause_after_write.filter(|_| end.depth > 0);
         let hold = state.loop_detector.finish(end.depth, now).max(pause);
         self.queue.handle_finish(
             key,
-            Next { dirty, timer: retry.into_iter().chain(requested).min(), hold },
+            Next {
+                dirty,
+                timer: retry.into_iter().chain(requested).min(),
+                hold,
+            },
             now,
         );
         is_gone && !dirty

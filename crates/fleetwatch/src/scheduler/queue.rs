@@ -115,7 +115,10 @@ impl Queue {
     }
 
     pub fn remove_cluster(&mut self, cluster: &ClusterName) {
-        self.working -= self.clusters.remove(cluster).map_or(0, |queue| queue.working);
+        self.working -= self
+            .clusters
+            .remove(cluster)
+            .map_or(0, |queue| queue.working);
         self.turns.retain(|other| other != cluster);
         self.slots.retain(|key, _| key.cluster != *cluster);
         self.timers.retain(|(_, key)| key.cluster != *cluster);
@@ -128,8 +131,11 @@ impl Queue {
 
     /// A wake during a run is for the caller to remember, and to pass as [`Next::dirty`].
     pub fn handle_wake(&mut self, key: &Key, priority: Priority, now: Instant) {
-        let slot =
-            self.slots.entry(key.clone()).or_insert(Slot { phase: Phase::Idle, timer: None, due: None });
+        let slot = self.slots.entry(key.clone()).or_insert(Slot {
+            phase: Phase::Idle,
+            timer: None,
+            due: None,
+        });
         match (slot.phase, slot.due.filter(|until| *until > now)) {
             (Phase::Idle, Some(until)) => {
                 slot.phase = Phase::Held;
@@ -150,16 +156,24 @@ impl Queue {
     pub fn handle_unpark(&mut self, key: &Key) {
         if self.phase(key) == Some(Phase::Parked) {
             self.set_phase(key, Phase::Resuming);
-            self.cluster_with_turn(&key.cluster).resuming.push_back(key.clone());
+            self.cluster_with_turn(&key.cluster)
+                .resuming
+                .push_back(key.clone());
         }
     }
 
     pub fn handle_finish(&mut self, key: &Key, next: Next, now: Instant) {
         self.set_phase(key, Phase::Idle);
-        let Some(slot) = self.slots.get_mut(key) else { return };
+        let Some(slot) = self.slots.get_mut(key) else {
+            return;
+        };
         slot.due = next.hold.map(|hold| now + hold);
         let not_before = next.hold.unwrap_or_default();
-        self.set_timer(key, next.timer.map(|(delay, priority)| (now + delay.max(not_before), priority)));
+        self.set_timer(
+            key,
+            next.timer
+                .map(|(delay, priority)| (now + delay.max(not_before), priority)),
+        );
         if next.dirty {
             self.handle_wake(key, Priority::Normal, now);
         }
@@ -180,13 +194,19 @@ impl Queue {
 
     /// The number of keys that are due but not started, and the number running.
     pub fn load(&self) -> (usize, usize) {
-        let queued =
-            self.slots.values().filter(|slot| matches!(slot.phase, Phase::Queued(_) | Phase::Held)).count();
+        let queued = self
+            .slots
+            .values()
+            .filter(|slot| matches!(slot.phase, Phase::Queued(_) | Phase::Held))
+            .count();
         (queued, self.running())
     }
 
     pub fn depth(&self, priority: Priority) -> usize {
-        self.slots.values().filter(|slot| slot.phase == Phase::Queued(priority)).count()
+        self.slots
+            .values()
+            .filter(|slot| slot.phase == Phase::Queued(priority))
+            .count()
     }
 
     /// How often a key has entered the queue.
@@ -196,7 +216,10 @@ impl Queue {
 
     /// How long a key that starts now has been queued.
     pub fn waited(&self, key: &Key, now: Instant) -> Duration {
-        self.slots.get(key).and_then(|slot| slot.due).map_or(Duration::ZERO, |due| now.duration_since(due))
+        self.slots
+            .get(key)
+            .and_then(|slot| slot.due)
+            .map_or(Duration::ZERO, |due| now.duration_since(due))
     }
 
     pub fn working(&self) -> usize {
@@ -205,7 +228,9 @@ impl Queue {
 
     /// What a key is doing, and when its timer ends.
     pub fn activity(&self, key: &Key) -> (Activity, Option<Instant>) {
-        let Some(slot) = self.slots.get(key) else { return (Activity::Idle, None) };
+        let Some(slot) = self.slots.get(key) else {
+            return (Activity::Idle, None);
+        };
         let activity = match slot.phase {
             Phase::Idle if slot.timer.is_some() => Activity::Scheduled,
             Phase::Idle => Activity::Idle,
@@ -217,13 +242,21 @@ impl Queue {
     }
 
     pub fn running(&self) -> usize {
-        self.working + self.clusters.values().map(|queue| queue.parked).sum::<usize>()
+        self.working
+            + self
+                .clusters
+                .values()
+                .map(|queue| queue.parked)
+                .sum::<usize>()
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
         while let Some((_, key)) = self.timers.first().filter(|(due, _)| *due <= now).cloned() {
-            let priority =
-                self.slots.get(&key).and_then(|slot| slot.timer).map_or(Priority::Normal, |timer| timer.1);
+            let priority = self
+                .slots
+                .get(&key)
+                .and_then(|slot| slot.timer)
+                .map_or(Priority::Normal, |timer| timer.1);
             self.enqueue(&key, priority, now);
         }
         for _ in 0..self.turns.len() {
@@ -231,7 +264,8 @@ impl Queue {
             let cluster = self.turns.pop_front()?;
             let action = self.take_from(&cluster, share);
             let queue = self.clusters.get_mut(&cluster)?;
-            let waiting = !(queue.normal.is_empty() && queue.low.is_empty() && queue.resuming.is_empty());
+            let waiting =
+                !(queue.normal.is_empty() && queue.low.is_empty() && queue.resuming.is_empty());
             queue.has_turn = queue.open && (waiting || queue.working > 0);
             if queue.has_turn {
                 self.turns.push_back(cluster);
@@ -263,25 +297,39 @@ impl Queue {
         if self.draining || queue.parked >= MAX_PARKED_PER_CLUSTER {
             return None;
         }
-        let mut order = [(&mut queue.normal, Priority::Normal), (&mut queue.low, Priority::Low)];
+        let mut order = [
+            (&mut queue.normal, Priority::Normal),
+            (&mut queue.low, Priority::Low),
+        ];
         if queue.starts % LOW_PRIORITY_TURN == LOW_PRIORITY_TURN - 1 {
             order.reverse();
         }
-        let key = order.into_iter().find_map(|(keys, priority)| pop(keys, Phase::Queued(priority)))?;
+        let key = order
+            .into_iter()
+            .find_map(|(keys, priority)| pop(keys, Phase::Queued(priority)))?;
         queue.starts = queue.starts.wrapping_add(1);
         self.set_phase(&key, Phase::Working);
         Some(Action::Start(key))
     }
 
     fn enqueue(&mut self, key: &Key, priority: Priority, now: Instant) {
-        if let Some(slot) = self.slots.get_mut(key).filter(|slot| !matches!(slot.phase, Phase::Queued(_))) {
+        if let Some(slot) = self
+            .slots
+            .get_mut(key)
+            .filter(|slot| !matches!(slot.phase, Phase::Queued(_)))
+        {
             slot.due = Some(now);
             self.adds += 1;
         }
         self.set_timer(key, None);
         self.set_phase(key, Phase::Queued(priority));
         let queue = self.cluster_with_turn(&key.cluster);
-        if priority == Priority::Normal { &mut queue.normal } else { &mut queue.low }.push_back(key.clone());
+        if priority == Priority::Normal {
+            &mut queue.normal
+        } else {
+            &mut queue.low
+        }
+        .push_back(key.clone());
     }
 
     fn cluster_with_turn(&mut self, cluster: &ClusterName) -> &mut ClusterQueue {
@@ -298,9 +346,13 @@ impl Queue {
 
     /// The only place where a phase, and with it the counts of workers, changes during a run.
     fn set_phase(&mut self, key: &Key, phase: Phase) {
-        let Some(slot) = self.slots.get_mut(key) else { return };
+        let Some(slot) = self.slots.get_mut(key) else {
+            return;
+        };
         let before = std::mem::replace(&mut slot.phase, phase);
-        let Some(queue) = self.clusters.get_mut(&key.cluster) else { return };
+        let Some(queue) = self.clusters.get_mut(&key.cluster) else {
+            return;
+        };
         let working = |phase| usize::from(phase == Phase::Working);
         let parked = |phase| usize::from(matches!(phase, Phase::Parked | Phase::Resuming));
         self.working = self.working + working(phase) - working(before);
@@ -309,7 +361,9 @@ impl Queue {
     }
 
     fn set_timer(&mut self, key: &Key, timer: Option<(Instant, Priority)>) {
-        let Some(slot) = self.slots.get_mut(key) else { return };
+        let Some(slot) = self.slots.get_mut(key) else {
+            return;
+        };
         if let Some((due, _)) = std::mem::replace(&mut slot.timer, timer) {
             self.timers.remove(&(due, key.clone()));
         }

@@ -41,7 +41,9 @@ impl fmt::Display for Reason {
             Self::Added(object) => write!(f, "{object} came into view"),
             Self::Updated(object) => write!(f, "{object} changed"),
             Self::Deleted(object) => write!(f, "{object} went away"),
-            Self::Availability(cluster, kind) => write!(f, "the cache of {kind} in {cluster} changed state"),
+            Self::Availability(cluster, kind) => {
+                write!(f, "the cache of {kind} in {cluster} changed state")
+            }
             Self::Member(member) => write!(f, "member {member} changed state"),
             Self::Fleet => f.write_str("a provider of members changed state"),
             Self::Report(member) => write!(f, "member {member} has a new report"),

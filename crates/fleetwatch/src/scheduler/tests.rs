@@ -9,13 +9,23 @@ use crate::ObjectName;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn key(name: &str) -> Key {
-    Key { cluster: ClusterName::home(), object: Some(ObjectName::cluster_scoped(name)) }
+    Key {
+        cluster: ClusterName::home(),
+        object: Some(ObjectName::cluster_scoped(name)),
+    }
 }
 
 /// One worker, with these keys queued.
 fn scheduler(names: &[&str], now: Instant) -> Scheduler<()> {
-    let backoff = Backoff { first: SECOND, longest: 64 * SECOND };
-    let policy = Policy { workers: 1, backoff, pause_after_write: None };
+    let backoff = Backoff {
+        first: SECOND,
+        longest: 64 * SECOND,
+    };
+    let policy = Policy {
+        workers: 1,
+        backoff,
+        pause_after_write: None,
+    };
     let mut scheduler = Scheduler::new(policy, Arc::default(), fastrand::Rng::with_seed(1));
     scheduler.queue.open_cluster(&ClusterName::home());
     for name in names {
@@ -37,7 +47,9 @@ fn failed(abort: Option<Abort>) -> Outcome {
 
 impl Scheduler<()> {
     fn start_next(&mut self, now: Instant) -> (Key, Vec<Reason>) {
-        let Some(Action::Start(key)) = self.poll(now) else { panic!("no key is due") };
+        let Some(Action::Start(key)) = self.poll(now) else {
+            panic!("no key is due")
+        };
         let reasons = self.start(&key, now).unwrap().1.reasons;
         assert_eq!(self.poll(now), None);
         (key, reasons)
@@ -47,7 +59,14 @@ impl Scheduler<()> {
         let dependencies = Dependencies::default();
         self.finish(
             key,
-            End { outcome, was_retry, dependencies, echoes: Vec::new(), depth: 0, requeue_after: None },
+            End {
+                outcome,
+                was_retry,
+                dependencies,
+                echoes: Vec::new(),
+                depth: 0,
+                requeue_after: None,
+            },
             now,
         )
     }
@@ -84,9 +103,11 @@ fn a_key_whose_object_has_gone_is_over_unless_it_was_woken_meanwhile() {
 fn a_timeout_is_no_progress_and_any_other_end_is() {
     let began = Instant::now();
     let mut scheduler = scheduler(&["a", "b", "c"], began);
-    for (seconds, outcome, since) in
-        [(0, failed(Some(Abort::Timeout)), 0), (10, failed(None), 0), (20, Outcome::Succeeded, 20)]
-    {
+    for (seconds, outcome, since) in [
+        (0, failed(Some(Abort::Timeout)), 0),
+        (10, failed(None), 0),
+        (20, Outcome::Succeeded, 20),
+    ] {
         let now = began + seconds * SECOND;
         let (key, _) = scheduler.start_next(now);
         assert_eq!(scheduler.saturated_since, Some(began + since * SECOND));

@@ -37,7 +37,8 @@ impl Dependencies {
     }
 
     pub fn add_fleet(&mut self, subscription: FleetSubscription) -> Option<FleetSubscription> {
-        self.fleet.insert(subscription.about().cloned(), subscription)
+        self.fleet
+            .insert(subscription.about().cloned(), subscription)
     }
 }
 
@@ -71,7 +72,8 @@ impl Tracker {
         }
         match &mut self.possible_echoes {
             Some(possible_echoes)
-                if wake.possible_echo().is_some() && possible_echoes.len() < MAX_POSSIBLE_ECHOES =>
+                if wake.possible_echo().is_some()
+                    && possible_echoes.len() < MAX_POSSIBLE_ECHOES =>
             {
                 possible_echoes.push(wake)
             }
@@ -88,13 +90,19 @@ impl Tracker {
 
     /// Returns whether the key must run again. A failed run may have stopped before it reached what
     /// the last success read, so both sets are kept.
-    pub fn finish(&mut self, succeeded: bool, dependencies: Dependencies, mut echoes: Vec<u64>) -> bool {
+    pub fn finish(
+        &mut self,
+        succeeded: bool,
+        dependencies: Dependencies,
+        mut echoes: Vec<u64>,
+    ) -> bool {
         let dependencies = Subscriptions(
             dependencies.caches.into_values().collect(),
             dependencies.fleet.into_values().collect(),
         );
         if succeeded {
-            (self.of_last_success, self.of_failed_attempt) = (dependencies, Subscriptions::default());
+            (self.of_last_success, self.of_failed_attempt) =
+                (dependencies, Subscriptions::default());
         } else {
             self.of_failed_attempt = dependencies;
         }
@@ -109,35 +117,45 @@ impl Tracker {
     }
 
     pub fn dependency_count(&self) -> usize {
-        [&self.of_last_success, &self.of_failed_attempt].iter().map(|held| held.0.len() + held.1.len()).sum()
+        [&self.of_last_success, &self.of_failed_attempt]
+            .iter()
+            .map(|held| held.0.len() + held.1.len())
+            .sum()
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
-        [&self.of_last_success, &self.of_failed_attempt].into_iter().flat_map(
-            |Subscriptions(caches, fleet)| {
+        [&self.of_last_success, &self.of_failed_attempt]
+            .into_iter()
+            .flat_map(|Subscriptions(caches, fleet)| {
                 caches
                     .iter()
                     .map(Dependency::Objects)
                     .chain(fleet.iter().map(|it| Dependency::Fleet(it.about())))
-            },
-        )
+            })
     }
 
     fn is_echo(&self, wake: &Wake) -> bool {
-        wake.possible_echo()
-            .is_some_and(|event_id| self.echoes.iter().any(|echoes| echoes.binary_search(&event_id).is_ok()))
+        wake.possible_echo().is_some_and(|event_id| {
+            self.echoes
+                .iter()
+                .any(|echoes| echoes.binary_search(&event_id).is_ok())
+        })
     }
 
     fn remember(&mut self, mut wake: Wake) {
         let full = self.wakes.len() == MAX_REASONS;
-        let mut earlier = self.wakes.iter_mut().find(|earlier| earlier.reason == wake.reason);
+        let mut earlier = self
+            .wakes
+            .iter_mut()
+            .find(|earlier| earlier.reason == wake.reason);
         if let Some(earlier) = &mut earlier {
             wake.transition = Transition::span(earlier.transition.take(), wake.transition);
             earlier.transition.clone_from(&wake.transition);
         }
         match earlier {
             // One event can wake a key as a reader and as a writer. The loop detector needs the writer's wake.
-            Some(earlier) if earlier.event_id == wake.event_id && earlier.role == Some(Role::Write) => {}
+            Some(earlier)
+                if earlier.event_id == wake.event_id && earlier.role == Some(Role::Write) => {}
             Some(earlier) => *earlier = wake,
             None if full => {}
             None => self.wakes.push(wake),

@@ -20,13 +20,26 @@ pub(crate) struct Wake {
 
 impl Wake {
     pub fn because(reason: Reason) -> Self {
-        Self { reason, event_id: None, role: None, transition: None }
+        Self {
+            reason,
+            event_id: None,
+            role: None,
+            transition: None,
+        }
     }
 
     pub fn from_notice(notice: &Notice, with_transition: bool) -> Option<Self> {
         match *notice {
-            Notice::Changed { via: ChangeSource::FirstLoad, .. } => Some(Self::because(Reason::Started)),
-            Notice::Changed { old, new, via, role } => {
+            Notice::Changed {
+                via: ChangeSource::FirstLoad,
+                ..
+            } => Some(Self::because(Reason::Started)),
+            Notice::Changed {
+                old,
+                new,
+                via,
+                role,
+            } => {
                 let reason = match (old, new) {
                     (None, new) => Reason::Added(new?.reference()),
                     (Some(_), Some(new)) => Reason::Updated(new.reference()),
@@ -34,14 +47,21 @@ impl Wake {
                 };
                 Some(Self {
                     reason,
-                    event_id: if let ChangeSource::Event(event_id) = via { Some(event_id) } else { None },
+                    event_id: if let ChangeSource::Event(event_id) = via {
+                        Some(event_id)
+                    } else {
+                        None
+                    },
                     role: Some(role),
-                    transition: Transition::between(old, new).filter(|_| with_transition).map(Arc::new),
+                    transition: Transition::between(old, new)
+                        .filter(|_| with_transition)
+                        .map(Arc::new),
                 })
             }
-            Notice::Availability(cluster, kind) => {
-                Some(Self::because(Reason::Availability(cluster.clone(), kind.clone())))
-            }
+            Notice::Availability(cluster, kind) => Some(Self::because(Reason::Availability(
+                cluster.clone(),
+                kind.clone(),
+            ))),
             Notice::Synced | Notice::Closed => None,
         }
     }
@@ -49,8 +69,10 @@ impl Wake {
     /// A change to what the run read through its context always wakes it, even its own. So does the loss
     /// of its own object, which has to end the key.
     pub fn possible_echo(&self) -> Option<u64> {
-        let ends_key = self.role == Some(Role::Primary) && matches!(self.reason, Reason::Deleted(_));
-        self.event_id.filter(|_| self.role != Some(Role::Read) && !ends_key)
+        let ends_key =
+            self.role == Some(Role::Primary) && matches!(self.reason, Reason::Deleted(_));
+        self.event_id
+            .filter(|_| self.role != Some(Role::Read) && !ends_key)
     }
 }
 
@@ -63,7 +85,10 @@ pub(crate) struct Transition {
 impl Transition {
     /// `None` unless it is an update.
     pub fn between(old: Option<&Arc<Record>>, new: Option<&Arc<Record>>) -> Option<Self> {
-        Some(Self { old: old?.clone(), new: new?.clone() })
+        Some(Self {
+            old: old?.clone(),
+            new: new?.clone(),
+        })
     }
 
     pub fn is_metadata_only(&self) -> bool {
@@ -72,13 +97,26 @@ impl Transition {
 
     /// From the earlier start to the later end. Two informers may report one object, in any order.
     pub(crate) fn span(one: Option<Arc<Self>>, other: Option<Arc<Self>>) -> Option<Arc<Self>> {
-        let (Some(first), Some(second)) = (&one, &other) else { return other.or(one) };
+        let (Some(first), Some(second)) = (&one, &other) else {
+            return other.or(one);
+        };
         if first.is_metadata_only() != second.is_metadata_only() {
             return if first.is_metadata_only() { other } else { one };
         }
         let precedes = |a: &Record, b: &Record| version::is_before(a.version(), b.version());
-        let old = if precedes(&second.old, &first.old) { &second.old } else { &first.old };
-        let new = if precedes(&second.new, &first.new) { &first.new } else { &second.new };
-        Some(Arc::new(Self { old: old.clone(), new: new.clone() }))
+        let old = if precedes(&second.old, &first.old) {
+            &second.old
+        } else {
+            &first.old
+        };
+        let new = if precedes(&second.new, &first.new) {
+            &first.new
+        } else {
+            &second.new
+        };
+        Some(Arc::new(Self {
+            old: old.clone(),
+            new: new.clone(),
+        }))
     }
 }

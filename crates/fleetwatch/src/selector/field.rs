@@ -20,13 +20,20 @@ impl FieldSelector {
         let terms = split_terms(text).filter(|term| !["", "=", "==", "!="].contains(term));
         let terms = terms.map(parse_term).collect::<Result<_, _>>();
         let terms = terms.map_err(|problem| {
-            Error::new(Cause::Invalid, format!("invalid field selector {text:?}: {problem}"))
+            Error::new(
+                Cause::Invalid,
+                format!("invalid field selector {text:?}: {problem}"),
+            )
         })?;
         Ok(Self::default().and(Self(terms)))
     }
 
     pub fn name(name: &str) -> Self {
-        Self(vec![FieldTerm { field: "metadata.name".into(), value: name.into(), equal: true }])
+        Self(vec![FieldTerm {
+            field: "metadata.name".into(),
+            value: name.into(),
+            equal: true,
+        }])
     }
 
     /// Selects what both select. Sorted, so that equal selectors compare equal.
@@ -38,7 +45,9 @@ impl FieldSelector {
     }
 
     pub fn matches(&self, kind: &Kind, object: &[u8]) -> bool {
-        self.0.iter().all(|term| (field_value(kind, object, &term.field) == term.value) == term.equal)
+        self.0
+            .iter()
+            .all(|term| (field_value(kind, object, &term.field) == term.value) == term.equal)
     }
 }
 
@@ -52,32 +61,51 @@ fn split_terms(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn parse_term(term: &str) -> Result<FieldTerm, String> {
-    let (left, right) = term.split_once('=').ok_or_else(|| format!("{term:?} has no =, == or !="))?;
+    let (left, right) = term
+        .split_once('=')
+        .ok_or_else(|| format!("{term:?} has no =, == or !="))?;
     let (field, written, equal) = match left.strip_suffix('!') {
         Some(field) => (field, right, false),
         None => (left, right.strip_prefix('=').unwrap_or(right), true),
     };
-    if field.split('.').any(str::is_empty) || field.contains(|c: char| c.is_whitespace() || "\\!".contains(c))
+    if field.split('.').any(str::is_empty)
+        || field.contains(|c: char| c.is_whitespace() || "\\!".contains(c))
     {
         return Err(format!("{field:?} is not a field path"));
     }
     let (mut value, mut chars) = (String::new(), written.chars());
     while let Some(c) = chars.next() {
         value.push(match c {
-            '\\' => {
-                chars.next().filter(|c| "\\,=".contains(*c)).ok_or("only \\, \\= and \\\\ are escapes")?
-            }
+            '\\' => chars
+                .next()
+                .filter(|c| "\\,=".contains(*c))
+                .ok_or("only \\, \\= and \\\\ are escapes")?,
             '=' => return Err("an = in a value must be written \\=".into()),
             other => other,
         });
     }
-    Ok(FieldTerm { field: field.into(), value, equal })
+    Ok(FieldTerm {
+        field: field.into(),
+        value,
+        equal,
+    })
 }
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (position, FieldTerm { field, value, equal }) in self.0.iter().enumerate() {
-            let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        for (
+            position,
+            FieldTerm {
+                field,
+                value,
+                equal,
+            },
+        ) in self.0.iter().enumerate()
+        {
+            let value = value
+                .replace('\\', "\\\\")
+                .replace(',', "\\,")
+                .replace('=', "\\=");
             write!(
                 f,
                 "{}{field}{}{value}",
@@ -96,11 +124,16 @@ pub(crate) fn field_value<'a>(kind: &Kind, object: &'a [u8], field: &str) -> Cow
         value => json::text(value).or_else(|| Some(String::from_utf8_lossy(value))),
     };
     let (value, unset) = match (kind.group(), kind.name(), field) {
-        ("", "Pod", "spec.hostNetwork") | ("", "Node", "spec.unschedulable") => (at(field), "false"),
+        ("", "Pod", "spec.hostNetwork") | ("", "Node", "spec.unschedulable") => {
+            (at(field), "false")
+        }
         ("", "Pod", "spec.host") => (at("spec.nodeName"), ""),
         ("", "ReplicationController", "status.replicas") => (at(field), "0"),
         ("batch", "Job", "status.successful") => (at("status.succeeded"), "0"),
-        ("", "Event", "source") => (at("source.component").or_else(|| at("reportingComponent")), ""),
+        ("", "Event", "source") => (
+            at("source.component").or_else(|| at("reportingComponent")),
+            "",
+        ),
         _ => (at(field), ""),
     };
     value.unwrap_or(Cow::Borrowed(unset))

@@ -42,7 +42,9 @@ impl LabelSelector {
     pub(crate) fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Requirement { key, test }| {
             let value = label(key);
-            let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|one| one == value));
+            let among = |values: &[String]| {
+                value.is_some_and(|value| values.iter().any(|one| one == value))
+            };
             let number = || value.and_then(|value| value.parse::<i64>().ok());
             match test {
                 Test::In(values) => among(values),
@@ -56,7 +58,10 @@ impl LabelSelector {
     }
 
     pub(crate) fn equals(key: &str, value: &str) -> Self {
-        Self(vec![Requirement { key: key.into(), test: Test::In(vec![value.into()]) }])
+        Self(vec![Requirement {
+            key: key.into(),
+            test: Test::In(vec![value.into()]),
+        }])
     }
 
     /// Selects what both select. Sorted, so that equal selectors compare equal.
@@ -73,11 +78,15 @@ impl LabelSelector {
 
     /// The keys that every match carries, each with its value where only one will do.
     pub(crate) fn required(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        self.0.iter().filter_map(|Requirement { key, test }| match test {
-            Test::In(values) if values.len() == 1 => Some((key.as_str(), Some(values[0].as_str()))),
-            Test::NotIn(_) | Test::Absent => None,
-            _ => Some((key.as_str(), None)),
-        })
+        self.0
+            .iter()
+            .filter_map(|Requirement { key, test }| match test {
+                Test::In(values) if values.len() == 1 => {
+                    Some((key.as_str(), Some(values[0].as_str())))
+                }
+                Test::NotIn(_) | Test::Absent => None,
+                _ => Some((key.as_str(), None)),
+            })
     }
 
     fn from_requirements(mut requirements: Vec<Requirement>) -> Result<Self, String> {
@@ -101,7 +110,10 @@ fn is_label_value(text: &str) -> bool {
     let inner = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     let edge = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
-        || (text.len() <= 63 && text.chars().all(inner) && text.starts_with(edge) && text.ends_with(edge))
+        || (text.len() <= 63
+            && text.chars().all(inner)
+            && text.starts_with(edge)
+            && text.ends_with(edge))
 }
 
 pub(crate) fn is_label_key(text: &str) -> bool {
@@ -149,7 +161,11 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
     fn requirement(&mut self) -> Result<Requirement, String> {
         let negated = self.0.next_if_eq(&"!").is_some();
         let key = self.word().ok_or_else(|| self.unexpected("a label key"))?;
-        let operator = if negated { None } else { self.0.next_if(|token| *token != ",") };
+        let operator = if negated {
+            None
+        } else {
+            self.0.next_if(|token| *token != ",")
+        };
         let test = match operator {
             None if negated => Test::Absent,
             None => Test::Exists,
@@ -159,7 +175,11 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
             Some("notin") => Test::NotIn(self.values()?),
             Some(">") => Test::Above(self.number()?),
             Some("<") => Test::Below(self.number()?),
-            Some(other) => return Err(format!("expected =, ==, !=, in, notin, > or < but found {other:?}")),
+            Some(other) => {
+                return Err(format!(
+                    "expected =, ==, !=, in, notin, > or < but found {other:?}"
+                ));
+            }
         };
         Ok(Requirement { key, test })
     }
@@ -175,15 +195,23 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
 
     fn number(&mut self) -> Result<i64, String> {
         let word = self.word().unwrap_or_default();
-        word.parse().ok().filter(|_| is_label_value(&word)).ok_or(format!("{word:?} is not a whole number"))
+        word.parse()
+            .ok()
+            .filter(|_| is_label_value(&word))
+            .ok_or(format!("{word:?} is not a whole number"))
     }
 
     fn word(&mut self) -> Option<String> {
-        self.0.next_if(|token| !token.starts_with(SYMBOLS)).map(String::from)
+        self.0
+            .next_if(|token| !token.starts_with(SYMBOLS))
+            .map(String::from)
     }
 
     fn expect(&mut self, symbol: &'a str) -> Result<(), String> {
-        self.0.next_if_eq(&symbol).map(drop).ok_or_else(|| self.unexpected(&format!("{symbol:?}")))
+        self.0
+            .next_if_eq(&symbol)
+            .map(drop)
+            .ok_or_else(|| self.unexpected(&format!("{symbol:?}")))
     }
 
     fn unexpected(&mut self, wanted: &str) -> String {
@@ -198,9 +226,15 @@ impl FromStr for LabelSelector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Parser(tokens(text).peekable()).selector().and_then(Self::from_requirements).map_err(|problem| {
-            Error::new(Cause::Invalid, format!("invalid label selector {text:?}: {problem}"))
-        })
+        Parser(tokens(text).peekable())
+            .selector()
+            .and_then(Self::from_requirements)
+            .map_err(|problem| {
+                Error::new(
+                    Cause::Invalid,
+                    format!("invalid label selector {text:?}: {problem}"),
+                )
+            })
     }
 }
 
@@ -208,22 +242,37 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
     type Error = Error;
 
     fn try_from(selector: &meta::LabelSelector) -> Result<Self> {
-        let labels = (selector.match_labels.iter().flatten())
-            .map(|(key, value)| Ok(Requirement { key: key.clone(), test: Test::In(vec![value.clone()]) }));
-        let expressions = selector.match_expressions.iter().flatten().map(|expression| {
-            let values = expression.values.clone().unwrap_or_default();
-            let test = match (expression.operator.as_str(), values.len()) {
-                ("In", 1..) => Test::In(values),
-                ("NotIn", 1..) => Test::NotIn(values),
-                ("Exists", 0) => Test::Exists,
-                ("DoesNotExist", 0) => Test::Absent,
-                (operator, count) => return Err(format!("operator {operator:?} cannot take {count} values")),
-            };
-            Ok(Requirement { key: expression.key.clone(), test })
+        let labels = (selector.match_labels.iter().flatten()).map(|(key, value)| {
+            Ok(Requirement {
+                key: key.clone(),
+                test: Test::In(vec![value.clone()]),
+            })
         });
+        let expressions = selector
+            .match_expressions
+            .iter()
+            .flatten()
+            .map(|expression| {
+                let values = expression.values.clone().unwrap_or_default();
+                let test = match (expression.operator.as_str(), values.len()) {
+                    ("In", 1..) => Test::In(values),
+                    ("NotIn", 1..) => Test::NotIn(values),
+                    ("Exists", 0) => Test::Exists,
+                    ("DoesNotExist", 0) => Test::Absent,
+                    (operator, count) => {
+                        return Err(format!("operator {operator:?} cannot take {count} values"));
+                    }
+                };
+                Ok(Requirement {
+                    key: expression.key.clone(),
+                    test,
+                })
+            });
         (labels.chain(expressions).collect::<Result<_, _>>())
             .and_then(Self::from_requirements)
-            .map_err(|problem| Error::new(Cause::Invalid, format!("invalid label selector: {problem}")))
+            .map_err(|problem| {
+                Error::new(Cause::Invalid, format!("invalid label selector: {problem}"))
+            })
     }
 }
 

@@ -38,7 +38,11 @@ impl Module<'_> {
                 _ => path.push(segment.clone()),
             }
         }
-        self.0.mentions.entry(self.1.clone()).or_default().push(path.clone());
+        self.0
+            .mentions
+            .entry(self.1.clone())
+            .or_default()
+            .push(path.clone());
         Some(path)
     }
 
@@ -57,7 +61,9 @@ impl Module<'_> {
             UseTree::Rename(rename) => (&rename.ident, &rename.rename),
         };
         if let Some(path) = self.mention(&extended(ident)) {
-            self.0.aliases.insert([&self.1[..], &[alias.to_string()]].concat(), path);
+            self.0
+                .aliases
+                .insert([&self.1[..], &[alias.to_string()]].concat(), path);
         }
     }
 }
@@ -73,7 +79,13 @@ impl Visit<'_> for Module<'_> {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        self.mention(&path.segments.iter().map(|segment| segment.ident.to_string()).collect::<Vec<_>>());
+        self.mention(
+            &path
+                .segments
+                .iter()
+                .map(|segment| segment.ident.to_string())
+                .collect::<Vec<_>>(),
+        );
         syn::visit::visit_path(self, path);
     }
 }
@@ -93,7 +105,9 @@ impl Crate {
                 ("tests", _) => {}
                 (_, None) => self.add_folder(&path, &child),
                 (_, Some(extension)) if extension != "rs" => {}
-                ("lib" | "mod", _) => self.add(module.to_vec(), &fs::read_to_string(&path).unwrap()),
+                ("lib" | "mod", _) => {
+                    self.add(module.to_vec(), &fs::read_to_string(&path).unwrap())
+                }
                 _ => self.add(child, &fs::read_to_string(&path).unwrap()),
             }
         }
@@ -101,8 +115,13 @@ impl Crate {
 
     /// The module that defines an item, following re-exports.
     fn home_of<'a>(&'a self, path: &'a [String]) -> &'a [String] {
-        let length = (0..=path.len()).rfind(|length| self.mentions.contains_key(&path[..*length])).unwrap();
-        match path.get(..=length).and_then(|item| self.aliases.get(item).filter(|it| *it != item)) {
+        let length = (0..=path.len())
+            .rfind(|length| self.mentions.contains_key(&path[..*length]))
+            .unwrap();
+        match path
+            .get(..=length)
+            .and_then(|item| self.aliases.get(item).filter(|it| *it != item))
+        {
             Some(original) => self.home_of(original),
             None => &path[..length],
         }
@@ -125,7 +144,8 @@ impl Crate {
     fn circles(&self) -> Vec<String> {
         let mut edges = self.edges();
         loop {
-            let (users, before): (BTreeSet<_>, _) = (edges.iter().map(|edge| edge.0).collect(), edges.len());
+            let (users, before): (BTreeSet<_>, _) =
+                (edges.iter().map(|edge| edge.0).collect(), edges.len());
             edges.retain(|(_, used)| users.contains(used));
             if edges.len() == before {
                 return edges
@@ -142,11 +162,23 @@ fn modules_use_only_earlier_ones_and_no_folder_has_a_circle() {
     let mut library = Crate::default();
     library.add_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[]);
     assert_eq!(library.circles(), [""; 0]);
-    let place = |module: &String| ORDER.split_whitespace().position(|it| it == module).expect(module);
-    let top_level: Vec<_> = library.edges().into_iter().filter(|(user, _)| user.len() == 1).collect();
+    let place = |module: &String| {
+        ORDER
+            .split_whitespace()
+            .position(|it| it == module)
+            .expect(module)
+    };
+    let top_level: Vec<_> = library
+        .edges()
+        .into_iter()
+        .filter(|(user, _)| user.len() == 1)
+        .collect();
     assert!(top_level.len() > 50);
     for (user, used) in top_level {
-        assert!(place(&user[0]) > place(&used[0]), "{user:?} uses {used:?}, which comes later");
+        assert!(
+            place(&user[0]) > place(&used[0]),
+            "{user:?} uses {used:?}, which comes later"
+        );
     }
 }
 
@@ -159,7 +191,13 @@ fn a_circle_is_found_through_a_re_export_and_a_path_in_a_signature() {
         ("folder a", "use super::{b::B};"),
         ("folder b", "fn f(_: Option<crate::A>) {}"),
     ] {
-        example.add(module.split_whitespace().map(String::from).collect(), source);
+        example.add(
+            module.split_whitespace().map(String::from).collect(),
+            source,
+        );
     }
-    assert_eq!(example.circles(), ["folder::a uses folder::b", "folder::b uses folder::a"]);
+    assert_eq!(
+        example.circles(),
+        ["folder::a uses folder::b", "folder::b uses folder::a"]
+    );
 }

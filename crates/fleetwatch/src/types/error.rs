@@ -174,7 +174,11 @@ impl Error {
     pub(crate) fn caused_by(cause: Cause, lead: &str, source: impl Into<BoxError>) -> Self {
         let source = source.into();
         let text = describe(&*source);
-        let message = if lead.is_empty() { text } else { format!("{lead}: {text}") };
+        let message = if lead.is_empty() {
+            text
+        } else {
+            format!("{lead}: {text}")
+        };
         Self::new(cause, message).with(|details| details.source = Some(source.into()))
     }
 
@@ -211,7 +215,14 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { verb, kind, object, cluster, message, .. } = &*self.0;
+        let Details {
+            verb,
+            kind,
+            object,
+            cluster,
+            message,
+            ..
+        } = &*self.0;
         if let (Some(verb), Some(kind)) = (verb, kind) {
             write!(f, "cannot {verb} {kind}")?;
             if let Some(object) = object {
@@ -272,13 +283,17 @@ impl From<serde_json::Error> for Error {
 /// Whether the failure is a lost race with another writer, after which the next run will know better.
 pub(crate) fn is_lost_race(error: &(dyn StdError + 'static)) -> bool {
     let details = chain(error).find_map(|link| link.downcast_ref::<Details>());
-    details.is_some_and(|details| matches!(details.cause, Cause::Conflict | Cause::Gone) && !details.lasting)
+    details.is_some_and(|details| {
+        matches!(details.cause, Cause::Conflict | Cause::Gone) && !details.lasting
+    })
 }
 
 /// How long an overloaded server has asked to be left alone.
 pub(crate) fn retry_after(error: &(dyn StdError + 'static)) -> Option<Duration> {
     let mut details = chain(error).filter_map(|link| link.downcast_ref::<Details>());
-    details.find(|details| details.cause == Cause::Unavailable)?.retry_after
+    details
+        .find(|details| details.cause == Cause::Unavailable)?
+        .retry_after
 }
 
 /// A link in the source chain, because transparent wrappers hide the error that they hold.
@@ -286,7 +301,9 @@ pub(crate) fn retry_after(error: &(dyn StdError + 'static)) -> Option<Duration> 
 #[error("not retried until something changes")]
 struct Terminal(#[source] BoxError);
 
-fn chain<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 
@@ -297,7 +314,10 @@ pub(crate) fn is_terminal(error: &(dyn StdError + 'static)) -> bool {
 /// An error and its sources on one line, without repeating what a wrapper already said.
 pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
     let mut line = String::new();
-    for text in chain(error).filter(|link| !link.is::<Details>()).map(ToString::to_string) {
+    for text in chain(error)
+        .filter(|link| !link.is::<Details>())
+        .map(ToString::to_string)
+    {
         let text = text.lines().next().unwrap_or_default();
         if !line.contains(text) {
             line.push_str(if line.is_empty() { "" } else { ": " });
@@ -308,8 +328,10 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
 }
 
 pub(crate) fn describe_panic(payload: &(dyn std::any::Any + Send)) -> String {
-    let text =
-        payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+    let text = payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or(payload.downcast_ref::<String>().map(String::as_str));
     format!("panicked: {}", text.unwrap_or("no message"))
 }
 
@@ -334,14 +356,20 @@ mod tests {
         let conflict = Error::new(Cause::Conflict, "changed");
         assert!(is_lost_race(&Transparent(conflict.clone())));
         assert_eq!(describe(&Transparent(conflict.clone())), "changed");
-        assert!(!is_lost_race(&Transparent(conflict.with(|details| details.lasting = true))));
+        assert!(!is_lost_race(&Transparent(
+            conflict.with(|details| details.lasting = true)
+        )));
     }
 
     #[test]
     fn a_terminal_error_keeps_what_it_is_about() {
-        let error = Error::new(Cause::Invalid, "bad").doing("patch", &Kind::of::<Pod>(), Some("a".into()));
+        let error =
+            Error::new(Cause::Invalid, "bad").doing("patch", &Kind::of::<Pod>(), Some("a".into()));
         let terminal = Error::terminal(error.clone());
-        assert_eq!((terminal.object(), terminal.to_string()), (Some("a"), error.to_string()));
+        assert_eq!(
+            (terminal.object(), terminal.to_string()),
+            (Some("a"), error.to_string())
+        );
     }
 
     #[test]
@@ -349,6 +377,9 @@ mod tests {
         let error = Error::new(Cause::Gone, "it was deleted")
             .doing("patch", &Kind::of::<Pod>(), Some("web/a".into()))
             .in_cluster(&"eu".into());
-        assert_eq!(error.to_string(), "cannot patch Pod web/a in cluster eu: it was deleted");
+        assert_eq!(
+            error.to_string(),
+            "cannot patch Pod web/a in cluster eu: it was deleted"
+        );
     }
 }

@@ -34,7 +34,11 @@ impl FieldError {
         Self {
             field: field.into(),
             reason: reason.into(),
-            message: if of_secret { String::new() } else { message.into() },
+            message: if of_secret {
+                String::new()
+            } else {
+                message.into()
+            },
             immutable: IMMUTABLE.iter().any(|phrase| explanation.contains(phrase)),
             about_null: message.contains("null"),
         }
@@ -68,6 +72,15 @@ impl FieldError {
 
 impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.field, if self.message.is_empty() { &self.reason } else { &self.message })
+        write!(
+            f,
+            "{}: {}",
+            self.field,
+            if self.message.is_empty() {
+                &self.reason
+            } else {
+                &self.message
+            }
+        )
     }
 }

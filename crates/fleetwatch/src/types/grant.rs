@@ -51,7 +51,10 @@ impl Grant {
 
 impl From<PolicyRule> for Grant {
     fn from(rule: PolicyRule) -> Self {
-        Self { rule, namespace: None }
+        Self {
+            rule,
+            namespace: None,
+        }
     }
 }
 

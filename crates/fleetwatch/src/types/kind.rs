@@ -45,7 +45,11 @@ impl Kind {
     /// A kind named as in a manifest, such as `("apps/v1", "Deployment")`. Each cluster's discovery
     /// supplies its plural and scope.
     pub fn new(api_version: impl Into<String>, kind: impl Into<String>) -> Self {
-        Self(Arc::new(Names { api_version: api_version.into(), kind: kind.into(), route: None }))
+        Self(Arc::new(Names {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            route: None,
+        }))
     }
 
     /// The kind of a Rust type.
@@ -59,7 +63,10 @@ impl Kind {
         let kind = Self(Arc::new(Names {
             api_version: K::api_version(&()).into(),
             kind: K::kind(&()).into(),
-            route: Some(Route { plural: K::plural(&()).into(), namespaced }),
+            route: Some(Route {
+                plural: K::plural(&()).into(),
+                namespaced,
+            }),
         }));
         KNOWN.write().insert(TypeId::of::<K>(), kind.clone());
         kind
@@ -72,7 +79,10 @@ impl Kind {
 
     /// The group. It is empty for the core group.
     pub fn group(&self) -> &str {
-        self.0.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.0
+            .api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// The version within the group.
@@ -113,7 +123,10 @@ impl Kind {
             "storagemigration",
         ];
         let group = self.group();
-        !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|stem| GROUPS.contains(&stem))
+        !group.contains('.')
+            || group
+                .strip_suffix(".k8s.io")
+                .is_some_and(|stem| GROUPS.contains(&stem))
     }
 
     pub(crate) fn is_secret(&self) -> bool {

@@ -55,7 +55,11 @@ impl fmt::Debug for ClusterName {
 
 impl fmt::Display for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if self.is_home() { "(home)" } else { self.as_str() })
+        f.pad(if self.is_home() {
+            "(home)"
+        } else {
+            self.as_str()
+        })
     }
 }
 
@@ -107,7 +111,8 @@ pub(crate) fn path_of(namespace: Option<&str>, name: &str) -> String {
 }
 
 pub(crate) fn split_path(path: &str) -> (Option<&str>, &str) {
-    path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name))
+    path.split_once('/')
+        .map_or((None, path), |(namespace, name)| (Some(namespace), name))
 }
 
 /// Where an object lives: its cluster, kind and name.
@@ -125,15 +130,25 @@ pub struct ObjectRef {
 impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)?;
-        if self.cluster.is_home() { Ok(()) } else { write!(f, " in {}", self.cluster) }
+        if self.cluster.is_home() {
+            Ok(())
+        } else {
+            write!(f, " in {}", self.cluster)
+        }
     }
 }
 
 /// The first 12 bytes of the SHA-256 of the parts, each followed by a NUL, in hexadecimal.
 pub(crate) fn stored_hash(parts: &[&str]) -> String {
-    let digest =
-        parts.iter().fold(Sha256::new(), |state, part| state.chain_update(part).chain_update([0])).finalize();
-    let leading = digest[..12].iter().fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
+    let digest = parts
+        .iter()
+        .fold(Sha256::new(), |state, part| {
+            state.chain_update(part).chain_update([0])
+        })
+        .finalize();
+    let leading = digest[..12]
+        .iter()
+        .fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
     format!("{leading:024x}")
 }
 

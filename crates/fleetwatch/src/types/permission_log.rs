@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 pub(crate) const MAX_NAMESPACES: usize = 32;
 const MAX_RIGHTS: usize = 4096;
 /// Kubernetes lets every account get these, and the discovery documents under the first three.
-const OPEN_PATHS: [&str; 7] = ["api", "apis", "openapi", "version", "healthz", "livez", "readyz"];
+const OPEN_PATHS: [&str; 7] = [
+    "api", "apis", "openapi", "version", "healthz", "livez", "readyz",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Target {
@@ -51,8 +53,18 @@ impl RightsLog {
         }
         let (refused, mut rights) = (status == StatusCode::FORBIDDEN, self.0.lock());
         for verb in need.verbs {
-            let right = Right { in_home, refused, target: need.target.clone(), verb };
-            if !refused && let Some(places) = rights.get_mut(&Right { refused: true, ..right.clone() }) {
+            let right = Right {
+                in_home,
+                refused,
+                target: need.target.clone(),
+                verb,
+            };
+            if !refused
+                && let Some(places) = rights.get_mut(&Right {
+                    refused: true,
+                    ..right.clone()
+                })
+            {
                 places.remove(&need.namespace);
             }
             if rights.len() < MAX_RIGHTS || rights.contains_key(&right) {
@@ -81,28 +93,41 @@ fn add_place(places: &mut Places, place: &Option<String>, refused: bool) {
 impl Need {
     pub fn of<B>(request: &Request<B>) -> Option<Self> {
         let path = request.uri().path();
-        let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+        let segments: Vec<&str> = path
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .collect();
         let (group, rest) = match segments[..] {
             ["api", _, ref rest @ ..] if !rest.is_empty() => ("", rest),
             ["apis", group, _, ref rest @ ..] if !rest.is_empty() => (group, rest),
             [first, ..] if !OPEN_PATHS.contains(&first) && request.method() == Method::GET => {
-                return Some(Self { target: Target::Path(path.into()), verbs: &["get"], namespace: None });
+                return Some(Self {
+                    target: Target::Path(path.into()),
+                    verbs: &["get"],
+                    namespace: None,
+                });
             }
             _ => return None,
         };
         let (namespace, rest) = match rest {
             ["namespaces", _, "status" | "finalize"] => (None, rest),
-            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some((*namespace).to_owned()), rest),
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => {
+                (Some((*namespace).to_owned()), rest)
+            }
             _ => (None, rest),
         };
         let (resource, named, subresource) = (rest.first()?, rest.len() > 1, rest.get(2));
         let mut query = request.uri().query().unwrap_or_default().split('&');
-        let is_apply =
-            request.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/apply-patch+yaml");
+        let is_apply = request
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it == "application/apply-patch+yaml");
         let verbs: &[&str] = match *request.method() {
             Method::GET if named => &["get"],
             // An informer that streams its list still lists after a broken watch.
-            Method::GET if query.any(|pair| matches!(pair, "watch=true" | "watch=1")) => &["list", "watch"],
+            Method::GET if query.any(|pair| matches!(pair, "watch=true" | "watch=1")) => {
+                &["list", "watch"]
+            }
             Method::GET => &["list"],
             Method::POST => &["create"],
             Method::PUT => &["update"],
@@ -113,7 +138,15 @@ impl Need {
             Method::DELETE => &["deletecollection"],
             _ => return None,
         };
-        let resource = subresource.map_or_else(|| (*resource).to_owned(), |sub| format!("{resource}/{sub}"));
-        Some(Self { target: Target::Resource { group: group.into(), resource }, verbs, namespace })
+        let resource =
+            subresource.map_or_else(|| (*resource).to_owned(), |sub| format!("{resource}/{sub}"));
+        Some(Self {
+            target: Target::Resource {
+                group: group.into(),
+                resource,
+            },
+            verbs,
+            namespace,
+        })
     }
 }

@@ -60,41 +60,62 @@ impl Default for Tuning {
 impl Tuning {
     /// The deadline of a call, retries included, and the longest silence within a list. Default 30 s.
     pub fn request_timeout(self, request_timeout: Duration) -> Self {
-        Self { request_timeout, ..self }
+        Self {
+            request_timeout,
+            ..self
+        }
     }
 
     /// The silence after which an HTTP/2 connection is pinged, and the time it has to answer.
     /// Default 15 s.
     pub fn ping_interval(self, ping_interval: Duration) -> Self {
-        Self { ping_interval, ..self }
+        Self {
+            ping_interval,
+            ..self
+        }
     }
 
     /// A watch is renewed after one to two times this long. Default 5 min.
     pub fn watch_timeout(self, watch_timeout: Duration) -> Self {
-        Self { watch_timeout, ..self }
+        Self {
+            watch_timeout,
+            ..self
+        }
     }
 
     /// An informer compares its cache with the server after one to 1.5 times this long, and renews a watch
     /// that has been silent for as long. That bounds how long a restore of etcd or a stuck watch goes
     /// unnoticed. Default 100 s.
     pub fn check_interval(self, check_interval: Duration) -> Self {
-        Self { check_interval, ..self }
+        Self {
+            check_interval,
+            ..self
+        }
     }
 
     /// An informer lists again after one to two times this long, which heals whatever its checks
     /// missed. Unchanged objects wake nobody. Default 1 h.
     pub fn relist_period(self, relist_period: Duration) -> Self {
-        Self { relist_period, ..self }
+        Self {
+            relist_period,
+            ..self
+        }
     }
 
     /// How long a read waits for its cache to load before it fails. Default 30 s.
     pub fn sync_timeout(self, sync_timeout: Duration) -> Self {
-        Self { sync_timeout, ..self }
+        Self {
+            sync_timeout,
+            ..self
+        }
     }
 
     /// How long a read waits for the cache to show the key's own writes before it fails. Default 10 s.
     pub fn own_write_timeout(self, own_write_timeout: Duration) -> Self {
-        Self { own_write_timeout, ..self }
+        Self {
+            own_write_timeout,
+            ..self
+        }
     }
 
     /// How long an informer outlives its last reader. Default 60 s.
@@ -104,25 +125,37 @@ impl Tuning {
 
     /// How long a shutdown waits for runs and tasks to finish. Default 25 s.
     pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
-        Self { shutdown_grace, ..self }
+        Self {
+            shutdown_grace,
+            ..self
+        }
     }
 
     /// How long the runtime's threads may all be blocked before the process counts as stalled. For a controller
     /// whose workers all hang, it is added to that controller's timeout. Default 60 s.
     pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
-        Self { stall_timeout, ..self }
+        Self {
+            stall_timeout,
+            ..self
+        }
     }
 
     /// Whether Leases and probes are served by a thread of their own, which no reconciler can hold up. Default
     /// true. Turn it off on a paused clock, which that thread would not follow.
     pub fn control_thread(self, control_thread: bool) -> Self {
-        Self { control_thread, ..self }
+        Self {
+            control_thread,
+            ..self
+        }
     }
 
     /// Seeds the jitter of retries and timers, generated names, and this replica's identity. It is for tests:
     /// two replicas must never have the same seed.
     pub fn seed(self, seed: u64) -> Self {
-        Self { random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))), ..self }
+        Self {
+            random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
+            ..self
+        }
     }
 
     /// A generator for one user, derived from the seed.
@@ -133,7 +166,10 @@ impl Tuning {
     /// The most requests a second to each cluster, with a burst of as many. A call waits for its turn within
     /// its deadline. Leases do not count. By default there is no limit.
     pub fn request_limit(self, per_second: u32) -> Self {
-        Self { request_limit: Some(per_second), ..self }
+        Self {
+            request_limit: Some(per_second),
+            ..self
+        }
     }
 
     /// How many lists may load at once across all clusters. Default 16.
@@ -155,7 +191,10 @@ impl Tuning {
 
     /// The bytes that the inspector may use for its history of runs. Default 32 MiB.
     pub fn inspector_history(self, bytes: usize) -> Self {
-        Self { inspector_history: bytes, ..self }
+        Self {
+            inspector_history: bytes,
+            ..self
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -171,14 +210,20 @@ impl Tuning {
             ("shutdown_grace", self.shutdown_grace),
             ("stall_timeout", self.stall_timeout),
         ];
-        if let Some((name, _)) = durations.iter().find(|(_, value)| value.is_zero() || *value > MAX_WAIT) {
+        if let Some((name, _)) = durations
+            .iter()
+            .find(|(_, value)| value.is_zero() || *value > MAX_WAIT)
+        {
             return Err(Error::new(
                 Cause::Config,
                 format!("{name} must be above zero and at most ten years"),
             ));
         }
         if self.request_limit == Some(0) {
-            return Err(Error::new(Cause::Config, "the request limit must be at least 1"));
+            return Err(Error::new(
+                Cause::Config,
+                "the request limit must be at least 1",
+            ));
         }
         if self.list_limit == 0 || self.kind_list_limits.iter().any(|(_, limit)| *limit == 0) {
             return Err(Error::new(Cause::Config, "a list limit must be at least 1"));

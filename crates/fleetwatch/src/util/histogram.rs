@@ -13,7 +13,11 @@ pub(crate) struct Histogram {
 
 impl Histogram {
     pub fn new(bounds: &'static [f64]) -> Self {
-        Self { bounds, counts: vec![0; bounds.len() + 1].into(), sum: 0.0 }
+        Self {
+            bounds,
+            counts: vec![0; bounds.len() + 1].into(),
+            sum: 0.0,
+        }
     }
 
     pub fn observe(&mut self, duration: Duration) {
@@ -28,10 +32,13 @@ impl Histogram {
 
     /// Each bound, with the number of observations that do not exceed it.
     pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
-        self.bounds.iter().zip(&self.counts).scan(0, |so_far, (bound, count)| {
-            *so_far += count;
-            Some((*bound, *so_far))
-        })
+        self.bounds
+            .iter()
+            .zip(&self.counts)
+            .scan(0, |so_far, (bound, count)| {
+                *so_far += count;
+                Some((*bound, *so_far))
+            })
     }
 }
 
@@ -45,7 +52,10 @@ mod tests {
         for seconds in [0, 1, 2, 3] {
             histogram.observe(Duration::from_secs(seconds));
         }
-        assert_eq!(histogram.buckets().collect::<Vec<_>>(), [(1.0, 2), (2.0, 3)]);
+        assert_eq!(
+            histogram.buckets().collect::<Vec<_>>(),
+            [(1.0, 2), (2.0, 3)]
+        );
         assert_eq!((histogram.count(), histogram.sum), (4, 6.0));
     }
 }

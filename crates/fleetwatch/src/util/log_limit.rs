@@ -49,15 +49,22 @@ impl Subject for ClusterName {
 impl Subject for crate::Error {
     fn is_named(&self, word: &str) -> bool {
         self.cluster().is_some_and(|cluster| cluster.is_named(word))
-            || self.object().is_some_and(|object| object.split('/').any(|part| part == word))
+            || self
+                .object()
+                .is_some_and(|object| object.split('/').any(|part| part == word))
     }
 }
 
 pub(crate) fn admit(level: Level, source: &str, subject: &impl Subject, message: &str) -> bool {
-    let words = message.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
-    let fingerprint: Vec<_> =
-        words.filter(|word| word.chars().all(char::is_alphabetic) && !subject.is_named(word)).collect();
-    BUCKETS.lock().admit(level, source, digest(fingerprint), message, Instant::now())
+    let words = message
+        .split_whitespace()
+        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    let fingerprint: Vec<_> = words
+        .filter(|word| word.chars().all(char::is_alphabetic) && !subject.is_named(word))
+        .collect();
+    BUCKETS
+        .lock()
+        .admit(level, source, digest(fingerprint), message, Instant::now())
 }
 
 /// Closes the windows that are over, and all of them when it is dropped.
@@ -77,7 +84,16 @@ pub(crate) async fn keep_summarising() {
 
 fn summarise(now: Instant) {
     let closed = BUCKETS.lock().close(now);
-    for (source, Bucket { level, lines, latest, .. }) in closed {
+    for (
+        source,
+        Bucket {
+            level,
+            lines,
+            latest,
+            ..
+        },
+    ) in closed
+    {
         let suppressed = lines - LINES_PER_BUCKET;
         if level == Level::INFO {
             tracing::info!(source, suppressed, "{suppressed} more like this: {latest}");
@@ -100,13 +116,31 @@ struct Bucket {
 }
 
 impl Buckets {
-    fn admit(&mut self, level: Level, source: &str, fingerprint: u64, message: &str, now: Instant) -> bool {
+    fn admit(
+        &mut self,
+        level: Level,
+        source: &str,
+        fingerprint: u64,
+        message: &str,
+        now: Instant,
+    ) -> bool {
         let buckets = self.0.entry(source.to_owned()).or_default();
         let has_place = buckets.len() < BUCKETS_PER_SOURCE
-            || buckets.iter().any(|bucket| bucket.fingerprint == Some(fingerprint));
+            || buckets
+                .iter()
+                .any(|bucket| bucket.fingerprint == Some(fingerprint));
         let fingerprint = has_place.then_some(fingerprint);
-        let Some(bucket) = buckets.iter_mut().find(|bucket| bucket.fingerprint == fingerprint) else {
-            buckets.push(Bucket { fingerprint, level, began: now, lines: 1, latest: String::new() });
+        let Some(bucket) = buckets
+            .iter_mut()
+            .find(|bucket| bucket.fingerprint == fingerprint)
+        else {
+            buckets.push(Bucket {
+                fingerprint,
+                level,
+                began: now,
+                lines: 1,
+                latest: String::new(),
+            });
             return true;
         };
         bucket.lines += 1;
@@ -122,7 +156,8 @@ impl Buckets {
         self.0.retain(|source, buckets| {
             let over = buckets.extract_if(.., |bucket| now >= bucket.began + WINDOW);
             closed.extend(
-                over.filter(|bucket| bucket.lines > LINES_PER_BUCKET).map(|bucket| (source.clone(), bucket)),
+                over.filter(|bucket| bucket.lines > LINES_PER_BUCKET)
+                    .map(|bucket| (source.clone(), bucket)),
             );
             !buckets.is_empty()
         });
@@ -134,7 +169,11 @@ impl Buckets {
 mod tests {
     use super::*;
 
-    fn admitted(buckets: &mut Buckets, fingerprints: impl IntoIterator<Item = u64>, now: Instant) -> usize {
+    fn admitted(
+        buckets: &mut Buckets,
+        fingerprints: impl IntoIterator<Item = u64>,
+        now: Instant,
+    ) -> usize {
         fingerprints
             .into_iter()
             .filter(|fingerprint| buckets.admit(Level::WARN, "c", *fingerprint, "failed", now))
@@ -147,7 +186,11 @@ mod tests {
         assert_eq!(admitted(&mut buckets, [1; 100], now), 5);
         assert_eq!(admitted(&mut buckets, [2], now), 1);
         assert!(buckets.close(now + WINDOW / 2).is_empty());
-        let lines: Vec<_> = buckets.close(now + WINDOW).iter().map(|(_, bucket)| bucket.lines).collect();
+        let lines: Vec<_> = buckets
+            .close(now + WINDOW)
+            .iter()
+            .map(|(_, bucket)| bucket.lines)
+            .collect();
         assert_eq!((lines, buckets.0.len()), (vec![100], 0));
         assert_eq!(admitted(&mut buckets, [1; 100], now + WINDOW), 5);
     }

@@ -27,17 +27,27 @@ pub(crate) struct Tasks {
 impl Tasks {
     /// Its tasks run on the current runtime, whichever thread spawns them later.
     pub fn new() -> Self {
-        Self { runtime: Handle::current(), stop: CancellationToken::new(), tracker: TaskTracker::new() }
+        Self {
+            runtime: Handle::current(),
+            stop: CancellationToken::new(),
+            tracker: TaskTracker::new(),
+        }
     }
 
     pub fn child(&self) -> Self {
-        Self { stop: self.stop.child_token(), ..self.clone() }
+        Self {
+            stop: self.stop.child_token(),
+            ..self.clone()
+        }
     }
 
     /// A child whose tasks run on a new thread, which ends when the child is stopped.
     pub fn child_on_thread(&self, name: &str) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let child = Self { runtime: runtime.handle().clone(), ..self.child() };
+        let child = Self {
+            runtime: runtime.handle().clone(),
+            ..self.child()
+        };
         let stop = child.stop.clone();
         let log = dispatcher::get_default(|log| (!log.is::<NoSubscriber>()).then(|| log.clone()));
         thread::Builder::new().name(name.into()).spawn(move || {
@@ -50,7 +60,10 @@ impl Tasks {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         // Boxed, or each wrapper would hold another copy of a large future.
-        self.tracker.spawn_on(self.stop.clone().run_until_cancelled_owned(Box::pin(task)), &self.runtime);
+        self.tracker.spawn_on(
+            self.stop.clone().run_until_cancelled_owned(Box::pin(task)),
+            &self.runtime,
+        );
     }
 
     pub fn stop(&self) {
@@ -85,10 +98,16 @@ pub(crate) async fn keep_running<F>(
         let began = Instant::now();
         let error = match AssertUnwindSafe(start()).catch_unwind().await {
             Ok(Ok(())) => return,
-            Ok(Err(error)) => error.downcast::<Error>().map_or_else(Error::other, |error| *error),
+            Ok(Err(error)) => error
+                .downcast::<Error>()
+                .map_or_else(Error::other, |error| *error),
             Err(panic) => Error::other(describe_panic(&*panic)),
         };
-        failures = if began.elapsed() > Duration::from_secs(60) { 1 } else { failures + 1 };
+        failures = if began.elapsed() > Duration::from_secs(60) {
+            1
+        } else {
+            failures + 1
+        };
         failed(error, failures);
         sleep(Backoff::RECONNECT.delay(failures, &mut random)).await;
     }

@@ -10,7 +10,13 @@ use crate::{Cause, Error, Result};
 pub(crate) const MAX_OBJECT_BYTES: usize = 32 << 20;
 
 pub(crate) fn too_large() -> Error {
-    Error::new(Cause::Undecodable, format!("the server sent an object over {} MiB", MAX_OBJECT_BYTES >> 20))
+    Error::new(
+        Cause::Undecodable,
+        format!(
+            "the server sent an object over {} MiB",
+            MAX_OBJECT_BYTES >> 20
+        ),
+    )
 }
 
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -27,7 +33,10 @@ pub(crate) struct PageEnd {
 pub(crate) enum WatchEvent<'a> {
     Stored(&'a [u8]),
     Deleted(&'a [u8]),
-    Bookmark { version: String, ends_initial_events: bool },
+    Bookmark {
+        version: String,
+        ends_initial_events: bool,
+    },
     Error(&'a [u8]),
 }
 
@@ -38,14 +47,23 @@ impl<'a> WatchEvent<'a> {
             (b"DELETED", Some(object)) => Self::Deleted(object),
             (b"ERROR", Some(status)) => Self::Error(status),
             (b"BOOKMARK", Some(object)) => {
-                let text = |path: &[&str]| json::value_at(object, path.iter().copied()).and_then(json::text);
+                let text = |path: &[&str]| {
+                    json::value_at(object, path.iter().copied()).and_then(json::text)
+                };
                 let marker = text(&["metadata", "annotations", "k8s.io/initial-events-end"]);
                 Self::Bookmark {
-                    version: text(&["metadata", "resourceVersion"]).unwrap_or_default().into_owned(),
+                    version: text(&["metadata", "resourceVersion"])
+                        .unwrap_or_default()
+                        .into_owned(),
                     ends_initial_events: marker.is_some_and(|marker| marker == "true"),
                 }
             }
-            _ => return Err(Error::new(Cause::Undecodable, "a watch event has no known type, or no object")),
+            _ => {
+                return Err(Error::new(
+                    Cause::Undecodable,
+                    "a watch event has no known type, or no object",
+                ));
+            }
         })
     }
 }

@@ -20,7 +20,10 @@ pub(crate) enum ScanError {
 /// The position and value of the first byte from `at` that is not white space.
 pub(crate) fn next_token(json: &[u8], at: usize) -> Result<(usize, u8), ScanError> {
     let rest = json.get(at..).unwrap_or_default();
-    let offset = rest.iter().position(|byte| !byte.is_ascii_whitespace()).ok_or(ScanError::Incomplete)?;
+    let offset = rest
+        .iter()
+        .position(|byte| !byte.is_ascii_whitespace())
+        .ok_or(ScanError::Incomplete)?;
     Ok((at + offset, rest[offset]))
 }
 
@@ -28,7 +31,8 @@ pub(crate) fn next_token(json: &[u8], at: usize) -> Result<(usize, u8), ScanErro
 fn string_end(json: &[u8], start: usize) -> Result<usize, ScanError> {
     let mut at = start + 1;
     loop {
-        at += quote_or_backslash(json.get(at..).unwrap_or_default()).ok_or(ScanError::Incomplete)?;
+        at +=
+            quote_or_backslash(json.get(at..).unwrap_or_default()).ok_or(ScanError::Incomplete)?;
         if json[at] == b'"' {
             return Ok(at + 1);
         }
@@ -43,12 +47,15 @@ fn quote_or_backslash(text: &[u8]) -> Option<usize> {
     let (words, tail) = text.as_chunks::<8>();
     for (index, word) in words.iter().enumerate() {
         let word = u64::from_le_bytes(*word);
-        let hits = zero_bytes(word ^ (ONES * u64::from(b'"'))) | zero_bytes(word ^ (ONES * u64::from(b'\\')));
+        let hits = zero_bytes(word ^ (ONES * u64::from(b'"')))
+            | zero_bytes(word ^ (ONES * u64::from(b'\\')));
         if hits != 0 {
             return Some(index * 8 + hits.trailing_zeros() as usize / 8);
         }
     }
-    tail.iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|offset| words.len() * 8 + offset)
+    tail.iter()
+        .position(|byte| matches!(byte, b'"' | b'\\'))
+        .map(|offset| words.len() * 8 + offset)
 }
 
 /// The end of the value that begins exactly at `start`.
@@ -76,7 +83,10 @@ fn container_end(json: &[u8], start: usize) -> Result<usize, ScanError> {
     }
     let mut last = [b' '; BLOCK];
     last[..tail.len()].copy_from_slice(tail);
-    nesting.advance(&last)?.map(|end| json.len() - tail.len() + end).ok_or(ScanError::Incomplete)
+    nesting
+        .advance(&last)?
+        .map(|end| json.len() - tail.len() + end)
+        .ok_or(ScanError::Incomplete)
 }
 
 const BLOCK: usize = 64;
@@ -169,8 +179,13 @@ pub(crate) struct Member<'a> {
 }
 
 /// Calls `visit` with each member of the object that `json` holds, with nothing after it.
-pub(crate) fn each_member<'a>(json: &'a [u8], mut visit: impl FnMut(Member<'a>)) -> Result<(), ScanError> {
-    let (open, b'{') = next_token(json, 0)? else { return Err(ScanError::Malformed) };
+pub(crate) fn each_member<'a>(
+    json: &'a [u8],
+    mut visit: impl FnMut(Member<'a>),
+) -> Result<(), ScanError> {
+    let (open, b'{') = next_token(json, 0)? else {
+        return Err(ScanError::Malformed);
+    };
     let (mut at, first) = next_token(json, open + 1)?;
     if first == b'}' {
         return nothing_after(json, at);
@@ -178,7 +193,10 @@ pub(crate) fn each_member<'a>(json: &'a [u8], mut visit: impl FnMut(Member<'a>))
     loop {
         let (key, start) = key_at(json, at)?;
         let end = value_end(json, start)?;
-        visit(Member { key, value: &json[start..end] });
+        visit(Member {
+            key,
+            value: &json[start..end],
+        });
         match next_token(json, end)? {
             (close, b'}') => return nothing_after(json, close),
             (comma, b',') => at = next_token(json, comma + 1)?.0,
@@ -188,11 +206,18 @@ pub(crate) fn each_member<'a>(json: &'a [u8], mut visit: impl FnMut(Member<'a>))
 }
 
 fn nothing_after(json: &[u8], last: usize) -> Result<(), ScanError> {
-    if next_token(json, last + 1).is_ok() { Err(ScanError::Malformed) } else { Ok(()) }
+    if next_token(json, last + 1).is_ok() {
+        Err(ScanError::Malformed)
+    } else {
+        Ok(())
+    }
 }
 
 /// The value at a path of object keys, if there is one.
-pub(crate) fn value_at<'a, 'p>(json: &'a [u8], path: impl IntoIterator<Item = &'p str>) -> Option<&'a [u8]> {
+pub(crate) fn value_at<'a, 'p>(
+    json: &'a [u8],
+    path: impl IntoIterator<Item = &'p str>,
+) -> Option<&'a [u8]> {
     path.into_iter().try_fold(json, |parent, step| {
         let mut found = None;
         each_member(parent, |member| {
@@ -231,8 +256,15 @@ mod tests {
         for content in [r#"\""#, r"\\", r#"\\\"]"#, r"\\\\", "}]{", r"\n"] {
             for padding in 0..3 * BLOCK {
                 let json = format!(r#"[{{"{}{content}":[]}},"]"]"#, "x".repeat(padding));
-                assert_eq!(value_end(format!(r#" {json}]""#).as_bytes(), 1), Ok(json.len() + 1), "{json}");
-                assert_eq!(value_end(&json.as_bytes()[..json.len() - 1], 0), Err(ScanError::Incomplete));
+                assert_eq!(
+                    value_end(format!(r#" {json}]""#).as_bytes(), 1),
+                    Ok(json.len() + 1),
+                    "{json}"
+                );
+                assert_eq!(
+                    value_end(&json.as_bytes()[..json.len() - 1], 0),
+                    Err(ScanError::Incomplete)
+                );
             }
         }
     }

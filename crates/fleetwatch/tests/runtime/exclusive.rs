@@ -7,22 +7,34 @@ use serde_json::json;
 use crate::support::{config_map_path, manager};
 
 fn apply(cx: &Context) -> Apply {
-    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &json!({"metadata": {"name": "kept"}, "data": {"a": "1"}}))
+    cx.apply_dynamic(
+        &Kind::of::<ConfigMap>(),
+        &json!({"metadata": {"name": "kept"}, "data": {"a": "1"}}),
+    )
 }
 
 #[tokio::test]
 async fn an_exclusive_field_loses_additions_even_those_made_during_the_repair() {
     let plane = ControlPlane::shared().await;
-    let (namespace, proxy) = (plane.namespace("exclusive").await, FaultProxy::start(plane).unwrap());
+    let (namespace, proxy) = (
+        plane.namespace("exclusive").await,
+        FaultProxy::start(plane).unwrap(),
+    );
     let path = config_map_path(&namespace, "kept");
-    let keep =
-        Controller::per_cluster("keep", async |cx: Context| apply(&cx).exclusive("data").await.map(drop));
+    let keep = Controller::per_cluster("keep", async |cx: Context| {
+        apply(&cx).exclusive("data").await.map(drop)
+    });
     let (manager, runs) = manager(proxy.config(), &namespace);
     let running = manager.add(keep).start().await.unwrap();
     eventually("the first run", async || runs.all().len() == 1).await;
 
     let held = proxy.inject(Match::apply("configmaps"), Fault::hang());
-    plane.patch(&path, json!({"metadata": {"labels": {"team": "a"}}, "data": {"b": "2"}})).await;
+    plane
+        .patch(
+            &path,
+            json!({"metadata": {"labels": {"team": "a"}}, "data": {"b": "2"}}),
+        )
+        .await;
     held.wait_for_hits(1).await;
     plane.patch(&path, json!({"data": {"c": "3"}})).await;
     drop(held);
@@ -31,7 +43,14 @@ async fn an_exclusive_field_loses_additions_even_those_made_during_the_repair() 
     let kept = plane.get(&path).await;
     assert_eq!(kept["data"], json!({"a": "1"}));
     assert_eq!(kept["metadata"]["labels"]["team"], "a");
-    assert!(runs.all().iter().all(|run| run.error.is_none()), "{:#?}", runs.all());
-    let refused = apply(&running.context("other")).exclusive("metadata").await.unwrap_err();
+    assert!(
+        runs.all().iter().all(|run| run.error.is_none()),
+        "{:#?}",
+        runs.all()
+    );
+    let refused = apply(&running.context("other"))
+        .exclusive("metadata")
+        .await
+        .unwrap_err();
     assert_eq!(refused.cause(), Cause::Invalid);
 }

@@ -44,12 +44,19 @@ pub fn child(name: &str, value: &str) -> Value {
 }
 
 pub fn names<V>(objects: &[Object<V>]) -> String {
-    objects.iter().map(Object::name).collect::<Vec<_>>().join(",")
+    objects
+        .iter()
+        .map(Object::name)
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 /// The value of a ConfigMap, or `-`.
 pub async fn read(cx: &Context, name: &str) -> Result<String> {
-    Ok(cx.get::<Valued>(name).await?.map_or("-".into(), |map| map.data.value.clone()))
+    Ok(cx
+        .get::<Valued>(name)
+        .await?
+        .map_or("-".into(), |map| map.data.value.clone()))
 }
 
 /// The CRD of `Widget` in a group. Its `spec.settings` is a typed map, and the rest is free-form.
@@ -85,13 +92,19 @@ pub struct Fixture {
 impl Fixture {
     pub async fn new() -> Self {
         let plane = ControlPlane::shared().await;
-        Self { plane, namespace: plane.namespace("runtime").await, proxy: FaultProxy::start(plane).unwrap() }
+        Self {
+            plane,
+            namespace: plane.namespace("runtime").await,
+            proxy: FaultProxy::start(plane).unwrap(),
+        }
     }
 
     pub async fn with_widgets() -> Self {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let fixture = Self::new().await;
-        INSTALLED.get_or_init(|| fixture.plane.install_crds([widget_crd(widgets().group())])).await;
+        INSTALLED
+            .get_or_init(|| fixture.plane.install_crds([widget_crd(widgets().group())]))
+            .await;
         fixture
     }
 
@@ -100,7 +113,11 @@ impl Fixture {
     }
 
     pub fn widget_path(&self, name: &str) -> String {
-        format!("/apis/{}/namespaces/{}/widgets/{name}", widgets().api_version(), self.namespace)
+        format!(
+            "/apis/{}/namespaces/{}/widgets/{name}",
+            widgets().api_version(),
+            self.namespace
+        )
     }
 
     pub async fn put(&self, name: &str, value: &str) -> Value {
@@ -108,12 +125,20 @@ impl Fixture {
     }
 
     pub async fn put_labelled(&self, name: &str, value: &str, labels: Value) -> Value {
-        self.plane.apply(config_map(&self.namespace, name, labels, json!({"value": value}))).await
+        self.plane
+            .apply(config_map(
+                &self.namespace,
+                name,
+                labels,
+                json!({"value": value}),
+            ))
+            .await
     }
 
     /// Puts an object that [`Self::parents`] selects.
     pub async fn put_parent(&self, name: &str, value: &str) -> Value {
-        self.put_labelled(name, value, json!({"role": "parent"})).await
+        self.put_labelled(name, value, json!({"role": "parent"}))
+            .await
     }
 
     pub async fn put_widget(&self, name: &str, spec: Value) -> Value {
@@ -129,12 +154,16 @@ impl Fixture {
     }
 
     pub async fn set_finalizers(&self, name: &str, finalizers: &[&str]) {
-        self.patch(name, json!({"metadata": {"finalizers": finalizers}})).await;
+        self.patch(name, json!({"metadata": {"finalizers": finalizers}}))
+            .await;
     }
 
     /// Null if it does not exist.
     pub async fn get(&self, name: &str) -> Value {
-        self.plane.get_opt(&self.path(name)).await.unwrap_or_default()
+        self.plane
+            .get_opt(&self.path(name))
+            .await
+            .unwrap_or_default()
     }
 
     pub async fn delete(&self, name: &str) {
@@ -143,7 +172,9 @@ impl Fixture {
 
     pub async fn existing(&self) -> Vec<String> {
         let all = self.plane.list(&self.path("")).await;
-        all.iter().map(|map| map["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+        all.iter()
+            .map(|map| map["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     pub fn query<V: View>(&self) -> Query<V> {
@@ -164,7 +195,11 @@ impl Fixture {
 
     pub async fn start_with(&self, arrange: impl FnOnce(Manager) -> Manager) -> Started {
         let (manager, runs) = manager(self.proxy.config(), &self.namespace);
-        Started { running: arrange(manager).start().await.unwrap(), runs, reported: AtomicUsize::new(0) }
+        Started {
+            running: arrange(manager).start().await.unwrap(),
+            runs,
+            reported: AtomicUsize::new(0),
+        }
     }
 
     /// A manager with no controller, and a context on it.
@@ -200,7 +235,12 @@ impl Fixture {
                 Ok::<_, Error>(())
             }
         });
-        Probe { started: self.start_with(|manager| arrange(manager).add(controller)).await, results }
+        Probe {
+            started: self
+                .start_with(|manager| arrange(manager).add(controller))
+                .await,
+            results,
+        }
     }
 }
 
@@ -225,7 +265,10 @@ impl Started {
     /// The object names of the [new runs](Self::new_runs), sorted.
     pub async fn new_keys(&self) -> Vec<String> {
         let runs = self.new_runs().await;
-        let mut keys: Vec<_> = runs.iter().map(|run| run.key.object().unwrap().name().to_owned()).collect();
+        let mut keys: Vec<_> = runs
+            .iter()
+            .map(|run| run.key.object().unwrap().name().to_owned())
+            .collect();
         keys.sort();
         keys
     }
@@ -234,16 +277,22 @@ impl Started {
     pub async fn new_writes(&self) -> Vec<String> {
         let runs = self.new_runs().await;
         assert!(runs.iter().all(|run| run.error.is_none()), "{runs:#?}");
-        let changes = runs.iter().flat_map(|run| &run.writes).filter(|write| write.changed);
-        let mut writes: Vec<_> =
-            changes.map(|write| format!("{} {}", write.verb, write.object.name.name())).collect();
+        let changes = runs
+            .iter()
+            .flat_map(|run| &run.writes)
+            .filter(|write| write.changed);
+        let mut writes: Vec<_> = changes
+            .map(|write| format!("{} {}", write.verb, write.object.name.name()))
+            .collect();
         writes.sort();
         writes
     }
 
     pub async fn wait_for_runs(&self, count: usize) -> Vec<RunRecord> {
-        eventually(format!("{count} runs"), async || Some(self.runs.all()).filter(|all| all.len() >= count))
-            .await
+        eventually(format!("{count} runs"), async || {
+            Some(self.runs.all()).filter(|all| all.len() >= count)
+        })
+        .await
     }
 }
 
@@ -270,7 +319,9 @@ impl Probe {
     /// [`Self::results`], with each error as the name of its cause.
     pub async fn saw(&self) -> Vec<String> {
         let results = self.results().await.into_iter();
-        results.map(|result| result.unwrap_or_else(|error| format!("{:?}", error.cause()))).collect()
+        results
+            .map(|result| result.unwrap_or_else(|error| format!("{:?}", error.cause())))
+            .collect()
     }
 }
 
@@ -282,7 +333,10 @@ pub struct Gate {
 
 impl Gate {
     pub const fn new() -> Self {
-        Self { arrivals: AtomicUsize::new(0), open: Semaphore::const_new(0) }
+        Self {
+            arrivals: AtomicUsize::new(0),
+            open: Semaphore::const_new(0),
+        }
     }
 
     pub async fn pass(&self) {
@@ -295,7 +349,10 @@ impl Gate {
     }
 
     pub async fn wait_for_arrivals(&self, count: usize) {
-        eventually(format!("{count} arrivals at the gate"), async || self.arrivals() >= count).await;
+        eventually(format!("{count} arrivals at the gate"), async || {
+            self.arrivals() >= count
+        })
+        .await;
     }
 
     pub fn open(&self) {
@@ -305,5 +362,8 @@ impl Gate {
 
 /// Waits until the caches have every change so far, which needs no run to finish.
 pub async fn caught_up(manager: &fleetwatch::Handle) {
-    eventually("current caches", async || manager.find_stale_cache().await.is_none()).await;
+    eventually("current caches", async || {
+        manager.find_stale_cache().await.is_none()
+    })
+    .await;
 }

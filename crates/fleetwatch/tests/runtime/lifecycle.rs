@@ -22,22 +22,62 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
     for (manager, problem) in [
         (Manager::new("Not A Label"), "the manager's name"),
         (manager().namespace(""), "the namespace"),
-        (manager().add(Controller::per_cluster("under_score", idle)), "under_score"),
-        (manager().add(controller()).add(controller()), "two controllers"),
+        (
+            manager().add(Controller::per_cluster("under_score", idle)),
+            "under_score",
+        ),
+        (
+            manager().add(controller()).add(controller()),
+            "two controllers",
+        ),
         (manager().add(controller().workers(0)), "one worker"),
-        (manager().add(controller().timeout(Duration::ZERO)), "timeout"),
-        (manager().add(controller().backoff(Duration::from_secs(2), Duration::from_secs(1))), "backoff"),
-        (manager().add(controller().warm(Query::<Node>::all().namespace("a"))), "no namespaces"),
-        (manager().add(controller().watch(Watch::new(Query::<Node>::all().fields("nonsense")))), "nonsense"),
-        (manager().add(per_object(Query::all().matching("a in"))), "a in"),
-        (manager().add(per_object(Query::all()).cleanup("unqualified", done)), "example.com/name"),
-        (manager().tune(|tuning| tuning.request_timeout(Duration::ZERO)), "request_timeout"),
-        (manager().tune(|tuning| tuning.idle_grace(Duration::MAX)), "idle_grace"),
+        (
+            manager().add(controller().timeout(Duration::ZERO)),
+            "timeout",
+        ),
+        (
+            manager().add(controller().backoff(Duration::from_secs(2), Duration::from_secs(1))),
+            "backoff",
+        ),
+        (
+            manager().add(controller().warm(Query::<Node>::all().namespace("a"))),
+            "no namespaces",
+        ),
+        (
+            manager().add(controller().watch(Watch::new(Query::<Node>::all().fields("nonsense")))),
+            "nonsense",
+        ),
+        (
+            manager().add(per_object(Query::all().matching("a in"))),
+            "a in",
+        ),
+        (
+            manager().add(per_object(Query::all()).cleanup("unqualified", done)),
+            "example.com/name",
+        ),
+        (
+            manager().tune(|tuning| tuning.request_timeout(Duration::ZERO)),
+            "request_timeout",
+        ),
+        (
+            manager().tune(|tuning| tuning.idle_grace(Duration::MAX)),
+            "idle_grace",
+        ),
         (manager().tune(|tuning| tuning.list_limit(0)), "list limit"),
-        (manager().listen(taken.local_addr().unwrap()), "cannot listen on 127.0.0.1"),
+        (
+            manager().listen(taken.local_addr().unwrap()),
+            "cannot listen on 127.0.0.1",
+        ),
     ] {
-        let error = manager.config(f.proxy.config()).start().await.expect_err(problem);
-        assert!(error.cause() == Cause::Config && error.to_string().contains(problem), "{problem}: {error}");
+        let error = manager
+            .config(f.proxy.config())
+            .start()
+            .await
+            .expect_err(problem);
+        assert!(
+            error.cause() == Cause::Config && error.to_string().contains(problem),
+            "{problem}: {error}"
+        );
     }
 }
 
@@ -45,10 +85,16 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
 async fn a_server_that_refuses_the_connection_or_the_token_stops_the_start() {
     let f = Fixture::new().await;
     let start = async |config| Manager::new("m").config(config).start().await.unwrap_err();
-    assert_eq!(start(f.proxy.config_with_token("wrong")).await.cause(), Cause::Unauthorized);
+    assert_eq!(
+        start(f.proxy.config_with_token("wrong")).await.cause(),
+        Cause::Unauthorized
+    );
     let _outage = f.proxy.refuse_connections();
     let error = start(f.proxy.config()).await;
-    assert!(error.cause() == Cause::Unreachable && error.to_string().contains(&f.proxy.url()), "{error}");
+    assert!(
+        error.cause() == Cause::Unreachable && error.to_string().contains(&f.proxy.url()),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -59,14 +105,19 @@ async fn a_shutdown_finishes_running_keys_and_tasks_and_starts_no_queued_key() {
     f.put_parent("b", "1").await;
     async fn finish(cx: Context, name: &str) -> Result<()> {
         GATE.pass().await;
-        cx.apply_dynamic(&config_maps(), &child(name, "1")).await.map(drop)
+        cx.apply_dynamic(&config_maps(), &child(name, "1"))
+            .await
+            .map(drop)
     }
-    let controller = Controller::per_object_in("c", f.parents(), |_, cx| finish(cx, "by-run")).workers(1);
+    let controller =
+        Controller::per_object_in("c", f.parents(), |_, cx| finish(cx, "by-run")).workers(1);
     let task = |handle: Handle| async move {
         handle.stopping().await;
         finish(handle.context("task"), "by-task").await
     };
-    let started = f.start_with(|manager| manager.add(controller).task("task", task)).await;
+    let started = f
+        .start_with(|manager| manager.add(controller).task("task", task))
+        .await;
     GATE.wait_for_arrivals(1).await;
     let release = async {
         GATE.wait_for_arrivals(2).await;
@@ -86,17 +137,29 @@ async fn a_shutdown_gives_up_on_what_outlasts_its_grace() {
         NEVER.pass().await;
         Ok::<_, Error>(())
     };
-    let manager = |manager: Manager| manager.tune(|tuning| tuning.shutdown_grace(Duration::from_millis(50)));
+    let manager =
+        |manager: Manager| manager.tune(|tuning| tuning.shutdown_grace(Duration::from_millis(50)));
     let started = f
         .start_with(|m| {
-            manager(m).add(Controller::per_cluster("c", move |_| stuck())).task("t", move |_| stuck())
+            manager(m)
+                .add(Controller::per_cluster("c", move |_| stuck()))
+                .task("t", move |_| stuck())
         })
         .await;
     NEVER.wait_for_arrivals(2).await;
     let handle = Handle::clone(&started);
-    tokio::time::timeout(Duration::from_secs(20), started.running.shutdown()).await.unwrap().unwrap();
+    tokio::time::timeout(Duration::from_secs(20), started.running.shutdown())
+        .await
+        .unwrap()
+        .unwrap();
     assert!(handle.controllers().await.is_empty());
-    assert_eq!(read(&handle.context("late"), "a").await.unwrap_err().cause(), Cause::Stopped);
+    assert_eq!(
+        read(&handle.context("late"), "a")
+            .await
+            .unwrap_err()
+            .cause(),
+        Cause::Stopped
+    );
 }
 
 #[tokio::test]
@@ -110,7 +173,9 @@ async fn a_task_that_fails_or_panics_ends_the_manager_and_one_that_succeeds_does
         };
         let started = f
             .start_with(|manager| {
-                manager.task("brief", |_| async { Ok::<_, Error>(()) }).task("server", failing)
+                manager
+                    .task("brief", |_| async { Ok::<_, Error>(()) })
+                    .task("server", failing)
             })
             .await;
         let error = started.running.run_until(pending()).await.unwrap_err();
@@ -127,10 +192,24 @@ async fn a_task_that_fails_during_a_shutdown_does_not_cut_the_others_short() {
     };
     let careful = |handle: Handle| async move {
         handle.stopping().await;
-        handle.context("careful").apply_dynamic(&config_maps(), &child("saved", "1")).await.map(drop)
+        handle
+            .context("careful")
+            .apply_dynamic(&config_maps(), &child("saved", "1"))
+            .await
+            .map(drop)
     };
-    let started = f.start_with(|manager| manager.task("failing", failing).task("careful", careful)).await;
-    assert!(started.running.shutdown().await.unwrap_err().to_string().contains("on purpose"));
+    let started = f
+        .start_with(|manager| manager.task("failing", failing).task("careful", careful))
+        .await;
+    assert!(
+        started
+            .running
+            .shutdown()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("on purpose")
+    );
     assert_eq!(f.existing().await, ["saved"]);
 }
 
@@ -138,11 +217,21 @@ async fn a_task_that_fails_during_a_shutdown_does_not_cut_the_others_short() {
 async fn a_context_that_outlives_its_run_cannot_write_and_wakes_nobody() {
     static LEAKED: OnceLock<Context> = OnceLock::new();
     let f = Fixture::new().await;
-    let started = f.start(Controller::per_cluster("c", |cx| idle(LEAKED.get_or_init(|| cx).clone()))).await;
+    let started = f
+        .start(Controller::per_cluster("c", |cx| {
+            idle(LEAKED.get_or_init(|| cx).clone())
+        }))
+        .await;
     started.new_runs().await;
     let cx = LEAKED.get().unwrap();
     assert_eq!(read(cx, "a").await.unwrap(), "-");
-    assert_eq!(cx.apply_dynamic(&config_maps(), &child("b", "1")).await.unwrap_err().cause(), Cause::Stopped);
+    assert_eq!(
+        cx.apply_dynamic(&config_maps(), &child("b", "1"))
+            .await
+            .unwrap_err()
+            .cause(),
+        Cause::Stopped
+    );
     f.put("a", "1").await;
     assert!(started.new_runs().await.is_empty());
     assert_eq!(f.writes_sent(), 0);
@@ -155,7 +244,10 @@ async fn a_context_of_a_stopped_manager_cannot_write() {
     let (started, cx) = f.context().await;
     let target = cx.get::<Valued>("a").await.unwrap().unwrap();
     drop(started);
-    assert_eq!(cx.delete(&target).await.unwrap_err().cause(), Cause::Stopped);
+    assert_eq!(
+        cx.delete(&target).await.unwrap_err().cause(),
+        Cause::Stopped
+    );
     assert_eq!(f.existing().await, ["a"]);
 }
 
@@ -163,8 +255,11 @@ async fn a_context_of_a_stopped_manager_cannot_write() {
 async fn dropping_a_manager_abandons_its_runs_and_watches() {
     let f = Fixture::new().await;
     let hang = f.proxy.inject(Match::write("configmaps"), Fault::hang());
-    let reconcile =
-        |cx: Context| async move { cx.apply_dynamic(&config_maps(), &child("a", "1")).await.map(drop) };
+    let reconcile = |cx: Context| async move {
+        cx.apply_dynamic(&config_maps(), &child("a", "1"))
+            .await
+            .map(drop)
+    };
     let started = f.start(Controller::per_cluster("c", reconcile)).await;
     hang.wait_for_hits(1).await;
     drop(started);

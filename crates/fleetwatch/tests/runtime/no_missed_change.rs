@@ -23,7 +23,11 @@ async fn an_object_that_was_not_found_wakes_when_it_comes_changes_and_goes() {
 async fn an_empty_list_wakes_for_its_first_object() {
     let f = Fixture::new().await;
     let probe = f
-        .probe(|cx| async move { Ok(names(&cx.list::<Valued>().namespace(cx.own_namespace()).await?)) })
+        .probe(|cx| async move {
+            Ok(names(
+                &cx.list::<Valued>().namespace(cx.own_namespace()).await?,
+            ))
+        })
         .await;
     assert_eq!(probe.saw().await, [""]);
     f.put("a", "1").await;
@@ -36,21 +40,34 @@ async fn entering_and_leaving_any_kind_of_selection_wakes_and_staying_outside_do
     type Narrow = fn(fleetwatch::List<Valued>) -> fleetwatch::List<Valued>;
     let selections: [(&str, Narrow); 6] = [
         ("label", |list| list.matching("side=in")),
-        ("negated label", |list| list.matching("side notin (out,far)")),
-        ("dedicated label", |list| list.matching("side=in").dedicated()),
+        ("negated label", |list| {
+            list.matching("side notin (out,far)")
+        }),
+        ("dedicated label", |list| {
+            list.matching("side=in").dedicated()
+        }),
         ("field", |list| list.fields("data.value=in")),
-        ("negated field", |list| list.fields("data.value!=out,data.value!=far")),
+        ("negated field", |list| {
+            list.fields("data.value!=out,data.value!=far")
+        }),
         ("index", |list| list.indexed(&BY_VALUE, "in")),
     ];
     for (selection, narrow) in selections {
         let f = Fixture::new().await;
         let probe = f
-            .probe(
-                move |cx| async move { Ok(names(&narrow(cx.list().namespace(cx.own_namespace())).await?)) },
-            )
+            .probe(move |cx| async move {
+                Ok(names(
+                    &narrow(cx.list().namespace(cx.own_namespace())).await?,
+                ))
+            })
             .await;
         assert_eq!(probe.saw().await, [""], "{selection}");
-        for (side, expected) in [("out", &NOTHING[..]), ("in", &["a"]), ("out", &[""]), ("far", &NOTHING)] {
+        for (side, expected) in [
+            ("out", &NOTHING[..]),
+            ("in", &["a"]),
+            ("out", &[""]),
+            ("far", &NOTHING),
+        ] {
             f.put_labelled("a", side, json!({"side": side})).await;
             assert_eq!(probe.saw().await, expected, "{selection}, moving {side}");
         }
@@ -93,7 +110,9 @@ async fn a_replacement_during_a_watch_gap_wakes_although_the_view_is_the_same() 
 async fn a_success_replaces_the_dependencies() {
     let f = Fixture::new().await;
     f.put("pointer", "a").await;
-    let probe = f.probe(|cx| async move { read(&cx, &read(&cx, "pointer").await?).await }).await;
+    let probe = f
+        .probe(|cx| async move { read(&cx, &read(&cx, "pointer").await?).await })
+        .await;
     assert_eq!(probe.saw().await, ["-"]);
     f.put("pointer", "b").await;
     assert_eq!(probe.saw().await, ["-"]);
@@ -110,16 +129,33 @@ async fn a_failure_keeps_the_dependencies_of_the_last_success_and_its_own() {
         let f = Fixture::new().await;
         let reconcile = |cx: Context| async move {
             let mode = read(&cx, "mode").await?;
-            read(&cx, if mode == "-" { "of-success" } else { "of-failure" }).await?;
+            read(
+                &cx,
+                if mode == "-" {
+                    "of-success"
+                } else {
+                    "of-failure"
+                },
+            )
+            .await?;
             assert_ne!(mode, "panic");
-            if mode == "error" { Err(Error::other("on purpose")) } else { Ok(()) }
+            if mode == "error" {
+                Err(Error::other("on purpose"))
+            } else {
+                Ok(())
+            }
         };
-        let started = f.start(Controller::per_cluster("c", reconcile).backoff(hour, hour)).await;
+        let started = f
+            .start(Controller::per_cluster("c", reconcile).backoff(hour, hour))
+            .await;
         started.wait_for_runs(1).await;
         for (earlier, name) in ["mode", "of-success", "of-failure"].into_iter().enumerate() {
             f.put(name, failure).await;
             let run = started.wait_for_runs(earlier + 2).await.pop().unwrap();
-            assert!(run.error.is_some() && run.reasons[0].to_string().contains(name), "{run:?}");
+            assert!(
+                run.error.is_some() && run.reasons[0].to_string().contains(name),
+                "{run:?}"
+            );
         }
     }
 }
@@ -129,23 +165,30 @@ async fn what_a_run_only_wrote_wakes_it() {
     let f = Fixture::new().await;
     f.put("patched", "theirs").await;
     let reconcile = |cx: Context| async move {
-        cx.apply_dynamic(&config_maps(), &child("applied", "ours")).await?;
+        cx.apply_dynamic(&config_maps(), &child("applied", "ours"))
+            .await?;
         cx.set_dynamic(&config_maps(), "s")
             .namespace(cx.own_namespace())
             .apply([child("member", "ours")])
             .await?;
         let target = cx.get::<Valued>("patched").untracked().await?.unwrap();
-        cx.patch(&target, json!({"data": {"value": "ours"}})).await?;
-        match cx.create_dynamic(&config_maps(), &child("created", "ours")).await {
+        cx.patch(&target, json!({"data": {"value": "ours"}}))
+            .await?;
+        match cx
+            .create_dynamic(&config_maps(), &child("created", "ours"))
+            .await
+        {
             Err(error) if error.cause() != Cause::AlreadyExists => Err(error),
             _ => Ok(()),
         }
     };
     let started = f.start(Controller::per_cluster("c", reconcile)).await;
     assert_eq!(started.new_writes().await.len(), 4);
-    for (name, repair) in
-        [("applied", "apply applied"), ("member", "apply member"), ("patched", "patch patched")]
-    {
+    for (name, repair) in [
+        ("applied", "apply applied"),
+        ("member", "apply member"),
+        ("patched", "patch patched"),
+    ] {
         f.patch(name, json!({"data": {"value": "drift"}})).await;
         assert_eq!(started.new_writes().await, [repair]);
     }

@@ -22,19 +22,32 @@ fn through_service(f: &Fixture) -> Connection {
 async fn the_home_cluster_and_a_member_can_be_reached_through_a_service() {
     let (f, members) = (Fixture::new().await, Listed::new());
     members.put("east", Ok(through_service(&f)));
-    let controller =
-        Controller::per_object_in("c", f.parents(), async |parent: Object<Valued>, cx: Context| {
+    let controller = Controller::per_object_in(
+        "c",
+        f.parents(),
+        async |parent: Object<Valued>, cx: Context| {
             cx.cluster("east")
                 .await?
                 .apply_dynamic(&config_maps(), &child("copy", &parent.data.value))
                 .await
                 .map(drop)
-        });
-    let manager = Manager::new("test").connection(through_service(&f)).namespace(&f.namespace);
-    let running = manager.members(members.provider()).add(controller).start().await.unwrap();
+        },
+    );
+    let manager = Manager::new("test")
+        .connection(through_service(&f))
+        .namespace(&f.namespace);
+    let running = manager
+        .members(members.provider())
+        .add(controller)
+        .start()
+        .await
+        .unwrap();
     for value in ["1", "2"] {
         f.put_parent("a", value).await;
-        eventually("the copy", async || f.get("copy").await["data"]["value"] == value).await;
+        eventually("the copy", async || {
+            f.get("copy").await["data"]["value"] == value
+        })
+        .await;
     }
     wait_until_at_rest(&running).await;
 }
@@ -44,7 +57,9 @@ async fn one_seed_gives_one_generated_name() {
     let mut names = Vec::new();
     for seed in [1, 1, 2] {
         let f = Fixture::new().await;
-        let manager = f.start_with(|manager| manager.tune(|tuning| tuning.seed(seed))).await;
+        let manager = f
+            .start_with(|manager| manager.tune(|tuning| tuning.seed(seed)))
+            .await;
         let body = json!({"metadata": {"generateName": "a-"}});
         names.push(
             manager

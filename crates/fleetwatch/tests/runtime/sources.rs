@@ -17,7 +17,8 @@ async fn with_keys_a_and_b() -> (Fixture, Controller<PerObject<Valued>>) {
     let f = Fixture::new().await;
     f.put_parent("a", "1").await;
     f.put_parent("b", "1").await;
-    let controller = Controller::per_object_in("c", f.parents(), |_, _| async { Ok::<_, Error>(()) });
+    let controller =
+        Controller::per_object_in("c", f.parents(), |_, _| async { Ok::<_, Error>(()) });
     (f, controller)
 }
 
@@ -25,13 +26,22 @@ async fn with_keys_a_and_b() -> (Fixture, Controller<PerObject<Valued>>) {
 async fn a_watch_wakes_the_keys_that_its_mapper_names_for_both_states_if_its_predicate_agrees() {
     let (f, controller) = with_keys_a_and_b().await;
     let watch = Watch::new(f.query::<Valued>().fields("metadata.name=pointer"))
-        .map(|pointer| [ObjectName::namespaced(pointer.namespace().unwrap(), &pointer.data.value)])
+        .map(|pointer| {
+            [ObjectName::namespaced(
+                pointer.namespace().unwrap(),
+                &pointer.data.value,
+            )]
+        })
         .when(|_, new| new.is_none_or(|new| new.data.value != "ignored"));
     let started = f.start(controller.watch(watch)).await;
     assert_eq!(started.new_keys().await, ["a", "b"]);
-    for (target, woken) in
-        [("a", &["a"][..]), ("b", &["a", "b"]), ("ignored", &NOTHING), ("absent", &NOTHING), ("b", &["b"])]
-    {
+    for (target, woken) in [
+        ("a", &["a"][..]),
+        ("b", &["a", "b"]),
+        ("ignored", &NOTHING),
+        ("absent", &NOTHING),
+        ("b", &["b"]),
+    ] {
         f.put("pointer", target).await;
         assert_eq!(started.new_keys().await, woken, "{target}");
     }
@@ -44,7 +54,9 @@ async fn a_watch_wakes_the_keys_that_its_mapper_names_for_both_states_if_its_pre
 async fn a_watch_without_a_mapper_wakes_every_key_and_its_replay_adds_no_run() {
     let (f, controller) = with_keys_a_and_b().await;
     f.put("setting", "1").await;
-    let started = f.start(controller.watch(Watch::new(f.query::<Valued>().matching("!role")))).await;
+    let started = f
+        .start(controller.watch(Watch::new(f.query::<Valued>().matching("!role"))))
+        .await;
     assert_eq!(started.new_keys().await, ["a", "b"]);
     f.put("setting", "2").await;
     assert_eq!(started.new_keys().await, ["a", "b"]);
@@ -57,7 +69,11 @@ async fn a_source_is_restarted_after_a_failure_and_wakes_only_keys_that_the_cont
     let ((f, controller), elsewhere) = (with_keys_a_and_b().await, Fixture::new().await);
     f.put("unselected", "1").await;
     elsewhere.put_parent("foreign", "1").await;
-    let names = [(&elsewhere.namespace, "foreign"), (&f.namespace, "unselected"), (&f.namespace, "b")];
+    let names = [
+        (&elsewhere.namespace, "foreign"),
+        (&f.namespace, "unselected"),
+        (&f.namespace, "b"),
+    ];
     let names = names.map(|(namespace, name)| ObjectName::namespaced(namespace, name));
     let source = move |triggers: Triggers| {
         let names = names.clone();
@@ -74,14 +90,29 @@ async fn a_source_is_restarted_after_a_failure_and_wakes_only_keys_that_the_cont
         }
     };
     // The wide informer takes over, and holds objects that are none of the controller's business.
-    let started = f.start(controller.source("queue", source).warm(Query::<Valued>::all())).await;
+    let started = f
+        .start(
+            controller
+                .source("queue", source)
+                .warm(Query::<Valued>::all()),
+        )
+        .await;
     GATE.wait_for_arrivals(1).await;
-    eventually("one informer", async || started.home().informers().len() == 1).await;
+    eventually("one informer", async || {
+        started.home().informers().len() == 1
+    })
+    .await;
     GATE.open();
     started.wait_for_runs(3).await;
-    eventually("the end of all runs", async || started.controllers().await[0].keys == 2).await;
+    eventually("the end of all runs", async || {
+        started.controllers().await[0].keys == 2
+    })
+    .await;
     let runs = started.runs.all().split_off(2);
-    assert!(matches!(&runs[..], [only] if only.reasons == [Reason::Source("queue".into())]), "{runs:?}");
+    assert!(
+        matches!(&runs[..], [only] if only.reasons == [Reason::Source("queue".into())]),
+        "{runs:?}"
+    );
     assert_eq!(runs[0].key.object().unwrap().name(), "b");
 }
 
@@ -90,10 +121,15 @@ async fn the_first_run_waits_until_a_syncing_source_has_handled_every_object() {
     static HANDLED: AtomicUsize = AtomicUsize::new(0);
     static LAST_OBJECT: Gate = Gate::new();
     let f = Fixture::new().await;
-    futures::future::join_all((0..20).map(async |index| f.put(&format!("o{index}"), "1").await)).await;
+    futures::future::join_all((0..20).map(async |index| f.put(&format!("o{index}"), "1").await))
+        .await;
     let query = f.query::<Valued>();
     let source = move |triggers: Triggers| {
-        let mut changes = triggers.cluster().informer(query.clone()).unwrap().changes();
+        let mut changes = triggers
+            .cluster()
+            .informer(query.clone())
+            .unwrap()
+            .changes();
         async move {
             while let Some(Change::Added(object)) = changes.next().await {
                 triggers.wake(object.object_name());
@@ -106,18 +142,32 @@ async fn the_first_run_waits_until_a_syncing_source_has_handled_every_object() {
             pending().await
         }
     };
-    let reconcile = |_| async { if HANDLED.load(SeqCst) == 20 { Ok(()) } else { Err("too early") } };
-    let started = f.start(Controller::per_cluster("c", reconcile).syncing_source("objects", source)).await;
+    let reconcile = |_| async {
+        if HANDLED.load(SeqCst) == 20 {
+            Ok(())
+        } else {
+            Err("too early")
+        }
+    };
+    let started = f
+        .start(Controller::per_cluster("c", reconcile).syncing_source("objects", source))
+        .await;
     LAST_OBJECT.wait_for_arrivals(1).await;
-    assert_eq!(&*started.controllers().await[0].waiting[0].source, "objects");
+    assert_eq!(
+        &*started.controllers().await[0].waiting[0].source,
+        "objects"
+    );
     LAST_OBJECT.open();
     assert!(matches!(&started.new_runs().await[..], [only] if only.error.is_none()));
 }
 
 #[tokio::test]
-async fn a_source_that_never_syncs_is_reported_with_controller_source_and_cause_and_holds_up_no_other() {
+async fn a_source_that_never_syncs_is_reported_with_controller_source_and_cause_and_holds_up_no_other()
+ {
     let f = Fixture::new().await;
-    let _forbidden = f.proxy.inject(Match::any().resource("secrets"), Fault::status(403));
+    let _forbidden = f
+        .proxy
+        .inject(Match::any().resource("secrets"), Fault::status(403));
     let idle = |name| Controller::per_cluster(name, |_| async { Ok::<_, Error>(()) });
     let unserved = Query::<Labels>::dynamic(&Kind::new("never.example.com/v1", "Thing"));
     let started = f
@@ -125,9 +175,16 @@ async fn a_source_that_never_syncs_is_reported_with_controller_source_and_cause_
             manager
                 .tune(|tuning| tuning.sync_timeout(Duration::from_millis(100)))
                 .add(idle("silent").syncing_source("queue", |_: Triggers| pending()))
-                .add(idle("failing").syncing_source("broker", |_: Triggers| async { Err("no route".into()) }))
+                .add(
+                    idle("failing")
+                        .syncing_source("broker", |_: Triggers| async { Err("no route".into()) }),
+                )
                 .add(idle("watching").watch(Watch::new(f.query::<Secret>())))
-                .add(Controller::per_object_in("owning", unserved, |_, _| async { Ok::<_, Error>(()) }))
+                .add(Controller::per_object_in(
+                    "owning",
+                    unserved,
+                    |_, _| async { Ok::<_, Error>(()) },
+                ))
                 .add(idle("healthy"))
         })
         .await;
@@ -140,28 +197,44 @@ async fn a_source_that_never_syncs_is_reported_with_controller_source_and_cause_
     eventually("each cause", async || {
         let mut waits = Vec::new();
         for status in started.controllers().await {
-            let cause =
-                |wait: &fleetwatch::Wait| wait.error.as_ref().map(|error| format!("{:?}", error.cause()));
-            waits.extend(status.waiting.iter().map(|wait| json!([status.name, wait.source, cause(wait)])));
+            let cause = |wait: &fleetwatch::Wait| {
+                wait.error
+                    .as_ref()
+                    .map(|error| format!("{:?}", error.cause()))
+            };
+            waits.extend(
+                status
+                    .waiting
+                    .iter()
+                    .map(|wait| json!([status.name, wait.source, cause(wait)])),
+            );
         }
-        if json!(waits) == expected { Ok(()) } else { Err(json!(waits)) }
+        if json!(waits) == expected {
+            Ok(())
+        } else {
+            Err(json!(waits))
+        }
     })
     .await;
-    assert!(matches!(&started.wait_for_runs(1).await[..], [only] if &*only.controller == "healthy"));
+    assert!(
+        matches!(&started.wait_for_runs(1).await[..], [only] if &*only.controller == "healthy")
+    );
 }
 
 #[tokio::test]
 async fn a_warm_read_is_loaded_before_any_run_asks_and_outlives_idle_informers() {
     let f = Fixture::new().await;
-    let controller = Controller::per_cluster("c", |_| async { Ok::<_, Error>(()) }).warm(f.query::<Secret>());
+    let controller =
+        Controller::per_cluster("c", |_| async { Ok::<_, Error>(()) }).warm(f.query::<Secret>());
     let started = f
         .start_with(|manager| {
-            manager.tune(|tuning| tuning.idle_grace(Duration::from_millis(20))).add(controller)
+            manager
+                .tune(|tuning| tuning.idle_grace(Duration::from_millis(20)))
+                .add(controller)
         })
         .await;
     started.context("passing").get::<Valued>("a").await.unwrap();
-    let only_warm =
-        || matches!(&started.home().informers()[..], [only] if only.synced && only.kind.name() == "Secret");
+    let only_warm = || matches!(&started.home().informers()[..], [only] if only.synced && only.kind.name() == "Secret");
     eventually("only the warm informer", async || only_warm()).await;
     f.put("a", "1").await;
     assert_eq!(started.new_runs().await.len(), 1);

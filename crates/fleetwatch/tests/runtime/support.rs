@@ -19,11 +19,17 @@ impl Runs {
 /// A manager in this namespace. `RUST_LOG` shows its log.
 pub fn manager(config: Config, namespace: &str) -> (Manager, Runs) {
     let filter = tracing_subscriber::EnvFilter::from_default_env();
-    let _ = tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init();
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_test_writer()
+        .try_init();
     let runs = Runs::default();
     let log = runs.clone();
     let manager = Manager::new("test").config(config).namespace(namespace);
-    (manager.on_run(move |run| log.0.lock().unwrap().push(run.clone())), runs)
+    (
+        manager.on_run(move |run| log.0.lock().unwrap().push(run.clone())),
+        runs,
+    )
 }
 
 pub fn config_map(namespace: &str, name: &str, labels: Value, data: Value) -> Value {

@@ -22,9 +22,18 @@ fn deployment(env: &Value) -> Value {
 
 async fn reconcile(widget: Object<Value>, cx: Context) -> Result<()> {
     let settings = json!({"metadata": {"name": "w"}, "data": widget["spec"]["settings"]});
-    cx.set_dynamic(&config_maps(), "settings").namespace(cx.own_namespace()).apply([settings]).await?;
-    cx.apply_dynamic(&Kind::of::<Deployment>(), &deployment(&widget["spec"]["env"])).await?;
-    cx.apply_status(&widget, json!({"phase": "Running"})).await.map(drop)
+    cx.set_dynamic(&config_maps(), "settings")
+        .namespace(cx.own_namespace())
+        .apply([settings])
+        .await?;
+    cx.apply_dynamic(
+        &Kind::of::<Deployment>(),
+        &deployment(&widget["spec"]["env"]),
+    )
+    .await?;
+    cx.apply_status(&widget, json!({"phase": "Running"}))
+        .await
+        .map(drop)
 }
 
 async fn clean_up(_: Object<Value>, _: Context) -> Result<Cleanup> {
@@ -44,7 +53,9 @@ fn successor(manager: Manager, widgets: Query<Value>) -> Manager {
     let controller = Controller::per_object_in("widgets", widgets, reconcile)
         .cleanup("widgets.example.com", clean_up)
         .take_over_from("manager");
-    manager.replicas(Replicas::leader_elect().lease_name("a1b2c3d4.example.com")).add(controller)
+    manager
+        .replicas(Replicas::leader_elect().lease_name("a1b2c3d4.example.com"))
+        .add(controller)
 }
 
 fn deployment_path(f: &Fixture) -> String {
@@ -52,7 +63,10 @@ fn deployment_path(f: &Fixture) -> String {
 }
 
 fn spec(keys: &[&str]) -> Value {
-    let env: Vec<_> = keys.iter().map(|key| json!({"name": key, "value": "1"})).collect();
+    let env: Vec<_> = keys
+        .iter()
+        .map(|key| json!({"name": key, "value": "1"}))
+        .collect();
     json!({"settings": keys.iter().map(|key| (*key, "1")).collect::<Value>(), "env": env})
 }
 
@@ -60,11 +74,21 @@ fn spec(keys: &[&str]) -> Value {
 /// controller-runtime does, and applies the ConfigMap, as kube-runtime does.
 async fn legacy() -> Fixture {
     let f = Fixture::with_widgets().await;
-    let (spec, as_old) = (spec(&["a", "b"]), |path: String| format!("{path}?fieldManager={OLD}"));
+    let (spec, as_old) = (spec(&["a", "b"]), |path: String| {
+        format!("{path}?fieldManager={OLD}")
+    });
     let widget = f.put_widget("w", spec.clone()).await;
-    f.plane.patch(&as_old(f.widget_path("w")), json!({"metadata": {"finalizers": [FINALIZER]}})).await;
     f.plane
-        .patch(&as_old(f.widget_path("w/status")), json!({"status": {"phase": "Running", "old": 1}}))
+        .patch(
+            &as_old(f.widget_path("w")),
+            json!({"metadata": {"finalizers": [FINALIZER]}}),
+        )
+        .await;
+    f.plane
+        .patch(
+            &as_old(f.widget_path("w/status")),
+            json!({"status": {"phase": "Running", "old": 1}}),
+        )
         .await;
     let owner = json!({
         "apiVersion": widget["apiVersion"], "kind": "Widget", "name": "w", "uid": widget["metadata"]["uid"],
@@ -75,27 +99,46 @@ async fn legacy() -> Fixture {
     let mut deployment = deployment(&spec["env"]);
     deployment["metadata"] = metadata.clone();
     deployment["metadata"]["finalizers"] = json!(["example.com/held"]);
-    f.plane.create(&as_old(deployment_path(&f).trim_end_matches("/w").into()), deployment).await;
-    let settings =
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": spec["settings"]});
+    f.plane
+        .create(
+            &as_old(deployment_path(&f).trim_end_matches("/w").into()),
+            deployment,
+        )
+        .await;
+    let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": spec["settings"]});
     let api = Api::<ConfigMap>::namespaced(f.plane.client(), &f.namespace);
-    api.patch("w", &PatchParams::apply(OLD), &Patch::Apply(settings)).await.unwrap();
+    api.patch("w", &PatchParams::apply(OLD), &Patch::Apply(settings))
+        .await
+        .unwrap();
 
     f.patch("w", json!({"data": {"theirs": "1"}})).await;
-    f.plane.patch(&deployment_path(&f), json!({"spec": {"replicas": 5}})).await;
-    f.plane.patch(&f.widget_path("w/status"), json!({"status": {"theirs": 1}})).await;
+    f.plane
+        .patch(&deployment_path(&f), json!({"spec": {"replicas": 5}}))
+        .await;
+    f.plane
+        .patch(&f.widget_path("w/status"), json!({"status": {"theirs": 1}}))
+        .await;
     f
 }
 
 /// The ConfigMap's data, the Deployment's environment and the widget's status.
 async fn content(f: &Fixture) -> [Value; 3] {
     let env =
-        f.plane.get(&deployment_path(f)).await["spec"]["template"]["spec"]["containers"][0]["env"].take();
-    [f.get("w").await["data"].take(), env, f.plane.get(&f.widget_path("w")).await["status"].take()]
+        f.plane.get(&deployment_path(f)).await["spec"]["template"]["spec"]["containers"][0]["env"]
+            .take();
+    [
+        f.get("w").await["data"].take(),
+        env,
+        f.plane.get(&f.widget_path("w")).await["status"].take(),
+    ]
 }
 
 fn pruned() -> [Value; 3] {
-    [json!({"a": "1", "theirs": "1"}), spec(&["a"])["env"].take(), json!({"phase": "Running", "theirs": 1})]
+    [
+        json!({"a": "1", "theirs": "1"}),
+        spec(&["a"])["env"].take(),
+        json!({"phase": "Running", "theirs": 1}),
+    ]
 }
 
 #[tokio::test]
@@ -108,28 +151,53 @@ async fn the_old_operators_objects_are_adopted_in_place_and_its_fields_are_prune
         "spec": {"holderIdentity": "old", "leaseDurationSeconds": 3600, "renewTime": "2020-01-01T00:00:00.000000Z"},
     });
     f.plane.apply(&lease).await;
-    let started = f.start_with(|manager| successor(manager, all_widgets(&f))).await;
-    eventually("a watch of the Lease", async || f.proxy.count(Match::watch("leases")) > 0).await;
+    let started = f
+        .start_with(|manager| successor(manager, all_widgets(&f)))
+        .await;
+    eventually("a watch of the Lease", async || {
+        f.proxy.count(Match::watch("leases")) > 0
+    })
+    .await;
     caught_up(&started).await;
     assert!(!started.is_leader() && started.runs.all().is_empty());
     assert_eq!(f.plane.get(&deployment_path(&f)).await, before);
 
     // The old operator releases the Lease as client-go does.
     let released = json!({"spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
-    f.plane.patch(&f.plane.path_of(&lease).await, released).await;
+    f.plane
+        .patch(&f.plane.path_of(&lease).await, released)
+        .await;
     started.wait_for_runs(1).await;
     started.new_writes().await;
 
     let after = f.plane.get(&deployment_path(&f)).await;
     assert_eq!(after["spec"], before["spec"]);
     for field in ["uid", "generation", "finalizers"] {
-        assert_eq!(after["metadata"][field], before["metadata"][field], "{field}");
+        assert_eq!(
+            after["metadata"][field], before["metadata"][field],
+            "{field}"
+        );
     }
     for child in [after, f.get("w").await] {
-        assert_eq!(child["metadata"]["ownerReferences"].as_array().unwrap().len(), 1);
-        assert!(child["metadata"]["managedFields"].as_array().unwrap().iter().all(|it| it["manager"] != OLD));
+        assert_eq!(
+            child["metadata"]["ownerReferences"]
+                .as_array()
+                .unwrap()
+                .len(),
+            1
+        );
+        assert!(
+            child["metadata"]["managedFields"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|it| it["manager"] != OLD)
+        );
     }
-    assert_eq!(f.plane.get(&f.widget_path("w")).await["metadata"]["finalizers"], json!([FINALIZER]));
+    assert_eq!(
+        f.plane.get(&f.widget_path("w")).await["metadata"]["finalizers"],
+        json!([FINALIZER])
+    );
     audit(&started).await;
 
     // The setting is needed only once.
@@ -152,11 +220,18 @@ async fn the_old_operators_fields_stay_until_they_are_taken_over() {
     let started = f.start(plain(&f)).await;
     started.new_writes().await;
     let [data, env, status] = content(&f).await;
-    assert_eq!([&data["b"], &env[1]["name"], &status["old"]], [&json!("1"), &json!("b"), &json!(1)]);
+    assert_eq!(
+        [&data["b"], &env[1]["name"], &status["old"]],
+        [&json!("1"), &json!("b"), &json!(1)]
+    );
     started.running.shutdown().await.unwrap();
 
-    let _race = f.proxy.inject(Match::patch("deployments").times(1), Fault::status(409));
-    let started = f.start(plain(&f).take_over_from("another").take_over_from(OLD)).await;
+    let _race = f
+        .proxy
+        .inject(Match::patch("deployments").times(1), Fault::status(409));
+    let started = f
+        .start(plain(&f).take_over_from("another").take_over_from(OLD))
+        .await;
     started.new_runs().await;
     assert_eq!(content(&f).await, pruned());
 }
@@ -164,8 +239,11 @@ async fn the_old_operators_fields_stay_until_they_are_taken_over() {
 #[tokio::test]
 async fn nothing_is_taken_from_a_child_that_another_owner_controls() {
     let f = legacy().await;
-    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "other", "uid": "1", "controller": true});
-    let before = f.patch("w", json!({"metadata": {"ownerReferences": [owner]}})).await;
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": "other", "uid": "1", "controller": true});
+    let before = f
+        .patch("w", json!({"metadata": {"ownerReferences": [owner]}}))
+        .await;
     let started = f.start(plain(&f).take_over_from(OLD)).await;
     let error = started.wait_for_runs(1).await.remove(0).error.unwrap();
     assert!(error.contains("Pod other controls it"), "{error}");

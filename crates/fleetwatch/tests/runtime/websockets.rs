@@ -35,25 +35,39 @@ async fn serve_as_kubelet(listener: TcpListener) {
     .with_single_cert(vec![certified.cert.der().clone()], key.into());
     let acceptor = TlsAcceptor::from(Arc::new(tls.unwrap()));
     loop {
-        let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+        let stream = acceptor
+            .accept(listener.accept().await.unwrap().0)
+            .await
+            .unwrap();
         let mut path = String::new();
         let greet = |request: &Request, mut response: Response| {
             path = request.uri().to_string();
-            response.headers_mut().insert("sec-websocket-protocol", "v4.channel.k8s.io".parse().unwrap());
+            response.headers_mut().insert(
+                "sec-websocket-protocol",
+                "v4.channel.k8s.io".parse().unwrap(),
+            );
             Ok(response)
         };
-        let mut socket = tokio_tungstenite::accept_hdr_async(stream, greet).await.unwrap();
+        let mut socket = tokio_tungstenite::accept_hdr_async(stream, greet)
+            .await
+            .unwrap();
         // The first byte of a message is its channel.
         let message = |channel: u8, content: &[u8]| Message::binary([&[channel], content].concat());
         if path.starts_with("/portForward") {
             for channel in [0, 1] {
-                socket.send(message(channel, &PORT.to_le_bytes())).await.unwrap();
+                socket
+                    .send(message(channel, &PORT.to_le_bytes()))
+                    .await
+                    .unwrap();
             }
             let received = socket.next().await.unwrap().unwrap();
             socket.send(received).await.unwrap();
         } else {
             socket.send(message(1, path.as_bytes())).await.unwrap();
-            socket.send(message(3, br#"{"status":"Success"}"#)).await.unwrap();
+            socket
+                .send(message(3, br#"{"status":"Success"}"#))
+                .await
+                .unwrap();
         }
         tokio::spawn(async move { while let Some(Ok(_)) = socket.next().await {} });
     }
@@ -71,22 +85,42 @@ async fn exec_attach_and_port_forwarding_work_in_the_home_cluster_and_in_a_membe
         "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}},
     });
     tokio::spawn(serve_as_kubelet(listener));
-    plane.create("/api/v1/nodes", json!({"metadata": {"name": "n"}, "status": status})).await;
+    plane
+        .create(
+            "/api/v1/nodes",
+            json!({"metadata": {"name": "n"}, "status": status}),
+        )
+        .await;
     let namespace = plane.namespace("exec").await;
     let pod = json!({"metadata": {"name": "db"}, "spec": {"nodeName": "n", "containers": [{"name": "main", "image": "a"}]}});
-    plane.create(&format!("/api/v1/namespaces/{namespace}/pods"), pod).await;
+    plane
+        .create(&format!("/api/v1/namespaces/{namespace}/pods"), pod)
+        .await;
 
     let members = Listed::new();
     members.add("east", plane.config());
-    let running = manager(plane.config(), &namespace).0.members(members.provider()).start().await.unwrap();
+    let running = manager(plane.config(), &namespace)
+        .0
+        .members(members.provider())
+        .start()
+        .await
+        .unwrap();
     let home = running.context("direct");
     for cx in [home.cluster("east").await.unwrap(), home] {
         let pods = Api::<Pod>::namespaced(cx.connection().raw_client(), &namespace);
-        let exec = pods.exec("db", ["psql"], &AttachParams::default()).await.unwrap();
+        let exec = pods
+            .exec("db", ["psql"], &AttachParams::default())
+            .await
+            .unwrap();
         let attach = pods.attach("db", &AttachParams::default()).await.unwrap();
         for (mut process, expected) in [(exec, "/db/main?command=psql"), (attach, "/attach/")] {
             let mut output = String::new();
-            process.stdout().unwrap().read_to_string(&mut output).await.unwrap();
+            process
+                .stdout()
+                .unwrap()
+                .read_to_string(&mut output)
+                .await
+                .unwrap();
             assert!(output.contains(expected), "{output}");
         }
 

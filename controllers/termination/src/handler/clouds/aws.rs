@@ -52,26 +52,38 @@ struct MaintenanceEvent {
 
 impl Aws {
     pub fn new(service: MetadataService) -> Self {
-        Self { service, token: Mutex::new(None) }
+        Self {
+            service,
+            token: Mutex::new(None),
+        }
     }
 
     pub async fn instance_action(&self) -> Result<Vec<Notice>, String> {
-        let Some(reply) = self.get(INSTANCE_ACTION).await? else { return Ok(Vec::new()) };
+        let Some(reply) = self.get(INSTANCE_ACTION).await? else {
+            return Ok(Vec::new());
+        };
         let garbled = || reply.garbled("an action with a time");
-        let InstanceAction { action, time } = serde_json::from_slice(&reply.body).map_err(|_| garbled())?;
+        let InstanceAction { action, time } =
+            serde_json::from_slice(&reply.body).map_err(|_| garbled())?;
         let time: Timestamp = time.parse().map_err(|_| garbled())?;
         if !["terminate", "stop", "hibernate"].contains(&action.as_str()) {
             return Err(garbled());
         }
         let summary = format!("EC2 will {action} this spot instance at {time}");
-        Ok(vec![Notice { over_by: Some(time), ..Notice::new(time.to_string(), summary, Due::At(time)) }])
+        Ok(vec![Notice {
+            over_by: Some(time),
+            ..Notice::new(time.to_string(), summary, Due::At(time))
+        }])
     }
 
     pub async fn lifecycle_state(&self) -> Result<Vec<Notice>, String> {
-        let Some(reply) = self.get(LIFECYCLE_STATE).await? else { return Ok(Vec::new()) };
+        let Some(reply) = self.get(LIFECYCLE_STATE).await? else {
+            return Ok(Vec::new());
+        };
         match reply.text() {
             // A group with a warm pool may stop an instance that it scales in.
-            state @ ("Terminated" | "Warmed:Terminated" | "Warmed:Stopped" | "Warmed:Hibernated") => {
+            state @ ("Terminated" | "Warmed:Terminated" | "Warmed:Stopped"
+            | "Warmed:Hibernated") => {
                 let summary = format!("Auto Scaling is moving this instance to the state {state}");
                 Ok(vec![Notice::new(state, summary, Due::Unknown)])
             }
@@ -81,16 +93,22 @@ impl Aws {
     }
 
     pub async fn maintenance(&self, lead: Duration) -> Result<Vec<Notice>, String> {
-        let Some(reply) = self.get(MAINTENANCE).await? else { return Ok(Vec::new()) };
+        let Some(reply) = self.get(MAINTENANCE).await? else {
+            return Ok(Vec::new());
+        };
         let garbled = || reply.garbled("a list of maintenance events");
-        let events: Vec<MaintenanceEvent> = serde_json::from_slice(&reply.body).map_err(|_| garbled())?;
+        let events: Vec<MaintenanceEvent> =
+            serde_json::from_slice(&reply.body).map_err(|_| garbled())?;
         let mut notices = Vec::new();
         for event in events {
             if ["completed", "canceled"].contains(&event.state.as_str()) {
                 continue;
             }
             let start = event_time(&event.not_before).ok_or_else(garbled)?;
-            let summary = format!("EC2 has scheduled {} for this instance from {start}", event.code);
+            let summary = format!(
+                "EC2 has scheduled {} for this instance from {start}",
+                event.code
+            );
             notices.push(Notice {
                 act_from: start.checked_sub(lead).ok(),
                 over_by: event
@@ -111,8 +129,14 @@ impl Aws {
         loop {
             // Without a token this is an IMDSv1 request, which an instance may allow.
             let token = self.token().await;
-            let header = token.as_deref().ok().map(|token| ("X-aws-ec2-metadata-token", token));
-            let reply = self.service.send(Method::GET, &path, header, DEADLINE).await?;
+            let header = token
+                .as_deref()
+                .ok()
+                .map(|token| ("X-aws-ec2-metadata-token", token));
+            let reply = self
+                .service
+                .send(Method::GET, &path, header, DEADLINE)
+                .await?;
             match reply.status {
                 StatusCode::NOT_FOUND => return Ok(None),
                 // A token that was garbled on its way here must not be kept for six hours.
@@ -139,7 +163,11 @@ impl Aws {
             return token.clone();
         }
         let (asked, token) = (Instant::now(), self.new_token().await);
-        let lasts = if token.is_ok() { TOKEN_LIFETIME - RENEW_EARLY } else { TOKEN_RETRY };
+        let lasts = if token.is_ok() {
+            TOKEN_LIFETIME - RENEW_EARLY
+        } else {
+            TOKEN_RETRY
+        };
         *kept = Some((token.clone(), asked + lasts));
         token
     }
@@ -147,9 +175,14 @@ impl Aws {
     async fn new_token(&self) -> Result<String, String> {
         let lifetime = TOKEN_LIFETIME.as_secs().to_string();
         let header = Some(("X-aws-ec2-metadata-token-ttl-seconds", &*lifetime));
-        let reply = self.service.send(Method::PUT, "/latest/api/token", header, DEADLINE).await?.ok()?;
+        let reply = self
+            .service
+            .send(Method::PUT, "/latest/api/token", header, DEADLINE)
+            .await?
+            .ok()?;
         let token = reply.text();
-        if !(1..=4096).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        if !(1..=4096).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic())
+        {
             // Not quoted, since part of it may be a token.
             return Err("the reply to PUT /latest/api/token is not a token".into());
         }

@@ -49,8 +49,13 @@ impl ScheduledEvent {
     fn notice(&self) -> Notice {
         let kind = &self.event_type;
         let (due, summary) = match self.not_before.as_deref().and_then(event_time) {
-            _ if self.event_status == "Started" => (Due::Started, format!("Azure has started {kind}")),
-            Some(time) => (Due::At(time), format!("Azure has scheduled {kind} at {time}")),
+            _ if self.event_status == "Started" => {
+                (Due::Started, format!("Azure has started {kind}"))
+            }
+            Some(time) => (
+                Due::At(time),
+                format!("Azure has scheduled {kind} at {time}"),
+            ),
             None => (Due::Soon, format!("Azure has scheduled {kind}")),
         };
         Notice::new(&self.event_id, summary + " for this machine", due)
@@ -59,20 +64,30 @@ impl ScheduledEvent {
 
 impl Azure {
     pub fn new(service: MetadataService, node: &str) -> Self {
-        Self { service, node: node.into(), machine: None, first_request: None }
+        Self {
+            service,
+            node: node.into(),
+            machine: None,
+            first_request: None,
+        }
     }
 
     pub async fn scheduled_events(&mut self) -> Result<Vec<Notice>, String> {
         let reply = self.events().await?.ok()?;
-        let document: ScheduledEvents =
-            serde_json::from_slice(&reply.body).map_err(|_| reply.garbled("a list of scheduled events"))?;
+        let document: ScheduledEvents = serde_json::from_slice(&reply.body)
+            .map_err(|_| reply.garbled("a list of scheduled events"))?;
         let (mut notices, mut unsure) = (Vec::new(), None);
         for event in &document.events {
             if !["Preempt", "Terminate"].contains(&event.event_type.as_str()) {
                 continue;
             }
             // Every machine of a scale set's placement group sees the events of all the others too.
-            let names = |name: &str| event.resources.iter().any(|it| it.eq_ignore_ascii_case(name));
+            let names = |name: &str| {
+                event
+                    .resources
+                    .iter()
+                    .any(|it| it.eq_ignore_ascii_case(name))
+            };
             if event.resources.is_empty() || names(&self.node) {
                 notices.push(event.notice());
             } else if unsure.is_none() {
@@ -91,14 +106,26 @@ impl Azure {
 
     async fn events(&mut self) -> Result<Reply, String> {
         if self.first_request.is_some() {
-            return self.service.send(Method::GET, EVENTS, HEADER, DEADLINE).await;
+            return self
+                .service
+                .send(Method::GET, EVENTS, HEADER, DEADLINE)
+                .await;
         }
         // It stays open in the background if it is slow, and the polling goes on beside it.
-        let (service, first) = (self.service.clone(), self.first_request.insert(JoinSet::new()));
-        first.spawn(async move { service.send(Method::GET, EVENTS, HEADER, FIRST_DEADLINE).await });
+        let (service, first) = (
+            self.service.clone(),
+            self.first_request.insert(JoinSet::new()),
+        );
+        first.spawn(async move {
+            service
+                .send(Method::GET, EVENTS, HEADER, FIRST_DEADLINE)
+                .await
+        });
         match timeout(DEADLINE, first.join_next()).await {
             Ok(Some(Ok(reply))) => reply,
-            _ => Err("no answer yet; Azure may take two minutes to turn Scheduled Events on".into()),
+            _ => {
+                Err("no answer yet; Azure may take two minutes to turn Scheduled Events on".into())
+            }
         }
     }
 
@@ -106,7 +133,11 @@ impl Azure {
         let name = match self.machine.take() {
             Some(name) => name,
             None => {
-                let reply = self.service.send(Method::GET, NAME, HEADER, DEADLINE).await?.ok()?;
+                let reply = self
+                    .service
+                    .send(Method::GET, NAME, HEADER, DEADLINE)
+                    .await?
+                    .ok()?;
                 let in_name = |c: char| c.is_alphanumeric() || "-_.".contains(c);
                 if reply.text().is_empty() || !reply.text().chars().all(in_name) {
                     return Err(reply.garbled("a machine's name"));

@@ -62,5 +62,8 @@ impl Item {
 
 /// Reads `21 Jan 2019 09:00:43 GMT`, with or without a weekday.
 fn event_time(text: &str) -> Option<Timestamp> {
-    DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text).ok()
+    DateTimeParser::new()
+        .relaxed_weekday(true)
+        .parse_timestamp(text)
+        .ok()
 }

@@ -30,7 +30,9 @@ pub struct Client {
 impl Client {
     pub fn new(config: &kube::Config, token: &str, version: Version) -> Self {
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(config.root_cert.clone().unwrap().remove(0).into()).unwrap();
+        roots
+            .add(config.root_cert.clone().unwrap().remove(0).into())
+            .unwrap();
         #[allow(deprecated, reason = "the tests need no post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut tls = rustls::ClientConfig::builder_with_provider(provider)
@@ -43,7 +45,13 @@ impl Client {
             tls.alpn_protocols.insert(0, b"h2".to_vec());
         }
         let (url, token) = (config.cluster_url.clone(), token.to_owned());
-        Self { url, tls: Arc::new(tls).into(), token, version, accept: "application/json" }
+        Self {
+            url,
+            tls: Arc::new(tls).into(),
+            token,
+            version,
+            accept: "application/json",
+        }
     }
 
     pub async fn connect(&self) -> Result<TlsStream<TcpStream>, Error> {
@@ -53,11 +61,15 @@ impl Client {
     }
 
     pub async fn get(&self, path: &str) -> Result<Reply, Error> {
-        timeout(DEADLINE, self.send("GET", path, String::new())).await.unwrap()
+        timeout(DEADLINE, self.send("GET", path, String::new()))
+            .await
+            .unwrap()
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<Reply, Error> {
-        timeout(DEADLINE, self.send("POST", path, body.to_string())).await.unwrap()
+        timeout(DEADLINE, self.send("POST", path, body.to_string()))
+            .await
+            .unwrap()
     }
 
     async fn send(&self, method: &str, path: &str, body: String) -> Result<Reply, Error> {
@@ -69,7 +81,8 @@ impl Client {
             .header("content-type", "application/json")
             .body(Full::<Bytes>::from(body))?;
         let stream = self.connect().await?;
-        let response = if self.version == Version::HTTP_2 && stream.get_ref().1.alpn_protocol() == Some(b"h2")
+        let response = if self.version == Version::HTTP_2
+            && stream.get_ref().1.alpn_protocol() == Some(b"h2")
         {
             let (mut sender, connection) =
                 conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
@@ -81,7 +94,12 @@ impl Client {
             sender.send_request(request).await?
         };
         let (parts, body) = response.into_parts();
-        Ok(Reply { status: parts.status.as_u16(), headers: parts.headers, body, unread: Vec::new() })
+        Ok(Reply {
+            status: parts.status.as_u16(),
+            headers: parts.headers,
+            body,
+            unread: Vec::new(),
+        })
     }
 }
 
@@ -95,8 +113,13 @@ pub struct Reply {
 impl Reply {
     /// Returns false at the clean end of the body.
     async fn read(&mut self) -> hyper::Result<bool> {
-        let frame = timeout(DEADLINE, self.body.frame()).await.unwrap().transpose()?;
-        Ok(frame.map(|frame| self.unread.extend(frame.into_data().unwrap())).is_some())
+        let frame = timeout(DEADLINE, self.body.frame())
+            .await
+            .unwrap()
+            .transpose()?;
+        Ok(frame
+            .map(|frame| self.unread.extend(frame.into_data().unwrap()))
+            .is_some())
     }
 
     pub async fn event(&mut self) -> Value {

@@ -60,18 +60,34 @@ async fn a_crash_lets_exactly_the_chosen_writes_commit() {
     let replies = join_all(["a", "b", "c", "d", "e"].map(|name| scene.create(name))).await;
     crash.wait().await;
     assert!(replies.iter().filter(|reply| reply.is_ok()).count() <= 1);
-    assert_eq!((crash.committed().len(), scene.cp.list(&scene.maps).await.len()), (3, 3));
+    assert_eq!(
+        (
+            crash.committed().len(),
+            scene.cp.list(&scene.maps).await.len()
+        ),
+        (3, 3)
+    );
     assert!(scene.client.get("/version").await.is_err());
 
     drop(crash);
-    assert_eq!(eventually("a write", async || scene.create("after").await).await.status, 201);
+    assert_eq!(
+        eventually("a write", async || scene.create("after").await)
+            .await
+            .status,
+        201
+    );
 }
 
 #[tokio::test]
 async fn fifty_proxies_share_a_server_and_negotiate_their_protocol() {
     let cp = ControlPlane::shared().await;
-    let mut proxies: Vec<_> = (0..49).map(|_| (FaultProxy::start(cp).unwrap(), Version::HTTP_2)).collect();
-    proxies.push((FaultProxy::builder().http1_only().start(cp).unwrap(), Version::HTTP_11));
+    let mut proxies: Vec<_> = (0..49)
+        .map(|_| (FaultProxy::start(cp).unwrap(), Version::HTTP_2))
+        .collect();
+    proxies.push((
+        FaultProxy::builder().http1_only().start(cp).unwrap(),
+        Version::HTTP_11,
+    ));
     for (proxy, version) in &proxies {
         let client = Client::new(&proxy.config(), "not-a-token", Version::HTTP_2);
         assert_eq!(client.get("/api").await.unwrap().status, 401);
@@ -82,15 +98,26 @@ async fn fifty_proxies_share_a_server_and_negotiate_their_protocol() {
 #[tokio::test]
 async fn the_stream_limit_is_announced() {
     let cp = ControlPlane::shared().await;
-    let proxy = FaultProxy::builder().max_concurrent_streams(2).start(cp).unwrap();
-    let stream = TokioIo::new(Client::new(&proxy.config(), "", Version::HTTP_2).connect().await.unwrap());
-    let (sender, connection) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    let proxy = FaultProxy::builder()
+        .max_concurrent_streams(2)
+        .start(cp)
+        .unwrap();
+    let stream = TokioIo::new(
+        Client::new(&proxy.config(), "", Version::HTTP_2)
+            .connect()
+            .await
+            .unwrap(),
+    );
+    let (sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream)
+        .await
+        .unwrap();
     tokio::spawn(connection);
     let get = |path: &str| {
         let request = http::Request::get(format!("{}{path}", proxy.url()));
         let request = request.header("authorization", format!("Bearer {}", cp.token()));
-        sender.clone().send_request(request.body(String::new()).unwrap())
+        sender
+            .clone()
+            .send_request(request.body(String::new()).unwrap())
     };
     let watch = "/api/v1/nodes?watch=true&resourceVersion=0";
     let (first, _second) = (get(watch).await.unwrap(), get(watch).await.unwrap());

@@ -29,24 +29,41 @@ impl Scene {
         let proxy = FaultProxy::start(cp).unwrap();
         let namespace = cp.namespace("proxy").await;
         let client = Client::new(&proxy.config(), cp.token(), version);
-        Self { cp, proxy, client, maps: config_maps(&namespace), namespace }
+        Self {
+            cp,
+            proxy,
+            client,
+            maps: config_maps(&namespace),
+            namespace,
+        }
     }
 
     /// Writes past the proxy.
     async fn put(&self, name: &str, value: &str) -> Value {
-        self.cp.apply(config_map(&self.namespace, name, value)).await
+        self.cp
+            .apply(config_map(&self.namespace, name, value))
+            .await
     }
 
     async fn get(&self, suffix: &str) -> Reply {
-        self.client.get(&format!("{}{suffix}", self.maps)).await.unwrap()
+        self.client
+            .get(&format!("{}{suffix}", self.maps))
+            .await
+            .unwrap()
     }
 
     async fn create(&self, name: &str) -> Result<Reply, client::Error> {
-        self.client.post(&self.maps, &config_map(&self.namespace, name, "")).await
+        self.client
+            .post(&self.maps, &config_map(&self.namespace, name, ""))
+            .await
     }
 
     /// Watches from now on.
     async fn watch(&self) -> Reply {
-        self.get(&format!("?watch=true&resourceVersion={}", self.cp.revision().await.unwrap())).await
+        self.get(&format!(
+            "?watch=true&resourceVersion={}",
+            self.cp.revision().await.unwrap()
+        ))
+        .await
     }
 }

@@ -29,7 +29,10 @@ async fn open_watches_are_cut_ended_and_expired() {
         scene.proxy.cut_watches_inside_event(watches());
         scene.put("b", "").await;
         let half = watch.rest().await.unwrap_err();
-        assert!(half.starts_with(r#"{"type":"ADDED""#) && !half.ends_with('\n'), "{half}");
+        assert!(
+            half.starts_with(r#"{"type":"ADDED""#) && !half.ends_with('\n'),
+            "{half}"
+        );
 
         let watch = scene.watch().await;
         scene.proxy.end_watches(watches());
@@ -47,10 +50,20 @@ async fn open_watches_are_cut_ended_and_expired() {
 #[tokio::test]
 async fn new_watches_fail_in_stream_or_end_early() {
     let scene = Scene::new(Version::HTTP_2).await;
-    let _faults = [Fault::watch_error(504), Fault::empty_watch(), Fault::cut_after_events(1)]
-        .map(|fault| scene.proxy.inject(watches().times(1), fault));
+    let _faults = [
+        Fault::watch_error(504),
+        Fault::empty_watch(),
+        Fault::cut_after_events(1),
+    ]
+    .map(|fault| scene.proxy.inject(watches().times(1), fault));
     let failed = scene.watch().await;
-    assert_eq!((failed.status, failed.json().await["object"]["code"].as_u64()), (200, Some(504)));
+    assert_eq!(
+        (
+            failed.status,
+            failed.json().await["object"]["code"].as_u64()
+        ),
+        (200, Some(504))
+    );
     assert_eq!(scene.watch().await.rest().await, Ok(String::new()));
     let watch = scene.watch().await;
     scene.put("a", "").await;
@@ -69,7 +82,10 @@ async fn held_events_arrive_in_order_and_missed_ones_never() {
     assert!(open.is_silent().await && new.is_silent().await);
     drop(hold);
     for watch in [&mut open, &mut new] {
-        assert_eq!([watch.next_name().await, watch.next_name().await], ["a", "b"]);
+        assert_eq!(
+            [watch.next_name().await, watch.next_name().await],
+            ["a", "b"]
+        );
     }
 
     let miss = scene.proxy.miss_events(watches());
@@ -104,16 +120,28 @@ async fn rewrites_and_delays_reach_an_open_watch_while_in_force() {
 #[tokio::test]
 async fn a_streaming_list_is_emulated_for_objects_and_for_metadata() {
     let metadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
-    for (accept, kind) in [("application/json", "ConfigMap"), (metadata, "PartialObjectMetadata")] {
+    for (accept, kind) in [
+        ("application/json", "ConfigMap"),
+        (metadata, "PartialObjectMetadata"),
+    ] {
         let mut scene = Scene::new(Version::HTTP_2).await;
         scene.client.accept = accept;
-        let _emulation = scene.proxy.inject(Match::any(), Fault::emulate_streaming_lists());
+        let _emulation = scene
+            .proxy
+            .inject(Match::any(), Fault::emulate_streaming_lists());
         scene.put("before", "").await;
         let mut watch = scene.get(STREAMING_LIST).await;
         scene.put("after", "").await;
 
-        let events = [watch.event().await, watch.event().await, watch.event().await];
-        assert!(events.iter().all(|event| event["object"]["kind"] == kind), "{events:?}");
+        let events = [
+            watch.event().await,
+            watch.event().await,
+            watch.event().await,
+        ];
+        assert!(
+            events.iter().all(|event| event["object"]["kind"] == kind),
+            "{events:?}"
+        );
         let [before, end, after] = events.map(|mut event| event["object"]["metadata"].take());
         assert_eq!([&before["name"], &after["name"]], ["before", "after"]);
         assert_eq!(end["annotations"]["k8s.io/initial-events-end"], "true");

@@ -28,9 +28,17 @@ impl Issued {
         let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
         let left = left.clamp(RELOAD_INTERVAL, MAX_WAIT);
         // A plugin with a cache returns the same credential again, and is then left alone until the end.
-        let lead = if left > RENEWAL_LEAD { RENEWAL_LEAD } else { Duration::ZERO };
+        let lead = if left > RENEWAL_LEAD {
+            RENEWAL_LEAD
+        } else {
+            Duration::ZERO
+        };
         let now = Instant::now();
-        Self { renew_at: Some(now + (left - lead)), expires_at: Some(now + left), ..self }
+        Self {
+            renew_at: Some(now + (left - lead)),
+            expires_at: Some(now + left),
+            ..self
+        }
     }
 
     pub fn is_good_after(&self, reload: Reload) -> bool {

@@ -54,20 +54,25 @@ impl Login {
             }
         };
         let user = &settings.config.auth_info;
-        let same_user =
-            earlier.as_ref().filter(|(earlier, _)| is_same_user(&earlier.settings.config.auth_info, user));
-        let issued = match same_user.and_then(|(earlier, reload)| Some((earlier.issued.as_ref()?, *reload))) {
+        let same_user = earlier
+            .as_ref()
+            .filter(|(earlier, _)| is_same_user(&earlier.settings.config.auth_info, user));
+        let issued = match same_user
+            .and_then(|(earlier, reload)| Some((earlier.issued.as_ref()?, *reload)))
+        {
             Some((issued, reload)) if issued.is_good_after(reload) => Some(issued.clone()),
-            outdated => {
-                issue(&settings, outdated.map(|(issued, _)| issued), tuning).await.map_err(unusable)?
-            }
+            outdated => issue(&settings, outdated.map(|(issued, _)| issued), tuning)
+                .await
+                .map_err(unusable)?,
         };
         let endpoint = earlier.map(|(earlier, _)| earlier.endpoint.clone());
         blocking(move || Self::assemble(settings, issued, endpoint).map_err(unusable)).await
     }
 
     pub(super) fn has_expired(&self, now: Instant) -> bool {
-        self.issued.as_ref().is_some_and(|issued| issued.expires_at.is_some_and(|at| at <= now))
+        self.issued
+            .as_ref()
+            .is_some_and(|issued| issued.expires_at.is_some_and(|at| at <= now))
     }
 
     /// Blocks.
@@ -81,14 +86,26 @@ impl Login {
         let trust = match (&config.root_cert_file, &config.root_cert) {
             _ if config.accept_invalid_certs => Trust::Anyone,
             (Some(file), _) => {
-                let listed = material::read(file, is_secret).and_then(|pem| material::certificates(&pem));
-                Trust::Authorities(listed.map_err(|problem| format!("the certificate authority: {problem}"))?)
+                let listed =
+                    material::read(file, is_secret).and_then(|pem| material::certificates(&pem));
+                Trust::Authorities(
+                    listed.map_err(|problem| format!("the certificate authority: {problem}"))?,
+                )
             }
             (None, Some(listed)) => Trust::Authorities(listed.clone()),
             (None, None) => Trust::System,
         };
-        let Issued { token, certificate, mut renew_at, .. } = issued.clone().unwrap_or_default();
-        let certificate = if certificate.is_some() { certificate } else { own_certificate(user, is_secret)? };
+        let Issued {
+            token,
+            certificate,
+            mut renew_at,
+            ..
+        } = issued.clone().unwrap_or_default();
+        let certificate = if certificate.is_some() {
+            certificate
+        } else {
+            own_certificate(user, is_secret)?
+        };
         let fingerprint = Endpoint::fingerprint_of(config, &trust, certificate.as_ref());
         let endpoint = match earlier {
             Some(same) if same.fingerprint == fingerprint => same,
@@ -98,30 +115,46 @@ impl Login {
         let authorization = if let Some(token) = token {
             Some(format!("Bearer {}", token.trim()))
         } else if let Some(username) = &user.username {
-            let password = user.password.as_ref().map_or("", ExposeSecret::expose_secret);
-            Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}"))))
+            let password = user
+                .password
+                .as_ref()
+                .map_or("", ExposeSecret::expose_secret);
+            Some(format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{username}:{password}"))
+            ))
         } else if let Some(token) = &user.token {
             Some(format!("Bearer {}", token.expose_secret().trim()))
         } else if let Some(file) = &user.token_file {
             renew_at = Some(Instant::now() + TOKEN_FILE_PERIOD);
             let token = material::token_in(Path::new(file), is_secret);
-            Some(format!("Bearer {}", token.map_err(|problem| format!("tokenFile: {problem}"))?))
+            Some(format!(
+                "Bearer {}",
+                token.map_err(|problem| format!("tokenFile: {problem}"))?
+            ))
         } else {
             None
         };
         let mut headers = [config.headers.clone(), impersonation(user)?].concat();
         if let Some(authorization) = authorization {
-            let mut value =
-                HeaderValue::try_from(authorization).map_err(|_| "the token has control characters")?;
+            let mut value = HeaderValue::try_from(authorization)
+                .map_err(|_| "the token has control characters")?;
             value.set_sensitive(true);
             headers.push((AUTHORIZATION, value));
         }
-        Ok(Self { settings, endpoint, headers, renew_at, issued })
+        Ok(Self {
+            settings,
+            endpoint,
+            headers,
+            renew_at,
+            issued,
+        })
     }
 }
 
 fn is_same_user(one: &AuthInfo, other: &AuthInfo) -> bool {
-    let [one, other] = [one, other].map(|user| digest(serde_json::to_value(user).unwrap_or_default()));
+    let [one, other] =
+        [one, other].map(|user| digest(serde_json::to_value(user).unwrap_or_default()));
     one == other
 }
 
@@ -137,11 +170,16 @@ async fn issue(
     }
     match (&user.auth_provider, &user.exec) {
         (Some(provider), _) => match provider.name.as_str() {
-            "oidc" => oidc::token(&provider.config, outdated, settings, tuning).await.map(Some),
-            "gcp" => {
-                Err("kubectl has dropped the auth-provider gcp; use the plugin gke-gcloud-auth-plugin".into())
+            "oidc" => oidc::token(&provider.config, outdated, settings, tuning)
+                .await
+                .map(Some),
+            "gcp" => Err(
+                "kubectl has dropped the auth-provider gcp; use the plugin gke-gcloud-auth-plugin"
+                    .into(),
+            ),
+            "azure" => {
+                Err("kubectl has dropped the auth-provider azure; use the plugin kubelogin".into())
             }
-            "azure" => Err("kubectl has dropped the auth-provider azure; use the plugin kubelogin".into()),
             _ => Err("the only auth-provider is oidc".into()),
         },
         (None, Some(exec)) => plugin::run(exec, settings.is_secret).await.map(Some),
@@ -159,16 +197,31 @@ fn own_certificate(user: &AuthInfo, is_secret: bool) -> Result<Option<ClientCert
     let Some(chain) = chain.map_err(|problem| format!("client-certificate: {problem}"))? else {
         return Ok(None);
     };
-    let data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+    let data = user
+        .client_key_data
+        .as_ref()
+        .map(ExposeSecret::expose_secret);
     let key = material::inline_or_file(data, user.client_key.as_deref(), is_secret);
     let key = key.map_err(|problem| format!("client-key: {problem}"))?;
-    Ok(Some(ClientCertificate { chain, key: key.ok_or("there is a client-certificate, but no client-key")? }))
+    Ok(Some(ClientCertificate {
+        chain,
+        key: key.ok_or("there is a client-certificate, but no client-key")?,
+    }))
 }
 
 fn impersonation(user: &AuthInfo) -> Result<Vec<(HeaderName, HeaderValue)>, String> {
     let mut fields = Vec::new();
-    fields.extend(user.impersonate_uid.iter().map(|uid| ("uid".to_owned(), uid)));
-    fields.extend(user.impersonate_groups.iter().flatten().map(|group| ("group".to_owned(), group)));
+    fields.extend(
+        user.impersonate_uid
+            .iter()
+            .map(|uid| ("uid".to_owned(), uid)),
+    );
+    fields.extend(
+        user.impersonate_groups
+            .iter()
+            .flatten()
+            .map(|group| ("group".to_owned(), group)),
+    );
     for (key, values) in user.impersonate_user_extra.iter().flatten() {
         let name = format!("extra-{}", utf8_percent_encode(key, NON_ALPHANUMERIC));
         fields.extend(values.iter().map(|value| (name.clone(), value)));
@@ -179,16 +232,26 @@ fn impersonation(user: &AuthInfo) -> Result<Vec<(HeaderName, HeaderValue)>, Stri
         None => return Err("as-uid, as-groups and as-user-extra cannot be used without as".into()),
     }
     let header = |(name, value): (String, &String)| {
-        Some((format!("impersonate-{name}").try_into().ok()?, value.try_into().ok()?))
+        Some((
+            format!("impersonate-{name}").try_into().ok()?,
+            value.try_into().ok()?,
+        ))
     };
     let headers: Option<_> = fields.into_iter().map(header).collect();
     headers.ok_or_else(|| "a name to impersonate has control characters".into())
 }
 
 fn unusable(problem: String) -> Error {
-    Error::new(Cause::Config, format!("cannot load the credentials: {problem}"))
+    Error::new(
+        Cause::Config,
+        format!("cannot load the credentials: {problem}"),
+    )
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(unusable("the attempt broke off".into())))
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|_| Err(unusable("the attempt broke off".into())))
 }

@@ -54,8 +54,18 @@ impl Credentials {
     pub async fn load(source: ConfigSource, tuning: Arc<Tuning>) -> Result<Arc<Self>> {
         let source = Arc::new(source);
         let login = load(source.clone(), None, &tuning).await?;
-        let state = watch::Sender::new(State { login, is_loading: false, reloaded: None, failure: None });
-        Ok(Arc::new(Self { source, tuning, state, task: Mutex::default() }))
+        let state = watch::Sender::new(State {
+            login,
+            is_loading: false,
+            reloaded: None,
+            failure: None,
+        });
+        Ok(Arc::new(Self {
+            source,
+            tuning,
+            state,
+            task: Mutex::default(),
+        }))
     }
 
     /// What was loaded last, even if it has expired.
@@ -71,14 +81,22 @@ impl Credentials {
         }
         // kubectl may have used up the refresh token, and saved the next one.
         let has_provider = login.settings.config.auth_info.auth_provider.is_some();
-        let reload = if has_provider { Reload::Files } else { Reload::NamedFiles };
+        let reload = if has_provider {
+            Reload::Files
+        } else {
+            Reload::NamedFiles
+        };
         if !login.has_expired(now) {
             self.begin_reload(&login, reload);
             return Ok(login);
         }
         match self.reload(&login, reload).await {
             Ok(fresh) => Ok(fresh.unwrap_or(login)),
-            Err(error) => Err(Error::caused_by(Cause::Unauthorized, "the credentials have expired", error)),
+            Err(error) => Err(Error::caused_by(
+                Cause::Unauthorized,
+                "the credentials have expired",
+                error,
+            )),
         }
     }
 
@@ -86,7 +104,11 @@ impl Credentials {
     pub async fn reload(&self, suspect: &Arc<Login>, reload: Reload) -> Result<Option<Arc<Login>>> {
         self.begin_reload(suspect, reload);
         let is_newer = |state: &State| !Arc::ptr_eq(&state.login, suspect);
-        let _ = self.state.subscribe().wait_for(|state| is_newer(state) || !state.is_loading).await;
+        let _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| is_newer(state) || !state.is_loading)
+            .await;
         let state = self.state.borrow();
         if is_newer(&state) {
             return Ok(Some(state.login.clone()));
@@ -97,7 +119,9 @@ impl Credentials {
     /// Does nothing if `suspect` has been replaced, or if a reload is under way or has just ended.
     pub fn begin_reload(&self, suspect: &Arc<Login>, reload: Reload) {
         let is_due = self.state.send_if_modified(|state| {
-            let is_recent = state.reloaded.is_some_and(|at| at.elapsed() < RELOAD_INTERVAL);
+            let is_recent = state
+                .reloaded
+                .is_some_and(|at| at.elapsed() < RELOAD_INTERVAL);
             let is_due = Arc::ptr_eq(&state.login, suspect) && !state.is_loading && !is_recent;
             state.is_loading |= is_due;
             is_due
@@ -107,8 +131,9 @@ impl Credentials {
         }
         let (source, tuning, earlier) = (self.source.clone(), self.tuning.clone(), suspect.clone());
         let loading = Loading(self.state.clone());
-        let task =
-            tokio::spawn(async move { loading.finish(load(source, Some((earlier, reload)), &tuning).await) });
+        let task = tokio::spawn(async move {
+            loading.finish(load(source, Some((earlier, reload)), &tuning).await)
+        });
         *self.task.lock() = Some(AbortOnDropHandle::new(task));
     }
 }
@@ -127,7 +152,9 @@ impl Loading {
 
 impl Drop for Loading {
     fn drop(&mut self) {
-        self.0.send_modify(|state| (state.is_loading, state.reloaded) = (false, Some(Instant::now())));
+        self.0.send_modify(|state| {
+            (state.is_loading, state.reloaded) = (false, Some(Instant::now()))
+        });
     }
 }
 
@@ -139,7 +166,10 @@ async fn load(
     let deadline = tuning.request_timeout;
     match timeout(deadline, Box::pin(Login::load(source, earlier, tuning))).await {
         Ok(login) => login.map(Arc::new),
-        Err(_) => Err(Error::new(Cause::Config, format!("the credentials did not load within {deadline:?}"))),
+        Err(_) => Err(Error::new(
+            Cause::Config,
+            format!("the credentials did not load within {deadline:?}"),
+        )),
     }
 }
 
@@ -158,8 +188,17 @@ mod tests {
         let header_after = async |seconds| {
             tokio::time::advance(Duration::from_secs(seconds)).await;
             credentials.current().await.unwrap();
-            credentials.state.subscribe().wait_for(|state| !state.is_loading).await.unwrap();
-            credentials.current().await.unwrap().headers[0].1.to_str().unwrap().to_owned()
+            credentials
+                .state
+                .subscribe()
+                .wait_for(|state| !state.is_loading)
+                .await
+                .unwrap();
+            credentials.current().await.unwrap().headers[0]
+                .1
+                .to_str()
+                .unwrap()
+                .to_owned()
         };
         std::fs::write(&file, "second\n").unwrap();
         assert_eq!(header_after(59).await, "Bearer first");

@@ -39,39 +39,66 @@ pub(super) async fn run(exec: &ExecConfig, is_secret: bool) -> Result<Issued, St
     let interactive = match exec.interactive_mode {
         Some(ExecInteractiveMode::Never) => false,
         Some(ExecInteractiveMode::Always) if !has_terminal => {
-            return Err("the plugin needs a terminal (interactiveMode: Always), and there is none".into());
+            return Err(
+                "the plugin needs a terminal (interactiveMode: Always), and there is none".into(),
+            );
         }
         _ => has_terminal,
     };
-    let program = exec.command.as_deref().filter(|program| !program.is_empty());
+    let program = exec
+        .command
+        .as_deref()
+        .filter(|program| !program.is_empty());
     let program = program.ok_or("the plugin has no command")?;
-    let child = command(program, exec, interactive).spawn().map_err(|error| {
-        if is_secret {
-            return format!("the plugin cannot be started: {error}");
-        }
-        let hint = exec.install_hint.as_deref().filter(|_| error.kind() == ErrorKind::NotFound);
-        let hint: Vec<_> = hint.unwrap_or_default().split_whitespace().collect();
-        format!("the plugin {program} cannot be started: {error}. {}", hint.join(" ")).trim_end().to_owned()
-    })?;
-    let mut process = Process { child, leads_group: !interactive };
+    let child = command(program, exec, interactive)
+        .spawn()
+        .map_err(|error| {
+            if is_secret {
+                return format!("the plugin cannot be started: {error}");
+            }
+            let hint = exec
+                .install_hint
+                .as_deref()
+                .filter(|_| error.kind() == ErrorKind::NotFound);
+            let hint: Vec<_> = hint.unwrap_or_default().split_whitespace().collect();
+            format!(
+                "the plugin {program} cannot be started: {error}. {}",
+                hint.join(" ")
+            )
+            .trim_end()
+            .to_owned()
+        })?;
+    let mut process = Process {
+        child,
+        leads_group: !interactive,
+    };
     let lost = |error| format!("the plugin cannot be followed: {error}");
     let mut output = Vec::new();
     if let Some(stdout) = process.child.stdout.take() {
-        stdout.take(MAX_OUTPUT + 1).read_to_end(&mut output).await.map_err(lost)?;
+        stdout
+            .take(MAX_OUTPUT + 1)
+            .read_to_end(&mut output)
+            .await
+            .map_err(lost)?;
     }
     if output.len() as u64 > MAX_OUTPUT {
         return Err("the plugin printed more than 1 MiB".into());
     }
     let status = process.child.wait().await.map_err(lost)?;
     if !status.success() {
-        return Err(format!("the plugin failed with {status}; run it by hand to see why"));
+        return Err(format!(
+            "the plugin failed with {status}; run it by hand to see why"
+        ));
     }
     parse(&output).map_err(Into::into)
 }
 
 fn command(program: &str, exec: &ExecConfig, interactive: bool) -> Command {
     let mut command = Command::new(program);
-    command.args(exec.args.iter().flatten()).kill_on_drop(true).stdout(Stdio::piped());
+    command
+        .args(exec.args.iter().flatten())
+        .kill_on_drop(true)
+        .stdout(Stdio::piped());
     for variable in exec.env.iter().flatten() {
         if let Some(name) = variable.get("name") {
             command.env(name, variable.get("value").map_or("", String::as_str));
@@ -119,14 +146,21 @@ impl Drop for Process {
 
 fn parse(output: &[u8]) -> Result<Issued, &'static str> {
     // client-go accepts YAML here too.
-    let credential: ExecCredential =
-        serde_saphyr::from_slice(output).map_err(|_| "the plugin's output is not an ExecCredential")?;
+    let credential: ExecCredential = serde_saphyr::from_slice(output)
+        .map_err(|_| "the plugin's output is not an ExecCredential")?;
     let status = credential.status.unwrap_or_default();
-    let [token, chain, key, expiry] =
-        [status.token, status.client_certificate_data, status.client_key_data, status.expiration_timestamp]
-            .map(|field| field.filter(|text| !text.trim().is_empty()));
+    let [token, chain, key, expiry] = [
+        status.token,
+        status.client_certificate_data,
+        status.client_key_data,
+        status.expiration_timestamp,
+    ]
+    .map(|field| field.filter(|text| !text.trim().is_empty()));
     let certificate = match (chain, key) {
-        (Some(chain), Some(key)) => Some(ClientCertificate { chain: chain.into(), key: key.into() }),
+        (Some(chain), Some(key)) => Some(ClientCertificate {
+            chain: chain.into(),
+            key: key.into(),
+        }),
         (None, None) if token.is_some() => None,
         (None, None) => return Err("the plugin returned neither a token nor a certificate"),
         _ => return Err("the plugin returned only one of a certificate and its key"),
@@ -134,5 +168,10 @@ fn parse(output: &[u8]) -> Result<Issued, &'static str> {
     let expiry = expiry.map(|text| text.parse::<Timestamp>()).transpose();
     let expiry = expiry.map_err(|_| "the plugin's expirationTimestamp is not a time")?;
     // Go prints a time that was never set as the year 1.
-    Ok(Issued { token, certificate, ..Issued::default() }.expiring(expiry.filter(|at| at.as_second() > 0)))
+    Ok(Issued {
+        token,
+        certificate,
+        ..Issued::default()
+    }
+    .expiring(expiry.filter(|at| at.as_second() > 0)))
 }

@@ -6,7 +6,8 @@ use http::Uri;
 use kube::{
     Config,
     config::{
-        AuthInfo, Cluster, Context, ExecAuthCluster, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext,
+        AuthInfo, Cluster, Context, ExecAuthCluster, Kubeconfig, NamedAuthInfo, NamedCluster,
+        NamedContext,
     },
 };
 
@@ -19,8 +20,11 @@ pub(crate) const MAX_SERVER: usize = 2048;
 
 /// A kubeconfig that holds this context and nothing else. The problem names nothing from the file.
 pub(crate) fn single_context(whole: &Kubeconfig, name: &str) -> Result<Kubeconfig, &'static str> {
-    let context =
-        whole.contexts.iter().find(|named| named.name == name).and_then(|named| named.context.as_ref());
+    let context = whole
+        .contexts
+        .iter()
+        .find(|named| named.name == name)
+        .and_then(|named| named.context.as_ref());
     let context = context.ok_or("the context is not defined")?;
     let cluster = whole
         .clusters
@@ -37,8 +41,15 @@ pub(crate) fn single_context(whole: &Kubeconfig, name: &str) -> Result<Kubeconfi
             .clone(),
         None => None,
     };
-    let mut single = from_parts(cluster.ok_or("its cluster is not defined")?, user.unwrap_or_default());
-    for only in single.contexts.iter_mut().flat_map(|named| &mut named.context) {
+    let mut single = from_parts(
+        cluster.ok_or("its cluster is not defined")?,
+        user.unwrap_or_default(),
+    );
+    for only in single
+        .contexts
+        .iter_mut()
+        .flat_map(|named| &mut named.context)
+    {
         only.namespace.clone_from(&context.namespace);
     }
     Ok(single)
@@ -46,11 +57,27 @@ pub(crate) fn single_context(whole: &Kubeconfig, name: &str) -> Result<Kubeconfi
 
 pub(crate) fn from_parts(cluster: Cluster, user: AuthInfo) -> Kubeconfig {
     let name = || "only".to_owned();
-    let context = Context { cluster: name(), user: Some(name()), ..Context::default() };
+    let context = Context {
+        cluster: name(),
+        user: Some(name()),
+        ..Context::default()
+    };
     Kubeconfig {
-        clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..NamedCluster::default() }],
-        auth_infos: vec![NamedAuthInfo { name: name(), auth_info: Some(user), ..NamedAuthInfo::default() }],
-        contexts: vec![NamedContext { name: name(), context: Some(context), ..NamedContext::default() }],
+        clusters: vec![NamedCluster {
+            name: name(),
+            cluster: Some(cluster),
+            ..NamedCluster::default()
+        }],
+        auth_infos: vec![NamedAuthInfo {
+            name: name(),
+            auth_info: Some(user),
+            ..NamedAuthInfo::default()
+        }],
+        contexts: vec![NamedContext {
+            name: name(),
+            context: Some(context),
+            ..NamedContext::default()
+        }],
         current_context: Some(name()),
         ..Kubeconfig::default()
     }
@@ -59,9 +86,20 @@ pub(crate) fn from_parts(cluster: Cluster, user: AuthInfo) -> Kubeconfig {
 /// The cluster, the user and the namespace of a kubeconfig with a single context.
 pub(crate) fn into_parts(mut single: Kubeconfig) -> (Cluster, AuthInfo, Option<String>) {
     (
-        single.clusters.pop().and_then(|named| named.cluster).unwrap_or_default(),
-        single.auth_infos.pop().and_then(|named| named.auth_info).unwrap_or_default(),
-        single.contexts.pop().and_then(|named| named.context?.namespace),
+        single
+            .clusters
+            .pop()
+            .and_then(|named| named.cluster)
+            .unwrap_or_default(),
+        single
+            .auth_infos
+            .pop()
+            .and_then(|named| named.auth_info)
+            .unwrap_or_default(),
+        single
+            .contexts
+            .pop()
+            .and_then(|named| named.context?.namespace),
     )
 }
 
@@ -80,7 +118,13 @@ pub(crate) fn settings_of(single: Kubeconfig, is_secret: bool) -> Result<Setting
     };
     // Over plain http kubectl sends no credentials, since anyone on the way could take them.
     if config.cluster_url.scheme_str() == Some("http") {
-        let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } = user;
+        let AuthInfo {
+            impersonate,
+            impersonate_uid,
+            impersonate_groups,
+            impersonate_user_extra,
+            ..
+        } = user;
         config.auth_info = AuthInfo {
             impersonate,
             impersonate_uid,
@@ -88,12 +132,17 @@ pub(crate) fn settings_of(single: Kubeconfig, is_secret: bool) -> Result<Setting
             impersonate_user_extra,
             ..AuthInfo::default()
         };
-        return Ok(Settings { is_secret, ..config.into() });
+        return Ok(Settings {
+            is_secret,
+            ..config.into()
+        });
     }
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.tls_server_name.clone_from(&cluster.tls_server_name);
-    let (data, file) =
-        (cluster.certificate_authority_data.as_deref(), cluster.certificate_authority.as_deref());
+    let (data, file) = (
+        cluster.certificate_authority_data.as_deref(),
+        cluster.certificate_authority.as_deref(),
+    );
     let unusable = |problem| format!("its certificate authority cannot be loaded: {problem}");
     let authority = material::inline_or_file(data, file, is_secret).map_err(unusable)?;
     if let Some(authority) = &authority {
@@ -103,8 +152,17 @@ pub(crate) fn settings_of(single: Kubeconfig, is_secret: bool) -> Result<Setting
         config.root_cert_file = file.map(Into::into);
     }
     config.auth_info = chosen_credentials(user)?;
-    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
-        let extension = cluster.extensions.into_iter().flatten().find(|one| one.name == EXEC_EXTENSION);
+    if let Some(exec) = config
+        .auth_info
+        .exec
+        .as_mut()
+        .filter(|exec| exec.provide_cluster_info)
+    {
+        let extension = cluster
+            .extensions
+            .into_iter()
+            .flatten()
+            .find(|one| one.name == EXEC_EXTENSION);
         exec.cluster = Some(ExecAuthCluster {
             server: cluster.server,
             insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
@@ -114,11 +172,17 @@ pub(crate) fn settings_of(single: Kubeconfig, is_secret: bool) -> Result<Setting
             config: extension.map(|one| one.extension),
         });
     }
-    Ok(Settings { is_secret, ..config.into() })
+    Ok(Settings {
+        is_secret,
+        ..config.into()
+    })
 }
 
 fn server_of(cluster: &Cluster, user: &AuthInfo) -> Result<Uri, &'static str> {
-    let server = cluster.server.as_deref().ok_or("its cluster has no server")?;
+    let server = cluster
+        .server
+        .as_deref()
+        .ok_or("its cluster has no server")?;
     let expects_tls = cluster.certificate_authority.is_some()
         || cluster.certificate_authority_data.is_some()
         || cluster.insecure_skip_tls_verify == Some(true)

@@ -124,7 +124,11 @@ pub(crate) fn parse(mut bytes: &[u8]) -> Result<Kubeconfig, String> {
     let mut whole = Kubeconfig::default();
     for document in serde_saphyr::read_with_options::<_, Document>(&mut bytes, options) {
         let document = document.map_err(|error| match error.location() {
-            Some(at) => format!("it is not a valid kubeconfig (line {}, column {})", at.line(), at.column()),
+            Some(at) => format!(
+                "it is not a valid kubeconfig (line {}, column {})",
+                at.line(),
+                at.column()
+            ),
             None => "it is not a valid kubeconfig".to_owned(),
         })?;
         append(&mut whole, document.into());
@@ -140,28 +144,54 @@ pub(super) fn append(whole: &mut Kubeconfig, next: Kubeconfig) {
 
 impl From<Document> for Kubeconfig {
     fn from(document: Document) -> Self {
-        let mut whole = Self { current_context: document.current_context, ..Self::default() };
+        let mut whole = Self {
+            current_context: document.current_context,
+            ..Self::default()
+        };
         drop_empty([&mut whole.current_context]);
         for NamedCluster { name, cluster } in document.clusters.unwrap_or_default() {
             let (name, cluster) = (name.unwrap_or_default(), cluster.map(Into::into));
-            whole.clusters.push(config::NamedCluster { name, cluster, ..Default::default() });
+            whole.clusters.push(config::NamedCluster {
+                name,
+                cluster,
+                ..Default::default()
+            });
         }
         for NamedUser { name, user } in document.users.unwrap_or_default() {
             let (name, auth_info) = (name.unwrap_or_default(), user.map(Into::into));
-            whole.auth_infos.push(config::NamedAuthInfo { name, auth_info, ..Default::default() });
+            whole.auth_infos.push(config::NamedAuthInfo {
+                name,
+                auth_info,
+                ..Default::default()
+            });
         }
         for NamedContext { name, context } in document.contexts.unwrap_or_default() {
             let (name, context) = (name.unwrap_or_default(), context.map(Into::into));
-            whole.contexts.push(config::NamedContext { name, context, ..Default::default() });
+            whole.contexts.push(config::NamedContext {
+                name,
+                context,
+                ..Default::default()
+            });
         }
         whole
     }
 }
 
 impl From<Context> for config::Context {
-    fn from(Context { cluster, mut user, mut namespace }: Context) -> Self {
+    fn from(
+        Context {
+            cluster,
+            mut user,
+            mut namespace,
+        }: Context,
+    ) -> Self {
         drop_empty([&mut user, &mut namespace]);
-        Self { cluster: cluster.unwrap_or_default(), user, namespace, ..Self::default() }
+        Self {
+            cluster: cluster.unwrap_or_default(),
+            user,
+            namespace,
+            ..Self::default()
+        }
     }
 }
 
@@ -179,7 +209,9 @@ impl From<Cluster> for config::Cluster {
             certificate_authority_data: written.certificate_authority_data,
             proxy_url: written.proxy_url,
             disable_compression: written.disable_compression,
-            extensions: written.extensions.map(|all| all.into_iter().map(extension).collect()),
+            extensions: written
+                .extensions
+                .map(|all| all.into_iter().map(extension).collect()),
             ..Self::default()
         };
         drop_empty_cluster_fields(&mut cluster);
@@ -202,11 +234,13 @@ impl From<User> for config::AuthInfo {
             impersonate_uid: written.as_uid,
             impersonate_groups: written.as_groups,
             impersonate_user_extra: Some(without_nulls(written.as_user_extra)),
-            auth_provider: written.auth_provider.map(|provider| config::AuthProviderConfig {
-                name: provider.name.unwrap_or_default(),
-                config: without_nulls(provider.config),
-                ..Default::default()
-            }),
+            auth_provider: written
+                .auth_provider
+                .map(|provider| config::AuthProviderConfig {
+                    name: provider.name.unwrap_or_default(),
+                    config: without_nulls(provider.config),
+                    ..Default::default()
+                }),
             exec: written.exec.map(Into::into),
             ..Self::default()
         };
@@ -218,7 +252,10 @@ impl From<User> for config::AuthInfo {
 impl From<Exec> for config::ExecConfig {
     fn from(exec: Exec) -> Self {
         let variable = |Variable { name, value }| {
-            HashMap::from([("name".to_owned(), name), ("value".to_owned(), value.unwrap_or_default())])
+            HashMap::from([
+                ("name".to_owned(), name),
+                ("value".to_owned(), value.unwrap_or_default()),
+            ])
         };
         Self {
             api_version: exec.api_version,
@@ -238,7 +275,10 @@ impl From<Exec> for config::ExecConfig {
 }
 
 fn without_nulls<T>(map: Option<HashMap<String, Option<T>>>) -> HashMap<String, T> {
-    map.into_iter().flatten().filter_map(|(key, value)| Some((key, value?))).collect()
+    map.into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key, value?)))
+        .collect()
 }
 
 /// Go cannot tell an empty field from an absent one, so tools write either.
@@ -262,11 +302,16 @@ pub(crate) fn drop_empty_user_fields(user: &mut config::AuthInfo) {
         &mut user.impersonate,
         &mut user.impersonate_uid,
     ]);
-    for secret in [&mut user.token, &mut user.password, &mut user.client_key_data] {
+    for secret in [
+        &mut user.token,
+        &mut user.password,
+        &mut user.client_key_data,
+    ] {
         secret.take_if(|secret: &mut SecretString| secret.expose_secret().trim().is_empty());
     }
     user.impersonate_groups.take_if(|groups| groups.is_empty());
-    user.impersonate_user_extra.take_if(|extra| extra.is_empty());
+    user.impersonate_user_extra
+        .take_if(|extra| extra.is_empty());
 }
 
 fn drop_empty<const N: usize>(fields: [&mut Text; N]) {

@@ -37,7 +37,13 @@ impl From<Config> for Settings {
         if config.default_namespace.is_empty() {
             config.default_namespace = "default".into();
         }
-        Self { config, is_secret: false, files: Vec::new(), context: None, service: None }
+        Self {
+            config,
+            is_secret: false,
+            files: Vec::new(),
+            context: None,
+            service: None,
+        }
     }
 }
 
@@ -65,21 +71,32 @@ impl ConfigSource {
             let mut config = Config::incluster().map_err(|error| {
                 Error::caused_by(Cause::Config, "cannot use the pod's service account", error)
             })?;
-            config.proxy_url = proxy::from_environment(&config.cluster_url).map_err(Error::config)?;
+            config.proxy_url =
+                proxy::from_environment(&config.cluster_url).map_err(Error::config)?;
             return Ok(config.into());
         }
         let files = kubeconfig_files(file)?;
-        let fail = |problem: String| Error::new(Cause::Config, format!("{}: {problem}", label_of(&files)));
+        let fail =
+            |problem: String| Error::new(Cause::Config, format!("{}: {problem}", label_of(&files)));
         let kubeconfig = read_files(&files)?;
-        let earlier = earlier.filter(|name| kubeconfig.contexts.iter().any(|named| named.name == *name));
+        let earlier =
+            earlier.filter(|name| kubeconfig.contexts.iter().any(|named| named.name == *name));
         let mut chosen = choose(&kubeconfig, earlier.or(context)).map_err(fail)?;
         let named = earlier.or(context).filter(|name| !name.is_empty());
         let context = named.map(String::from).or(kubeconfig.current_context);
         if in_pod {
-            default_to_pod_namespace(&mut chosen, variable("POD_NAMESPACE"), Path::new(SERVICE_ACCOUNT));
+            default_to_pod_namespace(
+                &mut chosen,
+                variable("POD_NAMESPACE"),
+                Path::new(SERVICE_ACCOUNT),
+            );
         }
         let settings = settings_of(chosen, false).map_err(fail)?;
-        Ok(Settings { files, context, ..settings })
+        Ok(Settings {
+            files,
+            context,
+            ..settings
+        })
     }
 }
 
@@ -89,33 +106,56 @@ fn variable(name: &str) -> Option<String> {
 
 /// One context, or the current one.
 fn choose(kubeconfig: &Kubeconfig, context: Option<&str>) -> Result<Kubeconfig, String> {
-    let names = || kubeconfig.contexts.iter().map(|named| named.name.as_str()).collect::<Vec<_>>().join(", ");
+    let names = || {
+        kubeconfig
+            .contexts
+            .iter()
+            .map(|named| named.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     if kubeconfig.contexts.is_empty() {
         return Err("it defines no context".into());
     }
-    let name = context.filter(|name| !name.is_empty()).or(kubeconfig.current_context.as_deref());
-    let name = name.ok_or_else(|| format!("it has no current-context; choose one of: {}", names()))?;
+    let name = context
+        .filter(|name| !name.is_empty())
+        .or(kubeconfig.current_context.as_deref());
+    let name =
+        name.ok_or_else(|| format!("it has no current-context; choose one of: {}", names()))?;
     if kubeconfig.contexts.iter().all(|named| named.name != name) {
-        return Err(format!("it has no context {name:?}; choose one of: {}", names()));
+        return Err(format!(
+            "it has no context {name:?}; choose one of: {}",
+            names()
+        ));
     }
     single_context(kubeconfig, name).map_err(|problem| format!("context {name:?}: {problem}"))
 }
 
 /// As in client-go, so that an operator which replaces one in Go finds the same Lease.
-fn default_to_pod_namespace(single: &mut Kubeconfig, from_variable: Option<String>, account: &Path) {
+fn default_to_pod_namespace(
+    single: &mut Kubeconfig,
+    from_variable: Option<String>,
+    account: &Path,
+) {
     if !account.join("token").is_file() {
         return;
     }
     let from_file = std::fs::read_to_string(account.join("namespace")).unwrap_or_default();
     let namespace = from_variable.unwrap_or_else(|| from_file.trim().to_owned());
-    for context in single.contexts.iter_mut().flat_map(|named| &mut named.context) {
+    for context in single
+        .contexts
+        .iter_mut()
+        .flat_map(|named| &mut named.context)
+    {
         context.namespace.get_or_insert_with(|| namespace.clone());
     }
 }
 
 fn listed_files() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
+    std::env::split_paths(&listed)
+        .filter(|path| !path.as_os_str().is_empty())
+        .collect()
 }
 
 /// The files that kubectl would read. Like it, this passes over missing ones in `KUBECONFIG`.
@@ -132,12 +172,19 @@ pub(crate) fn kubeconfig_files(named: Option<&Path>) -> Result<Vec<PathBuf>> {
         format!("no kubeconfig found: KUBECONFIG lists {files:?}, and none of them exists")
     };
     files.retain(|file| file.exists());
-    if files.is_empty() { Err(Error::new(Cause::Config, problem)) } else { Ok(files) }
+    if files.is_empty() {
+        Err(Error::new(Cause::Config, problem))
+    } else {
+        Ok(files)
+    }
 }
 
 /// Names these files in an error.
 pub(crate) fn label_of(files: &[PathBuf]) -> String {
-    let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let names: Vec<_> = files
+        .iter()
+        .map(|file| file.display().to_string())
+        .collect();
     format!("kubeconfig {}", names.join(", "))
 }
 
@@ -145,8 +192,14 @@ pub(crate) fn label_of(files: &[PathBuf]) -> String {
 pub(crate) fn read_files(files: &[PathBuf]) -> Result<Kubeconfig> {
     let mut whole = Kubeconfig::default();
     for file in files {
-        let fail = |problem| Error::new(Cause::Config, format!("kubeconfig {}: {problem}", file.display()));
-        let bytes = std::fs::read(file).map_err(|error| fail(format!("cannot read it: {error}")))?;
+        let fail = |problem| {
+            Error::new(
+                Cause::Config,
+                format!("kubeconfig {}: {problem}", file.display()),
+            )
+        };
+        let bytes =
+            std::fs::read(file).map_err(|error| fail(format!("cannot read it: {error}")))?;
         let mut next = parse(&bytes).map_err(fail)?;
         // A bare file name does not give a folder.
         let absolute = std::path::absolute(file).unwrap_or_else(|_| file.clone());
@@ -159,12 +212,26 @@ pub(crate) fn read_files(files: &[PathBuf]) -> Result<Kubeconfig> {
 /// Paths inside a file are relative to its folder.
 fn resolve_paths(kubeconfig: &mut Kubeconfig, folder: &Path) {
     let mut paths = Vec::new();
-    for cluster in kubeconfig.clusters.iter_mut().flat_map(|named| &mut named.cluster) {
+    for cluster in kubeconfig
+        .clusters
+        .iter_mut()
+        .flat_map(|named| &mut named.cluster)
+    {
         paths.extend(&mut cluster.certificate_authority);
     }
-    for user in kubeconfig.auth_infos.iter_mut().flat_map(|named| &mut named.auth_info) {
+    for user in kubeconfig
+        .auth_infos
+        .iter_mut()
+        .flat_map(|named| &mut named.auth_info)
+    {
         paths.extend(
-            [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten(),
+            [
+                &mut user.client_certificate,
+                &mut user.client_key,
+                &mut user.token_file,
+            ]
+            .into_iter()
+            .flatten(),
         );
         // A bare command is looked for on the PATH.
         let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut());

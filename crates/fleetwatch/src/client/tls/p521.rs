@@ -38,7 +38,9 @@ pub(super) fn signing_key(der: &PrivateKeyDer<'_>) -> Option<Arc<dyn SigningKey>
 
 impl SigningKey for Key {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
-        offered.contains(&SCHEME).then(|| Box::new(self.clone()) as _)
+        offered
+            .contains(&SCHEME)
+            .then(|| Box::new(self.clone()) as _)
     }
 
     fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'_>> {
@@ -53,8 +55,10 @@ impl SigningKey for Key {
 
 impl Signer for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
-        let signature: Signature =
-            self.0.try_sign(message).map_err(|error| rustls::Error::General(error.to_string()))?;
+        let signature: Signature = self
+            .0
+            .try_sign(message)
+            .map_err(|error| rustls::Error::General(error.to_string()))?;
         Ok(signature.to_der().as_bytes().to_vec())
     }
 
@@ -71,7 +75,12 @@ pub(super) enum Verify {
 }
 
 impl SignatureVerificationAlgorithm for Verify {
-    fn verify_signature(&self, key: &[u8], message: &[u8], signature: &[u8]) -> Result<(), InvalidSignature> {
+    fn verify_signature(
+        &self,
+        key: &[u8],
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), InvalidSignature> {
         // The hash is taken as a number, so zeros before a short one change nothing.
         let mut hash = [0; 64];
         match self {
@@ -81,7 +90,8 @@ impl SignatureVerificationAlgorithm for Verify {
         }
         let key = VerifyingKey::from_sec1_bytes(key).map_err(|_| InvalidSignature)?;
         let signature = Signature::from_der(signature).map_err(|_| InvalidSignature)?;
-        key.verify_prehash(&hash, &signature).map_err(|_| InvalidSignature)
+        key.verify_prehash(&hash, &signature)
+            .map_err(|_| InvalidSignature)
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {
@@ -106,8 +116,20 @@ mod tests {
         let key = Key(SecretKey::from_slice(&[1; 66]).unwrap().into());
         let public = p521::PublicKey::from(key.0.verifying_key()).to_sec1_bytes();
         let signature = Signer::sign(&key, b"a").unwrap();
-        assert!(Verify::Sha512.verify_signature(&public, b"a", &signature).is_ok());
-        assert!(Verify::Sha512.verify_signature(&public, b"b", &signature).is_err());
-        assert!(Verify::Sha256.verify_signature(&public, b"a", &signature).is_err());
+        assert!(
+            Verify::Sha512
+                .verify_signature(&public, b"a", &signature)
+                .is_ok()
+        );
+        assert!(
+            Verify::Sha512
+                .verify_signature(&public, b"b", &signature)
+                .is_err()
+        );
+        assert!(
+            Verify::Sha256
+                .verify_signature(&public, b"a", &signature)
+                .is_err()
+        );
     }
 }

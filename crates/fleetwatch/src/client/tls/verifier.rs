@@ -8,7 +8,9 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
@@ -24,19 +26,25 @@ pub(super) fn verifier(
         Trust::Anyone => Ok(Arc::new(Unverified(algorithms))),
         Trust::System => match rustls_platform_verifier::Verifier::new(crypto.clone()) {
             Ok(system) => Ok(Arc::new(system)),
-            Err(error) => {
-                Err(format!("no certificate authority is named, and the system's cannot be loaded: {error}"))
-            }
+            Err(error) => Err(format!(
+                "no certificate authority is named, and the system's cannot be loaded: {error}"
+            )),
         },
         Trust::Authorities(listed) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(listed.iter().map(|der| CertificateDer::from(&der[..])));
+            roots
+                .add_parsable_certificates(listed.iter().map(|der| CertificateDer::from(&der[..])));
             if roots.is_empty() {
                 return Err(
-                    "its certificate authority cannot be loaded: no certificate in it is valid".into()
+                    "its certificate authority cannot be loaded: no certificate in it is valid"
+                        .into(),
                 );
             }
-            Ok(Arc::new(Authorities { roots, listed: listed.clone(), algorithms }))
+            Ok(Arc::new(Authorities {
+                roots,
+                listed: listed.clone(),
+                algorithms,
+            }))
         }
     }
 }
@@ -68,7 +76,8 @@ impl ServerCertVerifier for Authorities {
         if let Err(error) = chain {
             // As in Go, a certificate that is itself listed needs no issuer. Its dates have been checked
             // before either of these errors can come.
-            let lacks_issuer = error == CertificateError::UnknownIssuer.into() || is_an_authority(&error);
+            let lacks_issuer =
+                error == CertificateError::UnknownIssuer.into() || is_an_authority(&error);
             if !(lacks_issuer && self.listed.iter().any(|der| der[..] == presented[..])) {
                 return Err(error);
             }
@@ -102,8 +111,13 @@ impl ServerCertVerifier for Authorities {
 
 /// Whether the certificate was refused for having `CA:TRUE`.
 fn is_an_authority(error: &Error) -> bool {
-    let Error::InvalidCertificate(CertificateError::Other(other)) = error else { return false };
-    matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+    let Error::InvalidCertificate(CertificateError::Other(other)) = error else {
+        return false;
+    };
+    matches!(
+        other.0.downcast_ref(),
+        Some(webpki::Error::CaUsedAsEndEntity)
+    )
 }
 
 /// For `insecure-skip-tls-verify`.

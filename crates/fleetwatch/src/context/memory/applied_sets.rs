@@ -15,9 +15,9 @@ impl AppliedSets {
         let agrees = |theirs: &u64| *theirs == members;
         let is_admitted = match namespace {
             None => earlier.values().all(agrees),
-            Some(_) => {
-                [namespace, &None].iter().all(|overlapping| earlier.get(overlapping).is_none_or(agrees))
-            }
+            Some(_) => [namespace, &None]
+                .iter()
+                .all(|overlapping| earlier.get(overlapping).is_none_or(agrees)),
         };
         earlier.entry(namespace.clone()).or_insert(members);
         is_admitted
@@ -40,7 +40,11 @@ mod tests {
         ] {
             let mut sets = AppliedSets::default();
             assert!(sets.admit(0, first, 1) && sets.admit(7, second, 9));
-            assert_eq!(sets.admit(0, second, members), is_admitted, "{first:?} {second:?}");
+            assert_eq!(
+                sets.admit(0, second, members),
+                is_admitted,
+                "{first:?} {second:?}"
+            );
         }
     }
 }

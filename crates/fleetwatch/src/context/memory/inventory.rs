@@ -64,11 +64,17 @@ impl Default for InventoryLocks {
 
 impl Place {
     pub fn only(self, name: &str) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     pub fn patched_by(self, set: &str) -> Self {
-        Self { patch_set: Some(set.into()), ..self }
+        Self {
+            patch_set: Some(set.into()),
+            ..self
+        }
     }
 
     fn is_in_a_member(&self) -> bool {
@@ -93,10 +99,23 @@ impl Place {
 
     /// Places that cover this one, from those that need the fewest rights.
     fn wider(&self) -> Vec<Self> {
-        let any_name = Self { name: None, ..self.clone() };
-        let mut all = vec![any_name.clone(), Self { namespace: None, ..any_name }];
+        let any_name = Self {
+            name: None,
+            ..self.clone()
+        };
+        let mut all = vec![
+            any_name.clone(),
+            Self {
+                namespace: None,
+                ..any_name
+            },
+        ];
         if self.is_in_a_member() {
-            let in_any = |place: &Self| Self { cluster: None, via: Some(Via::AnyMember), ..place.clone() };
+            let in_any = |place: &Self| Self {
+                cluster: None,
+                via: Some(Via::AnyMember),
+                ..place.clone()
+            };
             all.extend([in_any(self), in_any(&all[0]), in_any(&all[1])]);
         }
         all
@@ -110,7 +129,8 @@ pub(crate) fn has(inventory: &Inventory, place: &Place) -> bool {
 /// No place is ever taken out, so this keeps a key whose places come and go from filling the annotation.
 pub(crate) fn add(inventory: &mut Inventory, place: &Place) {
     inventory.insert(place.clone());
-    let stands_for_many = |wider: &Place| inventory.iter().filter(|it| wider.covers(it)).count() > MAX_ALIKE;
+    let stands_for_many =
+        |wider: &Place| inventory.iter().filter(|it| wider.covers(it)).count() > MAX_ALIKE;
     if let Some(wider) = place.wider().into_iter().find(stands_for_many) {
         inventory.retain(|known| !wider.covers(known));
         inventory.insert(wider);
@@ -138,7 +158,8 @@ mod tests {
 
     #[test]
     fn places_that_come_and_go_stay_covered_in_bounded_room() {
-        for (members, namespaces, names) in [(1, 1, 5000), (1, 5000, 1), (5000, 1, 1), (97, 89, 83)] {
+        for (members, namespaces, names) in [(1, 1, 5000), (1, 5000, 1), (5000, 1, 1), (97, 89, 83)]
+        {
             let place = |n: usize| {
                 let [cluster, namespace, name] =
                     [members, namespaces, names].map(|count| (n % count).to_string());
@@ -154,7 +175,10 @@ mod tests {
             }
             assert!((0..5000).all(|n| has(&inventory, &place(n))));
             // Nothing is widened further than it has to be.
-            assert_eq!(inventory.iter().all(|it| it.namespace.is_some()), namespaces == 1);
+            assert_eq!(
+                inventory.iter().all(|it| it.namespace.is_some()),
+                namespaces == 1
+            );
             assert_eq!(inventory.iter().all(|it| it.via.is_none()), members == 1);
         }
     }

@@ -20,16 +20,24 @@ struct OfKind {
 
 impl UnconfirmedWrites {
     pub fn add(&mut self, object: &ObjectRef, now: Instant) {
-        let of_kind = self.0.entry((object.cluster.clone(), object.kind.clone())).or_default();
+        let of_kind = self
+            .0
+            .entry((object.cluster.clone(), object.kind.clone()))
+            .or_default();
         of_kind.names.insert(object.name.clone());
         if of_kind.names.len() > MAX_NAMES {
-            *of_kind = OfKind { names: HashSet::default(), overflowed_at: Some(now) };
+            *of_kind = OfKind {
+                names: HashSet::default(),
+                overflowed_at: Some(now),
+            };
         }
     }
 
     pub fn remove(&mut self, object: &ObjectRef) {
         let place = (object.cluster.clone(), object.kind.clone());
-        let Some(of_kind) = self.0.get_mut(&place) else { return };
+        let Some(of_kind) = self.0.get_mut(&place) else {
+            return;
+        };
         of_kind.names.remove(&object.name);
         if of_kind.names.is_empty() && of_kind.overflowed_at.is_none() {
             self.0.remove(&place);
@@ -47,8 +55,13 @@ impl UnconfirmedWrites {
         kind: &Kind,
         selection: &Selection,
     ) -> (Vec<ObjectName>, Option<Instant>) {
-        let Some(of_kind) = self.0.get(&(cluster.clone(), kind.clone())) else { return Default::default() };
-        let names = of_kind.names.iter().filter(|name| selection.may_include(name.path()));
+        let Some(of_kind) = self.0.get(&(cluster.clone(), kind.clone())) else {
+            return Default::default();
+        };
+        let names = of_kind
+            .names
+            .iter()
+            .filter(|name| selection.may_include(name.path()));
         (names.cloned().collect(), of_kind.overflowed_at)
     }
 }

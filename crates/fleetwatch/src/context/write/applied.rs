@@ -22,7 +22,8 @@ impl RunContext {
         live: &Record,
     ) -> bool {
         // What a key remembers of one step is outdated by the next. Otherwise a change that it sees is real.
-        let is_unknown = !self.run.remembers(step.write) || self.run.remembered(step.next) || step.number > 0;
+        let is_unknown =
+            !self.run.remembers(step.write) || self.run.remembered(step.next) || step.number > 0;
         is_unknown
             && !self.run.is_audited(step.write)
             && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
@@ -32,10 +33,16 @@ impl RunContext {
 fn is_applied(manager: &str, subresource: &str, body: &Value, live: &Record) -> Option<bool> {
     let mut entries = Entry::all_of(live);
     let ours = entries.swap_remove(entries.iter().position(|entry| {
-        entry.is_apply_by(manager, subresource) && entry.api_version == live.origin.kind.api_version()
+        entry.is_apply_by(manager, subresource)
+            && entry.api_version == live.origin.kind.api_version()
     })?);
     let others: Vec<_> = entries.iter().map(|entry| &entry.fields_v1).collect();
-    Some(agrees(&without_identity(body), &live.decode().ok()?, &ours.fields_v1, &others))
+    Some(agrees(
+        &without_identity(body),
+        &live.decode().ok()?,
+        &ours.fields_v1,
+        &others,
+    ))
 }
 
 /// Nobody owns the fields that say which object it is.
@@ -56,20 +63,26 @@ fn without_identity(body: &Value) -> Value {
 fn agrees(wanted: &Value, live: &Value, owned: &Value, others: &[&Value]) -> bool {
     let descend = |step: &str, wanted, live| {
         let others: Vec<_> = others.iter().filter_map(|set| set.get(step)).collect();
-        owned.get(step).is_some_and(|owned| agrees(wanted, live, owned, &others))
+        owned
+            .get(step)
+            .is_some_and(|owned| agrees(wanted, live, owned, &others))
     };
     match (wanted, live, steps(owned).count()) {
         // A value that is owned whole looks like one whose every part was taken by others.
         (_, _, 0) => wanted == live && others.iter().all(|set| steps(set).next().is_none()),
         (Value::Object(wanted), Value::Object(live), count) if wanted.len() == count => {
             (wanted.iter()).all(|(key, wanted)| {
-                live.get(key).is_some_and(|live| descend(&format!("f:{key}"), wanted, live))
+                live.get(key)
+                    .is_some_and(|live| descend(&format!("f:{key}"), wanted, live))
             })
         }
         (Value::Array(wanted), Value::Array(live), count) if wanted.len() == count => {
-            let places: Option<Vec<_>> =
-                steps(owned).map(|step| Some((place_of(step, live)?, step))).collect();
-            let Some(mut places) = places else { return false };
+            let places: Option<Vec<_>> = steps(owned)
+                .map(|step| Some((place_of(step, live)?, step)))
+                .collect();
+            let Some(mut places) = places else {
+                return false;
+            };
             // An apply also puts its items in order.
             places.sort_unstable();
             places.is_sorted_by(|a, b| a.0 < b.0)

@@ -66,7 +66,15 @@ pub(super) use apply_methods;
 impl Apply {
     pub(crate) fn new(run_cx: RunContext, kind: &Kind, body: Result<Value>) -> Self {
         let (ownership, options) = Default::default();
-        Self { run_cx, kind: kind.clone(), body, ownership, options, precondition: None, dedicated: false }
+        Self {
+            run_cx,
+            kind: kind.clone(),
+            body,
+            ownership,
+            options,
+            precondition: None,
+            dedicated: false,
+        }
     }
 
     ownership_methods!();
@@ -75,7 +83,10 @@ impl Apply {
 
     /// Watches this one object and not its whole namespace, which an RBAC rule with `resourceNames` allows.
     pub fn dedicated(self) -> Self {
-        Self { dedicated: true, ..self }
+        Self {
+            dedicated: true,
+            ..self
+        }
     }
 
     /// Also removes whatever others add to a top-level field such as `spec`, which an apply alone
@@ -90,7 +101,10 @@ impl Apply {
 
     /// Fails with [`Cause::Conflict`] if the object has changed in any way since it was `read`.
     pub fn if_unchanged<V>(self, read: &Object<V>) -> Self {
-        Self { precondition: Some(Precondition::unchanged(&read.record)), ..self }
+        Self {
+            precondition: Some(Precondition::unchanged(&read.record)),
+            ..self
+        }
     }
 
     /// Has the server check the apply, and store nothing. See [`Receipt::dry_run_result`].
@@ -105,21 +119,50 @@ impl IntoFuture for Apply {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { run_cx, kind, body, ownership, options, precondition, dedicated } = self;
+        let Self {
+            run_cx,
+            kind,
+            body,
+            ownership,
+            options,
+            precondition,
+            dedicated,
+        } = self;
         Box::pin(async move {
-            let namespace = run_cx.is_namespaced(&kind).await?.then(|| run_cx.default_namespace());
+            let namespace = run_cx
+                .is_namespaced(&kind)
+                .await?
+                .then(|| run_cx.default_namespace());
             let mut desired = run_cx.desired(&kind, namespace, body?, &ownership)?;
             desired.precondition = precondition.unwrap_or(desired.precondition);
             let reserved = ["apiVersion", "kind", "metadata", "status"];
-            if let Some(field) = options.exclusive.iter().find(|field| reserved.contains(&field.as_str())) {
-                return Err(refuse(&desired.object, Cause::Invalid, format!("{field} cannot be exclusive")));
+            if let Some(field) = options
+                .exclusive
+                .iter()
+                .find(|field| reserved.contains(&field.as_str()))
+            {
+                return Err(refuse(
+                    &desired.object,
+                    Cause::Invalid,
+                    format!("{field} cannot be exclusive"),
+                ));
             }
             let name = &desired.object.name;
-            let scope = if dedicated { only_named(name) } else { namespace_of(name) };
+            let scope = if dedicated {
+                only_named(name)
+            } else {
+                namespace_of(name)
+            };
             let live = run_cx.watch_child_in(scope, &desired.object).await?;
             if !options.dry_run && run_cx.needs_inventory(&desired) {
                 let place = Place::of(&run_cx, &kind, name.namespace());
-                run_cx.add_to_inventory(if dedicated { place.only(name.name()) } else { place }).await?;
+                run_cx
+                    .add_to_inventory(if dedicated {
+                        place.only(name.name())
+                    } else {
+                        place
+                    })
+                    .await?;
             }
             run_cx.apply(desired, live, &options).await
         })
@@ -129,12 +172,25 @@ impl IntoFuture for Apply {
 impl RunContext {
     /// Depends on an object that this key is about to apply or create, and returns its cached state.
     pub(super) async fn watch_child(&self, object: &ObjectRef) -> Result<Live> {
-        self.watch_child_in(namespace_of(&object.name), object).await
+        self.watch_child_in(namespace_of(&object.name), object)
+            .await
     }
 
     async fn watch_child_in(&self, scope: Scope, object: &ObjectRef) -> Result<Live> {
-        let selection = Selection { scope, name: Some(object.name.clone()), criteria: None };
-        let interest = Interest { selection, filter: ChangeFilter::OutsideStatus, role: Role::Write };
-        Ok(self.read(&object.kind, interest).await?.pop().map(|found| found.record))
+        let selection = Selection {
+            scope,
+            name: Some(object.name.clone()),
+            criteria: None,
+        };
+        let interest = Interest {
+            selection,
+            filter: ChangeFilter::OutsideStatus,
+            role: Role::Write,
+        };
+        Ok(self
+            .read(&object.kind, interest)
+            .await?
+            .pop()
+            .map(|found| found.record))
     }
 }

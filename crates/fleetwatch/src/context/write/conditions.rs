@@ -25,7 +25,10 @@ pub(super) fn items(conditions: &Value) -> &[Value] {
 
 /// Whether the server replaces the list whole.
 pub(super) fn is_atomic(kind: &Kind, entries: &[Entry]) -> bool {
-    let mut owned = entries.iter().filter_map(|entry| entry.below(&PATH)).peekable();
+    let mut owned = entries
+        .iter()
+        .filter_map(|entry| entry.below(&PATH))
+        .peekable();
     if owned.peek().is_none() {
         return !kind.is_built_in();
     }
@@ -33,7 +36,9 @@ pub(super) fn is_atomic(kind: &Kind, entries: &[Entry]) -> bool {
 }
 
 pub(super) fn owns_list(entries: &[Entry], manager: &str) -> bool {
-    entries.iter().any(|entry| entry.is_apply_by(manager, "status") && entry.below(&PATH).is_some())
+    entries
+        .iter()
+        .any(|entry| entry.is_apply_by(manager, "status") && entry.below(&PATH).is_some())
 }
 
 fn digest_of(type_: &str) -> String {
@@ -42,9 +47,18 @@ fn digest_of(type_: &str) -> String {
 
 /// The name of the field manager that records these conditions as a step's own. It is a stored format.
 pub(super) fn record_name(names: &StoredNames, step: usize, ours: &[Value]) -> String {
-    let mut digests: Vec<_> = ours.iter().take(MAX_RECORDED_TYPES).map(|it| digest_of(type_of(it))).collect();
+    let mut digests: Vec<_> = ours
+        .iter()
+        .take(MAX_RECORDED_TYPES)
+        .map(|it| digest_of(type_of(it)))
+        .collect();
     digests.sort();
-    format!("conditions.{}.{}-{}", step + 1, digests.concat(), names.key_hash)
+    format!(
+        "conditions.{}.{}-{}",
+        step + 1,
+        digests.concat(),
+        names.key_hash
+    )
 }
 
 /// The types that a step has recorded. The server drops the record when anyone changes the list.
@@ -54,7 +68,11 @@ impl<'a> Recorded<'a> {
     pub fn find(entries: &'a [Entry], names: &StoredNames, step: usize) -> Option<Self> {
         let lead = format!("conditions.{}.", step + 1);
         let digests = |entry: &'a Entry| {
-            entry.manager.strip_prefix(&lead)?.strip_suffix(&names.key_hash)?.strip_suffix('-')
+            entry
+                .manager
+                .strip_prefix(&lead)?
+                .strip_suffix(&names.key_hash)?
+                .strip_suffix('-')
         };
         let all: Vec<_> = entries.iter().filter_map(digests).collect();
         (!all.is_empty()).then_some(Self(all))
@@ -62,20 +80,33 @@ impl<'a> Recorded<'a> {
 
     pub fn contains(&self, type_: &str) -> bool {
         let digest = digest_of(type_);
-        self.0.iter().any(|all| all.as_bytes().chunks(DIGEST_LENGTH).any(|one| one == digest.as_bytes()))
+        self.0.iter().any(|all| {
+            all.as_bytes()
+                .chunks(DIGEST_LENGTH)
+                .any(|one| one == digest.as_bytes())
+        })
     }
 }
 
 /// Ours and the others'. Each keeps its place, so that two writers agree on the order.
-pub(super) fn merged(stored: &[Value], ours: &[Value], was_ours: impl Fn(&str) -> bool) -> Vec<Value> {
-    let find = |among: &'_ [Value], like: &Value| among.iter().position(|it| type_of(it) == type_of(like));
+pub(super) fn merged(
+    stored: &[Value],
+    ours: &[Value],
+    was_ours: impl Fn(&str) -> bool,
+) -> Vec<Value> {
+    let find =
+        |among: &'_ [Value], like: &Value| among.iter().position(|it| type_of(it) == type_of(like));
     // Items with no type cannot be told apart, so ours replace them all.
     let has_type = |condition: &Value| !type_of(condition).is_empty();
-    let kept = stored.iter().filter_map(|condition| match find(ours, condition) {
-        Some(position) => has_type(condition).then_some(&ours[position]),
-        None => (!was_ours(type_of(condition))).then_some(condition),
-    });
-    let added = ours.iter().filter(|condition| !has_type(condition) || find(stored, condition).is_none());
+    let kept = stored
+        .iter()
+        .filter_map(|condition| match find(ours, condition) {
+            Some(position) => has_type(condition).then_some(&ours[position]),
+            None => (!was_ours(type_of(condition))).then_some(condition),
+        });
+    let added = ours
+        .iter()
+        .filter(|condition| !has_type(condition) || find(stored, condition).is_none());
     kept.chain(added).cloned().collect()
 }
 
@@ -88,9 +119,22 @@ mod tests {
 
     #[test]
     fn the_names_that_record_conditions_never_change() {
-        let names = StoredNames::new("operator", "c", &Key { cluster: ClusterName::home(), object: None });
+        let names = StoredNames::new(
+            "operator",
+            "c",
+            &Key {
+                cluster: ClusterName::home(),
+                object: None,
+            },
+        );
         let name = |count: usize| {
-            record_name(&names, 15, &(0..count).map(|n| json!({"type": format!("T{n}")})).collect::<Vec<_>>())
+            record_name(
+                &names,
+                15,
+                &(0..count)
+                    .map(|n| json!({"type": format!("T{n}")}))
+                    .collect::<Vec<_>>(),
+            )
         };
         assert_eq!(name(2), "conditions.16.dgk0lrzZ-b6a5500d8468f4a7a2018c89");
         assert!(name(100).len() <= 128);

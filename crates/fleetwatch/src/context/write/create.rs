@@ -42,12 +42,18 @@ impl Create {
 
     /// Does not depend on the new object, and so needs no right to list or watch its kind.
     pub fn untracked(self) -> Self {
-        Self { tracked: false, ..self }
+        Self {
+            tracked: false,
+            ..self
+        }
     }
 
     /// Has the server check the object, and store nothing. See [`Receipt::dry_run_result`].
     pub fn dry_run(self) -> Self {
-        Self { dry_run: true, ..self }
+        Self {
+            dry_run: true,
+            ..self
+        }
     }
 }
 
@@ -56,9 +62,19 @@ impl IntoFuture for Create {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { run_cx, kind, body, ownership, tracked, dry_run } = self;
+        let Self {
+            run_cx,
+            kind,
+            body,
+            ownership,
+            tracked,
+            dry_run,
+        } = self;
         Box::pin(async move {
-            let namespace = run_cx.is_namespaced(&kind).await?.then(|| run_cx.default_namespace());
+            let namespace = run_cx
+                .is_namespaced(&kind)
+                .await?
+                .then(|| run_cx.default_namespace());
             let mut desired = run_cx.desired(
                 &kind,
                 namespace,
@@ -73,9 +89,14 @@ impl IntoFuture for Create {
                 run_cx.watch_child(&desired.object).await?;
             }
             if !dry_run && run_cx.needs_inventory(&desired) {
-                run_cx.add_to_inventory(Place::of(&run_cx, &kind, desired.object.name.namespace())).await?;
+                run_cx
+                    .add_to_inventory(Place::of(&run_cx, &kind, desired.object.name.namespace()))
+                    .await?;
             }
-            let call = run_cx.call(Verb::Create, &desired.object).dry_run(dry_run).body(&desired.body);
+            let call = run_cx
+                .call(Verb::Create, &desired.object)
+                .dry_run(dry_run)
+                .body(&desired.body);
             run_cx.send(&call, &desired.object, None).await
         })
     }
@@ -85,7 +106,9 @@ impl IntoFuture for Create {
 fn with_generated_name(mut body: Value, tuning: &crate::Tuning) -> Value {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let metadata = &body["metadata"];
-    if let (None | Some(""), Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str()) {
+    if let (None | Some(""), Some(prefix)) =
+        (metadata["name"].as_str(), metadata["generateName"].as_str())
+    {
         let mut name = prefix[..prefix.floor_char_boundary(58)].to_owned();
         let mut random = tuning.random();
         name.extend((0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])));

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::{MAX_ATTEMPTS, desired::Lifecycle, receipt::Receipt, unless_gone};
 use crate::{
-    Cause, Result, cache::Written, client::Verb, context::run_context::RunContext, object::Record, wire::json,
+    Cause, Result, cache::Written, client::Verb, context::run_context::RunContext, object::Record,
+    wire::json,
 };
 
 /// What becomes of the dependents of a deleted object.
@@ -33,7 +34,11 @@ pub(super) struct DeleteOptions {
 
 impl DeleteOptions {
     pub(super) fn if_unchanged(propagation: Propagation) -> Self {
-        Self { propagation, if_unchanged: true, ..Self::default() }
+        Self {
+            propagation,
+            if_unchanged: true,
+            ..Self::default()
+        }
     }
 }
 
@@ -47,7 +52,11 @@ pub struct Delete {
 
 impl Delete {
     pub(crate) fn new(run_cx: Result<RunContext>, target: Arc<Record>) -> Self {
-        Self { run_cx, target, options: DeleteOptions::default() }
+        Self {
+            run_cx,
+            target,
+            options: DeleteOptions::default(),
+        }
     }
 
     /// What becomes of the object's dependents.
@@ -85,14 +94,19 @@ impl IntoFuture for Delete {
 }
 
 impl RunContext {
-    pub(super) async fn delete(&self, target: &Arc<Record>, options: &DeleteOptions) -> Result<Receipt> {
+    pub(super) async fn delete(
+        &self,
+        target: &Arc<Record>,
+        options: &DeleteOptions,
+    ) -> Result<Receipt> {
         if target.deleting && options.grace_period.is_none() {
             return Ok(Receipt::unchanged(target.clone()));
         }
         let object = target.reference();
         // Rounded up, because zero removes a pod without waiting for it to stop.
-        let seconds =
-            options.grace_period.map(|period| period.as_secs() + u64::from(period.subsec_nanos() > 0));
+        let seconds = options
+            .grace_period
+            .map(|period| period.as_secs() + u64::from(period.subsec_nanos() > 0));
         // With a body, the server reads no option from the query.
         let call = self.call(Verb::Delete, &object).dry_run(options.dry_run).body(&json!({
             "preconditions": {"uid": target.uid(), "resourceVersion": options.if_unchanged.then(|| target.version())},
@@ -107,8 +121,11 @@ impl RunContext {
         // The reply is a Status, or the object: sometimes also when it is gone.
         let is_object = |body: &[u8]| json::value_at(body, ["metadata", "uid"]).is_some();
         let left = reply.as_ref().filter(|reply| is_object(&reply.body));
-        let left = left.map(|reply| self.record_of(&call, &object, reply)).transpose()?;
-        let held = left.filter(|left| left.deleting && Lifecycle::of(left).is_ok_and(|life| !life.is_over()));
+        let left = left
+            .map(|reply| self.record_of(&call, &object, reply))
+            .transpose()?;
+        let held = left
+            .filter(|left| left.deleting && Lifecycle::of(left).is_ok_and(|life| !life.is_over()));
         if let Some(record) = held {
             let changed = record.version() != target.version();
             self.note_write(&object.kind, &Written::Stored(record.clone()));
@@ -131,8 +148,16 @@ impl RunContext {
         let object = target.reference();
         let mut attempts = 1;
         while unwanted(&target) {
-            match self.delete(&target, &DeleteOptions::if_unchanged(Propagation::Background)).await {
-                Err(error) if error.cause() == Cause::Conflict && attempts < MAX_ATTEMPTS => attempts += 1,
+            match self
+                .delete(
+                    &target,
+                    &DeleteOptions::if_unchanged(Propagation::Background),
+                )
+                .await
+            {
+                Err(error) if error.cause() == Cause::Conflict && attempts < MAX_ATTEMPTS => {
+                    attempts += 1
+                }
                 outcome => return outcome.map(Some),
             }
             match self.fetch(&object.kind, &object.name).await? {

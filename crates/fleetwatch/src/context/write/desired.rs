@@ -63,12 +63,18 @@ macro_rules! ownership_methods {
         /// Makes this object the controlling owner, in place of the one that the run is for. An owner
         /// reference is set only within one cluster, and one namespace if the owner has one.
         pub fn owner<V>(self, owner: &crate::Object<V>) -> Self {
-            Self { ownership: super::desired::Ownership::Object(owner.record.clone()), ..self }
+            Self {
+                ownership: super::desired::Ownership::Object(owner.record.clone()),
+                ..self
+            }
         }
 
         /// Sets no owner reference, and not the label by which [`List::owned`](crate::List::owned) finds it.
         pub fn unowned(self) -> Self {
-            Self { ownership: super::desired::Ownership::Nobody, ..self }
+            Self {
+                ownership: super::desired::Ownership::Nobody,
+                ..self
+            }
         }
     };
 }
@@ -101,7 +107,10 @@ pub(super) struct Desired {
 impl Desired {
     /// The owner of a copy's original would have the copy collected, and nobody would remove its finalizers.
     pub fn check_copy(&self, live: Option<&Record>) -> Result<()> {
-        let Some(field) = self.inherited.filter(|_| self.precondition.is_about_another(live)) else {
+        let Some(field) = self
+            .inherited
+            .filter(|_| self.precondition.is_about_another(live))
+        else {
             return Ok(());
         };
         let problem = format!(
@@ -115,7 +124,10 @@ impl Desired {
     }
 
     pub fn set_label(&mut self, key: &str, value: &str) {
-        merge(&mut self.body, &json!({"metadata": {"labels": {key: value}}}));
+        merge(
+            &mut self.body,
+            &json!({"metadata": {"labels": {key: value}}}),
+        );
     }
 
     /// A member can be pruned, so it is the key's whole even if it has no owner.
@@ -128,7 +140,10 @@ impl Desired {
     }
 
     fn mark(&mut self, key_hash: &str) {
-        self.set_label(OBJECT_LABEL, &object_hash(key_hash, &self.object.kind, self.object.name.path()));
+        self.set_label(
+            OBJECT_LABEL,
+            &object_hash(key_hash, &self.object.kind, self.object.name.path()),
+        );
     }
 }
 
@@ -144,12 +159,18 @@ impl RunContext {
         nulls::strip_unstorable(kind, &mut body);
         let precondition = Precondition::take_from(&mut body);
         let name = normalise(kind, namespace, &mut body).map_err(|problem| {
-            Error::new(Cause::Invalid, problem).doing("write", kind, None).in_cluster(self.cluster.name())
+            Error::new(Cause::Invalid, problem)
+                .doing("write", kind, None)
+                .in_cluster(self.cluster.name())
         })?;
         if kind.is_secret() {
             fold_string_data(&mut body);
         }
-        let object = ObjectRef { cluster: self.cluster.name().clone(), kind: kind.clone(), name };
+        let object = ObjectRef {
+            cluster: self.cluster.name().clone(),
+            kind: kind.clone(),
+            name,
+        };
         let mut desired = Desired {
             object,
             body,
@@ -167,9 +188,17 @@ impl RunContext {
         }
         let owner = match ownership {
             Ownership::Key | Ownership::Nobody if is_primary => {
-                return Ok(Desired { claim: Claim::Primary, ..desired });
+                return Ok(Desired {
+                    claim: Claim::Primary,
+                    ..desired
+                });
             }
-            Ownership::Nobody => return Ok(Desired { claim: Claim::Fields, ..desired }),
+            Ownership::Nobody => {
+                return Ok(Desired {
+                    claim: Claim::Fields,
+                    ..desired
+                });
+            }
             Ownership::Key => primary,
             Ownership::Object(owner) => Some(owner),
         };
@@ -182,7 +211,11 @@ impl RunContext {
     }
 
     /// Removes the controller's own finalizers, which are meant for its objects alone, and names what else is amiss.
-    fn inherited_by_copy(&self, desired: &mut Desired, ownership: &Ownership) -> Option<&'static str> {
+    fn inherited_by_copy(
+        &self,
+        desired: &mut Desired,
+        ownership: &Ownership,
+    ) -> Option<&'static str> {
         let metadata = desired.body["metadata"].as_object_mut()?;
         if let Some(Value::Array(mut finalizers)) = metadata.remove("finalizers") {
             let ours = self.run.finalizers();
@@ -192,11 +225,15 @@ impl RunContext {
                 return Some("finalizers");
             }
         }
-        let owner =
-            if let Ownership::Object(owner) = ownership { Some(owner) } else { self.run.primary.get() };
+        let owner = if let Ownership::Object(owner) = ownership {
+            Some(owner)
+        } else {
+            self.run.primary.get()
+        };
         let owner = owner.filter(|owner| can_own(owner, &desired.object));
         let references = metadata.get("ownerReferences")?.as_array()?;
-        let is_ours = |reference: &Value| owner.is_some_and(|owner| reference["uid"] == owner.uid());
+        let is_ours =
+            |reference: &Value| owner.is_some_and(|owner| reference["uid"] == owner.uid());
         (!references.iter().all(is_ours)).then_some("ownerReferences")
     }
 }
@@ -204,12 +241,16 @@ impl RunContext {
 /// The garbage collector deletes the child of an owner that it cannot find.
 pub(super) fn can_own(owner: &Record, child: &ObjectRef) -> bool {
     owner.origin.cluster == child.cluster
-        && owner.namespace().is_none_or(|own| Some(own) == child.name.namespace())
+        && owner
+            .namespace()
+            .is_none_or(|own| Some(own) == child.name.namespace())
 }
 
 /// Completes the body, and removes what is the server's or another object's. Returns the name.
 fn normalise(kind: &Kind, namespace: Option<&str>, body: &mut Value) -> Result<ObjectName, String> {
-    let fields = body.as_object_mut().ok_or("the body is not a JSON object")?;
+    let fields = body
+        .as_object_mut()
+        .ok_or("the body is not a JSON object")?;
     // A built-in kind keeps its status apart. For a custom resource, only the server knows.
     if kind.is_built_in() {
         fields.remove("status");
@@ -222,18 +263,28 @@ fn normalise(kind: &Kind, namespace: Option<&str>, body: &mut Value) -> Result<O
             _ => {}
         }
     }
-    let metadata =
-        fields.get_mut("metadata").and_then(Value::as_object_mut).ok_or("the body has no metadata")?;
+    let metadata = fields
+        .get_mut("metadata")
+        .and_then(Value::as_object_mut)
+        .ok_or("the body has no metadata")?;
     for map in ["labels", "annotations"] {
         if let Some(Value::Object(map)) = metadata.get_mut(map) {
             map.retain(|key, _| !is_mark(key));
         }
     }
     // An empty collection in a custom resource's metadata makes every apply a change.
-    metadata.retain(|key, value| !SERVER_METADATA.contains(&key.as_str()) && !is_empty_collection(value));
-    let text = |key: &str| metadata.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
-    let name =
-        text("name").filter(|name| !name.contains('/')).ok_or("the body has no valid metadata.name")?;
+    metadata.retain(|key, value| {
+        !SERVER_METADATA.contains(&key.as_str()) && !is_empty_collection(value)
+    });
+    let text = |key: &str| {
+        metadata
+            .get(key)
+            .and_then(Value::as_str)
+            .filter(|text| !text.is_empty())
+    };
+    let name = text("name")
+        .filter(|name| !name.contains('/'))
+        .ok_or("the body has no valid metadata.name")?;
     let name = match namespace {
         Some(default) => ObjectName::namespaced(text("namespace").unwrap_or(default), name),
         None => ObjectName::cluster_scoped(name),
@@ -251,10 +302,17 @@ fn add_owner(desired: &mut Desired, owner: &Arc<Record>) -> Result<()> {
     if references.is_null() {
         *references = json!([]);
     }
-    let references = references
-        .as_array_mut()
-        .ok_or_else(|| refuse(&desired.object, Cause::Invalid, "metadata.ownerReferences is not a list"))?;
-    if references.iter().all(|reference| reference["controller"] != true && reference["uid"] != owner.uid()) {
+    let references = references.as_array_mut().ok_or_else(|| {
+        refuse(
+            &desired.object,
+            Cause::Invalid,
+            "metadata.ownerReferences is not a list",
+        )
+    })?;
+    if references
+        .iter()
+        .all(|reference| reference["controller"] != true && reference["uid"] != owner.uid())
+    {
         references.push(json!({
             "apiVersion": owner.origin.kind.api_version(),
             "kind": owner.origin.kind.name(),
@@ -270,12 +328,17 @@ fn add_owner(desired: &mut Desired, owner: &Arc<Record>) -> Result<()> {
 
 /// The server never stores `stringData`, so a key that is dropped from it, or that drifts, would go unnoticed.
 pub(super) fn fold_string_data(secret: &mut Value) {
-    let Some(Value::Object(strings)) = secret.get("stringData").cloned() else { return };
+    let Some(Value::Object(strings)) = secret.get("stringData").cloned() else {
+        return;
+    };
     if let Some(fields) = secret.as_object_mut() {
         fields.remove("stringData");
     }
     for (key, value) in strings {
-        let encoded = value.as_str().map(|text| BASE64_STANDARD.encode(text).into()).unwrap_or(value);
+        let encoded = value
+            .as_str()
+            .map(|text| BASE64_STANDARD.encode(text).into())
+            .unwrap_or(value);
         merge(secret, &json!({"data": {key: encoded}}));
     }
 }

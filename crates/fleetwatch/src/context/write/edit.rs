@@ -10,7 +10,8 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{
-    edit_options::EditOptions, patch::MergePatch, precondition::Precondition, receipt::Receipt, refuse,
+    edit_options::EditOptions, patch::MergePatch, precondition::Precondition, receipt::Receipt,
+    refuse,
 };
 use crate::{Cause, Result, context::run_context::RunContext, object::Record};
 
@@ -42,9 +43,17 @@ enum State {
 }
 
 impl Edit {
-    pub(crate) fn new(run_cx: Result<RunContext>, target: &Arc<Record>, change: Result<Change>) -> Self {
+    pub(crate) fn new(
+        run_cx: Result<RunContext>,
+        target: &Arc<Record>,
+        change: Result<Change>,
+    ) -> Self {
         let declared = run_cx.and_then(|run_cx| Ok((run_cx, change?)));
-        Self { target: target.clone(), options: EditOptions::default(), state: State::Declared(declared) }
+        Self {
+            target: target.clone(),
+            options: EditOptions::default(),
+            state: State::Declared(declared),
+        }
     }
 
     /// Fails with [`Cause::Conflict`] if the object has changed in any way since it was read.
@@ -91,13 +100,28 @@ async fn carry_out(
 ) -> Result<Receipt> {
     let (run_cx, change) = declared?;
     let outcome = match change {
-        Change::MergePatch(patch) => run_cx.patch(&target, MergePatch::new(&target, patch)?, &options).await,
+        Change::MergePatch(patch) => {
+            run_cx
+                .patch(&target, MergePatch::new(&target, patch)?, &options)
+                .await
+        }
         Change::PatchStatus(patch) => {
-            run_cx.patch(&target, MergePatch::new(&target, patch)?.merging_conditions(), &options).await
+            run_cx
+                .patch(
+                    &target,
+                    MergePatch::new(&target, patch)?.merging_conditions(),
+                    &options,
+                )
+                .await
         }
         Change::JsonPatch(operations) => run_cx.json_patch(&target, operations, options).await,
         Change::Update { before, after } => run_cx.update(&target, &before, &after, &options).await,
-        Change::ApplyStatus(_) if options.subresource.as_deref().is_some_and(|name| name != "status") => {
+        Change::ApplyStatus(_)
+            if options
+                .subresource
+                .as_deref()
+                .is_some_and(|name| name != "status") =>
+        {
             Err(refuse(
                 &target.reference(),
                 Cause::Invalid,
@@ -117,6 +141,9 @@ async fn carry_out(
 impl RunContext {
     /// A member that was down cleans up after an object that has gone. A hook that writes to it must not fail for ever.
     pub(super) fn is_cleaning_up_after(&self, target: &Record) -> bool {
-        self.run.primary.get().is_some_and(|own| own.deleting && own.uid() == target.uid())
+        self.run
+            .primary
+            .get()
+            .is_some_and(|own| own.deleting && own.uid() == target.uid())
     }
 }

@@ -30,9 +30,14 @@ impl EditOptions {
             "status" | "apiVersion" | "kind" => true,
             field => field == "metadata" && target.origin.kind.is_built_in(),
         };
-        match changes.iter().filter_map(|path| path.first()).find(|field| !is_taken(field)) {
+        match changes
+            .iter()
+            .filter_map(|path| path.first())
+            .find(|field| !is_taken(field))
+        {
             Some(field) if self.subresource.as_deref() == Some("status") => {
-                let problem = format!("a write to the status cannot change {field}; write that separately");
+                let problem =
+                    format!("a write to the status cannot change {field}; write that separately");
                 Err(refuse(&target.reference(), Cause::Invalid, problem))
             }
             _ => Ok(()),

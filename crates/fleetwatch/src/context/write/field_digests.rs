@@ -9,7 +9,16 @@ use twox_hash::XxHash64;
 /// Keeps the annotation under 6 KiB. The fields nearest the top come first.
 const MAX_STORED_FIELDS: usize = 1024;
 /// A body does not say which fields identify a list's items. These do in nearly all kinds.
-const ITEM_KEYS: [&str; 8] = ["name", "type", "key", "containerPort", "port", "ip", "topologyKey", "uid"];
+const ITEM_KEYS: [&str; 8] = [
+    "name",
+    "type",
+    "key",
+    "containerPort",
+    "port",
+    "ip",
+    "topologyKey",
+    "uid",
+];
 
 /// The way to a field or an item. It is a stored format.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +36,10 @@ impl Path {
 
 /// What tells an item from the others of its list.
 pub(super) fn identity(item: &Value) -> &Value {
-    ITEM_KEYS.iter().find_map(|key| item.get(key)).unwrap_or(item)
+    ITEM_KEYS
+        .iter()
+        .find_map(|key| item.get(key))
+        .unwrap_or(item)
 }
 
 #[derive(Default, Hash)]
@@ -39,7 +51,8 @@ impl FieldDigests {
     }
 
     fn first(limit: usize, body: &Value) -> Self {
-        let (mut digests, mut waiting) = (BTreeSet::new(), VecDeque::from([(Path::default(), body)]));
+        let (mut digests, mut waiting) =
+            (BTreeSet::new(), VecDeque::from([(Path::default(), body)]));
         while let Some((path, value)) = waiting.pop_front().filter(|_| digests.len() < limit) {
             digests.insert(path.0 as u32);
             match value {
@@ -48,7 +61,9 @@ impl FieldDigests {
                     let fields = fields.iter().filter(|(key, _)| *key != "ownerReferences");
                     waiting.extend(fields.map(|(key, field)| (path.field(key), field)))
                 }
-                Value::Array(items) => waiting.extend(items.iter().map(|item| (path.item(item), item))),
+                Value::Array(items) => {
+                    waiting.extend(items.iter().map(|item| (path.item(item), item)))
+                }
                 _ => {}
             }
         }
@@ -58,13 +73,29 @@ impl FieldDigests {
     /// The value of the annotation for a body.
     pub fn annotation_for(body: &Value) -> String {
         let digests = Self::first(MAX_STORED_FIELDS, body).0;
-        BASE64_STANDARD_NO_PAD.encode(digests.into_iter().flat_map(u32::to_be_bytes).collect::<Vec<_>>())
+        BASE64_STANDARD_NO_PAD.encode(
+            digests
+                .into_iter()
+                .flat_map(u32::to_be_bytes)
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// An annotation that is absent or damaged has none.
     pub fn parse(annotation: &Value) -> Self {
-        let bytes = annotation.as_str().and_then(|text| BASE64_STANDARD_NO_PAD.decode(text).ok());
-        Self(bytes.unwrap_or_default().as_chunks().0.iter().copied().map(u32::from_be_bytes).collect())
+        let bytes = annotation
+            .as_str()
+            .and_then(|text| BASE64_STANDARD_NO_PAD.decode(text).ok());
+        Self(
+            bytes
+                .unwrap_or_default()
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u32::from_be_bytes)
+                .collect(),
+        )
     }
 
     pub fn contains(&self, path: Path) -> bool {
@@ -87,7 +118,10 @@ mod tests {
         let body = json!({"spec": {"env": [{"name": "A", "value": "1"}]}});
         let annotation = FieldDigests::annotation_for(&body);
         assert_eq!(annotation, "AAAAABZgNZQquDsIVu1uuWwU7Iv80upG");
-        let item = Path::default().field("spec").field("env").item(&json!({"name": "A", "value": "other"}));
+        let item = Path::default()
+            .field("spec")
+            .field("env")
+            .item(&json!({"name": "A", "value": "other"}));
         let stored = FieldDigests::parse(&annotation.into());
         assert!(stored.contains(item.field("value")) && !stored.contains(item.field("valueFrom")));
     }

@@ -24,7 +24,11 @@ impl RunContext {
     /// Returns false if the object is going or gone, so that nothing may be done on its behalf.
     pub async fn add_finalizers(&self, target: &Arc<Record>, ours: &[String]) -> Result<bool> {
         let added = |live: &Record, all: Vec<String>| {
-            let missing: Vec<_> = ours.iter().filter(|name| !all.contains(name)).cloned().collect();
+            let missing: Vec<_> = ours
+                .iter()
+                .filter(|name| !all.contains(name))
+                .cloned()
+                .collect();
             (!live.deleting && !missing.is_empty()).then(|| [all, missing].concat())
         };
         self.edit_finalizers(target, added).await
@@ -32,7 +36,11 @@ impl RunContext {
 
     pub async fn remove_finalizers(&self, target: &Arc<Record>, ours: &[String]) -> Result<()> {
         let removed = |_: &Record, all: Vec<String>| {
-            let others: Vec<_> = all.iter().filter(|other| !ours.contains(other)).cloned().collect();
+            let others: Vec<_> = all
+                .iter()
+                .filter(|other| !ours.contains(other))
+                .cloned()
+                .collect();
             (others.len() < all.len()).then_some(others)
         };
         self.edit_finalizers(target, removed).await.map(drop)

@@ -29,12 +29,19 @@ fn stored_in(record: &Record, annotation: &str) -> Inventory {
 impl RunContext {
     /// The key's object, if its controller has a clean-up hook that could use an inventory.
     pub(super) fn object_with_inventory(&self) -> Option<&Arc<Record>> {
-        self.run.primary.get().filter(|_| !self.run.finalizers().is_empty())
+        self.run
+            .primary
+            .get()
+            .filter(|_| !self.run.finalizers().is_empty())
     }
 
     pub(super) fn needs_inventory(&self, desired: &Desired) -> bool {
-        let is_collected =
-            |own: &Arc<Record>| desired.owner.as_ref().is_some_and(|owner| owner.uid() == own.uid());
+        let is_collected = |own: &Arc<Record>| {
+            desired
+                .owner
+                .as_ref()
+                .is_some_and(|owner| owner.uid() == own.uid())
+        };
         self.object_with_inventory()
             .is_some_and(|own| desired.label(KEY_LABEL).is_some() && !is_collected(own))
     }
@@ -46,12 +53,18 @@ impl RunContext {
     ) -> Option<T> {
         let annotation = || self.run.inventory_annotation();
         self.run.with_state(|run_state| {
-            access(run_state.inventory.get_or_insert_with(|| stored_in(primary, &annotation())))
+            access(
+                run_state
+                    .inventory
+                    .get_or_insert_with(|| stored_in(primary, &annotation())),
+            )
         })
     }
 
     pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
-        let Some(primary) = self.object_with_inventory() else { return Ok(()) };
+        let Some(primary) = self.object_with_inventory() else {
+            return Ok(());
+        };
         if self.store_unless_listed(primary, place).await? {
             self.remember_inventory(primary);
         }
@@ -65,7 +78,9 @@ impl RunContext {
         }
         let mut stored = match Box::pin(self.store_place(primary, &place)).await {
             // A member that was down cleans up after an object that has gone meanwhile.
-            Err(error) if error.cause() == Cause::Gone && primary.deleting => Inventory::from([place]),
+            Err(error) if error.cause() == Cause::Gone && primary.deleting => {
+                Inventory::from([place])
+            }
             outcome => outcome?,
         };
         self.with_inventory(primary, |inventory| inventory.append(&mut stored));
@@ -73,18 +88,30 @@ impl RunContext {
     }
 
     fn remember_inventory(&self, primary: &Record) {
-        let places: Vec<_> =
-            self.with_inventory(primary, |all| all.iter().cloned().collect()).unwrap_or_default();
-        let known =
-            (!places.is_empty()).then(|| Box::new(KnownPlaces { uid: digest(primary.uid()), places }));
-        self.run.with_state(|run_state| run_state.memory.places = known);
+        let places: Vec<_> = self
+            .with_inventory(primary, |all| all.iter().cloned().collect())
+            .unwrap_or_default();
+        let known = (!places.is_empty()).then(|| {
+            Box::new(KnownPlaces {
+                uid: digest(primary.uid()),
+                places,
+            })
+        });
+        self.run
+            .with_state(|run_state| run_state.memory.places = known);
     }
 
     /// Before a run calls the controller's code, stores again what the annotation has lost.
     pub async fn restore_inventory(&self) -> Result<()> {
-        let Some(primary) = self.object_with_inventory() else { return Ok(()) };
+        let Some(primary) = self.object_with_inventory() else {
+            return Ok(());
+        };
         let known = |run_state: &mut RunState| {
-            let known = run_state.memory.places.as_ref().filter(|known| known.uid == digest(primary.uid()));
+            let known = run_state
+                .memory
+                .places
+                .as_ref()
+                .filter(|known| known.uid == digest(primary.uid()));
             known.map(|known| known.places.clone())
         };
         for place in self.run.with_state(known).flatten().unwrap_or_default() {
@@ -98,9 +125,12 @@ impl RunContext {
     async fn store_place(&self, primary: &Arc<Record>, place: &Place) -> Result<Inventory> {
         let (object, annotation) = (primary.reference(), self.run.inventory_annotation());
         let subject = digest((primary.uid(), &annotation));
-        let mut last = self.run.runtime.inventory_locks.0[subject as usize % LOCKS].lock().await;
-        if let Some(last) =
-            last.as_ref().filter(|last| last.subject == subject && has(&last.inventory, place))
+        let mut last = self.run.runtime.inventory_locks.0[subject as usize % LOCKS]
+            .lock()
+            .await;
+        if let Some(last) = last
+            .as_ref()
+            .filter(|last| last.subject == subject && has(&last.inventory, place))
             && version::is_before(primary.version(), &last.version)
         {
             return Ok(last.inventory.clone());
@@ -122,11 +152,22 @@ impl RunContext {
                 return Err(refuse(&object, Cause::Invalid, problem));
             }
             let patch = json!({"metadata": {"annotations": {&annotation: text}}});
-            Ok(Some(run_cx.call(Verb::Patch, &object).body(&guarded(&patch, live))))
+            Ok(Some(
+                run_cx
+                    .call(Verb::Patch, &object)
+                    .body(&guarded(&patch, live)),
+            ))
         };
-        let stored = run_cx.converge(&object, Some(primary.clone()), plan).await?.record;
+        let stored = run_cx
+            .converge(&object, Some(primary.clone()), plan)
+            .await?
+            .record;
         let inventory = stored_in(&stored, &annotation);
-        *last = Some(LastWrite { subject, version: stored.version().into(), inventory: inventory.clone() });
+        *last = Some(LastWrite {
+            subject,
+            version: stored.version().into(),
+            inventory: inventory.clone(),
+        });
         Ok(inventory)
     }
 }
@@ -134,8 +175,9 @@ impl RunContext {
 impl Place {
     pub(super) fn of(run_cx: &RunContext, kind: &Kind, namespace: Option<&str>) -> Self {
         let cluster = run_cx.cluster.name();
-        let via =
-            run_cx.connected(|it| it.client().id == run_cx.cluster.client().id).map(|_| Via::Connection);
+        let via = run_cx
+            .connected(|it| it.client().id == run_cx.cluster.client().id)
+            .map(|_| Via::Connection);
         Self {
             cluster: (via.is_some() || *cluster != run_cx.run.handle.key.cluster)
                 .then(|| cluster.as_str().into()),

@@ -26,7 +26,8 @@ impl Entry {
     /// None, if the record does not keep them.
     pub fn all_of(record: &Record) -> Vec<Self> {
         let kept = record.json_and_managed_fields();
-        kept.and_then(|(_, entries)| serde_json::from_slice(&entries).ok()).unwrap_or_default()
+        kept.and_then(|(_, entries)| serde_json::from_slice(&entries).ok())
+            .unwrap_or_default()
     }
 
     pub fn is_apply_by(&self, manager: &str, subresource: &str) -> bool {
@@ -35,7 +36,9 @@ impl Entry {
 
     /// What it owns from this field down.
     pub fn below(&self, path: &[impl AsRef<str>]) -> Option<&Value> {
-        path.iter().try_fold(&self.fields_v1, |set, key| set.get(format!("f:{}", key.as_ref())))
+        path.iter().try_fold(&self.fields_v1, |set, key| {
+            set.get(format!("f:{}", key.as_ref()))
+        })
     }
 
     pub fn owns_label(&self, label: &str) -> bool {
@@ -51,7 +54,10 @@ pub(super) fn assign(
     fields: &Value,
 ) {
     entries.retain(|entry| steps(&entry.fields_v1).next().is_some());
-    match entries.iter_mut().find(|entry| entry.is_apply_by(manager, subresource)) {
+    match entries
+        .iter_mut()
+        .find(|entry| entry.is_apply_by(manager, subresource))
+    {
         Some(ours) => merge(&mut ours.fields_v1, fields),
         None => entries.push(Entry {
             manager: manager.into(),
@@ -66,7 +72,11 @@ pub(super) fn assign(
 
 /// The ways down from a set of fields.
 pub(super) fn steps(set: &Value) -> impl Iterator<Item = &str> {
-    set.as_object().into_iter().flat_map(Map::keys).map(String::as_str).filter(|step| *step != ".")
+    set.as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .map(String::as_str)
+        .filter(|step| *step != ".")
 }
 
 /// The position of the one item that a step names, by its keys or by its value.
@@ -93,7 +103,9 @@ impl RunContext {
     pub(super) async fn fetch_again(&self, record: &Record) -> Result<Arc<Record>> {
         let object = record.reference();
         let fresh = self.fetch(&object.kind, &object.name).await?;
-        fresh.filter(|fresh| fresh.uid() == record.uid()).ok_or_else(|| super::gone(&object))
+        fresh
+            .filter(|fresh| fresh.uid() == record.uid())
+            .ok_or_else(|| super::gone(&object))
     }
 
     /// Stores the entries as `edit` leaves them, if it returns true. Returns the latest known state.
@@ -114,6 +126,9 @@ impl RunContext {
             Ok(changed.then(|| self.call(Verb::Patch, &object).body(&guarded(&patch, now))))
         };
         // The cache's copy of the entries lacks their times.
-        Ok(self.converge(&object, Some(self.fetch_again(live).await?), plan).await?.record)
+        Ok(self
+            .converge(&object, Some(self.fetch_again(live).await?), plan)
+            .await?
+            .record)
     }
 }

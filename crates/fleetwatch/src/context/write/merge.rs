@@ -38,7 +38,9 @@ pub(super) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
 
 /// The patch that sets one field.
 pub(super) fn nested(path: &[String], value: Value) -> Value {
-    path.iter().rev().fold(value, |inner, key| json!({key: inner}))
+    path.iter()
+        .rev()
+        .fold(value, |inner, key| json!({key: inner}))
 }
 
 /// The value of a field, or null if it is absent. One too deep to decode comes as its text, so that it
@@ -52,33 +54,45 @@ pub(super) fn field_of(object: &[u8], path: &[impl AsRef<str>]) -> Value {
 
 /// Whether the patch would change nothing.
 pub(super) fn agrees(object: &[u8], patch: &Value) -> bool {
-    leaves(patch).iter().all(|(path, wanted)| match (field_of(object, path), wanted) {
-        // `{}` adds no key, and the server drops an empty map of labels or annotations.
-        (live, Value::Object(_)) => live.is_object() || path[0] == "metadata",
-        (live, wanted) => live == **wanted,
-    })
+    leaves(patch)
+        .iter()
+        .all(|(path, wanted)| match (field_of(object, path), wanted) {
+            // `{}` adds no key, and the server drops an empty map of labels or annotations.
+            (live, Value::Object(_)) => live.is_object() || path[0] == "metadata",
+            (live, wanted) => live == **wanted,
+        })
 }
 
 /// The patch that turns one object into another.
 pub(super) fn difference(from: &Map<String, Value>, to: &Map<String, Value>) -> Map<String, Value> {
-    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value)).map(|(key, value)| {
-        match (from.get(key), value) {
-            (Some(Value::Object(from)), Value::Object(to)) => (key.clone(), difference(from, to).into()),
+    let removed = from
+        .keys()
+        .filter(|key| !to.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null));
+    let changed = to
+        .iter()
+        .filter(|(key, value)| from.get(*key) != Some(value))
+        .map(|(key, value)| match (from.get(key), value) {
+            (Some(Value::Object(from)), Value::Object(to)) => {
+                (key.clone(), difference(from, to).into())
+            }
             _ => (key.clone(), value.clone()),
-        }
-    });
+        });
     removed.chain(changed).collect()
 }
 
 /// Whether `live` has every value of `wanted`, beside any defaults and additions.
 pub(super) fn contains(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
-        (_, Value::Object(wanted)) => wanted.iter().all(|(key, wanted)| contains(&live[key], wanted)),
+        (_, Value::Object(wanted)) => wanted
+            .iter()
+            .all(|(key, wanted)| contains(&live[key], wanted)),
         (Value::Array(live), Value::Array(wanted)) => {
             // In order, as an apply leaves them, which also keeps this linear.
             let mut live = live.iter();
-            wanted.iter().all(|wanted| live.any(|item| contains(item, wanted)))
+            wanted
+                .iter()
+                .all(|wanted| live.any(|item| contains(item, wanted)))
         }
         _ => live == wanted,
     }

@@ -52,8 +52,8 @@ pub use self::{
     set::Set,
 };
 pub(crate) use self::{
-    desired::Lifecycle, edit::Change, nulls::strip_nulls, ownership::was_made_by, precondition::guarded,
-    serialize::to_json,
+    desired::Lifecycle, edit::Change, nulls::strip_nulls, ownership::was_made_by,
+    precondition::guarded, serialize::to_json,
 };
 use super::run_context::{RunContext, namespace_of};
 use crate::{
@@ -76,19 +76,33 @@ impl RunContext {
     }
 
     fn call_as(&self, manager: &str, verb: Verb, object: &ObjectRef) -> ApiRequest {
-        let call = ApiRequest::new(verb, &object.kind, object.name.namespace(), Some(object.name.name()));
+        let call = ApiRequest::new(
+            verb,
+            &object.kind,
+            object.name.namespace(),
+            Some(object.name.name()),
+        );
         match verb {
             Verb::Delete => call,
             // An apply refuses unknown fields in any case. Validation would only have the server parse the
             // body a second time, for repeated keys, which ours cannot have.
-            Verb::Apply => call.param("fieldManager", manager).param("fieldValidation", "Ignore"),
+            Verb::Apply => call
+                .param("fieldManager", manager)
+                .param("fieldValidation", "Ignore"),
             // Otherwise the server drops a field that the kind does not have (G11).
-            _ => call.param("fieldManager", manager).param("fieldValidation", "Strict"),
+            _ => call
+                .param("fieldManager", manager)
+                .param("fieldValidation", "Strict"),
         }
     }
 
     /// `live`, unless the caller's precondition names a later state than the cache has.
-    async fn catch_up(&self, object: &ObjectRef, live: Live, precondition: &Precondition) -> Result<Live> {
+    async fn catch_up(
+        &self,
+        object: &ObjectRef,
+        live: Live,
+        precondition: &Precondition,
+    ) -> Result<Live> {
         if precondition.is_ahead_of(live.as_deref()) {
             self.fetch(&object.kind, &object.name).await
         } else {
@@ -97,17 +111,44 @@ impl RunContext {
     }
 
     /// Depends on `target` through a filter, and returns its latest known state.
-    async fn latest(&self, target: &Arc<Record>, filter: ChangeFilter, metadata_only: bool) -> Result<Live> {
+    async fn latest(
+        &self,
+        target: &Arc<Record>,
+        filter: ChangeFilter,
+        metadata_only: bool,
+    ) -> Result<Live> {
         let (object, read_from) = (target.reference(), &target.origin.scope);
         // Whoever read through a dedicated informer wants no wider one, and may have no right to it.
         let scope = match read_from.dedicated {
-            Some(_) => Scope { metadata_only: metadata_only && read_from.metadata_only, ..read_from.clone() },
-            None => Scope { metadata_only, ..namespace_of(&object.name) },
+            Some(_) => Scope {
+                metadata_only: metadata_only && read_from.metadata_only,
+                ..read_from.clone()
+            },
+            None => Scope {
+                metadata_only,
+                ..namespace_of(&object.name)
+            },
         };
-        let selection = Selection { scope, name: Some(object.name.clone()), criteria: None };
-        let cached = self.read(&object.kind, Interest { selection, filter, role: Role::Write }).await?.pop();
+        let selection = Selection {
+            scope,
+            name: Some(object.name.clone()),
+            criteria: None,
+        };
+        let cached = self
+            .read(
+                &object.kind,
+                Interest {
+                    selection,
+                    filter,
+                    role: Role::Write,
+                },
+            )
+            .await?
+            .pop();
         match cached.map(|found| found.record) {
-            Some(cached) if !version::is_before(cached.version(), target.version()) => Ok(Some(cached)),
+            Some(cached) if !version::is_before(cached.version(), target.version()) => {
+                Ok(Some(cached))
+            }
             _ => self.fetch(&object.kind, &object.name).await,
         }
     }
@@ -153,50 +194,95 @@ impl RunContext {
     ) -> Result<Receipt> {
         let reply = self.send_raw(call, object).await?;
         let kind = json::value_at(&reply.body, ["kind"]).and_then(json::text);
-        if let Some(guard) =
-            guard.filter(|_| call.subresource.is_some() && kind.as_deref() != Some(object.kind.name()))
+        if let Some(guard) = guard
+            .filter(|_| call.subresource.is_some() && kind.as_deref() != Some(object.kind.name()))
         {
             return Box::pin(self.receipt_of_part(call, &reply, guard)).await;
         }
         let record = self.record_of(call, object, &reply)?;
         if call.dry_run {
             let changed = guard.is_none_or(|guard| guard.digests != record.digests);
-            return Ok(Receipt { dry_run_result: Some(Arc::new(record.decode()?)), record, changed });
+            return Ok(Receipt {
+                dry_run_result: Some(Arc::new(record.decode()?)),
+                record,
+                changed,
+            });
         }
         let created = reply.code == 201;
-        let removed = record.deleting && Lifecycle::of(&record).is_ok_and(|lifecycle| lifecycle.is_over());
+        let removed =
+            record.deleting && Lifecycle::of(&record).is_ok_and(|lifecycle| lifecycle.is_over());
         let changed = removed || guard.is_none_or(|guard| guard.version() != record.version());
-        let written = if removed { Written::Removed } else { Written::Stored };
+        let written = if removed {
+            Written::Removed
+        } else {
+            Written::Stored
+        };
         self.note_write(&object.kind, &written(record.clone()));
-        let event_id = if removed { record.deletion_event_id() } else { record.event_id() };
-        let verb = call.subresource.as_deref().unwrap_or(if created { "create" } else { call.verb.name() });
-        self.account(verb, object, changed.then_some(event_id), created || guard.is_some());
+        let event_id = if removed {
+            record.deletion_event_id()
+        } else {
+            record.event_id()
+        };
+        let verb = call.subresource.as_deref().unwrap_or(if created {
+            "create"
+        } else {
+            call.verb.name()
+        });
+        self.account(
+            verb,
+            object,
+            changed.then_some(event_id),
+            created || guard.is_some(),
+        );
         Ok(Receipt::new(record, changed))
     }
 
     /// For a subresource whose reply is not the object, such as `scale`, though it has the object's version.
-    async fn receipt_of_part(&self, call: &ApiRequest, reply: &Reply, guard: &Record) -> Result<Receipt> {
+    async fn receipt_of_part(
+        &self,
+        call: &ApiRequest,
+        reply: &Reply,
+        guard: &Record,
+    ) -> Result<Receipt> {
         let object = guard.reference();
         let part = parse_reply(&object, reply)?;
-        let version = part["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let version = part["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or_default();
         if !call.dry_run {
             self.run.doubt(&object);
         }
-        let record = self.fetch(&object.kind, &object.name).await?.ok_or_else(|| gone(&object))?;
+        let record = self
+            .fetch(&object.kind, &object.name)
+            .await?
+            .ok_or_else(|| gone(&object))?;
         if call.dry_run {
-            return Ok(Receipt { record, changed: true, dry_run_result: Some(Arc::new(part)) });
+            return Ok(Receipt {
+                record,
+                changed: true,
+                dry_run_result: Some(Arc::new(part)),
+            });
         }
         let changed = version != guard.version();
         self.note_write(&object.kind, &Written::Stored(record.clone()));
-        self.run.with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
+        self.run
+            .with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
         let verb = call.subresource.as_deref().unwrap_or_default();
-        self.account(verb, &object, changed.then(|| record.event_id()), record.version() == version);
+        self.account(
+            verb,
+            &object,
+            changed.then(|| record.event_id()),
+            record.version() == version,
+        );
         Ok(Receipt::new(record, changed))
     }
 
     /// Until the server gives a definite answer, the object is in doubt: also if the run is dropped here.
     async fn send_raw(&self, call: &ApiRequest, object: &ObjectRef) -> Result<Reply> {
-        let mut doubt = UnconfirmedWrite { run_cx: self, object: (!call.dry_run).then_some(object) };
+        let mut doubt = UnconfirmedWrite {
+            run_cx: self,
+            object: (!call.dry_run).then_some(object),
+        };
         let outcome = Box::pin(self.cluster.client().call(call, &|| self.may_write())).await;
         if !outcome.as_ref().is_err_and(Error::may_have_committed) {
             doubt.object = None;
@@ -212,7 +298,9 @@ impl RunContext {
     fn no_such_subresource(&self, call: &ApiRequest) -> Error {
         let name = call.subresource.as_deref().unwrap_or_default();
         let problem = format!("the server does not serve the subresource {name:?} of this kind");
-        self.cluster.client().with_context(call, Error::new(Cause::NotServed, problem))
+        self.cluster
+            .client()
+            .with_context(call, Error::new(Cause::NotServed, problem))
     }
 
     fn may_write(&self) -> Result<()> {
@@ -222,22 +310,37 @@ impl RunContext {
                 "the manager has stopped, or the cluster has left the fleet",
             ));
         }
-        self.run.may_write().and_then(|()| self.cluster.term().check())
+        self.run
+            .may_write()
+            .and_then(|()| self.cluster.term().check())
     }
 
-    fn record_of(&self, call: &ApiRequest, object: &ObjectRef, reply: &Reply) -> Result<Arc<Record>> {
+    fn record_of(
+        &self,
+        call: &ApiRequest,
+        object: &ObjectRef,
+        reply: &Reply,
+    ) -> Result<Arc<Record>> {
         let parsed = WireObject::parse(&reply.body).map_err(|error| {
             self.run.doubt(object);
-            self.cluster.client().with_context(call, error.with(|details| details.in_doubt = true))
+            self.cluster
+                .client()
+                .with_context(call, error.with(|details| details.in_doubt = true))
         })?;
-        Ok(parsed
-            .into_deferred_record(&self.cluster.cache().origin(&object.kind, namespace_of(&object.name))))
+        Ok(parsed.into_deferred_record(
+            &self
+                .cluster
+                .cache()
+                .origin(&object.kind, namespace_of(&object.name)),
+        ))
     }
 
     /// `event_id` is that of the change, if there was one. It is an echo only if it is `surely_ours`.
     fn account(&self, verb: &str, object: &ObjectRef, event_id: Option<u64>, surely_ours: bool) {
         let depth = event_id.map_or(0, |event_id| {
-            self.run.wake_causes.note_write(object, event_id, &self.run.runtime.write_depths)
+            self.run
+                .wake_causes
+                .note_write(object, event_id, &self.run.runtime.write_depths)
         });
         self.run.with_state(|run_state| {
             run_state.depth = run_state.depth.max(depth);
@@ -266,7 +369,8 @@ impl Drop for UnconfirmedWrite<'_> {
 
 /// The live state, provided that it is still the object that was meant.
 fn same_object<'a>(live: Option<&'a Record>, meant: &Record) -> Result<&'a Record> {
-    live.filter(|live| live.uid() == meant.uid()).ok_or_else(|| gone(&meant.reference()))
+    live.filter(|live| live.uid() == meant.uid())
+        .ok_or_else(|| gone(&meant.reference()))
 }
 
 fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -294,5 +398,8 @@ fn refuse(object: &ObjectRef, cause: Cause, problem: impl Into<String>) -> Error
 /// Runs all writes, a few at a time, even if some fail.
 async fn write_all<T>(writes: Vec<impl Future<Output = Result<T>>>) -> Vec<Result<T>> {
     use futures::StreamExt;
-    futures::stream::iter(writes).buffered(CONCURRENT_MEMBERS).collect().await
+    futures::stream::iter(writes)
+        .buffered(CONCURRENT_MEMBERS)
+        .collect()
+        .await
 }

@@ -49,8 +49,14 @@ pub(super) fn drop_refused(body: &mut Value, error: &Error, run: &Run, write: u6
     let is_status = body.get("spec").is_none();
     let is_refused = |path: &str| {
         // Kubernetes 1.30 names a field of the status without `status.` in front.
-        let names = [Some(path), path.strip_prefix("status.").filter(|_| is_status)];
-        error.field_errors().iter().any(|it| it.is_about_null() && names.contains(&Some(it.field())))
+        let names = [
+            Some(path),
+            path.strip_prefix("status.").filter(|_| is_status),
+        ];
+        error
+            .field_errors()
+            .iter()
+            .any(|it| it.is_about_null() && names.contains(&Some(it.field())))
     };
     drop_where(body, &mut String::new(), &|path, value| {
         if value.is_null() && is_refused(path) {
@@ -69,7 +75,11 @@ pub(super) fn drop_refused_before(body: &mut Value, run: &Run, write: u64) {
 }
 
 /// Paths are written as the server's validation writes them.
-fn drop_where(value: &mut Value, path: &mut String, unwanted: &impl Fn(&str, &Value) -> bool) -> bool {
+fn drop_where(
+    value: &mut Value,
+    path: &mut String,
+    unwanted: &impl Fn(&str, &Value) -> bool,
+) -> bool {
     let (mut dropped, length) = (false, path.len());
     match value {
         Value::Object(fields) => fields.retain(|key, field| {

@@ -58,19 +58,32 @@ impl RunContext {
     ) -> Result<Receipt> {
         desired.adopt = options.adopt;
         let alone = !options.exclusive.is_empty() || options.replace.is_some();
-        let terms = Terms { alone, set: desired.label(SET_LABEL) };
+        let terms = Terms {
+            alone,
+            set: desired.label(SET_LABEL),
+        };
         let step = if options.dry_run {
             self.step(&desired.object, "", 0)
         } else {
             self.begin_step(&desired.object, "", &desired.body, &terms)?
         };
-        let live = self.catch_up(&desired.object, live, &desired.precondition).await?;
+        let live = self
+            .catch_up(&desired.object, live, &desired.precondition)
+            .await?;
         desired.check_copy(live.as_deref())?;
         let intent = digest((&desired.body, &options.exclusive));
         if !desired.object.kind.is_built_in() {
             nulls::drop_refused_before(&mut desired.body, &self.run, step.write);
         }
-        let mut write = ObjectWrite { run_cx: self, desired, options, step, intent, live, right: None };
+        let mut write = ObjectWrite {
+            run_cx: self,
+            desired,
+            options,
+            step,
+            intent,
+            live,
+            right: None,
+        };
         let receipt = match write.skip()? {
             Some(receipt) => receipt,
             None => Box::pin(write.send()).await?,
@@ -84,9 +97,14 @@ impl RunContext {
     /// Whether the owner that a reference names is deleted or being deleted, as the server has it now.
     async fn has_left(&self, reference: &Value, desired: &Desired) -> Result<bool> {
         let text = |key: &str| reference[key].as_str().unwrap_or_default();
-        let known = desired.owner.as_ref().filter(|owner| owner.uid() == text("uid"));
-        let kind =
-            known.map_or_else(|| Kind::new(text("apiVersion"), text("kind")), |it| it.origin.kind.clone());
+        let known = desired
+            .owner
+            .as_ref()
+            .filter(|owner| owner.uid() == text("uid"));
+        let kind = known.map_or_else(
+            || Kind::new(text("apiVersion"), text("kind")),
+            |it| it.origin.kind.clone(),
+        );
         let find = async {
             let namespaced = self.cluster.client().route(&kind).await?.namespaced;
             let namespace = desired.object.name.namespace().filter(|_| namespaced);
@@ -96,7 +114,10 @@ impl RunContext {
                 Err(error) if error.cause() == Cause::Forbidden => {
                     let call = ApiRequest::new(Verb::Get, &kind, namespace, Some(name.name()));
                     let reply = self.cluster.client().call(&call, &|| Ok(())).await?;
-                    let origin = self.cluster.cache().origin(&kind, super::namespace_of(&name));
+                    let origin = self
+                        .cluster
+                        .cache()
+                        .origin(&kind, super::namespace_of(&name));
                     Ok(Some(WireObject::parse(&reply.body)?.into_record(&origin)))
                 }
                 found => found,
@@ -125,15 +146,22 @@ impl ObjectWrite<'_> {
         if self.desired.claim == Claim::Whole && self.desired.owner.is_none() {
             run.settle(digest(("made", receipt.uid())), 1);
         }
-        self.run_cx.end_step(&self.desired.object, "", &receipt.record);
+        self.run_cx
+            .end_step(&self.desired.object, "", &receipt.record);
     }
 
     /// The receipt, if nothing has to be sent.
     fn skip(&self) -> Result<Option<Receipt>> {
-        self.desired.precondition.check(&self.desired.object, self.live.as_deref())?;
+        self.desired
+            .precondition
+            .check(&self.desired.object, self.live.as_deref())?;
         // Applying the run's own object must not bring it back from the dead.
-        if let Some(primary) =
-            self.run_cx.run.primary.get().filter(|own| own.reference() == self.desired.object)
+        if let Some(primary) = self
+            .run_cx
+            .run
+            .primary
+            .get()
+            .filter(|own| own.reference() == self.desired.object)
         {
             match same_object(self.live.as_deref(), primary) {
                 Err(_) if primary.deleting => return Ok(Some(Receipt::unchanged(primary.clone()))),
@@ -141,9 +169,17 @@ impl ObjectWrite<'_> {
             };
         }
         let is_settled = |live: &Record| {
-            !self.options.dry_run && self.run_cx.run.is_settled(self.step.write, self.state(live))
+            !self.options.dry_run
+                && self
+                    .run_cx
+                    .run
+                    .is_settled(self.step.write, self.state(live))
         };
-        Ok(self.live.clone().filter(|live| live.deleting || is_settled(live)).map(Receipt::unchanged))
+        Ok(self
+            .live
+            .clone()
+            .filter(|live| live.deleting || is_settled(live))
+            .map(Receipt::unchanged))
     }
 
     async fn send(&mut self) -> Result<Receipt> {
@@ -162,8 +198,12 @@ impl ObjectWrite<'_> {
                     return Err(error);
                 }
                 self.live = fresh;
-            } else if !nulls::drop_refused(&mut self.desired.body, &error, &self.run_cx.run, self.step.write)
-                && !self.take_refused_defaults(&error).await?
+            } else if !nulls::drop_refused(
+                &mut self.desired.body,
+                &error,
+                &self.run_cx.run,
+                self.step.write,
+            ) && !self.take_refused_defaults(&error).await?
             {
                 return self.replace(error).await;
             }
@@ -178,7 +218,11 @@ impl ObjectWrite<'_> {
         let Some(mut live) = self.live.clone() else {
             self.right = None;
             return run_cx
-                .send(&self.call(true).body(&only_if_absent(&self.body_for(None))), &object, None)
+                .send(
+                    &self.call(true).body(&only_if_absent(&self.body_for(None))),
+                    &object,
+                    None,
+                )
                 .await;
         };
         if self.needs_managed_fields(&live) {
@@ -189,8 +233,9 @@ impl ObjectWrite<'_> {
         self.leave_out_owners_that_left(&live).await?;
         if right != Right::Shared && self.desired.claim != Claim::Primary && !self.options.dry_run {
             live = self.with_managed_fields(&live).await?;
-            let taken =
-                run_cx.rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live)).await?;
+            let taken = run_cx
+                .rewrite_managed_fields(&live, |entries, live| self.take_over(entries, live))
+                .await?;
             live = self.advance(&live, taken)?;
             self.desired.precondition.move_to(&live);
         }
@@ -201,25 +246,44 @@ impl ObjectWrite<'_> {
                 return Ok(Receipt::unchanged(live));
             }
         } else if right == Right::Shared {
-            let problem =
-                "it exists, and no field of it can be exclusive since this controller did not make it";
-            return Err(refuse(&object, Cause::NotOurs, format!("{problem}; delete it, or use `adopt`")));
+            let problem = "it exists, and no field of it can be exclusive since this controller did not make it";
+            return Err(refuse(
+                &object,
+                Cause::NotOurs,
+                format!("{problem}; delete it, or use `adopt`"),
+            ));
         } else if !self.options.dry_run {
             // This goes first, because an addition can make the apply invalid.
-            let patch = guarded(&exclusive::replacing(&live.json(), &body, &self.options.exclusive), &live);
-            let patched =
-                run_cx.send(&run_cx.call(Verb::Patch, &object).body(&patch), &object, Some(&live)).await?;
+            let patch = guarded(
+                &exclusive::replacing(&live.json(), &body, &self.options.exclusive),
+                &live,
+            );
+            let patched = run_cx
+                .send(
+                    &run_cx.call(Verb::Patch, &object).body(&patch),
+                    &object,
+                    Some(&live),
+                )
+                .await?;
             live = self.live.insert(patched.record).clone();
         }
         // In someone else's object only fields that we had before are forced. The server judges the others.
         let force = right != Right::Shared
             || FieldDigests::of(&self.desired.body).is_subset(&self.recorded_fields(&live));
-        run_cx.send(&self.call(force).body(&guarded(&body, &live)), &object, Some(&live)).await
+        run_cx
+            .send(
+                &self.call(force).body(&guarded(&body, &live)),
+                &object,
+                Some(&live),
+            )
+            .await
     }
 
     async fn with_managed_fields(&mut self, live: &Arc<Record>) -> Result<Arc<Record>> {
         let later = self.run_cx.with_managed_fields(live).await?;
-        self.desired.precondition.check(&self.desired.object, Some(&later))?;
+        self.desired
+            .precondition
+            .check(&self.desired.object, Some(&later))?;
         self.advance(live, later)
     }
 
@@ -236,8 +300,11 @@ impl ObjectWrite<'_> {
     }
 
     fn call(&self, force: bool) -> ApiRequest {
-        let call = self.run_cx.call_as(&self.step.manager, Verb::Apply, &self.desired.object);
-        call.param("force", if force { "true" } else { "" }).dry_run(self.options.dry_run)
+        let call = self
+            .run_cx
+            .call_as(&self.step.manager, Verb::Apply, &self.desired.object);
+        call.param("force", if force { "true" } else { "" })
+            .dry_run(self.options.dry_run)
     }
 
     /// Whether only `managedFields` that the cache lacks can show that a former operator made the object.
@@ -248,9 +315,12 @@ impl ObjectWrite<'_> {
     fn check(&self, live: &Record) -> Result<Right> {
         let run = &self.run_cx.run;
         match self.desired.claim {
-            Claim::Whole => {
-                check_claim(run, &self.desired, live, run.remembers(digest(("made", live.uid()))))
-            }
+            Claim::Whole => check_claim(
+                run,
+                &self.desired,
+                live,
+                run.remembers(digest(("made", live.uid()))),
+            ),
             Claim::Fields => Ok(check_sharing(run, &self.desired, live)),
             Claim::Primary => Ok(Right::Ours),
         }
@@ -259,7 +329,9 @@ impl ObjectWrite<'_> {
     /// An object that lacks a reference may have been orphaned, by a deletion that the cache has yet to see.
     /// Putting the reference back would have it collected.
     async fn leave_out_owners_that_left(&mut self, live: &Record) -> Result<()> {
-        let Some(wanted) = self.desired.body["metadata"]["ownerReferences"].as_array() else { return Ok(()) };
+        let Some(wanted) = self.desired.body["metadata"]["ownerReferences"].as_array() else {
+            return Ok(());
+        };
         let (present, mut kept) = (Lifecycle::of(live)?.owner_references, Vec::new());
         for reference in wanted {
             if present.iter().any(|it| reference["uid"] == it.uid)
@@ -287,13 +359,20 @@ impl ObjectWrite<'_> {
 
     fn fields_annotation(&self) -> String {
         match self.right {
-            Some(Right::Shared) => self.run_cx.run.names().shared_fields_annotation(self.step.number),
+            Some(Right::Shared) => self
+                .run_cx
+                .run
+                .names()
+                .shared_fields_annotation(self.step.number),
             _ => crate::context::names::fields_annotation(self.step.number),
         }
     }
 
     fn recorded_fields(&self, live: &Record) -> FieldDigests {
-        FieldDigests::parse(&field_of(&live.json(), &["metadata", "annotations", &self.fields_annotation()]))
+        FieldDigests::parse(&field_of(
+            &live.json(),
+            &["metadata", "annotations", &self.fields_annotation()],
+        ))
     }
 
     /// The body with the marks that depend on whose the object is.
@@ -302,13 +381,19 @@ impl ObjectWrite<'_> {
         match (self.desired.claim, self.right) {
             (Claim::Primary, _) => {}
             (Claim::Fields, None | Some(Right::Ours | Right::Adopted)) => {
-                merge(&mut body, &json!({"metadata": {"labels": {self.mark(): ""}}}));
+                merge(
+                    &mut body,
+                    &json!({"metadata": {"labels": {self.mark(): ""}}}),
+                );
             }
-            (Claim::Whole, _) if live.is_some_and(|live| self.only_marks_a_deployment(live, &annotation)) => {
-            }
+            (Claim::Whole, _)
+                if live.is_some_and(|live| self.only_marks_a_deployment(live, &annotation)) => {}
             _ => {
                 let fields = FieldDigests::annotation_for(&body);
-                merge(&mut body, &json!({"metadata": {"annotations": {annotation: fields}}}));
+                merge(
+                    &mut body,
+                    &json!({"metadata": {"annotations": {annotation: fields}}}),
+                );
             }
         }
         body
@@ -327,11 +412,15 @@ impl ObjectWrite<'_> {
         let is_another_apply_of_ours = entry.operation == "Apply"
             && match self.desired.claim {
                 Claim::Fields => crate::object::is_our_manager(entry.manager.as_bytes()),
-                Claim::Whole | Claim::Primary => self.run_cx.run.names().step_of(&entry.manager).is_some(),
+                Claim::Whole | Claim::Primary => {
+                    self.run_cx.run.names().step_of(&entry.manager).is_some()
+                }
             };
         entry.subresource.is_empty()
             && !is_another_apply_of_ours
-            && (self.right == Some(Right::Adopted) || entry.owns_label(mark) || entry.owns_label(KEY_LABEL))
+            && (self.right == Some(Right::Adopted)
+                || entry.owns_label(mark)
+                || entry.owns_label(KEY_LABEL))
     }
 
     fn take_over(&self, entries: &mut Vec<Entry>, live: &Record) -> bool {
@@ -341,17 +430,32 @@ impl ObjectWrite<'_> {
         if entries.iter().any(|entry| self.stands_in(entry, &mark))
             && let Ok(object) = live.decode()
         {
-            let (now, before) = (FieldDigests::of(&self.body_for(Some(live))), self.recorded_fields(live));
-            let wanted = Wanted { now: &now, before: &before, mark: &mark };
-            changed |=
-                take_over::from_stand_ins(entries, ours, &object, &wanted, |it| self.stands_in(it, &mark));
+            let (now, before) = (
+                FieldDigests::of(&self.body_for(Some(live))),
+                self.recorded_fields(live),
+            );
+            let wanted = Wanted {
+                now: &now,
+                before: &before,
+                mark: &mark,
+            };
+            changed |= take_over::from_stand_ins(entries, ours, &object, &wanted, |it| {
+                self.stands_in(it, &mark)
+            });
         }
         let wanted = self.desired.body["metadata"]["ownerReferences"].as_array();
         for earlier in Lifecycle::of(live).unwrap_or_default().owner_references {
-            let is_kept = wanted.into_iter().flatten().any(|reference| reference["uid"] == earlier.uid);
+            let is_kept = wanted
+                .into_iter()
+                .flatten()
+                .any(|reference| reference["uid"] == earlier.uid);
             if !is_kept && names_our_owner(&self.desired, &earlier) {
-                changed |=
-                    take_over::owner_reference(entries, ours, live.origin.kind.api_version(), &earlier.uid);
+                changed |= take_over::owner_reference(
+                    entries,
+                    ours,
+                    live.origin.kind.api_version(),
+                    &earlier.uid,
+                );
             }
         }
         changed
@@ -360,16 +464,24 @@ impl ObjectWrite<'_> {
     /// A default can contradict the body, as `rollingUpdate` does `Recreate`. Once it is ours, the apply removes it.
     async fn take_refused_defaults(&mut self, error: &Error) -> Result<bool> {
         let fields = || error.field_errors().iter().filter(|it| !it.is_immutable());
-        let may_take = error.cause() == Cause::Invalid && !self.options.dry_run && fields().next().is_some();
-        let Some(live) = self.live.clone().filter(|_| may_take && self.right != Some(Right::Shared)) else {
+        let may_take =
+            error.cause() == Cause::Invalid && !self.options.dry_run && fields().next().is_some();
+        let Some(live) = self
+            .live
+            .clone()
+            .filter(|_| may_take && self.right != Some(Right::Shared))
+        else {
             return Ok(false);
         };
         let (ours, mark) = ((self.step.manager.as_str(), ""), self.mark());
         let take = |entries: &mut Vec<Entry>, live: &Record| {
-            let Ok(object) = live.decode() else { return false };
+            let Ok(object) = live.decode() else {
+                return false;
+            };
             let mut changed = false;
             for refused in fields() {
-                let stands_in = |entry: &Entry| entry.owns_label(&mark) && self.stands_in(entry, &mark);
+                let stands_in =
+                    |entry: &Entry| entry.owns_label(&mark) && self.stands_in(entry, &mark);
                 changed |= take_over::refused_default(
                     entries,
                     ours,
@@ -394,16 +506,25 @@ impl ObjectWrite<'_> {
     async fn replace(&mut self, error: Error) -> Result<Receipt> {
         let (run_cx, object) = (self.run_cx, self.desired.object.clone());
         let is_ours = self.desired.claim != Claim::Primary && self.right != Some(Right::Shared);
-        let wanted =
-            self.options.replace.filter(|_| error.is_immutable() && is_ours && !self.options.dry_run);
-        let (Some(propagation), Some(live)) = (wanted, self.live.clone()) else { return Err(error) };
+        let wanted = self
+            .options
+            .replace
+            .filter(|_| error.is_immutable() && is_ours && !self.options.dry_run);
+        let (Some(propagation), Some(live)) = (wanted, self.live.clone()) else {
+            return Err(error);
+        };
         // The server validates a new object before it finds the name taken.
-        let trial = run_cx.call(Verb::Create, &object).dry_run(true).body(&self.desired.body);
+        let trial = run_cx
+            .call(Verb::Create, &object)
+            .dry_run(true)
+            .body(&self.desired.body);
         match run_cx.send_raw(&trial, &object).await {
             Err(error) if error.cause() != Cause::AlreadyExists => return Err(error),
             _ => {}
         }
-        let deleted = run_cx.delete(&live, &DeleteOptions::if_unchanged(propagation)).await?;
+        let deleted = run_cx
+            .delete(&live, &DeleteOptions::if_unchanged(propagation))
+            .await?;
         if deleted.is_terminating() {
             return Ok(deleted);
         }

@@ -57,16 +57,25 @@ fn other_maker<'a>(names: &StoredNames, record: &'a Record) -> Option<&'a str> {
 }
 
 /// For an object that the key takes for its own. `remembered` says that it has applied this uid before.
-pub(super) fn check_claim(run: &Run, desired: &Desired, live: &Record, remembered: bool) -> Result<Right> {
+pub(super) fn check_claim(
+    run: &Run,
+    desired: &Desired,
+    live: &Record,
+    remembered: bool,
+) -> Result<Right> {
     // The usual case needs no `managedFields`, which are costly to parse.
     let (names, entries) = (run.names(), LazyCell::new(|| Entry::all_of(live)));
     let references = Lifecycle::of(live)?.owner_references;
     let made = was_made_by(names, live);
-    let controller = references.iter().find(|reference| reference.controller == Some(true));
-    let is_ours = |it: &OwnerReference| names_our_owner(desired, it) || (made && we_set(names, &entries, it));
+    let controller = references
+        .iter()
+        .find(|reference| reference.controller == Some(true));
+    let is_ours =
+        |it: &OwnerReference| names_our_owner(desired, it) || (made && we_set(names, &entries, it));
     if let Some(other) = controller.filter(|it| !is_ours(it)) {
         let problem = format!("{} {} controls it", other.kind, other.name);
-        return Err(refuse(&desired.object, Cause::Conflict, problem).with(|details| details.lasting = true));
+        return Err(refuse(&desired.object, Cause::Conflict, problem)
+            .with(|details| details.lasting = true));
     }
     let maker = other_maker(names, live);
     let problem = match maker {
@@ -81,7 +90,10 @@ pub(super) fn check_claim(run: &Run, desired: &Desired, live: &Record, remembere
             return Ok(Right::Ours);
         }
         _ if desired.adopt => return Ok(Right::Adopted),
-        Some(key) => format!("another key made it{}; delete it, or use `adopt`", under(&entries, key)),
+        Some(key) => format!(
+            "another key made it{}; delete it, or use `adopt`",
+            under(&entries, key)
+        ),
         None => "it exists, and this key did not make it; delete it, or use `adopt`".into(),
     };
     Err(refuse(&desired.object, Cause::NotOurs, problem))
@@ -102,12 +114,22 @@ pub(super) fn check_sharing(run: &Run, desired: &Desired, live: &Record) -> Righ
     }
 }
 
-fn is_inherited(run: &Run, desired: &Desired, references: &[OwnerReference], entries: &[Entry]) -> bool {
-    references.iter().any(|reference| names_our_owner(desired, reference)) || has_former_manager(run, entries)
+fn is_inherited(
+    run: &Run,
+    desired: &Desired,
+    references: &[OwnerReference],
+    entries: &[Entry],
+) -> bool {
+    references
+        .iter()
+        .any(|reference| names_our_owner(desired, reference))
+        || has_former_manager(run, entries)
 }
 
 fn has_former_manager(run: &Run, entries: &[Entry]) -> bool {
-    entries.iter().any(|entry| entry.subresource.is_empty() && run.former_managers().contains(&entry.manager))
+    entries
+        .iter()
+        .any(|entry| entry.subresource.is_empty() && run.former_managers().contains(&entry.manager))
 }
 
 /// By name, since a successor inherits what an earlier owner of its name left behind.
@@ -115,7 +137,10 @@ pub(super) fn names_our_owner(desired: &Desired, reference: &OwnerReference) -> 
     fn group(api_version: &str) -> &str {
         api_version.rsplit_once('/').map_or("", |(group, _)| group)
     }
-    let mut ours = desired.body["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    let mut ours = desired.body["metadata"]["ownerReferences"]
+        .as_array()
+        .into_iter()
+        .flatten();
     ours.any(|ours| {
         ours["controller"] == true
             && ours["kind"] == reference.kind
@@ -126,8 +151,11 @@ pub(super) fn names_our_owner(desired: &Desired, reference: &OwnerReference) -> 
 
 fn we_set(names: &StoredNames, entries: &[Entry], reference: &OwnerReference) -> bool {
     let step = format!("k:{}", json!({"uid": reference.uid}));
-    let ours = entries.iter().find(|entry| entry.is_apply_by(&names.field_manager, ""));
-    ours.and_then(|entry| entry.below(&["metadata", "ownerReferences"])?.get(step)).is_some()
+    let ours = entries
+        .iter()
+        .find(|entry| entry.is_apply_by(&names.field_manager, ""));
+    ours.and_then(|entry| entry.below(&["metadata", "ownerReferences"])?.get(step))
+        .is_some()
 }
 
 /// Someone removed the labels, the object was `unowned` until now, or it is a restored one in format 1.
@@ -135,7 +163,8 @@ fn lost_its_marks(run: &Run, desired: &Desired, live: &Record, entries: &[Entry]
     let is_unchanged = || {
         let mut content = desired.body.clone();
         content["metadata"] = json!({});
-        live.decode::<Value>().is_ok_and(|live| contains(&live, &content))
+        live.decode::<Value>()
+            .is_ok_and(|live| contains(&live, &content))
     };
     we_applied(run, live, entries)
         || label(live, &run.shared_label(&desired.object)).is_some()
@@ -146,12 +175,18 @@ fn lost_its_marks(run: &Run, desired: &Desired, live: &Record, entries: &[Entry]
 /// Whether the key has applied the object as its own, and not just added fields to someone else's.
 fn we_applied(run: &Run, live: &Record, entries: &[Entry]) -> bool {
     let annotation = run.names().shared_fields_annotation(0);
-    entries.iter().any(|entry| entry.is_apply_by(&run.names().field_manager, ""))
+    entries
+        .iter()
+        .any(|entry| entry.is_apply_by(&run.names().field_manager, ""))
         && field_of(&live.json(), &["metadata", "annotations", &annotation]).is_null()
 }
 
 /// Names another key's field manager, which tells its controller.
 fn under(entries: &[Entry], key_hash: &str) -> String {
-    let entry = entries.iter().find(|entry| entry.manager.ends_with(key_hash));
-    entry.map(|entry| format!(" under the field manager {}", entry.manager)).unwrap_or_default()
+    let entry = entries
+        .iter()
+        .find(|entry| entry.manager.ends_with(key_hash));
+    entry
+        .map(|entry| format!(" under the field manager {}", entry.manager))
+        .unwrap_or_default()
 }

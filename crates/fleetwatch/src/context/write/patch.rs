@@ -32,17 +32,28 @@ pub(super) struct MergePatch {
 impl MergePatch {
     pub fn new(target: &Record, mut body: Value) -> Result<Self> {
         if !body.is_object() {
-            return Err(refuse(&target.reference(), Cause::Invalid, "a merge patch must be a JSON object"));
+            return Err(refuse(
+                &target.reference(),
+                Cause::Invalid,
+                "a merge patch must be a JSON object",
+            ));
         }
         let precondition = Precondition::take_from(&mut body);
         if target.origin.kind.is_secret() {
             fold_string_data(&mut body);
         }
-        Ok(Self { body, precondition, merges_conditions: false })
+        Ok(Self {
+            body,
+            precondition,
+            merges_conditions: false,
+        })
     }
 
     pub fn merging_conditions(self) -> Self {
-        Self { merges_conditions: true, ..self }
+        Self {
+            merges_conditions: true,
+            ..self
+        }
     }
 
     /// A merge patch replaces a list whole, so the conditions of others have to be sent along.
@@ -51,8 +62,12 @@ impl MergePatch {
         if !self.merges_conditions || !ours.is_array() {
             return Cow::Borrowed(&self.body);
         }
-        let (mut body, stored) = (self.body.clone(), field_of(&live.json(), &["status", "conditions"]));
-        body["status"]["conditions"] = conditions::merged(items(&stored), items(ours), |_| false).into();
+        let (mut body, stored) = (
+            self.body.clone(),
+            field_of(&live.json(), &["status", "conditions"]),
+        );
+        body["status"]["conditions"] =
+            conditions::merged(items(&stored), items(ours), |_| false).into();
         Cow::Owned(body)
     }
 
@@ -68,18 +83,27 @@ pub(super) fn filter_for(paths: Vec<FieldPath>, options: &EditOptions) -> (Chang
     if options.is_scale() {
         return (ChangeFilter::OutsideStatus, false);
     }
-    let metadata_only = paths.iter().all(|path| path.first().is_some_and(|field| field == "metadata"));
+    let metadata_only = paths
+        .iter()
+        .all(|path| path.first().is_some_and(|field| field == "metadata"));
     (ChangeFilter::Fields(Arc::new(paths)), metadata_only)
 }
 
 /// Where a kind keeps its status apart, the server ignores what is sent to the wrong side, and says nothing (G11).
-pub(super) fn check_was_stored(patch: &Value, receipt: &Receipt, options: &EditOptions) -> Result<()> {
+pub(super) fn check_was_stored(
+    patch: &Value,
+    receipt: &Receipt,
+    options: &EditOptions,
+) -> Result<()> {
     let (field, problem) = match options.subresource.as_deref() {
         None => (
             "status",
             "the server ignored the status in this write, since the kind keeps it apart; use `patch_status`",
         ),
-        Some("status") => ("metadata", "the server ignored the metadata in this write to the status"),
+        Some("status") => (
+            "metadata",
+            "the server ignored the metadata in this write to the status",
+        ),
         Some(_) => return Ok(()),
     };
     match patch.get(field) {
@@ -98,7 +122,15 @@ impl RunContext {
         options: &EditOptions,
     ) -> Result<Receipt> {
         options.check_reaches(target, &patch.paths())?;
-        self.patch_with(target, &patch, patch.paths(), options, |_| false, |_| Ok(None)).await
+        self.patch_with(
+            target,
+            &patch,
+            patch.paths(),
+            options,
+            |_| false,
+            |_| Ok(None),
+        )
+        .await
     }
 
     /// Depends on `paths`. `extend` may turn the patch into a larger one, given the live object, which
@@ -121,8 +153,9 @@ impl RunContext {
         // The server may store a value in another form, and then the object never seems to agree.
         let write = digest(("patch", &object, &options.subresource, &patch.body));
         let state = |record: &Record| digest((record.uid(), filter.digest(record)));
-        let is_stored =
-            |record: &Record| !options.is_scale() && agrees(&record.json(), &patch.body_for(record));
+        let is_stored = |record: &Record| {
+            !options.is_scale() && agrees(&record.json(), &patch.body_for(record))
+        };
         let plan = |live: Option<&Record>| {
             patch.precondition.check(&object, live)?;
             options.precondition.check(&object, live)?;

@@ -53,20 +53,29 @@ impl PatchSet {
 
     /// Keeps the set within one namespace. Without this, the kind is watched in all of them.
     pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
-        Self { namespace: Some(namespace.as_ref().into()), ..self }
+        Self {
+            namespace: Some(namespace.as_ref().into()),
+            ..self
+        }
     }
 
     /// Patches each target as [`Context::patch`](crate::Context::patch) does. Fields that an earlier run
     /// patched and this one does not, on these targets or on former ones, get back the values that
     /// they had before. A target that has vanished is skipped. It fails with [`Cause::NotOurs`] if the
     /// patch set of another key keeps one of the fields at another value.
-    pub fn apply<'a, V: 'a, I>(self, targets: I) -> futures::future::BoxFuture<'static, Result<SetReceipt>>
+    pub fn apply<'a, V: 'a, I>(
+        self,
+        targets: I,
+    ) -> futures::future::BoxFuture<'static, Result<SetReceipt>>
     where
         I: IntoIterator<Item = (&'a Object<V>, Value)>,
     {
         Box::pin(
             self.converge(
-                targets.into_iter().map(|(target, patch)| (target.record.clone(), patch)).collect(),
+                targets
+                    .into_iter()
+                    .map(|(target, patch)| (target.record.clone(), patch))
+                    .collect(),
             ),
         )
     }
@@ -77,31 +86,60 @@ impl PatchSet {
     }
 
     async fn converge(self, targets: Vec<(Arc<Record>, Value)>) -> Result<SetReceipt> {
-        check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
+        check_namespace(self.namespace.as_deref())
+            .map_err(|error| error.doing("write", &self.kind, None))?;
         let (mut wanted, mut patches) = (HashSet::default(), Vec::new());
         for (target, patch) in &targets {
             let patch = MergePatch::new(target, patch.clone())?;
             self.check(target, &patch, wanted.insert(target.uid()))?;
             patches.push((target, patch));
         }
-        self.run_cx.note_set((&self.kind, &self.name, true), &self.namespace, wanted.iter().copied())?;
-        let selection = labelled(self.namespace.clone(), true, LabelSelector::equals(&self.marks.marker, ""));
-        let interest =
-            Interest { selection, filter: ChangeFilter::Fields(Arc::default()), role: Role::Write };
+        self.run_cx.note_set(
+            (&self.kind, &self.name, true),
+            &self.namespace,
+            wanted.iter().copied(),
+        )?;
+        let selection = labelled(
+            self.namespace.clone(),
+            true,
+            LabelSelector::equals(&self.marks.marker, ""),
+        );
+        let interest = Interest {
+            selection,
+            filter: ChangeFilter::Fields(Arc::default()),
+            role: Role::Write,
+        };
         let mut former = self.run_cx.read(&self.kind, interest).await?;
         if !targets.is_empty() {
             let place = Place::of(&self.run_cx, &self.kind, self.namespace.as_deref());
-            self.run_cx.add_to_inventory(place.patched_by(&self.name)).await?;
+            self.run_cx
+                .add_to_inventory(place.patched_by(&self.name))
+                .await?;
         }
         let marked: HashSet<_> = former.iter().map(|found| found.record.uid()).collect();
-        self.with_memory(|memory| memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid)));
-        let patched =
-            write_all(patches.iter().map(|(target, patch)| self.patch(target, patch)).collect()).await;
+        self.with_memory(|memory| {
+            memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid))
+        });
+        let patched = write_all(
+            patches
+                .iter()
+                .map(|(target, patch)| self.patch(target, patch))
+                .collect(),
+        )
+        .await;
 
         former.retain(|found| found.doubt.is_none() && !wanted.contains(found.record.uid()));
-        let undone = write_all(former.iter().map(|found| self.undo(&found.record)).collect()).await;
-        let members =
-            patched.into_iter().filter_map(|it| unless_gone(it).transpose()).collect::<Result<_>>()?;
+        let undone = write_all(
+            former
+                .iter()
+                .map(|found| self.undo(&found.record))
+                .collect(),
+        )
+        .await;
+        let members = patched
+            .into_iter()
+            .filter_map(|it| unless_gone(it).transpose())
+            .collect::<Result<_>>()?;
         let mut removed = Vec::new();
         for (found, outcome) in former.iter().zip(undone) {
             if unless_gone(outcome)? != Some(false) {
@@ -113,7 +151,10 @@ impl PatchSet {
     }
 
     fn check(&self, target: &Record, patch: &MergePatch, is_first: bool) -> Result<()> {
-        let in_namespace = self.namespace.as_deref().is_none_or(|own| target.namespace() == Some(own));
+        let in_namespace = self
+            .namespace
+            .as_deref()
+            .is_none_or(|own| target.namespace() == Some(own));
         let problem = if target.origin.kind != self.kind
             || target.origin.cluster != *self.run_cx.cluster.name()
             || !in_namespace
@@ -134,7 +175,11 @@ impl PatchSet {
         &self,
         access: impl FnOnce(&mut foldhash::HashMap<Box<str>, Box<str>>) -> T,
     ) -> Option<T> {
-        let set = digest((self.run_cx.cluster.name(), &self.marks.marker, &self.namespace));
+        let set = digest((
+            self.run_cx.cluster.name(),
+            &self.marks.marker,
+            &self.namespace,
+        ));
         self.run_cx.run.with_state(|run_state| {
             let all = &mut run_state.memory.undo;
             let outcome = access(all.entry(set).or_default());
@@ -155,17 +200,25 @@ impl PatchSet {
             return Ok(remembered);
         }
         // The caller's copy of the target may be older than the key's last write.
-        let live = self.run_cx.latest(target, ChangeFilter::Fields(Arc::default()), true).await?;
-        let live =
-            live.filter(|live| live.uid() == target.uid()).ok_or_else(|| super::gone(&target.reference()))?;
+        let live = self
+            .run_cx
+            .latest(target, ChangeFilter::Fields(Arc::default()), true)
+            .await?;
+        let live = live
+            .filter(|live| live.uid() == target.uid())
+            .ok_or_else(|| super::gone(&target.reference()))?;
         let claimed = self.marks.claimed_undo(&live);
-        let mut believed =
-            undo::only(&claimed, |path| paths.iter().any(|declared| path.starts_with(declared)));
+        let mut believed = undo::only(&claimed, |path| {
+            paths.iter().any(|declared| path.starts_with(declared))
+        });
         if believed != claimed {
             let live = self.run_cx.with_managed_fields(&live).await?;
             merge(
                 &mut believed,
-                &self.marks.proven_undo(self.run_cx.run.names(), &live).unwrap_or(json!({})),
+                &self
+                    .marks
+                    .proven_undo(self.run_cx.run.names(), &live)
+                    .unwrap_or(json!({})),
             );
         }
         Ok(believed)
@@ -174,13 +227,15 @@ impl PatchSet {
     async fn patch(&self, target: &Arc<Record>, patch: &MergePatch) -> Result<Receipt> {
         let paths = patch.paths();
         let stored = self.undo_so_far(target, &paths).await?;
-        let drops_a_field =
-            leaves(&stored).iter().any(|(path, _)| undo::restored_at(&patch.body, path).is_none());
+        let drops_a_field = leaves(&stored)
+            .iter()
+            .any(|(path, _)| undo::restored_at(&patch.body, path).is_none());
         let mut sent = String::new();
         let contest = digest(("contest", &self.marks.marker, target.uid(), &patch.body));
         let (contested_before, mut contested) = (self.run_cx.run.is_settled(contest, 1), false);
-        let is_shared =
-            |live: &Record| !self.marks.others_on(live).is_empty() && !agrees(&live.json(), &patch.body);
+        let is_shared = |live: &Record| {
+            !self.marks.others_on(live).is_empty() && !agrees(&live.json(), &patch.body)
+        };
         let extend = |live: &Record| {
             contested = self.check_others(live, &patch.body, &stored, contested_before)?;
             let undo = self.undo_for(live, &patch.body, &stored);
@@ -229,7 +284,8 @@ impl PatchSet {
     ) -> Result<bool> {
         let mut contested = false;
         for other in self.marks.others_on(live) {
-            let (json, theirs, entries) = (live.json(), other.claimed_undo(live), Entry::all_of(live));
+            let (json, theirs, entries) =
+                (live.json(), other.claimed_undo(live), Entry::all_of(live));
             for (path, value) in leaves(patch) {
                 if value.is_object()
                     || undo::restored_at(&theirs, &path).is_none()
@@ -246,7 +302,10 @@ impl PatchSet {
                     wrote_it && contested_before
                 };
                 if is_theirs {
-                    let problem = format!("another patch set keeps {} at another value", path.join("."));
+                    let problem = format!(
+                        "another patch set keeps {} at another value",
+                        path.join(".")
+                    );
                     return Err(refuse(&live.reference(), Cause::NotOurs, problem));
                 }
                 contested |= wrote_it;
@@ -258,12 +317,26 @@ impl PatchSet {
     /// The values that the patched fields had before any patch set changed them.
     fn undo_for(&self, live: &Record, patch: &Value, stored: &Value) -> Value {
         let (json, others) = (live.json(), self.marks.others_on(live));
-        let others: Vec<_> = others.iter().map(|other| other.claimed_undo(live)).collect();
+        let others: Vec<_> = others
+            .iter()
+            .map(|other| other.claimed_undo(live))
+            .collect();
         let mut undo = json!({});
-        for (path, _) in leaves(patch).into_iter().filter(|(_, value)| !value.is_object()) {
-            let recorded =
-                [stored].into_iter().chain(&others).find_map(|undo| undo::restored_at(undo, &path));
-            merge(&mut undo, &nested(&path, recorded.cloned().unwrap_or_else(|| field_of(&json, &path))));
+        for (path, _) in leaves(patch)
+            .into_iter()
+            .filter(|(_, value)| !value.is_object())
+        {
+            let recorded = [stored]
+                .into_iter()
+                .chain(&others)
+                .find_map(|undo| undo::restored_at(undo, &path));
+            merge(
+                &mut undo,
+                &nested(
+                    &path,
+                    recorded.cloned().unwrap_or_else(|| field_of(&json, &path)),
+                ),
+            );
         }
         undo
     }
@@ -281,17 +354,26 @@ impl PatchSet {
     fn restorable(&self, live: &Record, undo: &Value) -> Value {
         let undo = &self.marks.unless_overwritten(live, undo);
         let others = self.marks.others_on(live);
-        let held: Vec<_> =
-            others.iter().filter(|it| self.is_live(it, live)).map(|it| it.claimed_undo(live)).collect();
-        undo::only(undo, |path| held.iter().all(|other| undo::restored_at(other, path).is_none()))
+        let held: Vec<_> = others
+            .iter()
+            .filter(|it| self.is_live(it, live))
+            .map(|it| it.claimed_undo(live))
+            .collect();
+        undo::only(undo, |path| {
+            held.iter()
+                .all(|other| undo::restored_at(other, path).is_none())
+        })
     }
 
     /// Returns false for an object that only looks like a former target, and is left as it is.
     async fn undo(&self, former: &Arc<Record>) -> Result<bool> {
         let (object, run) = (former.reference(), &self.run_cx.run);
-        let (remembered, not_ours) =
-            (self.remembered_undo(former), digest(("copy", &self.marks.marker, former.uid())));
-        if remembered.is_none() && (self.marks.marked(former) == Marked::Copy || run.is_settled(not_ours, 1))
+        let (remembered, not_ours) = (
+            self.remembered_undo(former),
+            digest(("copy", &self.marks.marker, former.uid())),
+        );
+        if remembered.is_none()
+            && (self.marks.marked(former) == Marked::Copy || run.is_settled(not_ours, 1))
         {
             return Ok(false);
         }
@@ -299,12 +381,16 @@ impl PatchSet {
         let mut is_ours = true;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, former)?;
-            let undo = remembered.clone().or_else(|| self.marks.proven_undo(run.names(), live));
+            let undo = remembered
+                .clone()
+                .or_else(|| self.marks.proven_undo(run.names(), live));
             is_ours = undo.is_some();
             Ok(undo.map(|undo| {
                 let mut patch = self.restorable(live, &undo);
                 merge(&mut patch, &self.marks.removing());
-                self.run_cx.call(Verb::Patch, &object).body(&guarded(&patch, live))
+                self.run_cx
+                    .call(Verb::Patch, &object)
+                    .body(&guarded(&patch, live))
             }))
         };
         self.run_cx.converge(&object, Some(live), plan).await?;

@@ -18,7 +18,11 @@ pub(super) struct Precondition {
 
 impl Precondition {
     pub fn unchanged(read: &Record) -> Self {
-        Self { uid: Some(read.uid().into()), version: Some(read.version().into()), copied: false }
+        Self {
+            uid: Some(read.uid().into()),
+            version: Some(read.version().into()),
+            copied: false,
+        }
     }
 
     pub fn at_version(version: &Value) -> Self {
@@ -37,13 +41,19 @@ impl Precondition {
         let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) else {
             return Self::default();
         };
-        let copied = metadata.get("creationTimestamp").is_some_and(Value::is_string);
+        let copied = metadata
+            .get("creationTimestamp")
+            .is_some_and(Value::is_string);
         let mut take = |key| match metadata.remove(key)? {
             Value::Null => None,
             Value::String(text) => Some(text).filter(|text| !text.is_empty()),
             other => Some(other.to_string()),
         };
-        Self { uid: take("uid"), version: take("resourceVersion"), copied }
+        Self {
+            uid: take("uid"),
+            version: take("resourceVersion"),
+            copied,
+        }
     }
 
     pub fn is_from_a_copy(&self) -> bool {
@@ -52,7 +62,8 @@ impl Precondition {
 
     /// Whether the caller has seen a later state than this one.
     pub fn is_ahead_of(&self, live: Option<&Record>) -> bool {
-        let ahead = |wanted: &String| live.is_none_or(|live| version::is_before(live.version(), wanted));
+        let ahead =
+            |wanted: &String| live.is_none_or(|live| version::is_before(live.version(), wanted));
         !self.is_about_another(live) && self.version.as_ref().is_some_and(ahead)
     }
 
@@ -80,7 +91,10 @@ impl Precondition {
 /// The body with preconditions: this very object, in this very state.
 pub(crate) fn guarded(body: &Value, live: &Record) -> Value {
     let mut body = body.clone();
-    merge(&mut body, &json!({"metadata": {"uid": live.uid(), "resourceVersion": live.version()}}));
+    merge(
+        &mut body,
+        &json!({"metadata": {"uid": live.uid(), "resourceVersion": live.version()}}),
+    );
     body
 }
 

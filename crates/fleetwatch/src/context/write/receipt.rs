@@ -18,11 +18,18 @@ impl Receipt {
     /// The reply, or the cache's copy if that is of the same version. A server before 1.34 writes a
     /// `null` or two that its protobuf does not tell of, and the copy's digests then differ.
     pub(super) fn as_cached<'a>(&'a self, cached: &'a Option<Arc<Record>>) -> &'a Record {
-        cached.as_ref().filter(|cached| cached.event_id() == self.record.event_id()).unwrap_or(&self.record)
+        cached
+            .as_ref()
+            .filter(|cached| cached.event_id() == self.record.event_id())
+            .unwrap_or(&self.record)
     }
 
     pub(super) fn new(record: Arc<Record>, changed: bool) -> Self {
-        Self { record, changed, dry_run_result: None }
+        Self {
+            record,
+            changed,
+            dry_run_result: None,
+        }
     }
 
     pub(crate) fn record(&self) -> &Arc<Record> {
@@ -45,7 +52,11 @@ impl Receipt {
 
     /// The object's generation after the write, if its kind has one.
     pub fn generation(&self) -> Option<i64> {
-        serde_json::from_slice(json::value_at(&self.record.json(), ["metadata", "generation"])?).ok()
+        serde_json::from_slice(json::value_at(
+            &self.record.json(),
+            ["metadata", "generation"],
+        )?)
+        .ok()
     }
 
     /// After a dry run, what the server would have stored, with its defaults and the work of its webhooks.
@@ -67,7 +78,12 @@ impl Receipt {
 
 impl fmt::Debug for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.record.reference(), if self.changed { "changed" } else { "unchanged" })
+        write!(
+            f,
+            "{} {}",
+            self.record.reference(),
+            if self.changed { "changed" } else { "unchanged" }
+        )
     }
 }
 

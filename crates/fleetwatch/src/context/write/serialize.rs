@@ -21,7 +21,9 @@ pub(crate) fn to_json(value: &impl Serialize) -> Result<Value> {
         }
         Ok(json)
     };
-    convert().map_err(|error: JsonError| Error::caused_by(Cause::Invalid, "cannot serialise the body", error))
+    convert().map_err(|error: JsonError| {
+        Error::caused_by(Cause::Invalid, "cannot serialise the body", error)
+    })
 }
 
 fn has_null(value: &Value) -> bool {
@@ -46,7 +48,12 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn new(json: Option<&'a mut Value>, is_struct: bool) -> Result<Self, JsonError> {
-        Ok(Self { json, is_struct, key: String::new(), position: 0 })
+        Ok(Self {
+            json,
+            is_struct,
+            key: String::new(),
+            position: 0,
+        })
     }
 
     fn member<T: Serialize + ?Sized>(&mut self, key: &str, value: &T) -> Result<(), JsonError> {
@@ -61,7 +68,11 @@ impl<'a> Parts<'a> {
     }
 
     fn item<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), JsonError> {
-        if let Some(json) = self.json.as_mut().and_then(|items| items.get_mut(self.position)) {
+        if let Some(json) = self
+            .json
+            .as_mut()
+            .and_then(|items| items.get_mut(self.position))
+        {
             value.serialize(OmitNone(json))?;
         }
         self.position += 1;
@@ -106,7 +117,11 @@ impl<'a> Serializer for OmitNone<'a> {
         value.serialize(self).map(|_| false)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Result<bool, JsonError> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: Name,
+        value: &T,
+    ) -> Result<bool, JsonError> {
         value.serialize(self)
     }
 
@@ -117,7 +132,9 @@ impl<'a> Serializer for OmitNone<'a> {
         variant: Name,
         value: &T,
     ) -> Result<bool, JsonError> {
-        Parts::new(Some(self.0), false)?.member(variant, value).map(|()| false)
+        Parts::new(Some(self.0), false)?
+            .member(variant, value)
+            .map(|()| false)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Parts<'a>, JsonError> {
@@ -237,7 +254,13 @@ mod tests {
     fn only_the_unset_fields_of_structs_are_left_out() {
         let inner = || Inner { inner: None };
         let map = BTreeMap::from([(1, None), (2, Some(inner()))]);
-        let outer = Outer { unset: None, null: Some(Value::Null), items: vec![inner()], map, flat: inner() };
+        let outer = Outer {
+            unset: None,
+            null: Some(Value::Null),
+            items: vec![inner()],
+            map,
+            flat: inner(),
+        };
         assert_eq!(
             to_json(&outer).unwrap(),
             json!({"null": null, "items": [{}], "map": {"1": null, "2": {}}})

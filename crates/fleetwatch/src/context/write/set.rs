@@ -64,7 +64,10 @@ impl<K: Serialize> Set<K> {
     /// Keeps the set within one namespace, which is also the default for its members. Without this,
     /// the kind is watched in all namespaces, and members default to the key's or the manager's.
     pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
-        Self { namespace: Some(namespace.as_ref().into()), ..self }
+        Self {
+            namespace: Some(namespace.as_ref().into()),
+            ..self
+        }
     }
 
     ownership_methods!();
@@ -80,7 +83,8 @@ impl<K: Serialize> Set<K> {
     where
         I: IntoIterator<Item = K>,
     {
-        let bodies: Result<Vec<Value>> = members.into_iter().map(|member| to_json(&member)).collect();
+        let bodies: Result<Vec<Value>> =
+            members.into_iter().map(|member| to_json(&member)).collect();
         async move { self.converge(bodies?).await }
     }
 
@@ -93,53 +97,93 @@ impl<K: Serialize> Set<K> {
         let (run_cx, kind) = (&self.run_cx, &self.kind);
         let hash = run_cx.run.names().set_hash(kind, &self.name);
         let (desired, wanted) = self.prepare(bodies, &hash).await?;
-        run_cx.note_set((kind, &self.name, false), &self.namespace, wanted.iter().map(ObjectName::path))?;
-        let selection = labelled(self.namespace.clone(), false, LabelSelector::equals(SET_LABEL, &hash));
-        let tracked = run_cx
-            .track(kind, Interest { selection, filter: ChangeFilter::OutsideStatus, role: Role::Write });
+        run_cx.note_set(
+            (kind, &self.name, false),
+            &self.namespace,
+            wanted.iter().map(ObjectName::path),
+        )?;
+        let selection = labelled(
+            self.namespace.clone(),
+            false,
+            LabelSelector::equals(SET_LABEL, &hash),
+        );
+        let tracked = run_cx.track(
+            kind,
+            Interest {
+                selection,
+                filter: ChangeFilter::OutsideStatus,
+                role: Role::Write,
+            },
+        );
         // A complete read, with this key's earlier writes in it, is the only evidence for pruning.
         let mut former = run_cx.read_through(kind, &tracked, None).await?;
         if desired.iter().any(|one| run_cx.needs_inventory(one)) {
-            run_cx.add_to_inventory(Place::of(run_cx, kind, self.namespace.as_deref())).await?;
+            run_cx
+                .add_to_inventory(Place::of(run_cx, kind, self.namespace.as_deref()))
+                .await?;
         }
         let names: Vec<_> = desired.iter().map(|one| one.object.name.clone()).collect();
         let apply = |one| run_cx.apply_member(one, &tracked, &hash, &self.options);
         let members = write_all(desired.into_iter().map(apply).collect()).await;
 
-        let failed = names.iter().zip(&members).filter(|(_, outcome)| outcome.is_err());
+        let failed = names
+            .iter()
+            .zip(&members)
+            .filter(|(_, outcome)| outcome.is_err());
         let held_back: HashSet<_> = failed.map(|(name, _)| name.namespace()).collect();
         former.retain(|found| {
             found.doubt.is_none()
                 && !wanted.contains(&ObjectName::from_path(found.record.path()))
                 && !held_back.contains(&found.record.namespace())
         });
-        let is_ours = |record: &Record| is_labelled(record, &hash) && was_made_by(run_cx.run.names(), record);
-        let pruned =
-            write_all(former.into_iter().map(|found| run_cx.delete_if(found.record, is_ours)).collect())
-                .await;
+        let is_ours =
+            |record: &Record| is_labelled(record, &hash) && was_made_by(run_cx.run.names(), record);
+        let pruned = write_all(
+            former
+                .into_iter()
+                .map(|found| run_cx.delete_if(found.record, is_ours))
+                .collect(),
+        )
+        .await;
         let members = members.into_iter().collect::<Result<_>>()?;
-        let pruned = pruned.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
-        let mut removed: Vec<_> =
-            pruned.map(|receipt| ObjectName::from_path(receipt.record.path())).collect();
+        let pruned = pruned
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten();
+        let mut removed: Vec<_> = pruned
+            .map(|receipt| ObjectName::from_path(receipt.record.path()))
+            .collect();
         removed.sort();
         Ok(SetReceipt { members, removed })
     }
 
-    async fn prepare(&self, bodies: Vec<Value>, hash: &str) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
-        check_namespace(self.namespace.as_deref()).map_err(|error| error.doing("write", &self.kind, None))?;
+    async fn prepare(
+        &self,
+        bodies: Vec<Value>,
+        hash: &str,
+    ) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
+        check_namespace(self.namespace.as_deref())
+            .map_err(|error| error.doing("write", &self.kind, None))?;
         let namespaced = self.run_cx.is_namespaced(&self.kind).await?;
         if self.namespace.is_some() && !namespaced {
-            return Err(
-                Error::new(Cause::Invalid, "this kind has no namespaces").doing("write", &self.kind, None)
-            );
+            return Err(Error::new(Cause::Invalid, "this kind has no namespaces")
+                .doing("write", &self.kind, None));
         }
-        let default =
-            namespaced.then(|| self.namespace.as_deref().unwrap_or(self.run_cx.default_namespace()));
+        let default = namespaced.then(|| {
+            self.namespace
+                .as_deref()
+                .unwrap_or(self.run_cx.default_namespace())
+        });
         let (mut all, mut names) = (Vec::with_capacity(bodies.len()), HashSet::default());
         for body in bodies {
-            let mut desired = self.run_cx.desired(&self.kind, default, body, &self.ownership)?;
-            if let Some(own) =
-                self.namespace.as_deref().filter(|own| desired.object.name.namespace() != Some(own))
+            let mut desired = self
+                .run_cx
+                .desired(&self.kind, default, body, &self.ownership)?;
+            if let Some(own) = self
+                .namespace
+                .as_deref()
+                .filter(|own| desired.object.name.namespace() != Some(own))
             {
                 return Err(refuse(
                     &desired.object,
@@ -169,11 +213,16 @@ impl RunContext {
         namespace: &Option<Arc<str>>,
         members: impl Iterator<Item = &'a str>,
     ) -> Result<()> {
-        let Some(members) = members.map(digest).reduce(u64::wrapping_add) else { return Ok(()) };
+        let Some(members) = members.map(digest).reduce(u64::wrapping_add) else {
+            return Ok(());
+        };
         let set = digest((self.cluster.name(), kind, name, is_patch_set));
         // A context outside a controller has no runs, so each of its calls replaces the one before.
         if self.run.settings.is_none()
-            || self.run.with_state(|run_state| run_state.sets.admit(set, namespace, members)) != Some(false)
+            || self
+                .run
+                .with_state(|run_state| run_state.sets.admit(set, namespace, members))
+                != Some(false)
         {
             return Ok(());
         }
@@ -191,8 +240,15 @@ impl RunContext {
         options: &ApplyOptions,
     ) -> Result<Receipt> {
         let object = desired.object.clone();
-        let by_name = Selection { name: Some(object.name.clone()), ..Selection::default() };
-        let live = match self.read_through(&object.kind, set, Some(&by_name)).await?.pop() {
+        let by_name = Selection {
+            name: Some(object.name.clone()),
+            ..Selection::default()
+        };
+        let live = match self
+            .read_through(&object.kind, set, Some(&by_name))
+            .await?
+            .pop()
+        {
             // The set's dependency does not cover an object that is not, or not yet, a member.
             Some(found) if !is_labelled(&found.record, hash) => self.watch_child(&object).await?,
             found => found.map(|found| found.record),
@@ -200,7 +256,10 @@ impl RunContext {
         let was_absent = live.is_none();
         let outcome = self.apply(desired, live, options).await;
         // The name was taken after all, by an object that the cache has yet to see.
-        if was_absent && outcome.as_ref().map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
+        if was_absent
+            && outcome
+                .as_ref()
+                .map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
         {
             self.watch_child(&object).await?;
         }
@@ -212,7 +271,19 @@ fn is_labelled(record: &Record, hash: &str) -> bool {
     record.labels().and_then(|labels| labels.get(SET_LABEL)) == Some(hash)
 }
 
-pub(super) fn labelled(namespace: Option<Arc<str>>, metadata_only: bool, labels: LabelSelector) -> Selection {
-    let scope = Scope { namespace, metadata_only, dedicated: None };
-    Selection { scope, ..Selection::default() }.narrowed(|criteria| criteria.labels = labels)
+pub(super) fn labelled(
+    namespace: Option<Arc<str>>,
+    metadata_only: bool,
+    labels: LabelSelector,
+) -> Selection {
+    let scope = Scope {
+        namespace,
+        metadata_only,
+        dedicated: None,
+    };
+    Selection {
+        scope,
+        ..Selection::default()
+    }
+    .narrowed(|criteria| criteria.labels = labels)
 }

@@ -41,20 +41,33 @@ pub(super) struct StatusWrite<'a> {
 }
 
 impl<'a> StatusWrite<'a> {
-    pub fn new(run_cx: &'a RunContext, target: &'a Arc<Record>, step: &'a Step, status: Value) -> Self {
+    pub fn new(
+        run_cx: &'a RunContext,
+        target: &'a Arc<Record>,
+        step: &'a Step,
+        status: Value,
+    ) -> Self {
         let mut body = identity_of(target);
         body["status"] = status;
         nulls::strip_unstorable(&target.origin.kind, &mut body);
         let intent = digest(&body);
         nulls::drop_refused_before(&mut body, &run_cx.run, step.write);
-        Self { run_cx, target, step, body, intent, options: EditOptions::default() }
+        Self {
+            run_cx,
+            target,
+            step,
+            body,
+            intent,
+            options: EditOptions::default(),
+        }
     }
 
     pub async fn send(mut self, live: Live) -> Result<Receipt> {
         let (run_cx, object) = (self.run_cx, self.target.reference());
         self.options.precondition.check(&object, live.as_deref())?;
-        let mut live =
-            live.filter(|live| live.uid() == self.target.uid()).ok_or_else(|| super::gone(&object))?;
+        let mut live = live
+            .filter(|live| live.uid() == self.target.uid())
+            .ok_or_else(|| super::gone(&object))?;
         if self.is_settled(&live) {
             self.remember_conditions(items(&self.body["status"]["conditions"]));
             return Ok(Receipt::unchanged(live));
@@ -77,15 +90,26 @@ impl<'a> StatusWrite<'a> {
             live = taken;
         }
         let mut receipt = loop {
-            match run_cx.converge(&object, Some(live.clone()), |live| self.plan(live)).await {
+            match run_cx
+                .converge(&object, Some(live.clone()), |live| self.plan(live))
+                .await
+            {
                 Ok(receipt) => break receipt,
-                Err(error) if nulls::drop_refused(&mut self.body, &error, &run_cx.run, self.step.write) => {}
+                Err(error)
+                    if nulls::drop_refused(
+                        &mut self.body,
+                        &error,
+                        &run_cx.run,
+                        self.step.write,
+                    ) => {}
                 Err(error) => return Err(error),
             }
         };
         if !self.options.dry_run {
             for dropped in self.others_among(items(&stored)) {
-                run_cx.run.forget(self.condition_key(Some(type_of(dropped))));
+                run_cx
+                    .run
+                    .forget(self.condition_key(Some(type_of(dropped))));
             }
             let state = self.state(receipt.as_cached(&Some(live)));
             receipt.record = self.record_our_conditions(receipt.record).await?;
@@ -99,7 +123,11 @@ impl<'a> StatusWrite<'a> {
     }
 
     fn is_settled(&self, live: &Record) -> bool {
-        !self.options.dry_run && self.run_cx.run.is_settled(self.step.write, self.state(live))
+        !self.options.dry_run
+            && self
+                .run_cx
+                .run
+                .is_settled(self.step.write, self.state(live))
     }
 
     fn plan(&self, live: Option<&Record>) -> Result<Option<crate::client::ApiRequest>> {
@@ -111,9 +139,16 @@ impl<'a> StatusWrite<'a> {
             merge(&mut body, &json!({"status": {"conditions": shared}}));
         }
         let done = !self.options.dry_run
-            && (field_of(&live.json(), &["status"]) == body["status"] && !self.has_other_steps(live)
-                || self.run_cx.was_applied_before(self.step, "status", &body, live));
-        let call = || self.call(&self.step.manager).dry_run(self.options.dry_run).body(&guarded(&body, live));
+            && (field_of(&live.json(), &["status"]) == body["status"]
+                && !self.has_other_steps(live)
+                || self
+                    .run_cx
+                    .was_applied_before(self.step, "status", &body, live));
+        let call = || {
+            self.call(&self.step.manager)
+                .dry_run(self.options.dry_run)
+                .body(&guarded(&body, live))
+        };
         Ok((!done).then(call))
     }
 
@@ -121,7 +156,10 @@ impl<'a> StatusWrite<'a> {
     fn has_other_steps(&self, live: &Record) -> bool {
         let step_of = |entry: &Entry| self.run_cx.run.names().step_of(&entry.manager);
         let entries = Entry::all_of(live);
-        let mut steps = entries.iter().filter(|entry| entry.subresource == "status").filter_map(step_of);
+        let mut steps = entries
+            .iter()
+            .filter(|entry| entry.subresource == "status")
+            .filter_map(step_of);
         steps.any(|number| number != self.step.number)
     }
 
@@ -138,7 +176,11 @@ impl<'a> StatusWrite<'a> {
 
     /// The conditions that this write does not set.
     fn others_among<'c>(&self, stored: &'c [Value]) -> impl Iterator<Item = &'c Value> {
-        stored.iter().filter(|other| self.our_conditions().iter().all(|ours| type_of(ours) != type_of(other)))
+        stored.iter().filter(|other| {
+            self.our_conditions()
+                .iter()
+                .all(|ours| type_of(ours) != type_of(other))
+        })
     }
 
     /// Names a type of condition in the key's memory. With no type, it says that the key remembers them at all.
@@ -147,8 +189,12 @@ impl<'a> StatusWrite<'a> {
     }
 
     fn remember_conditions<'c>(&self, conditions: impl IntoIterator<Item = &'c Value>) {
-        for type_ in
-            conditions.into_iter().map(type_of).map(Some).chain([None]).filter(|_| !self.options.dry_run)
+        for type_ in conditions
+            .into_iter()
+            .map(type_of)
+            .map(Some)
+            .chain([None])
+            .filter(|_| !self.options.dry_run)
         {
             self.run_cx.run.settle(self.condition_key(type_), 1);
         }
@@ -158,22 +204,34 @@ impl<'a> StatusWrite<'a> {
     fn shared_conditions(&self, live: &Record) -> Option<Vec<Value>> {
         let (run, stored) = (&self.run_cx.run, field_of(&live.json(), &CONDITIONS));
         let stored = items(&stored);
-        let entries =
-            if self.others_among(stored).next().is_some() { Entry::all_of(live) } else { Vec::new() };
+        let entries = if self.others_among(stored).next().is_some() {
+            Entry::all_of(live)
+        } else {
+            Vec::new()
+        };
         let recorded = Recorded::find(&entries, run.names(), self.step.number);
         let owns_list = conditions::owns_list(&entries, &self.step.manager);
         // A list that we wrote with no record beside it had nobody else's conditions in it.
-        let all_were_ours = owns_list && recorded.is_none() && !run.remembers(self.condition_key(None));
+        let all_were_ours =
+            owns_list && recorded.is_none() && !run.remembers(self.condition_key(None));
         let was_ours = |type_: &str| {
-            if self.step.others_conditions.iter().any(|other| other == type_) {
+            if self
+                .step
+                .others_conditions
+                .iter()
+                .any(|other| other == type_)
+            {
                 return false;
             }
             all_were_ours
                 || run.remembers(self.condition_key(Some(type_)))
-                || recorded.as_ref().is_some_and(|recorded| recorded.contains(type_))
+                || recorded
+                    .as_ref()
+                    .is_some_and(|recorded| recorded.contains(type_))
         };
-        let (dropped, foreign): (Vec<_>, Vec<_>) =
-            self.others_among(stored).partition(|it| was_ours(type_of(it)));
+        let (dropped, foreign): (Vec<_>, Vec<_>) = self
+            .others_among(stored)
+            .partition(|it| was_ours(type_of(it)));
         let merged = conditions::merged(stored, self.our_conditions(), was_ours);
         // Before the write, whose reply may be lost.
         self.remember_conditions(dropped.iter().copied().chain(self.our_conditions()));
@@ -190,7 +248,11 @@ impl<'a> StatusWrite<'a> {
 
     /// Applies the same list again under the name that tells a later process which conditions are ours.
     async fn record_our_conditions(&self, live: Arc<Record>) -> Result<Arc<Record>> {
-        let name = conditions::record_name(self.run_cx.run.names(), self.step.number, self.our_conditions());
+        let name = conditions::record_name(
+            self.run_cx.run.names(),
+            self.step.number,
+            self.our_conditions(),
+        );
         let plan = |live: Option<&Record>| {
             let live = same_object(live, self.target)?;
             let stored = field_of(&live.json(), &CONDITIONS);
@@ -199,13 +261,18 @@ impl<'a> StatusWrite<'a> {
             }
             let entries = Entry::all_of(live);
             let is_needed = conditions::is_atomic(&live.origin.kind, &entries)
-                && (!self.our_conditions().is_empty() || conditions::owns_list(&entries, &self.step.manager))
+                && (!self.our_conditions().is_empty()
+                    || conditions::owns_list(&entries, &self.step.manager))
                 && !conditions::owns_list(&entries, &name);
             let mut body = identity_of(live);
             body["status"] = json!({"conditions": stored});
             Ok(is_needed.then(|| self.call(&name).body(&guarded(&body, live))))
         };
-        Ok(self.run_cx.converge(&self.target.reference(), Some(live), plan).await?.record)
+        Ok(self
+            .run_cx
+            .converge(&self.target.reference(), Some(live), plan)
+            .await?
+            .record)
     }
 }
 
@@ -224,8 +291,12 @@ impl RunContext {
             self.begin_step(&object, "status", &status, &Terms::default())?
         };
         let dry_run = options.dry_run;
-        let receipt =
-            StatusWrite { options, ..StatusWrite::new(self, target, &step, status) }.send(live).await?;
+        let receipt = StatusWrite {
+            options,
+            ..StatusWrite::new(self, target, &step, status)
+        }
+        .send(live)
+        .await?;
         if !dry_run {
             self.end_step(&object, "status", &receipt.record);
         }
@@ -249,8 +320,13 @@ impl RunContext {
         }
         // Others may write conditions of another shape, which cannot be ours.
         let stored = field_of(&live, &conditions);
-        let stored = items(&stored).iter().filter_map(|one| Condition::deserialize(one).ok());
-        Ok(Conditions::after(&stored.collect::<Vec<_>>(), seen.as_i64()))
+        let stored = items(&stored)
+            .iter()
+            .filter_map(|one| Condition::deserialize(one).ok());
+        Ok(Conditions::after(
+            &stored.collect::<Vec<_>>(),
+            seen.as_i64(),
+        ))
     }
 
     /// Makes a map in the status what `wanted` makes of it, sending only the entries that differ.
@@ -262,13 +338,27 @@ impl RunContext {
         mut wanted: impl FnMut(Map<String, Value>) -> Result<Map<String, Value>>,
     ) -> Result<Arc<Record>> {
         let (object, path) = (target.reference(), vec!["status".into(), field.into()]);
-        let live = self.latest(target, ChangeFilter::Fields(Arc::new(vec![path.clone()])), false).await?;
+        let live = self
+            .latest(
+                target,
+                ChangeFilter::Fields(Arc::new(vec![path.clone()])),
+                false,
+            )
+            .await?;
         let plan = |live: Option<&Record>| {
             let live = same_object(live, target)?;
-            let stored = field_of(&live.json(), &path).as_object().cloned().unwrap_or_default();
+            let stored = field_of(&live.json(), &path)
+                .as_object()
+                .cloned()
+                .unwrap_or_default();
             let changes = difference(&stored, &wanted(stored.clone())?);
-            let patch = (!changes.is_empty()).then(|| guarded(&json!({"status": {field: changes}}), live));
-            Ok(patch.map(|patch| self.call(Verb::Patch, &object).subresource("status").body(&patch)))
+            let patch =
+                (!changes.is_empty()).then(|| guarded(&json!({"status": {field: changes}}), live));
+            Ok(patch.map(|patch| {
+                self.call(Verb::Patch, &object)
+                    .subresource("status")
+                    .body(&patch)
+            }))
         };
         Ok(self.converge(&object, live, plan).await?.record)
     }

@@ -58,28 +58,50 @@ impl RunContext {
         }
         let shape = digest(FieldDigests::of(body));
         let number = self.run.with_state(|run_state| {
-            let taken = run_state.steps.0.entry((object.clone(), subresource)).or_insert_with(|| Taken {
-                cluster: self.cluster.clone(),
-                shapes: Vec::new(),
-                alone: false,
-                set: None,
-                conditions: Vec::new(),
-                last: None,
-            });
+            let taken = run_state
+                .steps
+                .0
+                .entry((object.clone(), subresource))
+                .or_insert_with(|| Taken {
+                    cluster: self.cluster.clone(),
+                    shapes: Vec::new(),
+                    alone: false,
+                    set: None,
+                    conditions: Vec::new(),
+                    last: None,
+                });
             let number = taken.admit(shape, terms)?;
             taken.conditions.retain(|(step, _)| *step != number);
-            let others = taken.conditions.iter().map(|(_, type_)| type_.clone()).collect();
-            taken.conditions.extend(items(&body["conditions"]).iter().map(|it| (number, type_of(it).into())));
+            let others = taken
+                .conditions
+                .iter()
+                .map(|(_, type_)| type_.clone())
+                .collect();
+            taken.conditions.extend(
+                items(&body["conditions"])
+                    .iter()
+                    .map(|it| (number, type_of(it).into())),
+            );
             Ok((number, others))
         });
         let (number, others_conditions) = number
             .unwrap_or(Ok(Default::default()))
             .map_err(|problem: String| refuse(object, Cause::Invalid, problem))?;
-        Ok(Step { others_conditions, ..self.step(object, subresource, number) })
+        Ok(Step {
+            others_conditions,
+            ..self.step(object, subresource, number)
+        })
     }
 
-    pub(super) fn end_step(&self, object: &ObjectRef, subresource: &'static str, left: &Arc<Record>) {
-        if !self.run.remembered(digest((object, subresource, 0_usize))) && self.run.settings.is_some() {
+    pub(super) fn end_step(
+        &self,
+        object: &ObjectRef,
+        subresource: &'static str,
+        left: &Arc<Record>,
+    ) {
+        if !self.run.remembered(digest((object, subresource, 0_usize)))
+            && self.run.settings.is_some()
+        {
             self.run.settle(unchecked(object, subresource), 1);
         }
         self.run.with_state(|run_state| {
@@ -98,8 +120,7 @@ pub(super) fn unchecked(object: &ObjectRef, subresource: &str) -> u64 {
 /// The body of an apply that sets nothing.
 pub(super) fn identity_of(target: &Record) -> Value {
     let kind = &target.origin.kind;
-    let mut body =
-        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": target.name()}});
+    let mut body = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": target.name()}});
     if let Some(namespace) = target.namespace() {
         body["metadata"]["namespace"] = namespace.into();
     }

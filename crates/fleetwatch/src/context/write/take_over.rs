@@ -15,14 +15,24 @@ use super::{
 pub(super) type Ours<'a> = (&'a str, &'a str);
 
 /// Takes all that an earlier operator wrote. Returns whether there was anything.
-pub(super) fn from_former_managers(entries: &mut Vec<Entry>, ours: Ours, former: &[String]) -> bool {
+pub(super) fn from_former_managers(
+    entries: &mut Vec<Entry>,
+    ours: Ours,
+    former: &[String],
+) -> bool {
     let is_former = |entry: &Entry| entry.subresource == ours.1 && former.contains(&entry.manager);
-    let base = entries.iter().find(|entry| entry.is_apply_by(ours.0, ours.1));
-    let Some(base) = base.or(entries.iter().find(|entry| is_former(entry))) else { return false };
+    let base = entries
+        .iter()
+        .find(|entry| entry.is_apply_by(ours.0, ours.1));
+    let Some(base) = base.or(entries.iter().find(|entry| is_former(entry))) else {
+        return false;
+    };
     // The fields of different API versions cannot be added up.
     let api_version = base.api_version.clone();
     let mut taken = Value::Null;
-    for mut entry in entries.extract_if(.., |entry| is_former(entry) && entry.api_version == api_version) {
+    for mut entry in entries.extract_if(.., |entry| {
+        is_former(entry) && entry.api_version == api_version
+    }) {
         // A finalizer goes when its clean-up is done, and not because an apply leaves it out.
         if let Some(Value::Object(metadata)) = entry.fields_v1.get_mut("f:metadata") {
             metadata.remove("f:finalizers");
@@ -50,7 +60,10 @@ pub(super) fn from_stand_ins(
 ) -> bool {
     let api_version = live["apiVersion"].as_str().unwrap_or_default();
     let mut taken = Value::Null;
-    for entry in entries.iter_mut().filter(|entry| entry.api_version == api_version && stands_in(entry)) {
+    for entry in entries
+        .iter_mut()
+        .filter(|entry| entry.api_version == api_version && stands_in(entry))
+    {
         let part = wanted.take(&mut entry.fields_v1, live, Path::default(), false);
         if !part.is_empty() {
             merge(&mut taken, &part.into());
@@ -63,7 +76,9 @@ impl Wanted<'_> {
     /// Moves our fields out of `set`, which describes `live`.
     fn take(&self, set: &mut Value, live: &Value, path: Path, in_item: bool) -> Map<String, Value> {
         let mut taken = Map::new();
-        let Some(set) = set.as_object_mut() else { return taken };
+        let Some(set) = set.as_object_mut() else {
+            return taken;
+        };
         set.retain(|step, below| {
             let (live, path, is_item) = match (step.strip_prefix("f:"), live) {
                 (Some(field), _) if field != self.mark => (&live[field], path.field(field), false),
@@ -83,7 +98,9 @@ impl Wanted<'_> {
                 return false;
             }
             let mut part = self.take(below, live, path, in_item);
-            if is_item && let Some(itself) = below.as_object_mut().and_then(|below| below.remove(".")) {
+            if is_item
+                && let Some(itself) = below.as_object_mut().and_then(|below| below.remove("."))
+            {
                 part.insert(".".into(), itself);
             }
             if !part.is_empty() {
@@ -96,10 +113,17 @@ impl Wanted<'_> {
 }
 
 /// Takes the reference to an earlier owner of the same name, which the server allows no second beside.
-pub(super) fn owner_reference(entries: &mut Vec<Entry>, ours: Ours, api_version: &str, uid: &str) -> bool {
+pub(super) fn owner_reference(
+    entries: &mut Vec<Entry>,
+    ours: Ours,
+    api_version: &str,
+    uid: &str,
+) -> bool {
     let step = format!("k:{}", json!({"uid": uid}));
     let holds = |entry: &Entry| {
-        entry.below(&["metadata", "ownerReferences"]).is_some_and(|it| it.get(&step).is_some())
+        entry
+            .below(&["metadata", "ownerReferences"])
+            .is_some_and(|it| it.get(&step).is_some())
     };
     let mut holders = entries.iter().filter(|entry| holds(entry)).peekable();
     if holders.peek().is_some() && holders.all(|entry| entry.is_apply_by(ours.0, ours.1)) {
@@ -121,15 +145,23 @@ pub(super) fn refused_default(
     field: &str,
     stands_in: impl Fn(&Entry) -> bool,
 ) -> bool {
-    let Some(own) = entries.iter().find(|entry| entry.is_apply_by(ours.0, ours.1)) else { return false };
+    let Some(own) = entries
+        .iter()
+        .find(|entry| entry.is_apply_by(ours.0, ours.1))
+    else {
+        return false;
+    };
     let (mut set, mut value, mut wanted, mut path) = (&own.fields_v1, live, body, Vec::new());
     for part in field.split(['.', '[']) {
         let step = match (part.strip_suffix(']').map(str::parse), value) {
             (Some(Ok(place)), Value::Array(items)) => {
-                let Some(step) = steps(set).find(|step| place_of(step, items) == Some(place)) else {
+                let Some(step) = steps(set).find(|step| place_of(step, items) == Some(place))
+                else {
                     return false;
                 };
-                let in_body = wanted.as_array().and_then(|items| items.get(place_of(step, items)?));
+                let in_body = wanted
+                    .as_array()
+                    .and_then(|items| items.get(place_of(step, items)?));
                 (value, wanted) = (&value[place], in_body.unwrap_or(&Value::Null));
                 step.to_owned()
             }
@@ -141,20 +173,36 @@ pub(super) fn refused_default(
         set = &set[&step];
         path.push(step);
     }
-    let owns = |entry: &Entry| path.iter().try_fold(&entry.fields_v1, |set, step| set.get(step)).is_some();
-    if value.is_null() || !wanted.is_null() || entries.iter().any(|entry| owns(entry) && !stands_in(entry)) {
+    let owns = |entry: &Entry| {
+        path.iter()
+            .try_fold(&entry.fields_v1, |set, step| set.get(step))
+            .is_some()
+    };
+    if value.is_null()
+        || !wanted.is_null()
+        || entries.iter().any(|entry| owns(entry) && !stands_in(entry))
+    {
         return false;
     }
     for entry in entries.iter_mut() {
         remove(&mut entry.fields_v1, &path);
     }
-    hand_to(entries, ours, live["apiVersion"].as_str().unwrap_or_default(), &nested(&path, json!({})))
+    hand_to(
+        entries,
+        ours,
+        live["apiVersion"].as_str().unwrap_or_default(),
+        &nested(&path, json!({})),
+    )
 }
 
 /// Also removes the parents that this leaves empty, which would stand for owning them whole.
 fn remove(set: &mut Value, path: &[String]) {
-    let (Some(fields), [step, rest @ ..]) = (set.as_object_mut(), path) else { return };
-    let Some(below) = fields.get_mut(step) else { return };
+    let (Some(fields), [step, rest @ ..]) = (set.as_object_mut(), path) else {
+        return;
+    };
+    let Some(below) = fields.get_mut(step) else {
+        return;
+    };
     let had_steps = steps(below).next().is_some();
     remove(below, rest);
     if rest.is_empty() || (had_steps && steps(below).next().is_none()) {

@@ -36,18 +36,29 @@ pub(super) enum Marked {
 
 impl Marks {
     pub fn new(set_hash: &str) -> Self {
-        Self { marker: format!("{PATCH_PREFIX}{set_hash}"), target: format!("{TARGET_PREFIX}{set_hash}") }
+        Self {
+            marker: format!("{PATCH_PREFIX}{set_hash}"),
+            target: format!("{TARGET_PREFIX}{set_hash}"),
+        }
     }
 
     /// The marks of other patch sets that have this very object as a target.
     pub fn others_on(&self, record: &Record) -> Vec<Self> {
         let labels = record.labels().into_iter().flat_map(|labels| labels.iter());
-        let all = labels.filter_map(|(key, _)| key.strip_prefix(PATCH_PREFIX)).map(Self::new);
-        all.filter(|other| other.marker != self.marker && other.marked(record) != Marked::Copy).collect()
+        let all = labels
+            .filter_map(|(key, _)| key.strip_prefix(PATCH_PREFIX))
+            .map(Self::new);
+        all.filter(|other| other.marker != self.marker && other.marked(record) != Marked::Copy)
+            .collect()
     }
 
     fn target_value(names: &StoredNames, record: &Record, undo: &str) -> String {
-        format!("{}.{}.{}", names.key_hash, &stored_hash(&[record.uid()])[..16], &stored_hash(&[undo])[..16])
+        format!(
+            "{}.{}.{}",
+            names.key_hash,
+            &stored_hash(&[record.uid()])[..16],
+            &stored_hash(&[undo])[..16]
+        )
     }
 
     /// The hash of the key whose set this is.
@@ -67,7 +78,11 @@ impl Marks {
 
     /// The patch that stores `undo` on a target.
     pub fn storing(&self, names: &StoredNames, record: &Record, undo: &str) -> Value {
-        self.patch(["".into(), Self::target_value(names, record, undo).into(), undo.into()])
+        self.patch([
+            "".into(),
+            Self::target_value(names, record, undo).into(),
+            undo.into(),
+        ])
     }
 
     pub fn removing(&self) -> Value {
@@ -80,7 +95,10 @@ impl Marks {
     }
 
     pub fn paths(&self) -> Vec<FieldPath> {
-        leaves(&self.removing()).into_iter().map(|(path, _)| path).collect()
+        leaves(&self.removing())
+            .into_iter()
+            .map(|(path, _)| path)
+            .collect()
     }
 
     /// The annotation as it stands, whoever wrote it.
@@ -96,9 +114,11 @@ impl Marks {
             entry.owns_label(&self.marker)
                 || (entry.operation == "Update" && is_our_manager(entry.manager.as_bytes()))
         };
-        let (patchers, others): (Vec<_>, Vec<_>) = Entry::all_of(record).into_iter().partition(is_a_patcher);
-        let owns =
-            |entries: &[Entry], path: &FieldPath| entries.iter().any(|entry| entry.below(path).is_some());
+        let (patchers, others): (Vec<_>, Vec<_>) =
+            Entry::all_of(record).into_iter().partition(is_a_patcher);
+        let owns = |entries: &[Entry], path: &FieldPath| {
+            entries.iter().any(|entry| entry.below(path).is_some())
+        };
         only(undo, |path| owns(&patchers, path) || !owns(&others, path))
     }
 
@@ -116,9 +136,11 @@ impl Marks {
             Marked::Target => {
                 let expected = Self::target_value(names, record, &claimed.to_string());
                 // The server merges the oldest entries into one when an object has more than ten.
-                let is_merged =
-                    |entry: &Entry| entry.manager == "ancient-changes" && entry.owns_label(&self.target);
-                (owns(&["metadata", "labels", &self.target]) || Entry::all_of(record).iter().any(is_merged))
+                let is_merged = |entry: &Entry| {
+                    entry.manager == "ancient-changes" && entry.owns_label(&self.target)
+                };
+                (owns(&["metadata", "labels", &self.target])
+                    || Entry::all_of(record).iter().any(is_merged))
                     && record.labels()?.get(&self.target) == Some(&expected)
             }
         };
@@ -128,14 +150,17 @@ impl Marks {
         let json = record.json();
         // A map is never ours whole, so restoring one could remove the keys of others.
         let is_ours = |path: &FieldPath| {
-            entries.iter().any(|entry| entry.below(path).is_some()) && !field_of(&json, path).is_object()
+            entries.iter().any(|entry| entry.below(path).is_some())
+                && !field_of(&json, path).is_object()
         };
         Some(only(&claimed, is_ours))
     }
 }
 
 pub(super) fn parse(undo: &str) -> Value {
-    serde_json::from_str::<Map<_, _>>(undo).unwrap_or_default().into()
+    serde_json::from_str::<Map<_, _>>(undo)
+        .unwrap_or_default()
+        .into()
 }
 
 /// The part of a patch that is at these paths.

@@ -30,7 +30,8 @@ impl RunContext {
         if object.kind.is_secret() {
             fold_string_data(&mut after);
         }
-        let (Some(from), Some(to), false) = (before.as_object(), after.as_object(), options.is_scale())
+        let (Some(from), Some(to), false) =
+            (before.as_object(), after.as_object(), options.is_scale())
         else {
             return Err(refuse(
                 &object,
@@ -46,7 +47,9 @@ impl RunContext {
         options.check_reaches(target, &paths)?;
         let is_needed = !paths.is_empty() || options.dry_run;
         // Never from metadata alone, since all the rest is sent too.
-        let live = self.latest(target, filter_for(paths, options).0, false).await?;
+        let live = self
+            .latest(target, filter_for(paths, options).0, false)
+            .await?;
         let plan = |live: Option<&Record>| {
             Precondition::unchanged(target).check(&object, live)?;
             required.check(&object, live)?;
@@ -67,24 +70,40 @@ fn overlay(stored: &Value, before: &Value, after: &Value) -> Value {
         (Value::Object(stored), Value::Object(after)) => {
             let mut fields = stored.clone();
             fields.retain(|key, _| after.contains_key(key) || before.get(key).is_none());
-            for (key, wanted) in after.iter().filter(|(key, wanted)| before.get(key) != Some(wanted)) {
-                let changed =
-                    fields.get(key).map_or_else(|| wanted.clone(), |old| overlay(old, &before[key], wanted));
+            for (key, wanted) in after
+                .iter()
+                .filter(|(key, wanted)| before.get(key) != Some(wanted))
+            {
+                let changed = fields
+                    .get(key)
+                    .map_or_else(|| wanted.clone(), |old| overlay(old, &before[key], wanted));
                 fields.insert(key.clone(), changed);
             }
             fields.into()
         }
         (Value::Array(stored), Value::Array(after)) => {
-            let before = before.as_array().filter(|before| before.len() == stored.len());
+            let before = before
+                .as_array()
+                .filter(|before| before.len() == stored.len());
             let before = before.map_or(&[][..], Vec::as_slice);
-            let places: HashMap<_, _> =
-                before.iter().enumerate().rev().map(|(place, it)| (identity(it), place)).collect();
+            let places: HashMap<_, _> = before
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(place, it)| (identity(it), place))
+                .collect();
             let item = |(position, wanted): (usize, &Value)| {
-                let in_place =
-                    before.get(position).filter(|old| identity(old) == identity(wanted)).map(|_| position);
+                let in_place = before
+                    .get(position)
+                    .filter(|old| identity(old) == identity(wanted))
+                    .map(|_| position);
                 // An item that has no name, and has changed, is known only by where it stands.
-                let edited = (before.len() == after.len() && identity(wanted) == wanted).then_some(position);
-                match in_place.or(places.get(identity(wanted)).copied()).or(edited) {
+                let edited =
+                    (before.len() == after.len() && identity(wanted) == wanted).then_some(position);
+                match in_place
+                    .or(places.get(identity(wanted)).copied())
+                    .or(edited)
+                {
                     Some(place) => overlay(&stored[place], &before[place], wanted),
                     None => wanted.clone(),
                 }
@@ -103,10 +122,11 @@ mod tests {
 
     #[test]
     fn what_the_type_does_not_know_survives_in_maps_and_in_items_that_move() {
-        let stored =
-            json!({"new": 1, "gone": 1, "list": [{"name": "a", "new": 1}, {"name": "b", "x": 1, "new": 2}]});
-        let before = json!({"gone": 1, "default": 0, "list": [{"name": "a"}, {"name": "b", "x": 1}]});
-        let after = json!({"added": 1, "default": 0, "list": [{"name": "b", "x": 2}, {"name": "c"}]});
+        let stored = json!({"new": 1, "gone": 1, "list": [{"name": "a", "new": 1}, {"name": "b", "x": 1, "new": 2}]});
+        let before =
+            json!({"gone": 1, "default": 0, "list": [{"name": "a"}, {"name": "b", "x": 1}]});
+        let after =
+            json!({"added": 1, "default": 0, "list": [{"name": "b", "x": 2}, {"name": "c"}]});
         let expected =
             json!({"new": 1, "added": 1, "list": [{"name": "b", "x": 2, "new": 2}, {"name": "c"}]});
         assert_eq!(overlay(&stored, &before, &after), expected);

@@ -72,18 +72,27 @@ impl ControllerHandle {
         };
         let (tasks, sender) = (tasks.child(), inbox.clone());
         let has_replicas = runtime.leases.lease_name.is_some();
-        let _leases = has_replicas
-            .then(|| runtime.leases.subscribe(move |event| sender.send(Message::HeldLeases(event))));
+        let _leases = has_replicas.then(|| {
+            runtime
+                .leases
+                .subscribe(move |event| sender.send(Message::HeldLeases(event)))
+        });
         let sender = inbox.clone();
         let following = (spec.on_members == Some(true)).then(|| {
-            runtime.fleet.subscribe(None, true, move |event| match event {
-                FleetEvent::Connected(cluster) => sender.send(Message::Join(cluster.clone())),
-                FleetEvent::Disconnected(name) => sender.send(Message::Leave(name.clone())),
-                FleetEvent::Changed(_) | FleetEvent::Providers => {}
-            })
+            runtime
+                .fleet
+                .subscribe(None, true, move |event| match event {
+                    FleetEvent::Connected(cluster) => sender.send(Message::Join(cluster.clone())),
+                    FleetEvent::Disconnected(name) => sender.send(Message::Leave(name.clone())),
+                    FleetEvent::Changed(_) | FleetEvent::Providers => {}
+                })
         });
         let mut dispatcher = Dispatcher {
-            scheduler: Scheduler::new(policy, runtime.write_depths.clone(), runtime.tuning.random()),
+            scheduler: Scheduler::new(
+                policy,
+                runtime.write_depths.clone(),
+                runtime.tuning.random(),
+            ),
             settings: Arc::new(settings),
             trace_observer,
             ownership: KeyOwnership::new(&spec, &runtime.leases),
@@ -123,7 +132,10 @@ impl ControllerHandle {
 
     /// How long every worker has been busy with no run ending other than by its timeout.
     pub fn saturated_for(&self) -> Duration {
-        self.health.lock().saturated_since.map_or(Duration::ZERO, |since| since.elapsed())
+        self.health
+            .lock()
+            .saturated_since
+            .map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     /// Drops the dispatcher, with its runs and sources.
@@ -133,14 +145,22 @@ impl ControllerHandle {
 
     /// The state once every earlier message has been handled, or `None` if the controller has stopped.
     pub async fn status(&self) -> Option<ControllerStatus> {
-        self.flushed().await.map(|dispatcher| dispatcher.lock().status())
+        self.flushed()
+            .await
+            .map(|dispatcher| dispatcher.lock().status())
     }
 
     /// What `look` makes of the keys, or `None` if the controller has stopped. No run starts meanwhile.
     pub async fn look<T>(&self, look: impl FnOnce(&DispatcherView) -> T) -> Option<T> {
         let dispatcher = self.flushed().await?;
-        let Dispatcher { spec, scheduler, .. } = &*dispatcher.lock();
-        Some(look(&DispatcherView { spec, keys: &scheduler.keys, queue: &scheduler.queue }))
+        let Dispatcher {
+            spec, scheduler, ..
+        } = &*dispatcher.lock();
+        Some(look(&DispatcherView {
+            spec,
+            keys: &scheduler.keys,
+            queue: &scheduler.queue,
+        }))
     }
 
     async fn flushed(&self) -> Option<Arc<Mutex<Dispatcher>>> {

@@ -100,9 +100,16 @@ impl Dispatcher {
     fn publish_health(&self) {
         let home = self.clusters.get(&ClusterName::home());
         *self.health.lock() = Health {
-            waiting: home.into_iter().flat_map(ClusterState::waits).cloned().collect(),
+            waiting: home
+                .into_iter()
+                .flat_map(ClusterState::waits)
+                .cloned()
+                .collect(),
             // A member's keys take only its share of the workers, and its trouble is no reason to restart.
-            saturated_since: self.scheduler.saturated_since.filter(|_| self.following.is_none()),
+            saturated_since: self
+                .scheduler
+                .saturated_since
+                .filter(|_| self.following.is_none()),
         };
     }
 
@@ -126,17 +133,25 @@ impl Dispatcher {
                 self.finish(&handle.key, *finished, now)
             }
             Message::Wake(..) | Message::Park(_) | Message::Unpark(..) | Message::Finish(..) => {}
-            Message::Gate { cluster_state: id, gate, state } => {
-                if let Some(cluster_state) =
-                    self.clusters.get_mut(&id.0).filter(|cluster_state| cluster_state.id == id)
+            Message::Gate {
+                cluster_state: id,
+                gate,
+                state,
+            } => {
+                if let Some(cluster_state) = self
+                    .clusters
+                    .get_mut(&id.0)
+                    .filter(|cluster_state| cluster_state.id == id)
                 {
                     cluster_state.handle_gate(gate, state);
                     self.open_if_ready(&id.0);
                 }
             }
             Message::SyncTimeout(id) => {
-                if let Some(cluster_state) =
-                    self.clusters.get_mut(&id.0).filter(|cluster_state| cluster_state.id == id)
+                if let Some(cluster_state) = self
+                    .clusters
+                    .get_mut(&id.0)
+                    .filter(|cluster_state| cluster_state.id == id)
                 {
                     cluster_state.handle_sync_timeout(&self.spec, self.runtime.tuning.sync_timeout);
                 }
@@ -166,25 +181,41 @@ impl Dispatcher {
 
     /// A key that went and came back is another key.
     fn is_current(&self, handle: &KeyHandle) -> bool {
-        self.scheduler.keys.get(&handle.key).is_some_and(|state| state.data.handle.id == handle.id)
+        self.scheduler
+            .keys
+            .get(&handle.key)
+            .is_some_and(|state| state.data.handle.id == handle.id)
     }
 
     /// A run that was waiting for a worker goes on when its sender is dropped here.
     fn await_worker(&mut self, key: &Key, granted: Option<oneshot::Sender<()>>) {
-        if let Some(run) = self.scheduler.keys.get_mut(key).and_then(|state| state.data.running.as_mut()) {
+        if let Some(run) = self
+            .scheduler
+            .keys
+            .get_mut(key)
+            .and_then(|state| state.data.running.as_mut())
+        {
             run.awaits_worker = granted;
         }
     }
 
     fn join(&mut self, cluster: Cluster) {
         let name = cluster.name().clone();
-        let cluster_state =
-            match ClusterState::open(&self.spec, &self.runtime, cluster, &self.inbox, self.tasks.child()) {
-                Ok(cluster_state) => cluster_state,
-                Err(error) => return tracing::error!(controller = %self.spec.name, "{error}"),
-            };
-        let (inbox, id, max_wait) =
-            (self.inbox.clone(), cluster_state.id.clone(), self.runtime.tuning.sync_timeout);
+        let cluster_state = match ClusterState::open(
+            &self.spec,
+            &self.runtime,
+            cluster,
+            &self.inbox,
+            self.tasks.child(),
+        ) {
+            Ok(cluster_state) => cluster_state,
+            Err(error) => return tracing::error!(controller = %self.spec.name, "{error}"),
+        };
+        let (inbox, id, max_wait) = (
+            self.inbox.clone(),
+            cluster_state.id.clone(),
+            self.runtime.tuning.sync_timeout,
+        );
         cluster_state.tasks.spawn(async move {
             sleep(max_wait).await;
             inbox.send(Message::SyncTimeout(id));
@@ -192,7 +223,14 @@ impl Dispatcher {
         self.clusters.insert(name.clone(), cluster_state);
         self.open_if_ready(&name);
         if self.spec.primary.is_none() {
-            self.trigger(Key { cluster: name, object: None }, Wake::because(Reason::Started), Instant::now());
+            self.trigger(
+                Key {
+                    cluster: name,
+                    object: None,
+                },
+                Wake::because(Reason::Started),
+                Instant::now(),
+            );
         }
     }
 
@@ -228,7 +266,10 @@ impl Dispatcher {
         if !self.ownership.end(lease_scope) {
             return;
         }
-        for key in self.scheduler.keys_where(|key| self.ownership.scope_of(key) == *lease_scope) {
+        for key in self
+            .scheduler
+            .keys_where(|key| self.ownership.scope_of(key) == *lease_scope)
+        {
             self.scheduler.forget(&key);
         }
         if let Some(extension) = &self.spec.extension {
@@ -237,7 +278,11 @@ impl Dispatcher {
     }
 
     fn open_if_ready(&mut self, cluster: &ClusterName) {
-        if self.clusters.get(cluster).is_some_and(|cluster_state| cluster_state.waits().next().is_none()) {
+        if self
+            .clusters
+            .get(cluster)
+            .is_some_and(|cluster_state| cluster_state.waits().next().is_none())
+        {
             self.scheduler.queue.open_cluster(cluster);
         }
     }
@@ -261,8 +306,18 @@ impl Dispatcher {
             return;
         }
         self.scheduler.insert(&key, || {
-            let handle = KeyHandle::new(&self.runtime, &self.spec.name, key.clone(), self.inbox.clone());
-            KeyData { handle, memory: KeyMemory::default(), running: None, auditor: None }
+            let handle = KeyHandle::new(
+                &self.runtime,
+                &self.spec.name,
+                key.clone(),
+                self.inbox.clone(),
+            );
+            KeyData {
+                handle,
+                memory: KeyMemory::default(),
+                running: None,
+                auditor: None,
+            }
         });
         self.scheduler.handle_wake(&key, wake, now);
     }
@@ -274,11 +329,17 @@ impl Dispatcher {
     }
 
     fn start(&mut self, key: &Key, now: Instant) {
-        let admitted = self.ownership.term_of(key).and_then(|term| Some((term.attend()?, term.clone())));
-        let Some((guard, term)) = admitted else { return self.scheduler.forget(key) };
-        let (Some((data, start)), Some(cluster_state)) =
-            (self.scheduler.start(key, now), self.clusters.get(&key.cluster))
-        else {
+        let admitted = self
+            .ownership
+            .term_of(key)
+            .and_then(|term| Some((term.attend()?, term.clone())));
+        let Some((guard, term)) = admitted else {
+            return self.scheduler.forget(key);
+        };
+        let (Some((data, start)), Some(cluster_state)) = (
+            self.scheduler.start(key, now),
+            self.clusters.get(&key.cluster),
+        ) else {
             return;
         };
         let span = tracing::info_span!("run", controller = %self.spec.name, %key, reason = %start.reasons[0]);
@@ -294,23 +355,44 @@ impl Dispatcher {
             term.clone(),
         );
         let run_cx = RunContext::new(run, cluster_state.cluster.clone());
-        let running = execute(self.spec.clone(), cluster_state.primary.clone(), run_cx, self.inbox.clone())
-            .instrument(span);
+        let running = execute(
+            self.spec.clone(),
+            cluster_state.primary.clone(),
+            run_cx,
+            self.inbox.clone(),
+        )
+        .instrument(span);
         term.spawn(&cluster_state.tasks, running.map(move |()| drop(guard)));
     }
 
     fn finish(&mut self, key: &Key, Finished { outcome, run_state }: Finished, now: Instant) {
-        let Some(state) = self.scheduler.keys.get_mut(key) else { return };
-        let RunState { dependencies, memory, echoes, writes, depth, requeue_after, .. } = run_state;
-        let (run, was_slowed) =
-            (state.data.running.take().unwrap_or_default(), state.loop_detector.is_slowed());
+        let Some(state) = self.scheduler.keys.get_mut(key) else {
+            return;
+        };
+        let RunState {
+            dependencies,
+            memory,
+            echoes,
+            writes,
+            depth,
+            requeue_after,
+            ..
+        } = run_state;
+        let (run, was_slowed) = (
+            state.data.running.take().unwrap_or_default(),
+            state.loop_detector.is_slowed(),
+        );
         state.data.memory = memory;
         let record = RunRecord {
             controller: self.spec.name.clone(),
             key: key.clone(),
             reasons: run.reasons,
             writes,
-            error: if let Outcome::Failed(failure) = &outcome { Some(failure.message.clone()) } else { None },
+            error: if let Outcome::Failed(failure) = &outcome {
+                Some(failure.message.clone())
+            } else {
+                None
+            },
             duration: now.duration_since(state.running_since.unwrap_or(now)),
         };
         if let Some(auditor) = run.auditor {
@@ -329,7 +411,14 @@ impl Dispatcher {
         let was_retry = record.reasons == [Reason::Retry];
         let is_over = self.scheduler.finish(
             key,
-            End { outcome, was_retry, dependencies, echoes, depth, requeue_after },
+            End {
+                outcome,
+                was_retry,
+                dependencies,
+                echoes,
+                depth,
+                requeue_after,
+            },
             now,
         );
         self.scheduler.counters.handle_record(&record, is_absent);
@@ -359,7 +448,12 @@ impl Dispatcher {
             queued,
             running,
             runs: self.runs,
-            dependencies: self.scheduler.keys.values().map(|state| state.tracker.dependency_count()).sum(),
+            dependencies: self
+                .scheduler
+                .keys
+                .values()
+                .map(|state| state.tracker.dependency_count())
+                .sum(),
             failing: failing.collect(),
             slowed: self
                 .scheduler
@@ -368,7 +462,12 @@ impl Dispatcher {
                 .filter(|(_, state)| state.loop_detector.is_slowed())
                 .map(|(key, _)| key.clone())
                 .collect(),
-            waiting: self.clusters.values().flat_map(ClusterState::waits).cloned().collect(),
+            waiting: self
+                .clusters
+                .values()
+                .flat_map(ClusterState::waits)
+                .cloned()
+                .collect(),
         };
         status.failing.sort_by(|a, b| a.key.cmp(&b.key));
         status.slowed.sort();

@@ -49,7 +49,12 @@ impl ControllerHandle {
 
     /// `None` once the controller has stopped.
     pub fn snapshot(&self) -> Option<MetricsSnapshot> {
-        Some(self.dispatcher.upgrade()?.try_lock_for(LOCK_TIMEOUT)?.snapshot(Instant::now()))
+        Some(
+            self.dispatcher
+                .upgrade()?
+                .try_lock_for(LOCK_TIMEOUT)?
+                .snapshot(Instant::now()),
+        )
     }
 }
 
@@ -77,7 +82,9 @@ impl Dispatcher {
         };
         for (key, state) in &self.scheduler.keys {
             snapshot.slowed += usize::from(state.loop_detector.is_slowed());
-            snapshot.running_for.extend(state.running_since.map(|began| now.duration_since(began)));
+            snapshot
+                .running_for
+                .extend(state.running_since.map(|began| now.duration_since(began)));
             if let Some(cluster_state) = snapshot.clusters.get_mut(&key.cluster) {
                 cluster_state.keys += 1;
                 cluster_state.failing += usize::from(state.failure.is_some());

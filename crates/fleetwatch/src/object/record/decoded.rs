@@ -36,7 +36,10 @@ pub(super) struct DecodedValues {
 impl DecodedValues {
     /// Whether any was used since this was last asked.
     fn take_used(&self) -> bool {
-        self.first.lock().as_mut().is_some_and(|first| std::mem::take(&mut first.used))
+        self.first
+            .lock()
+            .as_mut()
+            .is_some_and(|first| std::mem::take(&mut first.used))
     }
 }
 
@@ -59,12 +62,24 @@ impl Record {
         let value = Arc::new(self.decode::<V>()?);
         {
             let mut first = self.decoded.first.lock();
-            *first = Some(Box::new(Decoded { used: false, value: value.clone(), next: first.take() }));
+            *first = Some(Box::new(Decoded {
+                used: false,
+                value: value.clone(),
+                next: first.take(),
+            }));
         }
         // Structs take about five times their JSON. A view is taken to hold a twentieth of the object.
-        let heap = if whole { self.json_len() * 5 } else { self.json_len() / 4 };
-        let evicted =
-            self.origin.pools.decoded.lock().admit(Arc::downgrade(self), 256 + size_of::<V>() + heap);
+        let heap = if whole {
+            self.json_len() * 5
+        } else {
+            self.json_len() / 4
+        };
+        let evicted = self
+            .origin
+            .pools
+            .decoded
+            .lock()
+            .admit(Arc::downgrade(self), 256 + size_of::<V>() + heap);
         for record in evicted {
             let values = record.decoded.first.lock().take();
             drop(values);
@@ -102,8 +117,11 @@ impl Record {
         let problem = match catch_unwind(decode) {
             Ok(Ok(value)) => return Ok(value),
             // Lifting serde_json's limit would not do: comparing and dropping a value recurse as well.
-            Ok(Err(error)) if error.is_syntax() && error.to_string().starts_with("recursion limit") => {
-                let problem = "is nested 128 levels deep or more; read it through a view without that field";
+            Ok(Err(error))
+                if error.is_syntax() && error.to_string().starts_with("recursion limit") =>
+            {
+                let problem =
+                    "is nested 128 levels deep or more; read it through a view without that field";
                 return Err(fail(format!(
                     "a field of it that {} includes {problem}",
                     std::any::type_name::<V>()
@@ -115,7 +133,11 @@ impl Record {
         let view = std::any::type_name::<V>();
         // serde quotes the value that it did not expect.
         let withheld = self.origin.kind.is_secret() && !problem.starts_with(MISSPELT);
-        let problem = if withheld { "details of a Secret are withheld" } else { &problem };
+        let problem = if withheld {
+            "details of a Secret are withheld"
+        } else {
+            &problem
+        };
         Err(fail(format!("it does not fit {view}: {problem}")))
     }
 }
@@ -133,9 +155,15 @@ impl HotSet {
         let mut evicted = Vec::new();
         let mut reprieves = self.ring.len();
         while self.cost + cost > BUDGET {
-            let Some((oldest, its_cost)) = self.ring.pop_front() else { break };
+            let Some((oldest, its_cost)) = self.ring.pop_front() else {
+                break;
+            };
             let live = oldest.upgrade();
-            if reprieves > 0 && live.as_ref().is_some_and(|record| record.decoded.take_used()) {
+            if reprieves > 0
+                && live
+                    .as_ref()
+                    .is_some_and(|record| record.decoded.take_used())
+            {
                 reprieves -= 1;
                 self.ring.push_back((oldest, its_cost));
             } else {
@@ -174,14 +202,28 @@ mod tests {
     #[test]
     fn decoded_values_stay_within_the_budget() {
         let object = json!({"metadata": {"name": "a"}, "data": "x".repeat(100_000)});
-        let (origin, json) = (origin(crate::Kind::new("v1", "ConfigMap")), object.to_string());
-        let records: Vec<_> =
-            (0..60).map(|_| WireObject::parse(json.as_bytes()).unwrap().into_record(&origin)).collect();
+        let (origin, json) = (
+            origin(crate::Kind::new("v1", "ConfigMap")),
+            object.to_string(),
+        );
+        let records: Vec<_> = (0..60)
+            .map(|_| {
+                WireObject::parse(json.as_bytes())
+                    .unwrap()
+                    .into_record(&origin)
+            })
+            .collect();
         for record in &records {
             record.value::<Value>(true).unwrap();
         }
-        let hot = records.iter().filter(|record| record.hot_value::<Value>().is_some()).count();
-        assert!((1..=BUDGET / 500_000).contains(&hot), "{hot} values are decoded");
+        let hot = records
+            .iter()
+            .filter(|record| record.hot_value::<Value>().is_some())
+            .count();
+        assert!(
+            (1..=BUDGET / 500_000).contains(&hot),
+            "{hot} values are decoded"
+        );
     }
 
     #[test]
@@ -193,8 +235,18 @@ mod tests {
         }
         let object = json!({"metadata": {"name": "a"}, "data": "hunter2"});
         assert!(
-            record("ConfigMap", &object).decode::<Numeric>().unwrap_err().to_string().contains("hunter2")
+            record("ConfigMap", &object)
+                .decode::<Numeric>()
+                .unwrap_err()
+                .to_string()
+                .contains("hunter2")
         );
-        assert!(!record("Secret", &object).decode::<Numeric>().unwrap_err().to_string().contains("hunter2"));
+        assert!(
+            !record("Secret", &object)
+                .decode::<Numeric>()
+                .unwrap_err()
+                .to_string()
+                .contains("hunter2")
+        );
     }
 }

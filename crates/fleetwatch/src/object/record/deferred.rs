@@ -50,7 +50,10 @@ impl Uncompressed {
 
     pub fn compress_all(&self) {
         let batch: Vec<_> = self.0.lock().records.drain(..).collect();
-        batch.iter().filter_map(Weak::upgrade).for_each(|record| record.compress());
+        batch
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|record| record.compress());
     }
 }
 
@@ -67,10 +70,16 @@ mod tests {
     #[test]
     fn only_the_latest_records_stay_uncompressed_and_all_read_the_same() {
         let origin = origin(Kind::new("v1", "Secret"));
-        let object = json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
+        let object =
+            json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
         let parse = || WireObject::parse(object.as_bytes()).unwrap();
-        let records: Vec<_> = (0..10 * MAX_RECORDS).map(|_| parse().into_deferred_record(&origin)).collect();
-        let plain = records.iter().filter(|record| record.stored_len() > 2_000).count();
+        let records: Vec<_> = (0..10 * MAX_RECORDS)
+            .map(|_| parse().into_deferred_record(&origin))
+            .collect();
+        let plain = records
+            .iter()
+            .filter(|record| record.stored_len() > 2_000)
+            .count();
         assert!(plain <= MAX_RECORDS, "{plain} are not compressed");
         let expected = parse().into_record(&origin).json();
         assert!(records.iter().all(|record| record.json() == expected));

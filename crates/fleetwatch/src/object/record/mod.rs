@@ -99,7 +99,8 @@ impl Record {
     /// `None` if the labels are malformed.
     pub fn labels(&self) -> Option<LabelSet<'_>> {
         let own = &self.identity[self.labels_start as usize..];
-        (!self.malformed_labels).then(|| LabelSet(self.shared_labels.as_ref().map_or(own, |shared| shared)))
+        (!self.malformed_labels)
+            .then(|| LabelSet(self.shared_labels.as_ref().map_or(own, |shared| shared)))
     }
 
     pub fn json(&self) -> Vec<u8> {
@@ -141,7 +142,10 @@ impl Record {
                 body.splice(gap..gap, uid.iter().copied());
             }
         }
-        let line_end = body.ends_with(b"]").then(|| memchr::memrchr(b'\n', body)).flatten();
+        let line_end = body
+            .ends_with(b"]")
+            .then(|| memchr::memrchr(b'\n', body))
+            .flatten();
         line_end.unwrap_or(body.len())
     }
 
@@ -195,7 +199,11 @@ impl Record {
 
     pub fn reference(&self) -> ObjectRef {
         let Origin { cluster, kind, .. } = &*self.origin;
-        ObjectRef { cluster: cluster.clone(), kind: kind.clone(), name: ObjectName::from_path(self.path()) }
+        ObjectRef {
+            cluster: cluster.clone(),
+            kind: kind.clone(),
+            name: ObjectName::from_path(self.path()),
+        }
     }
 
     /// An error that names this object.
@@ -241,8 +249,17 @@ impl<'a> WireObject<'a> {
         })
         .map_err(malformed)?;
 
-        let field = |key: &[u8]| metadata.iter().find(|member| member.key == key).map(|member| member.value);
-        let text = |key: &[u8]| field(key).and_then(json::text).filter(|text| !text.is_empty());
+        let field = |key: &[u8]| {
+            metadata
+                .iter()
+                .find(|member| member.key == key)
+                .map(|member| member.value)
+        };
+        let text = |key: &[u8]| {
+            field(key)
+                .and_then(json::text)
+                .filter(|text| !text.is_empty())
+        };
         let name = text(b"name")
             .ok_or_else(|| Error::new(Cause::Undecodable, "the server sent a nameless object"))?;
         Ok(Self {
@@ -255,8 +272,10 @@ impl<'a> WireObject<'a> {
             deleting: text(b"deletionTimestamp").is_some(),
             digests: Digests {
                 outside_status: digest_of(
-                    (metadata.iter().filter(|member| member.key != b"resourceVersion"))
-                        .chain(rest.iter().filter(|member| member.key != b"status")),
+                    (metadata
+                        .iter()
+                        .filter(|member| member.key != b"resourceVersion"))
+                    .chain(rest.iter().filter(|member| member.key != b"status")),
                 ),
                 status: digest_of(rest.iter().filter(|member| member.key == b"status")),
                 lifecycle: digest((field(b"finalizers"), field(b"deletionTimestamp"))),
@@ -269,7 +288,9 @@ impl<'a> WireObject<'a> {
     /// Whether `record` already holds exactly this. The version alone cannot tell: a CRD's new
     /// default changes the content under the same version, and a restored etcd reuses versions.
     pub fn is_stored_as(&self, record: &Record) -> bool {
-        self.uid == record.uid() && self.version == record.version() && self.digests == record.digests
+        self.uid == record.uid()
+            && self.version == record.version()
+            && self.digests == record.digests
     }
 
     /// The [`Record::event_id`] that it would have.
@@ -279,7 +300,10 @@ impl<'a> WireObject<'a> {
 
     /// Keeps the `managedFields` in the record, whoever wrote the object.
     pub fn with_managed_fields(self) -> Self {
-        Self { keeps_managed_fields: true, ..self }
+        Self {
+            keeps_managed_fields: true,
+            ..self
+        }
     }
 
     pub fn into_record(self, origin: &Arc<Origin>) -> Arc<Record> {
@@ -294,30 +318,53 @@ impl<'a> WireObject<'a> {
 
     /// For an object that comes alone and not in a list. It is compressed a little later.
     pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
-        let ((body, uid_gap), labels) = (self.body(origin), origin.compressor.label_sets.keep(self.labels));
+        let ((body, uid_gap), labels) = (
+            self.body(origin),
+            origin.compressor.label_sets.keep(self.labels),
+        );
         if deferred::admits(&body) {
-            origin
-                .pools
-                .uncompressed
-                .add(&body, |plain| self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap))
+            origin.pools.uncompressed.add(&body, |plain| {
+                self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap)
+            })
         } else {
-            self.build(origin, labels, Body::Compressed(origin.compressor.compress(&body)), uid_gap)
+            self.build(
+                origin,
+                labels,
+                Body::Compressed(origin.compressor.compress(&body)),
+                uid_gap,
+            )
         }
     }
 
-    fn build(&self, origin: &Arc<Origin>, labels: KeptLabels, body: Body, uid_gap: u16) -> Arc<Record> {
-        let own_labels = if let KeptLabels::Own(text) = &labels { text.as_str() } else { "" };
+    fn build(
+        &self,
+        origin: &Arc<Origin>,
+        labels: KeptLabels,
+        body: Body,
+        uid_gap: u16,
+    ) -> Arc<Record> {
+        let own_labels = if let KeptLabels::Own(text) = &labels {
+            text.as_str()
+        } else {
+            ""
+        };
         // The framing bounds an object far below 4 GiB.
         let uid_start = self.path.len() as u32;
         let version_start = uid_start + self.uid.len() as u32;
         Arc::new(Record {
             origin: origin.clone(),
-            identity: [&*self.path, &self.uid, &self.version, own_labels].concat().into(),
+            identity: [&*self.path, &self.uid, &self.version, own_labels]
+                .concat()
+                .into(),
             uid_start,
             version_start,
             labels_start: version_start + self.version.len() as u32,
             malformed_labels: matches!(labels, KeptLabels::Malformed),
-            shared_labels: if let KeptLabels::Shared(shared) = labels { Some(shared) } else { None },
+            shared_labels: if let KeptLabels::Shared(shared) = labels {
+                Some(shared)
+            } else {
+                None
+            },
             digests: self.digests,
             deleting: self.deleting,
             body: Mutex::new(body),
@@ -334,15 +381,22 @@ impl<'a> WireObject<'a> {
                 && entries.ends_with(b"]")
                 && !entries.contains(&b'\n')
         });
-        let length =
-            |members: &[Member]| members.iter().map(|m| m.key.len() + m.value.len() + 4).sum::<usize>();
+        let length = |members: &[Member]| {
+            members
+                .iter()
+                .map(|m| m.key.len() + m.value.len() + 4)
+                .sum::<usize>()
+        };
         let mut body = PooledBuffer::take();
         body.reserve(
-            128 + length(&self.metadata) + length(&self.rest) + managed_fields.map_or(0, <[u8]>::len),
+            128 + length(&self.metadata)
+                + length(&self.rest)
+                + managed_fields.map_or(0, <[u8]>::len),
         );
-        for (lead, text) in
-            [("{\"apiVersion\":", origin.kind.api_version()), (",\"kind\":", origin.kind.name())]
-        {
+        for (lead, text) in [
+            ("{\"apiVersion\":", origin.kind.api_version()),
+            (",\"kind\":", origin.kind.name()),
+        ] {
             body.extend_from_slice(lead.as_bytes());
             serde_json::to_writer(&mut *body, text).expect("a string serialises into memory");
         }
@@ -362,7 +416,9 @@ impl<'a> WireObject<'a> {
             }
         }
         body.push(b'}');
-        self.rest.iter().for_each(|member| write_member(&mut body, b',', member));
+        self.rest
+            .iter()
+            .for_each(|member| write_member(&mut body, b',', member));
         body.push(b'}');
         if let Some(entries) = managed_fields {
             body.push(b'\n');
@@ -402,7 +458,9 @@ pub(crate) mod fixtures {
     }
 
     pub fn record(kind: &str, object: &serde_json::Value) -> Arc<Record> {
-        WireObject::parse(object.to_string().as_bytes()).unwrap().into_record(&origin(Kind::new("v1", kind)))
+        WireObject::parse(object.to_string().as_bytes())
+            .unwrap()
+            .into_record(&origin(Kind::new("v1", kind)))
     }
 }
 
@@ -416,13 +474,26 @@ mod tests {
     fn a_listed_and_a_watched_copy_are_equal_and_lose_managed_fields() {
         let metadata = json!({"name": "a", "namespace": "n", "uid": "u", "resourceVersion": "5"});
         let listed = record("Pod", &json!({"metadata": metadata, "spec": {"x": 1}}));
-        let mut watched = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"x": 1}});
-        assert_eq!(serde_json::from_slice::<Value>(&listed.json()).unwrap(), watched);
+        let mut watched =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"x": 1}});
+        assert_eq!(
+            serde_json::from_slice::<Value>(&listed.json()).unwrap(),
+            watched
+        );
         watched["metadata"]["managedFields"] = json!([{"manager": "m"}]);
-        assert!(WireObject::parse(watched.to_string().as_bytes()).unwrap().is_stored_as(&listed));
+        assert!(
+            WireObject::parse(watched.to_string().as_bytes())
+                .unwrap()
+                .is_stored_as(&listed)
+        );
         assert_eq!(record("Pod", &watched).json(), listed.json());
         assert_eq!(
-            (listed.namespace(), listed.name(), listed.uid(), listed.version()),
+            (
+                listed.namespace(),
+                listed.name(),
+                listed.uid(),
+                listed.version()
+            ),
             (Some("n"), "a", "u", "5")
         );
     }

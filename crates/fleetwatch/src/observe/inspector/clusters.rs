@@ -5,7 +5,14 @@ use serde_json::{Value, json};
 use super::{listing::Params, site::Refusal};
 use crate::{Cause, Cluster, Error, InformerStatus, MemberStatus, context::runtime::Runtime};
 
-const MEMBER_STATES: &[&str] = &["failing", "stale", "connecting", "loading", "healthy", "elsewhere"];
+const MEMBER_STATES: &[&str] = &[
+    "failing",
+    "stale",
+    "connecting",
+    "loading",
+    "healthy",
+    "elsewhere",
+];
 const INFORMER_STATES: &[&str] = &["failing", "stale", "loading", "synced"];
 
 fn informer_state(informer: &InformerStatus) -> &'static str {
@@ -18,11 +25,19 @@ fn informer_state(informer: &InformerStatus) -> &'static str {
 }
 
 fn member_state(member: &MemberStatus) -> &'static str {
-    let has = |state: &&str| member.informers.iter().any(|informer| informer_state(informer) == *state);
+    let has = |state: &&str| {
+        member
+            .informers
+            .iter()
+            .any(|informer| informer_state(informer) == *state)
+    };
     match (&member.error, member.connected) {
         (Some(_), _) => "failing",
         (None, false) => "connecting",
-        (None, true) => ["failing", "stale", "loading"].into_iter().find(has).unwrap_or("healthy"),
+        (None, true) => ["failing", "stale", "loading"]
+            .into_iter()
+            .find(has)
+            .unwrap_or("healthy"),
     }
 }
 
@@ -31,26 +46,47 @@ fn text(error: Option<&Error>) -> Option<String> {
 }
 
 fn sizes<'a>(informers: impl Iterator<Item = &'a InformerStatus>) -> (usize, usize) {
-    informers.fold((0, 0), |(objects, bytes), informer| (objects + informer.objects, bytes + informer.bytes))
+    informers.fold((0, 0), |(objects, bytes), informer| {
+        (objects + informer.objects, bytes + informer.bytes)
+    })
 }
 
 /// This replica knows only their names.
 fn of_other_replicas(runtime: &Runtime) -> impl Iterator<Item = MemberStatus> {
-    runtime.fleet.all().into_iter().flatten().filter_map(|(name, cluster)| {
-        let is_elsewhere = cluster.is_err_and(|error| error.cause() == Cause::NotOwner);
-        is_elsewhere.then(|| MemberStatus { name, connected: false, error: None, informers: Vec::new() })
-    })
+    runtime
+        .fleet
+        .all()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, cluster)| {
+            let is_elsewhere = cluster.is_err_and(|error| error.cause() == Cause::NotOwner);
+            is_elsewhere.then(|| MemberStatus {
+                name,
+                connected: false,
+                error: None,
+                informers: Vec::new(),
+            })
+        })
 }
 
 pub(super) fn members(runtime: &Runtime, params: Params) -> Result<Value, Refusal> {
     let listing = params.into_listing(MEMBER_STATES)?;
-    let own = runtime.fleet.members().into_iter().map(|member| (member_state(&member), member));
+    let own = runtime
+        .fleet
+        .members()
+        .into_iter()
+        .map(|member| (member_state(&member), member));
     let all = own.chain(of_other_replicas(runtime).map(|member| ("elsewhere", member)));
-    let found =
-        all.filter(|(_, it)| listing.finds(&[it.name.as_str(), &text(it.problem()).unwrap_or_default()]));
+    let found = all.filter(|(_, it)| {
+        listing.finds(&[it.name.as_str(), &text(it.problem()).unwrap_or_default()])
+    });
     Ok(listing.page(found, |state, member| {
         let (objects, bytes) = sizes(member.informers.iter());
-        let stalest = member.informers.iter().filter_map(|informer| informer.stale_for).max();
+        let stalest = member
+            .informers
+            .iter()
+            .filter_map(|informer| informer.stale_for)
+            .max();
         json!({
             "name": member.name.as_str(),
             "state": state,
@@ -67,33 +103,58 @@ pub(super) fn members(runtime: &Runtime, params: Params) -> Result<Value, Refusa
 pub(super) fn informers(runtime: &Runtime, mut params: Params) -> Result<Value, Refusal> {
     let (wanted, listing) = (params.cluster(), params.into_listing(INFORMER_STATES)?);
     let mut clusters = runtime.clusters();
-    clusters.retain(|cluster| wanted.as_ref().is_none_or(|wanted| wanted == cluster.name()));
-    let found = clusters.iter().flat_map(Cluster::informers).filter(|informer| {
-        let InformerStatus { cluster, kind, scope, error, .. } = informer;
-        let error = text(error.as_ref()).unwrap_or_default();
-        listing.finds(&[&cluster.to_string(), kind.name(), kind.api_version(), scope, &error])
+    clusters.retain(|cluster| {
+        wanted
+            .as_ref()
+            .is_none_or(|wanted| wanted == cluster.name())
     });
-    Ok(listing.page(found.map(|informer| (informer_state(&informer), informer)), |state, informer| {
-        json!({
-            "cluster": informer.cluster.as_str(),
-            "kind": informer.kind.name(),
-            "apiVersion": informer.kind.api_version(),
-            "scope": informer.scope,
-            "state": state,
-            "error": text(informer.error.as_ref()),
-            "staleSeconds": informer.stale_for.map(|stale| stale.as_secs_f64()),
-            "objects": informer.objects,
-            "bytes": informer.bytes,
-            "lists": informer.lists,
-            "dependents": informer.dependents,
-        })
-    }))
+    let found = clusters
+        .iter()
+        .flat_map(Cluster::informers)
+        .filter(|informer| {
+            let InformerStatus {
+                cluster,
+                kind,
+                scope,
+                error,
+                ..
+            } = informer;
+            let error = text(error.as_ref()).unwrap_or_default();
+            listing.finds(&[
+                &cluster.to_string(),
+                kind.name(),
+                kind.api_version(),
+                scope,
+                &error,
+            ])
+        });
+    Ok(listing.page(
+        found.map(|informer| (informer_state(&informer), informer)),
+        |state, informer| {
+            json!({
+                "cluster": informer.cluster.as_str(),
+                "kind": informer.kind.name(),
+                "apiVersion": informer.kind.api_version(),
+                "scope": informer.scope,
+                "state": state,
+                "error": text(informer.error.as_ref()),
+                "staleSeconds": informer.stale_for.map(|stale| stale.as_secs_f64()),
+                "objects": informer.objects,
+                "bytes": informer.bytes,
+                "lists": informer.lists,
+                "dependents": informer.dependents,
+            })
+        },
+    ))
 }
 
 /// The sums over members, and over informers.
 pub(super) fn totals(runtime: &Runtime) -> (Value, Value) {
     let (members, home) = (runtime.fleet.members(), runtime.home.informers());
-    let informers = || home.iter().chain(members.iter().flat_map(|member| &member.informers));
+    let informers = || {
+        home.iter()
+            .chain(members.iter().flat_map(|member| &member.informers))
+    };
     let is_trouble = |state: &&str| matches!(*state, "failing" | "stale");
     let (objects, bytes) = sizes(informers());
     let elsewhere = of_other_replicas(runtime).count();

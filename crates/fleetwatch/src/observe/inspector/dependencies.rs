@@ -37,9 +37,11 @@ impl Shown {
         match dependency {
             Dependency::Own(summary) => Self::objects(summary),
             Dependency::Objects(subscription) => Self::objects(&subscription.summary()),
-            Dependency::Fleet(member) => {
-                other("fleet", member.map(|name| name.as_str()), "a member joining, leaving or failing")
-            }
+            Dependency::Fleet(member) => other(
+                "fleet",
+                member.map(|name| name.as_str()),
+                "a member joining, leaving or failing",
+            ),
             Dependency::Source(name) => other("source", Some(name), "its trigger"),
         }
     }
@@ -68,30 +70,52 @@ impl Shown {
 }
 
 /// The dependencies that a listing asks for, each with the objects that it selects now.
-pub(super) fn page<'a>(listing: &Listing, dependencies: impl Iterator<Item = Dependency<'a>>) -> Value {
-    let mut all: Vec<_> = dependencies.map(|dependency| (Shown::new(&dependency), dependency)).collect();
-    all.retain(|(Shown { cluster, kind, namespace, name, filter, .. }, _)| {
-        let [cluster, kind, namespace, name] =
-            [cluster, kind, namespace, name].map(|text| text.as_deref().unwrap_or_default());
-        listing.finds(&[cluster, kind, namespace, name, filter])
-    });
+pub(super) fn page<'a>(
+    listing: &Listing,
+    dependencies: impl Iterator<Item = Dependency<'a>>,
+) -> Value {
+    let mut all: Vec<_> = dependencies
+        .map(|dependency| (Shown::new(&dependency), dependency))
+        .collect();
+    all.retain(
+        |(
+            Shown {
+                cluster,
+                kind,
+                namespace,
+                name,
+                filter,
+                ..
+            },
+            _,
+        )| {
+            let [cluster, kind, namespace, name] =
+                [cluster, kind, namespace, name].map(|text| text.as_deref().unwrap_or_default());
+            listing.finds(&[cluster, kind, namespace, name, filter])
+        },
+    );
     all.sort_by(|a, b| a.0.cmp(&b.0));
     // The last success and a failed attempt often hold the same ones.
     all.dedup_by(|(a, one), (b, other)| match (one, other) {
-        (Dependency::Objects(one), Dependency::Objects(other)) => one.identity() == other.identity(),
+        (Dependency::Objects(one), Dependency::Objects(other)) => {
+            one.identity() == other.identity()
+        }
         _ => a == b,
     });
-    listing.page(all.into_iter().map(|item| (item.0.role, item)), |_, (shown, dependency)| {
-        let mut item = json!(shown);
-        if let Dependency::Objects(subscription) = dependency {
-            match subscription.snapshot(MAX_EXAMPLES) {
-                Ok((objects, examples)) => {
-                    item["objects"] = objects.into();
-                    item["examples"] = examples.iter().map(ObjectName::path).collect();
+    listing.page(
+        all.into_iter().map(|item| (item.0.role, item)),
+        |_, (shown, dependency)| {
+            let mut item = json!(shown);
+            if let Dependency::Objects(subscription) = dependency {
+                match subscription.snapshot(MAX_EXAMPLES) {
+                    Ok((objects, examples)) => {
+                        item["objects"] = objects.into();
+                        item["examples"] = examples.iter().map(ObjectName::path).collect();
+                    }
+                    Err(error) => item["error"] = error.to_string().into(),
                 }
-                Err(error) => item["error"] = error.to_string().into(),
             }
-        }
-        item
-    })
+            item
+        },
+    )
 }

@@ -45,12 +45,23 @@ impl Changed {
         for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
             // These two change along with something else, and say nothing of their own.
             if path != "metadata" || !matches!(name.as_str(), "resourceVersion" | "generation") {
-                self.compare(&member_path(path, name), old.get(name).copied(), new.get(name).copied(), depth);
+                self.compare(
+                    &member_path(path, name),
+                    old.get(name).copied(),
+                    new.get(name).copied(),
+                    depth,
+                );
             }
         }
     }
 
-    fn compare(&mut self, path: &str, old: Option<&RawValue>, new: Option<&RawValue>, depth: usize) {
+    fn compare(
+        &mut self,
+        path: &str,
+        old: Option<&RawValue>,
+        new: Option<&RawValue>,
+        depth: usize,
+    ) {
         if self.more_fields || old.map(RawValue::get) == new.map(RawValue::get) {
             return;
         }
@@ -63,7 +74,9 @@ impl Changed {
             {
                 return self.compare_members(path, &old, &new, depth + 1);
             }
-            if let [Some(old), Some(new)] = [old, new].map(|side| side.and_then(parse::<Vec<&RawValue>>)) {
+            if let [Some(old), Some(new)] =
+                [old, new].map(|side| side.and_then(parse::<Vec<&RawValue>>))
+            {
                 for at in 0..old.len().max(new.len()) {
                     self.compare(
                         &format!("{path}[{at}]"),
@@ -82,7 +95,10 @@ impl Changed {
         };
         self.more_fields = self.fields.len() == MAX_FIELDS;
         if !self.more_fields {
-            self.fields.push(Field { path: shorten(path, MAX_PATH), change });
+            self.fields.push(Field {
+                path: shorten(path, MAX_PATH),
+                change,
+            });
         }
     }
 }
@@ -92,7 +108,11 @@ fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
 }
 
 fn member_path(parent: &str, name: &str) -> String {
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-')) {
+    if name.is_empty()
+        || !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
+    {
         format!("{parent}[{name:?}]")
     } else if parent.is_empty() {
         name.to_owned()

@@ -64,7 +64,9 @@ impl Run {
 impl Kept {
     /// Drops the oldest run of a key.
     fn drop_one(&mut self, owner: &(Arc<str>, Key)) {
-        let Some(ids) = self.by_key.get_mut(owner) else { return };
+        let Some(ids) = self.by_key.get_mut(owner) else {
+            return;
+        };
         let run = ids.pop_front().and_then(|id| self.runs.remove(&id));
         self.bytes -= run.map_or(0, |run| run.bytes());
         if ids.is_empty() {
@@ -75,11 +77,21 @@ impl Kept {
 
 impl History {
     /// Records the runs of the controllers that start from now on.
-    pub fn begin(runtime: &Runtime, controllers: &crate::controller::registry::Controllers) -> Arc<Self> {
+    pub fn begin(
+        runtime: &Runtime,
+        controllers: &crate::controller::registry::Controllers,
+    ) -> Arc<Self> {
         let (most_bytes, last_id) = (runtime.tuning.inspector_history, AtomicU64::new(0));
-        let history = Arc::new(Self { most_bytes, last_id, kept: Mutex::default(), diffs: Mutex::default() });
+        let history = Arc::new(Self {
+            most_bytes,
+            last_id,
+            kept: Mutex::default(),
+            diffs: Mutex::default(),
+        });
         let trace_observer = history.clone();
-        controllers.trace_observer.get_or_init(|| Arc::new(move |trace| trace_observer.record(trace)));
+        controllers
+            .trace_observer
+            .get_or_init(|| Arc::new(move |trace| trace_observer.record(trace)));
         history
     }
 
@@ -104,16 +116,29 @@ impl History {
 
     fn describe(&self, id: u64, trace: &Trace) -> Run {
         let record = trace.record;
-        let error = record.error.as_deref().map(|error| shorten(error, MAX_ERROR));
+        let error = record
+            .error
+            .as_deref()
+            .map(|error| shorten(error, MAX_ERROR));
         let mut words = vec![record.controller.to_string(), record.key.to_string()];
         words.extend(error.clone());
-        let reasons: Value = record.reasons.iter().map(|why| self.reason(why, trace, &mut words)).collect();
+        let reasons: Value = record
+            .reasons
+            .iter()
+            .map(|why| self.reason(why, trace, &mut words))
+            .collect();
 
         let mut dependencies = trace.dependencies();
-        let mut reads: Vec<_> =
-            dependencies.by_ref().take(MAX_LISTED).map(|read| Shown::new(&read)).collect();
+        let mut reads: Vec<_> = dependencies
+            .by_ref()
+            .take(MAX_LISTED)
+            .map(|read| Shown::new(&read))
+            .collect();
         reads.sort_by(|a, b| a.order().cmp(&b.order()));
-        let (changes, others) = record.writes.iter().partition::<Vec<_>, _>(|write| write.changed);
+        let (changes, others) = record
+            .writes
+            .iter()
+            .partition::<Vec<_>, _>(|write| write.changed);
         let writes = changes.iter().chain(&others).take(MAX_LISTED).map(|write| {
             words.push(write.to_string());
             json!({"verb": write.verb, "object": reference(&write.object), "changed": write.changed})
@@ -158,8 +183,13 @@ impl History {
             Reason::Source(_) => ("source", None),
             _ => ("other", None),
         };
-        let is_behind = |it: &&Arc<Transition>| event == "updated" && Some(&it.new.reference()) == object;
-        let changed = trace.transitions.iter().find(is_behind).map(|transition| self.diff(transition));
+        let is_behind =
+            |it: &&Arc<Transition>| event == "updated" && Some(&it.new.reference()) == object;
+        let changed = trace
+            .transitions
+            .iter()
+            .find(is_behind)
+            .map(|transition| self.diff(transition));
         let changed = changed.unwrap_or_default();
         words.push(reason.to_string());
         words.extend(changed.fields.iter().map(|field| field.path.clone()));
@@ -172,7 +202,8 @@ impl History {
 
     fn diff(&self, transition: &Transition) -> Arc<Changed> {
         // By content, since a restored etcd reuses versions.
-        let [old, new] = [&transition.old, &transition.new].map(|it| crate::util::digest::digest(it.digests));
+        let [old, new] =
+            [&transition.old, &transition.new].map(|it| crate::util::digest::digest(it.digests));
         let id = (old, new, transition.is_metadata_only());
         if let Some(known) = self.diffs.lock().get(&id) {
             return known.clone();
@@ -189,7 +220,12 @@ impl History {
     /// Newest first.
     pub(super) fn of_key(&self, controller: &Arc<str>, key: &Key) -> Vec<Value> {
         let kept = self.kept.lock();
-        let ids = kept.by_key.get(&(controller.clone(), key.clone())).into_iter().flatten().rev();
+        let ids = kept
+            .by_key
+            .get(&(controller.clone(), key.clone()))
+            .into_iter()
+            .flatten()
+            .rev();
         let runs: Vec<_> = ids.filter_map(|id| kept.runs.get(id).cloned()).collect();
         drop(kept);
         runs.iter().map(|run| run.show()).collect()
@@ -200,11 +236,21 @@ impl History {
         let (controller, cluster) = (params.take("controller"), params.cluster());
         let listing = params.into_listing(OUTCOMES)?;
         // Searched outside the lock, for which every controller waits after each run.
-        let mut runs: Vec<_> = self.kept.lock().runs.iter().map(|(id, run)| (*id, run.clone())).collect();
+        let mut runs: Vec<_> = self
+            .kept
+            .lock()
+            .runs
+            .iter()
+            .map(|(id, run)| (*id, run.clone()))
+            .collect();
         let mut totals = listing.totals();
         runs.retain(|(_, run)| {
-            controller.as_deref().is_none_or(|name| *name == *run.owner.0)
-                && cluster.as_ref().is_none_or(|cluster| *cluster == run.owner.1.cluster)
+            controller
+                .as_deref()
+                .is_none_or(|name| *name == *run.owner.0)
+                && cluster
+                    .as_ref()
+                    .is_none_or(|cluster| *cluster == run.owner.1.cluster)
                 && listing.finds(&[&run.words])
                 && listing.count(&mut totals, run.outcome).is_some()
         });

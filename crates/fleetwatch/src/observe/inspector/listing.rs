@@ -17,11 +17,18 @@ pub(super) struct Params(BTreeMap<String, String>);
 
 impl Params {
     pub fn parse(query: &str) -> Self {
-        let decode =
-            |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+        let decode = |text: &str| {
+            percent_decode_str(&text.replace('+', " "))
+                .decode_utf8_lossy()
+                .into_owned()
+        };
         let pairs = query.split('&').filter(|pair| !pair.is_empty());
         let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        Self(pairs.map(|(name, value)| (decode(name), decode(value))).collect())
+        Self(
+            pairs
+                .map(|(name, value)| (decode(name), decode(value)))
+                .collect(),
+        )
     }
 
     pub fn take(&mut self, name: &str) -> Option<String> {
@@ -30,30 +37,51 @@ impl Params {
 
     /// An empty name is the home cluster's.
     pub fn cluster(&mut self) -> Option<ClusterName> {
-        self.take("cluster").map(|name| if name.is_empty() { ClusterName::home() } else { name.into() })
+        self.take("cluster").map(|name| {
+            if name.is_empty() {
+                ClusterName::home()
+            } else {
+                name.into()
+            }
+        })
     }
 
     fn number(&mut self, name: &str) -> Result<Option<usize>, Refusal> {
-        let wrong = |text| Refusal::bad_request(format!("{name} must be a whole number, not {text:?}"));
-        self.take(name).map(|text| text.parse().map_err(|_| wrong(text))).transpose()
+        let wrong =
+            |text| Refusal::bad_request(format!("{name} must be a whole number, not {text:?}"));
+        self.take(name)
+            .map(|text| text.parse().map_err(|_| wrong(text)))
+            .transpose()
     }
 
     /// Takes the parameters of a list whose items each have one of `states`, and refuses any that are left.
     pub fn into_listing(mut self, states: &'static [&'static str]) -> Result<Listing, Refusal> {
-        let (offset, limit) = (self.number("offset")?, self.number("limit")?.unwrap_or(USUAL_LIMIT));
+        let (offset, limit) = (
+            self.number("offset")?,
+            self.number("limit")?.unwrap_or(USUAL_LIMIT),
+        );
         let search = self.take("q").unwrap_or_default().to_lowercase();
         let words: Vec<String> = search.split_whitespace().map(String::from).collect();
         let state = self.take("state");
         let problem = if let Some(name) = self.0.keys().next() {
             format!("there is no parameter {name:?} here")
         } else if let Some(state) = state.as_deref().filter(|state| !states.contains(state)) {
-            format!("there is no state {state:?}; choose from: {}", states.join(", "))
+            format!(
+                "there is no state {state:?}; choose from: {}",
+                states.join(", ")
+            )
         } else if limit > HIGHEST_LIMIT {
             format!("limit can be at most {HIGHEST_LIMIT}")
         } else if words.len() > MAX_WORDS {
             format!("q can have at most {MAX_WORDS} words")
         } else {
-            return Ok(Listing { words, state, states, offset: offset.unwrap_or(0), limit });
+            return Ok(Listing {
+                words,
+                state,
+                states,
+                offset: offset.unwrap_or(0),
+                limit,
+            });
         };
         Err(Refusal::bad_request(problem))
     }
@@ -74,7 +102,10 @@ pub(super) struct Totals(Vec<usize>);
 
 impl Totals {
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, count)| *sum += count);
+        self.0
+            .iter_mut()
+            .zip(&other.0)
+            .for_each(|(sum, count)| *sum += count);
     }
 }
 
@@ -85,7 +116,9 @@ impl Listing {
             text.contains(word)
                 || (text.chars().any(char::is_uppercase) && text.to_lowercase().contains(word))
         };
-        self.words.iter().all(|word| texts.iter().any(|text| has(text, word)))
+        self.words
+            .iter()
+            .all(|word| texts.iter().any(|text| has(text, word)))
     }
 
     pub fn totals(&self) -> Totals {
@@ -142,10 +175,16 @@ impl Listing {
         show: impl Fn(&'static str, T) -> Value,
     ) -> Value {
         let mut totals = self.totals();
-        let ranked = items.into_iter().enumerate().filter_map(|(position, (state, item))| {
-            Some(((self.count(&mut totals, state)?, position), state, item))
-        });
+        let ranked = items
+            .into_iter()
+            .enumerate()
+            .filter_map(|(position, (state, item))| {
+                Some(((self.count(&mut totals, state)?, position), state, item))
+            });
         let page = self.cut(ranked.collect(), |a, b| a.0.cmp(&b.0));
-        self.answer(&totals, page.into_iter().map(|(_, state, item)| show(state, item)))
+        self.answer(
+            &totals,
+            page.into_iter().map(|(_, state, item)| show(state, item)),
+        )
     }
 }

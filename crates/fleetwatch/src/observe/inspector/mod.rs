@@ -23,7 +23,8 @@ pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
 use super::server;
 use crate::{
-    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope, util::tasks::Tasks,
+    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope,
+    util::tasks::Tasks,
 };
 
 /// An answer may walk every key, so many open pages must not take the controllers' time.
@@ -41,15 +42,28 @@ pub(crate) struct Inspector {
 impl Inspector {
     pub fn new(runtime: Arc<Runtime>, controllers: Controllers, history: Arc<History>) -> Self {
         let turns = Semaphore::new(CONCURRENT_ANSWERS);
-        Self { runtime, controllers, history, began: Instant::now(), turns }
+        Self {
+            runtime,
+            controllers,
+            history,
+            began: Instant::now(),
+            turns,
+        }
     }
 
     pub async fn serve(self, listener: std::net::TcpListener, tasks: Tasks) {
-        if let Some(address) = listener.local_addr().ok().filter(|address| !address.ip().is_loopback()) {
+        if let Some(address) = listener
+            .local_addr()
+            .ok()
+            .filter(|address| !address.ip().is_loopback())
+        {
             tracing::warn!(%address, "the inspector asks for no credentials, and is reachable from other hosts");
         }
         let inspector = Arc::new(self);
-        server::serve(listener, tasks, move |request| inspector.clone().answer(request)).await;
+        server::serve(listener, tasks, move |request| {
+            inspector.clone().answer(request)
+        })
+        .await;
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {
@@ -60,11 +74,22 @@ impl Inspector {
                 return site::file(request.uri.path());
             };
             let _turn = self.turns.acquire().await;
-            self.api(endpoint, Params::parse(request.uri.query().unwrap_or_default())).await
+            self.api(
+                endpoint,
+                Params::parse(request.uri.query().unwrap_or_default()),
+            )
+            .await
         };
-        let late =
-            |_| Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("no answer within {DEADLINE:?}")));
-        timeout(DEADLINE, answer).await.unwrap_or_else(late).unwrap_or_else(Refusal::into_response)
+        let late = |_| {
+            Err(Refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("no answer within {DEADLINE:?}"),
+            ))
+        };
+        timeout(DEADLINE, answer)
+            .await
+            .unwrap_or_else(late)
+            .unwrap_or_else(Refusal::into_response)
     }
 
     async fn api(&self, endpoint: &str, params: Params) -> Result<Response<String>, Refusal> {
@@ -75,10 +100,18 @@ impl Inspector {
             "keys" => keys::list(&self.controllers.all(), params).await?,
             "key" => keys::one(&self.controllers.all(), &self.history, params).await?,
             "runs" => self.history.list(params)?,
-            "rbac" => return Ok(site::respond("text/plain; charset=utf-8", rbac::yaml(&self.runtime))),
+            "rbac" => {
+                return Ok(site::respond(
+                    "text/plain; charset=utf-8",
+                    rbac::yaml(&self.runtime),
+                ));
+            }
             _ => {
                 let known = "overview, members, informers, keys, key, runs and rbac";
-                return Err(Refusal(StatusCode::NOT_FOUND, format!("the API has {known}")));
+                return Err(Refusal(
+                    StatusCode::NOT_FOUND,
+                    format!("the API has {known}"),
+                ));
             }
         };
         Ok(site::respond(site::JSON, body.to_string()))
@@ -88,8 +121,16 @@ impl Inspector {
         let (members, informers) = clusters::totals(&self.runtime);
         let leases = &self.runtime.leases;
         let replica = leases.lease_name.as_ref().map(|lease| {
-            let follower = if leases.is_sharded() { "shard" } else { "standby" };
-            let role = if leases.term(&LeaseScope::Leader).check().is_ok() { "leader" } else { follower };
+            let follower = if leases.is_sharded() {
+                "shard"
+            } else {
+                "standby"
+            };
+            let role = if leases.term(&LeaseScope::Leader).check().is_ok() {
+                "leader"
+            } else {
+                follower
+            };
             json!({"role": role, "sharded": leases.is_sharded(), "lease": lease})
         });
         json!({

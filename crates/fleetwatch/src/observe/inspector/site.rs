@@ -8,9 +8,17 @@ pub(super) const JSON: &str = "application/json";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 const FILES: [(&str, &str, &str); 9] = [
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("page/index.html"),
+    ),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    (
+        "/style.css",
+        "text/css; charset=utf-8",
+        include_str!("page/style.css"),
+    ),
     ("/main.js", SCRIPT, include_str!("page/main.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/parts.js", SCRIPT, include_str!("page/parts.js")),
@@ -39,13 +47,19 @@ impl Refusal {
 }
 
 pub(super) fn admit(request: &Parts) -> Result<(), Refusal> {
-    let host = request.headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let host = request
+        .headers
+        .get(header::HOST)
+        .and_then(|host| Authority::try_from(host.as_bytes()).ok());
     if !host.is_some_and(|host| cannot_be_rebound(host.host())) {
         let problem = "the inspector answers only to localhost or an IP address in the Host header";
         return Err(Refusal(StatusCode::FORBIDDEN, problem.into()));
     }
     if !matches!(request.method, Method::GET | Method::HEAD) {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "the inspector is read-only".into()));
+        return Err(Refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "the inspector is read-only".into(),
+        ));
     }
     Ok(())
 }
@@ -53,13 +67,21 @@ pub(super) fn admit(request: &Parts) -> Result<(), Refusal> {
 /// Any web site can point its own name at this address, and so read it from a visitor's browser. The
 /// port is not checked, since a port-forward changes it.
 fn cannot_be_rebound(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
 }
 
 pub(super) fn file(path: &str) -> Result<Response<String>, Refusal> {
     let found = FILES.iter().find(|(name, ..)| *name == path);
-    let missing = || Refusal(StatusCode::NOT_FOUND, "the page is at /, and the API under /api/".into());
-    found.map(|(_, media_type, text)| respond(media_type, (*text).into())).ok_or_else(missing)
+    let missing = || {
+        Refusal(
+            StatusCode::NOT_FOUND,
+            "the page is at /, and the API under /api/".into(),
+        )
+    };
+    found
+        .map(|(_, media_type, text)| respond(media_type, (*text).into()))
+        .ok_or_else(missing)
 }
 
 pub(super) fn respond(media_type: &'static str, body: String) -> Response<String> {
@@ -73,7 +95,9 @@ pub(super) fn respond(media_type: &'static str, body: String) -> Response<String
         ("cache-control", "no-store"),
         ("allow", "GET, HEAD"),
     ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }

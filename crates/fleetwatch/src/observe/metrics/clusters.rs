@@ -41,26 +41,54 @@ pub(super) fn measure(runtime: &Runtime, samples: &mut Samples) {
 }
 
 fn measure_cluster(cluster: &Cluster, informers: &[InformerStatus], samples: &mut Samples) {
-    let (name, host, requests) =
-        (cluster.name().as_str(), cluster.client().host(), cluster.client().requests());
+    let (name, host, requests) = (
+        cluster.name().as_str(),
+        cluster.client().host(),
+        cluster.client().requests(),
+    );
     for ((method, status), count) in &requests.counts {
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
-        samples.put(REQUESTS, &[name, code, &host, method.as_str()], *count as f64);
+        samples.put(
+            REQUESTS,
+            &[name, code, &host, method.as_str()],
+            *count as f64,
+        );
     }
     for (method, latency) in &requests.latencies {
         samples.put_histogram(LATENCY, &[&host, method.as_str()], latency);
     }
     for activity in cluster.cache().activity() {
-        let informers: Vec<_> = informers.iter().filter(|informer| informer.kind == activity.kind).collect();
+        let informers: Vec<_> = informers
+            .iter()
+            .filter(|informer| informer.kind == activity.kind)
+            .collect();
         if informers.is_empty() {
             continue;
         }
         let labels = &[name, activity.kind.api_version(), activity.kind.name()];
-        let stale_for = informers.iter().filter_map(|informer| informer.stale_for).max();
-        samples.put(SYNCED, labels, informers.iter().all(|informer| informer.synced).into());
+        let stale_for = informers
+            .iter()
+            .filter_map(|informer| informer.stale_for)
+            .max();
+        samples.put(
+            SYNCED,
+            labels,
+            informers.iter().all(|informer| informer.synced).into(),
+        );
         samples.put(STALE, labels, stale_for.unwrap_or_default().as_secs_f64());
-        samples.put(OBJECTS, labels, informers.iter().map(|informer| informer.objects as f64).sum());
-        samples.put(BYTES, labels, informers.iter().map(|informer| informer.bytes as f64).sum());
+        samples.put(
+            OBJECTS,
+            labels,
+            informers
+                .iter()
+                .map(|informer| informer.objects as f64)
+                .sum(),
+        );
+        samples.put(
+            BYTES,
+            labels,
+            informers.iter().map(|informer| informer.bytes as f64).sum(),
+        );
         samples.put(RELISTS, labels, activity.relists as f64);
         samples.put(WAKES, labels, activity.wakes as f64);
     }

@@ -50,8 +50,14 @@ pub(super) fn measure_runtime(blocked_for: Duration, samples: &mut Samples) {
 }
 
 pub(super) fn measure(controller: &ControllerHandle, samples: &mut Samples) {
-    let Some(snapshot) = controller.snapshot() else { return };
-    samples.put(STALLED, &[controller.name()], controller.saturated_for().as_secs_f64());
+    let Some(snapshot) = controller.snapshot() else {
+        return;
+    };
+    samples.put(
+        STALLED,
+        &[controller.name()],
+        controller.saturated_for().as_secs_f64(),
+    );
     measure_runs(controller.name(), &snapshot, samples);
     measure_queue(controller.name(), &snapshot, samples);
     for (cluster, cluster_state) in &snapshot.clusters {
@@ -96,6 +102,14 @@ fn measure_queue(name: &str, snapshot: &MetricsSnapshot, samples: &mut Samples) 
     samples.put(RETRIES, labels, snapshot.counters.timers as f64);
     samples.put_histogram(QUEUE_TIME, labels, &snapshot.counters.queue_time);
     samples.put_histogram(WORK_TIME, labels, &snapshot.counters.work_time);
-    samples.put(UNFINISHED, labels, ages.clone().sum::<Duration>().as_secs_f64());
-    samples.put(LONGEST, labels, ages.max().map_or(0.0, Duration::as_secs_f64));
+    samples.put(
+        UNFINISHED,
+        labels,
+        ages.clone().sum::<Duration>().as_secs_f64(),
+    );
+    samples.put(
+        LONGEST,
+        labels,
+        ages.max().map_or(0.0, Duration::as_secs_f64),
+    );
 }

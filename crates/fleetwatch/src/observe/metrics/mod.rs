@@ -27,8 +27,13 @@ pub(crate) fn registry(
     controllers: &Controllers,
     blocked_for: impl Fn() -> Duration + Send + Sync + 'static,
 ) -> Registry {
-    let families =
-        [controllers::FAMILIES, clusters::FAMILIES, replicas::FAMILIES, process::FAMILIES].concat();
+    let families = [
+        controllers::FAMILIES,
+        clusters::FAMILIES,
+        replicas::FAMILIES,
+        process::FAMILIES,
+    ]
+    .concat();
     let built_in = BuiltIn {
         runtime: Arc::downgrade(runtime),
         controllers: controllers.clone(),
@@ -36,7 +41,9 @@ pub(crate) fn registry(
         descriptions: families.iter().map(|family| family.describe()).collect(),
     };
     let registry = Registry::new();
-    registry.register(Box::new(built_in)).expect("the built-in names are distinct");
+    registry
+        .register(Box::new(built_in))
+        .expect("the built-in names are distinct");
     registry
 }
 

@@ -22,17 +22,34 @@ pub(super) fn measure(samples: &mut Samples) {
         .map(|file| fs::read_to_string(format!("/proc/{file}")).unwrap_or_default());
     // Fields are numbered as in proc(5). The second is the program's name, which may contain anything.
     let seconds = |field: usize| {
-        let ticks: f64 = stat.rsplit_once(')')?.1.split_whitespace().nth(field - 3)?.parse().ok()?;
+        let ticks: f64 = stat
+            .rsplit_once(')')?
+            .1
+            .split_whitespace()
+            .nth(field - 3)?
+            .parse()
+            .ok()?;
         Some(ticks / TICKS_PER_SECOND)
     };
     let sum = |one: Option<f64>, other: Option<f64>| Some(one? + other?);
     let values = [
         (CPU, sum(seconds(14), seconds(15))),
         (STARTED, sum(number_after("btime", &system), seconds(22))),
-        (RESIDENT, number_after("VmRSS:", &status).map(|kib| kib * 1024.0)),
-        (VIRTUAL, number_after("VmSize:", &status).map(|kib| kib * 1024.0)),
+        (
+            RESIDENT,
+            number_after("VmRSS:", &status).map(|kib| kib * 1024.0),
+        ),
+        (
+            VIRTUAL,
+            number_after("VmSize:", &status).map(|kib| kib * 1024.0),
+        ),
         (THREADS, number_after("Threads:", &status)),
-        (OPEN_FILES, fs::read_dir("/proc/self/fd").ok().map(|open| open.count() as f64)),
+        (
+            OPEN_FILES,
+            fs::read_dir("/proc/self/fd")
+                .ok()
+                .map(|open| open.count() as f64),
+        ),
         (MAX_FILES, number_after("Max open files", &limits)),
     ];
     for (family, value) in values {
@@ -43,5 +60,10 @@ pub(super) fn measure(samples: &mut Samples) {
 }
 
 fn number_after(label: &str, text: &str) -> Option<f64> {
-    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+    text.lines()
+        .find_map(|line| line.strip_prefix(label))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }

@@ -16,8 +16,16 @@ pub(super) fn measure(Runtime { fleet, leases, .. }: &Runtime, samples: &mut Sam
     }
     let Ok(members) = fleet.all() else { return };
     samples.put(LISTED, &[], members.len() as f64);
-    let leases = members
-        .into_keys()
-        .map(|name| if leases.is_sharded() { LeaseScope::Member(name) } else { LeaseScope::Leader });
-    samples.put(OWNED, &[], leases.map(holds).filter(|held| *held).count() as f64);
+    let leases = members.into_keys().map(|name| {
+        if leases.is_sharded() {
+            LeaseScope::Member(name)
+        } else {
+            LeaseScope::Leader
+        }
+    });
+    samples.put(
+        OWNED,
+        &[],
+        leases.map(holds).filter(|held| *held).count() as f64,
+    );
 }

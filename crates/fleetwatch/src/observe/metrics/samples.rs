@@ -33,8 +33,13 @@ pub(super) use families;
 impl Family {
     pub fn describe(&self) -> Desc {
         let labels = self.labels.iter().map(ToString::to_string).collect();
-        Desc::new(self.name.into(), self.help.into(), labels, Default::default())
-            .expect("the built-in names are valid")
+        Desc::new(
+            self.name.into(),
+            self.help.into(),
+            labels,
+            Default::default(),
+        )
+        .expect("the built-in names are valid")
     }
 }
 
@@ -78,7 +83,11 @@ impl Samples {
     fn add(&mut self, family: &Family, labels: &[&str], fill: impl FnOnce(&mut Metric)) {
         debug_assert_eq!(family.labels.len(), labels.len(), "{}", family.name);
         // To Prometheus an empty label is an absent one.
-        let labels = family.labels.iter().zip(labels).filter(|(_, value)| !value.is_empty());
+        let labels = family
+            .labels
+            .iter()
+            .zip(labels)
+            .filter(|(_, value)| !value.is_empty());
         let labels = labels.map(|(name, value)| {
             let mut pair = LabelPair::default();
             pair.set_name(name.to_string());

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-const AWKWARD: &str = "<a href=\"x\">&\\/\u{0}\u{8}\u{c}\n\r\t\u{1f}\u{7f}é\u{2028}\u{2029}\u{fffd}😀";
+const AWKWARD: &str =
+    "<a href=\"x\">&\\/\u{0}\u{8}\u{c}\n\r\t\u{1f}\u{7f}é\u{2028}\u{2029}\u{fffd}😀";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Filling {
@@ -28,7 +29,11 @@ impl Filler<'_> {
         let zero = matches!(self.filling, Filling::Zero | Filling::Hollow)
             || self.filling == Filling::Mixed && self.random.u8(..4) == 0;
         let mut pick = |zero_value: Value, others: &[Value]| {
-            if zero { zero_value } else { others[self.random.usize(..others.len())].clone() }
+            if zero {
+                zero_value
+            } else {
+                others[self.random.usize(..others.len())].clone()
+            }
         };
         if let Some(name) = reference(schema) {
             return match name.rsplit('.').next().unwrap() {
@@ -48,7 +53,10 @@ impl Filler<'_> {
                         json!("2001-01-01T00:00:00.000000Z"),
                     ],
                 ),
-                "Quantity" => pick(json!("0"), &[json!("1500m"), json!("0.5Gi"), json!("-12e6")]),
+                "Quantity" => pick(
+                    json!("0"),
+                    &[json!("1500m"), json!("0.5Gi"), json!("-12e6")],
+                ),
                 "IntOrString" => pick(json!(0), &[json!(-80), json!("25%"), json!("")]),
                 _ => self.fill(&self.schemas[name]),
             };
@@ -56,16 +64,24 @@ impl Filler<'_> {
         match (schema["type"].as_str().unwrap(), schema["format"].as_str()) {
             ("string", Some("byte")) => pick(json!(""), &[json!("/+8A"), json!("AA==")]),
             ("string", _) if zero => "".into(),
-            ("string", _) => {
-                format!("{}{}", self.random.u32(..), ["", AWKWARD][self.random.usize(..2)]).into()
-            }
+            ("string", _) => format!(
+                "{}{}",
+                self.random.u32(..),
+                ["", AWKWARD][self.random.usize(..2)]
+            )
+            .into(),
             ("boolean", _) => (!zero).into(),
-            ("integer", Some("int64")) => pick(json!(0), &[json!(i64::MIN), json!(i64::MAX), json!(300)]),
+            ("integer", Some("int64")) => {
+                pick(json!(0), &[json!(i64::MIN), json!(i64::MAX), json!(300)])
+            }
             ("integer", _) => pick(json!(0), &[json!(i32::MIN), json!(i32::MAX), json!(7)]),
-            ("array", _) => (0..if zero { 1 } else { 2 }).map(|_| self.fill(&schema["items"])).collect(),
+            ("array", _) => (0..if zero { 1 } else { 2 })
+                .map(|_| self.fill(&schema["items"]))
+                .collect(),
             _ if schema["additionalProperties"].is_object() => {
                 let keys = ["b", "B", "a", "", AWKWARD].into_iter();
-                keys.map(|key| (key, self.fill(&schema["additionalProperties"]))).collect()
+                keys.map(|key| (key, self.fill(&schema["additionalProperties"])))
+                    .collect()
             }
             _ => self.members(schema).into(),
         }
@@ -92,5 +108,9 @@ impl Filler<'_> {
 }
 
 fn reference(schema: &Value) -> Option<&str> {
-    schema["$ref"].as_str().or(schema["allOf"][0]["$ref"].as_str())?.rsplit('/').next()
+    schema["$ref"]
+        .as_str()
+        .or(schema["allOf"][0]["$ref"].as_str())?
+        .rsplit('/')
+        .next()
 }

@@ -36,7 +36,8 @@ struct Status {
 impl Status {
     /// A cluster of stand-alone machines has only the condition.
     fn is_initialized(&self) -> bool {
-        self.initialization.control_plane_initialized || is_true(&self.conditions, "ControlPlaneInitialized")
+        self.initialization.control_plane_initialized
+            || is_true(&self.conditions, "ControlPlaneInitialized")
     }
 }
 
@@ -49,13 +50,17 @@ struct Initialization {
 impl ClusterApi {
     /// Only the Clusters in this namespace. The default is all.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     permit_method!();
 
     async fn list(&self, cx: Context) -> Result<Members> {
-        let mut read = cx.list_dynamic::<Cluster>(&Kind::new("cluster.x-k8s.io/v1beta2", "Cluster"));
+        let mut read =
+            cx.list_dynamic::<Cluster>(&Kind::new("cluster.x-k8s.io/v1beta2", "Cluster"));
         if let Some(namespace) = &self.namespace {
             read = read.namespace(namespace);
         }
@@ -63,9 +68,14 @@ impl ClusterApi {
         clusters.retain(|cluster| {
             cluster.metadata.deletion_timestamp.is_none() && cluster.status.is_initialized()
         });
-        let connections = join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
-        members
-            .extend(clusters.iter().map(|cluster| cluster.object_name().to_string().into()).zip(connections));
+        let connections =
+            join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
+        members.extend(
+            clusters
+                .iter()
+                .map(|cluster| cluster.object_name().to_string().into())
+                .zip(connections),
+        );
         Ok(members)
     }
 

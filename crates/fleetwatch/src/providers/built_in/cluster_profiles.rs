@@ -79,7 +79,9 @@ impl ClusterProfiles {
     /// Takes each kubeconfig from the key `Config` or `config` of one Secret: the one beside the profile that
     /// is labelled for it and this consumer, or else the one in the manager's namespace that is labelled for it.
     pub fn with_secrets(consumer: impl Into<String>) -> Self {
-        Self::new(Credentials::Secrets { consumer: consumer.into() })
+        Self::new(Credentials::Secrets {
+            consumer: consumer.into(),
+        })
     }
 
     /// Takes each address from the profile, and the credentials from the first of these local plugins
@@ -90,12 +92,20 @@ impl ClusterProfiles {
     }
 
     fn new(credentials: Credentials) -> Self {
-        Self { credentials, namespace: None, permits: Vec::new(), inputs: Vec::new() }
+        Self {
+            credentials,
+            namespace: None,
+            permits: Vec::new(),
+            inputs: Vec::new(),
+        }
     }
 
     /// Only the profiles in this namespace. The default is all.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// Lets profiles pass this to the plugin of the named access provider.
@@ -113,9 +123,14 @@ impl ClusterProfiles {
         }
         let (mut profiles, mut members) = sort_out(read.each().await?, |path| path);
         profiles.retain(|profile| is_true(&profile.status.conditions, "ControlPlaneHealthy"));
-        let connections = join_all(profiles.iter().map(|profile| self.connection(&cx, profile))).await;
-        members
-            .extend(profiles.iter().map(|profile| profile.object_name().to_string().into()).zip(connections));
+        let connections =
+            join_all(profiles.iter().map(|profile| self.connection(&cx, profile))).await;
+        members.extend(
+            profiles
+                .iter()
+                .map(|profile| profile.object_name().to_string().into())
+                .zip(connections),
+        );
         Ok(members)
     }
 
@@ -125,17 +140,32 @@ impl ClusterProfiles {
             Credentials::Plugins(plugins) => return self.through_plugin(plugins, &profile.status),
         };
         // One watch for each namespace serves all of its profiles.
-        let read = cx.list::<SecretData>().namespace(profile.namespace().unwrap_or_default());
-        let read = read.matching(format!("{CONSUMER_LABEL}={consumer}")).dedicated();
+        let read = cx
+            .list::<SecretData>()
+            .namespace(profile.namespace().unwrap_or_default());
+        let read = read
+            .matching(format!("{CONSUMER_LABEL}={consumer}"))
+            .dedicated();
         let mut found = read.indexed(&BY_PROFILE, profile.name()).await?;
         // KEP-4322 has the producer put the Secret in the consumer's namespace.
         let own = self.namespace.as_deref().unwrap_or(cx.own_namespace());
         if found.is_empty() {
-            let read = cx.list::<SecretData>().namespace(own).matching(PROFILE_LABEL).dedicated();
+            let read = cx
+                .list::<SecretData>()
+                .namespace(own)
+                .matching(PROFILE_LABEL)
+                .dedicated();
             let for_anyone = profile.object_name().to_string();
             found = read.indexed(&BY_ADDRESSEE, &for_anyone).await?;
-            let read = cx.list::<SecretData>().namespace(own).matching(PROFILE_LABEL).dedicated();
-            found.extend(read.indexed(&BY_ADDRESSEE, format!("{for_anyone} {consumer}")).await?);
+            let read = cx
+                .list::<SecretData>()
+                .namespace(own)
+                .matching(PROFILE_LABEL)
+                .dedicated();
+            found.extend(
+                read.indexed(&BY_ADDRESSEE, format!("{for_anyone} {consumer}"))
+                    .await?,
+            );
         }
         let [secret] = &found[..] else {
             let problem = format!(
@@ -152,12 +182,22 @@ impl ClusterProfiles {
         kubeconfig_in(secret, key, &self.permits)
     }
 
-    fn through_plugin(&self, plugins: &[(String, ExecConfig)], status: &Status) -> Result<Connection> {
+    fn through_plugin(
+        &self,
+        plugins: &[(String, ExecConfig)],
+        status: &Status,
+    ) -> Result<Connection> {
         let unusable = |problem: &str| Error::new(Cause::Config, problem);
         let offered = |name: &str| {
-            status.access_providers.iter().chain(&status.credential_providers).find(|one| one.name == name)
+            status
+                .access_providers
+                .iter()
+                .chain(&status.credential_providers)
+                .find(|one| one.name == name)
         };
-        let chosen = plugins.iter().find_map(|(name, plugin)| Some((offered(name)?, plugin)));
+        let chosen = plugins
+            .iter()
+            .find_map(|(name, plugin)| Some((offered(name)?, plugin)));
         let (access, plugin) =
             chosen.ok_or_else(|| unusable("it offers none of the configured access providers"))?;
         let offer = Cluster::deserialize(&access.cluster)
@@ -165,36 +205,60 @@ impl ClusterProfiles {
         let exec = self.plugin_for(&access.name, plugin, &offer)?;
         let mut cluster = Cluster {
             certificate_authority: None,
-            extensions: offer
-                .extensions
-                .map(|all| all.into_iter().filter(|one| one.name == EXEC_EXTENSION).collect()),
+            extensions: offer.extensions.map(|all| {
+                all.into_iter()
+                    .filter(|one| one.name == EXEC_EXTENSION)
+                    .collect()
+            }),
             ..offer
         };
         drop_empty_cluster_fields(&mut cluster);
         vet(&cluster, &AuthInfo::default(), &self.permits)?;
-        let user = AuthInfo { exec: Some(exec), ..AuthInfo::default() };
-        Ok(Connection::of_context(from_parts(cluster, user), "its access provider".into()))
+        let user = AuthInfo {
+            exec: Some(exec),
+            ..AuthInfo::default()
+        };
+        Ok(Connection::of_context(
+            from_parts(cluster, user),
+            "its access provider".into(),
+        ))
     }
 
     /// The local plugin, with as much of what the profile suggests as is accepted.
-    fn plugin_for(&self, provider: &str, plugin: &ExecConfig, offer: &Cluster) -> Result<ExecConfig> {
-        let accepts =
-            |input| self.inputs.iter().any(|(name, accepted)| name == provider && *accepted == input);
+    fn plugin_for(
+        &self,
+        provider: &str,
+        plugin: &ExecConfig,
+        offer: &Cluster,
+    ) -> Result<ExecConfig> {
+        let accepts = |input| {
+            self.inputs
+                .iter()
+                .any(|(name, accepted)| name == provider && *accepted == input)
+        };
         let mut exec = ExecConfig {
             interactive_mode: Some(ExecInteractiveMode::Never),
             provide_cluster_info: true,
             ..plugin.clone()
         };
         if accepts(ProfileInput::Arguments) {
-            exec.args.get_or_insert_default().extend(extension::<Vec<String>>(offer, ARGUMENTS_EXTENSION)?);
+            exec.args
+                .get_or_insert_default()
+                .extend(extension::<Vec<String>>(offer, ARGUMENTS_EXTENSION)?);
         }
         if accepts(ProfileInput::NewVariables) || accepts(ProfileInput::AllVariables) {
-            let suggested = extension::<BTreeMap<String, String>>(offer, VARIABLES_EXTENSION)?.into_iter();
-            let suggested = suggested
-                .map(|(name, value)| HashMap::from([("name".into(), name), ("value".into(), value)]));
+            let suggested =
+                extension::<BTreeMap<String, String>>(offer, VARIABLES_EXTENSION)?.into_iter();
+            let suggested = suggested.map(|(name, value)| {
+                HashMap::from([("name".into(), name), ("value".into(), value)])
+            });
             // Of two variables with one name, the later wins.
             let variables = exec.env.get_or_insert_default();
-            let position = if accepts(ProfileInput::AllVariables) { variables.len() } else { 0 };
+            let position = if accepts(ProfileInput::AllVariables) {
+                variables.len()
+            } else {
+                0
+            };
             variables.splice(position..position, suggested);
         }
         Ok(exec)
@@ -206,12 +270,24 @@ async fn served_kind(cx: &Context) -> Kind {
     let [older, newer] = ["v1alpha1", "v1alpha2"]
         .map(|version| Kind::new(format!("multicluster.x-k8s.io/{version}"), "ClusterProfile"));
     let client = cx.connection().client();
-    let is_gone = client.route(&older).await.is_err_and(|error| error.cause() == Cause::NotServed);
-    if is_gone && client.route(&newer).await.is_ok() { newer } else { older }
+    let is_gone = client
+        .route(&older)
+        .await
+        .is_err_and(|error| error.cause() == Cause::NotServed);
+    if is_gone && client.route(&newer).await.is_ok() {
+        newer
+    } else {
+        older
+    }
 }
 
 fn extension<T: DeserializeOwned + Default>(cluster: &Cluster, name: &str) -> Result<T> {
-    let Some(found) = cluster.extensions.iter().flatten().find(|one| one.name == name) else {
+    let Some(found) = cluster
+        .extensions
+        .iter()
+        .flatten()
+        .find(|one| one.name == name)
+    else {
         return Ok(T::default());
     };
     T::deserialize(&found.extension)
@@ -223,9 +299,18 @@ static BY_PROFILE: Index<Labels<Secret>> =
 
 /// The profile as `namespace/name`, and after a space the consumer if one is named.
 static BY_ADDRESSEE: Index<Labels<Secret>> = Index::new(|labels| {
-    let namespace = labels.get(PROFILE_NAMESPACE_LABEL).map_or("default", String::as_str);
-    let consumer = labels.get(CONSUMER_LABEL).map(|consumer| format!(" {consumer}")).unwrap_or_default();
-    labels.get(PROFILE_LABEL).map(|name| format!("{namespace}/{name}{consumer}")).into_iter().collect()
+    let namespace = labels
+        .get(PROFILE_NAMESPACE_LABEL)
+        .map_or("default", String::as_str);
+    let consumer = labels
+        .get(CONSUMER_LABEL)
+        .map(|consumer| format!(" {consumer}"))
+        .unwrap_or_default();
+    labels
+        .get(PROFILE_LABEL)
+        .map(|name| format!("{namespace}/{name}{consumer}"))
+        .into_iter()
+        .collect()
 });
 
 impl Provider for ClusterProfiles {

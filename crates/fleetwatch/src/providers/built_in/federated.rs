@@ -14,8 +14,8 @@ use super::{
     sort_out,
 };
 use crate::{
-    BoxError, Cause, Connection, Context, Error, Kind, Object, Result, client::kubeconfig::from_parts,
-    fleet::untrusted::vet,
+    BoxError, Cause, Connection, Context, Error, Kind, Object, Result,
+    client::kubeconfig::from_parts, fleet::untrusted::vet,
 };
 
 /// One member for each `core.kubeadmiral.io/v1alpha1` FederatedCluster whose condition `Joined` is true.
@@ -56,7 +56,9 @@ struct Status {
 impl FederatedClusters {
     /// The namespace of the credentials Secrets. The default is the manager's.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()) }
+        Self {
+            namespace: Some(namespace.into()),
+        }
     }
 
     /// The connection with which a cluster is joined: its `apiEndpoint` and `insecure`, and the bootstrap
@@ -66,26 +68,50 @@ impl FederatedClusters {
         insecure: bool,
         secret: &BTreeMap<String, ByteString>,
     ) -> Result<Connection> {
-        connection(&Spec { api_endpoint: endpoint.into(), insecure, ..Spec::default() }, secret)
+        connection(
+            &Spec {
+                api_endpoint: endpoint.into(),
+                insecure,
+                ..Spec::default()
+            },
+            secret,
+        )
     }
 
     async fn list(&self, cx: Context) -> Result<Members> {
         let kind = Kind::new("core.kubeadmiral.io/v1alpha1", "FederatedCluster");
-        let (mut clusters, mut members) =
-            sort_out(cx.list_dynamic::<FederatedCluster>(&kind).each().await?, |name| name);
+        let (mut clusters, mut members) = sort_out(
+            cx.list_dynamic::<FederatedCluster>(&kind).each().await?,
+            |name| name,
+        );
         clusters.retain(|cluster| is_true(&cluster.status.conditions, "Joined"));
-        let connections = join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
-        members.extend(clusters.iter().map(|cluster| cluster.name().into()).zip(connections));
+        let connections =
+            join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
+        members.extend(
+            clusters
+                .iter()
+                .map(|cluster| cluster.name().into())
+                .zip(connections),
+        );
         Ok(members)
     }
 
-    async fn connection(&self, cx: &Context, cluster: &Object<FederatedCluster>) -> Result<Connection> {
+    async fn connection(
+        &self,
+        cx: &Context,
+        cluster: &Object<FederatedCluster>,
+    ) -> Result<Connection> {
         // KubeAdmiral would lend the host's own credentials to whatever endpoint the object names.
         if cluster.spec.secret_ref.name.is_empty() {
             return Err(Error::new(Cause::Config, "spec.secretRef.name is empty"));
         }
         let namespace = self.namespace.as_deref().unwrap_or(cx.own_namespace());
-        connection(&cluster.spec, &named_secret(cx, namespace, &cluster.spec.secret_ref.name).await?.data)
+        connection(
+            &cluster.spec,
+            &named_secret(cx, namespace, &cluster.spec.secret_ref.name)
+                .await?
+                .data,
+        )
     }
 }
 
@@ -101,7 +127,11 @@ fn connection(spec: &Spec, secret: &BTreeMap<String, ByteString>) -> Result<Conn
     let token = |key| value(secret, key).map(|token| String::from_utf8_lossy(token).trim().into());
     let endpoint = spec.api_endpoint.trim();
     let mut cluster = Cluster {
-        server: Some(if endpoint.contains("://") { endpoint.into() } else { format!("https://{endpoint}") }),
+        server: Some(if endpoint.contains("://") {
+            endpoint.into()
+        } else {
+            format!("https://{endpoint}")
+        }),
         ..Cluster::default()
     };
     vet(&cluster, &AuthInfo::default(), &[])
@@ -115,13 +145,19 @@ fn connection(spec: &Spec, secret: &BTreeMap<String, ByteString>) -> Result<Conn
     }
     let mut user = AuthInfo::default();
     if spec.use_service_account {
-        user.token =
-            Some(token("service-account-token-data").ok_or_else(|| lacks("service-account-token-data"))?);
+        user.token = Some(
+            token("service-account-token-data")
+                .ok_or_else(|| lacks("service-account-token-data"))?,
+        );
     } else {
         user.token = token("bootstrap-token-data");
-        match (encoded("client-certificate-data"), encoded("client-key-data")) {
+        match (
+            encoded("client-certificate-data"),
+            encoded("client-key-data"),
+        ) {
             (Some(certificate), Some(key)) => {
-                (user.client_certificate_data, user.client_key_data) = (Some(certificate), Some(key.into()))
+                (user.client_certificate_data, user.client_key_data) =
+                    (Some(certificate), Some(key.into()))
             }
             (None, None) if user.token.is_some() => {}
             _ => {
@@ -131,5 +167,8 @@ fn connection(spec: &Spec, secret: &BTreeMap<String, ByteString>) -> Result<Conn
             }
         }
     }
-    Ok(Connection::of_context(from_parts(cluster, user), "its Secret".into()))
+    Ok(Connection::of_context(
+        from_parts(cluster, user),
+        "its Secret".into(),
+    ))
 }

@@ -27,14 +27,19 @@ pub struct Contexts {
 impl Contexts {
     /// Reads this file, in place of those that `KUBECONFIG` lists.
     pub fn file(self, file: impl Into<PathBuf>) -> Self {
-        Self { file: Some(file.into()) }
+        Self {
+            file: Some(file.into()),
+        }
     }
 }
 
 impl Provider for Contexts {
     async fn run(&self, roster: Roster) -> Result<(), BoxError> {
         let file = self.file.clone();
-        watch(&roster, move || Ok(vec![(String::new(), kubeconfig_files(file.as_deref())?)])).await
+        watch(&roster, move || {
+            Ok(vec![(String::new(), kubeconfig_files(file.as_deref())?)])
+        })
+        .await
     }
 }
 
@@ -51,24 +56,36 @@ pub struct Files {
 impl Files {
     /// Watches these files and folders.
     pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self { paths: paths.into_iter().map(Into::into).collect() }
+        Self {
+            paths: paths.into_iter().map(Into::into).collect(),
+        }
     }
 
     fn sources(&self) -> Result<Sources> {
         let mut files = Vec::new();
         for path in &self.paths {
-            let unreadable =
-                |error| Error::caused_by(Cause::Config, &format!("cannot read {}", path.display()), error);
+            let unreadable = |error| {
+                Error::caused_by(
+                    Cause::Config,
+                    &format!("cannot read {}", path.display()),
+                    error,
+                )
+            };
             if path.is_dir() {
                 for entry in path.read_dir().map_err(unreadable)? {
-                    files.extend(Some(entry.map_err(unreadable)?.path()).filter(|file| is_kubeconfig(file)));
+                    files.extend(
+                        Some(entry.map_err(unreadable)?.path()).filter(|file| is_kubeconfig(file)),
+                    );
                 }
             } else if path.try_exists().map_err(unreadable)? {
                 files.push(path.clone());
             }
         }
         files.sort();
-        Ok(files.into_iter().map(|file| (format!("{}+", file.display()), vec![file])).collect())
+        Ok(files
+            .into_iter()
+            .map(|file| (format!("{}+", file.display()), vec![file]))
+            .collect())
     }
 }
 
@@ -88,7 +105,10 @@ impl Provider for Files {
 /// Files that merge into one kubeconfig, and what comes before the names of its contexts.
 type Sources = Vec<(String, Vec<PathBuf>)>;
 
-async fn watch(roster: &Roster, find: impl Fn() -> Result<Sources> + Send + 'static) -> Result<(), BoxError> {
+async fn watch(
+    roster: &Roster,
+    find: impl Fn() -> Result<Sources> + Send + 'static,
+) -> Result<(), BoxError> {
     let mut scanner = Scanner::new(find);
     loop {
         let scanned;
@@ -144,8 +164,8 @@ impl Scanner {
             let (mut members, error) = contexts_of(&prefix, &files);
             let mut emptied = None;
             for file in files {
-                let has_contexts =
-                    read_files(std::slice::from_ref(&file)).is_ok_and(|one| !one.contexts.is_empty());
+                let has_contexts = read_files(std::slice::from_ref(&file))
+                    .is_ok_and(|one| !one.contexts.is_empty());
                 if !has_contexts && had_contexts.contains(&file) {
                     emptied = Some(Error::new(
                         Cause::Config,
@@ -158,9 +178,14 @@ impl Scanner {
             }
             if let Some(error) = error.or(emptied) {
                 // The file may be half written, so whoever is missing from it has not left.
-                let missing = former.remove(&prefix).unwrap_or_default().into_iter().map(|(name, _)| name);
-                let missing: Vec<_> =
-                    missing.filter(|name| members.iter().all(|(listed, _)| listed != name)).collect();
+                let missing = former
+                    .remove(&prefix)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(|(name, _)| name);
+                let missing: Vec<_> = missing
+                    .filter(|name| members.iter().all(|(listed, _)| listed != name))
+                    .collect();
                 members.extend(missing.into_iter().map(|name| (name, Err(error.clone()))));
                 problem.get_or_insert(error);
             }
@@ -194,10 +219,18 @@ fn contexts_of(prefix: &str, files: &[PathBuf]) -> (Members, Option<Error>) {
             connection.map_err(|problem| broken(&format!("context {name:?}: {problem}"))),
         )
     };
-    let members: Members = kubeconfig.contexts.iter().map(|context| member(&context.name)).collect();
+    let members: Members = kubeconfig
+        .contexts
+        .iter()
+        .map(|context| member(&context.name))
+        .collect();
 
-    let error = members.iter().find_map(|(_, connection)| connection.as_ref().err().cloned());
-    let unfinished = members.is_empty().then(|| broken("it is empty or defines no context"));
+    let error = members
+        .iter()
+        .find_map(|(_, connection)| connection.as_ref().err().cloned());
+    let unfinished = members
+        .is_empty()
+        .then(|| broken("it is empty or defines no context"));
     (members, error.or(unfinished))
 }
 
@@ -206,20 +239,37 @@ mod tests {
     use super::*;
 
     #[test]
-    fn among_merged_files_one_that_is_cut_short_drops_nobody_and_one_that_is_always_empty_is_ignored() {
+    fn among_merged_files_one_that_is_cut_short_drops_nobody_and_one_that_is_always_empty_is_ignored()
+     {
         let folder = tempfile::tempdir().unwrap();
         let files = ["a", "b", "empty"].map(|name| folder.path().join(name));
         let write = |file: usize, contexts: &[&str]| {
-            let contexts: Vec<_> =
-                contexts.iter().map(|name| format!("{{name: {name}, context: {{cluster: c}}}}")).collect();
+            let contexts: Vec<_> = contexts
+                .iter()
+                .map(|name| format!("{{name: {name}, context: {{cluster: c}}}}"))
+                .collect();
             let clusters = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1'}}]";
-            std::fs::write(&files[file], format!("{clusters}\ncontexts: [{}]", contexts.join(", "))).unwrap();
+            std::fs::write(
+                &files[file],
+                format!("{clusters}\ncontexts: [{}]", contexts.join(", ")),
+            )
+            .unwrap();
         };
         let sources = vec![(String::new(), files.to_vec())];
         let mut scanner = Scanner::new(move || Ok(sources.clone()));
         let mut listed = || {
-            let (members, error) = scanner.scan().unwrap().or_else(|| scanner.scan().unwrap()).unwrap();
-            (members.iter().map(|(name, _)| name.as_str()).collect::<String>(), error.is_some())
+            let (members, error) = scanner
+                .scan()
+                .unwrap()
+                .or_else(|| scanner.scan().unwrap())
+                .unwrap();
+            (
+                members
+                    .iter()
+                    .map(|(name, _)| name.as_str())
+                    .collect::<String>(),
+                error.is_some(),
+            )
         };
         write(0, &["p", "q"]);
         write(1, &["r"]);

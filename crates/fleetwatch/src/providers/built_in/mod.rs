@@ -17,12 +17,17 @@ use super::{Members, Permit, Provider, Roster};
 use crate::{Object, Result};
 
 /// Splits a lenient list into its objects, and the members whose objects do not decode.
-fn sort_out<V>(listed: Vec<Result<Object<V>>>, name: impl Fn(&str) -> &str) -> (Vec<Object<V>>, Members) {
+fn sort_out<V>(
+    listed: Vec<Result<Object<V>>>,
+    name: impl Fn(&str) -> &str,
+) -> (Vec<Object<V>>, Members) {
     let (mut objects, mut broken) = (Vec::new(), Members::new());
     for one in listed {
         match one {
             Ok(object) => objects.push(object),
-            Err(error) => broken.push((name(error.object().unwrap_or_default()).into(), Err(error))),
+            Err(error) => {
+                broken.push((name(error.object().unwrap_or_default()).into(), Err(error)))
+            }
         }
     }
     (objects, broken)
@@ -48,5 +53,7 @@ struct Condition {
 }
 
 fn is_true(conditions: &[Condition], type_: &str) -> bool {
-    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
+    conditions
+        .iter()
+        .any(|condition| condition.type_ == type_ && condition.status == "True")
 }

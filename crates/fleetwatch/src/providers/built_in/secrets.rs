@@ -6,7 +6,9 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde::Deserialize;
 
 use super::{Members, Permit, Provider, Roster, permit_method, sort_out};
-use crate::{BoxError, Cause, Connection, Context, Error, Object, Result, View, types::name::split_path};
+use crate::{
+    BoxError, Cause, Connection, Context, Error, Object, Result, View, types::name::split_path,
+};
 
 #[derive(PartialEq, Deserialize)]
 pub(super) struct SecretData {
@@ -27,13 +29,28 @@ impl View for SecretData {
 
 /// An empty value counts as missing.
 pub(super) fn value<'a>(data: &'a BTreeMap<String, ByteString>, key: &str) -> Option<&'a [u8]> {
-    data.get(key).map(|value| value.0.as_slice()).filter(|value| !value.is_empty())
+    data.get(key)
+        .map(|value| value.0.as_slice())
+        .filter(|value| !value.is_empty())
 }
 
 /// Watches this one Secret and no other.
-pub(super) async fn named_secret(cx: &Context, namespace: &str, name: &str) -> Result<Object<SecretData>> {
-    let secret = cx.get::<SecretData>(name).namespace(namespace).dedicated().await?;
-    secret.ok_or_else(|| Error::new(Cause::Config, format!("its Secret {namespace}/{name} does not exist")))
+pub(super) async fn named_secret(
+    cx: &Context,
+    namespace: &str,
+    name: &str,
+) -> Result<Object<SecretData>> {
+    let secret = cx
+        .get::<SecretData>(name)
+        .namespace(namespace)
+        .dedicated()
+        .await?;
+    secret.ok_or_else(|| {
+        Error::new(
+            Cause::Config,
+            format!("its Secret {namespace}/{name} does not exist"),
+        )
+    })
 }
 
 pub(super) fn kubeconfig_in(
@@ -41,9 +58,19 @@ pub(super) fn kubeconfig_in(
     key: &str,
     permits: &[Permit],
 ) -> Result<Connection> {
-    let missing =
-        || Error::new(Cause::Config, format!("its Secret {} has no value for {key:?}", secret.object_name()));
-    Ok(Connection::untrusted(value(&secret.data, key).ok_or_else(missing)?, permits))
+    let missing = || {
+        Error::new(
+            Cause::Config,
+            format!(
+                "its Secret {} has no value for {key:?}",
+                secret.object_name()
+            ),
+        )
+    };
+    Ok(Connection::untrusted(
+        value(&secret.data, key).ok_or_else(missing)?,
+        permits,
+    ))
 }
 
 /// One member for each labelled Secret in a namespace of the home cluster, named after the Secret.
@@ -63,36 +90,61 @@ pub struct Secrets {
 impl Default for Secrets {
     fn default() -> Self {
         let selector = "sigs.k8s.io/multicluster-runtime-kubeconfig=true".into();
-        Self { namespace: None, selector, key: "kubeconfig".into(), permits: Vec::new() }
+        Self {
+            namespace: None,
+            selector,
+            key: "kubeconfig".into(),
+            permits: Vec::new(),
+        }
     }
 }
 
 impl Secrets {
     /// The namespace of the Secrets. The default is the manager's.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// The label selector that marks the Secrets.
     pub fn matching(self, selector: impl Into<String>) -> Self {
-        Self { selector: selector.into(), ..self }
+        Self {
+            selector: selector.into(),
+            ..self
+        }
     }
 
     /// The key that holds the kubeconfig.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: key.into(), ..self }
+        Self {
+            key: key.into(),
+            ..self
+        }
     }
 
     permit_method!();
 
     async fn list(&self, cx: Context) -> Result<Members> {
         let namespace = self.namespace.as_deref().unwrap_or(cx.own_namespace());
-        let listed =
-            cx.list::<SecretData>().namespace(namespace).matching(&self.selector).dedicated().each().await?;
+        let listed = cx
+            .list::<SecretData>()
+            .namespace(namespace)
+            .matching(&self.selector)
+            .dedicated()
+            .each()
+            .await?;
         let (secrets, mut members) = sort_out(listed, |path| split_path(path).1);
-        for secret in secrets.iter().filter(|secret| secret.metadata.deletion_timestamp.is_none()) {
+        for secret in secrets
+            .iter()
+            .filter(|secret| secret.metadata.deletion_timestamp.is_none())
+        {
             if let Some(kubeconfig) = value(&secret.data, &self.key) {
-                members.push((secret.name().into(), Ok(Connection::untrusted(kubeconfig, &self.permits))));
+                members.push((
+                    secret.name().into(),
+                    Ok(Connection::untrusted(kubeconfig, &self.permits)),
+                ));
             }
         }
         Ok(members)

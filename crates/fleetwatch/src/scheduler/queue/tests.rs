@@ -4,7 +4,10 @@ use crate::ObjectName;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn key(cluster: &str, name: impl ToString) -> Key {
-    Key { cluster: cluster.into(), object: Some(ObjectName::cluster_scoped(&name.to_string())) }
+    Key {
+        cluster: cluster.into(),
+        object: Some(ObjectName::cluster_scoped(&name.to_string())),
+    }
 }
 
 fn queue(workers: usize, clusters: &[&str]) -> (Queue, Instant) {
@@ -16,7 +19,9 @@ fn queue(workers: usize, clusters: &[&str]) -> (Queue, Instant) {
 }
 
 fn start_all(queue: &mut Queue, now: Instant) -> Vec<Key> {
-    std::iter::from_fn(|| queue.poll(now)).map(|(Action::Start(key) | Action::Resume(key))| key).collect()
+    std::iter::from_fn(|| queue.poll(now))
+        .map(|(Action::Start(key) | Action::Resume(key))| key)
+        .collect()
 }
 
 #[test]
@@ -29,7 +34,14 @@ fn many_wakes_make_one_run_and_a_running_key_does_not_start_again() {
     assert_eq!(start_all(&mut queue, now).len(), 1);
     queue.handle_wake(&one, Priority::Normal, now);
     assert_eq!(queue.poll(now), None);
-    queue.handle_finish(&one, Next { dirty: true, ..Next::default() }, now);
+    queue.handle_finish(
+        &one,
+        Next {
+            dirty: true,
+            ..Next::default()
+        },
+        now,
+    );
     assert_eq!(start_all(&mut queue, now), [one]);
 }
 
@@ -49,7 +61,10 @@ fn a_lane_gets_its_share_while_another_holds_every_worker() {
     (0..50).for_each(|n| queue.handle_wake(&key("sick", n), Priority::Normal, now));
     assert_eq!(start_all(&mut queue, now).len(), 8);
     (0..50).for_each(|n| queue.handle_wake(&key("healthy", n), Priority::Normal, now));
-    assert_eq!(start_all(&mut queue, now), (0..4).map(|n| key("healthy", n)).collect::<Vec<_>>());
+    assert_eq!(
+        start_all(&mut queue, now),
+        (0..4).map(|n| key("healthy", n)).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -74,10 +89,17 @@ fn a_wake_overtakes_a_timer_but_not_a_hold() {
         queue.poll(now);
         queue.handle_finish(
             &one,
-            Next { dirty: false, timer: Some((SECOND * 60, Priority::Low)), hold },
+            Next {
+                dirty: false,
+                timer: Some((SECOND * 60, Priority::Low)),
+                hold,
+            },
             now,
         );
-        assert_eq!((queue.poll(now), queue.next_timer()), (None, Some(now + SECOND * 60)));
+        assert_eq!(
+            (queue.poll(now), queue.next_timer()),
+            (None, Some(now + SECOND * 60))
+        );
         queue.handle_wake(&one, Priority::Normal, now);
         assert_eq!(queue.poll(now).is_some(), starts_at_once);
         assert_eq!(queue.poll(now + SECOND).is_some(), !starts_at_once);
@@ -93,5 +115,8 @@ fn a_closed_lane_only_queues_and_a_removed_one_leaves_nothing() {
     queue.open_cluster(&"a".into());
     assert_eq!(start_all(&mut queue, now), [key("a", 0)]);
     queue.remove_cluster(&"a".into());
-    assert_eq!((queue.load(), queue.clusters.len(), queue.turns.len()), ((0, 0), 0, 0));
+    assert_eq!(
+        (queue.load(), queue.clusters.len(), queue.turns.len()),
+        ((0, 0), 0, 0)
+    );
 }

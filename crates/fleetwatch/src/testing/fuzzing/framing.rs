@@ -17,7 +17,8 @@ use crate::{
 
 fn chunks<'a>(mut body: &'a [u8], random: &mut fastrand::Rng) -> Vec<&'a [u8]> {
     let longest = (body.len() >> random.u32(..8)).max(1);
-    std::iter::from_fn(|| body.split_off(..random.usize(1..=longest).min(body.len()).max(1))).collect()
+    std::iter::from_fn(|| body.split_off(..random.usize(1..=longest).min(body.len()).max(1)))
+        .collect()
 }
 
 /// Whether `json` is an object with no escape in its keys, as a server writes it, and not too deep.
@@ -32,7 +33,9 @@ pub(super) fn read_list(chunks: &[&[u8]]) -> Result<(Vec<Vec<u8>>, PageEnd)> {
         items.push(item.to_vec());
         Ok(())
     };
-    chunks.iter().try_for_each(|chunk| framer.push(chunk, &mut on_item))?;
+    chunks
+        .iter()
+        .try_for_each(|chunk| framer.push(chunk, &mut on_item))?;
     let end = framer.finish(&mut on_item)?;
     Ok((items, end))
 }
@@ -54,7 +57,12 @@ pub fn list(input: &[u8]) {
     }
     match serde_json::from_slice::<List>(input) {
         Ok(list) if is_plain_object(input) => {
-            let items = list.items.iter().flatten().map(|item| item.get().as_bytes().to_vec()).collect();
+            let items = list
+                .items
+                .iter()
+                .flatten()
+                .map(|item| item.get().as_bytes().to_vec())
+                .collect();
             assert_eq!(whole, Some((items, list.metadata)));
             let cut = &input[..random.usize(..input.trim_ascii_end().len())];
             assert!(read_list(&chunks(cut, &mut random)).is_err());
@@ -82,9 +90,16 @@ pub(super) fn read_watch(chunks: &[&[u8]]) -> Watched {
         });
         Ok(())
     };
-    let error = chunks.iter().try_for_each(|chunk| framer.push(chunk, &mut on_event)).err();
+    let error = chunks
+        .iter()
+        .try_for_each(|chunk| framer.push(chunk, &mut on_event))
+        .err();
     let inside_event = error.is_none() && framer.is_inside_event();
-    Watched { events, error: error.map(|error| error.to_string()), inside_event }
+    Watched {
+        events,
+        error: error.map(|error| error.to_string()),
+        inside_event,
+    }
 }
 
 /// A watch has the events that serde_json finds, in any chunks, and a cut inside one is noticed.
@@ -97,9 +112,18 @@ pub fn watch(input: &[u8]) {
     let (lines, rest) = cut.split_at(memchr::memrchr(b'\n', cut).map_or(0, |newline| newline + 1));
     let early = read_watch(&[cut]);
     assert!(whole.events.starts_with(&early.events));
-    let lines = lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    let lines = lines
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.trim_ascii().is_empty());
     if let Some(events) = lines.map(event_of).collect() {
-        assert_eq!(early, Watched { events, error: None, inside_event: !rest.trim_ascii().is_empty() });
+        assert_eq!(
+            early,
+            Watched {
+                events,
+                error: None,
+                inside_event: !rest.trim_ascii().is_empty()
+            }
+        );
     }
 }
 
@@ -110,7 +134,9 @@ fn event_of(line: &[u8]) -> Option<(&'static str, Vec<u8>)> {
         #[serde(borrow)]
         object: &'a RawValue,
     }
-    let event: Event = serde_json::from_slice(line).ok().filter(|_| is_plain_object(line))?;
+    let event: Event = serde_json::from_slice(line)
+        .ok()
+        .filter(|_| is_plain_object(line))?;
     let object = event.object.get().as_bytes().to_vec();
     match event.r#type {
         "ADDED" | "MODIFIED" => Some(("stored", object)),

@@ -30,7 +30,10 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Self { random: Rng::with_seed(seed), spaces: &["", "", "", " ", "\n\t", "\r\n"] }
+        Self {
+            random: Rng::with_seed(seed),
+            spaces: &["", "", "", " ", "\n\t", "\r\n"],
+        }
     }
 
     pub fn pick(&mut self, choices: &[&'static str]) -> &'static str {
@@ -38,7 +41,9 @@ impl Generator {
     }
 
     pub fn soup(&mut self, pieces: &[&'static str], most: usize) -> String {
-        (0..self.random.usize(..=most)).map(|_| self.pick(pieces)).collect()
+        (0..self.random.usize(..=most))
+            .map(|_| self.pick(pieces))
+            .collect()
     }
 
     fn string(&mut self) -> String {
@@ -46,12 +51,20 @@ impl Generator {
     }
 
     fn spaced(&mut self, token: &str) -> String {
-        format!("{}{token}{}", self.pick(self.spaces), self.pick(self.spaces))
+        format!(
+            "{}{token}{}",
+            self.pick(self.spaces),
+            self.pick(self.spaces)
+        )
     }
 
     fn array(&mut self, element: impl Fn(&mut Self) -> String) -> String {
         let elements: Vec<_> = (0..self.random.usize(..4)).map(|_| element(self)).collect();
-        format!("[{}{}]", elements.join(&self.spaced(",")), self.pick(self.spaces))
+        format!(
+            "[{}{}]",
+            elements.join(&self.spaced(",")),
+            self.pick(self.spaces)
+        )
     }
 
     fn map(&mut self, mut members: Vec<(String, String)>) -> String {
@@ -65,20 +78,28 @@ impl Generator {
 
     /// An object with the first of these members, and most of the others.
     fn most_of<const N: usize>(&mut self, members: [(&str, String); N]) -> String {
-        let kept =
-            members.into_iter().enumerate().filter(|(position, _)| *position == 0 || self.random.u8(..5) > 0);
-        let kept = kept.map(|(_, (key, value))| (format!("\"{key}\""), value)).collect();
+        let kept = members
+            .into_iter()
+            .enumerate()
+            .filter(|(position, _)| *position == 0 || self.random.u8(..5) > 0);
+        let kept = kept
+            .map(|(_, (key, value))| (format!("\"{key}\""), value))
+            .collect();
         self.map(kept)
     }
 
     fn map_of(&mut self, value: impl Fn(&mut Self) -> String) -> String {
-        let members = (0..self.random.usize(..4)).map(|_| (self.string(), value(self))).collect();
+        let members = (0..self.random.usize(..4))
+            .map(|_| (self.string(), value(self)))
+            .collect();
         self.map(members)
     }
 
     pub fn value(&mut self, depth: u8) -> String {
         match self.random.u8(..if depth == 0 { 2 } else { 5 }) {
-            0 => self.pick(&["null", "true", "false", "0", "-12", "1.5e+3"]).into(),
+            0 => self
+                .pick(&["null", "true", "false", "0", "-12", "1.5e+3"])
+                .into(),
             1 => self.string(),
             2 => self.array(|this| this.value(depth - 1)),
             _ => self.map_of(|this| this.value(depth - 1)),
@@ -105,9 +126,20 @@ impl Generator {
     }
 
     pub fn list(&mut self) -> String {
-        let items = if self.random.u8(..10) == 0 { "null".into() } else { self.array(Self::object) };
-        let metadata = [("resourceVersion", self.string()), ("continue", self.string())];
-        let members = [("items", items), ("metadata", self.most_of(metadata)), ("kind", self.value(1))];
+        let items = if self.random.u8(..10) == 0 {
+            "null".into()
+        } else {
+            self.array(Self::object)
+        };
+        let metadata = [
+            ("resourceVersion", self.string()),
+            ("continue", self.string()),
+        ];
+        let members = [
+            ("items", items),
+            ("metadata", self.most_of(metadata)),
+            ("kind", self.value(1)),
+        ];
         let list = self.most_of(members);
         self.spaced(&list)
     }
@@ -116,8 +148,10 @@ impl Generator {
         self.spaces = &["", "", " "];
         let event = |_| {
             let kind = self.pick(&["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]);
-            let members =
-                vec![("\"type\"".into(), format!("\"{kind}\"")), ("\"object\"".into(), self.object())];
+            let members = vec![
+                ("\"type\"".into(), format!("\"{kind}\"")),
+                ("\"object\"".into(), self.object()),
+            ];
             self.map(members) + self.pick(&["\n", "\n", "\r\n", "\n\n"])
         };
         (0..3).map(event).collect()
@@ -130,7 +164,9 @@ impl Generator {
             let end = (start + self.random.usize(..3)).min(bytes.len());
             bytes.splice(
                 start..end,
-                self.random.choice(*b"{}[]\",:\\\n 0\xff").filter(|_| self.random.bool()),
+                self.random
+                    .choice(*b"{}[]\",:\\\n 0\xff")
+                    .filter(|_| self.random.bool()),
             );
         }
         bytes

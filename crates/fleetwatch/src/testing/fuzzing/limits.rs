@@ -33,7 +33,9 @@ fn an_endless_object_is_refused_at_the_size_limit() {
     for (error, taken) in [
         flood_list(r#"{"items":[{"data":""#, b'x'),
         flood_list(r#"{"kind":""#, b'x'),
-        flood(r#"{"type":"ADDED","object":{"data":""#, b'x', |chunk| watch.push(chunk, &mut |_| Ok(()))),
+        flood(r#"{"type":"ADDED","object":{"data":""#, b'x', |chunk| {
+            watch.push(chunk, &mut |_| Ok(()))
+        }),
     ] {
         assert_eq!(error, "the server sent an object over 32 MiB");
         assert!(taken.abs_diff(MAX_OBJECT_BYTES) <= CHUNK, "{taken}");
@@ -45,7 +47,10 @@ fn a_list_may_be_larger_than_any_object() {
     let item = format!("\"{}\"", "x".repeat(MAX_OBJECT_BYTES - 2));
     let body = format!(r#"{{"items":[{{}},{item},{{}}]}}"#);
     let (items, _) = read_list(&body.as_bytes().chunks(CHUNK).collect::<Vec<_>>()).unwrap();
-    assert_eq!(items.iter().map(Vec::len).collect::<Vec<_>>(), [2, MAX_OBJECT_BYTES, 2]);
+    assert_eq!(
+        items.iter().map(Vec::len).collect::<Vec<_>>(),
+        [2, MAX_OBJECT_BYTES, 2]
+    );
 }
 
 #[test]
@@ -58,9 +63,17 @@ fn endless_nesting_is_refused_at_the_depth_limit() {
 #[test]
 fn an_event_may_be_exactly_as_deep_as_the_limit() {
     let error_at = |depth: usize| {
-        let line = format!("{{\"type\":\"ADDED\",\"object\":{}{}}}\n", "[".repeat(depth), "]".repeat(depth));
+        let line = format!(
+            "{{\"type\":\"ADDED\",\"object\":{}{}}}\n",
+            "[".repeat(depth),
+            "]".repeat(depth)
+        );
         read_watch(&[line.as_bytes()]).error
     };
     assert_eq!(error_at(MAX_DEPTH), None);
-    assert!(error_at(MAX_DEPTH + 1).unwrap().contains("nested deeper than 16384 levels"));
+    assert!(
+        error_at(MAX_DEPTH + 1)
+            .unwrap()
+            .contains("nested deeper than 16384 levels")
+    );
 }

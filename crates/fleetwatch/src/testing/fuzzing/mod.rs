@@ -25,13 +25,21 @@ use crate::{
 
 /// Random choices that depend on the input alone, so that a finding can be replayed.
 fn random_for(input: &[u8]) -> fastrand::Rng {
-    fastrand::Rng::with_seed(input.iter().fold(0, |seed: u64, byte| seed.wrapping_mul(31) ^ u64::from(*byte)))
+    fastrand::Rng::with_seed(input.iter().fold(0, |seed: u64, byte| {
+        seed.wrapping_mul(31) ^ u64::from(*byte)
+    }))
 }
 
 /// The scanner finds the values that serde_json finds, and knows when one is cut short.
 pub fn json(input: &[u8]) {
-    let _ = (scan::value_end(input, 0), scan::each_member(input, |_| {}), scan::text(input));
-    let Ok(raw) = serde_json::from_slice::<&RawValue>(input) else { return };
+    let _ = (
+        scan::value_end(input, 0),
+        scan::each_member(input, |_| {}),
+        scan::text(input),
+    );
+    let Ok(raw) = serde_json::from_slice::<&RawValue>(input) else {
+        return;
+    };
     let value = raw.get().as_bytes();
     match scan::value_end(&[value, b","].concat(), 0) {
         Err(ScanError::TooDeep) => return assert!(value.len() > 2 * scan::MAX_DEPTH),
@@ -40,13 +48,22 @@ pub fn json(input: &[u8]) {
     let cut = &value[..random_for(input).usize(..value.len())];
     assert_eq!(scan::value_end(cut, 0), Err(ScanError::Incomplete));
     assert!(scan::each_member(cut, |_| {}).is_err());
-    assert_eq!(scan::text(value).as_deref(), serde_json::from_slice::<String>(value).ok().as_deref());
+    assert_eq!(
+        scan::text(value).as_deref(),
+        serde_json::from_slice::<String>(value).ok().as_deref()
+    );
     if let Ok(members) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(input) {
         assert_eq!(scan::each_member(input, |_| {}), Ok(()));
         for (key, member) in &members {
-            assert_eq!(scan::value_at(input, [key.as_str()]), Some(member.get().as_bytes()));
+            assert_eq!(
+                scan::value_at(input, [key.as_str()]),
+                Some(member.get().as_bytes())
+            );
         }
-        assert_eq!(scan::value_at(input, ["a"]).is_some(), members.contains_key("a"));
+        assert_eq!(
+            scan::value_at(input, ["a"]).is_some(),
+            members.contains_key("a")
+        );
     }
 }
 
@@ -57,25 +74,48 @@ pub fn object(input: &[u8]) {
         assert!(WireObject::parse(&again).is_ok_and(|again| again.is_stored_as(&record)));
     }
     // No server repeats a key or escapes its letters, so the rest is asked of the input written anew.
-    let Ok(text) = serde_json::from_slice::<Value>(input).map(|value| format!("{value:#}")) else { return };
-    let Ok(mut expected) = serde_json::from_str::<Value>(&text) else { return };
+    let Ok(text) = serde_json::from_slice::<Value>(input).map(|value| format!("{value:#}")) else {
+        return;
+    };
+    let Ok(mut expected) = serde_json::from_str::<Value>(&text) else {
+        return;
+    };
     let metadata = expected["metadata"].clone();
     let field = |key: &str| metadata[key].as_str().unwrap_or_default();
-    let Some(record) = stored(text.as_bytes()) else { return assert_eq!(field("name"), "") };
+    let Some(record) = stored(text.as_bytes()) else {
+        return assert_eq!(field("name"), "");
+    };
     let namespace = Some(field("namespace")).filter(|namespace| !namespace.is_empty());
-    assert_eq!(record.path(), crate::types::name::path_of(namespace, field("name")));
-    assert_eq!((record.uid(), record.version()), (field("uid"), field("resourceVersion")));
+    assert_eq!(
+        record.path(),
+        crate::types::name::path_of(namespace, field("name"))
+    );
+    assert_eq!(
+        (record.uid(), record.version()),
+        (field("uid"), field("resourceVersion"))
+    );
     assert_eq!(record.deleting, !field("deletionTimestamp").is_empty());
     if let Some(labels) = record.labels() {
         let given = metadata["labels"].as_object().into_iter().flatten();
-        let given: BTreeMap<_, _> = given.map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        assert_eq!(given, labels.iter().map(|(key, value)| (key, Some(value))).collect());
+        let given: BTreeMap<_, _> = given
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+            .collect();
+        assert_eq!(
+            given,
+            labels
+                .iter()
+                .map(|(key, value)| (key, Some(value)))
+                .collect()
+        );
     }
     (expected["apiVersion"], expected["kind"]) = ("v1".into(), "Pod".into());
     if let Some(metadata) = expected["metadata"].as_object_mut() {
         metadata.remove("managedFields");
     }
-    assert_eq!(serde_json::from_slice::<Value>(&record.json()).ok(), Some(expected));
+    assert_eq!(
+        serde_json::from_slice::<Value>(&record.json()).ok(),
+        Some(expected)
+    );
 }
 
 fn stored(wire: &[u8]) -> Option<Arc<Record>> {
@@ -106,13 +146,23 @@ pub fn selectors(input: &[u8]) {
 /// A quantity reads back from its text, and is as large as floating point takes it to be.
 pub fn quantity(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let Ok(quantity) = text.parse::<Quantity>() else { return };
-    for value in [quantity, -quantity, quantity + quantity, quantity - Quantity::from_millis(1)] {
+    let Ok(quantity) = text.parse::<Quantity>() else {
+        return;
+    };
+    for value in [
+        quantity,
+        -quantity,
+        quantity + quantity,
+        quantity - Quantity::from_millis(1),
+    ] {
         assert_eq!(value.to_string().parse(), Ok(value));
         assert_eq!(i128::from(value.units().signum()), value.nanos().signum());
     }
     if let Ok(float) = text.parse::<f64>() {
         let nanos = (float * 1e9).clamp(-1e38, 1e38);
-        assert!((quantity.nanos() as f64 - nanos).abs() <= 1.0 + nanos.abs() * 1e-12, "{text}");
+        assert!(
+            (quantity.nanos() as f64 - nanos).abs() <= 1.0 + nanos.abs() * 1e-12,
+            "{text}"
+        );
     }
 }

@@ -12,7 +12,11 @@ fn holds(check: fn(&[u8]), seeds: u64, generate: impl Fn(&mut Generator) -> Stri
         let mut generator = Generator::new(seed);
         let whole = generate(&mut generator).into_bytes();
         for input in [generator.damage(whole.clone()), whole] {
-            assert!(catch_unwind(|| check(&input)).is_ok(), "seed {seed}: {}", input.escape_ascii());
+            assert!(
+                catch_unwind(|| check(&input)).is_ok(),
+                "seed {seed}: {}",
+                input.escape_ascii()
+            );
         }
     }
 }
@@ -40,31 +44,62 @@ fn a_list_that_is_cut_anywhere_is_an_error() {
         assert!(read_list(&[list]).is_ok(), "seed {seed}");
         for length in 0..list.len() {
             let error = read_list(&[&list[..length]]).unwrap_err();
-            assert!(error.to_string().contains("cut short"), "seed {seed}, length {length}: {error}");
+            assert!(
+                error.to_string().contains("cut short"),
+                "seed {seed}, length {length}: {error}"
+            );
         }
     }
 }
 
 #[test]
 fn a_watch_has_the_same_events_in_any_chunks() {
-    assert_eq!(read_watch(&[Generator::new(0).watch().as_bytes()]).events.len(), 3);
+    assert_eq!(
+        read_watch(&[Generator::new(0).watch().as_bytes()])
+            .events
+            .len(),
+        3
+    );
     holds(super::watch, 500, Generator::watch);
 }
 
 #[test]
 fn a_second_event_on_one_line_is_an_error_and_not_skipped() {
     let event = br#"{"type":"DELETED","object":{}}"#;
-    assert!(read_watch(&[event, event, b"\n"]).error.unwrap().contains("a watch event is broken"));
+    assert!(
+        read_watch(&[event, event, b"\n"])
+            .error
+            .unwrap()
+            .contains("a watch event is broken")
+    );
 }
 
 #[test]
 fn selectors_read_back_from_their_text() {
     const KEYS: [&str; 5] = ["a", "x.io/b", "in", "spec.c", "!a"];
-    const TESTS: [&str; 10] = ["", "=", "==", "!=", ">", "<", " in (a,", " notin (", " in (in,b)", " in ()"];
+    const TESTS: [&str; 10] = [
+        "",
+        "=",
+        "==",
+        "!=",
+        ">",
+        "<",
+        " in (a,",
+        " notin (",
+        " in (in,b)",
+        " in ()",
+    ];
     const VALUES: [&str; 8] = ["a", "7", "0", ")", r"\,", r"\=", r"\\", " "];
     holds(super::selectors, 5000, |generator| {
         let terms = generator.random.usize(1..4);
-        let term = |_| [generator.pick(&KEYS), generator.pick(&TESTS), &generator.soup(&VALUES, 2)].concat();
+        let term = |_| {
+            [
+                generator.pick(&KEYS),
+                generator.pick(&TESTS),
+                &generator.soup(&VALUES, 2),
+            ]
+            .concat()
+        };
         (0..terms).map(term).collect::<Vec<_>>().join(",")
     });
 }
@@ -72,10 +107,18 @@ fn selectors_read_back_from_their_text() {
 #[test]
 fn quantities_read_back_from_their_text() {
     const DIGITS: [&str; 6] = ["0", "000", "1", "5", "1024", "999999999"];
-    const SUFFIXES: [&str; 12] = ["", "n", "m", "k", "E", "Ki", "Gi", "Ei", "e0", "E7", "e-12", "e+30"];
+    const SUFFIXES: [&str; 12] = [
+        "", "n", "m", "k", "E", "Ki", "Gi", "Ei", "e0", "E7", "e-12", "e+30",
+    ];
     holds(super::quantity, 5000, |generator| {
         let (sign, point) = (generator.pick(&["", "-", "+"]), generator.pick(&["", "."]));
-        [sign, &generator.soup(&DIGITS, 3), point, &generator.soup(&DIGITS, 3), generator.pick(&SUFFIXES)]
-            .concat()
+        [
+            sign,
+            &generator.soup(&DIGITS, 3),
+            point,
+            &generator.soup(&DIGITS, 3),
+            generator.pick(&SUFFIXES),
+        ]
+        .concat()
     });
 }

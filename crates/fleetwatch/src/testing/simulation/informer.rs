@@ -47,7 +47,14 @@ pub struct Launch {
 impl Launch {
     pub fn new(feed: StoreWriter, scope: &Scope) -> (Self, Box<dyn InformerHandle>) {
         let relist = Arc::default();
-        (Self { scope: scope.clone(), feed, relist: Arc::downgrade(&relist) }, Box::new(Leash(relist)))
+        (
+            Self {
+                scope: scope.clone(),
+                feed,
+                relist: Arc::downgrade(&relist),
+            },
+            Box::new(Leash(relist)),
+        )
     }
 }
 
@@ -77,8 +84,20 @@ pub struct Informer {
 }
 
 impl Informer {
-    pub fn new(Launch { scope, feed, relist }: Launch, stage: &mut Stage) -> Self {
-        let machine = ReflectorState::new(stage.random.bool(), RELIST_PERIOD, stage.random.fork(), stage.now);
+    pub fn new(
+        Launch {
+            scope,
+            feed,
+            relist,
+        }: Launch,
+        stage: &mut Stage,
+    ) -> Self {
+        let machine = ReflectorState::new(
+            stage.random.bool(),
+            RELIST_PERIOD,
+            stage.random.fork(),
+            stage.now,
+        );
         Self {
             scope,
             feed,
@@ -99,8 +118,12 @@ impl Informer {
     }
 
     pub fn content(&self, stage: &Stage) -> Option<Objects> {
-        let records: Vec<_> = Place::all().filter_map(|place| self.feed.current(place.path())).collect();
-        self.feed.is_synced().then(|| stage.server.states_of(&records))
+        let records: Vec<_> = Place::all()
+            .filter_map(|place| self.feed.current(place.path()))
+            .collect();
+        self.feed
+            .is_synced()
+            .then(|| stage.server.states_of(&records))
     }
 
     /// Returns whether there was anything to do.
@@ -112,7 +135,11 @@ impl Informer {
                 Ok(())
             }
             Phase::Requested(step) => self.answer(step, stage),
-            Phase::Loading { step, objects, version } => {
+            Phase::Loading {
+                step,
+                objects,
+                version,
+            } => {
                 self.publish(step, *objects, version, stage);
                 Ok(())
             }
@@ -125,10 +152,18 @@ impl Informer {
     /// Ends whatever is under way, in one of the ways that a server or a network can.
     pub fn disturb(&mut self, stage: &mut Stage) {
         trace!(stage, "{}: disturbed", self.scope);
-        match (std::mem::replace(&mut self.phase, Phase::Idle), stage.random.u8(..6)) {
+        match (
+            std::mem::replace(&mut self.phase, Phase::Idle),
+            stage.random.u8(..6),
+        ) {
             (Phase::Idle, _) => {}
             (Phase::Watching { .. }, 0) => self.machine.handle_end(WATCH_TIMEOUT, stage.now),
-            (Phase::Loading { step: Step::Stream, .. }, _) => {
+            (
+                Phase::Loading {
+                    step: Step::Stream, ..
+                },
+                _,
+            ) => {
                 self.machine.handle_unfinished_stream(stage.random.bool());
             }
             (_, 1) => self.fail(status(429), stage),
@@ -149,7 +184,9 @@ impl Informer {
     }
 
     fn take_relist_request(&self) -> bool {
-        self.relist.upgrade().is_some_and(|asked| asked.swap(false, Relaxed))
+        self.relist
+            .upgrade()
+            .is_some_and(|asked| asked.swap(false, Relaxed))
     }
 
     fn request(&mut self, stage: &Stage) {
@@ -166,21 +203,33 @@ impl Informer {
 
     fn answer(&mut self, step: Step, stage: &mut Stage) -> Result<(), Error> {
         let server = &stage.server;
-        server.refuses(&self.scope).map_or(Ok(()), |code| Err(status(code)))?;
-        trace!(stage, "{}: {step:?} reaches the server at {}", self.scope, server.version);
+        server
+            .refuses(&self.scope)
+            .map_or(Ok(()), |code| Err(status(code)))?;
+        trace!(
+            stage,
+            "{}: {step:?} reaches the server at {}", self.scope, server.version
+        );
         self.restores_at_request = server.restores;
         match step {
             Step::Stream if !server.can_stream => return Err(status(422)),
             Step::Stream | Step::List { .. } => {
                 let objects = Box::new(server.list(&self.scope));
-                self.phase = Phase::Loading { step, objects, version: server.version };
+                self.phase = Phase::Loading {
+                    step,
+                    objects,
+                    version: server.version,
+                };
             }
             Step::CheckVersion => {
                 self.machine.handle_version(&server.version.to_string());
                 if server.version < self.cursor() {
                     stage.reach(Milestone::RestoreDetected);
                     self.request(stage);
-                    assert!(!matches!(self.phase, Phase::Requested(Step::Watch)), "a restore was ignored");
+                    assert!(
+                        !matches!(self.phase, Phase::Requested(Step::Watch)),
+                        "a restore was ignored"
+                    );
                 }
             }
             Step::Watch if self.cursor() < server.compacted => {
@@ -201,12 +250,15 @@ impl Informer {
         trace!(stage, "{}: publishes its list at {version}", self.scope);
         let records = Place::all().filter_map(|place| match objects[place.0] {
             Some(state) => Some(stage.server.record(&state, self.scope.metadata_only)),
-            None if stage.flaw == Some(Flaw::RelistKeepsVanished) => self.feed.current(place.path()),
+            None if stage.flaw == Some(Flaw::RelistKeepsVanished) => {
+                self.feed.current(place.path())
+            }
             None => None,
         });
         let records = records.collect();
         self.restores_at_snapshot = self.restores_at_request;
-        self.machine.handle_snapshot(&version.to_string(), stage.now);
+        self.machine
+            .handle_snapshot(&version.to_string(), stage.now);
         self.feed.publish(records, &version.to_string());
         if step == Step::Stream {
             self.phase = Phase::Watching { proven: false };
@@ -228,10 +280,16 @@ impl Informer {
         self.phase = Phase::Watching { proven };
         if let Some(change) = stage.server.next_change(&self.scope, self.cursor()) {
             trace!(stage, "{}: gets event {}", self.scope, change.version);
-            assert!(self.machine.handle_event(&change.version.to_string()), "a new event was ignored");
+            assert!(
+                self.machine.handle_event(&change.version.to_string()),
+                "a new event was ignored"
+            );
             let cursor = self.machine.cursor();
             match change.new {
-                Some(state) => self.feed.store(stage.server.record(&state, self.scope.metadata_only), cursor),
+                Some(state) => self.feed.store(
+                    stage.server.record(&state, self.scope.metadata_only),
+                    cursor,
+                ),
                 None => self.feed.remove(change.place.path(), cursor),
             }
         } else if stage.server.access == Access::NotServed {
@@ -243,7 +301,10 @@ impl Informer {
             self.feed.watching();
         } else if stage.mishap(4) {
             // Never in a calm: some servers send no bookmarks, so nothing may depend on one.
-            trace!(stage, "{}: gets bookmark {}", self.scope, stage.server.version);
+            trace!(
+                stage,
+                "{}: gets bookmark {}", self.scope, stage.server.version
+            );
             self.machine.handle_event(&stage.server.version.to_string());
             self.feed.advance(self.machine.cursor());
         } else {

@@ -43,7 +43,10 @@ const DEFAULT_SEEDS: u64 = 2000;
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")),
+    )
 }
 
 /// Runs seeds on all cores. Returns how many reached each milestone, or the lowest that fails and why.
@@ -51,7 +54,11 @@ fn explore<M: Ord + Send, Story: IntoIterator<Item = M>>(
     seeds: u64,
     live: impl Fn(u64) -> Story + Sync + RefUnwindSafe,
 ) -> Result<BTreeMap<M, u64>, (u64, String)> {
-    let (next, reached, failures) = (AtomicU64::new(0), Mutex::new(BTreeMap::new()), Mutex::new(Vec::new()));
+    let (next, reached, failures) = (
+        AtomicU64::new(0),
+        Mutex::new(BTreeMap::new()),
+        Mutex::new(Vec::new()),
+    );
     let work = || {
         while failures.lock().is_empty()
             && let seed = next.fetch_add(1, Relaxed)
@@ -60,7 +67,9 @@ fn explore<M: Ord + Send, Story: IntoIterator<Item = M>>(
             match catch_unwind(|| live(seed)) {
                 Ok(story) => {
                     let mut reached = reached.lock();
-                    story.into_iter().for_each(|one| *reached.entry(one).or_default() += 1);
+                    story
+                        .into_iter()
+                        .for_each(|one| *reached.entry(one).or_default() += 1);
                 }
                 Err(panic) => failures.lock().push((seed, describe_panic(&*panic))),
             }
@@ -71,7 +80,11 @@ fn explore<M: Ord + Send, Story: IntoIterator<Item = M>>(
             scope.spawn(work);
         }
     });
-    failures.into_inner().into_iter().min().map_or(Ok(reached.into_inner()), Err)
+    failures
+        .into_inner()
+        .into_iter()
+        .min()
+        .map_or(Ok(reached.into_inner()), Err)
 }
 
 #[test]
@@ -81,11 +94,18 @@ fn the_guarantees_hold_in_every_order_and_under_every_fault() {
         return;
     }
     let seeds = setting("FLEETWATCH_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let reached = explore(seeds, |seed| World::new(seed, None, false).live().milestones)
-        .unwrap_or_else(|(seed, why)| panic!("seed {seed} {why}\nReplay it with FLEETWATCH_SEED={seed}"));
+    let reached = explore(seeds, |seed| {
+        World::new(seed, None, false).live().milestones
+    })
+    .unwrap_or_else(|(seed, why)| {
+        panic!("seed {seed} {why}\nReplay it with FLEETWATCH_SEED={seed}")
+    });
     println!("of {seeds} seeds, so many reached each milestone: {reached:?}");
     if seeds >= DEFAULT_SEEDS {
-        let missed: Vec<_> = Milestone::ALL.iter().filter(|one| !reached.contains_key(one)).collect();
+        let missed: Vec<_> = Milestone::ALL
+            .iter()
+            .filter(|one| !reached.contains_key(one))
+            .collect();
         assert!(missed.is_empty(), "no seed reached {missed:?}");
     }
 }
@@ -93,26 +113,43 @@ fn the_guarantees_hold_in_every_order_and_under_every_fault() {
 /// Too rare for the default seeds: an object that went in one merge must not come back with the next.
 #[test]
 fn two_merges_in_a_row_bring_no_deleted_object_back() {
-    assert!(World::new(19388, None, false).live().milestones.contains(&Milestone::Merged));
+    assert!(
+        World::new(19388, None, false)
+            .live()
+            .milestones
+            .contains(&Milestone::Merged)
+    );
 }
 
 #[test]
 fn a_seed_always_tells_the_same_story() {
     for seed in 0..50 {
-        assert_eq!(World::new(seed, None, false).live(), World::new(seed, None, false).live(), "seed {seed}");
+        assert_eq!(
+            World::new(seed, None, false).live(),
+            World::new(seed, None, false).live(),
+            "seed {seed}"
+        );
     }
 }
 
 fn assert_caught(flaw: Flaw, complaints: &[&str]) {
-    let (seed, why) = explore(DEFAULT_SEEDS, |seed| World::new(seed, Some(flaw), false).live().milestones)
-        .expect_err("no seed noticed the flaw");
+    let (seed, why) = explore(DEFAULT_SEEDS, |seed| {
+        World::new(seed, Some(flaw), false).live().milestones
+    })
+    .expect_err("no seed noticed the flaw");
     println!("{flaw:?}: seed {seed} {why}");
-    assert!(complaints.iter().any(|complaint| why.contains(complaint)), "seed {seed} {why}");
+    assert!(
+        complaints.iter().any(|complaint| why.contains(complaint)),
+        "seed {seed} {why}"
+    );
 }
 
 #[test]
 fn a_relist_that_keeps_vanished_objects_is_caught() {
-    assert_caught(Flaw::RelistKeepsVanished, &["differs from the server", "own write"]);
+    assert_caught(
+        Flaw::RelistKeepsVanished,
+        &["differs from the server", "own write"],
+    );
 }
 
 #[test]

@@ -41,14 +41,30 @@ pub struct Observer {
 impl Observer {
     pub fn new(query: Query, role: Role, stage: &Stage) -> Self {
         let notices = Arc::new(Notices::default());
-        let subscription = stage.cache.subscribe(query.interest(role), &(notices.clone() as _));
+        let subscription = stage
+            .cache
+            .subscribe(query.interest(role), &(notices.clone() as _));
         let told = role.streams().then(Default::default);
-        Self { query, role, subscription, notices, told, last_scan: None, oldest_allowed: [0; PLACES] }
+        Self {
+            query,
+            role,
+            subscription,
+            notices,
+            told,
+            last_scan: None,
+            oldest_allowed: [0; PLACES],
+        }
     }
 
     fn read(&self, selection: Option<&Selection>, stage: &Stage) -> Option<Objects> {
-        let ReadState::Ready(found) = self.subscription.read(selection, None) else { return None };
-        Some(stage.server.states_of(found.iter().map(|found| &found.record)))
+        let ReadState::Ready(found) = self.subscription.read(selection, None) else {
+            return None;
+        };
+        Some(
+            stage
+                .server
+                .states_of(found.iter().map(|found| &found.record)),
+        )
     }
 
     pub fn check(&mut self, stage: &Stage) {
@@ -59,9 +75,14 @@ impl Observer {
             return;
         }
         for notice in notices {
-            let [old, new] = notice.map(|record| record.map(|record| stage.server.state_of(&record)));
+            let [old, new] =
+                notice.map(|record| record.map(|record| stage.server.state_of(&record)));
             let place = old.or(new).expect("a change has an object").place;
-            assert_ne!(query.sees(old), query.sees(new), "{query:?} was woken for nothing");
+            assert_ne!(
+                query.sees(old),
+                query.sees(new),
+                "{query:?} was woken for nothing"
+            );
             if let Some(told) = &mut self.told {
                 assert_eq!(
                     told[place.0],
@@ -72,11 +93,20 @@ impl Observer {
             }
         }
         let expected = query.sees_all(&scan.unwrap_or_default());
-        assert_eq!(self.told.unwrap_or(expected), expected, "{query:?} was not woken as a full scan says");
+        assert_eq!(
+            self.told.unwrap_or(expected),
+            expected,
+            "{query:?} was not woken as a full scan says"
+        );
         self.told = (scan.is_some() || self.role.streams()).then_some(expected);
 
-        let selected = scan.map(|scan| scan.map(|state| state.filter(|_| query.sees(state).is_some())));
-        assert_eq!(self.read(None, stage), selected, "{query:?} finds other objects than a full scan");
+        let selected =
+            scan.map(|scan| scan.map(|state| state.filter(|_| query.sees(state).is_some())));
+        assert_eq!(
+            self.read(None, stage),
+            selected,
+            "{query:?} finds other objects than a full scan"
+        );
         if stage.server.restores == 0 {
             self.check_order(&scan.unwrap_or_default());
         }
@@ -88,7 +118,11 @@ impl Observer {
             let oldest = &mut self.oldest_allowed[place.0];
             match (self.last_scan.and_then(|last| last[place.0]), scan[place.0]) {
                 (_, Some(state)) => {
-                    assert!(state.version >= *oldest, "{:?} went back to {state:?}", self.query);
+                    assert!(
+                        state.version >= *oldest,
+                        "{:?} went back to {state:?}",
+                        self.query
+                    );
                     *oldest = state.version;
                 }
                 (Some(gone), None) => *oldest = gone.version + 1,

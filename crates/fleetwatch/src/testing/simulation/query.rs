@@ -85,7 +85,13 @@ impl Query {
 
     /// What a key depends on when it applies an object.
     pub fn child(place: Place) -> Self {
-        Self { place, namespaced: true, dedicated: false, filter: Filter::Name, part: Part::OutsideStatus }
+        Self {
+            place,
+            namespaced: true,
+            dedicated: false,
+            filter: Filter::Name,
+            part: Part::OutsideStatus,
+        }
     }
 
     pub fn interest(&self, role: Role) -> Interest {
@@ -105,9 +111,16 @@ impl Query {
             Filter::IndexedColor(color) => spec.add_index(&BY_COLOR, &color.to_string()),
             Filter::NotColorField(color) => spec.add_fields(&format!("data.color!={color}")),
         }
-        let filter =
-            if self.part == Part::OutsideStatus { ChangeFilter::OutsideStatus } else { spec.filter.clone() };
-        Interest { selection: spec.selection().unwrap(), filter, role }
+        let filter = if self.part == Part::OutsideStatus {
+            ChangeFilter::OutsideStatus
+        } else {
+            spec.filter.clone()
+        };
+        Interest {
+            selection: spec.selection().unwrap(),
+            filter,
+            role,
+        }
     }
 
     pub fn may_include(&self, place: Place) -> bool {
@@ -118,7 +131,12 @@ impl Query {
     }
 
     pub fn sees(&self, state: Option<State>) -> Option<Seen> {
-        let State { place, uid, content, .. } = state?;
+        let State {
+            place,
+            uid,
+            content,
+            ..
+        } = state?;
         let broken = content.color == BROKEN_COLOR;
         let selected = match self.filter {
             Filter::Nothing | Filter::Name => true,
@@ -129,14 +147,27 @@ impl Query {
             Filter::NotColorField(color) => content.color != color,
         };
         let content = match self.part {
-            Part::Labels => Content { tier: content.tier, ..Content::default() },
-            Part::Color if !broken => Content { color: content.color, ..Content::default() },
-            Part::OutsideStatus => Content { ready: false, ..content },
+            Part::Labels => Content {
+                tier: content.tier,
+                ..Content::default()
+            },
+            Part::Color if !broken => Content {
+                color: content.color,
+                ..Content::default()
+            },
+            Part::OutsideStatus => Content {
+                ready: false,
+                ..content
+            },
             // Any change might be the one that repairs an object.
             Part::Whole | Part::Color => content,
         };
         let unindexable = broken && matches!(self.filter, Filter::IndexedColor(_));
-        (selected && self.may_include(place)).then_some(Seen { uid, content, unindexable })
+        (selected && self.may_include(place)).then_some(Seen {
+            uid,
+            content,
+            unindexable,
+        })
     }
 
     pub fn sees_all(&self, objects: &Objects) -> [Option<Seen>; PLACES] {

@@ -85,16 +85,33 @@ impl State {
             "metadata.name" => self.place.name(),
             _ => DIGITS[usize::from(self.content.color)],
         };
-        scope.namespace.as_deref().is_none_or(|namespace| namespace == self.place.namespace())
+        scope
+            .namespace
+            .as_deref()
+            .is_none_or(|namespace| namespace == self.place.namespace())
             && scope.dedicated.as_ref().is_none_or(|selectors| {
-                selectors.labels.matches_with(|_| self.content.tier.map(|tier| DIGITS[usize::from(tier)]))
-                    && selectors.fields.0.iter().all(|term| (field(&term.field) == term.value) == term.equal)
+                selectors
+                    .labels
+                    .matches_with(|_| self.content.tier.map(|tier| DIGITS[usize::from(tier)]))
+                    && selectors
+                        .fields
+                        .0
+                        .iter()
+                        .all(|term| (field(&term.field) == term.value) == term.equal)
             })
     }
 
     fn json(&self, metadata_only: bool) -> String {
-        let Self { place, uid, version, content: Content { tier, color, ready }, .. } = *self;
-        let labels = tier.map(|tier| format!(r#","labels":{{"tier":"{tier}"}}"#)).unwrap_or_default();
+        let Self {
+            place,
+            uid,
+            version,
+            content: Content { tier, color, ready },
+            ..
+        } = *self;
+        let labels = tier
+            .map(|tier| format!(r#","labels":{{"tier":"{tier}"}}"#))
+            .unwrap_or_default();
         let quote = if color == BROKEN_COLOR { "" } else { "\"" };
         let rest = format!(r#","data":{{"color":{quote}{color}{quote}}},"status":{ready}"#);
         format!(
@@ -146,7 +163,13 @@ impl Server {
         // The compressor of Secrets trains no dictionary, which would take longer than all the rest.
         let compressor = Compressors::default().of(&Kind::new("v1", "Secret"));
         let origins = [false, true].map(|metadata_only| {
-            let (kind, scope) = (Kind::of::<ConfigMap>(), Scope { metadata_only, ..Scope::default() });
+            let (kind, scope) = (
+                Kind::of::<ConfigMap>(),
+                Scope {
+                    metadata_only,
+                    ..Scope::default()
+                },
+            );
             Arc::new(Origin {
                 cluster: ClusterName::home(),
                 client: 0,
@@ -178,8 +201,19 @@ impl Server {
         self.serials += 1;
         let (old, version, serial) = (self.objects[place.0], self.version, self.serials);
         let uid = old.map_or(serial, |old| old.uid);
-        let new = content.map(|content| State { place, uid, version, content, serial });
-        let change = Change { version, place, old, new };
+        let new = content.map(|content| State {
+            place,
+            uid,
+            version,
+            content,
+            serial,
+        });
+        let change = Change {
+            version,
+            place,
+            old,
+            new,
+        };
         self.objects[place.0] = new;
         self.log.push(change);
         change
@@ -205,7 +239,8 @@ impl Server {
     }
 
     pub fn list(&self, scope: &Scope) -> Objects {
-        self.objects.map(|state| state.filter(|state| state.is_in(scope)))
+        self.objects
+            .map(|state| state.filter(|state| state.is_in(scope)))
     }
 
     /// The first change after a version, as a watch of this scope sees it.
@@ -213,18 +248,30 @@ impl Server {
         let visible = |state: Option<State>| state.filter(|state| state.is_in(scope));
         self.log[self.log.partition_point(|change| change.version <= after)..]
             .iter()
-            .map(|change| Change { old: visible(change.old), new: visible(change.new), ..*change })
+            .map(|change| Change {
+                old: visible(change.old),
+                new: visible(change.new),
+                ..*change
+            })
             .find(|change| change.old.is_some() || change.new.is_some())
     }
 
     pub fn record(&self, state: &State, metadata_only: bool) -> Arc<Record> {
         let send = || {
             let origin = &self.origins[usize::from(metadata_only)];
-            let record = WireObject::parse(state.json(metadata_only).as_bytes()).unwrap().into_record(origin);
-            self.states.borrow_mut().insert(Arc::as_ptr(&record).addr(), *state);
+            let record = WireObject::parse(state.json(metadata_only).as_bytes())
+                .unwrap()
+                .into_record(origin);
+            self.states
+                .borrow_mut()
+                .insert(Arc::as_ptr(&record).addr(), *state);
             record
         };
-        self.records.borrow_mut().entry((state.serial, metadata_only)).or_insert_with(send).clone()
+        self.records
+            .borrow_mut()
+            .entry((state.serial, metadata_only))
+            .or_insert_with(send)
+            .clone()
     }
 
     pub fn state_of(&self, record: &Arc<Record>) -> State {
@@ -234,12 +281,20 @@ impl Server {
     pub fn states_of<'a>(&self, records: impl IntoIterator<Item = &'a Arc<Record>>) -> Objects {
         let mut objects = Objects::default();
         for state in records.into_iter().map(|record| self.state_of(record)) {
-            assert_eq!(objects[state.place.0].replace(state), None, "an object was found twice");
+            assert_eq!(
+                objects[state.place.0].replace(state),
+                None,
+                "an object was found twice"
+            );
         }
         objects
     }
 
     pub fn records_held_elsewhere(&self) -> usize {
-        self.records.borrow().values().filter(|record| Arc::strong_count(record) > 1).count()
+        self.records
+            .borrow()
+            .values()
+            .filter(|record| Arc::strong_count(record) > 1)
+            .count()
     }
 }

@@ -89,11 +89,15 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed);
         let launches = Arc::<Mutex<Vec<Launch>>>::default();
         let launched = launches.clone();
-        let cache = KindCache::new(ClusterName::home(), Kind::of::<ConfigMap>(), move |feed, scope| {
-            let (launch, handle) = Launch::new(feed, scope);
-            launched.lock().push(launch);
-            handle
-        });
+        let cache = KindCache::new(
+            ClusterName::home(),
+            Kind::of::<ConfigMap>(),
+            move |feed, scope| {
+                let (launch, handle) = Launch::new(feed, scope);
+                launched.lock().push(launch);
+                handle
+            },
+        );
         Self {
             controller: Controller::new(random.usize(1..4)),
             launches,
@@ -119,10 +123,20 @@ impl World {
         let random = &mut self.stage.random;
         let mut moves = Vec::new();
         for (one, weight, seeds) in MOVES {
-            let weight = if random.u8(..seeds) == 0 { random.usize(weight..=3 * weight) } else { 0 };
+            let weight = if random.u8(..seeds) == 0 {
+                random.usize(weight..=3 * weight)
+            } else {
+                0
+            };
             moves.extend(std::iter::repeat_n(one, weight));
         }
-        for one in [Move::Write, Move::AddKey, Move::AddKey, Move::Observe, Move::Observe] {
+        for one in [
+            Move::Write,
+            Move::AddKey,
+            Move::AddKey,
+            Move::Observe,
+            Move::Observe,
+        ] {
             self.make(one);
         }
         // A later run would hide a missed change, so storms are short and each is checked.
@@ -143,8 +157,13 @@ impl World {
         let place = Place(stage.random.usize(..self.places));
         let key = stage.random.choice(self.controller.ids());
         // The crowd's own namespaces are empty, so their informers mostly wait for the calm.
-        let is_empty =
-            |informer: &Informer| informer.scope.namespace.as_deref().is_some_and(|name| name > "n2");
+        let is_empty = |informer: &Informer| {
+            informer
+                .scope
+                .namespace
+                .as_deref()
+                .is_some_and(|name| name > "n2")
+        };
         let informer = (0..4)
             .filter_map(|_| stage.random.choice(0..self.informers.len()))
             .min_by_key(|position| is_empty(&self.informers[*position]));
@@ -158,14 +177,19 @@ impl World {
             (Move::Dispatch, ..) => drop(self.controller.dispatch(stage)),
             (Move::Write, ..) => self.write(place),
             (Move::PassTime, ..) => {
-                let longest = stage.random.choice([1, 1, 10, 10, 10, 10, 100, 4000]).unwrap();
+                let longest = stage
+                    .random
+                    .choice([1, 1, 10, 10, 10, 10, 100, 4000])
+                    .unwrap();
                 let millis = stage.random.u64(..longest * 1000);
                 self.pass(Duration::from_millis(millis));
             }
             (Move::Compact, ..) => stage.server.compacted = stage.server.version,
             (Move::ChangeAccess, ..) => self.change_access(),
             (Move::Restore, ..) => {
-                stage.server.restore(stage.server.version - stage.random.u64(..6));
+                stage
+                    .server
+                    .restore(stage.server.version - stage.random.u64(..6));
                 trace!(stage, "server: restored to {}", stage.server.version);
             }
             (Move::AddKey, ..) => {
@@ -179,7 +203,11 @@ impl World {
     }
 
     fn query(&mut self) -> Query {
-        Query::random(self.places, self.reads_all_namespaces, &mut self.stage.random)
+        Query::random(
+            self.places,
+            self.reads_all_namespaces,
+            &mut self.stage.random,
+        )
     }
 
     fn task(&mut self) -> Task {
@@ -198,8 +226,14 @@ impl World {
             return;
         }
         let live = server.objects[place.0];
-        let content = live.map(|live| live.content).unwrap_or_default().changed(random);
-        let change = server.write(place, (live.is_none() || random.u8(..3) > 0).then_some(content));
+        let content = live
+            .map(|live| live.content)
+            .unwrap_or_default()
+            .changed(random);
+        let change = server.write(
+            place,
+            (live.is_none() || random.u8(..3) > 0).then_some(content),
+        );
         trace!(self.stage, "server: {change:?}");
     }
 
@@ -216,14 +250,25 @@ impl World {
                 server.write(state.place, None);
             }
         }
-        trace!(self.stage, "server: access is {:?}", self.stage.server.access);
+        trace!(
+            self.stage,
+            "server: access is {:?}", self.stage.server.access
+        );
     }
 
     fn observe(&mut self) {
         if self.observers.len() > 3 {
-            self.observers.remove(self.stage.random.usize(..self.observers.len()));
+            self.observers
+                .remove(self.stage.random.usize(..self.observers.len()));
         }
-        let (query, role) = (self.query(), if self.stage.random.bool() { Role::Read } else { Role::Stream });
+        let (query, role) = (
+            self.query(),
+            if self.stage.random.bool() {
+                Role::Read
+            } else {
+                Role::Stream
+            },
+        );
         trace!(self.stage, "observer: {role:?} {query:?}");
         let mut observer = Observer::new(query, role, &self.stage);
         observer.check(&self.stage);
@@ -232,14 +277,29 @@ impl World {
 
     fn toggle_crowd(&mut self) {
         let metadata_only = self.stage.random.bool();
-        trace!(self.stage, "crowd: comes or goes; metadata only {metadata_only}");
+        trace!(
+            self.stage,
+            "crowd: comes or goes; metadata only {metadata_only}"
+        );
         if std::mem::take(&mut self.crowd).is_empty() {
             for number in NAMESPACES..NAMESPACES + CROWD {
                 let namespace = Some(format!("n{number:x}").into());
-                let scope = Scope { namespace, dedicated: None, metadata_only };
-                self.crowd.push(self.stage.cache.hold(Selection { scope, ..Selection::default() }));
+                let scope = Scope {
+                    namespace,
+                    dedicated: None,
+                    metadata_only,
+                };
+                self.crowd.push(self.stage.cache.hold(Selection {
+                    scope,
+                    ..Selection::default()
+                }));
             }
-            if self.launches.lock().iter().any(|launch| launch.scope.namespace.is_none()) {
+            if self
+                .launches
+                .lock()
+                .iter()
+                .any(|launch| launch.scope.namespace.is_none())
+            {
                 self.stage.reach(Milestone::Widened);
             }
         }
@@ -255,8 +315,14 @@ impl World {
         if !self.informers[informer].step(&mut self.stage) {
             return false;
         }
-        self.observers.iter_mut().for_each(|observer| observer.check(&self.stage));
-        if self.informers.iter().any(|other| other.is_stopped() && other.scope.namespace.is_some()) {
+        self.observers
+            .iter_mut()
+            .for_each(|observer| observer.check(&self.stage));
+        if self
+            .informers
+            .iter()
+            .any(|other| other.is_stopped() && other.scope.namespace.is_some())
+        {
             self.stage.reach(Milestone::Merged);
         }
         if !self.launches.lock().is_empty() {
@@ -270,7 +336,11 @@ impl World {
         self.controller.collect_messages();
         let mut launches = std::mem::take(&mut *self.launches.lock());
         launches.sort_by_key(|launch| (launch.scope.namespace.clone(), launch.scope.metadata_only));
-        self.informers.extend(launches.into_iter().map(|launch| Informer::new(launch, &mut self.stage)));
+        self.informers.extend(
+            launches
+                .into_iter()
+                .map(|launch| Informer::new(launch, &mut self.stage)),
+        );
         self.informers.retain(|informer| !informer.is_stopped());
     }
 
@@ -320,27 +390,54 @@ impl World {
     fn check_at_rest(&mut self) {
         for informer in &self.informers {
             let (scope, cached) = (&informer.scope, informer.content(&self.stage));
-            assert_eq!(cached, Some(self.stage.server.list(scope)), "{scope} differs from the server");
+            assert_eq!(
+                cached,
+                Some(self.stage.server.list(scope)),
+                "{scope} differs from the server"
+            );
         }
         for status in self.stage.cache.statuses() {
-            assert!(status.error.is_none() && status.stale_for.is_none(), "{status:?} has not recovered");
+            assert!(
+                status.error.is_none() && status.stale_for.is_none(),
+                "{status:?} has not recovered"
+            );
         }
-        self.observers.iter_mut().for_each(|observer| observer.check(&self.stage));
+        self.observers
+            .iter_mut()
+            .for_each(|observer| observer.check(&self.stage));
         self.controller.check_at_rest(&self.stage);
     }
 
     fn end(mut self) -> Story {
         (self.observers, self.crowd) = Default::default();
-        self.controller.ids().into_iter().for_each(|id| self.controller.trigger(id, true));
+        self.controller
+            .ids()
+            .into_iter()
+            .for_each(|id| self.controller.trigger(id, true));
         self.come_to_rest();
         self.controller.check_at_rest(&self.stage);
-        assert_eq!((self.controller.ids(), self.controller.next_timer()), (vec![], None), "keys are left");
+        assert_eq!(
+            (self.controller.ids(), self.controller.next_timer()),
+            (vec![], None),
+            "keys are left"
+        );
         // An informer that was to replace others is idle only once they have gone.
         (0..4).for_each(|_| self.pass(IDLE_GRACE));
         self.take_stock();
         assert_eq!(self.informers.len(), 0, "informers are left");
-        assert_eq!(Arc::strong_count(&self.stage.cache), 1, "subscriptions are left");
-        assert_eq!(self.stage.server.records_held_elsewhere(), 0, "objects are left");
-        Story { last_roll: self.stage.random.u64(..), milestones: self.stage.milestones }
+        assert_eq!(
+            Arc::strong_count(&self.stage.cache),
+            1,
+            "subscriptions are left"
+        );
+        assert_eq!(
+            self.stage.server.records_held_elsewhere(),
+            0,
+            "objects are left"
+        );
+        Story {
+            last_roll: self.stage.random.u64(..),
+            milestones: self.stage.milestones,
+        }
     }
 }

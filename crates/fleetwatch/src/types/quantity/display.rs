@@ -15,9 +15,14 @@ impl Quantity {
         let units = self.nanos / NANOS_PER_UNIT;
         // Past the range of `i64`, a binary suffix would read back as a smaller amount.
         let binary_range = 1024..=i128::from(i64::MAX);
-        if self.notation == Notation::Binary && self.is_whole() && binary_range.contains(&units.abs()) {
+        if self.notation == Notation::Binary
+            && self.is_whole()
+            && binary_range.contains(&units.abs())
+        {
             let steps = units.trailing_zeros() as usize / 10;
-            let suffix = steps.checked_sub(1).map_or("", |position| BINARY_SUFFIXES[position]);
+            let suffix = steps
+                .checked_sub(1)
+                .map_or("", |position| BINARY_SUFFIXES[position]);
             return format!("{}{suffix}", units >> (10 * steps));
         }
         let (mut number, mut steps) = (self.nanos, 0_u8);

@@ -59,10 +59,16 @@ enum Notation {
 
 impl Quantity {
     /// Nothing.
-    pub const ZERO: Self = Self { nanos: 0, notation: Notation::Decimal };
+    pub const ZERO: Self = Self {
+        nanos: 0,
+        notation: Notation::Decimal,
+    };
 
     fn new(nanos: i128, notation: Notation) -> Self {
-        Self { nanos: nanos.clamp(-MAX_NANOS, MAX_NANOS), notation }
+        Self {
+            nanos: nanos.clamp(-MAX_NANOS, MAX_NANOS),
+            notation,
+        }
     }
 
     /// So many thousandths of a unit.
@@ -131,7 +137,11 @@ impl Add for Quantity {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let notation = if self.is_zero() { other.notation } else { self.notation };
+        let notation = if self.is_zero() {
+            other.notation
+        } else {
+            self.notation
+        };
         Self::new(self.nanos.saturating_add(other.nanos), notation)
     }
 }
@@ -148,7 +158,10 @@ impl Neg for Quantity {
     type Output = Self;
 
     fn neg(self) -> Self {
-        Self { nanos: -self.nanos, ..self }
+        Self {
+            nanos: -self.nanos,
+            ..self
+        }
     }
 }
 

@@ -53,14 +53,30 @@ struct Scale {
 
 impl Scale {
     fn of(suffix: &str) -> Option<Self> {
-        if let Some((tens, _)) = (-9..).step_by(3).zip(DECIMAL_SUFFIXES).find(|(_, known)| *known == suffix) {
-            return Some(Self { notation: Notation::Decimal, tens, twos: 0 });
+        if let Some((tens, _)) = (-9..)
+            .step_by(3)
+            .zip(DECIMAL_SUFFIXES)
+            .find(|(_, known)| *known == suffix)
+        {
+            return Some(Self {
+                notation: Notation::Decimal,
+                tens,
+                twos: 0,
+            });
         }
         if let Some(position) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
-            return Some(Self { notation: Notation::Binary, tens: 0, twos: 10 * (position + 1) });
+            return Some(Self {
+                notation: Notation::Binary,
+                tens: 0,
+                twos: 10 * (position + 1),
+            });
         }
         let tens = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
-        Some(Self { notation: Notation::Exponent, tens, twos: 0 })
+        Some(Self {
+            notation: Notation::Exponent,
+            tens,
+            twos: 0,
+        })
     }
 }
 
@@ -68,7 +84,11 @@ fn parse(text: &str) -> Result<Quantity, Problem> {
     let (whole, rest) = split_digits(text.strip_prefix(['+', '-']).unwrap_or(text));
     let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), split_digits);
     let no_digits = whole.is_empty() && fraction.is_empty();
-    let scale = Scale::of(suffix).ok_or(if no_digits { Problem::NoNumber } else { Problem::Suffix })?;
+    let scale = Scale::of(suffix).ok_or(if no_digits {
+        Problem::NoNumber
+    } else {
+        Problem::Suffix
+    })?;
     // The server reads "Mi" or "-" as zero, except where the scale sends it to its big-number parser.
     if no_digits && (text.is_empty() || scale.tens < -9 || scale.twos >= 50) {
         return Err(Problem::NoNumber);
@@ -82,7 +102,10 @@ fn parse(text: &str) -> Result<Quantity, Problem> {
             notation = Notation::Decimal;
         }
     }
-    Ok(Quantity::new(if text.starts_with('-') { -nanos } else { nanos }, notation))
+    Ok(Quantity::new(
+        if text.starts_with('-') { -nanos } else { nanos },
+        notation,
+    ))
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -91,17 +114,29 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 /// `whole.fraction` times the scale, in billionths, rounded up.
 fn magnitude(whole: &str, fraction: &str, scale: &Scale) -> i128 {
-    let digits = || whole.bytes().chain(fraction.bytes()).map(|digit| i128::from(digit - b'0'));
+    let digits = || {
+        whole
+            .bytes()
+            .chain(fraction.bytes())
+            .map(|digit| i128::from(digit - b'0'))
+    };
     let count = whole.len() + fraction.len();
     // How many digits stand before the point once the number counts billionths.
-    let point = scale.tens.saturating_add(9).saturating_add_unsigned(whole.len() as u64).max(0);
+    let point = scale
+        .tens
+        .saturating_add(9)
+        .saturating_add_unsigned(whole.len() as u64)
+        .max(0);
     let point = usize::try_from(point).unwrap_or(usize::MAX);
     let factor = 1_i128 << scale.twos;
 
-    let leading =
-        digits().take(point).fold(0_i128, |sum, digit| sum.saturating_mul(10).saturating_add(digit));
+    let leading = digits().take(point).fold(0_i128, |sum, digit| {
+        sum.saturating_mul(10).saturating_add(digit)
+    });
     let zeros = u32::try_from(point.saturating_sub(count)).unwrap_or(u32::MAX);
-    let exact = leading.saturating_mul(10_i128.saturating_pow(zeros)).saturating_mul(factor);
+    let exact = leading
+        .saturating_mul(10_i128.saturating_pow(zeros))
+        .saturating_mul(factor);
 
     // Long multiplication of the digits after the point, keeping only what carries over it.
     let (mut carry, mut inexact) = (0, false);

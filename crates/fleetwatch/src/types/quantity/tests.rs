@@ -42,12 +42,24 @@ fn text_is_printed_in_canonical_form() {
 
 #[test]
 fn malformed_text_is_quoted_in_the_error() {
-    for text in ["", " 1", "1 ", "1K", "1ki", "1GB", "1e", "1e1.5", "1.2.3", "--1", "0x10", "Ei", "e-10", "١"]
-    {
+    for text in [
+        "", " 1", "1 ", "1K", "1ki", "1GB", "1e", "1e1.5", "1.2.3", "--1", "0x10", "Ei", "e-10",
+        "١",
+    ] {
         let error = text.parse::<Quantity>().unwrap_err().to_string();
-        assert!(error.starts_with(&format!("{text:?} is not a quantity: ")), "{error}");
+        assert!(
+            error.starts_with(&format!("{text:?} is not a quantity: ")),
+            "{error}"
+        );
     }
-    assert!("é".repeat(100_000).parse::<Quantity>().unwrap_err().to_string().len() < 300);
+    assert!(
+        "é".repeat(100_000)
+            .parse::<Quantity>()
+            .unwrap_err()
+            .to_string()
+            .len()
+            < 300
+    );
 }
 
 #[test]
@@ -59,7 +71,10 @@ fn absurd_exponents_and_lengths_reach_the_limits() {
     assert!("1e9223372036854775808".parse::<Quantity>().is_err());
     assert_eq!(q(&"9".repeat(100_000)), largest);
     assert_eq!(q(&format!("1{}e-100000", "0".repeat(100_000))), q("1"));
-    assert_eq!(q(&format!("1.{}1Ki", "0".repeat(100_000))), q("1Ki") + q("1n"));
+    assert_eq!(
+        q(&format!("1.{}1Ki", "0".repeat(100_000))),
+        q("1Ki") + q("1n")
+    );
 }
 
 #[test]
@@ -67,7 +82,13 @@ fn a_sum_is_written_like_its_first_term_that_is_not_zero() {
     assert_eq!((q("1Gi") + q("2Gi")).to_string(), "3Gi");
     assert_eq!((q("2") + q("500m")).to_string(), "2500m");
     assert_eq!((q("1024") + q("1Ki")).to_string(), "2048");
-    assert_eq!([q("0"), q("1Ki"), q("1024")].iter().sum::<Quantity>().to_string(), "2Ki");
+    assert_eq!(
+        [q("0"), q("1Ki"), q("1024")]
+            .iter()
+            .sum::<Quantity>()
+            .to_string(),
+        "2Ki"
+    );
     assert_eq!((Quantity::default() - q("1Mi")).to_string(), "-1Mi");
 }
 
@@ -97,10 +118,18 @@ fn equality_ignores_the_notation() {
 fn json_strings_and_numbers_are_read_and_strings_written() {
     let read: Vec<Quantity> = serde_json::from_str(r#"[" 1Gi ", 2, -3, 0.1, 1e3]"#).unwrap();
     assert_eq!(json!(read), json!(["1Gi", "2", "-3", "100m", "1k"]));
-    assert!(serde_json::from_str::<Quantity>("true").unwrap_err().to_string().contains("a quantity"));
+    assert!(
+        serde_json::from_str::<Quantity>("true")
+            .unwrap_err()
+            .to_string()
+            .contains("a quantity")
+    );
 
     let api = k8s_openapi::apimachinery::pkg::api::resource::Quantity::from(q("0.5"));
-    assert_eq!((api.0.as_str(), Quantity::try_from(&api)), ("500m", Ok(q("500m"))));
+    assert_eq!(
+        (api.0.as_str(), Quantity::try_from(&api)),
+        ("500m", Ok(q("500m")))
+    );
 }
 
 #[test]
@@ -109,10 +138,18 @@ fn every_value_reads_back_from_its_text() {
     for _ in 0..20_000 {
         let round = rng.choice([1000_i128, 1024]).unwrap().pow(rng.u32(0..8));
         let unit = rng.choice([1, NANOS_PER_UNIT]).unwrap();
-        let nanos = (rng.i128(..) >> rng.u32(60..128)).saturating_mul(round).saturating_mul(unit);
-        let notation = rng.choice([Notation::Decimal, Notation::Binary, Notation::Exponent]).unwrap();
+        let nanos = (rng.i128(..) >> rng.u32(60..128))
+            .saturating_mul(round)
+            .saturating_mul(unit);
+        let notation = rng
+            .choice([Notation::Decimal, Notation::Binary, Notation::Exponent])
+            .unwrap();
         let quantity = Quantity::new(nanos, notation);
-        assert_eq!(q(&quantity.to_string()).nanos(), quantity.nanos(), "{quantity}");
+        assert_eq!(
+            q(&quantity.to_string()).nanos(),
+            quantity.nanos(),
+            "{quantity}"
+        );
     }
 }
 
@@ -124,9 +161,23 @@ fn fractions_agree_with_plain_integer_arithmetic() {
         let divisor = 10_u128.pow(places);
         let number = rng.u128(..divisor * 100) >> rng.u32(..50);
         let (suffix, nanos) = rng
-            .choice([("n", 1), ("m", 1_000_000), ("e2", 100_000_000_000), ("Gi", 1_000_000_000 << 30)])
+            .choice([
+                ("n", 1),
+                ("m", 1_000_000),
+                ("e2", 100_000_000_000),
+                ("Gi", 1_000_000_000 << 30),
+            ])
             .unwrap();
-        let text = format!("{}.{:02$}{suffix}", number / divisor, number % divisor, places as usize);
-        assert_eq!(q(&text).nanos().unsigned_abs(), (number * nanos).div_ceil(divisor), "{text}");
+        let text = format!(
+            "{}.{:02$}{suffix}",
+            number / divisor,
+            number % divisor,
+            places as usize
+        );
+        assert_eq!(
+            q(&text).nanos().unsigned_abs(),
+            (number * nanos).div_ceil(divisor),
+            "{text}"
+        );
     }
 }

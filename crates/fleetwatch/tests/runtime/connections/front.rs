@@ -13,7 +13,9 @@ use rustls::{
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use tokio::{
-    io::{self, AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{
+        self, AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, copy_bidirectional,
+    },
     net::{TcpListener, TcpStream},
     sync::watch,
 };
@@ -29,18 +31,33 @@ fn crypto() -> Arc<CryptoProvider> {
 
 fn roots(authority: &str) -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap()).unwrap();
+    roots
+        .add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap())
+        .unwrap();
     Arc::new(roots)
 }
 
 /// Serves with the certificate `name`.
-pub fn serving(name: &str, version: &'static SupportedProtocolVersion, protocol: &str) -> ServerConfig {
-    server_config(name, version, protocol, WebPkiClientVerifier::no_client_auth())
+pub fn serving(
+    name: &str,
+    version: &'static SupportedProtocolVersion,
+    protocol: &str,
+) -> ServerConfig {
+    server_config(
+        name,
+        version,
+        protocol,
+        WebPkiClientVerifier::no_client_auth(),
+    )
 }
 
 /// Turns away clients without a valid certificate.
-pub fn checking_clients(version: &'static SupportedProtocolVersion, protocol: &str) -> ServerConfig {
-    let clients = WebPkiClientVerifier::builder_with_provider(roots(&pem("authority.crt")), crypto());
+pub fn checking_clients(
+    version: &'static SupportedProtocolVersion,
+    protocol: &str,
+) -> ServerConfig {
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(roots(&pem("authority.crt")), crypto());
     server_config("server", version, protocol, clients.build().unwrap())
 }
 
@@ -50,7 +67,8 @@ fn server_config(
     protocol: &str,
     clients: Arc<dyn ClientCertVerifier>,
 ) -> ServerConfig {
-    let chain = vec![CertificateDer::from_pem_slice(pem(&format!("{name}.crt")).as_bytes()).unwrap()];
+    let chain =
+        vec![CertificateDer::from_pem_slice(pem(&format!("{name}.crt")).as_bytes()).unwrap()];
     let key = PrivateKeyDer::from_pem_slice(pem(&format!("{name}.key")).as_bytes()).unwrap();
     let mut tls = ServerConfig::builder_with_provider(crypto())
         .with_protocol_versions(&[version])
@@ -75,7 +93,10 @@ impl Listening {
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, accepted) = (listener.local_addr().unwrap().to_string(), Arc::<AtomicUsize>::default());
+        let (address, accepted) = (
+            listener.local_addr().unwrap().to_string(),
+            Arc::<AtomicUsize>::default(),
+        );
         let count = accepted.clone();
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -83,7 +104,11 @@ impl Listening {
                 tokio::spawn(serve(client));
             }
         });
-        Self { address, accepted, _task: AbortOnDropHandle::new(task) }
+        Self {
+            address,
+            accepted,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub fn accepted(&self) -> usize {
@@ -107,13 +132,24 @@ impl Gateway {
             .with_root_certificates(roots(&authority_of(plane)))
             .with_no_client_auth();
         let listening = Listening::start(move |client| {
-            let (mut current, server, mut upstream) = (current.clone(), server.clone(), upstream.clone());
+            let (mut current, server, mut upstream) =
+                (current.clone(), server.clone(), upstream.clone());
             async move {
-                let tls = current.wait_for(Option::is_some).await.map_err(io::Error::other)?.clone().unwrap();
+                let tls = current
+                    .wait_for(Option::is_some)
+                    .await
+                    .map_err(io::Error::other)?
+                    .clone()
+                    .unwrap();
                 upstream.alpn_protocols = tls.alpn_protocols.clone();
                 let mut client = TlsAcceptor::from(tls).accept(client).await?;
-                let (name, server) = ("127.0.0.1".try_into().unwrap(), TcpStream::connect(server).await?);
-                let mut server = TlsConnector::from(Arc::new(upstream)).connect(name, server).await?;
+                let (name, server) = (
+                    "127.0.0.1".try_into().unwrap(),
+                    TcpStream::connect(server).await?,
+                );
+                let mut server = TlsConnector::from(Arc::new(upstream))
+                    .connect(name, server)
+                    .await?;
                 tokio::select! {
                     _ = copy_bidirectional(&mut client, &mut server) => {}
                     _ = current.changed() => {}
@@ -121,7 +157,10 @@ impl Gateway {
                 Ok(())
             }
         });
-        Self { listening: listening.await, tls }
+        Self {
+            listening: listening.await,
+            tls,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -145,7 +184,9 @@ pub async fn tunnel(plane: &ControlPlane, tls: Option<ServerConfig>) -> Listenin
         let mut client = BufReader::new(client);
         while client.read_line(&mut String::new()).await? > 2 {}
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await.map(drop)
+        copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?)
+            .await
+            .map(drop)
     }
     let (server, tls) = (plane.url().replace("https://", ""), tls.map(Arc::new));
     let listening = Listening::start(move |client| {
@@ -169,13 +210,20 @@ pub async fn http_server(answer: impl FnMut(&str) -> (u16, String) + Send + 'sta
             let (mut client, mut request) = (BufReader::new(client), String::new());
             while client.read_line(&mut request).await? > 2 {}
             let head = request.to_lowercase();
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
+            let length = head
+                .lines()
+                .find_map(|line| line.strip_prefix("content-length: "));
             let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
             io::AsyncReadExt::read_exact(&mut client, &mut body).await?;
-            let (status, json) = answer.lock().unwrap()(&(request + &String::from_utf8_lossy(&body)));
-            let head = format!("HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Type: application/json");
+            let (status, json) =
+                answer.lock().unwrap()(&(request + &String::from_utf8_lossy(&body)));
+            let head = format!(
+                "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Type: application/json"
+            );
             client
-                .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{json}", json.len()).as_bytes())
+                .write_all(
+                    format!("{head}\r\nContent-Length: {}\r\n\r\n{json}", json.len()).as_bytes(),
+                )
                 .await
         }
     });

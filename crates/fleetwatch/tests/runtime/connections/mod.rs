@@ -24,7 +24,10 @@ const EXEC_VERSION: &str = "client.authentication.k8s.io/v1";
 
 /// The path of a file that `certificates/generate.sh` made.
 fn certificate(name: &str) -> String {
-    format!("{}/tests/runtime/connections/certificates/{name}", env!("CARGO_MANIFEST_DIR"))
+    format!(
+        "{}/tests/runtime/connections/certificates/{name}",
+        env!("CARGO_MANIFEST_DIR")
+    )
 }
 
 fn pem(name: &str) -> String {
@@ -37,7 +40,10 @@ async fn unusual_plane() -> &'static ControlPlane {
     static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
     let start = async || {
         let folder = Folder::new();
-        let clients = folder.save("clients.crt", pem("authority.crt") + &pem("p521-authority.crt"));
+        let clients = folder.save(
+            "clients.crt",
+            pem("authority.crt") + &pem("p521-authority.crt"),
+        );
         let mut plane = ControlPlane::builder()
             .api_server_flag(format!("--client-ca-file={}", clients.display()))
             .api_server_flag("--http2-max-streams-per-connection=20")
@@ -48,7 +54,8 @@ async fn unusual_plane() -> &'static ControlPlane {
             ("expired-self-signed", "expired.test"),
         ] {
             let files = certificate(name);
-            plane = plane.api_server_flag(format!("--tls-sni-cert-key={files}.crt,{files}.key:{host}"));
+            plane =
+                plane.api_server_flag(format!("--tls-sni-cert-key={files}.crt,{files}.key:{host}"));
         }
         plane.start().await.unwrap()
     };
@@ -56,8 +63,18 @@ async fn unusual_plane() -> &'static ControlPlane {
 }
 
 fn authority_of(plane: &ControlPlane) -> String {
-    let cluster = Kubeconfig::from_yaml(&plane.kubeconfig()).unwrap().clusters.remove(0).cluster.unwrap();
-    String::from_utf8(BASE64_STANDARD.decode(cluster.certificate_authority_data.unwrap()).unwrap()).unwrap()
+    let cluster = Kubeconfig::from_yaml(&plane.kubeconfig())
+        .unwrap()
+        .clusters
+        .remove(0)
+        .cluster
+        .unwrap();
+    String::from_utf8(
+        BASE64_STANDARD
+            .decode(cluster.certificate_authority_data.unwrap())
+            .unwrap(),
+    )
+    .unwrap()
 }
 
 fn cluster_entry(server: &str, authority: &str) -> Value {
@@ -76,7 +93,9 @@ fn kubeconfig(cluster: Value, user: Value) -> Value {
 /// The name by which the server knows the client.
 async fn username(cluster: &Cluster) -> Result<String, kube::Error> {
     let reviews = kube::Api::<SelfSubjectReview>::all(cluster.raw_client());
-    let review = reviews.create(&Default::default(), &SelfSubjectReview::default()).await?;
+    let review = reviews
+        .create(&Default::default(), &SelfSubjectReview::default())
+        .await?;
     Ok(review.status.unwrap().user_info.unwrap().username.unwrap())
 }
 

@@ -16,7 +16,11 @@ use serde_json::json;
 async fn an_app_inherits_the_defaults() -> Result<(), Box<dyn std::error::Error>> {
     let cp = ControlPlane::start().await?;
     cp.install_crds([App::crd()]).await;
-    let manager = operator().config(cp.config()).namespace("default").start().await?;
+    let manager = operator()
+        .config(cp.config())
+        .namespace("default")
+        .start()
+        .await?;
 
     cp.apply_yaml(
         "{apiVersion: example.com/v1, kind: App, metadata: {name: shop, namespace: default},
@@ -41,15 +45,21 @@ async fn an_app_is_run_reported_repaired_and_cleaned_up_under_the_manifests_righ
     let cp = ControlPlane::shared().await;
     let namespace = cp.namespace("apps").await;
     cp.install_crds([App::crd()]).await;
-    cp.apply_yaml(include_str!("../../../examples/app_operator.yaml")).await;
+    cp.apply_yaml(include_str!("../../../examples/app_operator.yaml"))
+        .await;
     let account = "/api/v1/namespaces/app-operator/serviceaccounts/app-operator";
-    let issued = cp.create(&format!("{account}/token"), json!({"spec": {}})).await;
+    let issued = cp
+        .create(&format!("{account}/token"), json!({"spec": {}}))
+        .await;
     let mut config = cp.config();
     config.auth_info.token = Some(issued["status"]["token"].as_str().unwrap().into());
     // The start checks the rights to the Lease, and the server learns of new roles a little late.
     let leases = Api::<Lease>::namespaced(config.clone().try_into().unwrap(), "app-operator");
     eventually("the role", async || leases.get_opt("app-operator").await).await;
-    let manager = operator().config(config).namespace("app-operator").replicas(Replicas::leader_elect());
+    let manager = operator()
+        .config(config)
+        .namespace("app-operator")
+        .replicas(Replicas::leader_elect());
     let manager = manager.start().await.unwrap();
     eventually("the Lease", async || manager.is_leader()).await;
 
@@ -60,22 +70,35 @@ async fn an_app_is_run_reported_repaired_and_cleaned_up_under_the_manifests_righ
     let ready = async || {
         wait_until_at_rest(&manager).await;
         let condition = cp.get(&app).await["status"]["conditions"][0].take();
-        format!("{} at {}", condition["reason"].as_str().unwrap(), condition["observedGeneration"])
+        format!(
+            "{} at {}",
+            condition["reason"].as_str().unwrap(),
+            condition["observedGeneration"]
+        )
     };
 
-    let (metadata, spec) =
-        (json!({"namespace": namespace, "name": "shop"}), json!({"image": "a", "replicas": 2, "port": 80}));
+    let (metadata, spec) = (
+        json!({"namespace": namespace, "name": "shop"}),
+        json!({"image": "a", "replicas": 2, "port": 80}),
+    );
     let stored = cp
         .apply(json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": spec}))
         .await;
     assert_eq!(ready().await, "RollingOut at 1");
-    assert_eq!(cp.get(&deployment).await["metadata"]["ownerReferences"][0]["uid"], stored["metadata"]["uid"]);
-    assert_eq!(cp.get(&entry).await["data"]["url"], format!("http://shop.{namespace}:80"));
+    assert_eq!(
+        cp.get(&deployment).await["metadata"]["ownerReferences"][0]["uid"],
+        stored["metadata"]["uid"]
+    );
+    assert_eq!(
+        cp.get(&entry).await["data"]["url"],
+        format!("http://shop.{namespace}:80")
+    );
 
     let done = json!({
         "observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2,
     });
-    cp.patch(&format!("{deployment}/status"), json!({"status": done})).await;
+    cp.patch(&format!("{deployment}/status"), json!({"status": done}))
+        .await;
     assert_eq!(ready().await, "RolledOut at 1");
     cp.patch(&app, json!({"spec": {"image": "b"}})).await;
     assert_eq!(ready().await, "RollingOut at 2");
@@ -86,5 +109,8 @@ async fn an_app_is_run_reported_repaired_and_cleaned_up_under_the_manifests_righ
 
     cp.delete(&app).await;
     wait_until_at_rest(&manager).await;
-    assert_eq!([cp.get_opt(&app).await, cp.get_opt(&entry).await], [None, None]);
+    assert_eq!(
+        [cp.get_opt(&app).await, cp.get_opt(&entry).await],
+        [None, None]
+    );
 }

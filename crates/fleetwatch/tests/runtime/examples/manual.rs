@@ -1,23 +1,35 @@
 //! The pages of the manual whose Rust is quoted from files that are built or tested. The others are doctests.
 
 fn rust_blocks(page: &str) -> Vec<&str> {
-    page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect()
+    page.split("```rust\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next())
+        .collect()
 }
 
 #[test]
 fn the_tutorial_is_the_whole_example_and_its_test() {
     let blocks = rust_blocks(include_str!("../../../../../docs/tutorial.md"));
-    let [program @ .., _imports, test] = &blocks[..] else { panic!("too few blocks: {blocks:?}") };
-    let (_header, example) = include_str!("../../../examples/app_operator.rs").split_once("\n\n").unwrap();
+    let [program @ .., _imports, test] = &blocks[..] else {
+        panic!("too few blocks: {blocks:?}")
+    };
+    let (_header, example) = include_str!("../../../examples/app_operator.rs")
+        .split_once("\n\n")
+        .unwrap();
     assert_eq!(program.join("\n"), example);
-    assert!(include_str!("app_operator.rs").contains(test), "not among the tests:\n{test}");
+    assert!(
+        include_str!("app_operator.rs").contains(test),
+        "not among the tests:\n{test}"
+    );
 }
 
 #[test]
 fn the_migration_guide_quotes_the_benchmark_and_the_tested_recipe() {
     let blocks = rust_blocks(include_str!("../../../../../docs/migrating.md"));
-    let sources =
-        [include_str!("../../../../../bench/fleetwatch/src/operator.rs"), include_str!("../take_over.rs")];
+    let sources = [
+        include_str!("../../../../../bench/fleetwatch/src/operator.rs"),
+        include_str!("../take_over.rs"),
+    ];
     assert_eq!(blocks.len(), sources.len());
     for (block, source) in blocks.iter().zip(sources) {
         assert!(source.contains(block), "not in its source:\n{block}");

@@ -32,7 +32,8 @@ async fn a_deployment_restarts_when_what_it_mounts_changes_and_only_then() {
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     f.put("settings", "1").await;
     put_secret("1").await;
-    let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
+    let web =
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
     let mut template = f.plane.apply(&web).await["spec"]["template"].take();
     let path = f.plane.path_of(&web).await;
     let mut restarted = async |manager: &fleetwatch::Handle| {
@@ -48,18 +49,25 @@ async fn a_deployment_restarts_when_what_it_mounts_changes_and_only_then() {
     put_secret("2").await;
     assert!(restarted(&manager).await, "for the Secret");
     f.put("late", "1").await;
-    assert!(restarted(&manager).await, "for an optional source that arrives");
+    assert!(
+        restarted(&manager).await,
+        "for an optional source that arrives"
+    );
     f.delete("late").await;
     assert!(!restarted(&manager).await, "for one that goes");
 
     manager.new_runs().await;
     f.put("unrelated", "1").await;
-    f.put_labelled("settings", "2", json!({"only": "a-label"})).await;
+    f.put_labelled("settings", "2", json!({"only": "a-label"}))
+        .await;
     assert_eq!(manager.new_runs().await.len(), 0);
     audit(&manager).await;
 
     manager.running.shutdown().await.unwrap();
     f.put("settings", "3").await;
     let manager = f.start(example::restarter()).await;
-    assert!(restarted(&manager).await, "for a change made while no operator ran");
+    assert!(
+        restarted(&manager).await,
+        "for a change made while no operator ran"
+    );
 }

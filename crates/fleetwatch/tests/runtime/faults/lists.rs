@@ -22,7 +22,11 @@ fn streams() -> Match {
 }
 
 fn assert_unreadable(follower: &Follower) {
-    assert!(follower.informer.list().is_err(), "{:?}", follower.content());
+    assert!(
+        follower.informer.list().is_err(),
+        "{:?}",
+        follower.content()
+    );
     assert_eq!(follower.status().objects, 0);
 }
 
@@ -30,9 +34,17 @@ fn assert_unreadable(follower: &Follower) {
 async fn an_expired_continue_token_drops_the_pages_read_so_far() {
     let rig = Rig::new().await;
     fill(&rig).await;
-    let _small_pages = rig.proxy.inject(pages().query_contains("limit"), Fault::set_param("limit", "2"));
-    let expired = rig.proxy.inject(pages().query_contains("continue"), Fault::status(410));
-    let unpaged = rig.proxy.inject(pages().filter(|page| page.param("limit").is_none()), Fault::hang());
+    let _small_pages = rig.proxy.inject(
+        pages().query_contains("limit"),
+        Fault::set_param("limit", "2"),
+    );
+    let expired = rig
+        .proxy
+        .inject(pages().query_contains("continue"), Fault::status(410));
+    let unpaged = rig.proxy.inject(
+        pages().filter(|page| page.param("limit").is_none()),
+        Fault::hang(),
+    );
     let running = rig.start().await;
     let mut follower = rig.subscribe(&running);
 
@@ -50,9 +62,13 @@ async fn an_expired_continue_token_drops_the_pages_read_so_far() {
 async fn only_the_token_ends_a_list_and_an_empty_token_is_none() {
     let rig = Rig::new().await;
     fill(&rig).await;
-    let empty_page = json!({"kind": "ConfigMapList", "metadata": {"continue": "start"}, "items": []});
-    let empty = rig.proxy.inject(pages().times(1), Fault::ok(empty_page.to_string()));
-    let restart = Fault::rewrite_query(|query| query.replace("continue=start", "").replace("=500", "=2"));
+    let empty_page =
+        json!({"kind": "ConfigMapList", "metadata": {"continue": "start"}, "items": []});
+    let empty = rig
+        .proxy
+        .inject(pages().times(1), Fault::ok(empty_page.to_string()));
+    let restart =
+        Fault::rewrite_query(|query| query.replace("continue=start", "").replace("=500", "=2"));
     let _small_pages = rig.proxy.inject(pages(), restart);
     let _empty_token = rig.proxy.inject(
         pages(),
@@ -74,7 +90,9 @@ async fn only_the_token_ends_a_list_and_an_empty_token_is_none() {
 async fn a_page_that_is_cut_short_is_not_published() {
     let rig = Rig::new().await;
     fill(&rig).await;
-    let _cut = rig.proxy.inject(pages().times(1), Fault::cut_after_bytes(1000));
+    let _cut = rig
+        .proxy
+        .inject(pages().times(1), Fault::cut_after_bytes(1000));
     let retry = rig.proxy.inject(pages().skip(1), Fault::hang());
     let running = rig.start().await;
     let mut follower = rig.subscribe(&running);
@@ -92,9 +110,14 @@ async fn a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
         let rig = Rig::streaming().await;
         fill(&rig).await;
         let _fault = rig.proxy.inject(streams(), fault);
-        let _emulated = rig.proxy.inject(streams(), Fault::emulate_streaming_lists());
+        let _emulated = rig
+            .proxy
+            .inject(streams(), Fault::emulate_streaming_lists());
         let fallback = rig.proxy.inject(pages(), Fault::hang());
-        let manager = rig.manager().0.tune(|tuning| tuning.request_timeout(Duration::from_secs(3)));
+        let manager = rig
+            .manager()
+            .0
+            .tune(|tuning| tuning.request_timeout(Duration::from_secs(3)));
         let running = manager.start().await.unwrap();
         let mut follower = rig.subscribe(&running);
 
@@ -105,17 +128,29 @@ async fn a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
         if remembered {
             let asked = rig.proxy.count(streams());
             let other = Query::<Labels>::dynamic(&config_maps()).namespace("default");
-            running.home().informer(other).unwrap().synced().await.unwrap();
+            running
+                .home()
+                .informer(other)
+                .unwrap()
+                .synced()
+                .await
+                .unwrap();
             assert_eq!(rig.proxy.count(streams()), asked);
         }
         rig.assert_recovered(&running).await;
     };
     tokio::join!(
         variant(Fault::status(422), true),
-        variant(Fault::watch_error(Failure::new(500).message("RequestWatchProgress is disabled")), true),
+        variant(
+            Fault::watch_error(Failure::new(500).message("RequestWatchProgress is disabled")),
+            true
+        ),
         variant(Fault::rewrite(|event| event["type"] != "BOOKMARK"), true),
         variant(Fault::cut_after_events(2), false),
-        variant(Fault::watch_error(Failure::resource_version_too_large()), false),
+        variant(
+            Fault::watch_error(Failure::resource_version_too_large()),
+            false
+        ),
         variant(Fault::ok("no watch event\n"), false),
     );
 }
@@ -124,7 +159,9 @@ async fn a_streaming_list_that_fails_falls_back_and_is_not_synced_early() {
 async fn a_streaming_list_loads_follows_and_reloads_without_a_plain_list() {
     let rig = Rig::streaming().await;
     fill(&rig).await;
-    let _emulated = rig.proxy.inject(streams(), Fault::emulate_streaming_lists());
+    let _emulated = rig
+        .proxy
+        .inject(streams(), Fault::emulate_streaming_lists());
     let running = rig.start().await;
     let mut follower = rig.subscribe(&running);
     assert_eq!(sorted(follower.until("synced").await), ALL);
@@ -135,7 +172,10 @@ async fn a_streaming_list_loads_follows_and_reloads_without_a_plain_list() {
     rig.remove("b").await;
     drop(gap);
     assert_eq!(follower.next().await, "delete b=1");
-    assert_eq!([streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)), [2, 0, 0]);
+    assert_eq!(
+        [streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)),
+        [2, 0, 0]
+    );
 
     // The end marker's version is the cursor.
     assert_eq!(rig.proxy.cut_watches(streams()), 1);
@@ -149,21 +189,40 @@ async fn a_streaming_list_loads_follows_and_reloads_without_a_plain_list() {
 async fn events_load_through_the_servers_own_streaming_list() {
     let rig = Rig::streaming().await;
     let record = async |name: &str| {
-        let event = json!({"metadata": {"name": name}, "involvedObject": {"namespace": rig.namespace}});
-        rig.plane.create(&format!("/api/v1/namespaces/{}/events", rig.namespace), event).await;
+        let event =
+            json!({"metadata": {"name": name}, "involvedObject": {"namespace": rig.namespace}});
+        rig.plane
+            .create(
+                &format!("/api/v1/namespaces/{}/events", rig.namespace),
+                event,
+            )
+            .await;
     };
     record("first").await;
     let running = rig.start().await;
-    let events = running.home().informer(Query::<CoreEvent>::all().namespace(&rig.namespace)).unwrap();
+    let events = running
+        .home()
+        .informer(Query::<CoreEvent>::all().namespace(&rig.namespace))
+        .unwrap();
     events.synced().await.unwrap();
     assert_eq!(events.list().unwrap().len(), 1);
 
     record("second").await;
-    eventually("the second Event", async || events.list().unwrap().len() == 2).await;
+    eventually("the second Event", async || {
+        events.list().unwrap().len() == 2
+    })
+    .await;
     let requests = rig.proxy.requests_matching(Match::any().resource("events"));
     // 1.30 refuses the stream, so a list and a watch follow.
-    let expected = if crate::support::is_oldest(rig.plane).await { 3 } else { 1 };
-    assert!(requests.len() == expected && requests[0].is_streaming_list(), "{requests:?}");
+    let expected = if crate::support::is_oldest(rig.plane).await {
+        3
+    } else {
+        1
+    };
+    assert!(
+        requests.len() == expected && requests[0].is_streaming_list(),
+        "{requests:?}"
+    );
     rig.assert_recovered(&running).await;
 }
 
@@ -173,15 +232,25 @@ async fn a_page_that_is_turned_away_is_asked_for_again_and_the_earlier_ones_are_
         let rig = Rig::new().await;
         fill(&rig).await;
         let later_pages = pages().query_contains("continue");
-        let _refusal = rig.proxy.inject(later_pages.skip(1).times(2), Fault::status(failure));
+        let _refusal = rig
+            .proxy
+            .inject(later_pages.skip(1).times(2), Fault::status(failure));
         let _small_pages = rig.proxy.inject(pages(), Fault::set_param("limit", "2"));
         let running = rig.start().await;
 
         assert_eq!(sorted(rig.subscribe(&running).until("synced").await), ALL);
-        assert_eq!(rig.proxy.count(pages().filter(|page| page.param("continue").is_none())), 1);
+        assert_eq!(
+            rig.proxy
+                .count(pages().filter(|page| page.param("continue").is_none())),
+            1
+        );
         assert_eq!(rig.proxy.count(pages()), 5);
     };
-    tokio::join!(variant(Failure::new(429).retry_after(1)), variant(429.into()), variant(503.into()));
+    tokio::join!(
+        variant(Failure::new(429).retry_after(1)),
+        variant(429.into()),
+        variant(503.into())
+    );
 }
 
 #[tokio::test]
@@ -190,12 +259,23 @@ async fn a_live_list_waits_out_retry_after_within_its_deadline() {
     fill(&rig).await;
     let running = rig.start().await;
     let cx = running.context("reader");
-    let list = || cx.list::<ConfigMap>().namespace(&rig.namespace).live_untracked();
+    let list = || {
+        cx.list::<ConfigMap>()
+            .namespace(&rig.namespace)
+            .live_untracked()
+    };
 
-    let _brief = rig.proxy.inject(pages().times(1), Fault::status(Failure::new(429).retry_after(1)));
+    let _brief = rig.proxy.inject(
+        pages().times(1),
+        Fault::status(Failure::new(429).retry_after(1)),
+    );
     assert_eq!(list().await.unwrap().len(), 5);
-    assert_gaps(&rig.proxy.requests_matching(pages()), |_| Duration::from_secs(1));
-    let _long = rig.proxy.inject(pages(), Fault::status(Failure::new(429).retry_after(200)));
+    assert_gaps(&rig.proxy.requests_matching(pages()), |_| {
+        Duration::from_secs(1)
+    });
+    let _long = rig
+        .proxy
+        .inject(pages(), Fault::status(Failure::new(429).retry_after(200)));
     assert_eq!(list().await.unwrap_err().code(), Some(429));
 }
 
@@ -203,11 +283,18 @@ async fn a_live_list_waits_out_retry_after_within_its_deadline() {
 async fn a_streaming_list_may_come_compressed_and_a_plain_watch_then_follows_it() {
     let rig = Rig::streaming().await;
     fill(&rig).await;
-    let _emulated = rig.proxy.inject(streams(), Fault::emulate_streaming_lists());
+    let _emulated = rig
+        .proxy
+        .inject(streams(), Fault::emulate_streaming_lists());
     let compressed = rig.proxy.inject(Match::watch("configmaps"), Fault::gzip());
     // Nothing is compressed for a loopback address, but a name is not looked into.
     let mut config = rig.proxy.config();
-    config.cluster_url = rig.proxy.url().replace("127.0.0.1", "localhost").parse().unwrap();
+    config.cluster_url = rig
+        .proxy
+        .url()
+        .replace("127.0.0.1", "localhost")
+        .parse()
+        .unwrap();
     let running = rig.manager().0.config(config).start().await.unwrap();
     let mut follower = rig.subscribe(&running);
 
@@ -215,6 +302,9 @@ async fn a_streaming_list_may_come_compressed_and_a_plain_watch_then_follows_it(
     rig.put("a", 2).await;
     assert_eq!(rig.changes(&mut follower).await, ["update a=2"]);
     rig.proxy.wait_for_watches(streams(), 0).await;
-    assert_eq!([streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)), [1, 0, 1]);
+    assert_eq!(
+        [streams(), pages(), watches()].map(|requests| rig.proxy.count(requests)),
+        [1, 0, 1]
+    );
     assert_eq!(compressed.hits(), 1);
 }

@@ -8,7 +8,11 @@ use crate::support::config_map;
 
 async fn rig() -> Rig<'static> {
     let plane = ControlPlane::shared().await;
-    Rig::behind(plane, FaultProxy::builder().allow_protobuf().start(plane).unwrap()).await
+    Rig::behind(
+        plane,
+        FaultProxy::builder().allow_protobuf().start(plane).unwrap(),
+    )
+    .await
 }
 
 fn asked_for_protobuf(rig: &Rig, matching: Match) -> Vec<bool> {
@@ -39,7 +43,10 @@ async fn an_unknown_field_in_a_watch_resumes_it_in_json_with_no_gap_and_no_relis
     rig.put("a", 1).await;
     put_novel(&rig).await;
     rig.remove("a").await;
-    assert_eq!(rig.changes(&mut follower).await, ["add a=1", "add b=novel", "delete a=1"]);
+    assert_eq!(
+        rig.changes(&mut follower).await,
+        ["add a=1", "add b=novel", "delete a=1"]
+    );
     assert_eq!(follower.informer.list().unwrap()[0].immutable, Some(true));
     assert_eq!(asked_for_protobuf(&rig, watches()), [true, false]);
     assert_eq!(asked_for_protobuf(&rig, pages()), [true]);
@@ -62,7 +69,8 @@ async fn an_unknown_field_in_a_list_repeats_it_in_json() {
 async fn a_cut_list_or_frame_is_read_again_and_protobuf_stays_in_use() {
     let rig = rig().await;
     rig.put("a", 1).await;
-    let _cut = [pages(), watches()].map(|calls| rig.proxy.inject(calls.times(1), Fault::cut_after_bytes(60)));
+    let _cut = [pages(), watches()]
+        .map(|calls| rig.proxy.inject(calls.times(1), Fault::cut_after_bytes(60)));
     let running = rig.start().await;
     let mut follower = rig.follow(&running).await;
     assert_eq!(follower.content(), ["a=1"]);
@@ -75,10 +83,23 @@ async fn a_cut_list_or_frame_is_read_again_and_protobuf_stays_in_use() {
 #[tokio::test]
 async fn an_error_event_in_protobuf_is_understood() {
     // Without its cache, the server has no history before a compaction.
-    let plane = ControlPlane::builder().api_server_flag("--watch-cache=false").start().await.unwrap();
-    let rig = Rig::behind(&plane, FaultProxy::builder().allow_protobuf().start(&plane).unwrap()).await;
+    let plane = ControlPlane::builder()
+        .api_server_flag("--watch-cache=false")
+        .start()
+        .await
+        .unwrap();
+    let rig = Rig::behind(
+        &plane,
+        FaultProxy::builder()
+            .allow_protobuf()
+            .start(&plane)
+            .unwrap(),
+    )
+    .await;
     plane.compact().await.unwrap();
-    let _expired = rig.proxy.inject(watches().times(1), Fault::set_param("resourceVersion", "1"));
+    let _expired = rig
+        .proxy
+        .inject(watches().times(1), Fault::set_param("resourceVersion", "1"));
     let running = rig.start().await;
     let mut follower = rig.subscribe(&running);
     fleetwatch_testenv::eventually("a second list", async || rig.proxy.count(pages()) == 2).await;
@@ -90,7 +111,16 @@ async fn an_error_event_in_protobuf_is_understood() {
 #[tokio::test]
 async fn protobuf_can_be_switched_off() {
     let rig = rig().await;
-    let running = rig.manager().0.tune(|tuning| tuning.protobuf(false)).start().await.unwrap();
+    let running = rig
+        .manager()
+        .0
+        .tune(|tuning| tuning.protobuf(false))
+        .start()
+        .await
+        .unwrap();
     rig.follow(&running).await;
-    assert_eq!([pages(), watches()].map(|calls| asked_for_protobuf(&rig, calls)), [[false], [false]]);
+    assert_eq!(
+        [pages(), watches()].map(|calls| asked_for_protobuf(&rig, calls)),
+        [[false], [false]]
+    );
 }

@@ -13,26 +13,39 @@ const MANY: usize = 70;
 
 /// Uses up more revisions than an API server's start does.
 async fn raise_revision(plane: &ControlPlane) {
-    let filler = || config_map("default", "filler", json!({}), json!({"a": fastrand::u64(..).to_string()}));
+    let filler = || {
+        config_map(
+            "default",
+            "filler",
+            json!({}),
+            json!({"a": fastrand::u64(..).to_string()}),
+        )
+    };
     for _ in 0..100 {
         plane.apply(filler()).await;
     }
 }
 
 async fn fill(rig: &Rig<'_>, count: usize) {
-    join_all((0..count).map(|number| async move { rig.put(&format!("kept-{number:02}"), "old").await }))
-        .await;
+    join_all(
+        (0..count).map(|number| async move { rig.put(&format!("kept-{number:02}"), "old").await }),
+    )
+    .await;
 }
 
 /// What [`fill`] stored.
 fn filled(count: usize) -> Vec<String> {
-    (0..count).map(|number| format!("kept-{number:02}=old")).collect()
+    (0..count)
+        .map(|number| format!("kept-{number:02}=old"))
+        .collect()
 }
 
 async fn follow(rig: &Rig<'_>, running: Running) -> (Running, Follower) {
     let mut follower = rig.subscribe(&running);
     follower.until("synced").await;
-    rig.proxy.wait_for_watches(Match::watch("configmaps"), 1).await;
+    rig.proxy
+        .wait_for_watches(Match::watch("configmaps"), 1)
+        .await;
     (running, follower)
 }
 
@@ -42,24 +55,39 @@ async fn a_restore_is_noticed_on_reconnecting_whether_or_not_it_has_passed_the_c
     // The first three reconnect while the revision is below their cursors, and the rest once it has passed.
     // The large one loses nothing to the restore, so only the write that it skips can tell.
     let rigs = join_all([(); 6].map(|()| async { Rig::on(&plane).await.allowing_streams() })).await;
-    let [direct, early, refused, late, emptied, large] = &rigs[..] else { unreachable!() };
-    tokio::join!(join_all(rigs[..5].iter().map(|rig| fill(rig, 1))), fill(large, MANY));
+    let [direct, early, refused, late, emptied, large] = &rigs[..] else {
+        unreachable!()
+    };
+    tokio::join!(
+        join_all(rigs[..5].iter().map(|rig| fill(rig, 1))),
+        fill(large, MANY)
+    );
     let snapshot = plane.snapshot().await.unwrap();
     raise_revision(&plane).await;
     for rig in [direct, early, refused, late] {
         tokio::join!(rig.put("kept-00", "new"), rig.put("lost", "new"));
     }
     emptied.remove("kept-00").await;
-    let mut followers = join_all(rigs.iter().map(async |rig| follow(rig, rig.start().await).await)).await;
+    let mut followers = join_all(
+        rigs.iter()
+            .map(async |rig| follow(rig, rig.start().await).await),
+    )
+    .await;
     let cursor = plane.revision().await.unwrap();
 
     // A write whose event never arrives, at a version that is about to vanish.
     let held = early.proxy.hold_watches(Match::watch("configmaps"));
     let writer = followers[1].0.context("writer");
-    writer.apply_dynamic(&config_maps(), &child("written", 1)).await.unwrap();
+    writer
+        .apply_dynamic(&config_maps(), &child("written", 1))
+        .await
+        .unwrap();
     // A server that has just started answers 403 until it has loaded its roles.
     let starting = refused.proxy.inject(checks().times(2), Fault::status(403));
-    let mut outages: Vec<_> = rigs[1..].iter().map(|rig| rig.proxy.refuse_connections()).collect();
+    let mut outages: Vec<_> = rigs[1..]
+        .iter()
+        .map(|rig| rig.proxy.refuse_connections())
+        .collect();
     plane.restore(&snapshot).await.unwrap();
     large.put("skipped", "new").await;
     drop((held, outages.drain(..2)));
@@ -76,7 +104,10 @@ async fn a_restore_is_noticed_on_reconnecting_whether_or_not_it_has_passed_the_c
     drop(outages);
     followers[3].1.wait_for_content(&filled(1)).await;
     followers[4].1.wait_for_content(&filled(1)).await;
-    followers[5].1.wait_for_content(&[filled(MANY), vec!["skipped=new".into()]].concat()).await;
+    followers[5]
+        .1
+        .wait_for_content(&[filled(MANY), vec!["skipped=new".into()]].concat())
+        .await;
     for (rig, (running, follower)) in rigs.iter().zip(&mut followers) {
         rig.put("after", 1).await;
         follower.until("add after=1").await;
@@ -92,8 +123,11 @@ async fn a_restore_under_a_running_api_server_is_reported_until_that_server_rest
     join_all(rigs.iter().zip(sizes).map(|(rig, size)| fill(rig, size))).await;
     let snapshot = plane.snapshot().await.unwrap();
     raise_revision(&plane).await;
-    let mut followers =
-        join_all(rigs.iter().map(async |rig| follow(rig, rig.start_watchful().await).await)).await;
+    let mut followers = join_all(
+        rigs.iter()
+            .map(async |rig| follow(rig, rig.start_watchful().await).await),
+    )
+    .await;
     for (rig, (_, follower)) in rigs.iter().zip(&mut followers) {
         rig.put("lost", "new").await;
         follower.until("add lost=new").await;
@@ -101,7 +135,12 @@ async fn a_restore_under_a_running_api_server_is_reported_until_that_server_rest
 
     plane.restore_etcd_only(&snapshot).await.unwrap();
     for (_, follower) in &followers {
-        let advice = async || follower.status().error.filter(|error| error.to_string().contains("restart"));
+        let advice = async || {
+            follower
+                .status()
+                .error
+                .filter(|error| error.to_string().contains("restart"))
+        };
         eventually("the advice to restart the API server", advice).await;
         assert!(follower.status().stale_for.is_some());
     }
@@ -131,14 +170,23 @@ async fn a_change_that_no_watch_delivers_is_found() {
         rig.put("newest", 1).await;
         let running = rig.start_watchful().await;
         let query = Query::<ConfigMap>::all().namespace(&rig.namespace);
-        let query = if dedicated { query.matching("!other").dedicated() } else { query };
+        let query = if dedicated {
+            query.matching("!other").dedicated()
+        } else {
+            query
+        };
         let informer = running.home().informer(query).unwrap();
         informer.synced().await.unwrap();
 
         let _lossy = rig.proxy.inject(watches(), Fault::rewrite(|_| false));
-        let _no_get = rig.proxy.inject(Match::get("configmaps"), Fault::status(403));
+        let _no_get = rig
+            .proxy
+            .inject(Match::get("configmaps"), Fault::status(403));
         rig.remove("newest").await;
-        eventually("the deletion", async || informer.list().unwrap().len() == size).await;
+        eventually("the deletion", async || {
+            informer.list().unwrap().len() == size
+        })
+        .await;
     };
     tokio::join!(variant(1, false), variant(MANY, false), variant(1, true));
 }
@@ -157,21 +205,37 @@ async fn checks_of_a_right_cache_are_small_and_disturb_nothing() {
             rig.put("busy", value).await;
             rig.remove("busy").await;
             follower.until(&format!("delete busy={value}")).await;
-            assert!(follower.status().stale_for.is_none(), "{:?}", follower.status());
+            assert!(
+                follower.status().stale_for.is_none(),
+                "{:?}",
+                follower.status()
+            );
         }
         assert_eq!(follower.status().lists, 1);
         rig.proxy.requests_matching(checks().verb(Verb::List))
     };
     let (small, large) = tokio::join!(variant(3), variant(MANY));
-    assert!(small.iter().all(|list| list.accept().contains("PartialObjectMetadataList")), "{small:?}");
-    assert!(large.iter().all(|list| list.query().contains("metadata.name=")), "{large:?}");
+    assert!(
+        small
+            .iter()
+            .all(|list| list.accept().contains("PartialObjectMetadataList")),
+        "{small:?}"
+    );
+    assert!(
+        large
+            .iter()
+            .all(|list| list.query().contains("metadata.name=")),
+        "{large:?}"
+    );
 }
 
 #[tokio::test]
 async fn a_cache_that_cannot_be_checked_says_so_and_goes_on_following() {
     let rig = Rig::new().await;
-    let often = |tuning: fleetwatch::Tuning| tuning.check_interval(std::time::Duration::from_secs(1));
-    let (running, follower) = follow(&rig, rig.manager().0.tune(often).start().await.unwrap()).await;
+    let often =
+        |tuning: fleetwatch::Tuning| tuning.check_interval(std::time::Duration::from_secs(1));
+    let (running, follower) =
+        follow(&rig, rig.manager().0.tune(often).start().await.unwrap()).await;
     let refused = rig.proxy.inject(checks(), Fault::status(403));
     let problem = || running.home().informers().pop().unwrap().error;
     let error = eventually("the status to say so", async || problem()).await;

@@ -7,8 +7,8 @@ use std::{
 };
 
 use fleetwatch::{
-    Change, Changes, Handle, Informer, InformerStatus, Running, k8s_openapi::api::core::v1::ConfigMap,
-    prelude::*,
+    Change, Changes, Handle, Informer, InformerStatus, Running,
+    k8s_openapi::api::core::v1::ConfigMap, prelude::*,
 };
 use fleetwatch_testenv::{
     ControlPlane, FaultProxy, Injection, Match, Request, Verb, eventually, wait_until_at_rest,
@@ -43,7 +43,9 @@ impl Rig<'static> {
     pub async fn with_widgets() -> Self {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let rig = Self::new().await;
-        INSTALLED.get_or_init(|| rig.plane.install_crds([crd("faults.test", &["v1"])])).await;
+        INSTALLED
+            .get_or_init(|| rig.plane.install_crds([crd("faults.test", &["v1"])]))
+            .await;
         rig
     }
 }
@@ -51,7 +53,10 @@ impl Rig<'static> {
 impl<'a> Rig<'a> {
     /// Leaves streaming lists to the server and to the test.
     pub fn allowing_streams(self) -> Self {
-        Self { _no_streaming: None, ..self }
+        Self {
+            _no_streaming: None,
+            ..self
+        }
     }
 
     pub async fn on(plane: &'a ControlPlane) -> Self {
@@ -60,7 +65,12 @@ impl<'a> Rig<'a> {
 
     pub async fn behind(plane: &'a ControlPlane, proxy: FaultProxy) -> Self {
         let _no_streaming = Some(support::refuse_streamed_lists(&proxy));
-        Self { plane, proxy, namespace: plane.namespace("faults").await, _no_streaming }
+        Self {
+            plane,
+            proxy,
+            namespace: plane.namespace("faults").await,
+            _no_streaming,
+        }
     }
 
     pub fn manager(&self) -> (Manager, Runs) {
@@ -68,7 +78,8 @@ impl<'a> Rig<'a> {
     }
 
     pub fn manager_as(&self, token: &str) -> (Manager, Runs) {
-        let (manager, runs) = support::manager(self.proxy.config_with_token(token), &self.namespace);
+        let (manager, runs) =
+            support::manager(self.proxy.config_with_token(token), &self.namespace);
         (manager.tune(|tuning| tuning.own_write_timeout(LONG)), runs)
     }
 
@@ -79,7 +90,12 @@ impl<'a> Rig<'a> {
 
     /// A manager without controllers, whose informers check themselves about once a second.
     pub async fn start_watchful(&self) -> Running {
-        self.manager().0.tune(|tuning| tuning.check_interval(Duration::from_secs(1))).start().await.unwrap()
+        self.manager()
+            .0
+            .tune(|tuning| tuning.check_interval(Duration::from_secs(1)))
+            .start()
+            .await
+            .unwrap()
     }
 
     pub async fn run<Per>(&self, controller: Controller<Per>) -> (Running, Runs) {
@@ -90,17 +106,27 @@ impl<'a> Rig<'a> {
     /// Stores a ConfigMap with one value.
     pub async fn put(&self, name: &str, value: impl ToString) -> Value {
         let data = json!({"value": value.to_string()});
-        self.plane.apply(config_map(&self.namespace, name, json!({}), data)).await
+        self.plane
+            .apply(config_map(&self.namespace, name, json!({}), data))
+            .await
     }
 
     /// Stores a ConfigMap that [`Self::parents`] selects.
     pub async fn put_parent(&self, name: &str, value: impl ToString) -> Value {
         let data = json!({"value": value.to_string()});
-        self.plane.apply(config_map(&self.namespace, name, json!({"role": "parent"}), data)).await
+        self.plane
+            .apply(config_map(
+                &self.namespace,
+                name,
+                json!({"role": "parent"}),
+                data,
+            ))
+            .await
     }
 
     pub async fn put_widget(&self, name: &str, metadata: Value) -> Value {
-        let mut widget = json!({"apiVersion": "faults.test/v1", "kind": "Widget", "metadata": metadata});
+        let mut widget =
+            json!({"apiVersion": "faults.test/v1", "kind": "Widget", "metadata": metadata});
         widget["metadata"]["name"] = name.into();
         widget["metadata"]["namespace"] = self.namespace.clone().into();
         self.plane.apply(widget).await
@@ -115,38 +141,56 @@ impl<'a> Rig<'a> {
     }
 
     pub fn widget_path(&self, name: &str) -> String {
-        format!("/apis/faults.test/v1/namespaces/{}/widgets/{name}", self.namespace)
+        format!(
+            "/apis/faults.test/v1/namespaces/{}/widgets/{name}",
+            self.namespace
+        )
     }
 
     pub fn parents(&self) -> Query<ConfigMap> {
-        Query::all().namespace(&self.namespace).matching("role=parent")
+        Query::all()
+            .namespace(&self.namespace)
+            .matching("role=parent")
     }
 
     /// The names of the namespace's ConfigMaps on the server.
     pub async fn names(&self) -> Vec<String> {
         let all = self.plane.list(self.path("").trim_end_matches('/')).await;
-        all.iter().map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+        all.iter()
+            .map(|object| object["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     pub async fn wait_for_value(&self, name: &str, value: &str) {
         let path = self.path(name);
         eventually(format!("{name} to hold {value}"), async || {
-            self.plane.get_opt(&path).await.is_some_and(|object| object["data"]["value"] == value)
+            self.plane
+                .get_opt(&path)
+                .await
+                .is_some_and(|object| object["data"]["value"] == value)
         })
         .await;
     }
 
     /// Subscribes to the namespace's ConfigMaps.
     pub fn subscribe(&self, handle: &Handle) -> Follower {
-        let informer = handle.home().informer(Query::all().namespace(&self.namespace)).unwrap();
-        Follower { changes: informer.changes(), informer }
+        let informer = handle
+            .home()
+            .informer(Query::all().namespace(&self.namespace))
+            .unwrap();
+        Follower {
+            changes: informer.changes(),
+            informer,
+        }
     }
 
     /// Subscribes, passes over what exists, and waits until the watch is open.
     pub async fn follow(&self, handle: &Handle) -> Follower {
         let mut follower = self.subscribe(handle);
         follower.until("synced").await;
-        self.proxy.wait_for_watches(watches().namespace(&self.namespace), 1).await;
+        self.proxy
+            .wait_for_watches(watches().namespace(&self.namespace), 1)
+            .await;
         follower
     }
 
@@ -164,23 +208,38 @@ impl<'a> Rig<'a> {
     pub async fn assert_recovered(&self, handle: &Handle) {
         wait_until_at_rest(handle).await;
         let mut repeats = HashMap::<_, Vec<_>>::new();
-        for request in self.proxy.requests().iter().filter(|request| may_be_retry(request)) {
-            let selectors = ["fieldSelector", "labelSelector", "continue"].map(|key| request.param(key));
-            let same = format!("{:?} {} {} {selectors:?}", request.verb(), request.path(), request.name());
+        for request in self
+            .proxy
+            .requests()
+            .iter()
+            .filter(|request| may_be_retry(request))
+        {
+            let selectors =
+                ["fieldSelector", "labelSelector", "continue"].map(|key| request.param(key));
+            let same = format!(
+                "{:?} {} {} {selectors:?}",
+                request.verb(),
+                request.path(),
+                request.name()
+            );
             repeats.entry(same).or_default().push(request.received_at());
         }
         for (request, times) in repeats {
             let spins = |burst: &[std::time::Instant]| {
                 burst[MOST_REPEATS_PER_SECOND] - burst[0] < Duration::from_secs(1)
             };
-            assert!(!times.windows(MOST_REPEATS_PER_SECOND + 1).any(spins), "{request} is sent in a spin");
+            assert!(
+                !times.windows(MOST_REPEATS_PER_SECOND + 1).any(spins),
+                "{request} is sent in a spin"
+            );
         }
     }
 }
 
 /// Leaves out writes that worked, and the lists by which caches are checked.
 fn may_be_retry(request: &Request) -> bool {
-    let is_check = request.verb() == Verb::List && request.accept().contains("PartialObjectMetadata");
+    let is_check =
+        request.verb() == Verb::List && request.accept().contains("PartialObjectMetadata");
     let worked = request.verb().is_write() && request.status().is_some_and(|status| status < 300);
     !is_check && !worked
 }
@@ -201,8 +260,9 @@ pub fn watches() -> Match {
 
 /// The pages of an informer's lists of ConfigMaps, without its checks of the server's version.
 pub fn pages() -> Match {
-    Match::list("configmaps")
-        .filter(|request| request.param("limit") != Some("1") && !request.accept().contains("Partial"))
+    Match::list("configmaps").filter(|request| {
+        request.param("limit") != Some("1") && !request.accept().contains("Partial")
+    })
 }
 
 /// The requests by which informers and tests compare a cache of ConfigMaps with the server.
@@ -210,7 +270,9 @@ pub fn checks() -> Match {
     Match::any()
         .verbs([Verb::List, Verb::Get])
         .resource("configmaps")
-        .filter(|request| request.param("limit") == Some("1") || request.accept().contains("Partial"))
+        .filter(|request| {
+            request.param("limit") == Some("1") || request.accept().contains("Partial")
+        })
 }
 
 pub fn config_maps() -> Kind {
@@ -253,7 +315,10 @@ pub fn child(name: &str, value: impl ToString) -> Value {
 }
 
 pub fn value_of(map: &ConfigMap) -> &str {
-    map.data.as_ref().and_then(|data| data.get("value")).map_or("", String::as_str)
+    map.data
+        .as_ref()
+        .and_then(|data| data.get("value"))
+        .map_or("", String::as_str)
 }
 
 /// Copies a parent's value into a child.
@@ -264,8 +329,14 @@ pub async fn copy(parent: Object<ConfigMap>, cx: Context) -> Result<()> {
 
 /// Keeps one child for each word in a parent's value, and prunes the others.
 pub async fn one_child_per_word(parent: Object<ConfigMap>, cx: Context) -> Result<()> {
-    let children = value_of(&parent).split_whitespace().map(|word| child(word, "child"));
-    cx.set_dynamic(&config_maps(), "words").namespace(cx.own_namespace()).apply(children).await.map(drop)
+    let children = value_of(&parent)
+        .split_whitespace()
+        .map(|word| child(word, "child"));
+    cx.set_dynamic(&config_maps(), "words")
+        .namespace(cx.own_namespace())
+        .apply(children)
+        .await
+        .map(drop)
 }
 
 /// What a reconciler has to tell its test.
@@ -300,7 +371,10 @@ pub struct Follower {
 impl Follower {
     pub async fn next(&mut self) -> String {
         let change = tokio::time::timeout(LONG, self.changes.next()).await;
-        match change.unwrap_or_else(|_| panic!("no change arrives: {:?}", self.status())).unwrap() {
+        match change
+            .unwrap_or_else(|_| panic!("no change arrives: {:?}", self.status()))
+            .unwrap()
+        {
             Change::Added(new) => format!("add {}", describe(&new)),
             Change::Updated { new, .. } => format!("update {}", describe(&new)),
             Change::Deleted(old) => format!("delete {}", describe(&old)),
@@ -334,7 +408,11 @@ impl Follower {
         eventually("a healthy cache with the right content", async || {
             let (content, status) = (self.content(), self.status());
             let is_healthy = status.error.is_none() && status.stale_for.is_none();
-            if content == expected && is_healthy { Ok(()) } else { Err(format!("{content:?} {status:?}")) }
+            if content == expected && is_healthy {
+                Ok(())
+            } else {
+                Err(format!("{content:?} {status:?}"))
+            }
         })
         .await;
     }

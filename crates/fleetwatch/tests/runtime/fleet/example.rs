@@ -36,23 +36,43 @@ async fn tier(plane: &ControlPlane) -> Value {
 
 #[test]
 fn the_example_fits_in_150_lines() {
-    assert!(include_str!("../../../examples/fleet_policy.rs").lines().count() <= 150);
+    assert!(
+        include_str!("../../../examples/fleet_policy.rs")
+            .lines()
+            .count()
+            <= 150
+    );
 }
 
 #[tokio::test]
 async fn a_policy_is_rolled_out_reported_and_cleaned_up_also_with_a_member_down() {
-    let (hub, east, west) = tokio::join!(ControlPlane::shared(), other_plane(), ControlPlane::start());
+    let (hub, east, west) =
+        tokio::join!(ControlPlane::shared(), other_plane(), ControlPlane::start());
     let west = &west.unwrap();
-    let (namespace, to_west) = (hub.namespace("example").await, FaultProxy::start(west).unwrap());
+    let (namespace, to_west) = (
+        hub.namespace("example").await,
+        FaultProxy::start(west).unwrap(),
+    );
     hub.install_crds([fleet_policy::AgentPolicy::crd()]).await;
-    hub.apply(member_secret(&namespace, "east", &east.kubeconfig())).await;
-    hub.apply(member_secret(&namespace, "west", &to_west.kubeconfig())).await;
-    east.kubelet()
-        .register_node(NodeTemplate::new("probed").label("probe", "wanted").label("tier", "own"))
+    hub.apply(member_secret(&namespace, "east", &east.kubeconfig()))
         .await;
-    west.kubelet().register_node(NodeTemplate::new("probed").label("probe", "wanted")).await;
-    let start =
-        async |patience| fleet_policy::install(manager(hub.config(), &namespace).0, patience).start().await;
+    hub.apply(member_secret(&namespace, "west", &to_west.kubeconfig()))
+        .await;
+    east.kubelet()
+        .register_node(
+            NodeTemplate::new("probed")
+                .label("probe", "wanted")
+                .label("tier", "own"),
+        )
+        .await;
+    west.kubelet()
+        .register_node(NodeTemplate::new("probed").label("probe", "wanted"))
+        .await;
+    let start = async |patience| {
+        fleet_policy::install(manager(hub.config(), &namespace).0, patience)
+            .start()
+            .await
+    };
     let running = start(Duration::from_secs(3600)).await.unwrap();
     let reports = async || hub.get(POLICY).await["status"]["members"].clone();
     let report = |generation: u32, ready: u32| json!({"state": "Reconciled", "observedGeneration": generation, "result": {"nodes": 1, "ready": ready}});
@@ -63,45 +83,80 @@ async fn a_policy_is_rolled_out_reported_and_cleaned_up_also_with_a_member_down(
     })
     .await;
     assert_eq!([tier(east).await, tier(west).await], ["probed", "probed"]);
-    assert_eq!(east.get(AGENT).await["metadata"]["ownerReferences"], Value::Null);
-    east.kubelet().set_daemon_set_rollout("kube-system", "probe", Rollout::complete(1)).await;
-    eventually("east's rollout", async || reports().await["east"] == report(1, 1)).await;
+    assert_eq!(
+        east.get(AGENT).await["metadata"]["ownerReferences"],
+        Value::Null
+    );
+    east.kubelet()
+        .set_daemon_set_rollout("kube-system", "probe", Rollout::complete(1))
+        .await;
+    eventually("east's rollout", async || {
+        reports().await["east"] == report(1, 1)
+    })
+    .await;
     audit(&running).await;
 
     let outage = to_west.refuse_connections();
     hub.apply(policy("agent:2")).await;
-    eventually("east to follow", async || reports().await["east"] == report(2, 1)).await;
-    eventually("west to fail", async || reports().await["west"]["state"] == "Failed").await;
-    assert_eq!([image(east).await, image(west).await], [Some(json!("agent:2")), Some(json!("agent:1"))]);
+    eventually("east to follow", async || {
+        reports().await["east"] == report(2, 1)
+    })
+    .await;
+    eventually("west to fail", async || {
+        reports().await["west"]["state"] == "Failed"
+    })
+    .await;
+    assert_eq!(
+        [image(east).await, image(west).await],
+        [Some(json!("agent:2")), Some(json!("agent:1"))]
+    );
 
     hub.delete(POLICY).await;
-    eventually("east's clean-up", async || reports().await["east"]["state"] == "CleanedUp").await;
+    eventually("east's clean-up", async || {
+        reports().await["east"]["state"] == "CleanedUp"
+    })
+    .await;
     assert_eq!((image(east).await, tier(east).await), (None, json!("own")));
     drop(outage);
-    eventually("the policy to go", async || hub.get_opt(POLICY).await.is_none()).await;
+    eventually("the policy to go", async || {
+        hub.get_opt(POLICY).await.is_none()
+    })
+    .await;
     assert_eq!((image(west).await, tier(west).await), (None, Value::Null));
 
     // The same code on two shards.
     running.shutdown().await.unwrap();
     let shard = async || {
-        let manager = manager(hub.config(), &namespace).0.replicas(patient(Replicas::shard()));
-        fleet_policy::install(manager, Duration::from_secs(3600)).start().await.unwrap()
+        let manager = manager(hub.config(), &namespace)
+            .0
+            .replicas(patient(Replicas::shard()));
+        fleet_policy::install(manager, Duration::from_secs(3600))
+            .start()
+            .await
+            .unwrap()
     };
     let shards = <[_; 2]>::from(tokio::join!(shard(), shard()));
     hub.apply(policy("agent:3")).await;
     let both = json!({"east": report(1, 0), "west": report(1, 0)});
     eventually("the shards' reports", async || reports().await == both).await;
-    futures::future::try_join_all(shards.map(Running::shutdown)).await.unwrap();
+    futures::future::try_join_all(shards.map(Running::shutdown))
+        .await
+        .unwrap();
 
     // A member that never comes back holds the policy only for so long, even across a restart.
     let _outage = to_west.refuse_connections();
     let _running = start(Duration::from_secs(5)).await.unwrap();
     eventually("west's cause", async || {
-        reports().await["west"]["error"].to_string().contains("cannot connect")
+        reports().await["west"]["error"]
+            .to_string()
+            .contains("cannot connect")
     })
     .await;
     hub.delete(POLICY).await;
-    eventually("the policy to go", async || hub.get_opt(POLICY).await.is_none()).await;
+    eventually("the policy to go", async || {
+        hub.get_opt(POLICY).await.is_none()
+    })
+    .await;
     assert_eq!(image(west).await, Some(json!("agent:3")));
 }
 
@@ -109,20 +164,41 @@ async fn a_policy_is_rolled_out_reported_and_cleaned_up_also_with_a_member_down(
 async fn a_secret_is_copied_to_the_members_that_it_chooses_and_withdrawn_from_the_others() {
     // The hub doubles as the member `west`, since the copies go to another namespace.
     let (hub, east) = tokio::join!(ControlPlane::shared(), other_plane());
-    let (namespace, copies) = (hub.namespace("originals").await, hub.namespace("copies").await);
-    east.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": copies}})).await;
+    let (namespace, copies) = (
+        hub.namespace("originals").await,
+        hub.namespace("copies").await,
+    );
+    east.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": copies}}))
+        .await;
     let edit = async |name: &str, patch: Value| {
-        hub.patch(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"), patch).await
+        hub.patch(
+            &format!("/api/v1/namespaces/{namespace}/secrets/{name}"),
+            patch,
+        )
+        .await
     };
-    let label = async |name, labels: Value| edit(name, json!({"metadata": {"labels": labels}})).await;
+    let label =
+        async |name, labels: Value| edit(name, json!({"metadata": {"labels": labels}})).await;
     let choose = async |to: &str| {
-        edit("pull", json!({"metadata": {"annotations": {"example.com/copy-to": to}}})).await
+        edit(
+            "pull",
+            json!({"metadata": {"annotations": {"example.com/copy-to": to}}}),
+        )
+        .await
     };
     for (name, plane, env) in [("east", east, "prod"), ("west", hub, "test")] {
-        hub.apply(member_secret(&namespace, name, &plane.kubeconfig())).await;
+        hub.apply(member_secret(&namespace, name, &plane.kubeconfig()))
+            .await;
         label(name, json!({"env": env})).await;
     }
-    hub.apply(secret(&namespace, "pull", json!({"example.com/copy": "true"}), "token", "1")).await;
+    hub.apply(secret(
+        &namespace,
+        "pull",
+        json!({"example.com/copy": "true"}),
+        "token",
+        "1",
+    ))
+    .await;
     let running = secret_copier::install(manager(hub.config(), &namespace).0, copies.clone());
     let running = running.start().await.unwrap();
     healthy_members(&running, &["east", "west"]).await;
@@ -130,7 +206,11 @@ async fn a_secret_is_copied_to_the_members_that_it_chooses_and_withdrawn_from_th
         wait_until_at_rest(&running).await;
         let path = format!("/api/v1/namespaces/{copies}/secrets/pull");
         let found = [east.get_opt(&path).await, hub.get_opt(&path).await];
-        found.map(|copy| copy.map_or("-".into(), |copy| copy["data"]["token"].as_str().unwrap().to_owned()))
+        found.map(|copy| {
+            copy.map_or("-".into(), |copy| {
+                copy["data"]["token"].as_str().unwrap().to_owned()
+            })
+        })
     };
 
     assert_eq!(tokens().await, ["-", "-"]);

@@ -20,7 +20,9 @@ async fn answer(question: Object<ConfigMap>, cx: Context) -> Result<()> {
         return Ok(());
     }
     let answer = json!({"metadata": {"name": cx.key().cluster().as_str()}, "data": question.data});
-    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &answer).await.map(drop)
+    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &answer)
+        .await
+        .map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -28,20 +30,37 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("g6").await;
     let asks = json!({"asks": "yes"});
-    plane.apply(config_map(&namespace, "question", asks.clone(), json!({"round": "1"}))).await;
-    let (members, mut faults, mut sick) = (Listed::new(), Vec::<Box<dyn Any + Send>>::new(), Vec::new());
+    plane
+        .apply(config_map(
+            &namespace,
+            "question",
+            asks.clone(),
+            json!({"round": "1"}),
+        ))
+        .await;
+    let (members, mut faults, mut sick) =
+        (Listed::new(), Vec::<Box<dyn Any + Send>>::new(), Vec::new());
     let proxies: Vec<_> = (0..5).map(|_| FaultProxy::start(plane).unwrap()).collect();
     for (sickness, proxy) in proxies.iter().enumerate() {
         let (fault, cause): (Box<dyn Any + Send>, _) = match sickness {
             0 => (Box::new(proxy.blackhole()), Some(Cause::Unreachable)),
-            1 => (Box::new(proxy.refuse_connections()), Some(Cause::Unreachable)),
-            2 => (Box::new(proxy.inject(Match::any(), Fault::status(403))), Some(Cause::Forbidden)),
+            1 => (
+                Box::new(proxy.refuse_connections()),
+                Some(Cause::Unreachable),
+            ),
+            2 => (
+                Box::new(proxy.inject(Match::any(), Fault::status(403))),
+                Some(Cause::Forbidden),
+            ),
             3 => (
                 Box::new(proxy.inject(Match::any().resource("configmaps"), Fault::hang())),
                 Some(Cause::Unreachable),
             ),
             // These hold workers, since their caches load and only their writes hang.
-            _ => (Box::new(proxy.inject(Match::any().writes(), Fault::hang())), None),
+            _ => (
+                Box::new(proxy.inject(Match::any().writes(), Fault::hang())),
+                None,
+            ),
         };
         faults.push(fault);
         for name in (0..10).map(|n| format!("sick-{sickness}-{n}")) {
@@ -54,8 +73,13 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
     let flooding = flood.inject(
         Match::list("configmaps"),
         Fault::rewrite(|list| {
-            let (Some(items), mut extra) = (list["items"].as_array_mut(), Vec::new()) else { return true };
-            for question in items.iter().filter(|item| item["metadata"]["name"] == "question") {
+            let (Some(items), mut extra) = (list["items"].as_array_mut(), Vec::new()) else {
+                return true;
+            };
+            for question in items
+                .iter()
+                .filter(|item| item["metadata"]["name"] == "question")
+            {
                 extra.extend((0..500).map(|n| {
                     let mut copy = question.clone();
                     (copy["metadata"]["name"], copy["metadata"]["uid"]) =
@@ -67,32 +91,59 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
             true
         }),
     );
-    members.add("flooding", flood.config()).add("healthy", plane.config());
+    members
+        .add("flooding", flood.config())
+        .add("healthy", plane.config());
 
     let questions = Query::all().namespace(&namespace).matching("asks");
-    let controller = Controller::per_object_in("answer", questions, answer).workers(4).on_members();
-    let manager =
-        Manager::new("test").config(plane.config()).namespace(&namespace).members(members.provider());
+    let controller = Controller::per_object_in("answer", questions, answer)
+        .workers(4)
+        .on_members();
+    let manager = Manager::new("test")
+        .config(plane.config())
+        .namespace(&namespace)
+        .members(members.provider());
     let manager = manager.tune(|tuning| tuning.request_timeout(Duration::from_secs(8)));
     let running = manager.add(controller).start().await.unwrap();
     let round_in = async |member: &str| {
         Some(plane.get_opt(&config_map_path(&namespace, member)).await?["data"]["round"].clone())
     };
 
-    eventually("the flood", async || running.controllers().await[0].queued > 400).await;
+    eventually("the flood", async || {
+        running.controllers().await[0].queued > 400
+    })
+    .await;
     for round in ["2", "3", "4"] {
-        plane.apply(config_map(&namespace, "question", asks.clone(), json!({"round": round}))).await;
-        eventually("the healthy member's answer", async || round_in("healthy").await == Some(json!(round)))
+        plane
+            .apply(config_map(
+                &namespace,
+                "question",
+                asks.clone(),
+                json!({"round": round}),
+            ))
             .await;
+        eventually("the healthy member's answer", async || {
+            round_in("healthy").await == Some(json!(round))
+        })
+        .await;
     }
     for (name, cause) in &sick {
         if let Some(cause) = cause {
-            assert!(problem_of(&running, name, *cause).await.to_string().contains(name));
+            assert!(
+                problem_of(&running, name, *cause)
+                    .await
+                    .to_string()
+                    .contains(name)
+            );
         } else {
             let failing = async || running.controllers().await.remove(0).failing;
-            let names_it =
-                |key: &fleetwatch::FailingKey| key.error.contains(name) && key.error.contains("no answer");
-            eventually("the hanging write to be named", async || failing().await.iter().any(names_it)).await;
+            let names_it = |key: &fleetwatch::FailingKey| {
+                key.error.contains(name) && key.error.contains("no answer")
+            };
+            eventually("the hanging write to be named", async || {
+                failing().await.iter().any(names_it)
+            })
+            .await;
         }
         assert_eq!(round_in(name).await, None);
     }
@@ -114,8 +165,13 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
 #[tokio::test]
 async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
     let plane = ControlPlane::shared().await;
-    let (namespace, proxy) = (plane.namespace("g8").await, FaultProxy::start(plane).unwrap());
-    plane.apply(config_map(&namespace, "a", json!({}), json!({}))).await;
+    let (namespace, proxy) = (
+        plane.namespace("g8").await,
+        FaultProxy::start(plane).unwrap(),
+    );
+    plane
+        .apply(config_map(&namespace, "a", json!({}), json!({})))
+        .await;
     let (members, witness) = (Listed::new(), Arc::new(()));
     let held = Arc::downgrade(&witness);
     let source = move |_: fleetwatch::Triggers| {
@@ -127,15 +183,32 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
     };
     let read_across = async |cx: Context| {
         cx.hub().get::<ConfigMap>("a").await?;
-        cx.cluster(cx.key().cluster()).await?.get::<ConfigMap>("a").await.map(drop)
+        cx.cluster(cx.key().cluster())
+            .await?
+            .get::<ConfigMap>("a")
+            .await
+            .map(drop)
     };
     let (manager, runs) = manager(plane.config(), &namespace);
-    let manager = manager.members(members.provider()).add(observer(&namespace).source("held", source));
+    let manager = manager
+        .members(members.provider())
+        .add(observer(&namespace).source("held", source));
     let manager = manager.add(Controller::per_cluster("across", read_across).on_members());
-    let running = manager.tune(|tuning| tuning.idle_grace(Duration::from_millis(200))).start().await.unwrap();
-    let everywhere = running.fleet().informer(Query::<ConfigMap>::all().namespace(&namespace)).unwrap();
+    let running = manager
+        .tune(|tuning| tuning.idle_grace(Duration::from_millis(200)))
+        .start()
+        .await
+        .unwrap();
+    let everywhere = running
+        .fleet()
+        .informer(Query::<ConfigMap>::all().namespace(&namespace))
+        .unwrap();
     running.fleet_synced().await;
-    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let tasks = || {
+        tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks()
+    };
     let tasks_before = tasks();
 
     for batch in 0..20 {
@@ -157,11 +230,23 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
         proxy.open_connections() == 0 && proxy.open_watches(Match::any()) == 0
     })
     .await;
-    eventually("no informers on the hub", async || running.home().informers().is_empty()).await;
-    eventually("no sources or tasks", async || Arc::strong_count(&witness) == 1 && tasks() <= tasks_before)
-        .await;
+    eventually("no informers on the hub", async || {
+        running.home().informers().is_empty()
+    })
+    .await;
+    eventually("no sources or tasks", async || {
+        Arc::strong_count(&witness) == 1 && tasks() <= tasks_before
+    })
+    .await;
     for controller in running.controllers().await {
-        assert_eq!((controller.keys, controller.dependencies, controller.waiting.len()), (0, 0, 0));
+        assert_eq!(
+            (
+                controller.keys,
+                controller.dependencies,
+                controller.waiting.len()
+            ),
+            (0, 0, 0)
+        );
     }
     assert!(everywhere.list().unwrap().is_empty());
 }
@@ -170,7 +255,9 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
 async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("barrier").await;
-    plane.apply(config_map(&namespace, "a", json!({}), json!({}))).await;
+    plane
+        .apply(config_map(&namespace, "a", json!({}), json!({})))
+        .await;
     let [slow, refusing, forbidding] = [(); 3].map(|()| FaultProxy::start(plane).unwrap());
     let _slow = slow.inject(loads("secrets"), Fault::delay(Duration::from_millis(500)));
     let faults = (
@@ -183,11 +270,15 @@ async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
         .add("refusing", refusing.config())
         .add("slow", slow.config());
     members.put("broken", Ok(Connection::untrusted(b"{", &[])));
-    let secrets =
-        Query::<Metadata<fleetwatch::k8s_openapi::api::core::v1::Secret>>::all().namespace(&namespace);
+    let secrets = Query::<Metadata<fleetwatch::k8s_openapi::api::core::v1::Secret>>::all()
+        .namespace(&namespace);
     let (manager, runs) = manager(plane.config(), &namespace);
-    let running =
-        manager.members(members.provider()).add(observer(&namespace).warm(secrets)).start().await.unwrap();
+    let running = manager
+        .members(members.provider())
+        .add(observer(&namespace).warm(secrets))
+        .start()
+        .await
+        .unwrap();
 
     let sync = running.fleet_synced().await;
     let causes: Vec<_> = sync
@@ -195,26 +286,43 @@ async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
         .iter()
         .map(|(name, sync)| (name.as_str(), sync.as_ref().err().map(Error::cause)))
         .collect();
-    let sick =
-        [("broken", Cause::Config), ("forbidding", Cause::Forbidden), ("refusing", Cause::Unreachable)];
+    let sick = [
+        ("broken", Cause::Config),
+        ("forbidding", Cause::Forbidden),
+        ("refusing", Cause::Unreachable),
+    ];
     assert_eq!(causes[..3], sick.map(|(name, cause)| (name, Some(cause))));
     assert_eq!(causes[3], ("slow", None));
     let informers = status_of(&running, "slow").unwrap().informers;
-    assert!(informers.len() == 2 && informers.iter().all(|informer| informer.synced), "{informers:?}");
+    assert!(
+        informers.len() == 2 && informers.iter().all(|informer| informer.synced),
+        "{informers:?}"
+    );
     assert!(runs_of(&runs, "refusing", "a").is_empty());
 
     drop(faults);
-    members.add("broken", plane.config()).add("late", plane.config());
-    healthy_members(&running, &["broken", "forbidding", "late", "refusing", "slow"]).await;
+    members
+        .add("broken", plane.config())
+        .add("late", plane.config());
+    healthy_members(
+        &running,
+        &["broken", "forbidding", "late", "refusing", "slow"],
+    )
+    .await;
     let sync = running.fleet_synced().await;
-    assert!(sync.members.len() == 4 && sync.members.values().all(Result::is_ok), "{sync:?}");
+    assert!(
+        sync.members.len() == 4 && sync.members.values().all(Result::is_ok),
+        "{sync:?}"
+    );
 }
 
 #[tokio::test]
 async fn lists_share_a_limit_that_hanging_members_cannot_keep() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("limit").await;
-    plane.apply(config_map(&namespace, "a", json!({}), json!({}))).await;
+    plane
+        .apply(config_map(&namespace, "a", json!({}), json!({})))
+        .await;
     let [hanging, slow] = [(); 2].map(|()| FaultProxy::start(plane).unwrap());
     let _paged = [&hanging, &slow].map(refuse_streamed_lists);
     let _hang = hanging.inject(Match::list("configmaps"), Fault::hang());
@@ -222,12 +330,19 @@ async fn lists_share_a_limit_that_hanging_members_cannot_keep() {
     (0..3).for_each(|n| _ = members.add(&format!("hanging-{n}"), hanging.config()));
     let (manager, runs) = manager(plane.config(), &namespace);
     let hour = Duration::from_secs(3600);
-    let manager =
-        manager.tune(|tuning| tuning.list_limit(3).request_timeout(hour)).members(members.provider());
+    let manager = manager
+        .tune(|tuning| tuning.list_limit(3).request_timeout(hour))
+        .members(members.provider());
     let _running = manager.add(observer(&namespace)).start().await.unwrap();
-    eventually("three hanging lists", async || hanging.in_flight(Match::list("configmaps")) == 3).await;
+    eventually("three hanging lists", async || {
+        hanging.in_flight(Match::list("configmaps")) == 3
+    })
+    .await;
 
-    let _delay = slow.inject(Match::list("configmaps"), Fault::delay(Duration::from_millis(200)));
+    let _delay = slow.inject(
+        Match::list("configmaps"),
+        Fault::delay(Duration::from_millis(200)),
+    );
     (0..9).for_each(|n| _ = members.add(&format!("slow-{n}"), slow.config()));
     for n in 0..9 {
         reconciled(&runs, &format!("slow-{n}"), "a").await;

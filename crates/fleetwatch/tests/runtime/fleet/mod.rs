@@ -31,7 +31,9 @@ const MEMBER_LABEL: &str = "sigs.k8s.io/multicluster-runtime-kubeconfig";
 /// A second cluster beside the shared one.
 async fn other_plane() -> &'static ControlPlane {
     static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
-    PLANE.get_or_init(async || ControlPlane::start().await.unwrap()).await
+    PLANE
+        .get_or_init(async || ControlPlane::start().await.unwrap())
+        .await
 }
 
 /// Members that a test lists by hand.
@@ -47,7 +49,8 @@ impl Listed {
     }
 
     pub fn put(&self, name: &str, connection: Result<Connection>) -> &Self {
-        self.0.send_modify(|members| drop(members.insert(name.into(), connection)));
+        self.0
+            .send_modify(|members| drop(members.insert(name.into(), connection)));
         self
     }
 
@@ -62,7 +65,11 @@ impl Listed {
             async move {
                 loop {
                     let listed = members.borrow_and_update().clone();
-                    roster.set(listed.into_iter().map(|(name, connection)| (name.into(), connection)));
+                    roster.set(
+                        listed
+                            .into_iter()
+                            .map(|(name, connection)| (name.into(), connection)),
+                    );
                     members.changed().await?;
                 }
             }
@@ -80,7 +87,13 @@ fn secret(namespace: &str, name: &str, labels: Value, key: &str, value: &str) ->
 }
 
 fn member_secret(namespace: &str, name: &str, kubeconfig: &str) -> Value {
-    secret(namespace, name, json!({MEMBER_LABEL: "true"}), "kubeconfig", kubeconfig)
+    secret(
+        namespace,
+        name,
+        json!({MEMBER_LABEL: "true"}),
+        "kubeconfig",
+        kubeconfig,
+    )
 }
 
 /// A CRD that accepts anything.
@@ -109,24 +122,37 @@ fn observer(namespace: &str) -> Controller<fleetwatch::PerObject<ConfigMap>> {
 
 fn runs_of(runs: &Runs, member: &str, object: &str) -> Vec<RunRecord> {
     let is_it = |run: &RunRecord| {
-        run.key.cluster().as_str() == member && run.key.object().is_some_and(|name| name.name() == object)
+        run.key.cluster().as_str() == member
+            && run.key.object().is_some_and(|name| name.name() == object)
     };
     runs.all().into_iter().filter(is_it).collect()
 }
 
 async fn reconciled(runs: &Runs, member: &str, object: &str) {
-    let succeeded = async || runs_of(runs, member, object).iter().any(|run| run.error.is_none());
+    let succeeded = async || {
+        runs_of(runs, member, object)
+            .iter()
+            .any(|run| run.error.is_none())
+    };
     eventually(format!("a run for {object} in {member}"), succeeded).await;
 }
 
 fn status_of(manager: &Handle, member: &str) -> Option<MemberStatus> {
-    manager.fleet().members().into_iter().find(|status| status.name.as_str() == member)
+    manager
+        .fleet()
+        .members()
+        .into_iter()
+        .find(|status| status.name.as_str() == member)
 }
 
 /// Waits until the member names a problem of this cause, and returns it.
 pub async fn problem_of(manager: &Handle, member: &str, cause: Cause) -> Error {
-    let named =
-        async || status_of(manager, member)?.problem().filter(|error| error.cause() == cause).cloned();
+    let named = async || {
+        status_of(manager, member)?
+            .problem()
+            .filter(|error| error.cause() == cause)
+            .cloned()
+    };
     eventually(format!("{member} to report {cause:?}"), named).await
 }
 
@@ -134,7 +160,10 @@ pub async fn problem_of(manager: &Handle, member: &str, cause: Cause) -> Error {
 pub async fn healthy_members(manager: &Handle, expected: &[&str]) {
     eventually(format!("the members {expected:?}"), async || {
         let members = manager.fleet().members();
-        let fine = members.iter().map(|member| member.name.as_str()).eq(expected.iter().copied())
+        let fine = members
+            .iter()
+            .map(|member| member.name.as_str())
+            .eq(expected.iter().copied())
             && members.iter().all(MemberStatus::is_healthy);
         fine.then_some(()).ok_or_else(|| format!("{members:?}"))
     })

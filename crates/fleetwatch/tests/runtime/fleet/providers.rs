@@ -8,7 +8,8 @@ use fleetwatch::{
     kube::config::Kubeconfig,
     prelude::*,
     providers::{
-        ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Files, Permit, ProfileInput, Provider,
+        ClusterApi, ClusterProfiles, Contexts, FederatedClusters, Files, Permit, ProfileInput,
+        Provider,
     },
 };
 use fleetwatch_testenv::{ControlPlane, FaultProxy, Match, eventually};
@@ -18,7 +19,12 @@ use super::{Listed, healthy_members, open_crd, other_plane, problem_of, secret, 
 use crate::support::manager;
 
 async fn start(namespace: &str, provider: impl Provider) -> Running {
-    manager(ControlPlane::shared().await.config(), namespace).0.members(provider).start().await.unwrap()
+    manager(ControlPlane::shared().await.config(), namespace)
+        .0
+        .members(provider)
+        .start()
+        .await
+        .unwrap()
 }
 
 /// The `cluster` entry of a kubeconfig.
@@ -27,12 +33,20 @@ fn cluster_of(kubeconfig: &str) -> Value {
 }
 
 fn authority_of(kubeconfig: &str) -> Vec<u8> {
-    BASE64_STANDARD.decode(cluster_of(kubeconfig)["certificate-authority-data"].as_str().unwrap()).unwrap()
+    BASE64_STANDARD
+        .decode(
+            cluster_of(kubeconfig)["certificate-authority-data"]
+                .as_str()
+                .unwrap(),
+        )
+        .unwrap()
 }
 
 fn with_contexts(plane: &ControlPlane, names: &[&str]) -> String {
-    let contexts: String =
-        names.iter().map(|name| format!("- name: {name}\n  context: {{cluster: c, user: u}}\n")).collect();
+    let contexts: String = names
+        .iter()
+        .map(|name| format!("- name: {name}\n  context: {{cluster: c, user: u}}\n"))
+        .collect();
     let cluster = cluster_of(&plane.kubeconfig());
     format!(
         "clusters:\n- name: c\n  cluster: {cluster}\ncontexts:\n{contexts}users:\n- name: u\n  user:\n    token: {}\n",
@@ -44,8 +58,15 @@ fn with_contexts(plane: &ControlPlane, names: &[&str]) -> String {
 async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("prod").await;
-    plane.install_crds([open_crd("cluster.x-k8s.io/v1beta2", "Cluster", "Namespaced")]).await;
-    let metadata = json!({"namespace": namespace, "name": "eu", "finalizers": ["example.com/slow"]});
+    plane
+        .install_crds([open_crd(
+            "cluster.x-k8s.io/v1beta2",
+            "Cluster",
+            "Namespaced",
+        )])
+        .await;
+    let metadata =
+        json!({"namespace": namespace, "name": "eu", "finalizers": ["example.com/slow"]});
     plane
         .apply(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": metadata}))
         .await;
@@ -63,63 +84,127 @@ async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
         )
         .await;
     assert!(
-        problem_of(&running, &name, Cause::Config).await.to_string().contains("eu-kubeconfig does not exist")
+        problem_of(&running, &name, Cause::Config)
+            .await
+            .to_string()
+            .contains("eu-kubeconfig does not exist")
     );
-    plane.apply(secret(&namespace, "eu-kubeconfig", json!({}), "value", &plane.kubeconfig())).await;
+    plane
+        .apply(secret(
+            &namespace,
+            "eu-kubeconfig",
+            json!({}),
+            "value",
+            &plane.kubeconfig(),
+        ))
+        .await;
     healthy_members(&running, &[&name]).await;
     plane.delete(&path).await;
     healthy_members(&running, &[]).await;
-    assert_eq!(running.fleet().get(name).unwrap_err().cause(), Cause::UnknownCluster);
+    assert_eq!(
+        running.fleet().get(name).unwrap_err().cause(),
+        Cause::UnknownCluster
+    );
 
     // One of stand-alone machines has no control plane object, and so only the condition.
     let metadata = json!({"namespace": namespace, "name": "us"});
     plane
         .apply(json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": metadata}))
         .await;
-    plane.apply(secret(&namespace, "us-kubeconfig", json!({}), "value", &plane.kubeconfig())).await;
-    let status = json!({"status": {"conditions": [{"type": "ControlPlaneInitialized", "status": "True"}]}});
-    plane.patch(&path.replace("/clusters/eu", "/clusters/us/status"), status).await;
+    plane
+        .apply(secret(
+            &namespace,
+            "us-kubeconfig",
+            json!({}),
+            "value",
+            &plane.kubeconfig(),
+        ))
+        .await;
+    let status =
+        json!({"status": {"conditions": [{"type": "ControlPlaneInitialized", "status": "True"}]}});
+    plane
+        .patch(&path.replace("/clusters/eu", "/clusters/us/status"), status)
+        .await;
     healthy_members(&running, &[&format!("{namespace}/us")]).await;
 }
 
 #[tokio::test]
 async fn a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
     let plane = ControlPlane::shared().await;
-    let (namespace, proxy) = (plane.namespace("profiles").await, FaultProxy::start(plane).unwrap());
-    let mut crd = open_crd("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "Namespaced");
-    crd["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, for a test"});
+    let (namespace, proxy) = (
+        plane.namespace("profiles").await,
+        FaultProxy::start(plane).unwrap(),
+    );
+    let mut crd = open_crd(
+        "multicluster.x-k8s.io/v1alpha1",
+        "ClusterProfile",
+        "Namespaced",
+    );
+    crd["metadata"]["annotations"] =
+        json!({"api-approved.kubernetes.io": "unapproved, for a test"});
     plane.install_crds([crd]).await;
     let metadata = json!({"namespace": namespace, "name": "member"});
     plane.apply(json!({"apiVersion": "multicluster.x-k8s.io/v1alpha1", "kind": "ClusterProfile", "metadata": metadata})).await;
-    let status =
-        format!("/apis/multicluster.x-k8s.io/v1alpha1/namespaces/{namespace}/clusterprofiles/member/status");
-    let healthy =
-        |status: &str| json!({"status": {"conditions": [{"type": "ControlPlaneHealthy", "status": status}]}});
+    let status = format!(
+        "/apis/multicluster.x-k8s.io/v1alpha1/namespaces/{namespace}/clusterprofiles/member/status"
+    );
+    let healthy = |status: &str| json!({"status": {"conditions": [{"type": "ControlPlaneHealthy", "status": status}]}});
     plane.patch(&status, healthy("True")).await;
-    let labels = json!({"x-k8s.io/cluster-inventory-consumer": "hub", "x-k8s.io/cluster-profile": "member"});
-    plane.apply(secret(&namespace, "access", labels.clone(), "Config", &proxy.kubeconfig())).await;
+    let labels =
+        json!({"x-k8s.io/cluster-inventory-consumer": "hub", "x-k8s.io/cluster-profile": "member"});
+    plane
+        .apply(secret(
+            &namespace,
+            "access",
+            labels.clone(),
+            "Config",
+            &proxy.kubeconfig(),
+        ))
+        .await;
     let name = format!("{namespace}/member");
     let running = start("default", ClusterProfiles::with_secrets("hub")).await;
     healthy_members(&running, &[&name]).await;
 
     let identity = plane.identity(&namespace, "second", []).await;
     let with_token = proxy.kubeconfig_with_token(identity.token());
-    plane.apply(secret(&namespace, "access", labels.clone(), "Config", &with_token)).await;
+    plane
+        .apply(secret(
+            &namespace,
+            "access",
+            labels.clone(),
+            "Config",
+            &with_token,
+        ))
+        .await;
     eventually("the new identity", async || {
-        running.fleet().get(&*name).unwrap().get_path("/version").await.unwrap();
+        running
+            .fleet()
+            .get(&*name)
+            .unwrap()
+            .get_path("/version")
+            .await
+            .unwrap();
         proxy.count(Match::any().path_prefix("/version").token(identity.token())) > 0
     })
     .await;
-    plane.apply(secret(&namespace, "rival", labels, "Config", &with_token)).await;
-    assert!(problem_of(&running, &name, Cause::Config).await.to_string().contains("2 Secrets"));
+    plane
+        .apply(secret(&namespace, "rival", labels, "Config", &with_token))
+        .await;
+    assert!(
+        problem_of(&running, &name, Cause::Config)
+            .await
+            .to_string()
+            .contains("2 Secrets")
+    );
     assert!(status_of(&running, &name).unwrap().connected);
 
     let token = identity.issue_token().await;
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
-    let plugin =
-        json!({"apiVersion": credential["apiVersion"], "command": "echo", "args": [credential.to_string()]});
+    let plugin = json!({"apiVersion": credential["apiVersion"], "command": "echo", "args": [credential.to_string()]});
     let offer = json!([{"name": "local", "cluster": cluster_of(&proxy.kubeconfig())}]);
-    plane.patch(&status, json!({"status": {"accessProviders": offer}})).await;
+    plane
+        .patch(&status, json!({"status": {"accessProviders": offer}}))
+        .await;
     let plugins = [("local".to_owned(), serde_json::from_value(plugin).unwrap())];
     let through_plugin = start("default", ClusterProfiles::with_access_providers(plugins)).await;
     healthy_members(&through_plugin, &[&name]).await;
@@ -129,19 +214,28 @@ async fn a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
 }
 
 #[tokio::test]
-async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer_and_may_steer_a_plugin() {
+async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer_and_may_steer_a_plugin()
+ {
     // The shared cluster serves the older version.
     let (plane, folder) = (other_plane().await, tempfile::tempdir().unwrap());
-    let (namespace, own) = (plane.namespace("inventory").await, plane.namespace("consumer").await);
+    let (namespace, own) = (
+        plane.namespace("inventory").await,
+        plane.namespace("consumer").await,
+    );
     let version = "multicluster.x-k8s.io/v1alpha2";
     let mut crd = open_crd(version, "ClusterProfile", "Namespaced");
-    crd["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved, for a test"});
+    crd["metadata"]["annotations"] =
+        json!({"api-approved.kubernetes.io": "unapproved, for a test"});
     plane.install_crds([crd]).await;
     let metadata = json!({"namespace": namespace, "name": "member"});
-    plane.apply(json!({"apiVersion": version, "kind": "ClusterProfile", "metadata": metadata})).await;
+    plane
+        .apply(json!({"apiVersion": version, "kind": "ClusterProfile", "metadata": metadata}))
+        .await;
     let extension = |name: &str, value: Value| json!({"name": format!("clusterprofiles.multicluster.x-k8s.io/exec/additional-{name}"), "extension": value});
-    let extensions =
-        [extension("args", json!(["suggested"])), extension("envs", json!({"SET": "theirs", "NEW": "new"}))];
+    let extensions = [
+        extension("args", json!(["suggested"])),
+        extension("envs", json!({"SET": "theirs", "NEW": "new"})),
+    ];
     let cluster = json!({"server": plane.url(), "insecure-skip-tls-verify": true, "proxy-url": "", "extensions": extensions});
     let status = json!({
         "conditions": [{"type": "ControlPlaneHealthy", "status": "True"}],
@@ -150,27 +244,67 @@ async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer
     let path = format!("/apis/{version}/namespaces/{namespace}/clusterprofiles/member/status");
     plane.patch(&path, json!({"status": status})).await;
     let start = async |profiles: ClusterProfiles| {
-        manager(plane.config(), &own).0.members(profiles).start().await.unwrap()
+        manager(plane.config(), &own)
+            .0
+            .members(profiles)
+            .start()
+            .await
+            .unwrap()
     };
     let name = format!("{namespace}/member");
 
     let running = start(ClusterProfiles::with_secrets("hub")).await;
     let mut labels = json!({"x-k8s.io/cluster-profile": "member"});
-    plane.apply(secret(&own, "of-another-namespace", labels.clone(), "config", "wrong")).await;
+    plane
+        .apply(secret(
+            &own,
+            "of-another-namespace",
+            labels.clone(),
+            "config",
+            "wrong",
+        ))
+        .await;
     labels["x-k8s.io/cluster-profile-namespace"] = json!(namespace);
-    plane.apply(secret(&own, "access", labels.clone(), "config", &plane.kubeconfig())).await;
+    plane
+        .apply(secret(
+            &own,
+            "access",
+            labels.clone(),
+            "config",
+            &plane.kubeconfig(),
+        ))
+        .await;
     healthy_members(&running, &[&name]).await;
     labels["x-k8s.io/cluster-inventory-consumer"] = json!("another");
-    plane.apply(secret(&own, "access", labels, "config", &plane.kubeconfig())).await;
-    assert!(problem_of(&running, &name, Cause::Config).await.to_string().contains("0 Secrets"));
+    plane
+        .apply(secret(
+            &own,
+            "access",
+            labels,
+            "config",
+            &plane.kubeconfig(),
+        ))
+        .await;
+    assert!(
+        problem_of(&running, &name, Cause::Config)
+            .await
+            .to_string()
+            .contains("0 Secrets")
+    );
 
-    let (seen, credential) = (folder.path().join("seen"), json!({"status": {"token": plane.token()}}));
+    let (seen, credential) = (
+        folder.path().join("seen"),
+        json!({"status": {"token": plane.token()}}),
+    );
     let script = format!("echo \"$1,$SET,$NEW\" > \"$0\"; echo '{credential}'");
-    let plugin =
-        json!({"command": "sh", "args": ["-c", script, seen], "env": [{"name": "SET", "value": "ours"}]});
-    let plain =
-        ClusterProfiles::with_access_providers([("local".into(), serde_json::from_value(plugin).unwrap())]);
-    let refusal = problem_of(&*start(plain.clone()).await, &name, Cause::Config).await.to_string();
+    let plugin = json!({"command": "sh", "args": ["-c", script, seen], "env": [{"name": "SET", "value": "ours"}]});
+    let plain = ClusterProfiles::with_access_providers([(
+        "local".into(),
+        serde_json::from_value(plugin).unwrap(),
+    )]);
+    let refusal = problem_of(&*start(plain.clone()).await, &name, Cause::Config)
+        .await
+        .to_string();
     assert!(refusal.contains("insecure-skip-tls-verify"), "{refusal}");
     for (provider, input, expected) in [
         ("other", ProfileInput::Arguments, ",ours,\n"),
@@ -178,7 +312,13 @@ async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer
         ("local", ProfileInput::NewVariables, ",ours,new\n"),
         ("local", ProfileInput::AllVariables, ",theirs,new\n"),
     ] {
-        let running = start(plain.clone().permit(Permit::Insecure).accept(provider, input)).await;
+        let running = start(
+            plain
+                .clone()
+                .permit(Permit::Insecure)
+                .accept(provider, input),
+        )
+        .await;
         healthy_members(&running, &[&name]).await;
         assert_eq!(fs::read_to_string(&seen).unwrap(), expected);
     }
@@ -187,29 +327,51 @@ async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer
 #[tokio::test]
 async fn a_federated_cluster_is_a_member_while_it_is_joined() {
     let plane = ControlPlane::shared().await;
-    let (namespace, proxy) = (plane.namespace("admiral").await, FaultProxy::start(plane).unwrap());
-    plane.install_crds([open_crd("core.kubeadmiral.io/v1alpha1", "FederatedCluster", "Cluster")]).await;
-    let mut credentials =
-        secret(&namespace, "eu", json!({}), "bootstrap-token-data", &format!("{}\n", plane.token()));
-    credentials["data"]["certificate-authority-data"] =
-        BASE64_STANDARD.encode(authority_of(&proxy.kubeconfig())).into();
+    let (namespace, proxy) = (
+        plane.namespace("admiral").await,
+        FaultProxy::start(plane).unwrap(),
+    );
+    plane
+        .install_crds([open_crd(
+            "core.kubeadmiral.io/v1alpha1",
+            "FederatedCluster",
+            "Cluster",
+        )])
+        .await;
+    let mut credentials = secret(
+        &namespace,
+        "eu",
+        json!({}),
+        "bootstrap-token-data",
+        &format!("{}\n", plane.token()),
+    );
+    credentials["data"]["certificate-authority-data"] = BASE64_STANDARD
+        .encode(authority_of(&proxy.kubeconfig()))
+        .into();
     plane.apply(credentials).await;
-    let spec =
-        json!({"apiEndpoint": proxy.url().trim_start_matches("https://"), "secretRef": {"name": "eu"}});
+    let spec = json!({"apiEndpoint": proxy.url().trim_start_matches("https://"), "secretRef": {"name": "eu"}});
     let kind = "FederatedCluster";
     plane.apply(json!({"apiVersion": "core.kubeadmiral.io/v1alpha1", "kind": kind, "metadata": {"name": "eu"}, "spec": spec})).await;
     let path = "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters/eu";
-    let joined = |status: &str| json!({"status": {"conditions": [{"type": "Joined", "status": status}]}});
+    let joined =
+        |status: &str| json!({"status": {"conditions": [{"type": "Joined", "status": status}]}});
     let running = start(&namespace, FederatedClusters::default()).await;
     assert!(running.fleet_synced().await.members.is_empty());
 
     plane.patch(&format!("{path}/status"), joined("True")).await;
     healthy_members(&running, &["eu"]).await;
-    plane.patch(path, json!({"spec": {"useServiceAccount": true}})).await;
+    plane
+        .patch(path, json!({"spec": {"useServiceAccount": true}}))
+        .await;
     assert!(
-        problem_of(&running, "eu", Cause::Config).await.to_string().contains("service-account-token-data")
+        problem_of(&running, "eu", Cause::Config)
+            .await
+            .to_string()
+            .contains("service-account-token-data")
     );
-    plane.patch(&format!("{path}/status"), joined("False")).await;
+    plane
+        .patch(&format!("{path}/status"), joined("False"))
+        .await;
     healthy_members(&running, &[]).await;
 }
 
@@ -220,7 +382,11 @@ async fn the_contexts_of_watched_files_are_members_and_a_half_written_file_drops
     let names = ["a", "b", "c", "d"].map(|context| format!("{}+{context}", file.display()));
     let names = names.each_ref().map(String::as_str);
     fs::write(&file, with_contexts(plane, &["a"])).unwrap();
-    fs::write(folder.path().join("notes.yaml"), with_contexts(plane, &["unseen"])).unwrap();
+    fs::write(
+        folder.path().join("notes.yaml"),
+        with_contexts(plane, &["unseen"]),
+    )
+    .unwrap();
     let running = start("default", Files::new([folder.path()])).await;
     healthy_members(&running, &names[..1]).await;
 
@@ -235,11 +401,18 @@ async fn the_contexts_of_watched_files_are_members_and_a_half_written_file_drops
     for (length, cause) in cuts {
         fs::write(&file, &whole[..length]).unwrap();
         eventually(cause, async || {
-            running.fleet().provider_errors().iter().any(|error| error.to_string().contains(cause))
+            running
+                .fleet()
+                .provider_errors()
+                .iter()
+                .any(|error| error.to_string().contains(cause))
         })
         .await;
         let members = running.fleet().members();
-        assert!(members.len() == 3 && members.iter().all(|member| member.connected), "{members:?}");
+        assert!(
+            members.len() == 3 && members.iter().all(|member| member.connected),
+            "{members:?}"
+        );
     }
     fs::write(&file, &whole).unwrap();
     healthy_members(&running, &names[1..]).await;
@@ -254,26 +427,41 @@ async fn kubeconfigs_work_as_people_save_them_and_providers_combine() {
     let save = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
     let plain = with_contexts(plane, &["x"]);
     let mut relative = json!(Kubeconfig::from_yaml(&plain).unwrap());
-    relative["clusters"][0]["cluster"] = json!({"server": plane.url(), "certificate-authority": "ca.crt"});
+    relative["clusters"][0]["cluster"] =
+        json!({"server": plane.url(), "certificate-authority": "ca.crt"});
     relative["users"][0]["user"] = json!({"tokenFile": "./token"});
     save("ca.crt", &authority_of(&plane.kubeconfig()));
     save("token", format!("{}\n", plane.token()).as_bytes());
     save("bom.kubeconfig", format!("\u{feff}{plain}").as_bytes());
     save("crlf.kubeconfig", plain.replace('\n', "\r\n").as_bytes());
-    save("json.kubeconfig", &serde_json::to_vec_pretty(&Kubeconfig::from_yaml(&plain).unwrap()).unwrap());
+    save(
+        "json.kubeconfig",
+        &serde_json::to_vec_pretty(&Kubeconfig::from_yaml(&plain).unwrap()).unwrap(),
+    );
     save("relative.kubeconfig", relative.to_string().as_bytes());
     save(
         "utf16.kubeconfig",
-        &format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        &format!("\u{feff}{plain}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
     );
     save("config", with_contexts(plane, &["one", "two"]).as_bytes());
     let by_hand = Listed::new();
     by_hand.add("one", plane.config());
 
-    let manager = manager(plane.config(), "default").0.members(by_hand.provider());
-    let manager = manager.members_as("contexts", Contexts::default().file(folder.path().join("config")));
+    let manager = manager(plane.config(), "default")
+        .0
+        .members(by_hand.provider());
+    let manager = manager.members_as(
+        "contexts",
+        Contexts::default().file(folder.path().join("config")),
+    );
     let running = manager
-        .members_as("files", Files::new([folder.path(), Path::new("no/such/file")]))
+        .members_as(
+            "files",
+            Files::new([folder.path(), Path::new("no/such/file")]),
+        )
         .start()
         .await
         .unwrap();

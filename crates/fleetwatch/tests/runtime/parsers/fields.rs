@@ -16,7 +16,12 @@ struct Subject {
     objects: Value,
 }
 
-fn subject(kind: (&str, &str), fields: &'static str, values: &'static str, objects: Value) -> Subject {
+fn subject(
+    kind: (&str, &str),
+    fields: &'static str,
+    values: &'static str,
+    objects: Value,
+) -> Subject {
     Subject {
         kind: Kind::new(kind.0, kind.1),
         fields: fields.split_whitespace().chain(["metadata.name"]).collect(),
@@ -107,7 +112,10 @@ fn subjects() -> Vec<Subject> {
             json!([{}, {"spec": {"color": "red", "size": -3, "clean": true}}, {"spec": {"color": "", "size": 0, "clean": false}}]),
         ),
     ];
-    for subject in subjects.iter_mut().filter(|subject| subject.kind.name() == "Event") {
+    for subject in subjects
+        .iter_mut()
+        .filter(|subject| subject.kind.name() == "Event")
+    {
         subject.fields.extend(events.split(' '));
     }
     subjects
@@ -119,7 +127,8 @@ fn signing_request() -> &'static str {
 
 /// Creates the objects, and returns the path of their collection and its namespace.
 async fn create(plane: &ControlPlane, subject: &Subject) -> (String, Option<&'static str>) {
-    let namespaced = !["Node", "Namespace", "CertificateSigningRequest"].contains(&subject.kind.name());
+    let namespaced =
+        !["Node", "Namespace", "CertificateSigningRequest"].contains(&subject.kind.name());
     let namespace = namespaced.then_some("default");
     let with_identity = |mut object: Value, number: usize| {
         object["apiVersion"] = subject.kind.api_version().into();
@@ -130,9 +139,16 @@ async fn create(plane: &ControlPlane, subject: &Subject) -> (String, Option<&'st
     let first = plane.path_of(with_identity(json!({}), 0)).await;
     let collection = first.strip_suffix("/o0").unwrap().to_owned();
     for (number, object) in subject.objects.as_array().unwrap().iter().enumerate() {
-        plane.create(&collection, with_identity(object.clone(), number)).await;
+        plane
+            .create(&collection, with_identity(object.clone(), number))
+            .await;
         if let Some(status) = object.get("status") {
-            plane.patch(&format!("{collection}/o{number}/status"), json!({"status": status})).await;
+            plane
+                .patch(
+                    &format!("{collection}/o{number}/status"),
+                    json!({"status": status}),
+                )
+                .await;
         }
     }
     (collection, namespace)
@@ -141,13 +157,24 @@ async fn create(plane: &ControlPlane, subject: &Subject) -> (String, Option<&'st
 /// Each field with each value, and then mixtures with slips in their values.
 fn selectors(subject: &Subject, random: &mut fastrand::Rng) -> Vec<String> {
     let Subject { fields, values, .. } = subject;
-    let mut all: Vec<_> =
-        fields.iter().flat_map(|field| values.iter().map(move |value| format!("{field}={value}"))).collect();
+    let mut all: Vec<_> = fields
+        .iter()
+        .flat_map(|field| values.iter().map(move |value| format!("{field}={value}")))
+        .collect();
     for _ in 0..20 {
         let terms = random.usize(1..4);
         let term = |_| {
-            let value = slip(pick(random, values).into(), &["=", "\\", ",,", " ", "!"], random);
-            [pick(random, fields), pick(random, &["=", "==", "!=", "!="]), &value].concat()
+            let value = slip(
+                pick(random, values).into(),
+                &["=", "\\", ",,", " ", "!"],
+                random,
+            );
+            [
+                pick(random, fields),
+                pick(random, &["=", "==", "!=", "!="]),
+                &value,
+            ]
+            .concat()
         };
         all.push((0..terms).map(term).collect::<Vec<_>>().join(","));
     }
@@ -158,18 +185,30 @@ fn selectors(subject: &Subject, random: &mut fastrand::Rng) -> Vec<String> {
 async fn field_selectors_accept_and_select_what_the_server_does() {
     // Its own, since it adds a Node and lists everything of several kinds.
     let plane = ControlPlane::start().await.unwrap();
-    let spec =
-        json!({"color": {"type": "string"}, "size": {"type": "integer"}, "clean": {"type": "boolean"}});
-    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": spec}}});
-    plane.install_crds([crd("Shirt", schema, &["spec.color", "spec.size", "spec.clean"])]).await;
+    let spec = json!({"color": {"type": "string"}, "size": {"type": "integer"}, "clean": {"type": "boolean"}});
+    let schema =
+        json!({"type": "object", "properties": {"spec": {"type": "object", "properties": spec}}});
+    plane
+        .install_crds([crd(
+            "Shirt",
+            schema,
+            &["spec.color", "spec.size", "spec.clean"],
+        )])
+        .await;
     let running = manager(plane.config(), "default").0.start().await.unwrap();
     let mut random = fastrand::Rng::with_seed(1);
 
     let (mut refused, mut matched, mut differences) = (0, 0, Vec::new());
     // 1.30 selects by no field of a Service or of a custom resource. The cache does, on any server.
-    let unselectable: &[&str] =
-        if crate::support::is_oldest(&plane).await { &["Service", "Shirt"] } else { &[] };
-    for subject in subjects().into_iter().filter(|subject| !unselectable.contains(&subject.kind.name())) {
+    let unselectable: &[&str] = if crate::support::is_oldest(&plane).await {
+        &["Service", "Shirt"]
+    } else {
+        &[]
+    };
+    for subject in subjects()
+        .into_iter()
+        .filter(|subject| !unselectable.contains(&subject.kind.name()))
+    {
         let (path, namespace) = create(&plane, &subject).await;
         let all = Query::dynamic(&subject.kind);
         let all = namespace.into_iter().fold(all, Query::namespace);
@@ -198,14 +237,19 @@ async fn field_selectors_accept_and_select_what_the_server_does() {
             let theirs = server_selects(&plane, &path, "fieldSelector", &text).await;
             let ours = we_select(running.home(), all.clone().fields(&text)).await;
             if ours != theirs {
-                differences
-                    .push(format!("{} {text:?}: we select {ours:?}, the server {theirs:?}", subject.kind));
+                differences.push(format!(
+                    "{} {text:?}: we select {ours:?}, the server {theirs:?}",
+                    subject.kind
+                ));
             }
             refused += usize::from(theirs.is_none());
             matched += usize::from(theirs.is_some_and(|names| !names.is_empty()));
         }
     }
     assert!(differences.is_empty(), "{differences:#?}");
-    assert!(refused > 20 && matched > 100, "{refused} were refused and {matched} chose some objects");
+    assert!(
+        refused > 20 && matched > 100,
+        "{refused} were refused and {matched} chose some objects"
+    );
     running.shutdown().await.unwrap();
 }

@@ -32,27 +32,46 @@ async fn server_selects(
     parameter: &str,
     text: &str,
 ) -> Option<Vec<String>> {
-    let path = format!("{path}?{parameter}={}", utf8_percent_encode(text, NON_ALPHANUMERIC));
+    let path = format!(
+        "{path}?{parameter}={}",
+        utf8_percent_encode(text, NON_ALPHANUMERIC)
+    );
     let list = plane.request("GET", &path, None).await;
-    let list = list.inspect_err(|error| assert_eq!(error.code(), Some(400), "{error}")).ok()?;
+    let list = list
+        .inspect_err(|error| assert_eq!(error.code(), Some(400), "{error}"))
+        .ok()?;
     let items = list["items"].as_array().unwrap().iter();
-    let mut names: Vec<_> = items.map(|item| item["metadata"]["name"].as_str().unwrap().to_owned()).collect();
+    let mut names: Vec<_> = items
+        .map(|item| item["metadata"]["name"].as_str().unwrap().to_owned())
+        .collect();
     names.sort();
     Some(names)
 }
 
 /// The names that a read selects, or `None` if it refuses the selector.
 async fn we_select(cluster: &Cluster, query: Query<Labels>) -> Option<Vec<String>> {
-    let informer =
-        cluster.informer(query).inspect_err(|error| assert_eq!(error.cause(), Cause::Invalid)).ok()?;
+    let informer = cluster
+        .informer(query)
+        .inspect_err(|error| assert_eq!(error.cause(), Cause::Invalid))
+        .ok()?;
     informer.synced().await.unwrap();
-    Some(informer.list().unwrap().iter().map(|object| object.name().to_owned()).collect())
+    Some(
+        informer
+            .list()
+            .unwrap()
+            .iter()
+            .map(|object| object.name().to_owned())
+            .collect(),
+    )
 }
 
 /// The CRD of a namespaced kind in `example.com/v1`, with this schema.
 fn crd(kind: &str, schema: Value, selectable: &[&str]) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
-    let selectable: Vec<_> = selectable.iter().map(|path| json!({"jsonPath": format!(".{path}")})).collect();
+    let selectable: Vec<_> = selectable
+        .iter()
+        .map(|path| json!({"jsonPath": format!(".{path}")}))
+        .collect();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -6,18 +6,42 @@ use serde_json::{Value, json};
 
 use super::{crd, pick, slip};
 
-const NUMBERS: [&str; 12] =
-    ["", "0", "1", "5", "08", "12", "500", "1000", "1024", "1536", "999999999", "0000000001"];
+const NUMBERS: [&str; 12] = [
+    "",
+    "0",
+    "1",
+    "5",
+    "08",
+    "12",
+    "500",
+    "1000",
+    "1024",
+    "1536",
+    "999999999",
+    "0000000001",
+];
 const SUFFIXES: [&str; 24] = [
-    "", "", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "e0", "e3",
-    "E+4", "e-2", "e-9", "e-10", "E12",
+    "", "", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "e0",
+    "e3", "E+4", "e-2", "e-9", "e-10", "E12",
 ];
 
 fn generate(random: &mut fastrand::Rng) -> String {
-    let fraction = if random.bool() { format!(".{}", pick(random, &NUMBERS)) } else { String::new() };
-    let text =
-        [pick(random, &["", "", "-", "+"]), pick(random, &NUMBERS), &fraction, pick(random, &SUFFIXES)];
-    slip(text.concat(), &[" ", "-", ".", "e", "i", "K", "B", "_", "0"], random)
+    let fraction = if random.bool() {
+        format!(".{}", pick(random, &NUMBERS))
+    } else {
+        String::new()
+    };
+    let text = [
+        pick(random, &["", "", "-", "+"]),
+        pick(random, &NUMBERS),
+        &fraction,
+        pick(random, &SUFFIXES),
+    ];
+    slip(
+        text.concat(),
+        &[" ", "-", ".", "e", "i", "K", "B", "_", "0"],
+        random,
+    )
 }
 
 /// A place where the server takes any quantity, and neither rounds it nor asks for a sign.
@@ -35,20 +59,30 @@ impl<'a> Metric<'a> {
             "spec": {"maxReplicas": 1, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}},
         });
         plane.apply(&autoscaler).await;
-        Self { plane, status: format!("{}/status?dryRun=All", plane.path_of(&autoscaler).await) }
+        Self {
+            plane,
+            status: format!("{}/status?dryRun=All", plane.path_of(&autoscaler).await),
+        }
     }
 
     /// What the server would store, or `None` if it refuses the value.
     async fn stored(&self, value: &Value) -> Option<String> {
-        let metric =
-            json!({"type": "External", "external": {"metric": {"name": "m"}, "current": {"value": value}}});
-        let reply =
-            self.plane.request("PATCH", &self.status, Some(json!({"status": {"currentMetrics": [metric]}})));
+        let metric = json!({"type": "External", "external": {"metric": {"name": "m"}, "current": {"value": value}}});
+        let reply = self.plane.request(
+            "PATCH",
+            &self.status,
+            Some(json!({"status": {"currentMetrics": [metric]}})),
+        );
         let reply = reply
             .await
             .inspect_err(|error| assert!(error.to_string().contains("quantit"), "{error}"))
             .ok()?;
-        Some(reply["status"]["currentMetrics"][0]["external"]["current"]["value"].as_str().unwrap().into())
+        Some(
+            reply["status"]["currentMetrics"][0]["external"]["current"]["value"]
+                .as_str()
+                .unwrap()
+                .into(),
+        )
     }
 
     /// The server keeps some text as it was written, such as `+1` and `1.500`. Too many digits stop that.
@@ -57,9 +91,11 @@ impl<'a> Metric<'a> {
         if value.as_str().map(str::trim) != Some(&stored) || stored == "0" {
             return Some(stored);
         }
-        let (number, suffix) = stored.split_at(stored.find(char::is_alphabetic).unwrap_or(stored.len()));
+        let (number, suffix) =
+            stored.split_at(stored.find(char::is_alphabetic).unwrap_or(stored.len()));
         let point = if number.contains('.') { "" } else { "." };
-        self.stored(&format!("{number}{point}{}{suffix}", "0".repeat(20)).into()).await
+        self.stored(&format!("{number}{point}{}{suffix}", "0".repeat(20)).into())
+            .await
     }
 }
 
@@ -109,7 +145,10 @@ async fn quantities_are_accepted_rounded_and_printed_as_the_server_does() {
         if ours.is_some_and(|ours| ours.nanos().abs() >= 10_i128.pow(30)) && value != "1e28" {
             continue;
         }
-        let (ours, theirs) = (ours.map(|ours| ours.to_string()), metric.canonical(&value).await);
+        let (ours, theirs) = (
+            ours.map(|ours| ours.to_string()),
+            metric.canonical(&value).await,
+        );
         if ours != theirs {
             differences.push(format!("{value}: we print {ours:?}, the server {theirs:?}"));
         }
@@ -117,7 +156,10 @@ async fn quantities_are_accepted_rounded_and_printed_as_the_server_does() {
         rewritten += usize::from(theirs.is_some_and(|theirs| value != theirs));
     }
     assert!(differences.is_empty(), "{differences:#?}");
-    assert!(refused > 30 && rewritten > 150, "{refused} were refused and {rewritten} rewritten");
+    assert!(
+        refused > 30 && rewritten > 150,
+        "{refused} were refused and {rewritten} rewritten"
+    );
 }
 
 #[tokio::test]
@@ -125,13 +167,21 @@ async fn a_quantity_in_a_custom_resource_is_validated_by_its_schema() {
     let plane = ControlPlane::shared().await;
     let namespace = plane.namespace("quantity-schema").await;
     let size = <Quantity as schemars::JsonSchema>::json_schema(&mut Default::default());
-    plane.install_crds([crd("Bucket", json!({"type": "object", "properties": {"size": size}}), &[])]).await;
-    for (size, valid) in
-        [(json!(3), true), (json!("1.5Gi"), true), (json!("-1e3"), true), (json!("1GB"), false)]
-    {
+    plane
+        .install_crds([crd(
+            "Bucket",
+            json!({"type": "object", "properties": {"size": size}}),
+            &[],
+        )])
+        .await;
+    for (size, valid) in [
+        (json!(3), true),
+        (json!("1.5Gi"), true),
+        (json!("-1e3"), true),
+        (json!("1GB"), false),
+    ] {
         let metadata = json!({"namespace": namespace, "name": "a"});
-        let bucket =
-            json!({"apiVersion": "example.com/v1", "kind": "Bucket", "metadata": metadata, "size": size});
+        let bucket = json!({"apiVersion": "example.com/v1", "kind": "Bucket", "metadata": metadata, "size": size});
         assert_eq!(plane.try_apply(bucket).await.is_ok(), valid, "{size}");
     }
 }

@@ -17,23 +17,35 @@ use crate::fixture::{Fixture, Valued, child, config_maps};
 /// No Lease expires within a test, so a handover can only come from a release.
 pub fn patient(replicas: Replicas) -> Replicas {
     let hours = |hours: u64| Duration::from_secs(hours * 3600);
-    replicas.lease_duration(hours(2)).renew_deadline(hours(1)).retry_period(Duration::from_millis(300))
+    replicas
+        .lease_duration(hours(2))
+        .renew_deadline(hours(1))
+        .retry_period(Duration::from_millis(300))
 }
 
 const BRISK_LEASE: Duration = Duration::from_secs(4);
 
 fn brisk(replicas: Replicas) -> Replicas {
-    patient(replicas).lease_duration(BRISK_LEASE).renew_deadline(Duration::from_secs(3))
+    patient(replicas)
+        .lease_duration(BRISK_LEASE)
+        .renew_deadline(Duration::from_secs(3))
 }
 
 /// The same namespace through a proxy of its own, for another replica.
 fn beside(fixture: &Fixture) -> Fixture {
     let proxy = FaultProxy::start(fixture.plane).unwrap();
-    Fixture { plane: fixture.plane, namespace: fixture.namespace.clone(), proxy }
+    Fixture {
+        plane: fixture.plane,
+        namespace: fixture.namespace.clone(),
+        proxy,
+    }
 }
 
 fn leases_path(fixture: &Fixture) -> String {
-    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", fixture.namespace)
+    format!(
+        "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+        fixture.namespace
+    )
 }
 
 fn lease_path(fixture: &Fixture) -> String {
@@ -46,20 +58,29 @@ async fn lease(fixture: &Fixture) -> Value {
 
 /// Copies each parent's value to `<name>-copy`.
 fn copier(fixture: &Fixture) -> Controller<PerObject<Valued>> {
-    Controller::per_object_in("copier", fixture.parents(), async |parent: Object<Valued>, cx: Context| {
-        let copy = child(&format!("{}-copy", parent.name()), &parent.data.value);
-        cx.apply_dynamic(&config_maps(), &copy).await.map(drop)
-    })
+    Controller::per_object_in(
+        "copier",
+        fixture.parents(),
+        async |parent: Object<Valued>, cx: Context| {
+            let copy = child(&format!("{}-copy", parent.name()), &parent.data.value);
+            cx.apply_dynamic(&config_maps(), &copy).await.map(drop)
+        },
+    )
 }
 
 async fn copied(fixture: &Fixture, name: &str, value: &str) {
     let copy = format!("{name}-copy");
-    eventually(format!("{copy} to be {value}"), async || fixture.get(&copy).await["data"]["value"] == value)
-        .await;
+    eventually(format!("{copy} to be {value}"), async || {
+        fixture.get(&copy).await["data"]["value"] == value
+    })
+    .await;
 }
 
 async fn leads(replica: &Handle, expected: bool) {
-    eventually(format!("is_leader to be {expected}"), async || replica.is_leader() == expected).await;
+    eventually(format!("is_leader to be {expected}"), async || {
+        replica.is_leader() == expected
+    })
+    .await;
 }
 
 /// Lets this many more renewals be sent, which is how these tests let time pass.

@@ -8,7 +8,8 @@ use fleetwatch_testenv::{ControlPlane, eventually};
 use super::{brisk, leads};
 use crate::support::manager;
 
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
+const LEASE: &str =
+    "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
 
 /// Watches the Lease until it has been renewed for longer than it lasts. Returns its holder.
 async fn steady_holder(plane: &ControlPlane, renewals: usize) -> String {
@@ -29,16 +30,25 @@ async fn steady_holder(plane: &ControlPlane, renewals: usize) -> String {
 
 #[tokio::test]
 async fn leadership_passes_to_client_go_and_back() {
-    let flags =
-        ["elect=true", "elect-lease-duration=7s", "elect-renew-deadline=6s", "elect-retry-period=500ms"];
-    let builder = flags
-        .iter()
-        .fold(ControlPlane::builder(), |it, flag| it.controller_manager_flag(format!("--leader-{flag}")));
+    let flags = [
+        "elect=true",
+        "elect-lease-duration=7s",
+        "elect-renew-deadline=6s",
+        "elect-retry-period=500ms",
+    ];
+    let builder = flags.iter().fold(ControlPlane::builder(), |it, flag| {
+        it.controller_manager_flag(format!("--leader-{flag}"))
+    });
     let plane = builder.start().await.unwrap();
     let start = async || {
         let replicas = brisk(Replicas::leader_elect()).lease_name("kube-controller-manager");
         let replicas = replicas.lease_duration(std::time::Duration::from_secs(7));
-        manager(plane.config(), "kube-system").0.replicas(replicas).start().await.unwrap()
+        manager(plane.config(), "kube-system")
+            .0
+            .replicas(replicas)
+            .start()
+            .await
+            .unwrap()
     };
     let first = start().await;
     leads(&first, true).await;
@@ -47,7 +57,10 @@ async fn leadership_passes_to_client_go_and_back() {
     assert_eq!(steady_holder(&plane, 9).await, ours);
 
     first.shutdown().await.unwrap();
-    eventually("client-go to lead", async || plane.get(LEASE).await["spec"]["holderIdentity"] != "").await;
+    eventually("client-go to lead", async || {
+        plane.get(LEASE).await["spec"]["holderIdentity"] != ""
+    })
+    .await;
     let second = start().await;
     assert_ne!(steady_holder(&plane, 9).await, ours);
     assert!(!second.is_leader());

@@ -25,15 +25,27 @@ async fn ten_keys_that_patch_a_counter_with_the_version_they_read_get_ten_number
         let counter = cx.get::<Valued>("counter").untracked().await?.unwrap();
         let next = (counter.data.value.parse::<u32>().unwrap() + 1).to_string();
         let metadata = json!({"resourceVersion": counter.resource_version()});
-        cx.patch(&counter, json!({"metadata": metadata, "data": {"value": next}})).await?;
-        cx.patch(&parent, json!({"data": {"value": next}})).await.map(drop)
+        cx.patch(
+            &counter,
+            json!({"metadata": metadata, "data": {"value": next}}),
+        )
+        .await?;
+        cx.patch(&parent, json!({"data": {"value": next}}))
+            .await
+            .map(drop)
     };
-    f.start(Controller::per_object_in("c", f.parents(), reconcile)).await.new_runs().await;
+    f.start(Controller::per_object_in("c", f.parents(), reconcile))
+        .await
+        .new_runs()
+        .await;
     let mut numbers = BTreeSet::new();
     for name in 0..10 {
         numbers.insert(f.get(&format!("p{name}")).await["data"]["value"].to_string());
     }
-    assert_eq!((numbers.len(), &f.get("counter").await["data"]["value"]), (10, &json!("10")));
+    assert_eq!(
+        (numbers.len(), &f.get("counter").await["data"]["value"]),
+        (10, &json!("10"))
+    );
 }
 
 #[tokio::test]
@@ -46,12 +58,21 @@ async fn a_precondition_in_a_body_holds_in_an_apply_and_in_a_patch() {
         body
     };
     let apply = |body: Value| cx.apply_dynamic(&config_maps(), &body);
-    assert_eq!(apply(with("resourceVersion", "5")).await.unwrap_err().cause(), Cause::Gone);
+    assert_eq!(
+        apply(with("resourceVersion", "5"))
+            .await
+            .unwrap_err()
+            .cause(),
+        Cause::Gone
+    );
     apply(child("a", "1")).await.unwrap();
     let old = cx.get::<Valued>("a").await.unwrap().unwrap();
     apply(child("a", "2")).await.unwrap();
     for (body, cause) in [
-        (with("resourceVersion", old.resource_version()), Cause::Conflict),
+        (
+            with("resourceVersion", old.resource_version()),
+            Cause::Conflict,
+        ),
         (with("uid", "other"), Cause::Gone),
     ] {
         assert_eq!(apply(body.clone()).await.unwrap_err().cause(), cause);
@@ -59,7 +80,12 @@ async fn a_precondition_in_a_body_holds_in_an_apply_and_in_a_patch() {
     }
     let now = cx.get::<Valued>("a").await.unwrap().unwrap();
     assert_eq!(now.data.value, "2");
-    assert!(apply(with("resourceVersion", now.resource_version())).await.unwrap().changed());
+    assert!(
+        apply(with("resourceVersion", now.resource_version()))
+            .await
+            .unwrap()
+            .changed()
+    );
 }
 
 #[tokio::test]
@@ -76,15 +102,30 @@ async fn a_null_is_stored_where_the_kind_can_hold_one_and_an_unset_option_is_lef
     let stored = json!({"values": part["values"]});
     let body = |name: &str| json!({"metadata": {"name": name, "labels": null}, "spec": part});
     cx.apply_dynamic(&widgets(), &body("w")).await.unwrap();
-    cx.create_dynamic(&widgets(), &body("created")).await.unwrap();
-    cx.apply_status(&widget(&f, &cx).await, &part).await.unwrap();
+    cx.create_dynamic(&widgets(), &body("created"))
+        .await
+        .unwrap();
+    cx.apply_status(&widget(&f, &cx).await, &part)
+        .await
+        .unwrap();
     let live = f.plane.get(&f.widget_path("w")).await;
     let created = f.plane.get(&f.widget_path("created")).await;
-    assert_eq!([&live["spec"], &live["status"], &created["spec"]], [&stored; 3]);
+    assert_eq!(
+        [&live["spec"], &live["status"], &created["spec"]],
+        [&stored; 3]
+    );
 
-    let typed = Part { unset: None, values: BTreeMap::from([("cpu", None)]) };
-    cx.apply_status(&widget(&f, &cx).await, typed).await.unwrap();
-    assert_eq!(f.plane.get(&f.widget_path("w")).await["status"], json!({"values": {"cpu": null}}));
+    let typed = Part {
+        unset: None,
+        values: BTreeMap::from([("cpu", None)]),
+    };
+    cx.apply_status(&widget(&f, &cx).await, typed)
+        .await
+        .unwrap();
+    assert_eq!(
+        f.plane.get(&f.widget_path("w")).await["status"],
+        json!({"values": {"cpu": null}})
+    );
 }
 
 #[tokio::test]
@@ -95,8 +136,16 @@ async fn the_status_in_a_body_is_stored_if_the_kind_keeps_it_there() {
     f.plane.install_crds([crd]).await;
     let (_manager, cx) = f.context().await;
     let kind = Kind::new("plain.example.com/v1", "Widget");
-    cx.apply_dynamic(&kind, &json!({"metadata": {"name": "w"}, "status": {"a": 1}})).await.unwrap();
-    let path = format!("/apis/plain.example.com/v1/namespaces/{}/widgets/w", f.namespace);
+    cx.apply_dynamic(
+        &kind,
+        &json!({"metadata": {"name": "w"}, "status": {"a": 1}}),
+    )
+    .await
+    .unwrap();
+    let path = format!(
+        "/apis/plain.example.com/v1/namespaces/{}/widgets/w",
+        f.namespace
+    );
     assert_eq!(f.plane.get(&path).await["status"], json!({"a": 1}));
 }
 
@@ -106,18 +155,39 @@ async fn a_field_that_would_not_be_stored_is_refused_by_name() {
     f.put_widget("w", json!({})).await;
     f.put("a", "1").await;
     let (_manager, cx) = f.context().await;
-    let (map, widget) = (cx.get::<Valued>("a").await.unwrap().unwrap(), widget(&f, &cx).await);
+    let (map, widget) = (
+        cx.get::<Valued>("a").await.unwrap().unwrap(),
+        widget(&f, &cx).await,
+    );
     let body = |field: &str, value: Value| json!({"metadata": {"name": "b"}, field: value});
     for (outcome, word) in [
         (cx.patch(&map, json!({"dta": {"a": "1"}})).await, "dta"),
         (cx.patch(&widget, json!({"spek": 1})).await, "spek"),
-        (cx.patch(&widget, json!({"status": {"a": 1}})).await, "patch_status"),
-        (cx.create_dynamic(&config_maps(), &body("dta", json!(1))).await, "dta"),
-        (cx.apply_dynamic(&config_maps(), &body("kind", json!("Secret"))).await, "Secret"),
-        (cx.apply_dynamic(&config_maps(), &body("apiVersion", json!("v2"))).await, "v2"),
+        (
+            cx.patch(&widget, json!({"status": {"a": 1}})).await,
+            "patch_status",
+        ),
+        (
+            cx.create_dynamic(&config_maps(), &body("dta", json!(1)))
+                .await,
+            "dta",
+        ),
+        (
+            cx.apply_dynamic(&config_maps(), &body("kind", json!("Secret")))
+                .await,
+            "Secret",
+        ),
+        (
+            cx.apply_dynamic(&config_maps(), &body("apiVersion", json!("v2")))
+                .await,
+            "v2",
+        ),
     ] {
         let error = outcome.unwrap_err();
-        assert!(error.cause() == Cause::Invalid && error.to_string().contains(word), "{error}");
+        assert!(
+            error.cause() == Cause::Invalid && error.to_string().contains(word),
+            "{error}"
+        );
     }
 }
 
@@ -126,13 +196,21 @@ async fn string_data_in_a_patch_is_kept_up() {
     let f = Fixture::new().await;
     let path = format!("/api/v1/namespaces/{}/secrets/s", f.namespace);
     let metadata = json!({"namespace": f.namespace, "name": "s"});
-    f.plane.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).await;
+    f.plane
+        .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}))
+        .await;
     let reconcile = |secret: Object<Labels<Secret>>, cx: Context| async move {
-        cx.patch(&secret, json!({"stringData": {"a": "1"}})).await.map(drop)
+        cx.patch(&secret, json!({"stringData": {"a": "1"}}))
+            .await
+            .map(drop)
     };
-    let started = f.start(Controller::per_object_in("c", f.query(), reconcile)).await;
+    let started = f
+        .start(Controller::per_object_in("c", f.query(), reconcile))
+        .await;
     assert_eq!(started.new_writes().await, ["patch s"]);
-    f.plane.patch(&path, json!({"stringData": {"a": "drift"}})).await;
+    f.plane
+        .patch(&path, json!({"stringData": {"a": "drift"}}))
+        .await;
     assert_eq!(started.new_writes().await, ["patch s"]);
 }
 
@@ -177,10 +255,15 @@ async fn a_misspelt_field_is_named_and_one_that_this_server_lacks_is_absent() {
     let f = Fixture::new().await;
     let spec = json!({"nodeName": "n", "containers": [{"name": "a", "image": "a"}]});
     let metadata = json!({"namespace": f.namespace, "name": "p"});
-    f.plane.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await;
+    f.plane
+        .apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+        .await;
     let (_manager, cx) = f.context().await;
     let pods = || cx.list::<Labels<Pod>>().namespace(&f.namespace);
-    assert_eq!(cx.get::<Newer>("p").await.unwrap().unwrap().spec.nodes, None);
+    assert_eq!(
+        cx.get::<Newer>("p").await.unwrap().unwrap().spec.nodes,
+        None
+    );
     for (outcome, written) in [
         (cx.get::<Snake>("p").await.map(drop), "node_name"),
         (cx.get::<Typo>("p").await.map(drop), "nodeNmae"),
@@ -188,7 +271,10 @@ async fn a_misspelt_field_is_named_and_one_that_this_server_lacks_is_absent() {
         (pods().fields("spec.nodename=n").await.map(drop), "nodename"),
     ] {
         let error = outcome.unwrap_err().to_string();
-        assert!(error.contains(written) && error.contains("nodeName"), "{error}");
+        assert!(
+            error.contains(written) && error.contains("nodeName"),
+            "{error}"
+        );
     }
 }
 
@@ -205,7 +291,10 @@ async fn a_view_that_wrongly_claims_to_be_metadata_still_gets_its_fields() {
     let f = Fixture::new().await;
     f.put("a", "1").await;
     let (_manager, cx) = f.context().await;
-    assert_eq!(cx.get::<Careless>("a").await.unwrap().unwrap().data, Some(json!({"value": "1"})));
+    assert_eq!(
+        cx.get::<Careless>("a").await.unwrap().unwrap().data,
+        Some(json!({"value": "1"}))
+    );
 }
 
 #[tokio::test]
@@ -215,12 +304,20 @@ async fn every_clean_up_hook_runs() {
         f.put_parent("parent", "1").await;
         let hook = |name: &'static str| {
             move |_, cx: Context| async move {
-                cx.apply_dynamic(&config_maps(), &child(name, "1")).unowned().await.map(|_| Cleanup::Done)
+                cx.apply_dynamic(&config_maps(), &child(name, "1"))
+                    .unowned()
+                    .await
+                    .map(|_| Cleanup::Done)
             }
         };
-        let controller = Controller::per_object_in("c", f.parents(), |_, _| async { Ok::<_, Error>(()) });
+        let controller =
+            Controller::per_object_in("c", f.parents(), |_, _| async { Ok::<_, Error>(()) });
         let started = f
-            .start(controller.cleanup("example.com/a", hook("a")).cleanup(second_finalizer, hook("b")))
+            .start(
+                controller
+                    .cleanup("example.com/a", hook("a"))
+                    .cleanup(second_finalizer, hook("b")),
+            )
             .await;
         started.new_writes().await;
         f.delete("parent").await;
@@ -234,11 +331,19 @@ async fn two_controllers_cannot_share_a_finalizer() {
     let f = Fixture::new().await;
     let controller = |name| {
         Controller::per_object_in(name, f.parents(), |_, _| async { Ok::<_, Error>(()) })
-            .cleanup("example.com/a", |_, _| async { Ok::<_, Error>(Cleanup::Done) })
+            .cleanup("example.com/a", |_, _| async {
+                Ok::<_, Error>(Cleanup::Done)
+            })
     };
-    let manager = Manager::new("test").config(f.proxy.config()).add(controller("a")).add(controller("b"));
+    let manager = Manager::new("test")
+        .config(f.proxy.config())
+        .add(controller("a"))
+        .add(controller("b"));
     let error = manager.start().await.unwrap_err();
-    assert!(error.cause() == Cause::Config && error.to_string().contains("example.com/a"), "{error}");
+    assert!(
+        error.cause() == Cause::Config && error.to_string().contains("example.com/a"),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -249,15 +354,33 @@ async fn a_name_that_no_namespace_or_member_can_have_is_an_error() {
         for outcome in [
             cx.list::<ConfigMap>().namespace(name).await.map(drop),
             cx.get::<ConfigMap>("a").namespace(name).await.map(drop),
-            cx.set::<ConfigMap>("s").namespace(name).clear().await.map(drop),
-            cx.patch_set::<ConfigMap>("s").namespace(name).clear().await.map(drop),
+            cx.set::<ConfigMap>("s")
+                .namespace(name)
+                .clear()
+                .await
+                .map(drop),
+            cx.patch_set::<ConfigMap>("s")
+                .namespace(name)
+                .clear()
+                .await
+                .map(drop),
         ] {
             let error = outcome.unwrap_err();
-            assert!(error.cause() == Cause::Invalid && error.to_string().contains(name), "{error}");
+            assert!(
+                error.cause() == Cause::Invalid && error.to_string().contains(name),
+                "{error}"
+            );
         }
     }
     assert_eq!(cx.cluster("").await.unwrap_err().cause(), Cause::Invalid);
-    assert!(cx.cluster(ClusterName::home()).await.unwrap().connection().name().is_home());
+    assert!(
+        cx.cluster(ClusterName::home())
+            .await
+            .unwrap()
+            .connection()
+            .name()
+            .is_home()
+    );
 }
 
 #[tokio::test]
@@ -266,13 +389,26 @@ async fn the_latest_text_of_an_event_can_be_read_and_repeats_fold() {
     f.put("a", "1").await;
     let (manager, cx) = f.context().await;
     let about = cx.get::<Valued>("a").await.unwrap().unwrap();
-    for (note, count) in [("to 3", 1), ("to 3", 2), ("to 5", 1), ("to 3", 3), ("to 5", 2)] {
+    for (note, count) in [
+        ("to 3", 1),
+        ("to 3", 2),
+        ("to 5", 1),
+        ("to 3", 3),
+        ("to 5", 2),
+    ] {
         cx.publish(&about, Event::normal("Scaled", note));
         eventually(format!("{note:?} to be the latest Event"), async || {
             let time = |event: &Value| {
-                event["series"]["lastObservedTime"].as_str().or(event["eventTime"].as_str()).map(String::from)
+                event["series"]["lastObservedTime"]
+                    .as_str()
+                    .or(event["eventTime"].as_str())
+                    .map(String::from)
             };
-            let latest = events(&f).await.into_iter().max_by_key(time).unwrap_or_default();
+            let latest = events(&f)
+                .await
+                .into_iter()
+                .max_by_key(time)
+                .unwrap_or_default();
             latest["note"] == note && latest["series"]["count"].as_u64().unwrap_or(1) == count
         })
         .await;
@@ -288,9 +424,15 @@ async fn a_second_call_with_other_members_prunes_nothing() {
         let reconcile = move |cx: Context| async move {
             for name in ["one", "two"] {
                 if is_patch_set {
-                    let target = cx.get_dynamic::<Labels>(&config_maps(), name).await?.unwrap();
-                    let set = cx.patch_set_dynamic(&config_maps(), "s").namespace(cx.own_namespace());
-                    set.apply([(&target, json!({"data": {"value": "ours"}}))]).await?;
+                    let target = cx
+                        .get_dynamic::<Labels>(&config_maps(), name)
+                        .await?
+                        .unwrap();
+                    let set = cx
+                        .patch_set_dynamic(&config_maps(), "s")
+                        .namespace(cx.own_namespace());
+                    set.apply([(&target, json!({"data": {"value": "ours"}}))])
+                        .await?;
                 } else {
                     cx.set_dynamic(&config_maps(), "s")
                         .namespace(cx.own_namespace())
@@ -304,7 +446,11 @@ async fn a_second_call_with_other_members_prunes_nothing() {
             tokio::join!(f.put("one", "theirs"), f.put("two", "theirs"));
         }
         let started = f.start(Controller::per_cluster("c", reconcile)).await;
-        assert!(super::first_error(&started).await.contains("with other members"));
+        assert!(
+            super::first_error(&started)
+                .await
+                .contains("with other members")
+        );
         assert_eq!(f.get("one").await["data"]["value"], "ours");
     }
 }
@@ -314,12 +460,17 @@ async fn a_copy_does_not_inherit_the_owner_or_the_finalizers_of_its_original() {
     let f = Fixture::new().await;
     let (_manager, cx) = f.context().await;
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": "1"});
-    for (field, value) in [("ownerReferences", json!([owner])), ("finalizers", json!(["example.com/theirs"]))]
-    {
+    for (field, value) in [
+        ("ownerReferences", json!([owner])),
+        ("finalizers", json!(["example.com/theirs"])),
+    ] {
         let mut copy = f.put("original", "1").await;
         (copy["metadata"]["name"], copy["metadata"][field]) = ("copy".into(), value);
         let applied = cx.apply_dynamic(&config_maps(), &copy).await;
-        for error in [applied.unwrap_err(), cx.create_dynamic(&config_maps(), &copy).await.unwrap_err()] {
+        for error in [
+            applied.unwrap_err(),
+            cx.create_dynamic(&config_maps(), &copy).await.unwrap_err(),
+        ] {
             assert!(error.to_string().contains(field), "{error}");
         }
     }
@@ -332,17 +483,26 @@ async fn a_patch_of_the_status_keeps_the_conditions_of_others() {
     f.put_widget("w", json!({})).await;
     let theirs = json!({"type": "Theirs"});
     f.plane
-        .patch(&format!("{}/status", f.widget_path("w")), json!({"status": {"conditions": [theirs]}}))
+        .patch(
+            &format!("{}/status", f.widget_path("w")),
+            json!({"status": {"conditions": [theirs]}}),
+        )
         .await;
     let (_manager, cx) = f.context().await;
     let target = super::widget(&f, &cx).await;
     for (status, is_change) in [("True", true), ("True", false), ("False", true)] {
         let ours = json!({"type": "Ours", "status": status});
         assert_eq!(
-            cx.patch_status(&target, json!({"conditions": [ours]})).await.unwrap().changed(),
+            cx.patch_status(&target, json!({"conditions": [ours]}))
+                .await
+                .unwrap()
+                .changed(),
             is_change
         );
-        assert_eq!(f.plane.get(&f.widget_path("w")).await["status"]["conditions"], json!([theirs, ours]));
+        assert_eq!(
+            f.plane.get(&f.widget_path("w")).await["status"]["conditions"],
+            json!([theirs, ours])
+        );
     }
     assert_eq!(f.writes_sent(), 2);
 }

@@ -34,7 +34,8 @@ async fn an_object_that_left_a_dedicated_query_is_cleaned_up_and_goes() {
         f.put_parent("parent", "1").await;
         let mut started = f.start(noting(f.parents().dedicated(), &cleaned)).await;
         started.new_writes().await;
-        f.patch("parent", json!({"metadata": {"labels": null}})).await;
+        f.patch("parent", json!({"metadata": {"labels": null}}))
+            .await;
         started.new_writes().await;
         if restart {
             started.running.shutdown().await.unwrap();
@@ -44,41 +45,72 @@ async fn an_object_that_left_a_dedicated_query_is_cleaned_up_and_goes() {
             f.delete("parent").await;
         }
         started.new_writes().await;
-        assert_eq!((f.get("parent").await, cleaned.lock().unwrap().join(",")), (Value::Null, "1".into()));
+        assert_eq!(
+            (f.get("parent").await, cleaned.lock().unwrap().join(",")),
+            (Value::Null, "1".into())
+        );
     }
 }
 
 #[tokio::test]
 async fn an_object_that_does_not_decode_can_be_deleted_and_has_an_event_that_says_why() {
     let (f, cleaned) = (Fixture::new().await, Cleaned::default());
-    f.plane.apply(config_map(&f.namespace, "never", json!({"role": "parent"}), json!({"other": "1"}))).await;
+    f.plane
+        .apply(config_map(
+            &f.namespace,
+            "never",
+            json!({"role": "parent"}),
+            json!({"other": "1"}),
+        ))
+        .await;
     f.put_parent("later", "good").await;
     let started = f.start(noting(f.parents(), &cleaned)).await;
     started.new_runs().await;
-    f.patch("later", json!({"data": {"value": null, "other": "1"}})).await;
+    f.patch("later", json!({"data": {"value": null, "other": "1"}}))
+        .await;
     started.new_runs().await;
     assert!(f.get("never").await["metadata"]["finalizers"].is_null());
     for name in ["never", "later"] {
         let says_why = |event: &Value| {
             event["regarding"]["name"] == name
-                && event["note"].as_str().unwrap().contains("missing field `value`")
+                && event["note"]
+                    .as_str()
+                    .unwrap()
+                    .contains("missing field `value`")
         };
         eventually("an Event", async || events(&f).await.iter().any(says_why)).await;
         f.delete(name).await;
     }
     started.new_runs().await;
-    assert_eq!((f.existing().await.len(), cleaned.lock().unwrap().join(",")), (0, "good".into()));
+    assert_eq!(
+        (f.existing().await.len(), cleaned.lock().unwrap().join(",")),
+        (0, "good".into())
+    );
 }
 
 #[tokio::test]
 async fn a_failing_member_holds_back_pruning_only_in_its_own_namespace() {
     let (f, other) = (Fixture::new().await, Fixture::new().await);
     let (_manager, cx) = f.context().await;
-    let member = |f: &Fixture, name: &str| json!({"metadata": {"namespace": f.namespace, "name": name}});
+    let member =
+        |f: &Fixture, name: &str| json!({"metadata": {"namespace": f.namespace, "name": name}});
     let set = || cx.set_dynamic(&config_maps(), &f.namespace);
-    set().apply([member(&f, "old"), member(&other, "old")]).await.unwrap();
-    assert_eq!(set().apply([member(&f, "INVALID")]).await.unwrap_err().cause(), Cause::Invalid);
-    assert_eq!((f.existing().await.len(), other.existing().await.len()), (1, 0));
+    set()
+        .apply([member(&f, "old"), member(&other, "old")])
+        .await
+        .unwrap();
+    assert_eq!(
+        set()
+            .apply([member(&f, "INVALID")])
+            .await
+            .unwrap_err()
+            .cause(),
+        Cause::Invalid
+    );
+    assert_eq!(
+        (f.existing().await.len(), other.existing().await.len()),
+        (1, 0)
+    );
 }
 
 #[tokio::test]
@@ -88,11 +120,16 @@ async fn a_default_that_nobody_owns_does_not_block_a_change_of_strategy() {
     let mut body = deployment("a", json!({"containers": [{"name": "main", "image": "a"}]}));
     let mut stateful = body.clone();
     cx.apply_dynamic(&deployments(), &body).await.unwrap();
-    f.plane.patch(&deployment_path(&f, "a"), json!({"spec": {"replicas": 5}})).await;
+    f.plane
+        .patch(&deployment_path(&f, "a"), json!({"spec": {"replicas": 5}}))
+        .await;
     body["spec"]["strategy"] = json!({"type": "Recreate"});
     cx.apply_dynamic(&deployments(), &body).await.unwrap();
     let spec = f.plane.get(&deployment_path(&f, "a")).await["spec"].take();
-    assert_eq!([&spec["strategy"], &spec["replicas"]], [&json!({"type": "Recreate"}), &json!(5)]);
+    assert_eq!(
+        [&spec["strategy"], &spec["replicas"]],
+        [&json!({"type": "Recreate"}), &json!(5)]
+    );
 
     let sets = Kind::new("apps/v1", "StatefulSet");
     cx.apply_dynamic(&sets, &stateful).await.unwrap();
@@ -109,7 +146,13 @@ async fn a_field_that_someone_set_is_not_removed_to_let_an_apply_through() {
     let theirs = json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 7}}}});
     let before = f.plane.patch(&deployment_path(&f, "a"), theirs).await;
     body["spec"]["strategy"] = json!({"type": "Recreate"});
-    assert_eq!(cx.apply_dynamic(&deployments(), &body).await.unwrap_err().cause(), Cause::Invalid);
+    assert_eq!(
+        cx.apply_dynamic(&deployments(), &body)
+            .await
+            .unwrap_err()
+            .cause(),
+        Cause::Invalid
+    );
     assert_eq!(f.plane.get(&deployment_path(&f, "a")).await, before);
 }
 
@@ -119,10 +162,15 @@ async fn a_perturbation_passes_beside_a_converged_object_in_another_namespace() 
     let label = json!({"perturbed": f.namespace});
     let build = |config| {
         let originals = Query::all().matching(format!("perturbed={}", f.namespace));
-        let copies =
-            Controller::per_object_in("c", originals, |original: Object<Valued>, cx: Context| async move {
-                cx.apply_dynamic(&config_maps(), &child("copy", &original.data.value)).await.map(drop)
-            });
+        let copies = Controller::per_object_in(
+            "c",
+            originals,
+            |original: Object<Valued>, cx: Context| async move {
+                cx.apply_dynamic(&config_maps(), &child("copy", &original.data.value))
+                    .await
+                    .map(drop)
+            },
+        );
         Manager::new("test").config(config).add(copies)
     };
     other.put_labelled("a", "1", label.clone()).await;
@@ -131,7 +179,9 @@ async fn a_perturbation_passes_beside_a_converged_object_in_another_namespace() 
     drop(running);
     let before = other.get("copy").await;
     let original = config_map(&f.namespace, "a", label, json!({"value": "1"}));
-    Perturbation::new(f.plane, build).run(async |trial| drop(trial.apply(&original).await)).await;
+    Perturbation::new(f.plane, build)
+        .run(async |trial| drop(trial.apply(&original).await))
+        .await;
     assert_eq!(other.get("copy").await, before);
 }
 
@@ -139,8 +189,12 @@ async fn a_perturbation_passes_beside_a_converged_object_in_another_namespace() 
 async fn a_read_that_cannot_ask_what_became_of_a_write_runs_its_key_again() {
     let f = Fixture::new().await;
     let metadata = json!({"namespace": f.namespace, "name": "a"});
-    f.plane.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
-    let by_name = Match::list("serviceaccounts").query_contains("fieldSelector").times(1);
+    f.plane
+        .apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
+        .await;
+    let by_name = Match::list("serviceaccounts")
+        .query_contains("fieldSelector")
+        .times(1);
     let _fault = f.proxy.inject(by_name, Fault::status(500));
     let probe = f
         .probe(|cx| async move {
@@ -162,12 +216,15 @@ async fn many_calls_of_unknown_effect_cost_the_next_read_one_list() {
     let accounts = Kind::new("v1", "ServiceAccount");
     for name in 0..80 {
         let metadata = json!({"namespace": f.namespace, "name": format!("a{name}")});
-        f.plane.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
+        f.plane
+            .apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
+            .await;
     }
     let all = || cx.list_dynamic::<Labels>(&accounts).namespace(&f.namespace);
     let listed = all().await.unwrap();
     for account in &listed {
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
+        let request =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
         cx.post(account, "token", request).await.unwrap();
     }
     f.proxy.clear_requests();
@@ -179,16 +236,30 @@ async fn many_calls_of_unknown_effect_cost_the_next_read_one_list() {
 async fn a_write_goes_through_the_connection_that_its_object_was_read_from() {
     let f = Fixture::new().await;
     f.put("a", "1").await;
-    let (member, direct) = (FaultProxy::start(f.plane).unwrap(), FaultProxy::start(f.plane).unwrap());
+    let (member, direct) = (
+        FaultProxy::start(f.plane).unwrap(),
+        FaultProxy::start(f.plane).unwrap(),
+    );
     let listed = crate::fleet::Listed::new();
     listed.add("east", member.config());
-    let started = f.start_with(|manager| manager.members(listed.provider())).await;
+    let started = f
+        .start_with(|manager| manager.members(listed.provider()))
+        .await;
     let cx = started.context("direct");
     let as_member = cx.cluster("east").await.unwrap();
-    let connected = cx.connect("east", &Connection::trusted(direct.config())).await.unwrap();
-    for (reader, writer, proxy) in [(&connected, &cx, &direct), (&as_member, &connected, &member)] {
+    let connected = cx
+        .connect("east", &Connection::trusted(direct.config()))
+        .await
+        .unwrap();
+    for (reader, writer, proxy) in [
+        (&connected, &cx, &direct),
+        (&as_member, &connected, &member),
+    ] {
         let target = reader.get::<Valued>("a").await.unwrap().unwrap();
-        writer.patch(&target, json!({"data": {"value": proxy.url()}})).await.unwrap();
+        writer
+            .patch(&target, json!({"data": {"value": proxy.url()}}))
+            .await
+            .unwrap();
         assert_eq!(proxy.count(Match::any().writes()), 1);
     }
 }
@@ -200,7 +271,10 @@ async fn a_wrapped_error_still_waits_as_long_as_the_server_asks() {
     struct Wrapped(#[from] Error);
 
     let f = Fixture::new().await;
-    let _busy = f.proxy.inject(Match::any().writes(), Fault::status(Failure::new(429).retry_after(120)));
+    let _busy = f.proxy.inject(
+        Match::any().writes(),
+        Fault::status(Failure::new(429).retry_after(120)),
+    );
     let ticks = Controller::per_cluster("ticks", |cx: Context| async move {
         cx.requeue_after(Duration::from_millis(50));
         Ok::<_, Error>(())
@@ -210,7 +284,14 @@ async fn a_wrapped_error_still_waits_as_long_as_the_server_asks() {
         Ok::<_, Wrapped>(())
     });
     let started = f.start_with(|manager| manager.add(writer).add(ticks)).await;
-    let count = |name: &str| started.runs.all().iter().filter(|run| &*run.controller == name).count();
+    let count = |name: &str| {
+        started
+            .runs
+            .all()
+            .iter()
+            .filter(|run| &*run.controller == name)
+            .count()
+    };
     eventually("the first attempt", async || count("writer") > 0).await;
     let before = count("ticks");
     eventually("time to pass", async || count("ticks") > before + 5).await;
@@ -220,13 +301,21 @@ async fn a_wrapped_error_still_waits_as_long_as_the_server_asks() {
 #[tokio::test]
 async fn a_dynamic_read_in_a_hanging_member_holds_no_worker_and_ends_soon() {
     let f = Fixture::with_widgets().await;
-    let (member, listed) = (FaultProxy::start(f.plane).unwrap(), crate::fleet::Listed::new());
+    let (member, listed) = (
+        FaultProxy::start(f.plane).unwrap(),
+        crate::fleet::Listed::new(),
+    );
     listed.add("east", member.config());
-    let started = f.start_with(|manager| manager.members(listed.provider())).await;
+    let started = f
+        .start_with(|manager| manager.members(listed.provider()))
+        .await;
     let cx = started.context("direct");
     cx.cluster("east").await.unwrap();
     let _hang = member.inject(Match::any(), Fault::hang());
     let east = cx.members().await.unwrap().pop_first().unwrap().1.unwrap();
-    let error = east.get_dynamic::<Value>(&crate::fixture::widgets(), "w").await.unwrap_err();
+    let error = east
+        .get_dynamic::<Value>(&crate::fixture::widgets(), "w")
+        .await
+        .unwrap_err();
     assert!(error.to_string().contains("within 2s"), "{error}");
 }

@@ -9,10 +9,15 @@ use super::create_from;
 use crate::fixture::Fixture;
 
 async fn patch(f: &Fixture, cx: &Context, names: &[&str], patch: Value) -> Result<()> {
-    let mut targets = cx.list::<Labels<ConfigMap>>().namespace(&f.namespace).await?;
+    let mut targets = cx
+        .list::<Labels<ConfigMap>>()
+        .namespace(&f.namespace)
+        .await?;
     targets.retain(|target| names.contains(&target.name()));
     let set = cx.patch_set::<ConfigMap>("p").namespace(&f.namespace);
-    set.apply(targets.iter().map(|target| (target, patch.clone()))).await.map(drop)
+    set.apply(targets.iter().map(|target| (target, patch.clone())))
+        .await
+        .map(drop)
 }
 
 fn ours() -> Value {
@@ -21,9 +26,13 @@ fn ours() -> Value {
 
 #[tokio::test]
 async fn an_edited_undo_annotation_writes_no_field_that_the_set_did_not() {
-    let edits = [json!({"data": {"k": "x", "value": "theirs"}}), json!({"data": null})];
-    for (edit, restart, stays) in
-        edits.iter().flat_map(|it| [(it, false, false), (it, true, false), (it, true, true)])
+    let edits = [
+        json!({"data": {"k": "x", "value": "theirs"}}),
+        json!({"data": null}),
+    ];
+    for (edit, restart, stays) in edits
+        .iter()
+        .flat_map(|it| [(it, false, false), (it, true, false), (it, true, true)])
     {
         let f = Fixture::new().await;
         f.put("a", "theirs").await;
@@ -31,8 +40,17 @@ async fn an_edited_undo_annotation_writes_no_field_that_the_set_did_not() {
         let (mut manager, mut cx) = f.context().await;
         patch(&f, &cx, &["a"], ours()).await.unwrap();
         let patched = f.get("a").await;
-        let marker = patched["metadata"]["annotations"].as_object().unwrap().keys().next().unwrap();
-        f.patch("a", json!({"metadata": {"annotations": {marker: edit.to_string()}}})).await;
+        let marker = patched["metadata"]["annotations"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .next()
+            .unwrap();
+        f.patch(
+            "a",
+            json!({"metadata": {"annotations": {marker: edit.to_string()}}}),
+        )
+        .await;
         if restart {
             (manager, cx) = f.context().await;
         }
@@ -42,7 +60,11 @@ async fn an_edited_undo_annotation_writes_no_field_that_the_set_did_not() {
         }
         patch(&f, &cx, &[], ours()).await.unwrap();
         // Only a process that did not make the patch has to believe the annotation about the former value.
-        let value = if restart && edit["data"].is_null() { "ours" } else { "theirs" };
+        let value = if restart && edit["data"].is_null() {
+            "ours"
+        } else {
+            "theirs"
+        };
         assert_eq!(
             f.get("a").await["data"],
             json!({"value": value, "other": "1"}),
@@ -96,8 +118,13 @@ async fn of_two_sets_that_patch_one_field_the_first_keeps_it_and_the_last_restor
     };
     patch(&f, &first, &["a"], ours()).await.unwrap();
     assert_eq!(value().await, "ours");
-    let error = patch(&f, &second, &["a"], json!({"data": {"value": "other"}})).await.unwrap_err();
-    assert!(!error.is_transient() && error.to_string().contains("data.value"), "{error}");
+    let error = patch(&f, &second, &["a"], json!({"data": {"value": "other"}}))
+        .await
+        .unwrap_err();
+    assert!(
+        !error.is_transient() && error.to_string().contains("data.value"),
+        "{error}"
+    );
 
     patch(&f, &second, &["a"], ours()).await.unwrap();
     assert_eq!(value().await, "ours");
@@ -115,10 +142,18 @@ async fn two_sets_that_agreed_on_a_field_do_not_fight_once_one_changes_its_mind(
     let second = manager.context("second");
     let set = async |cx: &Context, value: &str| {
         wait_until_at_rest(&manager).await;
-        patch(&f, cx, &["a"], json!({"data": {"value": value}})).await.map_err(|error| error.cause())
+        patch(&f, cx, &["a"], json!({"data": {"value": value}}))
+            .await
+            .map_err(|error| error.cause())
     };
-    assert_eq!([set(&first, "1").await, set(&second, "1").await], [Ok(()), Ok(())]);
-    assert_eq!([set(&second, "2").await, set(&first, "3").await], [Err(Cause::NotOurs), Ok(())]);
+    assert_eq!(
+        [set(&first, "1").await, set(&second, "1").await],
+        [Ok(()), Ok(())]
+    );
+    assert_eq!(
+        [set(&second, "2").await, set(&first, "3").await],
+        [Err(Cause::NotOurs), Ok(())]
+    );
     assert_eq!(set(&second, "1").await, Err(Cause::NotOurs));
     // Someone else's edit is repaired by either.
     f.patch("a", json!({"data": {"value": "drift"}})).await;
@@ -151,9 +186,15 @@ async fn a_target_is_restored_after_the_server_has_merged_its_oldest_field_manag
     // Entries of one second are ordered by name.
     for n in 0..12 {
         let label = json!({"metadata": {"labels": {format!("l{n}"): ""}}});
-        f.plane.patch(&format!("{}?fieldManager=z{n}", f.path("a")), label).await;
+        f.plane
+            .patch(&format!("{}?fieldManager=z{n}", f.path("a")), label)
+            .await;
     }
-    assert!(!f.get("a").await["metadata"]["managedFields"].to_string().contains("direct-"));
+    assert!(
+        !f.get("a").await["metadata"]["managedFields"]
+            .to_string()
+            .contains("direct-")
+    );
     let (_manager, cx) = f.context().await;
     patch(&f, &cx, &[], ours()).await.unwrap();
     assert_eq!(f.get("a").await["data"]["value"], "theirs");
@@ -166,8 +207,13 @@ async fn a_target_that_cannot_be_patched_does_not_keep_a_former_one_patched() {
     f.put("b", "theirs").await;
     let (_manager, cx) = f.context().await;
     patch(&f, &cx, &["a"], ours()).await.unwrap();
-    let _refused = f.proxy.inject(Match::patch("configmaps").name("b"), Fault::status(403));
-    assert_eq!(patch(&f, &cx, &["b"], ours()).await.unwrap_err().cause(), Cause::Forbidden);
+    let _refused = f
+        .proxy
+        .inject(Match::patch("configmaps").name("b"), Fault::status(403));
+    assert_eq!(
+        patch(&f, &cx, &["b"], ours()).await.unwrap_err().cause(),
+        Cause::Forbidden
+    );
     assert_eq!(f.get("a").await["data"]["value"], "theirs");
 }
 
@@ -177,13 +223,31 @@ async fn a_value_that_someone_has_set_since_is_not_restored_over() {
         let f = Fixture::new().await;
         f.put("a", "theirs").await;
         let (mut manager, mut cx) = f.context().await;
-        patch(&f, &cx, &["a"], json!({"data": {"value": "ours", "added": "ours"}})).await.unwrap();
+        patch(
+            &f,
+            &cx,
+            &["a"],
+            json!({"data": {"value": "ours", "added": "ours"}}),
+        )
+        .await
+        .unwrap();
         f.patch("a", json!({"data": {"value": "newer"}})).await;
         if restart {
             (manager, cx) = f.context().await;
         }
         wait_until_at_rest(&manager).await;
-        patch(&f, &cx, targets, json!({"metadata": {"labels": {"still": "patched"}}})).await.unwrap();
-        assert_eq!(f.get("a").await["data"], json!({"value": "newer"}), "{restart} {targets:?}");
+        patch(
+            &f,
+            &cx,
+            targets,
+            json!({"metadata": {"labels": {"still": "patched"}}}),
+        )
+        .await
+        .unwrap();
+        assert_eq!(
+            f.get("a").await["data"],
+            json!({"value": "newer"}),
+            "{restart} {targets:?}"
+        );
     }
 }

@@ -8,11 +8,23 @@ use super::{all_widgets, create_from, deployment, deployment_path, deployments};
 use crate::fixture::{Fixture, config_maps};
 
 fn controller(f: &Fixture) -> Controller<PerObject<Value>> {
-    Controller::per_object_in("c", all_widgets(f), |widget: Object<Value>, cx: Context| async move {
-        let settings = json!({"metadata": {"name": "w"}, "data": widget["spec"]["settings"]});
-        cx.set_dynamic(&config_maps(), "s").namespace(cx.own_namespace()).apply([settings]).await?;
-        cx.apply_dynamic(&deployments(), &deployment("w", widget["spec"]["pod"].clone())).await.map(drop)
-    })
+    Controller::per_object_in(
+        "c",
+        all_widgets(f),
+        |widget: Object<Value>, cx: Context| async move {
+            let settings = json!({"metadata": {"name": "w"}, "data": widget["spec"]["settings"]});
+            cx.set_dynamic(&config_maps(), "s")
+                .namespace(cx.own_namespace())
+                .apply([settings])
+                .await?;
+            cx.apply_dynamic(
+                &deployments(),
+                &deployment("w", widget["spec"]["pod"].clone()),
+            )
+            .await
+            .map(drop)
+        },
+    )
 }
 
 fn spec(full: bool) -> Value {
@@ -34,7 +46,9 @@ async fn a_field_that_is_dropped_after_a_restore_goes_and_the_fields_of_others_s
         f.put_widget("w", spec(true)).await;
         f.start(controller(&f)).await.new_writes().await;
         f.patch("w", json!({"data": {"theirs": "1"}})).await;
-        f.plane.patch(&deployment_path(&f, "w"), json!({"spec": {"replicas": 5}})).await;
+        f.plane
+            .patch(&deployment_path(&f, "w"), json!({"spec": {"replicas": 5}}))
+            .await;
         for path in [f.widget_path("w"), f.path("w"), deployment_path(&f, "w")] {
             let dump = f.plane.get(&path).await;
             f.plane.delete(&path).await;
@@ -44,7 +58,10 @@ async fn a_field_that_is_dropped_after_a_restore_goes_and_the_fields_of_others_s
         let drop_fields = async || {
             let mut widget = f.plane.get(&f.widget_path("w")).await;
             widget["spec"] = spec(false);
-            f.plane.request("PUT", &f.widget_path("w"), Some(widget)).await.unwrap()
+            f.plane
+                .request("PUT", &f.widget_path("w"), Some(widget))
+                .await
+                .unwrap()
         };
         if dropped_while_down {
             drop_fields().await;
@@ -52,20 +69,37 @@ async fn a_field_that_is_dropped_after_a_restore_goes_and_the_fields_of_others_s
         let started = f.start(controller(&f)).await;
         eventually_reconciled(&started).await;
         if !dropped_while_down {
-            assert_eq!(f.plane.get(&deployment_path(&f, "w")).await["spec"], restored["spec"]);
+            assert_eq!(
+                f.plane.get(&deployment_path(&f, "w")).await["spec"],
+                restored["spec"]
+            );
         }
         let parent = drop_fields().await;
         started.new_writes().await;
 
-        let (settings, workload) = (f.get("w").await, f.plane.get(&deployment_path(&f, "w")).await);
+        let (settings, workload) = (
+            f.get("w").await,
+            f.plane.get(&deployment_path(&f, "w")).await,
+        );
         assert_eq!(settings["data"], json!({"a": "1", "theirs": "1"}));
-        let containers = workload["spec"]["template"]["spec"]["containers"].as_array().unwrap();
-        assert_eq!((containers.len(), &workload["spec"]["replicas"]), (1, &json!(5)));
+        let containers = workload["spec"]["template"]["spec"]["containers"]
+            .as_array()
+            .unwrap();
+        assert_eq!(
+            (containers.len(), &workload["spec"]["replicas"]),
+            (1, &json!(5))
+        );
         assert_eq!(containers[0]["env"], json!([{"name": "A", "value": "1"}]));
-        assert!(containers[0]["ports"].is_null() && containers[0]["livenessProbe"].is_null(), "{workload}");
+        assert!(
+            containers[0]["ports"].is_null() && containers[0]["livenessProbe"].is_null(),
+            "{workload}"
+        );
         for child in [settings, workload] {
             let owners = child["metadata"]["ownerReferences"].as_array().unwrap();
-            assert_eq!((owners.len(), &owners[0]["uid"]), (1, &parent["metadata"]["uid"]));
+            assert_eq!(
+                (owners.len(), &owners[0]["uid"]),
+                (1, &parent["metadata"]["uid"])
+            );
         }
         audit(&started).await;
     }
@@ -81,9 +115,12 @@ async fn a_field_that_was_created_and_then_applied_goes_when_it_is_dropped() {
     let f = Fixture::new().await;
     let (_manager, cx) = f.context().await;
     let body = |data: Value| json!({"metadata": {"name": "a"}, "data": data});
-    cx.create_dynamic(&config_maps(), &body(json!({"once": "1", "kept": "1", "dropped": "1"})))
-        .await
-        .unwrap();
+    cx.create_dynamic(
+        &config_maps(),
+        &body(json!({"once": "1", "kept": "1", "dropped": "1"})),
+    )
+    .await
+    .unwrap();
     for data in [json!({"kept": "1", "dropped": "1"}), json!({"kept": "1"})] {
         cx.apply_dynamic(&config_maps(), &body(data)).await.unwrap();
     }

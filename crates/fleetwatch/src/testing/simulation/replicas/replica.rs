@@ -58,7 +58,14 @@ impl Replica {
         let identity = names::identity("host", random.u64(..), sharded);
         let hours = SignedDuration::from_hours(random.i64(-48..=48));
         Self {
-            machine: Machine::new(GROUP, Candidate { identity: identity.clone(), timings: TIMINGS }, sharded),
+            machine: Machine::new(
+                GROUP,
+                Candidate {
+                    identity: identity.clone(),
+                    timings: TIMINGS,
+                },
+                sharded,
+            ),
             identity,
             epoch: Instant::now(),
             rate: 1.0 + drift * (random.f64() * 2.0 - 1.0),
@@ -80,7 +87,9 @@ impl Replica {
 
     /// Whether a write under this Lease would pass the fence now.
     pub fn may_write(&self, lease_scope: &LeaseScope, time: Duration) -> bool {
-        self.machine.held_until(lease_scope).is_some_and(|until| self.clocks(time).now < until)
+        self.machine
+            .held_until(lease_scope)
+            .is_some_and(|until| self.clocks(time).now < until)
     }
 
     pub fn has_resigned(&self) -> bool {
@@ -103,7 +112,9 @@ impl Replica {
             return Vec::new();
         }
         let clocks = self.clocks(time);
-        if time >= self.blind_until.max(self.cut_off_until) && (self.must_relist || random.u8(..4) > 0) {
+        if time >= self.blind_until.max(self.cut_off_until)
+            && (self.must_relist || random.u8(..4) > 0)
+        {
             self.watch(server, clocks.now, random);
         }
         for (_, name, answer) in self.answers.extract_if(.., |(due, ..)| *due <= time) {
@@ -114,7 +125,8 @@ impl Replica {
             self.machine.handle_drained(&member);
             self.has_news = true;
         }
-        if !std::mem::take(&mut self.has_news) && self.timer.is_none_or(|timer| clocks.now < timer) {
+        if !std::mem::take(&mut self.has_news) && self.timer.is_none_or(|timer| clocks.now < timer)
+        {
             return Vec::new();
         }
         let actions = self.machine.poll(clocks);
@@ -128,15 +140,28 @@ impl Replica {
     fn note(&mut self, action: &Action, time: Duration, random: &mut Rng) {
         match action {
             Action::Begin(lease_scope) => {
-                assert!(self.leases.insert(lease_scope.clone()), "{lease_scope:?} began twice")
+                assert!(
+                    self.leases.insert(lease_scope.clone()),
+                    "{lease_scope:?} began twice"
+                )
             }
             Action::End(lease_scope) => {
-                assert!(self.leases.remove(lease_scope), "{lease_scope:?} ended without beginning");
-                self.drains.retain(|member, _| LeaseScope::Member(member.clone()) != *lease_scope);
+                assert!(
+                    self.leases.remove(lease_scope),
+                    "{lease_scope:?} ended without beginning"
+                );
+                self.drains
+                    .retain(|member, _| LeaseScope::Member(member.clone()) != *lease_scope);
             }
             Action::Drain(member) => {
-                assert!(self.leases.contains(&LeaseScope::Member(member.clone())), "{member} is not held");
-                self.drains.insert(member.clone(), time + Duration::from_millis(random.u64(..4000)));
+                assert!(
+                    self.leases.contains(&LeaseScope::Member(member.clone())),
+                    "{member} is not held"
+                );
+                self.drains.insert(
+                    member.clone(),
+                    time + Duration::from_millis(random.u64(..4000)),
+                );
             }
             Action::Relist => self.must_relist = true,
             Action::Send(..) | Action::Elsewhere(_) => {}
@@ -146,21 +171,29 @@ impl Replica {
     pub fn watch(&mut self, server: &Server, now: Instant, random: &mut Rng) {
         let changes = if std::mem::take(&mut self.must_relist) {
             let names: BTreeSet<_> = self.view.keys().chain(server.leases.keys()).collect();
-            let differing = names.into_iter().filter(|name| self.view.get(*name) != server.leases.get(*name));
-            let mut diff: Vec<_> =
-                differing.map(|name| (name.clone(), server.leases.get(name).cloned())).collect();
+            let differing = names
+                .into_iter()
+                .filter(|name| self.view.get(*name) != server.leases.get(*name));
+            let mut diff: Vec<_> = differing
+                .map(|name| (name.clone(), server.leases.get(name).cloned()))
+                .collect();
             random.shuffle(&mut diff);
             self.cursor = server.history.len();
             diff
         } else {
             let behind = &server.history[self.cursor..];
-            let shown = if random.bool() { behind.len() } else { random.usize(..=behind.len()) };
+            let shown = if random.bool() {
+                behind.len()
+            } else {
+                random.usize(..=behind.len())
+            };
             self.cursor += shown;
             behind[..shown].to_vec()
         };
         for (name, lease) in changes {
             self.view.remove(&name);
-            self.view.extend(lease.clone().map(|lease| (name.clone(), lease)));
+            self.view
+                .extend(lease.clone().map(|lease| (name.clone(), lease)));
             self.machine.handle_watched(&name, lease, now);
             self.has_news = true;
         }
@@ -169,6 +202,9 @@ impl Replica {
     pub fn clocks(&self, time: Duration) -> Clocks {
         let start = Timestamp::constant(1_800_000_000, 0);
         let wall = self.wall_skew.map_or(start, |skew| start + skew + time);
-        Clocks { now: self.epoch + time.mul_f64(self.rate), wall }
+        Clocks {
+            now: self.epoch + time.mul_f64(self.rate),
+            wall,
+        }
     }
 }

@@ -44,12 +44,17 @@ impl Server {
     }
 
     pub fn holder(&self, name: &str) -> &str {
-        self.leases.get(name).map_or("", |lease| record::holder(lease))
+        self.leases
+            .get(name)
+            .map_or("", |lease| record::holder(lease))
     }
 
     fn store(&mut self, name: &LeaseName, mut lease: Lease) -> Answer {
         let version = (self.history.len() + 1).to_string();
-        lease.metadata.uid.get_or_insert_with(|| format!("uid-{version}"));
+        lease
+            .metadata
+            .uid
+            .get_or_insert_with(|| format!("uid-{version}"));
         lease.metadata.resource_version = Some(version);
         let lease = Arc::new(lease);
         self.leases.insert(name.clone(), lease.clone());

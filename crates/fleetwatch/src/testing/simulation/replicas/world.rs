@@ -92,7 +92,10 @@ impl World {
                 ..Server::default()
             },
             replicas: Vec::new(),
-            listing: Listing { members, complete: true },
+            listing: Listing {
+                members,
+                complete: true,
+            },
             in_flight: Vec::new(),
             milestones: BTreeSet::new(),
         }
@@ -106,7 +109,11 @@ impl World {
             }
             self.tick();
         }
-        if self.replicas.iter().all(|replica| replica.phase != Phase::Serving) {
+        if self
+            .replicas
+            .iter()
+            .all(|replica| replica.phase != Phase::Serving)
+        {
             self.start_replica();
         }
         while self.time < TROUBLE + RECOVERY {
@@ -117,35 +124,54 @@ impl World {
     }
 
     fn start_replica(&mut self) {
-        let drift = if self.flaw == Some(Flaw::ClocksDriftApart) { 0.8 } else { DRIFT };
+        let drift = if self.flaw == Some(Flaw::ClocksDriftApart) {
+            0.8
+        } else {
+            DRIFT
+        };
         let mut replica = Replica::start(self.sharded, drift, &mut self.random);
-        replica.watch(&self.server, replica.clocks(self.time).now, &mut self.random);
+        replica.watch(
+            &self.server,
+            replica.clocks(self.time).now,
+            &mut self.random,
+        );
         replica.list(&self.listing);
         trace!(self, "{:?} {} starts", self.time, replica.identity);
         self.replicas.push(replica);
     }
 
     fn make_trouble(&mut self) {
-        let (kind, until) = (self.random.u8(..9), self.time + MAX_FAULT.mul_f64(self.random.f64()));
+        let (kind, until) = (
+            self.random.u8(..9),
+            self.time + MAX_FAULT.mul_f64(self.random.f64()),
+        );
         if self.replicas.is_empty() || (kind < 2 && self.replicas.len() < 4) {
             return self.start_replica();
         }
         let victim = self.random.usize(..self.replicas.len());
         let replica = &mut self.replicas[victim];
-        trace!(self, "{:?} {} gets trouble {kind} until {until:?}", self.time, replica.identity);
+        trace!(
+            self,
+            "{:?} {} gets trouble {kind} until {until:?}", self.time, replica.identity
+        );
         match kind {
             2 => drop(self.replicas.remove(victim)),
             3 if replica.phase == Phase::Serving => replica.enter(Phase::Stopping),
             4 => replica.paused_until = until,
             5 => replica.cut_off_until = until,
             6 => replica.blind_until = until,
-            7 => self.replicas.iter_mut().for_each(|replica| replica.cut_off_until = until),
+            7 => self
+                .replicas
+                .iter_mut()
+                .for_each(|replica| replica.cut_off_until = until),
             _ => {
                 let member = format!("m{}", self.random.u8(..6)).into();
                 if !self.listing.members.remove(&member) {
                     self.listing.members.insert(member);
                 }
-                self.replicas.iter_mut().for_each(|replica| replica.list(&self.listing));
+                self.replicas
+                    .iter_mut()
+                    .for_each(|replica| replica.list(&self.listing));
             }
         }
     }
@@ -161,11 +187,19 @@ impl World {
                 self.act(position, action);
             }
         }
-        if self.replicas.extract_if(.., |replica| replica.has_resigned()).count() > 0 {
+        if self
+            .replicas
+            .extract_if(.., |replica| replica.has_resigned())
+            .count()
+            > 0
+        {
             self.milestones.insert(Milestone::Resigned);
         }
         self.check_exclusion();
-        for flight in self.in_flight.extract_if(.., |flight| flight.arrives <= self.time).collect::<Vec<_>>()
+        for flight in self
+            .in_flight
+            .extract_if(.., |flight| flight.arrives <= self.time)
+            .collect::<Vec<_>>()
         {
             self.serve(flight);
         }
@@ -177,14 +211,24 @@ impl World {
             Action::Send(name, request) => (name, *request),
             other => {
                 trace!(self, "{time:?} {} {other:?}", replica.identity);
-                self.milestones.extend(matches!(other, Action::Relist).then_some(Milestone::Relisted));
+                self.milestones
+                    .extend(matches!(other, Action::Relist).then_some(Milestone::Relisted));
                 return self
                     .milestones
                     .extend(matches!(other, Action::Drain(_)).then_some(Milestone::HandedOver));
             }
         };
-        let luck = if time < TROUBLE { self.random.u8(..30) } else { u8::MAX };
-        let mut flight = InFlight { arrives: time, sender: Some(replica.identity.clone()), name, request };
+        let luck = if time < TROUBLE {
+            self.random.u8(..30)
+        } else {
+            u8::MAX
+        };
+        let mut flight = InFlight {
+            arrives: time,
+            sender: Some(replica.identity.clone()),
+            name,
+            request,
+        };
         if luck < 2 || time < replica.cut_off_until {
             replica.answers.push((
                 time + REQUEST_TIMEOUT.mul_f64(self.random.f64()),
@@ -194,16 +238,27 @@ impl World {
             if luck > 0 {
                 return;
             }
-            (flight.sender, flight.arrives) = (None, time + MAX_FAULT.mul_f64(self.random.f64().powi(3)));
+            (flight.sender, flight.arrives) =
+                (None, time + MAX_FAULT.mul_f64(self.random.f64().powi(3)));
         } else if luck < 5 {
             flight.arrives += (REQUEST_TIMEOUT / 2).mul_f64(self.random.f64());
         }
         self.in_flight.push(flight);
     }
 
-    fn serve(&mut self, InFlight { sender, name, request, .. }: InFlight) {
-        let (before, is_write) =
-            (self.server.holder(&name).to_owned(), matches!(request, Request::Update(_)));
+    fn serve(
+        &mut self,
+        InFlight {
+            sender,
+            name,
+            request,
+            ..
+        }: InFlight,
+    ) {
+        let (before, is_write) = (
+            self.server.holder(&name).to_owned(),
+            matches!(request, Request::Update(_)),
+        );
         let answer = self.server.serve(&name, request);
         trace!(
             self,
@@ -220,14 +275,27 @@ impl World {
                 (taken && is_member, Milestone::TookFromSilentShard),
                 (is_member && before == holder, Milestone::LapsedAndResumed),
             ];
-            self.milestones
-                .extend(reached.into_iter().filter(|(yes, _)| *yes).map(|(_, milestone)| milestone));
+            self.milestones.extend(
+                reached
+                    .into_iter()
+                    .filter(|(yes, _)| *yes)
+                    .map(|(_, milestone)| milestone),
+            );
         }
         let is_slow = self.time < TROUBLE && self.random.u8(..10) == 0;
-        let delay = if is_slow { (REQUEST_TIMEOUT / 2).mul_f64(self.random.f64()) } else { Duration::ZERO };
-        let waiting = self.replicas.iter_mut().find(|replica| Some(&replica.identity) == sender.as_ref());
+        let delay = if is_slow {
+            (REQUEST_TIMEOUT / 2).mul_f64(self.random.f64())
+        } else {
+            Duration::ZERO
+        };
+        let waiting = self
+            .replicas
+            .iter_mut()
+            .find(|replica| Some(&replica.identity) == sender.as_ref());
         for replica in waiting {
-            replica.answers.push((self.time + delay, name.clone(), answer.clone()));
+            replica
+                .answers
+                .push((self.time + delay, name.clone(), answer.clone()));
         }
     }
 
@@ -235,8 +303,10 @@ impl World {
     fn check_exclusion(&self) {
         let mut taken = BTreeSet::new();
         for replica in &self.replicas {
-            for lease_scope in
-                replica.leases.iter().filter(|lease_scope| **lease_scope != LeaseScope::Replica)
+            for lease_scope in replica
+                .leases
+                .iter()
+                .filter(|lease_scope| **lease_scope != LeaseScope::Replica)
             {
                 let writes = replica.may_write(lease_scope, self.time)
                     || self.flaw == Some(Flaw::WritesIgnoreTheClock);
@@ -253,20 +323,28 @@ impl World {
     fn check_rest(&mut self) {
         let changes = self.server.history.len();
         (0..TIMINGS.lease_duration.div_duration_f64(TICK) as u32).for_each(|_| self.tick());
-        let written: BTreeSet<_> =
-            self.server.history[changes..].iter().map(|(name, _)| name.clone()).collect();
+        let written: BTreeSet<_> = self.server.history[changes..]
+            .iter()
+            .map(|(name, _)| name.clone())
+            .collect();
 
         let holders = |lease_scope: LeaseScope| -> Vec<_> {
-            let holding = self
-                .replicas
-                .iter()
-                .filter(|it| it.leases.contains(&lease_scope) && it.may_write(&lease_scope, self.time));
+            let holding = self.replicas.iter().filter(|it| {
+                it.leases.contains(&lease_scope) && it.may_write(&lease_scope, self.time)
+            });
             holding.map(|replica| replica.identity.as_str()).collect()
         };
-        assert_eq!(holders(LeaseScope::Leader), [self.server.holder(GROUP)], "the leader");
+        assert_eq!(
+            holders(LeaseScope::Leader),
+            [self.server.holder(GROUP)],
+            "the leader"
+        );
         let shards = self.replicas.iter().filter(|_| self.sharded);
-        let shards: Vec<_> = shards.map(|replica| names::replica_lease(GROUP, &replica.identity)).collect();
-        let mut expected: BTreeSet<LeaseName> = shards.iter().cloned().chain([GROUP.into()]).collect();
+        let shards: Vec<_> = shards
+            .map(|replica| names::replica_lease(GROUP, &replica.identity))
+            .collect();
+        let mut expected: BTreeSet<LeaseName> =
+            shards.iter().cloned().chain([GROUP.into()]).collect();
         assert_eq!(written, expected, "the Leases written at rest");
         for member in self.listing.members.iter().filter(|_| self.sharded) {
             let lease = names::member_lease(GROUP, member);
@@ -278,6 +356,10 @@ impl World {
             );
             expected.insert(lease);
         }
-        assert_eq!(self.server.leases.keys().cloned().collect::<BTreeSet<_>>(), expected, "the Leases left");
+        assert_eq!(
+            self.server.leases.keys().cloned().collect::<BTreeSet<_>>(),
+            expected,
+            "the Leases left"
+        );
     }
 }
