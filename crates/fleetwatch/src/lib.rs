@@ -24,7 +24,7 @@
 //! }
 //! ```
 //!
-//! Start with [`Manager`], [`Controller`], [`Context`] and [`View`]. The final binary chooses the
+//! Start with the [guides](guide), or with [`Manager`], [`Controller`], [`Context`] and [`View`]. The final binary chooses the
 //! Kubernetes version, by enabling one `v1_*` feature of `k8s-openapi`.
 //!
 //! # Features
@@ -50,7 +50,7 @@
 //! | `serde` | `Serialize`, `Deserialize` | no |
 //! | `schemars` | `JsonSchema` | no |
 //! | `futures` | `Stream`, `BoxFuture` | no |
-//! | `tower`, `http`, `http-body`, `bytes` | in [`Connection::service`] | no |
+//! | `tower`, `hyper`, `http`, `http-body`, `bytes` | in [`Connection::service`] and [`server`] | no |
 
 // The other modules have a few functions that only the optional ones call.
 #![cfg_attr(
@@ -74,6 +74,7 @@ mod protobuf;
 pub mod providers;
 mod scheduler;
 mod selector;
+pub mod server;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod testing;
@@ -128,17 +129,23 @@ pub mod prelude {
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct ReadmeCompiles;
 
-#[cfg(doctest)]
-// Through links, so that the package holds these pages too.
-mod manual {
+/// The guides. They are also in the repository, with the rest of the manual.
+// Through symbolic links, so that the package holds these pages too.
+#[cfg(any(doc, doctest))]
+#[allow(
+    rustdoc::broken_intra_doc_links,
+    rustdoc::invalid_html_tags,
+    reason = "these are plain Markdown pages"
+)]
+pub mod guide {
     #[doc = include_str!("../manual/controllers.md")]
-    struct Controllers;
+    pub mod controllers {}
     #[doc = include_str!("../manual/reads.md")]
-    struct Reads;
+    pub mod reads {}
     #[doc = include_str!("../manual/writes.md")]
-    struct Writes;
+    pub mod writes {}
     #[doc = include_str!("../manual/fleets.md")]
-    struct Fleets;
+    pub mod fleets {}
     #[doc = include_str!("../manual/replicas.md")]
-    struct Replicas;
+    pub mod replicas {}
 }

@@ -1,7 +1,6 @@
 //! Answers one HTTP request.
 
 use std::{
-    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -17,7 +16,6 @@ use super::{
     NAME, State, bind,
     feed::Watches,
     protocol::{BindCall, BindReply, PlacementCall, PreemptCall},
-    server::Work,
 };
 
 /// Enough for 5,000 whole Nodes of 13 kB.
@@ -50,18 +48,7 @@ impl Handler {
         })
     }
 
-    /// A scheduler that distrusts the certificate tries again with every pod.
-    pub fn log_refused_connection(&self, peer: Option<SocketAddr>, problem: &str) {
-        if let Some(times) = self.state.refusals.note(problem) {
-            tracing::warn!(peer = peer.map(tracing::field::display), times, "{problem}");
-        }
-    }
-
-    pub async fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        work: Work,
-    ) -> Response<Full<Bytes>> {
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let began = Instant::now();
         let (label, verb) = match request.uri().path() {
             "/filter" => ("filter", Verb::Filter),
@@ -75,7 +62,7 @@ impl Handler {
                 )));
             }
         };
-        let outcome = self.serve(verb, request, &work).await;
+        let outcome = self.serve(verb, request).await;
         // kube-scheduler reports the status of a refusal, but not its body.
         if let Err((status, cause)) = &outcome
             && let Some(times) = self.state.refusals.note(cause)
@@ -98,7 +85,6 @@ impl Handler {
         self: &Arc<Self>,
         verb: Verb,
         request: Request<Incoming>,
-        work: &Work,
     ) -> Result<Vec<u8>, Refusal> {
         if request.method() != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "only POST is served".into()));
@@ -151,12 +137,16 @@ impl Handler {
             Verb::Bind => {
                 let (call, this) = (BindCall::parse(&body).map_err(malformed)?, self.clone());
                 // In a task of its own, so that it is seen through if the caller hangs up.
-                let bound = work.spawn(async move {
+                let bind = async move {
                     let bound = bind::bind(&this.state, &cx, &this.watches.pods, &call).await;
                     this.state.metrics.count_bind(bound.is_ok());
                     bound
-                });
-                let bound = bound
+                };
+                let bind = self.state.served.clone().run_until_cancelled_owned(bind);
+                let bound = self
+                    .state
+                    .binds
+                    .spawn(bind)
                     .await
                     .ok()
                     .flatten()

@@ -7,22 +7,21 @@ mod metrics;
 mod protocol;
 mod repeats;
 mod retry;
-mod server;
 mod tls;
 
 use std::{
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use fleetwatch::{Error, Handle, Manager, Result, Triggers};
+use fleetwatch::{Error, Handle, Manager, Result, Triggers, server::Server};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::retry::RETRY_ANNOTATION;
-use self::{feed::Watches, handler::Handler, metrics::Metrics, repeats::Repeats, tls::Tls};
+use self::{feed::Watches, handler::Handler, metrics::Metrics, repeats::Repeats};
 use crate::{
     Options,
     ledger::{Ledger, Notice},
@@ -34,9 +33,7 @@ const NAME: &str = "topology";
 
 /// The extender, with its port open.
 pub struct Extender {
-    listener: TcpListener,
-    address: SocketAddr,
-    tls: Option<Tls>,
+    server: Server,
     route: Option<Route>,
     state: Arc<State>,
 }
@@ -44,31 +41,22 @@ pub struct Extender {
 impl Extender {
     /// Checks the options, reads the certificates and opens the port.
     pub fn listen(options: Options) -> Result<Self> {
-        let tls = Tls::from_options(&options).map_err(Error::config)?;
-        let wanted = options.extender_listen;
-        let open = || {
-            let listener = TcpListener::bind(wanted)?;
-            listener.set_nonblocking(true)?;
-            Ok((listener.local_addr()?, listener))
-        };
-        let (address, listener) = open().map_err(|error: std::io::Error| {
-            Error::config(format!(
-                "cannot listen on --extender-listen {wanted}: {error}"
-            ))
-        })?;
-        let route = Route::from_options(&options, address.port())?;
+        let tls = tls::from_options(&options)?;
+        let mut server = Server::bind(options.extender_listen)
+            .map_err(|error| Error::config(format!("--extender-listen: {error}")))?;
+        if let Some(tls) = tls {
+            server = server.tls(tls);
+        }
         Ok(Self {
-            listener,
-            address,
-            tls,
-            route,
+            route: Route::from_options(&options, server.address().port())?,
+            server,
             state: Arc::new(State::new(options)?),
         })
     }
 
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.server.address()
     }
 
     /// Adds it to a manager, which has it serve that manager's home cluster.
@@ -88,21 +76,26 @@ impl Extender {
     }
 
     async fn run(self, handle: Handle) -> Result<()> {
-        let Self {
-            listener,
-            address,
-            tls,
-            state,
-            ..
-        } = self;
+        let Self { server, state, .. } = self;
         metrics::register(&state, handle.metrics()).map_err(Error::other)?;
-        let listener = tokio::net::TcpListener::from_std(listener).map_err(Error::other)?;
         let watches = Watches::start(handle.home(), &state.options)?;
         let handler = Handler::new(handle.clone(), state.clone(), watches.clone());
-        tracing::info!(tls = tls.is_some(), %address, "the scheduler extender is listening");
+        let tls = state.options.extender_tls_cert.is_some();
+        tracing::info!(tls, address = %server.address(), "the scheduler extender is listening");
         let _served = state.served.clone().drop_guard();
+        let serve = async {
+            server
+                .serve(
+                    move |request| handler.clone().answer(request),
+                    handle.stopping(),
+                )
+                .await?;
+            state.binds.close();
+            state.binds.wait().await;
+            Ok(())
+        };
         tokio::select! {
-            () = server::serve(listener, tls, handler, handle.stopping()) => Ok(()),
+            served = serve => served,
             never = feed::hold_until_loaded(&state, &watches, &handle) => match never {},
         }
     }
@@ -146,6 +139,8 @@ struct State {
     ready: watch::Sender<bool>,
     /// Cancelled when the last call has been answered.
     served: CancellationToken,
+    /// The binds under way. A shutdown waits for them, even if their callers have hung up.
+    binds: TaskTracker,
     /// The way to wake the retry controller, once that runs.
     retries: Mutex<Option<Triggers>>,
     /// Keeps this process's retry annotations apart from those of the one before.
@@ -163,6 +158,7 @@ impl State {
             loaded: watch::Sender::new(false),
             ready: watch::Sender::new(false),
             served: CancellationToken::new(),
+            binds: TaskTracker::new(),
             retries: Mutex::default(),
             started_at_millis: SystemTime::now()
                 .duration_since(UNIX_EPOCH)

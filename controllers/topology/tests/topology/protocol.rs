@@ -248,7 +248,7 @@ fn a_port_in_use_is_an_error_that_names_the_flag() {
         .unwrap()
         .to_string();
     assert!(
-        error.contains("cannot listen on --extender-listen"),
+        error.contains("--extender-listen: cannot listen on"),
         "{error}"
     );
 }

@@ -12,7 +12,9 @@ use futures::Stream;
 use parking_lot::Mutex;
 
 use super::{ChangeFilter, Interest, KindCache, Notice, Role, Selection, Subscription, Watcher};
-use crate::{Error, Object, ObjectName, ObjectRef, Readable, object::Record};
+use crate::{
+    Error, Object, ObjectName, ObjectRef, Readable, object::Record, util::ordered::OrderedMap,
+};
 
 /// With this many unread, a delete cancels its unread add. A backlog then grows only with the number of objects.
 const MAX_UNREAD_DELETES: usize = 1024;
@@ -56,7 +58,7 @@ pub struct Changes<V> {
     _subscription: Subscription,
     whole: bool,
     /// Objects that do not decode at present, each with its last state that did.
-    undecodable: HashMap<ObjectName, Option<Object<V>>>,
+    undecodable: OrderedMap<ObjectName, Option<Object<V>>>,
 }
 
 #[derive(Default)]
@@ -192,7 +194,7 @@ impl<V: Readable> Changes<V> {
             mailbox,
             _subscription: subscription,
             whole,
-            undecodable: HashMap::default(),
+            undecodable: OrderedMap::default(),
         }
     }
 
@@ -208,7 +210,7 @@ impl<V: Readable> Changes<V> {
         new: Option<Arc<Record>>,
     ) -> Option<Change<V>> {
         let reference = new.as_ref().or(old.as_ref())?.reference();
-        let remembered = self.undecodable.remove(&name);
+        let remembered = self.undecodable.swap_remove(&name);
         let was_undecodable = remembered.is_some();
         let old = remembered.unwrap_or_else(|| Object::decode(old?, self.whole).ok());
         Some(
@@ -265,20 +267,18 @@ impl<V: Readable> Stream for Changes<V> {
 
 #[cfg(test)]
 mod tests {
+    use crate::object::Origin;
     use std::collections::BTreeMap;
 
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        Kind,
-        object::{WireObject, fixtures::origin},
-    };
+    use crate::{Kind, object::WireObject};
 
     #[test]
     fn an_unread_backlog_is_bounded_and_still_leads_to_the_right_state() {
         let (origin, mut random) = (
-            origin(Kind::new("v1", "Secret")),
+            Origin::detached(Kind::new("v1", "Secret")),
             fastrand::Rng::with_seed(1),
         );
         let (mut backlog, mut stored) =

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::{selection::Selection, store::Store};
 use crate::{
     ObjectName,
     object::{Record, Scope, version},
+    util::ordered::OrderedMap,
 };
 
 /// Identifies a key, for as long as it has expectations.
@@ -126,7 +127,7 @@ pub(super) struct Expectations {
     /// In the order of their writes, in which those on one object are also met.
     unmet: Vec<Expectation>,
     /// Apart, since on a quiet informer they last, and must not cost each read and event.
-    met_for_now: HashMap<Box<str>, Vec<Expectation>>,
+    met_for_now: OrderedMap<Box<str>, Vec<Expectation>>,
 }
 
 impl Expectations {
@@ -142,7 +143,7 @@ impl Expectations {
 
     /// To be called when an object is stored, which may be in a state from before a write.
     pub fn reconsider(&mut self, path: &str) {
-        if let Some(expectations) = self.met_for_now.remove(path) {
+        if let Some(expectations) = self.met_for_now.swap_remove(path) {
             self.unmet.splice(..0, expectations);
         }
     }

@@ -42,7 +42,7 @@ pub(super) struct InformerState {
     pub has_split: bool,
     pub stale_since: Option<Instant>,
     /// Why, and since when, its content is known to differ from the server's.
-    pub doubt: Option<(Error, Instant)>,
+    pub mismatch: Option<(Error, Instant)>,
     /// The kind has no watch, so only a list can show a write.
     pub polled: bool,
     pub expectations: Expectations,
@@ -115,7 +115,7 @@ impl InformerState {
             failing_since: Instant::now(),
             has_split: false,
             stale_since: None,
-            doubt: None,
+            mismatch: None,
             polled: false,
             expectations: Expectations::default(),
             diffed_at: String::new(),
@@ -171,7 +171,7 @@ impl InformerState {
     }
 
     pub fn is_current(&self) -> bool {
-        self.synced && self.stale_since.is_none() && self.doubt.is_none()
+        self.synced && self.stale_since.is_none() && self.mismatch.is_none()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -191,17 +191,17 @@ impl InformerState {
         dependents: usize,
         now: Instant,
     ) -> InformerStatus {
-        let (doubt, doubted_since) = self.doubt.clone().unzip();
+        let (mismatch, mismatch_since) = self.mismatch.clone().unzip();
         InformerStatus {
             cluster: cluster.clone(),
             kind: kind.clone(),
             namespace: self.scope.namespace.as_deref().map(String::from),
             scope: self.scope.to_string(),
             synced: self.synced,
-            stale_for: doubted_since
+            stale_for: mismatch_since
                 .or(self.stale_since)
                 .map(|since| now.duration_since(since)),
-            error: self.failure.clone().or(doubt),
+            error: self.failure.clone().or(mismatch),
             objects: self.store.len(),
             bytes: self.store.size.bytes(),
             lists: self.lists_done,

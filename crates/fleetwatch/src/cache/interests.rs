@@ -12,7 +12,7 @@ use super::{
     index::{Entry, IndexTerm, TermHash},
     selection::{Match, Selection},
 };
-use crate::{ClusterName, Kind, object::Record};
+use crate::{ClusterName, Kind, object::Record, util::ordered::OrderedMap};
 
 pub(crate) type InformerId = u32;
 pub(crate) type GroupId = u32;
@@ -98,22 +98,24 @@ enum Watchers {
     Many(Box<WatcherMap>),
 }
 
-type WatcherMap = HashMap<usize, (Arc<dyn Watcher>, u32)>;
+type WatcherMap = OrderedMap<usize, (Arc<dyn Watcher>, u32)>;
 
 impl Group {
     pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
         match &self.watchers {
             Watchers::One(watcher, _) => watcher.notify(notice()),
-            Watchers::Many(crowd) => crowd
-                .values()
-                .for_each(|(watcher, _)| watcher.notify(notice())),
+            Watchers::Many(watchers) => {
+                for (watcher, _) in watchers.values() {
+                    watcher.notify(notice());
+                }
+            }
         }
     }
 
     pub fn watcher_count(&self) -> usize {
         match &self.watchers {
             Watchers::One(..) => 1,
-            Watchers::Many(crowd) => crowd.len(),
+            Watchers::Many(watchers) => watchers.len(),
         }
     }
 
@@ -128,8 +130,8 @@ impl Group {
                         .collect(),
                 ));
             }
-            Watchers::Many(crowd) => {
-                crowd
+            Watchers::Many(watchers) => {
+                watchers
                     .entry(address_of(watcher))
                     .or_insert_with(|| (watcher.clone(), 0))
                     .1 += 1
@@ -144,14 +146,14 @@ impl Group {
                 *count -= 1;
                 *count == 0
             }
-            Watchers::Many(crowd) => {
-                if let Some((_, count)) = crowd.get_mut(&watcher) {
+            Watchers::Many(watchers) => {
+                if let Some((_, count)) = watchers.get_mut(&watcher) {
                     *count -= 1;
                     if *count == 0 {
-                        crowd.remove(&watcher);
+                        watchers.swap_remove(&watcher);
                     }
                 }
-                crowd.is_empty()
+                watchers.is_empty()
             }
         }
     }
@@ -349,10 +351,14 @@ impl Interests {
             .filter_map(|anchor| self.by_anchor.get(anchor))
             .flatten()
             .copied();
-        let groups = named.chain(anchored).map(|id| self.get(id));
-        groups
-            .filter(|group| group.informer == informer)
-            .for_each(tell);
+        let mut groups: SmallVec<[GroupId; 16]> = named.chain(anchored).collect();
+        // The order of the hashes differs from one process to the next.
+        groups.sort_unstable();
+        for group in groups.into_iter().map(|id| self.get(id)) {
+            if group.informer == informer {
+                tell(group);
+            }
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
     informer::Sink,
     object::{Record, Scope},
-    util::tasks::YieldBudget,
+    util::{log_limit::LogLimit, tasks::YieldBudget},
 };
 
 pub(crate) struct KindCache {
@@ -42,6 +42,7 @@ impl KindCache {
     pub fn new(
         cluster: ClusterName,
         kind: Kind,
+        log: Arc<LogLimit>,
         launch: impl Fn(StoreWriter, &Scope) -> Box<dyn InformerHandle> + Send + 'static,
     ) -> Arc<Self> {
         Arc::new_cyclic(|cache: &Weak<Self>| {
@@ -56,7 +57,7 @@ impl KindCache {
                 )
             });
             Self {
-                state: Mutex::new(KindState::new(cluster, kind, launcher)),
+                state: Mutex::new(KindState::new(cluster, kind, log, launcher)),
                 progress: Notify::new(),
                 indexing: tokio::sync::Mutex::new(()),
             }

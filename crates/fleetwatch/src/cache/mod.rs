@@ -48,7 +48,7 @@ use crate::{
     client::Client,
     informer::{ListLimits, Reflector, list_once},
     object::{Compressors, Origin, Record, RecordPools, Scope},
-    util::tasks::Tasks,
+    util::{ordered::OrderedMap, tasks::Tasks},
 };
 
 /// What the caches of all clusters share.
@@ -68,7 +68,7 @@ pub(crate) struct Cache {
 
 #[derive(Default)]
 struct Kinds {
-    open: HashMap<Kind, Arc<KindCache>>,
+    open: OrderedMap<Kind, Arc<KindCache>>,
     closed: bool,
 }
 
@@ -120,6 +120,7 @@ impl Cache {
         KindCache::new(
             self.client.cluster.clone(),
             kind.clone(),
+            self.client.env.log.clone(),
             move |feed: StoreWriter, scope: &Scope| {
                 let (tasks, relist) = (tasks.child(), Arc::new(Notify::new()));
                 let origin = origin(&client, &shared, &watched, scope.clone());
@@ -293,7 +294,7 @@ pub(crate) fn decode_each<V: Readable>(
     found.sort_unstable_by(|a, b| a.record.path().cmp(b.record.path()));
     found.into_iter().map(move |found| {
         found
-            .doubt
+            .decode_error
             .map_or_else(|| Object::decode(found.record, whole), Err)
     })
 }

@@ -60,18 +60,15 @@ impl Size {
 
 #[cfg(test)]
 mod tests {
+    use crate::object::Origin;
     use serde_json::json;
 
-    use crate::{
-        Kind,
-        cache::store::Store,
-        object::{WireObject, fixtures::origin},
-    };
+    use crate::{Kind, cache::store::Store, object::WireObject};
 
     #[test]
     fn the_total_equals_the_sum_through_updates_removals_relists_and_compression() {
         let (origin, mut random) = (
-            origin(Kind::new("v1", "Secret")),
+            Origin::detached(Kind::new("v1", "Secret")),
             fastrand::Rng::with_seed(1),
         );
         let mut store = Store::default();

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
@@ -17,7 +16,10 @@ use super::{
 use crate::{
     Cause, ClusterName, Error, Kind,
     object::{Record, Scope, version},
-    util::log_limit::log_limited,
+    util::{
+        log_limit::{LogLimit, log_limited},
+        ordered::OrderedMap,
+    },
 };
 
 pub(super) type Launcher = Box<dyn Fn(InformerId, &Scope) -> Box<dyn InformerHandle> + Send>;
@@ -26,8 +28,8 @@ pub(super) type Launcher = Box<dyn Fn(InformerId, &Scope) -> Box<dyn InformerHan
 pub(super) struct KindState {
     pub cluster: ClusterName,
     pub kind: Kind,
-    pub informers: HashMap<InformerId, InformerState>,
-    pub by_scope: HashMap<Scope, InformerId>,
+    pub informers: OrderedMap<InformerId, InformerState>,
+    pub by_scope: OrderedMap<Scope, InformerId>,
     pub interests: Interests,
     pub indexers: Vec<Indexer>,
     pub labels_indexed: bool,
@@ -38,15 +40,16 @@ pub(super) struct KindState {
     pub next_id: InformerId,
     pub closed: bool,
     pub relists: u64,
+    log: Arc<LogLimit>,
 }
 
 impl KindState {
-    pub fn new(cluster: ClusterName, kind: Kind, launcher: Launcher) -> Self {
+    pub fn new(cluster: ClusterName, kind: Kind, log: Arc<LogLimit>, launcher: Launcher) -> Self {
         Self {
             cluster,
             kind,
-            informers: HashMap::default(),
-            by_scope: HashMap::default(),
+            informers: OrderedMap::default(),
+            by_scope: OrderedMap::default(),
             interests: Interests::default(),
             indexers: Vec::new(),
             labels_indexed: false,
@@ -56,6 +59,7 @@ impl KindState {
             next_id: 0,
             closed: false,
             relists: 0,
+            log,
         }
     }
 
@@ -346,7 +350,7 @@ impl KindState {
         if let Some(failure) = informer_state.failure.take() {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the informer of {kind} has recovered");
-            log_limited!(INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope, cause = ?failure.cause());
+            log_limited!(self.log, INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope, cause = ?failure.cause());
         }
         if informer_state.stale_since.take().is_some() {
             self.merge();
@@ -360,7 +364,7 @@ impl KindState {
         if !std::mem::replace(&mut informer_state.polled, true) {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the server has no watch for {kind}, so it is polled");
-            log_limited!(INFO, "polling", cluster, message, %cluster, scope = %informer_state.scope);
+            log_limited!(self.log, INFO, "polling", cluster, message, %cluster, scope = %informer_state.scope);
         }
     }
 
@@ -383,7 +387,7 @@ impl KindState {
             return;
         }
         if is_news {
-            log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+            log_limited!(self.log, WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
             self.announce(id, &[Role::Recovery]);
         }
     }
@@ -392,27 +396,27 @@ impl KindState {
         let Some(informer_state) = self.informers.get_mut(&id) else {
             return;
         };
-        let earlier = informer_state.doubt.take();
+        let earlier = informer_state.mismatch.take();
         let Some(error) = error else {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the cache of {kind} agrees with the server again");
-            log_limited!(INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope);
+            log_limited!(self.log, INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope);
             return self.merge();
         };
         if earlier
             .as_ref()
             .is_none_or(|(earlier, _)| earlier.to_string() != error.to_string())
         {
-            log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+            log_limited!(self.log, WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
         }
-        informer_state.doubt = Some((error, earlier.map_or(now, |(_, since)| since)));
+        informer_state.mismatch = Some((error, earlier.map_or(now, |(_, since)| since)));
     }
 
     pub fn handle_kind_gone(&mut self, id: InformerId, error: Error) {
         let Some(informer_state) = self.informers.get_mut(&id) else {
             return;
         };
-        log_limited!(WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
+        log_limited!(self.log, WARN, "informers", &error, error, cluster = %self.cluster, kind = %self.kind);
         informer_state
             .store
             .replace(Vec::new(), &[], &mut |old, new| {
@@ -456,8 +460,8 @@ impl KindState {
     }
 
     pub fn stop(&mut self, id: InformerId) {
-        if let Some(informer_state) = self.informers.remove(&id) {
-            self.by_scope.remove(&informer_state.scope);
+        if let Some(informer_state) = self.informers.swap_remove(&id) {
+            self.by_scope.swap_remove(&informer_state.scope);
         }
     }
 

@@ -22,7 +22,7 @@ pub(crate) type OnChange<'a> = &'a mut dyn FnMut(Option<&Entry>, Option<&Entry>)
 /// An object that a read selected, or may have: `doubt` says why that is unknown.
 pub(crate) struct Found {
     pub record: Arc<Record>,
-    pub doubt: Option<Error>,
+    pub decode_error: Option<Error>,
 }
 
 impl Found {
@@ -31,11 +31,11 @@ impl Found {
             Match::No => None,
             Match::Unknown => Some(Self {
                 record: entry.record.clone(),
-                doubt: entry.fault.clone(),
+                decode_error: entry.fault.clone(),
             }),
             Match::Yes => Some(Self {
                 record: entry.record.clone(),
-                doubt: None,
+                decode_error: None,
             }),
         }
     }

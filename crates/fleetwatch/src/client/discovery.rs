@@ -234,6 +234,7 @@ fn kind_in(listed: (&str, &str), own: (Option<String>, Option<String>), kind: St
     )
 }
 
+/// kube-core's types refuse `"verbs": null`, which a resource has if only its subresources are served.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Aggregated {

@@ -8,6 +8,7 @@ mod credentials;
 mod dial;
 mod discovery;
 mod endpoint;
+mod environment;
 mod exchange;
 pub(crate) mod kubeconfig;
 mod material;
@@ -19,7 +20,7 @@ mod retries;
 mod service;
 mod socket;
 mod status_error;
-mod tls;
+pub(crate) mod tls;
 mod transport;
 
 use std::{sync::Arc, time::Duration};
@@ -38,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::discovery::ServedKind;
 pub(crate) use self::{
     body::BodyReader,
+    environment::{Environment, Routing},
     kubeconfig::ConfigSource,
     request::{ApiRequest, Verb},
     service::ApiService,
@@ -75,6 +77,7 @@ pub(crate) struct Client {
     /// Tells this client from another of the same cluster name.
     pub id: u64,
     pub tuning: Arc<Tuning>,
+    pub env: Arc<Environment>,
     transport: RwLock<Arc<Transport>>,
     /// Cancelled, and replaced, when other credentials are adopted.
     watches: Mutex<CancellationToken>,
@@ -99,6 +102,7 @@ impl Client {
         source: ConfigSource,
         program: &str,
         tuning: Arc<Tuning>,
+        env: Arc<Environment>,
     ) -> Result<Self> {
         let user_agent = format!("{program} fleetwatch/{}", env!("CARGO_PKG_VERSION"));
         let user_agent = HeaderValue::try_from(user_agent).map_err(|_| {
@@ -107,7 +111,7 @@ impl Client {
                 format!("{program:?} cannot be part of a User-Agent"),
             )
         })?;
-        let credentials = Credentials::load(source, tuning.clone()).await?;
+        let credentials = Credentials::load(source, tuning.clone(), env).await?;
         let (retries, limit) = (
             Some(RetryBudget::default()),
             tuning.request_limit.map(RequestLimit::new),
@@ -132,9 +136,11 @@ impl Client {
     }
 
     fn over(cluster: ClusterName, transport: Transport, tuning: Arc<Tuning>) -> Self {
+        let env = transport.credentials.env.clone();
         Self {
             cluster,
-            id: tuning.random().u64(..),
+            id: env.unique_id(),
+            env,
             tuning,
             transport: RwLock::new(Arc::new(transport)),
             retries: None,
@@ -232,7 +238,7 @@ impl Client {
                     stretch(
                         wait.max(Duration::from_millis(100)),
                         0.25,
-                        &mut self.tuning.random(),
+                        &mut self.env.random(),
                     )
                 });
                 call_state.enter(Stage::Waiting);
@@ -339,7 +345,7 @@ impl Client {
         if self.is_news(warning.as_bytes()) {
             let text = String::from_utf8_lossy(warning.as_bytes());
             let message = format!("the server warns: {}", text.trim_start_matches("299 - "));
-            log_limited!(WARN, "clients", &self.cluster, message, cluster = %self.cluster);
+            log_limited!(self.env.log, WARN, "clients", &self.cluster, message, cluster = %self.cluster);
         }
     }
 

@@ -159,6 +159,16 @@ impl ApiRequest {
         }
     }
 
+    #[cfg(test)]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    #[cfg(test)]
+    pub fn query(&self) -> &str {
+        &self.query
+    }
+
     /// Equal for a call and its retries. The body is left out, since it may hold the time, and so is a
     /// generated name, since each attempt has another.
     pub(super) fn retry_key(&self) -> u64 {

@@ -39,7 +39,7 @@ impl Client {
             status: None,
         };
         let logged = self
-            .tuning
+            .env
             .rights
             .as_ref()
             .and_then(|log| Some((log, Box::new(Need::of(&request)?))));

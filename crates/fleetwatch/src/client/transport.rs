@@ -52,7 +52,7 @@ impl Transport {
 
     /// Makes sure that a connection is open. A service needs none.
     pub async fn connect(&self) -> Result<()> {
-        if self.credentials.latest().settings.service.is_some() {
+        if self.credentials.latest().service.is_some() {
             return Ok(());
         }
         self.pool().connect().await
@@ -72,7 +72,7 @@ impl Transport {
         headers
             .entry(USER_AGENT)
             .or_insert_with(|| self.user_agent.clone());
-        if let Some(service) = &login.settings.service {
+        if let Some(service) = &login.service {
             return service.send(request, call_state).await;
         }
         self.pool().send(request, call_state).await

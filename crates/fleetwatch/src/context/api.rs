@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -13,7 +14,10 @@ use super::{
     run::{KeyMemory, Run},
     run_context::RunContext,
     runtime::Runtime,
-    write::{Apply, Change, Create, Delete, Edit, PatchSet, Set, to_json},
+    write::{
+        Apply, Change, Create, Delete, Edit, Executor, PatchSet, Set, remove_all, status,
+        subresources, to_json,
+    },
 };
 use crate::{
     Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind,
@@ -122,6 +126,12 @@ impl<S> Context<S> {
     /// The manager's own namespace.
     pub fn own_namespace(&self) -> &str {
         &self.run_cx.run.runtime.namespace
+    }
+
+    /// The time of day. In a test on an in-memory cluster it is virtual, and keeps step with
+    /// [`requeue_after`](Self::requeue_after). Nothing runs the key when it changes.
+    pub fn now(&self) -> Timestamp {
+        self.run_cx.run.runtime.env.now()
     }
 
     /// The cluster behind this context, for discovery and the raw client. Nothing done through it is tracked.
@@ -279,7 +289,7 @@ impl<S> Context<S> {
             target.record.clone(),
             subresource.to_owned(),
         );
-        async move { run_cx?.get_subresource(&target, &subresource).await }
+        async move { subresources::get(&run_cx?, &target, &subresource).await }
     }
 
     /// A named set of patches to objects of one kind. Applying it undoes the patch on former targets.
@@ -310,7 +320,7 @@ impl<S> Context<S> {
         target: &Object<V>,
     ) -> impl Future<Output = Result<Conditions>> + Send + use<V, S> {
         let (run_cx, target) = (self.context_for(target), target.record.clone());
-        async move { run_cx?.conditions(&target).await }
+        async move { status::conditions(Executor::of(&run_cx?), &target).await }
     }
 
     /// Creates an object, and fails with [`Cause::AlreadyExists`](crate::Cause::AlreadyExists) if the
@@ -334,7 +344,7 @@ impl<S> Context<S> {
     /// [`Cause::DisruptionBudget`](crate::Cause::DisruptionBudget). A pod that is already gone is no error.
     pub fn evict<V>(&self, pod: &Object<V>) -> impl Future<Output = Result<()>> + Send + use<V, S> {
         let (run_cx, pod) = (self.context_for(pod), pod.record.clone());
-        async move { run_cx?.evict(&pod).await }
+        async move { subresources::evict(&run_cx?, &pod).await }
     }
 
     /// Binds a pod to a node.
@@ -365,7 +375,11 @@ impl<S> Context<S> {
             target.record.clone(),
             subresource.to_owned(),
         );
-        async move { run_cx?.post(&target, &subresource, body).await }
+        async move {
+            Executor::of(&run_cx?)
+                .post(&target, &subresource, body)
+                .await
+        }
     }
 
     /// Records an Event about an object, in the background. Repeats become a series, and a failure to
@@ -383,7 +397,7 @@ impl<S> Context<S> {
     /// `unowned` objects and plain patches stay.
     pub fn remove_all(&self) -> impl Future<Output = Result<Cleanup>> + Send + use<S> {
         let run_cx = self.run_cx.clone();
-        async move { run_cx.remove_all().await }
+        async move { remove_all(&run_cx).await }
     }
 
     /// Runs the key again after this long, unless something runs it sooner. The shortest call wins.

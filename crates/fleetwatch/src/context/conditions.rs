@@ -26,6 +26,8 @@ pub struct Conditions {
     previous: Vec<Condition>,
     current: Vec<Condition>,
     generation: Option<i64>,
+    /// The time of a transition, if not the system's.
+    now: Option<Timestamp>,
 }
 
 impl Conditions {
@@ -40,6 +42,14 @@ impl Conditions {
             previous: previous.into_iter().cloned().collect(),
             current: Vec::new(),
             generation,
+            now: None,
+        }
+    }
+
+    pub(crate) fn at(self, now: Timestamp) -> Self {
+        Self {
+            now: Some(now),
+            ..self
         }
     }
 
@@ -66,9 +76,10 @@ impl Conditions {
             reason: reason.into(),
             message: message[..message.floor_char_boundary(MAX_MESSAGE)].into(),
             observed_generation: self.generation,
-            last_transition_time: unchanged.map_or(Time(Timestamp::now()), |same| {
-                same.last_transition_time.clone()
-            }),
+            last_transition_time: unchanged
+                .map_or(Time(self.now.unwrap_or_else(Timestamp::now)), |same| {
+                    same.last_transition_time.clone()
+                }),
         };
         self.put(condition)
     }

@@ -16,7 +16,7 @@ use crate::{
     client::{ApiRequest, Verb},
     lease::Term,
     object::Record,
-    util::{digest::digest, log_limit::log_limited},
+    util::{digest::digest, log_limit::log_limited, ordered::OrderedMap},
 };
 
 const MAX_UNSENT: u32 = 4096;
@@ -73,7 +73,7 @@ struct Occurrences {
 
 #[derive(Default)]
 struct Open {
-    series: HashMap<u64, watch::Sender<Occurrences>>,
+    series: OrderedMap<u64, watch::Sender<Occurrences>>,
     /// For each object and reason, the series that occurred last.
     latest: HashMap<u64, u64>,
 }
@@ -113,12 +113,12 @@ impl Recorder {
             &event.reason,
             &event.action,
         ));
-        let id = digest((subject, &event.note));
+        let (id, now) = (digest((subject, &event.note)), cluster.client().env.now());
         let Open { series, latest } = &mut *self.open.lock();
         if let Some(open) = series.get(&id).filter(|open| !open.is_closed()) {
             let returns = latest.insert(subject, id) != Some(id);
             return open.send_modify(|seen| {
-                (seen.count, seen.last) = (seen.count.saturating_add(1), Timestamp::now());
+                (seen.count, seen.last) = (seen.count.saturating_add(1), now);
                 if returns {
                     seen.returned_at = seen.count;
                 }
@@ -130,11 +130,11 @@ impl Recorder {
         if series.len() >= MAX_SERIES
             && let Some(any) = series.keys().next().copied()
         {
-            series.remove(&any);
+            series.swap_remove(&any);
         }
         let (sender, occurrences) = watch::channel(Occurrences {
             count: 1,
-            last: Timestamp::now(),
+            last: now,
             returned_at: 0,
         });
         latest.insert(subject, id);
@@ -143,7 +143,8 @@ impl Recorder {
             reporter,
             about,
             event,
-            cluster.client().tuning.random().u64(..),
+            cluster.client().env.random().u64(..),
+            now,
         );
         let series = Series {
             cluster: cluster.clone(),
@@ -153,7 +154,14 @@ impl Recorder {
         cluster.tasks().spawn(series.run(occurrences, unsent));
     }
 
-    fn body(&self, reporter: &str, about: &Record, event: &Event, suffix: u64) -> Value {
+    fn body(
+        &self,
+        reporter: &str,
+        about: &Record,
+        event: &Event,
+        suffix: u64,
+        now: Timestamp,
+    ) -> Value {
         let cut = |text: &str, bytes: usize| text[..text.floor_char_boundary(bytes)].to_owned();
         // Names such as `system:foo` are legal for some kinds, but not for an Event.
         let stem = about
@@ -165,7 +173,7 @@ impl Recorder {
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
             "metadata": {"name": stem.trim_start_matches('.'), "namespace": about.namespace().unwrap_or("default")},
-            "eventTime": MicroTime(Timestamp::now()),
+            "eventTime": MicroTime(now),
             "type": event.type_,
             "reason": cut(&event.reason, 128),
             "action": cut(&event.action, 128),
@@ -262,7 +270,7 @@ impl Series {
         if !matches!(error.cause(), Cause::Gone | Cause::NotOwner)
             && client.is_news(("event", error.cause()))
         {
-            log_limited!(WARN, "events", &error, error);
+            log_limited!(client.env.log, WARN, "events", &error, error);
         }
         Some(error.cause())
     }

@@ -1,9 +1,6 @@
 //! The way from a key's dependencies and runs back to whoever schedules it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -36,11 +33,6 @@ pub(crate) trait KeyRunner: Send + Sync {
     }
 }
 
-pub(crate) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Relaxed)
-}
-
 /// One life of one key: how its dependencies and its runs reach its runner.
 pub(crate) struct KeyHandle {
     pub key: Key,
@@ -63,7 +55,7 @@ impl KeyHandle {
             .register(&StoredNames::new(&runtime.name, controller, &key).key_hash);
         Arc::new_cyclic(|this| Self {
             key,
-            id: unique_id(),
+            id: runtime.env.unique_id(),
             runner,
             this: this.clone(),
             pending: Mutex::default(),

@@ -6,7 +6,6 @@
 
 pub(crate) mod api;
 pub(crate) mod cleanup;
-pub(crate) mod clusters;
 pub(crate) mod conditions;
 pub(crate) mod events;
 pub(crate) mod key_handle;
@@ -14,6 +13,7 @@ pub(crate) mod live_keys;
 pub(crate) mod memory;
 pub(crate) mod names;
 pub(crate) mod read;
+pub(crate) mod reader;
 pub(crate) mod run;
 pub(crate) mod run_context;
 pub(crate) mod runtime;

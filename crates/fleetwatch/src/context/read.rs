@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 
-use super::{run_context::RunContext, write::was_made_by};
+use super::{run_context::RunContext, write::plan::ownership::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{
@@ -90,8 +90,15 @@ impl<V: Readable> Get<V> {
 
     async fn is_namespaced(&self) -> Result<bool> {
         match self.mode {
-            Mode::Live => Ok(self.run_cx.route(&self.spec.kind).await?.namespaced),
-            Mode::Tracked | Mode::Untracked => self.run_cx.is_namespaced(&self.spec.kind).await,
+            Mode::Live => Ok(self
+                .run_cx
+                .reader()
+                .route(&self.spec.kind)
+                .await?
+                .namespaced),
+            Mode::Tracked | Mode::Untracked => {
+                self.run_cx.reader().is_namespaced(&self.spec.kind).await
+            }
         }
     }
 }
@@ -166,7 +173,7 @@ impl<V: Readable> List<V> {
         let mut found = find(&self.run_cx, &self.spec, self.mode).await?;
         if self.owned {
             found.retain(|found| {
-                found.doubt.is_some() || was_made_by(self.run_cx.run.names(), &found.record)
+                found.decode_error.is_some() || was_made_by(self.run_cx.run.names(), &found.record)
             });
         }
         let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
@@ -189,19 +196,6 @@ impl<V: Readable> IntoFuture for List<V> {
     }
 }
 
-impl RunContext {
-    pub fn default_namespace(&self) -> &str {
-        let of_key = self
-            .run
-            .handle
-            .key
-            .object
-            .as_ref()
-            .and_then(|object| object.namespace());
-        of_key.unwrap_or(&self.run.runtime.namespace)
-    }
-}
-
 async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Found>> {
     let selection = spec
         .selection()
@@ -212,6 +206,7 @@ async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Fo
         Mode::Live => return Box::pin(find_live(run_cx, spec, selection)).await,
     };
     run_cx
+        .reader()
         .read(
             &spec.kind,
             Interest {

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, time::Instant};
 
@@ -17,6 +16,7 @@ use super::{
         inventory::{Inventory, KnownPlaces},
         steps::Steps,
         unconfirmed_writes::UnconfirmedWrites,
+        writes::{Settled, WriteMemory},
     },
     names::{self, StoredNames},
     runtime::Runtime,
@@ -42,6 +42,7 @@ pub(crate) struct Run {
     pub wake_causes: WakeCauses,
     /// The term that the key's Lease was in when the run began.
     pub term: Term,
+    pub write_memory: WriteMemory,
     names: OnceLock<StoredNames>,
     /// Taken when the run ends. A context that outlives it can no longer write.
     run_state: Mutex<Option<RunState>>,
@@ -59,8 +60,6 @@ pub(crate) struct RunSettings {
 pub(crate) struct RunState {
     pub dependencies: Dependencies,
     pub memory: KeyMemory,
-    /// The part of `memory.settled` that this run has used.
-    pub settled: HashMap<u64, u64>,
     pub echoes: Vec<u64>,
     pub writes: Vec<WriteRecord>,
     pub depth: u32,
@@ -80,8 +79,7 @@ pub(crate) struct RunState {
 /// What a key remembers from one run to the next.
 #[derive(Default)]
 pub(crate) struct KeyMemory {
-    /// For each write, a digest of its body and of the content that it left.
-    pub settled: HashMap<u64, u64>,
+    pub settled: Settled,
     pub unconfirmed_writes: UnconfirmedWrites,
     pub undo: UndoMemory,
     pub places: Option<Box<KnownPlaces>>,
@@ -95,7 +93,7 @@ impl Run {
         controller: Arc<str>,
         settings: Option<Arc<RunSettings>>,
         handle: Arc<KeyHandle>,
-        memory: KeyMemory,
+        mut memory: KeyMemory,
         wake_causes: WakeCauses,
         term: Term,
     ) -> Arc<Self> {
@@ -107,6 +105,7 @@ impl Run {
             settings,
             wake_causes,
             term,
+            write_memory: WriteMemory::after(std::mem::take(&mut memory.settled)),
             names: OnceLock::new(),
             run_state: Mutex::new(Some(RunState {
                 memory,
@@ -135,16 +134,12 @@ impl Run {
             .map_or(&[], |settings| &settings.finalizers)
     }
 
-    pub fn shared_label(&self, object: &ObjectRef) -> String {
-        names::shared_label(&self.runtime.name, object)
-    }
-
     pub fn inventory_annotation(&self) -> String {
         names::inventory_annotation(&self.runtime.name, &self.controller)
     }
 
     /// Notes that a write may have changed the object, so that the key's next read asks the server.
-    pub fn doubt(&self, object: &ObjectRef) {
+    pub fn mark_unconfirmed(&self, object: &ObjectRef) {
         self.with_state(|run_state| {
             run_state
                 .memory
@@ -179,58 +174,9 @@ impl Run {
         self.term.check()
     }
 
-    /// Whether the last write with this body left exactly this content, so that it need not be sent.
-    pub fn is_settled(&self, write: u64, state: u64) -> bool {
-        let known = |run_state: &mut RunState| {
-            let same = run_state
-                .settled
-                .get(&write)
-                .or(run_state.memory.settled.get(&write))
-                == Some(&state);
-            if same {
-                run_state.settled.insert(write, state);
-            }
-            same
-        };
-        self.with_state(known).unwrap_or(false)
-    }
-
-    pub fn settle(&self, write: u64, state: u64) {
-        self.with_state(|run_state| run_state.settled.insert(write, state));
-    }
-
-    /// Whether an earlier run settled this write, in whatever state.
-    pub fn remembered(&self, write: u64) -> bool {
-        self.with_state(|run_state| run_state.memory.settled.contains_key(&write)) == Some(true)
-    }
-
-    /// Whether this run or an earlier one did.
-    pub fn remembers(&self, write: u64) -> bool {
-        self.remembered(write)
-            || self.with_state(|run_state| run_state.settled.contains_key(&write)) == Some(true)
-    }
-
-    /// An audit zeroes what the key remembers, so that the server judges each write.
-    pub fn is_audited(&self, write: u64) -> bool {
-        self.with_state(|run_state| run_state.memory.settled.get(&write) == Some(&0)) == Some(true)
-    }
-
-    pub fn forget(&self, write: u64) {
-        self.with_state(|run_state| {
-            (
-                run_state.settled.remove(&write),
-                run_state.memory.settled.remove(&write),
-            )
-        });
-    }
-
     pub fn end(&self, succeeded: bool) -> RunState {
         let mut run_state = self.run_state.lock().take().unwrap_or_default();
-        if succeeded {
-            run_state.memory.settled = std::mem::take(&mut run_state.settled);
-        } else {
-            run_state.memory.settled.extend(run_state.settled.drain());
-        }
+        run_state.memory.settled = self.write_memory.finish(succeeded);
         run_state
     }
 

@@ -1,25 +1,17 @@
-//! A run's way into one cluster, and the tracked reads that everything else is built on.
+//! A run's way into each cluster. Which members exist is a dependency like any other.
 
-use std::{pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, poll};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::{events::Event, run::Run};
+use super::{events::Event, reader::Reader, run::Run};
 use crate::{
-    Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
-    cache::{
-        ChangeFilter, Found, Interest, ReadState, Role, Selection, Subscription, Watcher, Written,
-    },
-    client::{ApiRequest, Verb, timeout_error},
-    object::{Record, Scope, ServerSelectors, WireObject},
-    selector::FieldSelector,
-    types::kind::Route,
+    Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record,
+    scheduler::wake::Wake,
 };
 
-/// How soon a key runs again after a failure that no watch will report the end of.
-const RETRY_UNWATCHED: Duration = Duration::from_secs(2);
-const CONCURRENT_QUESTIONS: usize = 8;
+/// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
+const FLEET_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A run together with the cluster that it is reading and writing. A [`Context`](crate::Context) is this and the
 /// user's state.
@@ -40,189 +32,24 @@ impl RunContext {
         }
     }
 
-    pub fn track(&self, kind: &Kind, interest: Interest) -> Tracked<'_> {
-        Tracked {
+    pub fn reader(&self) -> Reader<'_> {
+        Reader {
             run: &self.run,
-            subscription: Some(self.subscribe(kind, interest)),
+            cluster: &self.cluster,
+            max_wait: self.max_wait,
         }
     }
 
-    fn subscribe(&self, kind: &Kind, interest: Interest) -> Subscription {
-        let watcher: Arc<dyn Watcher> = self.run.handle.clone();
-        self.cluster
-            .cache()
-            .kind(kind)
-            .subscribe(interest, &watcher)
-    }
-
-    /// Registers the dependency, and only then reads, so that no change can fall between the two (G1).
-    pub async fn read(&self, kind: &Kind, interest: Interest) -> Result<Vec<Found>> {
-        if interest.selection.indexers().next().is_some() {
-            let cache = self.cluster.cache().kind(kind);
-            if !cache.missing_indexers(&interest.selection).is_empty() {
-                Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
-            }
-        }
-        self.read_through(kind, &self.track(kind, interest), None)
-            .await
-    }
-
-    /// Reads once the informer is synced, is as recent as the term, and shows this key's own writes. A failure
-    /// is tracked too: the key runs again when its cause clears, even if the run ignores the error (G2).
-    pub async fn read_through(
-        &self,
-        kind: &Kind,
-        held: &Subscription,
-        narrower: Option<&Selection>,
-    ) -> Result<Vec<Found>> {
-        let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
-        if self
+    /// For an object that names no namespace.
+    pub fn default_namespace(&self) -> &str {
+        let of_key = self
             .run
-            .with_state(|run_state| !run_state.memory.unconfirmed_writes.is_empty())
-            == Some(true)
-        {
-            let selection = narrower.cloned().unwrap_or_else(|| held.selection());
-            let settled = Box::pin(self.confirm_writes(kind, &selection)).await;
-            // The informer may be healthy throughout, so nothing else would run the key again.
-            since = since.max(settled.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))?);
-        }
-        let outcome = match held.read_since(since, narrower, writer) {
-            ReadState::Ready(found) => return Ok(found),
-            ReadState::Failed(error) => Err(error),
-            _ => {
-                let tuning = (*self.run.runtime.tuning).clone();
-                let max_wait = self.max_wait.unwrap_or(tuning.sync_timeout);
-                Box::pin(self.run.parked(held.wait(
-                    since,
-                    narrower,
-                    writer,
-                    &tuning.sync_timeout(max_wait),
-                )))
-                .await
-            }
-        };
-        outcome.or_else(|error| {
-            let selection = Selection {
-                scope: held.selection().scope,
-                ..Selection::default()
-            };
-            let recovery = self.subscribe(
-                kind,
-                Interest {
-                    selection,
-                    filter: ChangeFilter::Whole,
-                    role: Role::Recovery,
-                },
-            );
-            // The cause may have cleared, or changed, before that subscription.
-            let error = match held.read_since(since, narrower, writer) {
-                ReadState::Ready(found) => return Ok(found),
-                ReadState::Failed(latest) => latest,
-                _ => error,
-            };
-            self.run.depend_on(recovery);
-            Err(error)
-        })
-    }
-
-    /// A kind that discovery cannot find is tracked like a failed read, so the key runs again once it can.
-    pub async fn is_namespaced(&self, kind: &Kind) -> Result<bool> {
-        match self.route(kind).await {
-            Ok(route) => return Ok(route.namespaced),
-            // The informer below would wait as long again.
-            Err(error) if error.cause() == Cause::Unreachable && self.max_wait.is_some() => {
-                self.run.requeue_after(RETRY_UNWATCHED);
-                return Err(error);
-            }
-            Err(_) => {}
-        }
-        // No object has this name, so the informer caches nothing when the kind arrives.
-        let nothing = ServerSelectors {
-            fields: FieldSelector::name("."),
-            ..ServerSelectors::default()
-        };
-        let scope = Scope {
-            namespace: None,
-            dedicated: Some(Arc::new(nothing)),
-            metadata_only: true,
-        };
-        let selection = Selection {
-            scope,
-            ..Selection::default()
-        };
-        let tracked = Box::pin(self.read(
-            kind,
-            Interest {
-                selection,
-                filter: ChangeFilter::Whole,
-                role: Role::Hold,
-            },
-        ))
-        .await;
-        // Asked again, since the kind may have arrived meanwhile, or the informer may be forbidden.
-        match self.route(kind).await {
-            Ok(route) => Ok(route.namespaced),
-            Err(error) => Err(tracked
-                .err()
-                .filter(|first| first.cause() == error.cause())
-                .unwrap_or(error)),
-        }
-    }
-
-    /// Discovery, which waits like a read: without a worker, and in a fleet-wide read not for long (G6).
-    pub async fn route(&self, kind: &Kind) -> Result<Route> {
-        let mut route = pin!(self.cluster.client().route(kind));
-        if let Poll::Ready(known) = poll!(&mut route) {
-            return known;
-        }
-        let Some(max_wait) = self.max_wait else {
-            return self.run.parked(route).await;
-        };
-        let late = |_| {
-            Err(timeout_error(max_wait)
-                .doing("discover", kind, None)
-                .in_cluster(self.cluster.name()))
-        };
-        self.run
-            .parked(timeout(max_wait, route))
-            .await
-            .unwrap_or_else(late)
-    }
-
-    /// Asks the server what became of writes whose reply was lost, so that the read waits for them too.
-    /// Returns how recent the cache's list has to be.
-    async fn confirm_writes(&self, kind: &Kind, selection: &Selection) -> Result<Option<Instant>> {
-        let cluster = self.cluster.name();
-        let unconfirmed_writes = self.run.with_state(|run_state| {
-            run_state
-                .memory
-                .unconfirmed_writes
-                .within(cluster, kind, selection)
-        });
-        let (names, since) = unconfirmed_writes.unwrap_or_default();
-        let settle = |name: ObjectName| async move {
-            let written = match self.fetch_at_version(kind, &name).await? {
-                (Some(record), _) => Written::Stored(record),
-                (None, version) => Written::Missing {
-                    name: name.clone(),
-                    version: version.into(),
-                },
-            };
-            self.note_write(kind, &written);
-            let object = ObjectRef {
-                cluster: cluster.clone(),
-                kind: kind.clone(),
-                name,
-            };
-            self.run
-                .with_state(|run_state| run_state.memory.unconfirmed_writes.remove(&object));
-            Ok::<_, Error>(())
-        };
-        futures::stream::iter(names)
-            .map(Ok)
-            .try_for_each_concurrent(CONCURRENT_QUESTIONS, settle)
-            .await?;
-        Ok(since)
+            .handle
+            .key
+            .object
+            .as_ref()
+            .and_then(|object| object.namespace());
+        of_key.unwrap_or(&self.run.runtime.namespace)
     }
 
     /// Records an Event in the background, unless the run may no longer write.
@@ -237,90 +64,111 @@ impl RunContext {
         }
     }
 
-    pub fn note_write(&self, kind: &Kind, written: &Written) {
-        self.cluster
-            .cache()
-            .note_write(kind, self.run.handle.id, written);
-    }
-
-    /// The object as the server has it now, with its `managedFields`.
-    pub async fn fetch(&self, kind: &Kind, name: &ObjectName) -> Result<Option<Arc<Record>>> {
-        Ok(self.fetch_at_version(kind, name).await?.0)
-    }
-
-    /// A list by name, since whoever caches a kind may list it, but not always get it.
-    async fn fetch_at_version(
-        &self,
-        kind: &Kind,
-        name: &ObjectName,
-    ) -> Result<(Option<Arc<Record>>, String)> {
-        #[derive(serde::Deserialize)]
-        struct List<'a> {
-            metadata: kube::api::ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a serde_json::value::RawValue>>,
+    /// The connection that an object was read through. Several can have one name: a member, and any
+    /// from `Context::connect`.
+    pub fn to_origin_of(&self, record: &Record) -> Result<Self> {
+        let (name, is_origin) = (&record.origin.cluster, |it: &Cluster| {
+            it.client().id == record.origin.client
+        });
+        if is_origin(&self.cluster) {
+            return Ok(self.clone());
         }
-        let (client, call) = (
-            self.cluster.client(),
-            ApiRequest::over(Verb::List, kind, &only_named(name)),
-        );
-        let reply = client.call(&call, &|| Ok(())).await?;
-        let list: List = serde_json::from_slice(&reply.body).map_err(|_| {
-            client.with_context(
-                &call,
-                Error::new(Cause::Undecodable, "the server sent a broken list"),
-            )
-        })?;
-        let (origin, mut found) = (self.cluster.cache().origin(kind, namespace_of(name)), None);
-        for item in list.items.unwrap_or_default() {
-            let object = WireObject::parse(item.get().as_bytes())
-                .map_err(|error| client.with_context(&call, error))?;
-            // Some servers ignore field selectors, as OpenShift's does for Projects.
-            if object.path == name.path() {
-                found = Some(object.with_managed_fields().into_record(&origin));
-            }
+        match self
+            .connected(is_origin)
+            .map_or_else(|| self.run.runtime.cluster(name), Ok)
+        {
+            Ok(cluster) if is_origin(&cluster) => Ok(self.on(cluster)),
+            // The object has outlived its connection, and the caller has chosen this one in its place.
+            _ if name == self.cluster.name() => Ok(self.clone()),
+            Ok(_) => Err(record.error(
+                Cause::Stopped,
+                "write",
+                "the connection that it was read through has closed",
+            )),
+            Err(error) => Err(error),
         }
-        Ok((found, list.metadata.resource_version.unwrap_or_default()))
     }
-}
 
-pub(crate) fn namespace_of(name: &ObjectName) -> Scope {
-    Scope {
-        namespace: name.namespace().map(Arc::from),
-        ..Scope::default()
+    /// The latest cluster from `Context::connect` that matches.
+    pub fn connected(&self, matches: impl Fn(&Cluster) -> bool) -> Option<Cluster> {
+        self.run
+            .with_state(|run_state| run_state.connected.iter().rfind(|it| matches(it)).cloned())?
     }
-}
 
-pub(crate) fn only_named(name: &ObjectName) -> Scope {
-    let selectors = ServerSelectors {
-        fields: FieldSelector::name(name.name()),
-        ..ServerSelectors::default()
-    };
-    Scope {
-        dedicated: Some(Arc::new(selectors)),
-        ..namespace_of(name)
+    pub fn on(&self, cluster: Cluster) -> Self {
+        Self {
+            cluster,
+            ..self.clone()
+        }
     }
-}
 
-/// A subscription that becomes one of the run's dependencies, even if the read is cancelled.
-pub(crate) struct Tracked<'a> {
-    run: &'a Run,
-    subscription: Option<Subscription>,
-}
-
-impl std::ops::Deref for Tracked<'_> {
-    type Target = Subscription;
-
-    fn deref(&self) -> &Subscription {
-        self.subscription.as_ref().expect("taken only on drop")
+    /// One cluster, waiting for a member that is still connecting.
+    pub async fn member(&self, name: &ClusterName) -> Result<Self> {
+        if name.is_home() {
+            return Ok(self.on(self.run.runtime.home.clone()));
+        }
+        if name.as_str().is_empty() {
+            return Err(Error::new(
+                Cause::Invalid,
+                "the name of the cluster is empty; the home cluster is `hub()`",
+            ));
+        }
+        self.depend_on_fleet(Some(name.clone()));
+        let cluster = self
+            .when_settled(self.run.runtime.tuning.sync_timeout, |fleet| {
+                fleet.get(name)
+            })
+            .await?;
+        Ok(self.on(cluster))
     }
-}
 
-impl Drop for Tracked<'_> {
-    fn drop(&mut self) {
-        self.subscription
-            .take()
+    /// Every listed member. None of them is waited for long, or a sick one would hold up the rest (G6).
+    pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
+        self.depend_on_fleet(None);
+        let all = self
+            .when_settled(self.run.runtime.tuning.sync_timeout, Fleet::all)
+            .await?;
+        let impatient = |cluster| Self {
+            max_wait: Some(FLEET_TIMEOUT),
+            ..self.on(cluster)
+        };
+        Ok(all
             .into_iter()
-            .for_each(|subscription| self.run.depend_on(subscription));
+            .map(|(name, cluster)| (name, cluster.map(impatient)))
+            .collect())
+    }
+
+    async fn when_settled<T>(
+        &self,
+        max_wait: Duration,
+        ask: impl Fn(&Fleet) -> Result<T>,
+    ) -> Result<T> {
+        let fleet = &self.run.runtime.fleet;
+        match ask(fleet) {
+            Err(error) if error.cause() == Cause::NotSynced => self
+                .run
+                .parked(timeout(max_wait, fleet.settled(ask)))
+                .await
+                .unwrap_or(Err(error)),
+            answer => answer,
+        }
+    }
+
+    fn depend_on_fleet(&self, about: Option<ClusterName>) {
+        let handle = self.run.handle.clone();
+        let subscription = self
+            .run
+            .runtime
+            .fleet
+            .subscribe(about, false, move |event| {
+                let reason = event
+                    .member()
+                    .cloned()
+                    .map_or(Reason::Fleet, Reason::Member);
+                handle.wake(|| Some(Wake::because(reason)));
+            });
+        let _repeat = self
+            .run
+            .with_state(|run_state| run_state.dependencies.add_fleet(subscription));
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{events::Recorder, live_keys::LiveKeys, memory::inventory::InventoryLocks};
 use crate::{
-    Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, lease::HeldLeases,
+    Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, client::Environment, lease::HeldLeases,
     scheduler::hot_loop::WriteDepths,
 };
 
@@ -18,6 +18,7 @@ pub(crate) struct Runtime {
     pub fleet: Fleet,
     pub leases: Arc<HeldLeases>,
     pub tuning: Arc<Tuning>,
+    pub env: Arc<Environment>,
     pub write_depths: Arc<WriteDepths>,
     pub events: Recorder,
     pub live_keys: LiveKeys,
@@ -36,6 +37,7 @@ impl Runtime {
     ) -> Self {
         let (tuning, events) = (home.client().tuning.clone(), Recorder::new(&name));
         Self {
+            env: home.client().env.clone(),
             name,
             namespace,
             home,

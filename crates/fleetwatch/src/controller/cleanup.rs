@@ -5,7 +5,10 @@ use std::sync::Arc;
 use super::spec::ControllerSpec;
 use crate::{
     BoxError, Error, Result,
-    context::{cleanup::Cleanup, events::Event, run_context::RunContext, write::Lifecycle},
+    context::write::{finalizers, inventory},
+    context::{
+        cleanup::Cleanup, events::Event, run_context::RunContext, write::plan::desired::Lifecycle,
+    },
     object::Record,
 };
 
@@ -21,7 +24,7 @@ impl ControllerSpec {
             .without_subject()
             .with(|details| details.cluster = None)
             .to_string();
-        if record.deleting && run_cx.run.holds_finalizer(record)? {
+        if record.deleting && finalizers::are_on(run_cx, record)? {
             note.insert_str(0, "Its clean-up waits until it is corrected: ");
         }
         run_cx.publish(record, &Event::warning("Undecodable", note));
@@ -55,7 +58,7 @@ impl ControllerSpec {
                 None => self.check_decodes(&given, run_cx)?,
             }
         }
-        run_cx.restore_inventory().await?;
+        inventory::restore(run_cx).await?;
         let present = Lifecycle::of(record)?.finalizers;
         let mut outcome = Ok(Cleanup::Done);
         for (_, hook) in self
@@ -82,7 +85,7 @@ impl ControllerSpec {
             run_cx
                 .run
                 .with_state(|run_state| run_state.memory.last_decoded = Some(record.clone()));
-            run_cx.restore_inventory().await?;
+            inventory::restore(run_cx).await?;
         }
         (self.reconcile)(Some(given), run_cx.clone()).await
     }

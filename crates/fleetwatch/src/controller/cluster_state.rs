@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Cause, Cluster, Error, Key, Result, Wait,
     cache::Subscription,
-    context::{key_handle::unique_id, runtime::Runtime},
+    context::runtime::Runtime,
     util::{log_limit::log_limited, tasks::Tasks},
 };
 
@@ -38,7 +38,7 @@ impl ClusterState {
         inbox: &Arc<Inbox>,
         tasks: Tasks,
     ) -> Result<Self> {
-        let id = (cluster.name().clone(), unique_id());
+        let id = (cluster.name().clone(), runtime.env.unique_id());
         let mut gates = Vec::new();
         let mut triggers = |source: Arc<str>, gated: bool| {
             gates.push(gated.then(|| Wait {
@@ -149,7 +149,14 @@ impl ClusterState {
                 "has not started, and still waits for {}: {error}",
                 wait.source
             );
-            log_limited!(WARN, controller, &wait.cluster, message, controller);
+            log_limited!(
+                self.cluster.client().env.log,
+                WARN,
+                controller,
+                &wait.cluster,
+                message,
+                controller
+            );
         }
     }
 }

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     BoxError,
+    context::write::{finalizers, give_up_unused_steps},
     context::{cleanup::Cleanup, run::Run, run_context::RunContext},
     scheduler::outcome::{Abort, Failure, Outcome},
     types::error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
@@ -26,7 +27,7 @@ pub(crate) async fn execute(
     let ending = Ending(run_cx.run.clone());
     let work = async {
         let outcome = work(&spec, primary.as_deref(), &run_cx).await?;
-        run_cx.give_up_other_steps().await?;
+        give_up_unused_steps(&run_cx).await?;
         Ok::<_, BoxError>(outcome)
     };
     let work = AssertUnwindSafe(work).catch_unwind();
@@ -92,11 +93,11 @@ async fn work(
         return Ok(Outcome::Absent);
     };
     run_cx.run.primary.get_or_init(|| record.clone());
-    if record.deleting && run_cx.run.holds_finalizer(&record)? {
+    if record.deleting && finalizers::are_on(run_cx, &record)? {
         if spec.clean_up(&record, run_cx).await? == Cleanup::Pending {
             return Ok(Outcome::Succeeded);
         }
-        run_cx.remove_finalizers(&record, &spec.finalizers).await?;
+        finalizers::remove(run_cx, &record).await?;
         return Ok(Outcome::Released);
     }
     if !selected || (record.deleting && !spec.include_terminating) {
@@ -104,10 +105,7 @@ async fn work(
     }
     // Before the finalizer, which no hook could remove from an object that does not decode.
     spec.check_decodes(&record, run_cx)?;
-    if spec.has_finalizer()
-        && !record.deleting
-        && !run_cx.add_finalizers(&record, &spec.finalizers).await?
-    {
+    if spec.has_finalizer() && !record.deleting && !finalizers::add(run_cx, &record).await? {
         return Ok(Outcome::Succeeded);
     }
     spec.reconcile_object(&record, record.clone(), run_cx)

@@ -8,7 +8,7 @@ use crate::{
     Reason, RunRecord,
     context::{key_handle::KeyHandle, run::KeyMemory},
     scheduler::{key_state::KeyState, wake::Transition},
-    util::log_limit::log_limited,
+    util::log_limit::{LogLimit, log_limited},
 };
 
 pub(crate) struct KeyData {
@@ -56,7 +56,7 @@ impl KeyData {
 
 impl KeyState<KeyData> {
     /// A failure that repeats is logged ever more rarely.
-    pub fn log(&self, record: &RunRecord, was_slowed: bool) {
+    pub fn log(&self, record: &RunRecord, was_slowed: bool, limit: &LogLimit) {
         let RunRecord {
             controller, key, ..
         } = record;
@@ -77,7 +77,7 @@ impl KeyState<KeyData> {
                 tracing::debug!(%controller, %key, reason, "{}", failure.message)
             }
             Some(failure) if failures == 1 || (failures.is_power_of_two() && failures > 2) => {
-                log_limited!(WARN, controller, key, failure.message, %controller, %key, reason, failures);
+                log_limited!(limit, WARN, controller, key, failure.message, %controller, %key, reason, failures);
             }
             Some(failure) => {
                 tracing::debug!(%controller, %key, reason, failures, "{}", failure.message)
@@ -96,7 +96,7 @@ impl KeyState<KeyData> {
             } else {
                 "slowed down: each run calls requeue_after with less than 0.1 s".to_owned()
             };
-            log_limited!(WARN, controller, key, message, %controller, %key);
+            log_limited!(limit, WARN, controller, key, message, %controller, %key);
         }
     }
 }

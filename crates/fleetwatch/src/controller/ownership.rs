@@ -1,11 +1,10 @@
 //! Which Lease each key of a controller needs, and the terms that the controller has been told of.
 
-use foldhash::HashMap;
-
 use super::spec::ControllerSpec;
 use crate::{
     Key,
     lease::{HeldLeases, LeaseScope, Term},
+    util::ordered::OrderedMap,
 };
 
 #[derive(Clone, Copy)]
@@ -18,7 +17,7 @@ enum Rule {
 
 pub(crate) struct KeyOwnership {
     rule: Rule,
-    terms: HashMap<LeaseScope, Term>,
+    terms: OrderedMap<LeaseScope, Term>,
 }
 
 impl KeyOwnership {
@@ -75,6 +74,6 @@ impl KeyOwnership {
 
     /// Returns whether any key can have needed this Lease.
     pub fn end(&mut self, lease_scope: &LeaseScope) -> bool {
-        self.terms.remove(lease_scope).is_some()
+        self.terms.swap_remove(lease_scope).is_some()
     }
 }

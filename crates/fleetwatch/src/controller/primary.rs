@@ -11,6 +11,7 @@ use crate::{
     cache::{
         ChangeFilter, Found, Interest, Notice, ReadSpec, Role, Selection, Subscription, Watcher,
     },
+    context::write::finalizers,
     context::{key_handle::KeyRunner, run_context::RunContext},
     object::{Record, ServerSelectors},
     scheduler::wake::Wake,
@@ -140,8 +141,9 @@ impl Primary {
             return Ok(None);
         };
         let record = match self.read_from(terminating, &run_cx, name).await? {
-            Some(record) if !run_cx.run.holds_finalizer(&record)? => None,
+            Some(record) if !finalizers::are_on(&run_cx, &record)? => None,
             Some(record) if terminating.0.scope != self.selected.0.scope => run_cx
+                .reader()
                 .fetch(&self.kind, name)
                 .await?
                 .filter(|whole| whole.uid() == record.uid()),
@@ -157,11 +159,12 @@ impl Primary {
         name: &ObjectName,
     ) -> Result<Option<Arc<Record>>> {
         match run_cx
+            .reader()
             .read_through(&self.kind, held, Some(&selection.named(name)))
             .await
             .map(|mut found| found.pop())
         {
-            Ok(Some(found)) => found.doubt.map_or(Ok(Some(found.record)), Err),
+            Ok(Some(found)) => found.decode_error.map_or(Ok(Some(found.record)), Err),
             Err(error) if error.cause() != Cause::NotServed => Err(error),
             _ => Ok(None),
         }
@@ -177,6 +180,7 @@ impl Primary {
             return Ok(Vec::new());
         };
         run_cx
+            .reader()
             .read_through(&extra.kind, held, Some(&narrow(&extra.selection)))
             .await
     }

@@ -135,14 +135,14 @@ impl NamedSource {
         let failed = |error: Error, failures: u32| {
             if failures.is_power_of_two() {
                 let cluster = &triggers.cluster_state.0;
-                log_limited!(WARN, &controller, cluster, error, %controller, %cluster, source = %self.name, failures);
+                log_limited!(triggers.runtime.env.log, WARN, &controller, cluster, error, %controller, %cluster, source = %self.name, failures);
             }
             triggers.report(Err(error));
         };
         keep_running(
             || (self.run)(triggers.clone()),
             failed,
-            triggers.runtime.tuning.random(),
+            triggers.runtime.env.random(),
         )
         .await;
         triggers.synced();

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{key_data::KeyData, spec::ControllerSpec};
@@ -13,11 +12,12 @@ use crate::{
         queue::{Activity, Queue},
         tracker::Dependency,
     },
+    util::ordered::OrderedMap,
 };
 
 pub(crate) struct DispatcherView<'a> {
     pub(crate) spec: &'a ControllerSpec,
-    pub(crate) keys: &'a HashMap<Key, KeyState<KeyData>>,
+    pub(crate) keys: &'a OrderedMap<Key, KeyState<KeyData>>,
     pub(crate) queue: &'a Queue,
 }
 

@@ -115,11 +115,12 @@ impl<V: Readable> Watch<V> {
         let mut loading = true;
         loop {
             let change = tokio::select! {
-                change = changes.next() => change,
+                biased;
                 () = &mut trouble, if loading => {
                     loading = false;
                     continue;
                 }
+                change = changes.next() => change,
             };
             match change {
                 Some(Change::Added(new)) => self.handle(None, Some(&new), Reason::Added, &triggers),
@@ -130,7 +131,7 @@ impl<V: Readable> Watch<V> {
                     self.handle(Some(&old), None, Reason::Deleted, &triggers)
                 }
                 Some(Change::Undecodable { error, .. }) => {
-                    log_limited!(WARN, &triggers.source, &error, error, source = %triggers.source)
+                    log_limited!(triggers.runtime.env.log, WARN, &triggers.source, &error, error, source = %triggers.source)
                 }
                 Some(Change::UndecodableDeleted(_)) => {}
                 Some(Change::Synced) => triggers.synced(),

@@ -13,7 +13,11 @@ use crate::{
     Cause, ClusterName, Kind, LabelSelector, ObjectName, ObjectRef, Result,
     cache::{ChangeFilter, Interest, Role, Selection},
     client::Verb,
-    context::{run_context::RunContext, runtime::Runtime, write::guarded},
+    context::{
+        run_context::RunContext,
+        runtime::Runtime,
+        write::{Executor, plan::precondition::guarded},
+    },
     object::{Record, Scope, ServerSelectors, WireObject},
     types::name::stored_hash,
     wire::json,
@@ -92,6 +96,7 @@ impl FanOut {
             ..Selection::default()
         };
         run_cx
+            .reader()
             .read(
                 &kind(),
                 Interest {
@@ -127,9 +132,13 @@ impl FanOut {
             kind: kind(),
             name,
         };
-        match run_cx
+        let executor = Executor::of(run_cx);
+        match executor
             .send(
-                &run_cx.call(Verb::Create, &object).body(&secret),
+                &executor
+                    .author()
+                    .request(Verb::Create, &object)
+                    .body(&secret),
                 &object,
                 None,
             )
@@ -141,54 +150,58 @@ impl FanOut {
     }
 }
 
-impl RunContext {
-    /// The hub object as it was when it went. This context is on the hub.
-    pub(crate) fn deferred_object(&self, secret: &Record, kind: &Kind) -> Result<Arc<Record>> {
-        let json = secret
-            .decode::<Secret>()?
-            .data
-            .unwrap_or_default()
-            .remove(DATA_KEY)
-            .unwrap_or_default()
-            .0;
-        let damaged = |_| {
-            secret.error(
-                Cause::Undecodable,
-                "read",
-                "it holds no object to clean up after; delete it",
-            )
-        };
-        let origin = self.cluster.cache().origin(kind, Scope::default());
-        Ok(WireObject::parse(&json)
-            .map_err(damaged)?
-            .into_record(&origin))
-    }
+/// The hub object as it was when it went.
+pub(crate) fn object_in(hub: &RunContext, secret: &Record, kind: &Kind) -> Result<Arc<Record>> {
+    let json = secret
+        .decode::<Secret>()?
+        .data
+        .unwrap_or_default()
+        .remove(DATA_KEY)
+        .unwrap_or_default()
+        .0;
+    let damaged = |_| {
+        secret.error(
+            Cause::Undecodable,
+            "read",
+            "it holds no object to clean up after; delete it",
+        )
+    };
+    let origin = hub.cluster.cache().origin(kind, Scope::default());
+    Ok(WireObject::parse(&json)
+        .map_err(damaged)?
+        .into_record(&origin))
+}
 
-    /// Takes the member off the Secret, and deletes that if no member is left. This context is on the hub.
-    pub(crate) async fn finish_deferred(
-        &self,
-        secret: &Arc<Record>,
-        member: &ClusterName,
-    ) -> Result<()> {
-        let (object, ours) = (secret.reference(), member_label(member));
-        let is_last = |secret: &Record| {
-            let mut labels = secret.labels().into_iter().flat_map(|labels| labels.iter());
-            labels.all(|(key, _)| key == ours || !key.starts_with(MEMBER_PREFIX))
-        };
-        // The last label goes with the Secret, so that no crash can leave one that nobody looks for.
-        let plan = |live: Option<&Record>| {
-            let patch = json!({"metadata": {"labels": {&ours: Value::Null}}});
-            let shared = live.filter(|live| !is_last(live));
-            Ok(shared.map(|live| self.call(Verb::Patch, &object).body(&guarded(&patch, live))))
-        };
-        match self.converge(&object, Some(secret.clone()), plan).await {
-            Ok(receipt) if receipt.changed() => Ok(()),
-            Ok(receipt) => self
-                .delete_if(receipt.record().clone(), is_last)
-                .await
-                .map(drop),
-            Err(error) if error.cause() == Cause::Gone => Ok(()),
-            Err(error) => Err(error),
-        }
+/// Takes the member off the Secret, and deletes that if no member is left.
+pub(crate) async fn finish(
+    hub: &RunContext,
+    secret: &Arc<Record>,
+    member: &ClusterName,
+) -> Result<()> {
+    let (object, ours) = (secret.reference(), member_label(member));
+    let is_last = |secret: &Record| {
+        let mut labels = secret.labels().into_iter().flat_map(|labels| labels.iter());
+        labels.all(|(key, _)| key == ours || !key.starts_with(MEMBER_PREFIX))
+    };
+    let executor = Executor::of(hub);
+    // The last label goes with the Secret, so that no crash can leave one that nobody looks for.
+    let plan = |live: Option<&Record>| {
+        let patch = json!({"metadata": {"labels": {&ours: Value::Null}}});
+        let shared = live.filter(|live| !is_last(live));
+        Ok(shared.map(|live| {
+            executor
+                .author()
+                .request(Verb::Patch, &object)
+                .body(&guarded(&patch, live))
+        }))
+    };
+    match executor.converge(&object, Some(secret.clone()), plan).await {
+        Ok(receipt) if receipt.changed() => Ok(()),
+        Ok(receipt) => executor
+            .delete_if(receipt.record().clone(), is_last)
+            .await
+            .map(drop),
+        Err(error) if error.cause() == Cause::Gone => Ok(()),
+        Err(error) => Err(error),
     }
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{FanOut, failed, report::ReportState};
 use crate::{
     Cause, ClusterName, ObjectName, Result,
+    context::write::{Executor, finalizers, status::replace_status_map},
     context::{run_context::RunContext, write::to_json},
     controller::spec::ControllerSpec,
     object::Record,
@@ -27,7 +28,7 @@ impl FanOut {
         run_cx: &RunContext,
     ) -> Result<Outcome> {
         let Some(record) = found else {
-            self.store.objects.lock().remove(name);
+            self.store.objects.lock().swap_remove(name);
             return Ok(Outcome::Absent);
         };
         let leads = self.role.leads();
@@ -36,17 +37,14 @@ impl FanOut {
         } else {
             Ok(())
         };
-        if leads
-            && decodes.is_ok()
-            && !record.deleting
-            && !run_cx.add_finalizers(&record, &spec.finalizers).await?
+        if leads && decodes.is_ok() && !record.deleting && !finalizers::add(run_cx, &record).await?
         {
             return Ok(Outcome::Succeeded);
         }
         let members = run_cx.members().await?;
         let entries = |stored| self.entries(name, &record, stored, &members);
         let published = self.publish(&record, entries, run_cx).await;
-        if leads && record.deleting && run_cx.run.holds_finalizer(&record)? {
+        if leads && record.deleting && finalizers::are_on(run_cx, &record)? {
             let cleaned_up = to_json(&ReportState::CleanedUp)?;
             let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
             let is_pending = |entry: &Option<Value>| {
@@ -70,7 +68,7 @@ impl FanOut {
                 tracing::warn!(object = %record.reference(), ?members, "these members will clean up when they can");
             }
             if pending.is_empty() || left.is_zero() {
-                run_cx.remove_finalizers(&record, &spec.finalizers).await?;
+                finalizers::remove(run_cx, &record).await?;
                 return Ok(Outcome::Succeeded);
             }
             run_cx.run.requeue_after(left);
@@ -167,7 +165,7 @@ impl FanOut {
                 .filter_map(|(name, entry)| Some((name.as_str().into(), entry?)));
             Ok(present.collect())
         };
-        match run_cx.replace_status_map(record, field, wanted).await {
+        match replace_status_map(Executor::of(run_cx), record, field, wanted).await {
             Err(error) if error.cause() == Cause::NotServed => {
                 let problem =
                     "its kind has no status subresource; add one, or use `without_reports`";

@@ -27,7 +27,10 @@ use crate::{
     context::{
         cleanup::Cleanup,
         run_context::RunContext,
-        write::{Lifecycle, strip_nulls},
+        write::{
+            finalizers,
+            plan::{desired::Lifecycle, nulls::strip_nulls},
+        },
     },
     controller::{
         inbox::{Inbox, Message},
@@ -36,6 +39,7 @@ use crate::{
     },
     object::Record,
     scheduler::{outcome::Outcome, wake::Wake},
+    util::ordered::OrderedMap,
     wire::json,
 };
 
@@ -78,7 +82,7 @@ impl HubRole {
 #[derive(Default)]
 pub(crate) struct ReportStore {
     pub hub: OnceLock<Arc<Inbox>>,
-    objects: Mutex<HashMap<ObjectName, ObjectReports>>,
+    objects: Mutex<OrderedMap<ObjectName, ObjectReports>>,
     /// What the entries say of each member that is down.
     unreachable: Mutex<HashMap<ClusterName, String>>,
 }
@@ -147,14 +151,13 @@ impl FanOut {
             found => found?,
         };
         for secret in secrets.into_iter().map(|found| found.record) {
-            let earlier = hub.deferred_object(&secret, primary.kind())?;
+            let earlier = deferred::object_in(&hub, &secret, primary.kind())?;
             if record.is_some_and(|record| record.uid() == earlier.uid()) {
                 continue;
             }
             run_cx.run.primary.get_or_init(|| earlier.clone());
             if spec.clean_up(&earlier, run_cx).await? == Cleanup::Done {
-                hub.finish_deferred(&secret, &run_cx.run.handle.key.cluster)
-                    .await?;
+                deferred::finish(&hub, &secret, &run_cx.run.handle.key.cluster).await?;
                 run_cx.run.requeue_after(Duration::ZERO);
             }
             run_cx
@@ -166,7 +169,7 @@ impl FanOut {
             return Ok(Outcome::Absent);
         };
         run_cx.run.primary.get_or_init(|| record.clone());
-        if record.deleting && run_cx.run.holds_finalizer(&record)? {
+        if record.deleting && finalizers::are_on(run_cx, &record)? {
             let done = spec.clean_up(&record, run_cx).await? == Cleanup::Done;
             return Ok(if done {
                 Outcome::Released

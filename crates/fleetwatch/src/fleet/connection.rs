@@ -11,7 +11,7 @@ use super::untrusted::{self, Permit};
 use crate::{
     BoxError, Cause, ClusterName, Error, Result,
     client::{
-        ApiService, ConfigSource,
+        ApiService, ConfigSource, Environment,
         kubeconfig::{Settings, settings_of},
     },
     util::digest::digest,
@@ -123,9 +123,13 @@ impl Connection {
         }
     }
 
-    pub(crate) async fn into_source(self, cluster: &ClusterName) -> Result<ConfigSource> {
+    pub(crate) async fn into_source(
+        self,
+        cluster: &ClusterName,
+        env: &Environment,
+    ) -> Result<ConfigSource> {
         // Whatever a kubeconfig does to the code that loads it, the member must get a cause and a retry.
-        let settings = tokio::task::spawn_blocking(move || self.settings()).await;
+        let settings = env.blocking(move || self.settings()).await;
         let settings = settings
             .unwrap_or_else(|_| Err(Error::new(Cause::Config, "loading its kubeconfig panicked")));
         Ok(ConfigSource::Given(Box::new(

@@ -13,7 +13,7 @@ use super::{Cluster, Connection, Fleet, registry::MemberId};
 use crate::{
     Cause, ClusterName, Error, Kind, Result, Tuning,
     cache::SharedCacheState,
-    client::{ApiRequest, Client, Verb, timeout_error},
+    client::{ApiRequest, Client, Environment, Verb, timeout_error},
     lease::Term,
     util::{backoff::Backoff, digest::digest, tasks::Tasks},
     wire::json,
@@ -25,6 +25,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Connector {
     pub program: String,
     pub tuning: Arc<Tuning>,
+    pub env: Arc<Environment>,
     pub shared: Arc<SharedCacheState>,
     pub tasks: Tasks,
 }
@@ -49,12 +50,13 @@ impl Identity {
 impl Connector {
     /// A client with its credentials loaded. It has not contacted the server.
     async fn load(&self, name: &ClusterName, connection: &Connection) -> Result<Client> {
-        let source = connection.clone().into_source(name).await?;
+        let source = connection.clone().into_source(name, &self.env).await?;
         let client = Box::pin(Client::new(
             name.clone(),
             source,
             &self.program,
             self.tuning.clone(),
+            self.env.clone(),
         ))
         .await;
         client.map_err(|error| error.in_cluster(name))
@@ -143,16 +145,18 @@ impl MemberTask {
             let wanted = self.wanted.borrow_and_update().clone();
             let (mut newer, retriable) = (self.wanted.clone(), wanted.is_ok());
             let outcome = tokio::select! {
+                biased;
                 outcome = self.switch_to(wanted, &mut candidate) => outcome,
                 changed = newer.changed() => if changed.is_ok() { continue } else { return },
             };
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
             self.fleet.set_error(&self.id, outcome.err());
             let pause =
-                Backoff::RECONNECT.delay(failures, &mut self.fleet.connector().tuning.random());
+                Backoff::RECONNECT.delay(failures, &mut self.fleet.connector().env.random());
             tokio::select! {
-                () = sleep(pause), if failures > 0 && retriable => {}
+                biased;
                 changed = self.wanted.changed() => if changed.is_ok() { failures = 0 } else { return },
+                () = sleep(pause), if failures > 0 && retriable => {}
             }
         }
     }

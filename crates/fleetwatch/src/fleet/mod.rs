@@ -26,7 +26,10 @@ use self::{
     member::MemberTask,
     registry::{Member, MemberId, ProviderState, Registry},
 };
-use crate::{Cause, ClusterName, Error, InformerStatus, Result, util::log_limit::log_limited};
+use crate::{
+    Cause, ClusterName, Error, InformerStatus, Result,
+    util::log_limit::{LogLimit, log_limited},
+};
 
 /// The member clusters that the providers list. It is cheap to clone, and nothing done through it is tracked.
 ///
@@ -225,7 +228,7 @@ impl Fleet {
                     }
                     Some(_) => {
                         let message = "two providers list this name; the first one keeps it";
-                        log_limited!(WARN, "members", &name, message, member = %name);
+                        log_limited!(self.log(), WARN, "members", &name, message, member = %name);
                     }
                     None => self.admit(registry, provider, initial, name, wanted),
                 }
@@ -278,10 +281,14 @@ impl Fleet {
     pub(crate) fn set_provider_error(&self, provider: usize, error: Option<Error>) {
         self.update(|registry| {
             let state = &mut registry.providers[provider];
-            if is_news(&mut state.error, error) && !state.has_listed {
+            if is_news(&mut state.error, error, self.log()) && !state.has_listed {
                 registry.tell(&FleetEvent::Providers);
             }
         });
+    }
+
+    fn log(&self) -> &LogLimit {
+        &self.connector().env.log
     }
 
     fn set_error(&self, id: &MemberId, error: Option<Error>) {
@@ -289,7 +296,7 @@ impl Fleet {
             let Some(member) = registry.member_mut(id) else {
                 return;
             };
-            if is_news(&mut member.error, error) && member.cluster.is_none() {
+            if is_news(&mut member.error, error, self.log()) && member.cluster.is_none() {
                 registry.tell(&FleetEvent::Changed(id.0.clone()));
             }
         });
@@ -343,7 +350,7 @@ fn is_same(one: &Result<Connection>, other: &Result<Connection>) -> bool {
 }
 
 /// Stores the error, and logs it unless it has the cause of the one before.
-fn is_news(slot: &mut Option<Error>, error: Option<Error>) -> bool {
+fn is_news(slot: &mut Option<Error>, error: Option<Error>, log: &LogLimit) -> bool {
     let before = std::mem::replace(slot, error);
     // Two mistakes in a configuration are worth two lines.
     let gist = |error: &Error| {
@@ -354,7 +361,7 @@ fn is_news(slot: &mut Option<Error>, error: Option<Error>) -> bool {
     };
     let news = before.as_ref().map(gist) != slot.as_ref().map(gist);
     if let Some(error) = slot.as_ref().filter(|_| news) {
-        log_limited!(WARN, "members", error, error);
+        log_limited!(log, WARN, "members", error, error);
     }
     news
 }
@@ -378,9 +385,9 @@ impl Drop for FleetSubscription {
         let Some(listeners) = registry.listeners.get_mut(&self.about) else {
             return;
         };
-        listeners.remove(&self.serial);
+        listeners.swap_remove(&self.serial);
         if listeners.is_empty() {
-            registry.listeners.remove(&self.about);
+            registry.listeners.swap_remove(&self.about);
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use tokio::sync::watch;
 
 use super::{Cluster, Connection};
 use crate::{
     Cause, ClusterName, Error, Result,
     lease::{Listing, Term},
+    util::ordered::{OrderedMap, OrderedSet},
 };
 
 /// A member's name, and which of the members that have borne it.
@@ -58,7 +58,7 @@ pub(super) struct Registry {
     pub members: BTreeMap<ClusterName, Member>,
     pub providers: Vec<ProviderState>,
     /// By the member that they care about; `None` is all of them.
-    pub listeners: HashMap<Option<ClusterName>, HashMap<u64, Listener>>,
+    pub listeners: OrderedMap<Option<ClusterName>, OrderedMap<u64, Listener>>,
     /// Present if the members are spread over replicas.
     pub share: Option<Share>,
     pub closed: bool,
@@ -78,13 +78,13 @@ impl Registry {
                     .into_iter()
                     .filter_map(|about| self.listeners.get(&about));
                 concerned
-                    .flat_map(HashMap::values)
+                    .flat_map(OrderedMap::values)
                     .for_each(|listener| listener(event));
             }
             None => self
                 .listeners
                 .values()
-                .flat_map(HashMap::values)
+                .flat_map(OrderedMap::values)
                 .for_each(|listener| listener(event)),
         }
     }
@@ -151,7 +151,7 @@ impl Registry {
 /// The members that belong to this replica and to the others.
 #[derive(Default)]
 pub(super) struct Share {
-    pub terms: HashMap<ClusterName, Term>,
-    pub elsewhere: foldhash::HashSet<ClusterName>,
+    pub terms: OrderedMap<ClusterName, Term>,
+    pub elsewhere: OrderedSet<ClusterName>,
     pub listing: tokio::sync::watch::Sender<Listing>,
 }

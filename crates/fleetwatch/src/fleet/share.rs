@@ -67,7 +67,9 @@ impl Registry {
     }
 
     fn handle_term_ended(&mut self, name: &ClusterName) {
-        self.share.as_mut().map(|share| share.terms.remove(name));
+        self.share
+            .as_mut()
+            .map(|share| share.terms.swap_remove(name));
         let serial = self.serial();
         let Some(member) = self.members.get_mut(name) else {
             return;

@@ -8,13 +8,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::compare::{Extent, Findings};
 use crate::{
     object::{Record, Scope, version},
-    util::backoff::{Backoff, stretch},
+    util::{
+        backoff::{Backoff, stretch},
+        ordered::OrderedSet,
+    },
 };
 
 /// A cache up to this size is compared whole each time. Of a larger one, the object that changed last is: a
@@ -73,7 +75,7 @@ struct UnderWay {
     /// The highest version that the server had shown when the check began.
     reached: String,
     /// The paths that the watch has had events for since.
-    changed: HashSet<String>,
+    changed: OrderedSet<String>,
     findings: Option<Findings>,
     /// The cursor when the watch was last given time, and how often it has been.
     waited_at: Option<String>,
@@ -87,7 +89,7 @@ struct Probation {
     /// Of the events that were not applied.
     highest_version: String,
     /// Their paths, since the last list. These objects differ from the server for a known reason.
-    withheld: HashSet<String>,
+    withheld: OrderedSet<String>,
 }
 
 impl Checks {
@@ -202,7 +204,7 @@ impl Checks {
             self.newest_before_gap.as_ref().unwrap_or(&self.newest),
             cursor,
         );
-        let mut changed = HashSet::default();
+        let mut changed = OrderedSet::default();
         if let Some(probation) = &self.probation {
             changed.clone_from(&probation.withheld);
             witness = &probation.witness;
@@ -292,7 +294,7 @@ impl Checks {
                 failed_checks: 0,
                 witness,
                 highest_version: String::new(),
-                withheld: HashSet::default(),
+                withheld: OrderedSet::default(),
             })
         });
         probation.failed_checks = probation.failed_checks.saturating_add(1);

@@ -117,7 +117,7 @@ impl<'a> Lister<'a> {
     /// page is left to the informer, which reports the trouble meanwhile.
     async fn open(&mut self, call: &ApiRequest, first: bool) -> Result<BodyReader> {
         let deadline = Instant::now() + self.client.tuning.request_timeout;
-        let (mut failures, mut random) = (0, self.client.tuning.random());
+        let (mut failures, mut random) = (0, self.client.env.random());
         loop {
             let error = match self.turn.wait_for(self.client.open(call)).await {
                 Err(error) if error.cause() == Cause::Unavailable => error,

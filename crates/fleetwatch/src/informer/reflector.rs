@@ -97,12 +97,12 @@ impl<S: Sink> Reflector<S> {
         let state = ReflectorState::new(
             can_stream,
             client.tuning.relist_period,
-            client.tuning.random(),
+            client.env.random(),
             Instant::now(),
         );
         let checks = Checks::new(
             client.tuning.check_interval,
-            client.tuning.random(),
+            client.env.random(),
             Instant::now(),
         );
         Self {
@@ -218,6 +218,7 @@ impl<S: Sink> Reflector<S> {
             self.open(call, None).await.map(Some)
         };
         let opened = tokio::select! {
+            biased;
             opened = request => opened?,
             () = relist.notified() => {
                 self.state.request_relist();
@@ -247,7 +248,7 @@ impl<S: Sink> Reflector<S> {
         let seconds = stretch(
             self.client.tuning.watch_timeout,
             1.0,
-            &mut self.client.tuning.random(),
+            &mut self.client.env.random(),
         )
         .as_secs()
         .max(1);
@@ -313,6 +314,27 @@ impl<S: Sink> Reflector<S> {
             }
             yield_if_busy().await;
             tokio::select! {
+                // A flood of events must not hold back what comes before them here. What follows is about silence.
+                biased;
+                () = &mut proof, if !proven => {
+                    proven = true;
+                    self.sink.watching();
+                }
+                () = &mut check_timer, if check_due.is_some() => {
+                    if self.advance_check(None) {
+                        return Ok(());
+                    }
+                }
+                Some(answer) = OptionFuture::from(self.comparison.as_mut()) => {
+                    if self.advance_check(Some(answer)) {
+                        return Ok(());
+                    }
+                }
+                () = &mut periodic => return Ok(()),
+                () = &mut relist => {
+                    self.state.request_relist();
+                    return Ok(());
+                }
                 chunk = watch.body.chunk() => match chunk {
                     Ok(Some(chunk)) => {
                         heard = Instant::now();
@@ -332,10 +354,6 @@ impl<S: Sink> Reflector<S> {
                     }
                     Err(error) => break error,
                 },
-                () = &mut proof, if !proven => {
-                    proven = true;
-                    self.sink.watching();
-                }
                 () = &mut quiet => {
                     if heard.elapsed() >= longest_silence {
                         self.checks.handle_silence();
@@ -344,22 +362,7 @@ impl<S: Sink> Reflector<S> {
                     }
                     quiet.as_mut().reset(heard + longest_silence);
                 }
-                () = &mut check_timer, if check_due.is_some() => {
-                    if self.advance_check(None) {
-                        return Ok(());
-                    }
-                }
-                Some(answer) = OptionFuture::from(self.comparison.as_mut()) => {
-                    if self.advance_check(Some(answer)) {
-                        return Ok(());
-                    }
-                }
                 () = &mut overdue => break timeout_error(max_wait),
-                () = &mut periodic => return Ok(()),
-                () = &mut relist => {
-                    self.state.request_relist();
-                    return Ok(());
-                }
             }
         };
         Err(self.client.with_context(&watch.call, problem))
@@ -537,7 +540,7 @@ impl<S: Sink> Reflector<S> {
         if step == Step::Watch && error.code() == Some(405) {
             let period = POLL_PERIOD.min(self.client.tuning.check_interval);
             self.state.relist_after(
-                stretch(period, 0.25, &mut self.client.tuning.random()),
+                stretch(period, 0.25, &mut self.client.env.random()),
                 Instant::now(),
             );
             return self.sink.polling();

@@ -7,7 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{FuturesUnordered, select_all},
 };
-use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep_until, timeout},
@@ -23,7 +23,10 @@ use super::{
     term::Deadline,
 };
 use crate::{
-    Change, ClusterName, Query, Result, client::Client, object::RecordPools, util::tasks::Tasks,
+    Change, ClusterName, Query, Result,
+    client::{Client, Environment},
+    object::RecordPools,
+    util::tasks::Tasks,
 };
 
 /// With the default shutdown grace, it fits in the 30 s that a pod gets.
@@ -82,7 +85,7 @@ impl Coordinator {
             .filter(|host| !host.is_empty());
         let identity = names::identity(
             host.as_deref().unwrap_or(program),
-            home.tuning.random().u64(..),
+            home.env.random().u64(..),
             sharded,
         );
         tracing::info!(lease = %format_args!("{namespace}/{name}"), %identity, "joining the replicas");
@@ -90,6 +93,7 @@ impl Coordinator {
         let (tried, has_tried) = oneshot::channel();
         listing.mark_changed();
         let driver = Driver {
+            env: home.env.clone(),
             machine: Machine::new(
                 &name,
                 Candidate {
@@ -136,6 +140,7 @@ enum Done {
 }
 
 struct Driver {
+    env: Arc<Environment>,
     machine: Machine,
     client: Arc<LeaseClient>,
     watches: Vec<Watched>,
@@ -164,7 +169,7 @@ impl Driver {
             // The time comes first, so that nothing expires by a time at which its news was already waiting.
             let clocks = Clocks {
                 now: Instant::now(),
-                wall: Timestamp::now(),
+                wall: self.env.now(),
             };
             while let Some(change) = self.ready_change() {
                 self.handle_change(change);
@@ -194,10 +199,7 @@ impl Driver {
             let mut changes =
                 select_all(self.watches.iter_mut().map(|watched| &mut watched.changes));
             tokio::select! {
-                Some(change) = changes.next() => {
-                    drop(changes);
-                    self.handle_change(change);
-                }
+                biased;
                 Some(done) = self.under_way.next() => match done {
                     Done::Answered(name, answer) => self.machine.handle_answer(&name, answer, Instant::now()),
                     Done::Drained(member, term) if !term.is_over() => self.machine.handle_drained(&member),
@@ -206,6 +208,10 @@ impl Driver {
                 Ok(()) = listing.changed() => self.machine.handle_listing(&listing.borrow_and_update()),
                 Ok(()) = phases.changed() => {}
                 Ok(()) = self.stalled.changed() => {}
+                Some(change) = changes.next() => {
+                    drop(changes);
+                    self.handle_change(change);
+                }
                 () = sleep_until(timer.unwrap_or(clocks.now)), if timer.is_some() => {}
                 else => return,
             }

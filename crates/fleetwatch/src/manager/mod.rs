@@ -9,12 +9,18 @@ mod task;
 mod validate;
 mod watchdog;
 
-use std::{net::SocketAddr, path::PathBuf, pin::pin};
+use std::{net::SocketAddr, path::PathBuf, pin::pin, sync::Arc};
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use kube::client::Body;
+use tower::Service;
 
 use self::task::Task;
 pub use self::{guard::ControllerGuard, handle::Handle, running::Running};
 use crate::{
     BoxError, Connection, Controller, Replicas, Result, RunRecord, Tuning,
+    client::{ApiService, Routing},
     context::runtime::RunObserver,
     controller::spec::ControllerSpec,
     providers::{AnyProvider, Provider},
@@ -36,6 +42,7 @@ use crate::{
 pub struct Manager {
     name: String,
     connection: Option<Connection>,
+    routing: Option<Routing>,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
     namespace: Option<String>,
@@ -58,6 +65,7 @@ impl Manager {
         Self {
             name: name.into(),
             connection: None,
+            routing: None,
             kubeconfig: None,
             context: None,
             namespace: None,
@@ -161,6 +169,24 @@ impl Manager {
     pub fn connection(self, connection: Connection) -> Self {
         Self {
             connection: Some(connection),
+            ..self
+        }
+    }
+
+    /// Asks `route` about the address of each cluster, the home cluster and members alike. If it returns a
+    /// service, that takes the requests as in [`Connection::service`], but with the connection's credentials.
+    pub fn transport<S, B>(self, route: impl Fn(&Uri) -> Option<S> + Send + Sync + 'static) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let routing: Routing = Arc::new(move |address| route(address).map(ApiService::new));
+        Self {
+            routing: Some(routing),
             ..self
         }
     }

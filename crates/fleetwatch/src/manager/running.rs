@@ -35,6 +35,7 @@ impl Running {
     /// Runs until `stop` completes or a task fails, and then shuts down. Returns that task's error.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let failure = tokio::select! {
+            biased;
             () = stop => Ok(()),
             Err(error) = first_failure(&mut self.user_tasks) => Err(error),
         };

@@ -1,10 +1,6 @@
 //! Connecting, and wiring the parts together.
 
-use std::{
-    net::{SocketAddr, TcpListener},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +9,7 @@ use super::{Handle, Manager, Running, handle, watchdog::Watchdog};
 use crate::{
     Cause, ClusterName, Error, Fleet, Result,
     cache::SharedCacheState,
-    client::{Client, ConfigSource},
+    client::{Client, ConfigSource, Environment},
     context::runtime::Runtime,
     controller::registry::Controllers,
     fleet::Connector,
@@ -21,7 +17,8 @@ use crate::{
     lease::{Coordinator, CoordinatorConfig, HeldLeases, Term},
     object::{Compressors, RecordPools},
     observe::{Endpoint, metrics},
-    util::{log_limit, tasks::Tasks},
+    server::Server,
+    util::tasks::Tasks,
 };
 
 impl Manager {
@@ -29,28 +26,39 @@ impl Manager {
     /// cannot be reached, rejects the credentials, or denies a right that replicas need. It waits neither for
     /// a cache nor for leadership.
     pub async fn start(mut self) -> Result<Running> {
-        self.specs
-            .iter_mut()
-            .for_each(|spec| spec.on_members = spec.on_members.or(Some(self.on_members)));
+        for spec in &mut self.specs {
+            spec.on_members = spec.on_members.or(Some(self.on_members));
+        }
         let leases = Arc::new(HeldLeases::new(&self.name, self.replicas.as_ref()));
         self.validate(leases.is_sharded())?;
+        let env = Arc::new(Environment::new(
+            &self.tuning,
+            self.routing,
+            self.inspect.is_some(),
+        ));
         let source = match self.connection {
-            Some(connection) => connection.into_source(&ClusterName::home()).await?,
+            Some(connection) => connection.into_source(&ClusterName::home(), &env).await?,
             None => ConfigSource::Found {
                 file: self.kubeconfig,
                 context: self.context,
             },
         };
-        self.tuning.rights = self.inspect.map(|_| Arc::default());
         let tuning = Arc::new(self.tuning);
-        let client = Client::new(ClusterName::home(), source, &self.name, tuning.clone()).await?;
+        let client = Client::new(
+            ClusterName::home(),
+            source,
+            &self.name,
+            tuning.clone(),
+            env.clone(),
+        )
+        .await?;
         check_reachable(&client).await?;
-        let listener = bind(self.listen)?;
-        let inspector_listener = bind(self.inspect)?;
+        let server = self.listen.map(Server::bind).transpose()?;
+        let inspector_server = self.inspect.map(Server::bind).transpose()?;
 
         let tasks = Tasks::new();
         let unless_started = tasks.stop_on_drop();
-        let control = if tuning.control_thread && (listener.is_some() || self.replicas.is_some()) {
+        let control = if env.may_use_threads() && (server.is_some() || self.replicas.is_some()) {
             let thread = tasks.child_on_thread("fleetwatch-control");
             thread
                 .map_err(|error| Error::caused_by(Cause::Config, "cannot start a thread", error))?
@@ -70,6 +78,7 @@ impl Manager {
         let connector = Connector {
             program: self.name.clone(),
             tuning,
+            env: env.clone(),
             shared,
             tasks: tasks.clone(),
         };
@@ -98,16 +107,14 @@ impl Manager {
             leases,
             self.observers,
         ));
-        let inspect_address = inspector_listener
-            .as_ref()
-            .and_then(|listener| listener.local_addr().ok());
+        let inspect_address = inspector_server.as_ref().map(Server::address);
         // Before the controllers start, so that it sees their first runs.
         #[cfg(feature = "inspector")]
-        if let Some(listener) = inspector_listener {
+        if let Some(server) = inspector_server {
             use crate::observe::inspector::{History, Inspector};
             let history = History::begin(&runtime, &controllers);
             let inspector = Inspector::new(runtime.clone(), controllers.clone(), history);
-            tasks.spawn(inspector.serve(listener, tasks.clone()));
+            tasks.spawn(inspector.serve(server));
         }
         for spec in self.specs {
             controllers.start(spec, &runtime, &tasks)?;
@@ -126,25 +133,23 @@ impl Manager {
             watchdog,
             runtime: runtime.clone(),
             stopping: CancellationToken::new(),
-            address: listener
-                .as_ref()
-                .and_then(|listener| listener.local_addr().ok()),
+            address: server.as_ref().map(Server::address),
             inspect_address,
         }));
         for (position, provider) in self.providers.into_iter().enumerate() {
             tasks.spawn(provider.keep_running(runtime.clone(), position));
         }
         tasks.spawn(sweep(runtime));
-        tasks.spawn(log_limit::keep_summarising());
+        tasks.spawn(env.log.clone().keep_summarising());
         let user_tasks: JoinSet<_> = self
             .tasks
             .into_iter()
             .map(|task| handle.unready_until_begun(task(handle.clone())))
             .collect();
-        if let Some(listener) = listener {
+        if let Some(server) = server {
             let (registry, handle) = (handle.metrics().clone(), handle.clone());
             let endpoint = Endpoint::new(registry, move |probe| handle.checks(probe));
-            control.spawn(endpoint.serve(listener, control.clone()));
+            control.spawn(endpoint.serve(server));
         }
         Ok(Running {
             handle,
@@ -164,18 +169,6 @@ async fn check_reachable(client: &Client) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// It belongs to no runtime yet, since another thread may serve it.
-fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
-    let Some(address) = address else {
-        return Ok(None);
-    };
-    let listener = TcpListener::bind(address)
-        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    listener.map(Some).map_err(|error| {
-        Error::caused_by(Cause::Config, &format!("cannot listen on {address}"), error)
-    })
 }
 
 /// Stops idle informers, and frees what only departed objects were using (G8).

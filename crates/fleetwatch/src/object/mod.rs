@@ -13,6 +13,8 @@ mod view;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
+use serde::Serialize;
+
 #[cfg(test)]
 pub(crate) use self::record::fixtures;
 pub use self::view::{Labels, Metadata, Readable, View};
@@ -25,7 +27,7 @@ pub(crate) use self::{
     spelling::Spelling,
     view::is_metadata_only,
 };
-use crate::{ClusterName, Kind, ObjectName, Result};
+use crate::{Cause, ClusterName, Error, Kind, ObjectName, Result};
 
 /// One state of an object, seen as a `V`. It derefs to `V` and is cheap to clone.
 ///
@@ -41,6 +43,39 @@ impl<V: Readable> Object<V> {
             value: record.value(whole)?,
             record,
         })
+    }
+}
+
+impl<V: View> Object<V> {
+    /// Builds an object from a typed value or from JSON, to test a function that takes one. It is in the home
+    /// cluster. It fails if the value has no `metadata.name`, or does not decode as a `V`.
+    ///
+    /// ```
+    /// use fleetwatch::{k8s_openapi::api::core::v1::Node, prelude::*, serde_json::json};
+    ///
+    /// let node = json!({"metadata": {"name": "a", "labels": {"zone": "east"}}});
+    /// let node = Object::<Labels<Node>>::from_value(&node)?;
+    /// assert_eq!((node.name(), node["zone"].as_str()), ("a", "east"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn from_value(value: &impl Serialize) -> Result<Self> {
+        Self::from_dynamic_value(&Kind::of::<V::Kind>(), value)
+    }
+}
+
+impl<V: Readable> Object<V> {
+    /// Like [`from_value`](Self::from_value), for a kind chosen at run time.
+    pub fn from_dynamic_value(kind: &Kind, value: &impl Serialize) -> Result<Self> {
+        let json = serde_json::to_vec(value)
+            .map_err(|error| Error::caused_by(Cause::Invalid, "the value is not JSON", error))?;
+        let nameless = |_| {
+            Error::new(
+                Cause::Invalid,
+                "the value is no object with a metadata.name",
+            )
+        };
+        let object = WireObject::parse(&json).map_err(nameless)?;
+        Self::decode(object.into_record(&Origin::detached(kind.clone())), false)
     }
 }
 

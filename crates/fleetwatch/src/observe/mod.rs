@@ -4,9 +4,8 @@
 pub(crate) mod inspector;
 pub(crate) mod metrics;
 pub(crate) mod probes;
-mod server;
 
-use std::{net::TcpListener, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::body::Incoming;
@@ -14,7 +13,7 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio::sync::Mutex;
 
 use self::probes::{Check, Probe};
-use crate::{BoxError, util::tasks::Tasks};
+use crate::{BoxError, server::Server};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -35,12 +34,14 @@ impl Endpoint {
         }
     }
 
-    pub async fn serve(self, listener: TcpListener, tasks: Tasks) {
+    pub async fn serve(self, server: Server) {
         let endpoint = Arc::new(self);
-        server::serve(listener, tasks, move |request| {
-            endpoint.clone().answer(request)
-        })
-        .await;
+        if let Err(error) = server
+            .serve(move |request| endpoint.clone().answer(request), pending())
+            .await
+        {
+            tracing::error!("cannot serve the probes: {error}");
+        }
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {

@@ -38,7 +38,7 @@ pub(super) async fn follow<F: Future<Output = bool>>(
         },
     );
     let handle = KeyHandle::new(runtime, name, key, woken.clone());
-    let (mut _dependencies, mut failures, mut random) = (None, 0, runtime.tuning.random());
+    let (mut _dependencies, mut failures, mut random) = (None, 0, runtime.env.random());
     loop {
         handle.take_wakes();
         let cx = Context::at_home(runtime, name, handle.clone(), Term::Absent);

@@ -131,7 +131,7 @@ impl AnyProvider {
     }
 
     pub async fn keep_running(self, runtime: Arc<Runtime>, position: usize) {
-        let random = runtime.tuning.random();
+        let random = runtime.env.random();
         let roster = Roster {
             runtime,
             position,

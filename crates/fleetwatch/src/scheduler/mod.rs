@@ -18,7 +18,6 @@ pub(crate) mod wake;
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use self::{
@@ -34,14 +33,17 @@ pub use self::{
     key::Key,
     status::{ControllerStatus, FailingKey, Reason, RunRecord, Wait, WriteRecord},
 };
-use crate::{ClusterName, util::backoff::Backoff};
+use crate::{
+    ClusterName,
+    util::{backoff::Backoff, ordered::OrderedMap},
+};
 
 /// The keys of one controller. After any `handle_` call, and when [`Queue::next_timer`] comes, call
 /// [`poll`](Self::poll) until it has nothing more. Each [`Action::Start`] is answered by [`start`](Self::start) and
 /// later [`finish`](Self::finish), or by [`forget`](Self::forget).
 pub(crate) struct Scheduler<T> {
     pub queue: Queue,
-    pub keys: HashMap<Key, KeyState<T>>,
+    pub keys: OrderedMap<Key, KeyState<T>>,
     pub counters: Counters,
     policy: Policy,
     write_depths: Arc<WriteDepths>,
@@ -80,7 +82,7 @@ pub(crate) struct End {
 
 impl<T> Scheduler<T> {
     pub fn new(policy: Policy, write_depths: Arc<WriteDepths>, random: fastrand::Rng) -> Self {
-        let (queue, keys) = (Queue::new(policy.workers), HashMap::default());
+        let (queue, keys) = (Queue::new(policy.workers), OrderedMap::default());
         Self {
             queue,
             keys,
@@ -212,7 +214,7 @@ impl<T> Scheduler<T> {
 
     pub fn forget(&mut self, key: &Key) {
         self.queue.forget(key);
-        self.keys.remove(key);
+        self.keys.swap_remove(key);
         if self.keys.len() * 8 < self.keys.capacity() {
             self.keys.shrink_to(self.keys.len() * 2);
         }

@@ -1,12 +1,11 @@
 //! What one key depends on, and which wakes it still owes a run. No I/O happens here.
 
-use foldhash::HashMap;
-
 use super::wake::{Transition, Wake};
 use crate::{
     ClusterName,
     cache::{DependencySummary, Role, Subscription},
     fleet::FleetSubscription,
+    util::ordered::OrderedMap,
 };
 
 const MAX_REASONS: usize = 8;
@@ -26,8 +25,8 @@ pub(crate) enum Dependency<'a> {
 /// The subscriptions that a run has made, each once.
 #[derive(Default)]
 pub(crate) struct Dependencies {
-    caches: HashMap<(usize, u32), Subscription>,
-    fleet: HashMap<Option<ClusterName>, FleetSubscription>,
+    caches: OrderedMap<(usize, u32), Subscription>,
+    fleet: OrderedMap<Option<ClusterName>, FleetSubscription>,
 }
 
 /// Each method returns a repeated subscription, for the caller to drop outside any lock.

@@ -9,7 +9,7 @@ use std::{
 use syn::{Item, UseTree, visit::Visit};
 
 /// The order of docs/architecture.md.
-const ORDER: &str = "types util wire selector object protobuf client informer cache lease fleet scheduler context \
+const ORDER: &str = "types util wire selector object protobuf client server informer cache lease fleet scheduler context \
                      controller fan_out providers observe manager opaque testing";
 
 type ItemPath = Vec<String>;

@@ -1,10 +1,10 @@
 //! Deadlines and limits, with defaults that suit most installations.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::permission_log::RightsLog;
 use crate::{Cause, Error, Kind, Result};
 
 /// The deadlines and limits of a [`Manager`](crate::Manager).
@@ -21,15 +21,28 @@ pub struct Tuning {
     pub(crate) idle_grace: Duration,
     pub(crate) shutdown_grace: Duration,
     pub(crate) stall_timeout: Duration,
-    pub(crate) control_thread: bool,
-    random: Arc<Mutex<fastrand::Rng>>,
+    pub(crate) seed: Option<u64>,
+    pub(crate) virtual_time: Option<VirtualTime>,
     pub(crate) request_limit: Option<u32>,
     pub(crate) list_limit: usize,
     pub(crate) kind_list_limits: Vec<(Kind, usize)>,
     pub(crate) protobuf: bool,
     pub(crate) inspector_history: usize,
-    /// Set by a manager that has an inspector. It is here because every client shares the tuning.
-    pub(crate) rights: Option<Arc<RightsLog>>,
+}
+
+/// A time of day that follows Tokio's clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct VirtualTime {
+    start: Timestamp,
+    at: Instant,
+}
+
+impl VirtualTime {
+    pub fn now(self) -> Timestamp {
+        self.start
+            .checked_add(self.at.elapsed())
+            .unwrap_or(Timestamp::MAX)
+    }
 }
 
 impl Default for Tuning {
@@ -45,14 +58,13 @@ impl Default for Tuning {
             idle_grace: Duration::from_secs(60),
             shutdown_grace: Duration::from_secs(25),
             stall_timeout: Duration::from_secs(60),
-            control_thread: true,
-            random: Arc::default(),
+            seed: None,
+            virtual_time: None,
             request_limit: None,
             list_limit: 16,
             kind_list_limits: Vec::new(),
             protobuf: true,
             inspector_history: 32 << 20,
-            rights: None,
         }
     }
 }
@@ -140,27 +152,25 @@ impl Tuning {
         }
     }
 
-    /// Whether Leases and probes are served by a thread of their own, which no reconciler can hold up. Default
-    /// true. Turn it off on a paused clock, which that thread would not follow.
-    pub fn control_thread(self, control_thread: bool) -> Self {
-        Self {
-            control_thread,
-            ..self
-        }
-    }
-
     /// Seeds the jitter of retries and timers, generated names, and this replica's identity. It is for tests:
     /// two replicas must never have the same seed.
     pub fn seed(self, seed: u64) -> Self {
         Self {
-            random: Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))),
+            seed: Some(seed),
             ..self
         }
     }
 
-    /// A generator for one user, derived from the seed.
-    pub(crate) fn random(&self) -> fastrand::Rng {
-        self.random.lock().fork()
+    /// For a test on Tokio's paused clock. The time of day is `now` at this moment, and follows that clock. The
+    /// manager starts no thread, so Leases and probes share the runtime with the reconcilers.
+    pub fn virtual_time(self, now: Timestamp) -> Self {
+        Self {
+            virtual_time: Some(VirtualTime {
+                start: now,
+                at: Instant::now(),
+            }),
+            ..self
+        }
     }
 
     /// The most requests a second to each cluster, with a burst of as many. A call waits for its turn within

@@ -1,14 +1,12 @@
 //! Keeps a failure that many share, or one that keeps coming back, from flooding the log.
 //!
 //! A few lines of each bucket are let through in a window. The rest drop to debug level, and one line at the
-//! end of the window counts them. The state belongs to the process, as the log does.
+//! end of the window counts them.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::Level;
 
 use super::digest::digest;
@@ -19,14 +17,16 @@ const LINES_PER_BUCKET: u64 = 5;
 /// Further kinds of message from one source share one bucket.
 const BUCKETS_PER_SOURCE: usize = 8;
 
-static BUCKETS: Mutex<Buckets> = Mutex::new(Buckets(BTreeMap::new()));
+/// The lines that one manager, or one server, has logged lately.
+#[derive(Default)]
+pub(crate) struct LogLimit(Mutex<Buckets>);
 
 /// Logs `message` at `level`, unless `source` has just logged several like it. Messages are alike if they
 /// differ only in numbers, paths and the names of their [`Subject`].
 macro_rules! log_limited {
-    ($level:ident, $source:expr, $subject:expr, $message:expr $(, $($field:tt)+)?) => {{
+    ($limit:expr, $level:ident, $source:expr, $subject:expr, $message:expr $(, $($field:tt)+)?) => {{
         let message = $message.to_string();
-        if $crate::util::log_limit::admit(tracing::Level::$level, $source, $subject, &message) {
+        if $limit.admit(tracing::Level::$level, $source, $subject, &message) {
             tracing::event!(tracing::Level::$level, $($($field)+,)? "{message}");
         } else {
             tracing::debug!($($($field)+,)? "{message}");
@@ -38,6 +38,12 @@ pub(crate) use log_limited;
 /// What a line is about.
 pub(crate) trait Subject {
     fn is_named(&self, word: &str) -> bool;
+}
+
+impl Subject for () {
+    fn is_named(&self, _: &str) -> bool {
+        false
+    }
 }
 
 impl Subject for ClusterName {
@@ -55,55 +61,58 @@ impl Subject for crate::Error {
     }
 }
 
-pub(crate) fn admit(level: Level, source: &str, subject: &impl Subject, message: &str) -> bool {
-    let words = message
-        .split_whitespace()
-        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
-    let fingerprint: Vec<_> = words
-        .filter(|word| word.chars().all(char::is_alphabetic) && !subject.is_named(word))
-        .collect();
-    BUCKETS
-        .lock()
-        .admit(level, source, digest(fingerprint), message, Instant::now())
-}
+impl LogLimit {
+    pub fn admit(&self, level: Level, source: &str, subject: &impl Subject, message: &str) -> bool {
+        let words = message
+            .split_whitespace()
+            .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+        let fingerprint: Vec<_> = words
+            .filter(|word| word.chars().all(char::is_alphabetic) && !subject.is_named(word))
+            .collect();
+        self.0
+            .lock()
+            .admit(level, source, digest(fingerprint), message, Instant::now())
+    }
 
-/// Closes the windows that are over, and all of them when it is dropped.
-pub(crate) async fn keep_summarising() {
-    struct Finally;
-    impl Drop for Finally {
-        fn drop(&mut self) {
-            summarise(Instant::now() + WINDOW);
+    /// Closes the windows that are over, and all of them when it is dropped.
+    pub async fn keep_summarising(self: Arc<Self>) {
+        struct Finally(Arc<LogLimit>);
+        impl Drop for Finally {
+            fn drop(&mut self) {
+                self.0.summarise(Instant::now() + WINDOW);
+            }
+        }
+        let _finally = Finally(self.clone());
+        loop {
+            tokio::time::sleep(WINDOW / 4).await;
+            self.summarise(Instant::now());
         }
     }
-    let _finally = Finally;
-    loop {
-        tokio::time::sleep(WINDOW / 4).await;
-        summarise(Instant::now());
-    }
-}
 
-fn summarise(now: Instant) {
-    let closed = BUCKETS.lock().close(now);
-    for (
-        source,
-        Bucket {
-            level,
-            lines,
-            latest,
-            ..
-        },
-    ) in closed
-    {
-        let suppressed = lines - LINES_PER_BUCKET;
-        if level == Level::INFO {
-            tracing::info!(source, suppressed, "{suppressed} more like this: {latest}");
-        } else {
-            tracing::warn!(source, suppressed, "{suppressed} more like this: {latest}");
+    fn summarise(&self, now: Instant) {
+        let closed = self.0.lock().close(now);
+        for (
+            source,
+            Bucket {
+                level,
+                lines,
+                latest,
+                ..
+            },
+        ) in closed
+        {
+            let suppressed = lines - LINES_PER_BUCKET;
+            if level == Level::INFO {
+                tracing::info!(source, suppressed, "{suppressed} more like this: {latest}");
+            } else {
+                tracing::warn!(source, suppressed, "{suppressed} more like this: {latest}");
+            }
         }
     }
 }
 
 /// By source.
+#[derive(Default)]
 struct Buckets(BTreeMap<String, Vec<Bucket>>);
 
 struct Bucket {

@@ -4,4 +4,5 @@ pub(crate) mod backoff;
 pub(crate) mod digest;
 pub(crate) mod histogram;
 pub(crate) mod log_limit;
+pub(crate) mod ordered;
 pub(crate) mod tasks;

@@ -15,8 +15,10 @@ use crate::{
     client::{
         ConfigSource,
         endpoint::Endpoint,
+        environment::Environment,
         kubeconfig::Settings,
         material,
+        service::ApiService,
         tls::{ClientCertificate, Trust},
     },
     util::digest::digest,
@@ -27,6 +29,8 @@ const TOKEN_FILE_PERIOD: Duration = Duration::from_secs(60);
 pub(in crate::client) struct Login {
     pub settings: Arc<Settings>,
     pub endpoint: Arc<Endpoint>,
+    /// It takes the requests, in place of the endpoint.
+    pub service: Option<ApiService>,
     /// Added to each request.
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) renew_at: Option<Instant>,
@@ -38,14 +42,15 @@ impl Login {
         source: Arc<ConfigSource>,
         earlier: Option<(Arc<Self>, Reload)>,
         tuning: &Tuning,
+        env: &Environment,
     ) -> Result<Self> {
         let settings = match &earlier {
-            None => Arc::new(blocking(move || source.load(None)).await?),
+            None => Arc::new(blocking(env, move || source.load(None)).await?),
             Some((earlier, Reload::NamedFiles)) => earlier.settings.clone(),
             // The kubeconfig may be half written, or its context may have moved to another cluster.
             Some((earlier, _)) => {
                 let context = earlier.settings.context.clone();
-                match blocking(move || source.load(context.as_deref())).await {
+                match blocking(env, move || source.load(context.as_deref())).await {
                     Ok(read) if read.config.cluster_url == earlier.settings.config.cluster_url => {
                         Arc::new(read)
                     }
@@ -53,6 +58,11 @@ impl Login {
                 }
             }
         };
+        let routed = env
+            .routing
+            .as_ref()
+            .and_then(|routing| routing(&settings.config.cluster_url));
+        let service = settings.service.clone().or(routed);
         let user = &settings.config.auth_info;
         let same_user = earlier
             .as_ref()
@@ -66,7 +76,10 @@ impl Login {
                 .map_err(unusable)?,
         };
         let endpoint = earlier.map(|(earlier, _)| earlier.endpoint.clone());
-        blocking(move || Self::assemble(settings, issued, endpoint).map_err(unusable)).await
+        blocking(env, move || {
+            Self::assemble(settings, service, issued, endpoint).map_err(unusable)
+        })
+        .await
     }
 
     pub(super) fn has_expired(&self, now: Instant) -> bool {
@@ -78,13 +91,15 @@ impl Login {
     /// Blocks.
     fn assemble(
         settings: Arc<Settings>,
+        service: Option<ApiService>,
         issued: Option<Issued>,
         earlier: Option<Arc<Endpoint>>,
     ) -> Result<Self, String> {
         let (config, is_secret) = (&settings.config, settings.is_secret);
         let user = &config.auth_info;
         let trust = match (&config.root_cert_file, &config.root_cert) {
-            _ if config.accept_invalid_certs => Trust::Anyone,
+            // Nothing is dialled for a service.
+            _ if config.accept_invalid_certs || service.is_some() => Trust::Anyone,
             (Some(file), _) => {
                 let listed =
                     material::read(file, is_secret).and_then(|pem| material::certificates(&pem));
@@ -144,6 +159,7 @@ impl Login {
         }
         Ok(Self {
             settings,
+            service,
             endpoint,
             headers,
             renew_at,
@@ -249,9 +265,10 @@ fn unusable(problem: String) -> Error {
 }
 
 async fn blocking<T: Send + 'static>(
+    env: &Environment,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
+    env.blocking(work)
         .await
         .unwrap_or_else(|_| Err(unusable("the attempt broke off".into())))
 }

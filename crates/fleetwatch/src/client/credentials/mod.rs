@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::login::Login;
-use super::ConfigSource;
+use super::{environment::Environment, kubeconfig::ConfigSource};
 use crate::{Cause, Error, Result, Tuning};
 
 /// The least time between two reloads.
@@ -37,6 +37,7 @@ pub(super) enum Reload {
 pub(super) struct Credentials {
     source: Arc<ConfigSource>,
     tuning: Arc<Tuning>,
+    pub env: Arc<Environment>,
     state: watch::Sender<State>,
     /// A task, so that a caller with a short deadline does not end a slow plugin for everyone.
     task: Mutex<Option<AbortOnDropHandle<()>>>,
@@ -51,9 +52,13 @@ struct State {
 }
 
 impl Credentials {
-    pub async fn load(source: ConfigSource, tuning: Arc<Tuning>) -> Result<Arc<Self>> {
+    pub async fn load(
+        source: ConfigSource,
+        tuning: Arc<Tuning>,
+        env: Arc<Environment>,
+    ) -> Result<Arc<Self>> {
         let source = Arc::new(source);
-        let login = load(source.clone(), None, &tuning).await?;
+        let login = load(source.clone(), None, &tuning, &env).await?;
         let state = watch::Sender::new(State {
             login,
             is_loading: false,
@@ -63,6 +68,7 @@ impl Credentials {
         Ok(Arc::new(Self {
             source,
             tuning,
+            env,
             state,
             task: Mutex::default(),
         }))
@@ -130,9 +136,9 @@ impl Credentials {
             return;
         }
         let (source, tuning, earlier) = (self.source.clone(), self.tuning.clone(), suspect.clone());
-        let loading = Loading(self.state.clone());
+        let (env, loading) = (self.env.clone(), Loading(self.state.clone()));
         let task = tokio::spawn(async move {
-            loading.finish(load(source, Some((earlier, reload)), &tuning).await)
+            loading.finish(load(source, Some((earlier, reload)), &tuning, &env).await)
         });
         *self.task.lock() = Some(AbortOnDropHandle::new(task));
     }
@@ -162,9 +168,15 @@ async fn load(
     source: Arc<ConfigSource>,
     earlier: Option<(Arc<Login>, Reload)>,
     tuning: &Tuning,
+    env: &Environment,
 ) -> Result<Arc<Login>> {
     let deadline = tuning.request_timeout;
-    match timeout(deadline, Box::pin(Login::load(source, earlier, tuning))).await {
+    match timeout(
+        deadline,
+        Box::pin(Login::load(source, earlier, tuning, env)),
+    )
+    .await
+    {
         Ok(login) => login.map(Arc::new),
         Err(_) => Err(Error::new(
             Cause::Config,
@@ -184,7 +196,9 @@ mod tests {
         let mut config = kube::Config::new(http::Uri::from_static("http://127.0.0.1"));
         config.auth_info.token_file = Some(file.path().display().to_string());
         let source = ConfigSource::Given(Box::new(config.into()));
-        let credentials = Credentials::load(source, Arc::default()).await.unwrap();
+        let credentials = Credentials::load(source, Arc::default(), Arc::default())
+            .await
+            .unwrap();
         let header_after = async |seconds| {
             tokio::time::advance(Duration::from_secs(seconds)).await;
             credentials.current().await.unwrap();

@@ -52,7 +52,7 @@ static CRYPTO: LazyLock<Option<Arc<CryptoProvider>>> = LazyLock::new(|| {
     Some(Arc::new(crypto))
 });
 
-fn crypto() -> Result<&'static Arc<CryptoProvider>, &'static str> {
+pub(crate) fn crypto() -> Result<&'static Arc<CryptoProvider>, &'static str> {
     CRYPTO.as_ref().ok_or(
         "there is no TLS provider; enable the feature `ring`, or install one with rustls before the start",
     )

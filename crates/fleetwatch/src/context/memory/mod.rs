@@ -4,6 +4,7 @@ pub(crate) mod applied_sets;
 pub(crate) mod inventory;
 pub(crate) mod steps;
 pub(crate) mod unconfirmed_writes;
+pub(crate) mod writes;
 
 /// For each patch set and each target's uid, the merge patch that restores it.
 pub(crate) type UndoMemory = foldhash::HashMap<u64, foldhash::HashMap<Box<str>, Box<str>>>;

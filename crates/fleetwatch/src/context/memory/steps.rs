@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use crate::{Cluster, ObjectRef, Result, object::Record};
+use crate::{Cluster, ObjectRef, Result, object::Record, util::ordered::OrderedMap};
 
 const MAX_STEPS: usize = 16;
 
 /// The applies of one run so far, by object and subresource.
 #[derive(Default)]
-pub(crate) struct Steps(pub HashMap<(ObjectRef, &'static str), Taken>);
+pub(crate) struct Steps(pub OrderedMap<(ObjectRef, &'static str), Taken>);
 
 pub(crate) struct Taken {
     pub cluster: Cluster,

@@ -1,9 +1,11 @@
 //! Objects that a key may have changed without learning how: the reply was lost, or says nothing of the object.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::{ClusterName, Kind, ObjectName, ObjectRef, cache::Selection};
+use crate::{
+    ClusterName, Kind, ObjectName, ObjectRef, cache::Selection, util::ordered::OrderedSet,
+};
 
 /// Past this many of one kind, one new list costs less than asking about each, and takes no memory (G8).
 const MAX_NAMES: usize = 64;
@@ -13,7 +15,7 @@ pub(crate) struct UnconfirmedWrites(HashMap<(ClusterName, Kind), OfKind>);
 
 #[derive(Default)]
 struct OfKind {
-    names: HashSet<ObjectName>,
+    names: OrderedSet<ObjectName>,
     /// Stands for the names that were forgotten then. A cache that was listed later shows those writes.
     overflowed_at: Option<Instant>,
 }
@@ -27,7 +29,7 @@ impl UnconfirmedWrites {
         of_kind.names.insert(object.name.clone());
         if of_kind.names.len() > MAX_NAMES {
             *of_kind = OfKind {
-                names: HashSet::default(),
+                names: OrderedSet::default(),
                 overflowed_at: Some(now),
             };
         }
@@ -38,7 +40,7 @@ impl UnconfirmedWrites {
         let Some(of_kind) = self.0.get_mut(&place) else {
             return;
         };
-        of_kind.names.remove(&object.name);
+        of_kind.names.swap_remove(&object.name);
         if of_kind.names.is_empty() && of_kind.overflowed_at.is_none() {
             self.0.remove(&place);
         }

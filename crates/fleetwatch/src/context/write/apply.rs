@@ -4,21 +4,22 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{
-    Live,
-    desired::{Ownership, ownership_methods},
-    object_write::ApplyOptions,
-    precondition::Precondition,
+    builder_methods::{apply_methods, ownership_methods},
+    executor::Executor,
+    inventory, object_write,
+    plan::{
+        apply::ApplyOptions, desired::Ownership, inventory::is_needed_for,
+        precondition::Precondition, refuse,
+    },
     receipt::Receipt,
-    refuse,
 };
 use crate::{
-    Cause, Kind, Object, ObjectRef, Result,
-    cache::{ChangeFilter, Interest, Role, Selection},
+    Cause, Kind, Object, Result,
     context::{
         memory::inventory::Place,
-        run_context::{RunContext, namespace_of, only_named},
+        reader::{namespace_of, only_named},
+        run_context::RunContext,
     },
-    object::Scope,
 };
 
 /// An apply, from [`Context::apply`](crate::Context::apply). Await it for the [`Receipt`].
@@ -38,30 +39,6 @@ pub struct Apply {
     precondition: Option<Precondition>,
     dedicated: bool,
 }
-
-/// The builder methods that an apply and a set have in common.
-macro_rules! apply_methods {
-    () => {
-        /// Takes an object that exists and that this key did not make, such as one that a user made by hand.
-        /// It is then overwritten, and deleted like any other of the key's. One that another owner controls,
-        /// or that another key of this process keeps, is still refused.
-        pub fn adopt(mut self) -> Self {
-            self.options.adopt = true;
-            self
-        }
-
-        /// Deletes the object and creates it anew if the server refuses to change an immutable field. **All that
-        /// the body does not have is lost**, and with it the dependents unless they are orphaned.
-        ///
-        /// Nothing is deleted unless a dry run shows that the new object is valid. While the old one is
-        /// [terminating](crate::Receipt::is_terminating), the key waits to be run again.
-        pub fn replace_if_immutable(mut self, propagation: crate::Propagation) -> Self {
-            self.options.replace = Some(propagation);
-            self
-        }
-    };
-}
-pub(super) use apply_methods;
 
 impl Apply {
     pub(crate) fn new(run_cx: RunContext, kind: &Kind, body: Result<Value>) -> Self {
@@ -129,11 +106,14 @@ impl IntoFuture for Apply {
             dedicated,
         } = self;
         Box::pin(async move {
-            let namespace = run_cx
+            let executor = Executor::of(&run_cx);
+            let (reader, author) = (executor.reader(), executor.author());
+            let namespace = reader
                 .is_namespaced(&kind)
                 .await?
                 .then(|| run_cx.default_namespace());
-            let mut desired = run_cx.desired(&kind, namespace, body?, &ownership)?;
+            let mut desired =
+                author.desired(run_cx.cluster.name(), &kind, namespace, body?, &ownership)?;
             desired.precondition = precondition.unwrap_or(desired.precondition);
             let reserved = ["apiVersion", "kind", "metadata", "status"];
             if let Some(field) = options
@@ -153,44 +133,20 @@ impl IntoFuture for Apply {
             } else {
                 namespace_of(name)
             };
-            let live = run_cx.watch_child_in(scope, &desired.object).await?;
-            if !options.dry_run && run_cx.needs_inventory(&desired) {
+            let live = reader.watch_child_in(scope, &desired.object).await?;
+            if !options.dry_run && is_needed_for(author, &desired) {
                 let place = Place::of(&run_cx, &kind, name.namespace());
-                run_cx
-                    .add_to_inventory(if dedicated {
+                inventory::add(
+                    &run_cx,
+                    if dedicated {
                         place.only(name.name())
                     } else {
                         place
-                    })
-                    .await?;
+                    },
+                )
+                .await?;
             }
-            run_cx.apply(desired, live, &options).await
+            object_write::apply(executor, desired, live, &options).await
         })
-    }
-}
-
-impl RunContext {
-    /// Depends on an object that this key is about to apply or create, and returns its cached state.
-    pub(super) async fn watch_child(&self, object: &ObjectRef) -> Result<Live> {
-        self.watch_child_in(namespace_of(&object.name), object)
-            .await
-    }
-
-    async fn watch_child_in(&self, scope: Scope, object: &ObjectRef) -> Result<Live> {
-        let selection = Selection {
-            scope,
-            name: Some(object.name.clone()),
-            criteria: None,
-        };
-        let interest = Interest {
-            selection,
-            filter: ChangeFilter::OutsideStatus,
-            role: Role::Write,
-        };
-        Ok(self
-            .read(&object.kind, interest)
-            .await?
-            .pop()
-            .map(|found| found.record))
     }
 }

@@ -4,7 +4,13 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{
-    desired::{Claim, Ownership, ownership_methods},
+    builder_methods::ownership_methods,
+    executor::Executor,
+    inventory,
+    plan::{
+        desired::{Claim, Ownership},
+        inventory::is_needed_for,
+    },
     receipt::Receipt,
 };
 use crate::{
@@ -71,46 +77,50 @@ impl IntoFuture for Create {
             dry_run,
         } = self;
         Box::pin(async move {
-            let namespace = run_cx
+            let executor = Executor::of(&run_cx);
+            let (reader, author) = (executor.reader(), executor.author());
+            let namespace = reader
                 .is_namespaced(&kind)
                 .await?
                 .then(|| run_cx.default_namespace());
-            let mut desired = run_cx.desired(
+            let mut desired = author.desired(
+                run_cx.cluster.name(),
                 &kind,
                 namespace,
-                with_generated_name(body?, &run_cx.run.runtime.tuning),
+                with_generated_name(body?, run_cx.run.runtime.env.random()),
                 &ownership,
             )?;
             desired.check_copy(None)?;
             if desired.claim == Claim::Fields {
-                desired.set_label(&run_cx.run.shared_label(&desired.object), "");
+                desired.set_label(&author.shared_label(&desired.object), "");
             }
             if tracked {
-                run_cx.watch_child(&desired.object).await?;
+                reader.watch_child(&desired.object).await?;
             }
-            if !dry_run && run_cx.needs_inventory(&desired) {
-                run_cx
-                    .add_to_inventory(Place::of(&run_cx, &kind, desired.object.name.namespace()))
-                    .await?;
+            if !dry_run && is_needed_for(author, &desired) {
+                inventory::add(
+                    &run_cx,
+                    Place::of(&run_cx, &kind, desired.object.name.namespace()),
+                )
+                .await?;
             }
-            let call = run_cx
-                .call(Verb::Create, &desired.object)
+            let request = author
+                .request(Verb::Create, &desired.object)
                 .dry_run(dry_run)
                 .body(&desired.body);
-            run_cx.send(&call, &desired.object, None).await
+            executor.send(&request, &desired.object, None).await
         })
     }
 }
 
 /// Does the server's work here, so that the name is known even if the reply is lost.
-fn with_generated_name(mut body: Value, tuning: &crate::Tuning) -> Value {
+fn with_generated_name(mut body: Value, mut random: fastrand::Rng) -> Value {
     const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let metadata = &body["metadata"];
     if let (None | Some(""), Some(prefix)) =
         (metadata["name"].as_str(), metadata["generateName"].as_str())
     {
         let mut name = prefix[..prefix.floor_char_boundary(58)].to_owned();
-        let mut random = tuning.random();
         name.extend((0..5).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])));
         body["metadata"]["name"] = name.into();
     }

@@ -1,4 +1,4 @@
-//! Declaring a write to an object that was read.
+//! Writes to an object that was read.
 
 use std::{
     pin::Pin,
@@ -10,8 +10,17 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::{
-    edit_options::EditOptions, patch::MergePatch, precondition::Precondition, receipt::Receipt,
-    refuse,
+    executor::Executor,
+    plan::{
+        edit_options::EditOptions,
+        json_patch::JsonPatch,
+        merge_patch::{MergePatch, check_was_stored, filter_for, paths_of},
+        precondition::Precondition,
+        refuse,
+        update::Update,
+    },
+    receipt::Receipt,
+    status::apply_status,
 };
 use crate::{Cause, Result, context::run_context::RunContext, object::Record};
 
@@ -99,51 +108,119 @@ async fn carry_out(
     options: EditOptions,
 ) -> Result<Receipt> {
     let (run_cx, change) = declared?;
+    let executor = Executor::of(&run_cx);
     let outcome = match change {
         Change::MergePatch(patch) => {
-            run_cx
-                .patch(&target, MergePatch::new(&target, patch)?, &options)
-                .await
+            merge_patch(executor, MergePatch::new(&target, patch, options)?).await
         }
         Change::PatchStatus(patch) => {
-            run_cx
-                .patch(
-                    &target,
-                    MergePatch::new(&target, patch)?.merging_conditions(),
-                    &options,
-                )
-                .await
+            merge_patch(
+                executor,
+                MergePatch::new(&target, patch, options)?.merging_conditions(),
+            )
+            .await
         }
-        Change::JsonPatch(operations) => run_cx.json_patch(&target, operations, options).await,
-        Change::Update { before, after } => run_cx.update(&target, &before, &after, &options).await,
-        Change::ApplyStatus(_)
+        Change::JsonPatch(operations) => json_patch(executor, &target, operations, options).await,
+        Change::Update { before, after } => {
+            update(executor, &target, before, after, &options).await
+        }
+        Change::ApplyStatus(status) => {
             if options
                 .subresource
                 .as_deref()
-                .is_some_and(|name| name != "status") =>
-        {
-            Err(refuse(
-                &target.reference(),
-                Cause::Invalid,
-                "a status can be applied only to the subresource `status`",
-            ))
+                .is_some_and(|name| name != "status")
+            {
+                let problem = "a status can be applied only to the subresource `status`";
+                return Err(refuse(&target.reference(), Cause::Invalid, problem));
+            }
+            apply_status(executor, &target, status, options).await
         }
-        Change::ApplyStatus(status) => run_cx.apply_status(&target, status, options).await,
     };
     match outcome {
-        Err(error) if error.cause() == Cause::Gone && run_cx.is_cleaning_up_after(&target) => {
+        Err(error)
+            if error.cause() == Cause::Gone && executor.author().is_cleaning_up_after(&target) =>
+        {
             Ok(Receipt::unchanged(target))
         }
         outcome => outcome,
     }
 }
 
-impl RunContext {
-    /// A member that was down cleans up after an object that has gone. A hook that writes to it must not fail for ever.
-    pub(super) fn is_cleaning_up_after(&self, target: &Record) -> bool {
-        self.run
-            .primary
-            .get()
-            .is_some_and(|own| own.deleting && own.uid() == target.uid())
+async fn merge_patch(executor: Executor<'_>, patch: MergePatch) -> Result<Receipt> {
+    merge_patch_with(executor, &patch, |_| false, |_| Ok(None)).await
+}
+
+/// `extend` may turn the patch into a larger one, given the live object, which has its `managedFields` if
+/// `needs_managed_fields` says so.
+pub(super) async fn merge_patch_with(
+    executor: Executor<'_>,
+    patch: &MergePatch,
+    needs_managed_fields: impl FnOnce(&Record) -> bool,
+    mut extend: impl FnMut(&Record) -> Result<Option<Value>>,
+) -> Result<Receipt> {
+    let (reader, author, object) = (
+        executor.reader(),
+        executor.author(),
+        patch.target.reference(),
+    );
+    let live = reader
+        .latest(&patch.target, patch.filter.clone(), patch.metadata_only)
+        .await?;
+    let mut live = executor
+        .catch_up(&object, live, &patch.precondition)
+        .await?;
+    if live.as_deref().is_some_and(needs_managed_fields) {
+        live = reader.fetch(&object.kind, &object.name).await?;
     }
+    let receipt = executor
+        .converge(&object, live, |live| patch.plan(author, live, &mut extend))
+        .await?;
+    patch.remember(author, &receipt.record)?;
+    Ok(receipt)
+}
+
+async fn json_patch(
+    executor: Executor<'_>,
+    target: &Arc<Record>,
+    operations: Value,
+    options: EditOptions,
+) -> Result<Receipt> {
+    let (object, patch) = (
+        target.reference(),
+        JsonPatch::new(target, operations, options)?,
+    );
+    let (filter, metadata_only) = filter_for(patch.paths(), &patch.options);
+    let live = executor
+        .reader()
+        .latest(target, filter, metadata_only)
+        .await?;
+    let live = executor.catch_up(&object, live, &patch.required).await?;
+    let mut status_before = 0;
+    let plan = |live: Option<&Record>| {
+        status_before = live.map_or(0, |live| live.digests.status);
+        patch.plan(executor.author(), live)
+    };
+    let receipt = executor.converge(&object, live, plan).await?;
+    patch.check_was_stored(status_before, &receipt.record)?;
+    Ok(receipt)
+}
+
+async fn update(
+    executor: Executor<'_>,
+    target: &Arc<Record>,
+    before: Value,
+    after: Value,
+    options: &EditOptions,
+) -> Result<Receipt> {
+    let update = Update::new(target, before, after, options)?;
+    let (filter, _) = filter_for(paths_of(&update.changes), options);
+    // Never from metadata alone, since all the rest is sent too.
+    let live = executor.reader().latest(target, filter, false).await?;
+    let receipt = executor
+        .converge(&target.reference(), live, |live| {
+            update.plan(executor.author(), live)
+        })
+        .await?;
+    check_was_stored(&update.changes, &receipt.record, options)?;
+    Ok(receipt)
 }

@@ -4,172 +4,152 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use twox_hash::XxHash64;
 
-use super::{desired::Desired, merge::field_of, precondition::guarded, refuse, same_object};
+use super::{
+    executor::Executor,
+    plan::{
+        inventory::{self, stored_in},
+        same_object,
+    },
+};
 use crate::{
     Cause, Kind, Result,
-    client::Verb,
     context::{
-        memory::inventory::{Inventory, KnownPlaces, LOCKS, LastWrite, Place, Via, add, has},
+        memory::inventory::{Inventory, KnownPlaces, LOCKS, LastWrite, Place, Via, has},
         run::RunState,
         run_context::RunContext,
     },
-    object::{KEY_LABEL, Record, version},
+    object::{Record, version},
     util::digest::digest,
 };
 
-/// Half of what the server allows for all annotations of an object.
-const MAX_ANNOTATION: usize = 128 << 10;
-fn stored_in(record: &Record, annotation: &str) -> Inventory {
-    let text = field_of(&record.json(), &["metadata", "annotations", annotation]);
-    serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default()
+/// The key's object, if its controller has a clean-up hook that could use an inventory.
+pub(super) fn object_with_inventory(run_cx: &RunContext) -> Option<&Arc<Record>> {
+    run_cx
+        .run
+        .primary
+        .get()
+        .filter(|_| !run_cx.run.finalizers().is_empty())
 }
 
-impl RunContext {
-    /// The key's object, if its controller has a clean-up hook that could use an inventory.
-    pub(super) fn object_with_inventory(&self) -> Option<&Arc<Record>> {
-        self.run
-            .primary
-            .get()
-            .filter(|_| !self.run.finalizers().is_empty())
-    }
+pub(super) fn with_inventory<T>(
+    run_cx: &RunContext,
+    primary: &Record,
+    access: impl FnOnce(&mut Inventory) -> T,
+) -> Option<T> {
+    let annotation = || run_cx.run.inventory_annotation();
+    run_cx.run.with_state(|run_state| {
+        access(
+            run_state
+                .inventory
+                .get_or_insert_with(|| stored_in(primary, &annotation())),
+        )
+    })
+}
 
-    pub(super) fn needs_inventory(&self, desired: &Desired) -> bool {
-        let is_collected = |own: &Arc<Record>| {
-            desired
-                .owner
-                .as_ref()
-                .is_some_and(|owner| owner.uid() == own.uid())
-        };
-        self.object_with_inventory()
-            .is_some_and(|own| desired.label(KEY_LABEL).is_some() && !is_collected(own))
+pub(super) async fn add(run_cx: &RunContext, place: Place) -> Result<()> {
+    let Some(primary) = object_with_inventory(run_cx) else {
+        return Ok(());
+    };
+    if store_unless_listed(run_cx, primary, place).await? {
+        remember_inventory(run_cx, primary);
     }
+    Ok(())
+}
 
-    pub(super) fn with_inventory<T>(
-        &self,
-        primary: &Record,
-        access: impl FnOnce(&mut Inventory) -> T,
-    ) -> Option<T> {
-        let annotation = || self.run.inventory_annotation();
-        self.run.with_state(|run_state| {
-            access(
-                run_state
-                    .inventory
-                    .get_or_insert_with(|| stored_in(primary, &annotation())),
-            )
+/// Returns whether the place is new.
+async fn store_unless_listed(
+    run_cx: &RunContext,
+    primary: &Arc<Record>,
+    place: Place,
+) -> Result<bool> {
+    if with_inventory(run_cx, primary, |inventory| has(inventory, &place)) == Some(true) {
+        return Ok(false);
+    }
+    let mut stored = match Box::pin(store_place(run_cx, primary, &place)).await {
+        // A member that was down cleans up after an object that has gone meanwhile.
+        Err(error) if error.cause() == Cause::Gone && primary.deleting => Inventory::from([place]),
+        outcome => outcome?,
+    };
+    with_inventory(run_cx, primary, |inventory| inventory.append(&mut stored));
+    Ok(true)
+}
+
+fn remember_inventory(run_cx: &RunContext, primary: &Record) {
+    let places: Vec<_> =
+        with_inventory(run_cx, primary, |all| all.iter().cloned().collect()).unwrap_or_default();
+    let known = (!places.is_empty()).then(|| {
+        Box::new(KnownPlaces {
+            uid: digest(primary.uid()),
+            places,
         })
-    }
+    });
+    run_cx
+        .run
+        .with_state(|run_state| run_state.memory.places = known);
+}
 
-    pub(super) async fn add_to_inventory(&self, place: Place) -> Result<()> {
-        let Some(primary) = self.object_with_inventory() else {
-            return Ok(());
-        };
-        if self.store_unless_listed(primary, place).await? {
-            self.remember_inventory(primary);
-        }
-        Ok(())
-    }
-
-    /// Returns whether the place is new.
-    async fn store_unless_listed(&self, primary: &Arc<Record>, place: Place) -> Result<bool> {
-        if self.with_inventory(primary, |inventory| has(inventory, &place)) == Some(true) {
-            return Ok(false);
-        }
-        let mut stored = match Box::pin(self.store_place(primary, &place)).await {
-            // A member that was down cleans up after an object that has gone meanwhile.
-            Err(error) if error.cause() == Cause::Gone && primary.deleting => {
-                Inventory::from([place])
-            }
-            outcome => outcome?,
-        };
-        self.with_inventory(primary, |inventory| inventory.append(&mut stored));
-        Ok(true)
-    }
-
-    fn remember_inventory(&self, primary: &Record) {
-        let places: Vec<_> = self
-            .with_inventory(primary, |all| all.iter().cloned().collect())
-            .unwrap_or_default();
-        let known = (!places.is_empty()).then(|| {
-            Box::new(KnownPlaces {
-                uid: digest(primary.uid()),
-                places,
-            })
-        });
-        self.run
-            .with_state(|run_state| run_state.memory.places = known);
-    }
-
-    /// Before a run calls the controller's code, stores again what the annotation has lost.
-    pub async fn restore_inventory(&self) -> Result<()> {
-        let Some(primary) = self.object_with_inventory() else {
-            return Ok(());
-        };
-        let known = |run_state: &mut RunState| {
-            let known = run_state
-                .memory
-                .places
-                .as_ref()
-                .filter(|known| known.uid == digest(primary.uid()));
-            known.map(|known| known.places.clone())
-        };
-        for place in self.run.with_state(known).flatten().unwrap_or_default() {
-            self.store_unless_listed(primary, place).await?;
-        }
-        self.remember_inventory(primary);
-        Ok(())
-    }
-
-    /// Returns the inventory as that leaves it.
-    async fn store_place(&self, primary: &Arc<Record>, place: &Place) -> Result<Inventory> {
-        let (object, annotation) = (primary.reference(), self.run.inventory_annotation());
-        let subject = digest((primary.uid(), &annotation));
-        let mut last = self.run.runtime.inventory_locks.0[subject as usize % LOCKS]
-            .lock()
-            .await;
-        if let Some(last) = last
+/// Before a run calls the controller's code, stores again what the annotation has lost.
+pub(crate) async fn restore(run_cx: &RunContext) -> Result<()> {
+    let Some(primary) = object_with_inventory(run_cx) else {
+        return Ok(());
+    };
+    let known = |run_state: &mut RunState| {
+        let known = run_state
+            .memory
+            .places
             .as_ref()
-            .filter(|last| last.subject == subject && has(&last.inventory, place))
-            && version::is_before(primary.version(), &last.version)
-        {
-            return Ok(last.inventory.clone());
-        }
-        let run_cx = self.to_origin_of(primary)?;
-        let plan = |live: Option<&Record>| {
-            let live = same_object(live, primary)?;
-            let mut inventory = stored_in(live, &annotation);
-            if has(&inventory, place) {
-                return Ok(None);
-            }
-            add(&mut inventory, place);
-            let text = json!(inventory).to_string();
-            if text.len() > MAX_ANNOTATION {
-                let problem = format!(
-                    "its key has used over {} kinds, patch sets and connections",
-                    inventory.len() - 1
-                );
-                return Err(refuse(&object, Cause::Invalid, problem));
-            }
-            let patch = json!({"metadata": {"annotations": {&annotation: text}}});
-            Ok(Some(
-                run_cx
-                    .call(Verb::Patch, &object)
-                    .body(&guarded(&patch, live)),
-            ))
-        };
-        let stored = run_cx
-            .converge(&object, Some(primary.clone()), plan)
-            .await?
-            .record;
-        let inventory = stored_in(&stored, &annotation);
-        *last = Some(LastWrite {
-            subject,
-            version: stored.version().into(),
-            inventory: inventory.clone(),
-        });
-        Ok(inventory)
+            .filter(|known| known.uid == digest(primary.uid()));
+        known.map(|known| known.places.clone())
+    };
+    for place in run_cx.run.with_state(known).flatten().unwrap_or_default() {
+        store_unless_listed(run_cx, primary, place).await?;
     }
+    remember_inventory(run_cx, primary);
+    Ok(())
+}
+
+/// Returns the inventory as that leaves it.
+async fn store_place(
+    run_cx: &RunContext,
+    primary: &Arc<Record>,
+    place: &Place,
+) -> Result<Inventory> {
+    let (object, annotation) = (primary.reference(), run_cx.run.inventory_annotation());
+    let subject = digest((primary.uid(), &annotation));
+    let mut last = run_cx.run.runtime.inventory_locks.0
+        [XxHash64::oneshot(0, primary.uid().as_bytes()) as usize % LOCKS]
+        .lock()
+        .await;
+    if let Some(last) = last
+        .as_ref()
+        .filter(|last| last.subject == subject && has(&last.inventory, place))
+        && version::is_before(primary.version(), &last.version)
+    {
+        return Ok(last.inventory.clone());
+    }
+    let origin = run_cx.to_origin_of(primary)?;
+    let executor = Executor::of(&origin);
+    let plan = |live: Option<&Record>| {
+        inventory::add(
+            executor.author(),
+            &annotation,
+            place,
+            same_object(live, primary)?,
+        )
+    };
+    let stored = executor
+        .converge(&object, Some(primary.clone()), plan)
+        .await?
+        .record;
+    let inventory = stored_in(&stored, &annotation);
+    *last = Some(LastWrite {
+        subject,
+        version: stored.version().into(),
+        inventory: inventory.clone(),
+    });
+    Ok(inventory)
 }
 
 impl Place {

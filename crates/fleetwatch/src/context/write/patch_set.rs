@@ -9,21 +9,24 @@ use foldhash::HashSet;
 use serde_json::{Value, json};
 
 use super::{
-    edit_options::EditOptions,
-    managed_fields::Entry,
-    merge::{agrees, field_of, leaves, merge, nested},
-    patch::MergePatch,
-    precondition::guarded,
+    edit::merge_patch_with,
+    executor::{Executor, unless_gone, write_all},
+    inventory,
+    plan::{
+        edit_options::EditOptions,
+        gone,
+        merge::merge,
+        merge_patch::{MergePatch, paths_of},
+        patch_set::Patcher,
+        refuse, same_object,
+        undo::{self, Marked, Marks},
+    },
     receipt::{Receipt, SetReceipt},
-    refuse, same_object,
-    set::labelled,
-    undo::{self, Marked, Marks},
-    unless_gone, write_all,
+    set::{labelled, note_set},
 };
 use crate::{
     Cause, Kind, LabelSelector, Object, ObjectName, Result,
     cache::{ChangeFilter, FieldPath, Interest, Role},
-    client::Verb,
     context::{memory::inventory::Place, run_context::RunContext},
     object::Record,
     types::namespace::check_namespace,
@@ -90,11 +93,12 @@ impl PatchSet {
             .map_err(|error| error.doing("write", &self.kind, None))?;
         let (mut wanted, mut patches) = (HashSet::default(), Vec::new());
         for (target, patch) in &targets {
-            let patch = MergePatch::new(target, patch.clone())?;
+            let patch = MergePatch::new(target, patch.clone(), EditOptions::default())?;
             self.check(target, &patch, wanted.insert(target.uid()))?;
-            patches.push((target, patch));
+            patches.push(patch.also_watching(self.marks.paths()));
         }
-        self.run_cx.note_set(
+        note_set(
+            &self.run_cx,
             (&self.kind, &self.name, true),
             &self.namespace,
             wanted.iter().copied(),
@@ -109,26 +113,18 @@ impl PatchSet {
             filter: ChangeFilter::Fields(Arc::default()),
             role: Role::Write,
         };
-        let mut former = self.run_cx.read(&self.kind, interest).await?;
+        let mut former = self.run_cx.reader().read(&self.kind, interest).await?;
         if !targets.is_empty() {
             let place = Place::of(&self.run_cx, &self.kind, self.namespace.as_deref());
-            self.run_cx
-                .add_to_inventory(place.patched_by(&self.name))
-                .await?;
+            inventory::add(&self.run_cx, place.patched_by(&self.name)).await?;
         }
         let marked: HashSet<_> = former.iter().map(|found| found.record.uid()).collect();
         self.with_memory(|memory| {
             memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid))
         });
-        let patched = write_all(
-            patches
-                .iter()
-                .map(|(target, patch)| self.patch(target, patch))
-                .collect(),
-        )
-        .await;
+        let patched = write_all(patches.iter().map(|patch| self.patch(patch)).collect()).await;
 
-        former.retain(|found| found.doubt.is_none() && !wanted.contains(found.record.uid()));
+        former.retain(|found| found.decode_error.is_none() && !wanted.contains(found.record.uid()));
         let undone = write_all(
             former
                 .iter()
@@ -162,7 +158,11 @@ impl PatchSet {
             "it is outside the patch set's cluster, kind or namespace"
         } else if !is_first {
             "it is in the patch set twice"
-        } else if self.kind.is_secret() && patch.paths().iter().any(|path| path[0] != "metadata") {
+        } else if self.kind.is_secret()
+            && paths_of(&patch.body)
+                .iter()
+                .any(|path| path[0] != "metadata")
+        {
             "a patch set may change only the metadata of a Secret, since it keeps former values in an annotation"
         } else {
             return Ok(());
@@ -202,17 +202,18 @@ impl PatchSet {
         // The caller's copy of the target may be older than the key's last write.
         let live = self
             .run_cx
+            .reader()
             .latest(target, ChangeFilter::Fields(Arc::default()), true)
             .await?;
         let live = live
             .filter(|live| live.uid() == target.uid())
-            .ok_or_else(|| super::gone(&target.reference()))?;
+            .ok_or_else(|| gone(&target.reference()))?;
         let claimed = self.marks.claimed_undo(&live);
         let mut believed = undo::only(&claimed, |path| {
             paths.iter().any(|declared| path.starts_with(declared))
         });
         if believed != claimed {
-            let live = self.run_cx.with_managed_fields(&live).await?;
+            let live = self.executor().with_managed_fields(&live).await?;
             merge(
                 &mut believed,
                 &self
@@ -224,46 +225,34 @@ impl PatchSet {
         Ok(believed)
     }
 
-    async fn patch(&self, target: &Arc<Record>, patch: &MergePatch) -> Result<Receipt> {
-        let paths = patch.paths();
-        let stored = self.undo_so_far(target, &paths).await?;
-        let drops_a_field = leaves(&stored)
-            .iter()
-            .any(|(path, _)| undo::restored_at(&patch.body, path).is_none());
-        let mut sent = String::new();
+    fn patcher(&self) -> Patcher<'_> {
+        Patcher {
+            author: self.executor().author(),
+            marks: &self.marks,
+        }
+    }
+
+    fn executor(&self) -> Executor<'_> {
+        Executor::of(&self.run_cx)
+    }
+
+    async fn patch(&self, patch: &MergePatch) -> Result<Receipt> {
+        let (target, patcher, memory) =
+            (&patch.target, self.patcher(), &self.run_cx.run.write_memory);
+        let stored = self.undo_so_far(target, &paths_of(&patch.body)).await?;
         let contest = digest(("contest", &self.marks.marker, target.uid(), &patch.body));
-        let (contested_before, mut contested) = (self.run_cx.run.is_settled(contest, 1), false);
-        let is_shared = |live: &Record| {
-            !self.marks.others_on(live).is_empty() && !agrees(&live.json(), &patch.body)
-        };
+        let contested_before = memory.is_settled(contest, 1);
+        let (mut sent, mut contested) = (String::new(), false);
         let extend = |live: &Record| {
-            contested = self.check_others(live, &patch.body, &stored, contested_before)?;
-            let undo = self.undo_for(live, &patch.body, &stored);
-            sent = undo.to_string();
-            let marks = self.marks.storing(self.run_cx.run.names(), live, &sent);
-            if undo == stored && agrees(&live.json(), &marks) {
-                return Ok(None);
-            }
-            // Everything is restored first, and the patch then overrides what it still sets.
-            let mut extended = self.restorable(live, &stored);
-            merge(&mut extended, &patch.body);
-            merge(&mut extended, &marks);
-            Ok(Some(extended))
+            let extension = patcher.extend(live, &patch.body, &stored, contested_before)?;
+            (sent, contested) = (extension.undo, extension.contested);
+            Ok(extension.patch)
         };
-        let watched = [paths.clone(), self.marks.paths()].concat();
-        let outcome = self
-            .run_cx
-            .patch_with(
-                target,
-                patch,
-                watched,
-                &EditOptions::default(),
-                |live| drops_a_field || is_shared(live),
-                extend,
-            )
-            .await;
+        let needs_managed_fields =
+            |live: &Record| patcher.needs_managed_fields(live, &patch.body, &stored);
+        let outcome = merge_patch_with(self.executor(), patch, needs_managed_fields, extend).await;
         if contested && outcome.is_ok() {
-            self.run_cx.run.settle(contest, 1);
+            memory.settle(contest, 1);
         }
         self.with_memory(|memory| match &outcome {
             Ok(_) => memory.insert(target.uid().into(), sent.into()),
@@ -273,130 +262,30 @@ impl PatchSet {
         outcome
     }
 
-    /// Fails if another set keeps one of the fields at another value. A set from outside this process may be a
-    /// leftover, so its value is overwritten once, for which this returns true. If it comes back, that set is alive.
-    fn check_others(
-        &self,
-        live: &Record,
-        patch: &Value,
-        stored: &Value,
-        contested_before: bool,
-    ) -> Result<bool> {
-        let mut contested = false;
-        for other in self.marks.others_on(live) {
-            let (json, theirs, entries) =
-                (live.json(), other.claimed_undo(live), Entry::all_of(live));
-            for (path, value) in leaves(patch) {
-                if value.is_object()
-                    || undo::restored_at(&theirs, &path).is_none()
-                    || field_of(&json, &path) == *value
-                {
-                    continue;
-                }
-                let wrote_it = entries
-                    .iter()
-                    .any(|entry| entry.owns_label(&other.marker) && entry.below(&path).is_some());
-                let is_theirs = if self.is_live(&other, live) {
-                    wrote_it || undo::restored_at(stored, &path).is_none()
-                } else {
-                    wrote_it && contested_before
-                };
-                if is_theirs {
-                    let problem = format!(
-                        "another patch set keeps {} at another value",
-                        path.join(".")
-                    );
-                    return Err(refuse(&live.reference(), Cause::NotOurs, problem));
-                }
-                contested |= wrote_it;
-            }
-        }
-        Ok(contested)
-    }
-
-    /// The values that the patched fields had before any patch set changed them.
-    fn undo_for(&self, live: &Record, patch: &Value, stored: &Value) -> Value {
-        let (json, others) = (live.json(), self.marks.others_on(live));
-        let others: Vec<_> = others
-            .iter()
-            .map(|other| other.claimed_undo(live))
-            .collect();
-        let mut undo = json!({});
-        for (path, _) in leaves(patch)
-            .into_iter()
-            .filter(|(_, value)| !value.is_object())
-        {
-            let recorded = [stored]
-                .into_iter()
-                .chain(&others)
-                .find_map(|undo| undo::restored_at(undo, &path));
-            merge(
-                &mut undo,
-                &nested(
-                    &path,
-                    recorded.cloned().unwrap_or_else(|| field_of(&json, &path)),
-                ),
-            );
-        }
-        undo
-    }
-
-    /// Whether another key of this process has the other set.
-    fn is_live(&self, other: &Marks, target: &Record) -> bool {
-        let run = &self.run_cx.run;
-        other
-            .key_hash(target)
-            .is_some_and(|key| key != run.names().key_hash && run.runtime.live_keys.contains(key))
-    }
-
-    /// An undo without the fields that someone has set since, and those that another key still patches. The last
-    /// set to leave restores the latter.
-    fn restorable(&self, live: &Record, undo: &Value) -> Value {
-        let undo = &self.marks.unless_overwritten(live, undo);
-        let others = self.marks.others_on(live);
-        let held: Vec<_> = others
-            .iter()
-            .filter(|it| self.is_live(it, live))
-            .map(|it| it.claimed_undo(live))
-            .collect();
-        undo::only(undo, |path| {
-            held.iter()
-                .all(|other| undo::restored_at(other, path).is_none())
-        })
-    }
-
     /// Returns false for an object that only looks like a former target, and is left as it is.
     async fn undo(&self, former: &Arc<Record>) -> Result<bool> {
-        let (object, run) = (former.reference(), &self.run_cx.run);
-        let (remembered, not_ours) = (
-            self.remembered_undo(former),
-            digest(("copy", &self.marks.marker, former.uid())),
-        );
+        let (memory, remembered) = (&self.run_cx.run.write_memory, self.remembered_undo(former));
+        let not_ours = digest(("copy", &self.marks.marker, former.uid()));
         if remembered.is_none()
-            && (self.marks.marked(former) == Marked::Copy || run.is_settled(not_ours, 1))
+            && (self.marks.marked(former) == Marked::Copy || memory.is_settled(not_ours, 1))
         {
             return Ok(false);
         }
-        let live = self.run_cx.fetch_again(former).await?;
+        let live = self.executor().fetch_again(former).await?;
         let mut is_ours = true;
         let plan = |live: Option<&Record>| {
-            let live = same_object(live, former)?;
-            let undo = remembered
-                .clone()
-                .or_else(|| self.marks.proven_undo(run.names(), live));
-            is_ours = undo.is_some();
-            Ok(undo.map(|undo| {
-                let mut patch = self.restorable(live, &undo);
-                merge(&mut patch, &self.marks.removing());
-                self.run_cx
-                    .call(Verb::Patch, &object)
-                    .body(&guarded(&patch, live))
-            }))
+            let request = self
+                .patcher()
+                .restore(same_object(live, former)?, remembered.clone());
+            is_ours = request.is_some();
+            Ok(request)
         };
-        self.run_cx.converge(&object, Some(live), plan).await?;
+        self.executor()
+            .converge(&former.reference(), Some(live), plan)
+            .await?;
         self.with_memory(|memory| memory.remove(former.uid()));
         if !is_ours {
-            run.settle(not_ours, 1);
+            memory.settle(not_ours, 1);
         }
         Ok(is_ours)
     }

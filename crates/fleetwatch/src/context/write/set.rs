@@ -7,14 +7,18 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    apply::apply_methods,
-    desired::{Desired, Ownership, ownership_methods},
-    object_write::ApplyOptions,
-    ownership::was_made_by,
+    builder_methods::{apply_methods, ownership_methods},
+    executor::{Executor, write_all},
+    inventory, object_write,
+    plan::{
+        apply::ApplyOptions,
+        desired::{Desired, Ownership},
+        inventory::is_needed_for,
+        refuse,
+        set::{is_labelled, is_member, unwanted},
+    },
     receipt::{Receipt, SetReceipt},
-    refuse,
     serialize::to_json,
-    write_all,
 };
 use crate::{
     Cause, Error, Kind, LabelSelector, ObjectName, Result,
@@ -95,9 +99,12 @@ impl<K: Serialize> Set<K> {
 
     async fn converge(self, bodies: Vec<Value>) -> Result<SetReceipt> {
         let (run_cx, kind) = (&self.run_cx, &self.kind);
-        let hash = run_cx.run.names().set_hash(kind, &self.name);
+        let executor = Executor::of(run_cx);
+        let (reader, author) = (executor.reader(), executor.author());
+        let hash = author.names.set_hash(kind, &self.name);
         let (desired, wanted) = self.prepare(bodies, &hash).await?;
-        run_cx.note_set(
+        note_set(
+            run_cx,
             (kind, &self.name, false),
             &self.namespace,
             wanted.iter().map(ObjectName::path),
@@ -107,7 +114,7 @@ impl<K: Serialize> Set<K> {
             false,
             LabelSelector::equals(SET_LABEL, &hash),
         );
-        let tracked = run_cx.track(
+        let tracked = reader.track(
             kind,
             Interest {
                 selection,
@@ -116,35 +123,23 @@ impl<K: Serialize> Set<K> {
             },
         );
         // A complete read, with this key's earlier writes in it, is the only evidence for pruning.
-        let mut former = run_cx.read_through(kind, &tracked, None).await?;
-        if desired.iter().any(|one| run_cx.needs_inventory(one)) {
-            run_cx
-                .add_to_inventory(Place::of(run_cx, kind, self.namespace.as_deref()))
-                .await?;
+        let former = reader.read_through(kind, &tracked, None).await?;
+        if desired.iter().any(|one| is_needed_for(author, one)) {
+            inventory::add(run_cx, Place::of(run_cx, kind, self.namespace.as_deref())).await?;
         }
         let names: Vec<_> = desired.iter().map(|one| one.object.name.clone()).collect();
-        let apply = |one| run_cx.apply_member(one, &tracked, &hash, &self.options);
+        let apply = |one| apply_member(executor, one, &tracked, &hash, &self.options);
         let members = write_all(desired.into_iter().map(apply).collect()).await;
 
         let failed = names
             .iter()
             .zip(&members)
             .filter(|(_, outcome)| outcome.is_err());
-        let held_back: HashSet<_> = failed.map(|(name, _)| name.namespace()).collect();
-        former.retain(|found| {
-            found.doubt.is_none()
-                && !wanted.contains(&ObjectName::from_path(found.record.path()))
-                && !held_back.contains(&found.record.namespace())
-        });
-        let is_ours =
-            |record: &Record| is_labelled(record, &hash) && was_made_by(run_cx.run.names(), record);
-        let pruned = write_all(
-            former
-                .into_iter()
-                .map(|found| run_cx.delete_if(found.record, is_ours))
-                .collect(),
-        )
-        .await;
+        let is_ours = |record: &Record| is_member(author.names, record, &hash);
+        let deletes = unwanted(former, &wanted, failed.map(|(name, _)| name))
+            .into_iter()
+            .map(|record| executor.delete_if(record, is_ours));
+        let pruned = write_all(deletes.collect()).await;
         let members = members.into_iter().collect::<Result<_>>()?;
         let pruned = pruned
             .into_iter()
@@ -165,7 +160,7 @@ impl<K: Serialize> Set<K> {
     ) -> Result<(Vec<Desired>, HashSet<ObjectName>)> {
         check_namespace(self.namespace.as_deref())
             .map_err(|error| error.doing("write", &self.kind, None))?;
-        let namespaced = self.run_cx.is_namespaced(&self.kind).await?;
+        let namespaced = self.run_cx.reader().is_namespaced(&self.kind).await?;
         if self.namespace.is_some() && !namespaced {
             return Err(Error::new(Cause::Invalid, "this kind has no namespaces")
                 .doing("write", &self.kind, None));
@@ -177,9 +172,13 @@ impl<K: Serialize> Set<K> {
         });
         let (mut all, mut names) = (Vec::with_capacity(bodies.len()), HashSet::default());
         for body in bodies {
-            let mut desired = self
-                .run_cx
-                .desired(&self.kind, default, body, &self.ownership)?;
+            let mut desired = Executor::of(&self.run_cx).author().desired(
+                self.run_cx.cluster.name(),
+                &self.kind,
+                default,
+                body,
+                &self.ownership,
+            )?;
             if let Some(own) = self
                 .namespace
                 .as_deref()
@@ -205,70 +204,67 @@ impl<K: Serialize> Set<K> {
     }
 }
 
-impl RunContext {
-    /// Fails if the run has applied this set with other members. Emptying a set is never taken for a mistake.
-    pub(super) fn note_set<'a>(
-        &self,
-        (kind, name, is_patch_set): (&Kind, &str, bool),
-        namespace: &Option<Arc<str>>,
-        members: impl Iterator<Item = &'a str>,
-    ) -> Result<()> {
-        let Some(members) = members.map(digest).reduce(u64::wrapping_add) else {
-            return Ok(());
-        };
-        let set = digest((self.cluster.name(), kind, name, is_patch_set));
-        // A context outside a controller has no runs, so each of its calls replaces the one before.
-        if self.run.settings.is_none()
-            || self
-                .run
-                .with_state(|run_state| run_state.sets.admit(set, namespace, members))
-                != Some(false)
-        {
-            return Ok(());
-        }
-        let problem = format!(
-            "this run has applied the set {name:?} with other members; give them all in one call, or use two names"
-        );
-        Err(Error::new(Cause::Invalid, problem).doing("write", kind, None))
+/// Fails if the run has applied this set with other members. Emptying a set is never taken for a mistake.
+pub(super) fn note_set<'a>(
+    run_cx: &RunContext,
+    (kind, name, is_patch_set): (&Kind, &str, bool),
+    namespace: &Option<Arc<str>>,
+    members: impl Iterator<Item = &'a str>,
+) -> Result<()> {
+    let Some(members) = members.map(digest).reduce(u64::wrapping_add) else {
+        return Ok(());
+    };
+    let set = digest((run_cx.cluster.name(), kind, name, is_patch_set));
+    // A context outside a controller has no runs, so each of its calls replaces the one before.
+    if run_cx.run.settings.is_none()
+        || run_cx
+            .run
+            .with_state(|run_state| run_state.sets.admit(set, namespace, members))
+            != Some(false)
+    {
+        return Ok(());
     }
-
-    async fn apply_member(
-        &self,
-        desired: Desired,
-        set: &Subscription,
-        hash: &str,
-        options: &ApplyOptions,
-    ) -> Result<Receipt> {
-        let object = desired.object.clone();
-        let by_name = Selection {
-            name: Some(object.name.clone()),
-            ..Selection::default()
-        };
-        let live = match self
-            .read_through(&object.kind, set, Some(&by_name))
-            .await?
-            .pop()
-        {
-            // The set's dependency does not cover an object that is not, or not yet, a member.
-            Some(found) if !is_labelled(&found.record, hash) => self.watch_child(&object).await?,
-            found => found.map(|found| found.record),
-        };
-        let was_absent = live.is_none();
-        let outcome = self.apply(desired, live, options).await;
-        // The name was taken after all, by an object that the cache has yet to see.
-        if was_absent
-            && outcome
-                .as_ref()
-                .map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
-        {
-            self.watch_child(&object).await?;
-        }
-        outcome
-    }
+    let problem = format!(
+        "this run has applied the set {name:?} with other members; give them all in one call, or use two names"
+    );
+    Err(Error::new(Cause::Invalid, problem).doing("write", kind, None))
 }
 
-fn is_labelled(record: &Record, hash: &str) -> bool {
-    record.labels().and_then(|labels| labels.get(SET_LABEL)) == Some(hash)
+async fn apply_member(
+    executor: Executor<'_>,
+    desired: Desired,
+    set: &Subscription,
+    hash: &str,
+    options: &ApplyOptions,
+) -> Result<Receipt> {
+    let object = desired.object.clone();
+    let by_name = Selection {
+        name: Some(object.name.clone()),
+        ..Selection::default()
+    };
+    let live = match executor
+        .reader()
+        .read_through(&object.kind, set, Some(&by_name))
+        .await?
+        .pop()
+    {
+        // The set's dependency does not cover an object that is not, or not yet, a member.
+        Some(found) if !is_labelled(&found.record, hash) => {
+            executor.reader().watch_child(&object).await?
+        }
+        found => found.map(|found| found.record),
+    };
+    let was_absent = live.is_none();
+    let outcome = object_write::apply(executor, desired, live, options).await;
+    // The name was taken after all, by an object that the cache has yet to see.
+    if was_absent
+        && outcome
+            .as_ref()
+            .map_or_else(|error| error.code().is_none(), Receipt::is_terminating)
+    {
+        executor.reader().watch_child(&object).await?;
+    }
+    outcome
 }
 
 pub(super) fn labelled(

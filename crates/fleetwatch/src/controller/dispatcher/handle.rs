@@ -28,7 +28,7 @@ use crate::{
     },
     fleet::FleetEvent,
     scheduler::{Policy, Scheduler},
-    util::tasks::Tasks,
+    util::{ordered::OrderedMap, tasks::Tasks},
 };
 
 /// The way to a running controller.
@@ -88,11 +88,7 @@ impl ControllerHandle {
                 })
         });
         let mut dispatcher = Dispatcher {
-            scheduler: Scheduler::new(
-                policy,
-                runtime.write_depths.clone(),
-                runtime.tuning.random(),
-            ),
+            scheduler: Scheduler::new(policy, runtime.write_depths.clone(), runtime.env.random()),
             settings: Arc::new(settings),
             trace_observer,
             ownership: KeyOwnership::new(&spec, &runtime.leases),
@@ -100,7 +96,7 @@ impl ControllerHandle {
             runtime: runtime.clone(),
             inbox: inbox.clone(),
             tasks: tasks.clone(),
-            clusters: HashMap::default(),
+            clusters: OrderedMap::default(),
             runs: 0,
             draining: false,
             following,

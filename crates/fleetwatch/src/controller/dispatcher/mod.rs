@@ -35,7 +35,7 @@ use crate::{
     fleet::FleetSubscription,
     lease::{LeaseEvent, LeaseScope, LeaseSubscription, Term},
     scheduler::{End, Scheduler, outcome::Outcome, queue::Action, wake::Wake},
-    util::tasks::Tasks,
+    util::{ordered::OrderedMap, tasks::Tasks},
 };
 
 const MESSAGES_PER_BATCH: usize = 256;
@@ -52,7 +52,7 @@ struct Dispatcher {
     scheduler: Scheduler<KeyData>,
     /// There are keys only for the Leases that this replica holds.
     ownership: KeyOwnership,
-    clusters: HashMap<ClusterName, ClusterState>,
+    clusters: OrderedMap<ClusterName, ClusterState>,
     runs: u64,
     draining: bool,
     /// Present if it runs in the members.
@@ -77,6 +77,7 @@ impl Dispatcher {
                 this.scheduler.queue.next_timer()
             };
             tokio::select! {
+                biased;
                 _ = messages.recv_many(&mut batch, MESSAGES_PER_BATCH) => {}
                 () = sleep_until(timer.unwrap_or(now + Duration::from_secs(3600))), if timer.is_some() => {}
             }
@@ -236,7 +237,7 @@ impl Dispatcher {
 
     /// Drops the runs under way there. Nothing is cleaned up: a member that leaves keeps its objects.
     fn leave(&mut self, cluster: &ClusterName) {
-        self.clusters.remove(cluster);
+        self.clusters.swap_remove(cluster);
         self.scheduler.forget_cluster(cluster);
     }
 
@@ -422,7 +423,7 @@ impl Dispatcher {
             now,
         );
         self.scheduler.counters.handle_record(&record, is_absent);
-        self.scheduler.keys[key].log(&record, was_slowed);
+        self.scheduler.keys[key].log(&record, was_slowed, &self.runtime.env.log);
         if !is_absent {
             self.runs += 1;
             self.runtime.observe(&record);

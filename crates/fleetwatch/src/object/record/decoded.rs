@@ -191,19 +191,17 @@ impl RecordPools {
 
 #[cfg(test)]
 mod tests {
+    use crate::object::Origin;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::object::{
-        WireObject,
-        fixtures::{origin, record},
-    };
+    use crate::object::{WireObject, fixtures::record};
 
     #[test]
     fn decoded_values_stay_within_the_budget() {
         let object = json!({"metadata": {"name": "a"}, "data": "x".repeat(100_000)});
         let (origin, json) = (
-            origin(crate::Kind::new("v1", "ConfigMap")),
+            Origin::detached(crate::Kind::new("v1", "ConfigMap")),
             object.to_string(),
         );
         let records: Vec<_> = (0..60)

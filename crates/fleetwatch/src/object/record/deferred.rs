@@ -59,17 +59,15 @@ impl Uncompressed {
 
 #[cfg(test)]
 mod tests {
+    use crate::object::Origin;
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        Kind,
-        object::{WireObject, fixtures::origin},
-    };
+    use crate::{Kind, object::WireObject};
 
     #[test]
     fn only_the_latest_records_stay_uncompressed_and_all_read_the_same() {
-        let origin = origin(Kind::new("v1", "Secret"));
+        let origin = Origin::detached(Kind::new("v1", "Secret"));
         let object =
             json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
         let parse = || WireObject::parse(object.as_bytes()).unwrap();

@@ -40,6 +40,20 @@ pub(crate) struct Origin {
     pub pools: Arc<RecordPools>,
 }
 
+impl Origin {
+    /// For records that no client has read.
+    pub fn detached(kind: Kind) -> Arc<Self> {
+        Arc::new(Self {
+            cluster: ClusterName::home(),
+            client: u64::MAX,
+            compressor: Arc::new(Compressor::new(&kind)),
+            kind,
+            scope: Scope::default(),
+            pools: Arc::default(),
+        })
+    }
+}
+
 pub(crate) struct Record {
     pub origin: Arc<Origin>,
     /// `namespace/name`, the uid, the resource version and any labels that are not shared, end to end.
@@ -445,22 +459,10 @@ fn write_member(body: &mut Vec<u8>, lead: u8, member: &Member) {
 pub(crate) mod fixtures {
     use super::*;
 
-    pub fn origin(kind: Kind) -> Arc<Origin> {
-        let compressor = Arc::new(Compressor::new(&kind));
-        Arc::new(Origin {
-            cluster: ClusterName::home(),
-            client: 0,
-            kind,
-            scope: Scope::default(),
-            compressor,
-            pools: Arc::default(),
-        })
-    }
-
     pub fn record(kind: &str, object: &serde_json::Value) -> Arc<Record> {
         WireObject::parse(object.to_string().as_bytes())
             .unwrap()
-            .into_record(&origin(Kind::new("v1", kind)))
+            .into_record(&Origin::detached(Kind::new("v1", kind)))
     }
 }
 

@@ -21,10 +21,8 @@ use tokio::{
 
 pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
-use super::server;
 use crate::{
-    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope,
-    util::tasks::Tasks,
+    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope, server::Server,
 };
 
 /// An answer may walk every key, so many open pages must not take the controllers' time.
@@ -51,19 +49,15 @@ impl Inspector {
         }
     }
 
-    pub async fn serve(self, listener: std::net::TcpListener, tasks: Tasks) {
-        if let Some(address) = listener
-            .local_addr()
-            .ok()
-            .filter(|address| !address.ip().is_loopback())
-        {
+    pub async fn serve(self, server: Server) {
+        let (address, inspector) = (server.address(), Arc::new(self));
+        if !address.ip().is_loopback() {
             tracing::warn!(%address, "the inspector asks for no credentials, and is reachable from other hosts");
         }
-        let inspector = Arc::new(self);
-        server::serve(listener, tasks, move |request| {
-            inspector.clone().answer(request)
-        })
-        .await;
+        let answer = move |request| inspector.clone().answer(request);
+        if let Err(error) = server.serve(answer, std::future::pending()).await {
+            tracing::error!("cannot serve the inspector: {error}");
+        }
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<String> {

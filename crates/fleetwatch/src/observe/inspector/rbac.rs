@@ -14,7 +14,7 @@ type Rules<'a> = BTreeMap<&'a Target, Vec<&'static str>>;
 
 pub(super) fn yaml(runtime: &Runtime) -> String {
     let rights = runtime
-        .tuning
+        .env
         .rights
         .as_ref()
         .map(|log| log.all())

@@ -12,7 +12,7 @@ use super::fill::{
 use crate::{
     Kind,
     informer::framing,
-    object::{WireObject, fixtures::origin},
+    object::{Origin, WireObject},
     protobuf::{self, MEDIA_TYPE, tables::KINDS},
     wire::frame::WatchEvent,
 };
@@ -99,7 +99,7 @@ async fn stored(
         objects.push(
             String::from_utf8(
                 WireObject::parse(item)?
-                    .into_record(&origin(kind.clone()))
+                    .into_record(&Origin::detached(kind.clone()))
                     .json(),
             )
             .unwrap(),

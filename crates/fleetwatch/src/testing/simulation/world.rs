@@ -92,6 +92,7 @@ impl World {
         let cache = KindCache::new(
             ClusterName::home(),
             Kind::of::<ConfigMap>(),
+            Default::default(),
             move |feed, scope| {
                 let (launch, handle) = Launch::new(feed, scope);
                 launched.lock().push(launch);

@@ -25,8 +25,9 @@ async fn readiness_says_what_it_waits_for_while_liveness_and_metrics_answer() {
         "200 [+]controllers ok\n[+]workers ok\nhealthz check passed\n"
     );
     let others = "[+]shutdown ok\n[+]members-listed ok\n";
-    let unready =
-        format!("503 {others}[-]controller/c failed: waits for queue\nreadyz check failed\n");
+    let unready = format!(
+        "503 {others}[-]controller/c failed: waits for queue\n[+]workers ok\nreadyz check failed\n"
+    );
     assert_eq!(get(&started, "/readyz").await, unready);
     assert_eq!(get(&started, "/readyz?verbose").await, unready);
     Scrape::of(&started)
@@ -39,7 +40,7 @@ async fn readiness_says_what_it_waits_for_while_liveness_and_metrics_answer() {
         get(&started, "/readyz").await == "200 ok\n"
     })
     .await;
-    let ready = format!("200 {others}[+]controller/c ok\nreadyz check passed\n");
+    let ready = format!("200 {others}[+]controller/c ok\n[+]workers ok\nreadyz check passed\n");
     assert_eq!(get(&started, "/readyz?a=b&verbose=1").await, ready);
 }
 

@@ -1,7 +1,7 @@
 //! What a patch set stores on a target so that it can restore it, and how far that can be believed.
 //!
 //! Whoever can edit the target can edit its annotation, and the set would write that with its own rights. So
-//! a key goes by its memory, and a new process by what `managedFields` say the key wrote. No I/O happens here.
+//! a key goes by its memory, and a new process by what `managedFields` say the key wrote.
 
 use serde_json::{Map, Value, json};
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The labels and the annotation of one patch set.
-pub(super) struct Marks {
+pub(crate) struct Marks {
     /// Names a label, by which targets are found, and the annotation with the undo.
     pub marker: String,
     /// Names a label whose value has the key's hash, and digests of the target's uid and of the undo.
@@ -26,7 +26,7 @@ pub(super) struct Marks {
 
 /// Whether an object that has the marker is a target, or only looks like one.
 #[derive(PartialEq)]
-pub(super) enum Marked {
+pub(crate) enum Marked {
     Target,
     /// A copy of a target, or a target that was restored from a dump.
     Copy,
@@ -157,14 +157,14 @@ impl Marks {
     }
 }
 
-pub(super) fn parse(undo: &str) -> Value {
+pub(crate) fn parse(undo: &str) -> Value {
     serde_json::from_str::<Map<_, _>>(undo)
         .unwrap_or_default()
         .into()
 }
 
 /// The part of a patch that is at these paths.
-pub(super) fn only(patch: &Value, keep: impl Fn(&FieldPath) -> bool) -> Value {
+pub(crate) fn only(patch: &Value, keep: impl Fn(&FieldPath) -> bool) -> Value {
     let mut kept = json!({});
     for (path, value) in leaves(patch).into_iter().filter(|(path, _)| keep(path)) {
         merge(&mut kept, &nested(&path, value.clone()));
@@ -173,6 +173,6 @@ pub(super) fn only(patch: &Value, keep: impl Fn(&FieldPath) -> bool) -> Value {
 }
 
 /// What `undo` restores at a path. Null if it removes the field.
-pub(super) fn restored_at<'a>(undo: &'a Value, path: &[String]) -> Option<&'a Value> {
+pub(crate) fn restored_at<'a>(undo: &'a Value, path: &[String]) -> Option<&'a Value> {
     path.iter().try_fold(undo, |value, key| value.get(key))
 }

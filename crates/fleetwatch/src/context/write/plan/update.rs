@@ -1,65 +1,73 @@
 //! Updates: the object that was read, with the caller's changes, sent whole.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use serde_json::Value;
 
 use super::{
+    Planned,
+    author::Author,
     desired::fold_string_data,
     edit_options::EditOptions,
     field_digests::identity,
-    merge::{difference, leaves},
-    patch::{check_was_stored, filter_for},
+    merge::difference,
+    merge_patch::paths_of,
     precondition::{Precondition, guarded},
-    receipt::Receipt,
     refuse, same_object,
 };
-use crate::{Cause, Result, client::Verb, context::run_context::RunContext, object::Record};
+use crate::{Cause, Result, client::Verb, object::Record};
 
-impl RunContext {
-    pub(super) async fn update(
-        &self,
-        target: &Arc<Record>,
-        before: &Value,
-        after: &Value,
-        options: &EditOptions,
-    ) -> Result<Receipt> {
-        let object = target.reference();
-        let mut after = after.clone();
-        if object.kind.is_secret() {
+pub(crate) struct Update<'a> {
+    target: &'a Record,
+    before: Value,
+    after: Value,
+    /// The merge patch that leads from `before` to `after`.
+    pub changes: Value,
+    required: Precondition,
+    options: &'a EditOptions,
+}
+
+impl<'a> Update<'a> {
+    pub fn new(
+        target: &'a Record,
+        before: Value,
+        mut after: Value,
+        options: &'a EditOptions,
+    ) -> Result<Self> {
+        if target.origin.kind.is_secret() {
             fold_string_data(&mut after);
         }
         let (Some(from), Some(to), false) =
             (before.as_object(), after.as_object(), options.is_scale())
         else {
-            return Err(refuse(
-                &object,
-                Cause::Invalid,
-                "an update takes the object itself; use `patch` for its scale",
-            ));
+            let problem = "an update takes the object itself; use `patch` for its scale";
+            return Err(refuse(&target.reference(), Cause::Invalid, problem));
         };
         let mut changes = Value::from(difference(from, to));
-        // The copy may come from an earlier read than the target.
+        // The caller's copy may come from an earlier read than the target.
         let required = Precondition::take_from(&mut changes);
-        let paths = leaves(&changes).into_iter().map(|(path, _)| path);
-        let paths: Vec<_> = paths.filter(|path| path != &["metadata"]).collect();
-        options.check_reaches(target, &paths)?;
-        let is_needed = !paths.is_empty() || options.dry_run;
-        // Never from metadata alone, since all the rest is sent too.
-        let live = self
-            .latest(target, filter_for(paths, options).0, false)
-            .await?;
-        let plan = |live: Option<&Record>| {
-            Precondition::unchanged(target).check(&object, live)?;
-            required.check(&object, live)?;
-            let live = same_object(live, target)?;
-            let body = guarded(&overlay(&live.decode()?, before, &after), live);
-            Ok(is_needed.then(|| options.call(self, Verb::Update, target).body(&body)))
-        };
-        let receipt = self.converge(&object, live, plan).await?;
-        check_was_stored(&changes, &receipt, options)?;
-        Ok(receipt)
+        options.check_reaches(target, &paths_of(&changes))?;
+        Ok(Self {
+            target,
+            before,
+            after,
+            changes,
+            required,
+            options,
+        })
+    }
+
+    pub fn plan(&self, author: Author, live: Option<&Record>) -> Planned {
+        let object = self.target.reference();
+        Precondition::unchanged(self.target).check(&object, live)?;
+        self.required.check(&object, live)?;
+        let live = same_object(live, self.target)?;
+        if paths_of(&self.changes).is_empty() && !self.options.dry_run {
+            return Ok(None);
+        }
+        let body = guarded(&overlay(&live.decode()?, &self.before, &self.after), live);
+        Ok(Some(
+            self.options.request(author, Verb::Update, live).body(&body),
+        ))
     }
 }
 

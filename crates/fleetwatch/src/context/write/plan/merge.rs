@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::{cache::FieldPath, wire::json};
 
 /// Merges objects key by key, and replaces anything else.
-pub(super) fn merge(into: &mut Value, addition: &Value) {
+pub(crate) fn merge(into: &mut Value, addition: &Value) {
     match (into, addition) {
         (Value::Object(into), Value::Object(addition)) => {
             for (key, value) in addition {
@@ -17,7 +17,7 @@ pub(super) fn merge(into: &mut Value, addition: &Value) {
 }
 
 /// The values that a patch sets or removes, each with its path.
-pub(super) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
+pub(crate) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
     fn collect<'a>(value: &'a Value, path: &mut FieldPath, into: &mut Vec<(FieldPath, &'a Value)>) {
         match value.as_object().filter(|fields| !fields.is_empty()) {
             Some(fields) => {
@@ -37,7 +37,7 @@ pub(super) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
 }
 
 /// The patch that sets one field.
-pub(super) fn nested(path: &[String], value: Value) -> Value {
+pub(crate) fn nested(path: &[String], value: Value) -> Value {
     path.iter()
         .rev()
         .fold(value, |inner, key| json!({key: inner}))
@@ -45,7 +45,7 @@ pub(super) fn nested(path: &[String], value: Value) -> Value {
 
 /// The value of a field, or null if it is absent. One too deep to decode comes as its text, so that it
 /// is not taken for absent.
-pub(super) fn field_of(object: &[u8], path: &[impl AsRef<str>]) -> Value {
+pub(crate) fn field_of(object: &[u8], path: &[impl AsRef<str>]) -> Value {
     let written = json::value_at(object, path.iter().map(AsRef::as_ref));
     written.map_or(Value::Null, |written| {
         serde_json::from_slice(written).unwrap_or_else(|_| String::from_utf8_lossy(written).into())
@@ -53,7 +53,7 @@ pub(super) fn field_of(object: &[u8], path: &[impl AsRef<str>]) -> Value {
 }
 
 /// Whether the patch would change nothing.
-pub(super) fn agrees(object: &[u8], patch: &Value) -> bool {
+pub(crate) fn agrees(object: &[u8], patch: &Value) -> bool {
     leaves(patch)
         .iter()
         .all(|(path, wanted)| match (field_of(object, path), wanted) {
@@ -64,7 +64,7 @@ pub(super) fn agrees(object: &[u8], patch: &Value) -> bool {
 }
 
 /// The patch that turns one object into another.
-pub(super) fn difference(from: &Map<String, Value>, to: &Map<String, Value>) -> Map<String, Value> {
+pub(crate) fn difference(from: &Map<String, Value>, to: &Map<String, Value>) -> Map<String, Value> {
     let removed = from
         .keys()
         .filter(|key| !to.contains_key(*key))
@@ -82,7 +82,7 @@ pub(super) fn difference(from: &Map<String, Value>, to: &Map<String, Value>) -> 
 }
 
 /// Whether `live` has every value of `wanted`, beside any defaults and additions.
-pub(super) fn contains(live: &Value, wanted: &Value) -> bool {
+pub(crate) fn contains(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Object(wanted)) => wanted
             .iter()

@@ -22,7 +22,7 @@ const ITEM_KEYS: [&str; 8] = [
 
 /// The way to a field or an item. It is a stored format.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Path(u64);
+pub(crate) struct Path(u64);
 
 impl Path {
     pub fn field(self, name: &str) -> Self {
@@ -35,7 +35,7 @@ impl Path {
 }
 
 /// What tells an item from the others of its list.
-pub(super) fn identity(item: &Value) -> &Value {
+pub(crate) fn identity(item: &Value) -> &Value {
     ITEM_KEYS
         .iter()
         .find_map(|key| item.get(key))
@@ -43,7 +43,7 @@ pub(super) fn identity(item: &Value) -> &Value {
 }
 
 #[derive(Default, Hash)]
-pub(super) struct FieldDigests(BTreeSet<u32>);
+pub(crate) struct FieldDigests(BTreeSet<u32>);
 
 impl FieldDigests {
     pub fn of(body: &Value) -> Self {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub(super) struct Precondition {
+pub(crate) struct Precondition {
     uid: Option<String>,
     version: Option<String>,
     /// It came with a copy of a live object, and so is meant only for the object that was copied.
@@ -100,7 +100,7 @@ pub(crate) fn guarded(body: &Value, live: &Record) -> Value {
 
 /// The body of an apply that may only create. The server ignores the version if the name is free, and
 /// otherwise answers with a conflict, since no object is stored at version 1.
-pub(super) fn only_if_absent(body: &Value) -> Value {
+pub(crate) fn only_if_absent(body: &Value) -> Value {
     let mut body = body.clone();
     merge(&mut body, &json!({"metadata": {"resourceVersion": "1"}}));
     body

@@ -1,26 +1,28 @@
 //! The options that patches, updates and status writes share.
 
-use super::{precondition::Precondition, refuse};
-use crate::{Cause, Result, cache::FieldPath, context::run_context::RunContext, object::Record};
+use super::{author::Author, precondition::Precondition, refuse};
+use crate::{
+    Cause, Result,
+    cache::FieldPath,
+    client::{ApiRequest, Verb},
+    object::Record,
+};
 
 #[derive(Default)]
-pub(super) struct EditOptions {
+pub(crate) struct EditOptions {
     pub precondition: Precondition,
     pub subresource: Option<String>,
     pub dry_run: bool,
 }
 
 impl EditOptions {
-    pub fn call(
-        &self,
-        run_cx: &RunContext,
-        verb: crate::client::Verb,
-        target: &Record,
-    ) -> crate::client::ApiRequest {
-        let call = run_cx.call(verb, &target.reference()).dry_run(self.dry_run);
+    pub fn request(&self, author: Author, verb: Verb, target: &Record) -> ApiRequest {
+        let request = author
+            .request(verb, &target.reference())
+            .dry_run(self.dry_run);
         match &self.subresource {
-            Some(name) => call.subresource(name),
-            None => call,
+            Some(name) => request.subresource(name),
+            None => request,
         }
     }
 

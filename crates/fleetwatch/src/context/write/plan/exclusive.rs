@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::merge::field_of;
 
 /// The merge patch that turns the live values of `fields` into those of `body`.
-pub(super) fn replacing(live: &[u8], body: &Value, fields: &[String]) -> Value {
+pub(crate) fn replacing(live: &[u8], body: &Value, fields: &[String]) -> Value {
     fields
         .iter()
         .map(|field| {

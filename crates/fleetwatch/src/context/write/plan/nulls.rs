@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Error, Kind, context::run::Run, util::digest::digest};
+use crate::{Error, Kind, context::memory::writes::WriteMemory, util::digest::digest};
 
 /// Removes the nulls that no server would store. Those in a custom resource stay, since only its server knows.
-pub(super) fn strip_unstorable(kind: &Kind, body: &mut Value) {
+pub(crate) fn strip_unstorable(kind: &Kind, body: &mut Value) {
     // The fields in which a built-in kind keeps any JSON.
     let free_form: &[&str] = match (kind.group(), kind.name()) {
         ("apps", "ControllerRevision") => &["data"],
@@ -45,7 +45,12 @@ fn strip_outside(value: &mut Value, kept: &[&str]) {
 ///
 /// A map whose last key an apply removes also turns into null. Leaving the map out works, but only the
 /// refusal tells such a map from a `{}` that has a meaning, such as `emptyDir`.
-pub(super) fn drop_refused(body: &mut Value, error: &Error, run: &Run, write: u64) -> bool {
+pub(crate) fn drop_refused(
+    body: &mut Value,
+    error: &Error,
+    memory: &WriteMemory,
+    write: u64,
+) -> bool {
     let is_status = body.get("spec").is_none();
     let is_refused = |path: &str| {
         // Kubernetes 1.30 names a field of the status without `status.` in front.
@@ -60,7 +65,7 @@ pub(super) fn drop_refused(body: &mut Value, error: &Error, run: &Run, write: u6
     };
     drop_where(body, &mut String::new(), &|path, value| {
         if value.is_null() && is_refused(path) {
-            run.settle(digest((write, "null", path)), 1);
+            memory.settle(digest((write, "null", path)), 1);
             return true;
         }
         value.as_object().is_some_and(Map::is_empty) && is_refused(path)
@@ -68,9 +73,9 @@ pub(super) fn drop_refused(body: &mut Value, error: &Error, run: &Run, write: u6
 }
 
 /// Leaves out the nulls that the server refused in the key's last run.
-pub(super) fn drop_refused_before(body: &mut Value, run: &Run, write: u64) {
+pub(crate) fn drop_refused_before(body: &mut Value, memory: &WriteMemory, write: u64) {
     drop_where(body, &mut String::new(), &|path, value| {
-        value.is_null() && run.is_settled(digest((write, "null", path)), 1)
+        value.is_null() && memory.is_settled(digest((write, "null", path)), 1)
     });
 }
 

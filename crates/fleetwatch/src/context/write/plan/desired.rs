@@ -7,13 +7,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{merge::merge, nulls, precondition::Precondition, refuse};
+use super::{author::Author, merge::merge, nulls, precondition::Precondition, refuse};
 use crate::{
-    Cause, Error, Kind, ObjectName, ObjectRef, Result,
-    context::{
-        names::{SET_LABEL, is_mark, object_hash},
-        run_context::RunContext,
-    },
+    Cause, ClusterName, Error, Kind, ObjectName, ObjectRef, Result,
+    context::names::{SET_LABEL, is_mark, object_hash},
     object::{KEY_LABEL, OBJECT_LABEL, Record},
     wire::json,
 };
@@ -43,46 +40,23 @@ impl Lifecycle {
     }
 
     /// For an object that is being deleted: whether nothing holds it any more.
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.finalizers.is_empty() && self.deletion_grace_period_seconds == Some(0)
     }
 }
 
 /// Whom a new object belongs to.
 #[derive(Clone, Default)]
-pub(super) enum Ownership {
+pub(crate) enum Ownership {
     #[default]
     Key,
     Object(Arc<Record>),
     Nobody,
 }
 
-/// The builder methods for `ownership`.
-macro_rules! ownership_methods {
-    () => {
-        /// Makes this object the controlling owner, in place of the one that the run is for. An owner
-        /// reference is set only within one cluster, and one namespace if the owner has one.
-        pub fn owner<V>(self, owner: &crate::Object<V>) -> Self {
-            Self {
-                ownership: super::desired::Ownership::Object(owner.record.clone()),
-                ..self
-            }
-        }
-
-        /// Sets no owner reference, and not the label by which [`List::owned`](crate::List::owned) finds it.
-        pub fn unowned(self) -> Self {
-            Self {
-                ownership: super::desired::Ownership::Nobody,
-                ..self
-            }
-        }
-    };
-}
-pub(super) use ownership_methods;
-
 /// How much of an object a key takes for its own.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Claim {
+pub(crate) enum Claim {
     /// All of it: no other key may have it, and this one may delete it.
     Whole,
     /// Only the fields that it applies, since keys share the object.
@@ -92,7 +66,7 @@ pub(super) enum Claim {
 }
 
 /// A whole object, ready to be applied or created.
-pub(super) struct Desired {
+pub(crate) struct Desired {
     pub object: ObjectRef,
     pub body: Value,
     pub claim: Claim,
@@ -147,10 +121,11 @@ impl Desired {
     }
 }
 
-impl RunContext {
+impl Author<'_> {
     /// `namespace` is for an object that names none, and is `None` if the kind has none.
-    pub(super) fn desired(
+    pub fn desired(
         &self,
+        cluster: &ClusterName,
         kind: &Kind,
         namespace: Option<&str>,
         mut body: Value,
@@ -161,13 +136,13 @@ impl RunContext {
         let name = normalise(kind, namespace, &mut body).map_err(|problem| {
             Error::new(Cause::Invalid, problem)
                 .doing("write", kind, None)
-                .in_cluster(self.cluster.name())
+                .in_cluster(cluster)
         })?;
         if kind.is_secret() {
             fold_string_data(&mut body);
         }
         let object = ObjectRef {
-            cluster: self.cluster.name().clone(),
+            cluster: cluster.clone(),
             kind: kind.clone(),
             name,
         };
@@ -181,7 +156,7 @@ impl RunContext {
             inherited: None,
         };
 
-        let primary = self.run.primary.get();
+        let primary = self.primary;
         let is_primary = primary.is_some_and(|own| own.reference() == desired.object);
         if desired.precondition.is_from_a_copy() && !is_primary {
             desired.inherited = self.inherited_by_copy(&mut desired, ownership);
@@ -202,8 +177,8 @@ impl RunContext {
             Ownership::Key => primary,
             Ownership::Object(owner) => Some(owner),
         };
-        desired.set_label(KEY_LABEL, &self.run.names().key_hash);
-        desired.mark(&self.run.names().key_hash);
+        desired.set_label(KEY_LABEL, &self.names.key_hash);
+        desired.mark(&self.names.key_hash);
         if let Some(owner) = owner.filter(|owner| can_own(owner, &desired.object)) {
             add_owner(&mut desired, owner)?;
         }
@@ -218,7 +193,7 @@ impl RunContext {
     ) -> Option<&'static str> {
         let metadata = desired.body["metadata"].as_object_mut()?;
         if let Some(Value::Array(mut finalizers)) = metadata.remove("finalizers") {
-            let ours = self.run.finalizers();
+            let ours = self.finalizers;
             finalizers.retain(|finalizer| ours.iter().all(|ours| finalizer != ours));
             if !finalizers.is_empty() {
                 metadata.insert("finalizers".into(), finalizers.into());
@@ -228,7 +203,7 @@ impl RunContext {
         let owner = if let Ownership::Object(owner) = ownership {
             Some(owner)
         } else {
-            self.run.primary.get()
+            self.primary
         };
         let owner = owner.filter(|owner| can_own(owner, &desired.object));
         let references = metadata.get("ownerReferences")?.as_array()?;
@@ -239,7 +214,7 @@ impl RunContext {
 }
 
 /// The garbage collector deletes the child of an owner that it cannot find.
-pub(super) fn can_own(owner: &Record, child: &ObjectRef) -> bool {
+pub(crate) fn can_own(owner: &Record, child: &ObjectRef) -> bool {
     owner.origin.cluster == child.cluster
         && owner
             .namespace()
@@ -327,7 +302,7 @@ fn add_owner(desired: &mut Desired, owner: &Arc<Record>) -> Result<()> {
 }
 
 /// The server never stores `stringData`, so a key that is dropped from it, or that drifts, would go unnoticed.
-pub(super) fn fold_string_data(secret: &mut Value) {
+pub(crate) fn fold_string_data(secret: &mut Value) {
     let Some(Value::Object(strings)) = secret.get("stringData").cloned() else {
         return;
     };

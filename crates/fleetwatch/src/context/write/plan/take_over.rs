@@ -1,7 +1,7 @@
 //! Making fields ours that another field manager wrote, or that none did.
 //!
 //! An apply removes only what its own field manager wrote before. So entries in `managedFields` are rewritten
-//! into ours, and the apply that follows treats their fields as its own. No I/O happens here.
+//! into ours, and the apply that follows treats their fields as its own.
 
 use serde_json::{Map, Value, json};
 
@@ -12,10 +12,10 @@ use super::{
 };
 
 /// Our field manager, and its subresource.
-pub(super) type Ours<'a> = (&'a str, &'a str);
+pub(crate) type Ours<'a> = (&'a str, &'a str);
 
 /// Takes all that an earlier operator wrote. Returns whether there was anything.
-pub(super) fn from_former_managers(
+pub(crate) fn from_former_managers(
     entries: &mut Vec<Entry>,
     ours: Ours,
     former: &[String],
@@ -43,7 +43,7 @@ pub(super) fn from_former_managers(
 }
 
 /// The fields of a body, now and when it was last applied.
-pub(super) struct Wanted<'a> {
+pub(crate) struct Wanted<'a> {
     pub now: &'a FieldDigests,
     pub before: &'a FieldDigests,
     /// The label that stays with the other manager, so that it is still recognised when more is dropped.
@@ -51,7 +51,7 @@ pub(super) struct Wanted<'a> {
 }
 
 /// Takes the body's fields, and no others, from managers that wrote them in our stead, as a restore does.
-pub(super) fn from_stand_ins(
+pub(crate) fn from_stand_ins(
     entries: &mut Vec<Entry>,
     ours: Ours,
     live: &Value,
@@ -113,7 +113,7 @@ impl Wanted<'_> {
 }
 
 /// Takes the reference to an earlier owner of the same name, which the server allows no second beside.
-pub(super) fn owner_reference(
+pub(crate) fn owner_reference(
     entries: &mut Vec<Entry>,
     ours: Ours,
     api_version: &str,
@@ -138,7 +138,7 @@ pub(super) fn owner_reference(
 
 /// Takes a field that makes the server refuse `body`, though the body does not have it and nobody set it.
 /// `field` is written as in the refusal. A stand-in's entry also has the defaults that it was restored with.
-pub(super) fn refused_default(
+pub(crate) fn refused_default(
     entries: &mut Vec<Entry>,
     ours: Ours,
     (live, body): (&Value, &Value),

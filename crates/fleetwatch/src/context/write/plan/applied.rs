@@ -8,26 +8,24 @@ use serde_json::{Map, Value};
 
 use super::{
     managed_fields::{Entry, place_of, steps},
-    steps::Step,
+    step::Step,
 };
-use crate::{context::run_context::RunContext, object::Record};
+use crate::{context::memory::writes::WriteMemory, object::Record};
 
-impl RunContext {
-    /// `subresource` is empty for the object itself.
-    pub(super) fn was_applied_before(
-        &self,
-        step: &Step,
-        subresource: &str,
-        body: &Value,
-        live: &Record,
-    ) -> bool {
-        // What a key remembers of one step is outdated by the next. Otherwise a change that it sees is real.
-        let is_unknown =
-            !self.run.remembers(step.write) || self.run.remembered(step.next) || step.number > 0;
-        is_unknown
-            && !self.run.is_audited(step.write)
-            && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
-    }
+/// `subresource` is empty for the object itself.
+pub(crate) fn was_applied_before(
+    memory: &WriteMemory,
+    step: &Step,
+    subresource: &str,
+    body: &Value,
+    live: &Record,
+) -> bool {
+    // What a key remembers of one step is outdated by the next. Otherwise a change that it sees is real.
+    let is_unknown =
+        !memory.remembers(step.write) || memory.remembered(step.next) || step.number > 0;
+    is_unknown
+        && !memory.is_audited(step.write)
+        && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
 }
 
 fn is_applied(manager: &str, subresource: &str, body: &Value, live: &Record) -> Option<bool> {

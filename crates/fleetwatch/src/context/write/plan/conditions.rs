@@ -15,16 +15,16 @@ const PATH: [&str; 2] = ["status", "conditions"];
 const MAX_RECORDED_TYPES: usize = 21;
 const DIGEST_LENGTH: usize = 4;
 
-pub(super) fn type_of(condition: &Value) -> &str {
+pub(crate) fn type_of(condition: &Value) -> &str {
     condition["type"].as_str().unwrap_or_default()
 }
 
-pub(super) fn items(conditions: &Value) -> &[Value] {
+pub(crate) fn items(conditions: &Value) -> &[Value] {
     conditions.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Whether the server replaces the list whole.
-pub(super) fn is_atomic(kind: &Kind, entries: &[Entry]) -> bool {
+pub(crate) fn is_atomic(kind: &Kind, entries: &[Entry]) -> bool {
     let mut owned = entries
         .iter()
         .filter_map(|entry| entry.below(&PATH))
@@ -35,7 +35,7 @@ pub(super) fn is_atomic(kind: &Kind, entries: &[Entry]) -> bool {
     owned.all(|set| steps(set).next().is_none())
 }
 
-pub(super) fn owns_list(entries: &[Entry], manager: &str) -> bool {
+pub(crate) fn owns_list(entries: &[Entry], manager: &str) -> bool {
     entries
         .iter()
         .any(|entry| entry.is_apply_by(manager, "status") && entry.below(&PATH).is_some())
@@ -46,7 +46,7 @@ fn digest_of(type_: &str) -> String {
 }
 
 /// The name of the field manager that records these conditions as a step's own. It is a stored format.
-pub(super) fn record_name(names: &StoredNames, step: usize, ours: &[Value]) -> String {
+pub(crate) fn record_name(names: &StoredNames, step: usize, ours: &[Value]) -> String {
     let mut digests: Vec<_> = ours
         .iter()
         .take(MAX_RECORDED_TYPES)
@@ -62,7 +62,7 @@ pub(super) fn record_name(names: &StoredNames, step: usize, ours: &[Value]) -> S
 }
 
 /// The types that a step has recorded. The server drops the record when anyone changes the list.
-pub(super) struct Recorded<'a>(Vec<&'a str>);
+pub(crate) struct Recorded<'a>(Vec<&'a str>);
 
 impl<'a> Recorded<'a> {
     pub fn find(entries: &'a [Entry], names: &StoredNames, step: usize) -> Option<Self> {
@@ -89,7 +89,7 @@ impl<'a> Recorded<'a> {
 }
 
 /// Ours and the others'. Each keeps its place, so that two writers agree on the order.
-pub(super) fn merged(
+pub(crate) fn merged(
     stored: &[Value],
     ours: &[Value],
     was_ours: impl Fn(&str) -> bool,

@@ -1,16 +1,17 @@
 //! Reading and rewriting `managedFields`, the server's record of which field manager wrote what.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{merge::merge, precondition::guarded, same_object};
-use crate::{Result, client::Verb, context::run_context::RunContext, object::Record};
+use super::{author::Author, merge::merge, precondition::guarded};
+use crate::{
+    client::{ApiRequest, Verb},
+    object::Record,
+};
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub manager: String,
     pub operation: String,
     pub api_version: String,
@@ -47,7 +48,7 @@ impl Entry {
 }
 
 /// Adds fields to a manager's apply, whose next request then removes those that it leaves out.
-pub(super) fn assign(
+pub(crate) fn assign(
     entries: &mut Vec<Entry>,
     (manager, subresource): (&str, &str),
     api_version: &str,
@@ -71,7 +72,7 @@ pub(super) fn assign(
 }
 
 /// The ways down from a set of fields.
-pub(super) fn steps(set: &Value) -> impl Iterator<Item = &str> {
+pub(crate) fn steps(set: &Value) -> impl Iterator<Item = &str> {
     set.as_object()
         .into_iter()
         .flat_map(Map::keys)
@@ -80,7 +81,7 @@ pub(super) fn steps(set: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// The position of the one item that a step names, by its keys or by its value.
-pub(super) fn place_of(step: &str, items: &[Value]) -> Option<usize> {
+pub(crate) fn place_of(step: &str, items: &[Value]) -> Option<usize> {
     let (form, name) = step.split_once(':')?;
     let name: Value = serde_json::from_str(name).ok()?;
     let is_named = |item: &Value| match (form, &name) {
@@ -91,44 +92,16 @@ pub(super) fn place_of(step: &str, items: &[Value]) -> Option<usize> {
     places.next().filter(|_| places.next().is_none())
 }
 
-impl RunContext {
-    /// The same object with its `managedFields`, from the server if the cache has not kept them.
-    pub(super) async fn with_managed_fields(&self, live: &Arc<Record>) -> Result<Arc<Record>> {
-        if live.json_and_managed_fields().is_some() {
-            return Ok(live.clone());
-        }
-        self.fetch_again(live).await
+/// Stores the entries as `edit` leaves them, if it returns true.
+pub(crate) fn rewrite(
+    author: Author,
+    live: &Record,
+    edit: impl Fn(&mut Vec<Entry>, &Record) -> bool,
+) -> Option<ApiRequest> {
+    let mut entries = Entry::all_of(live);
+    if !edit(&mut entries, live) {
+        return None;
     }
-
-    pub(super) async fn fetch_again(&self, record: &Record) -> Result<Arc<Record>> {
-        let object = record.reference();
-        let fresh = self.fetch(&object.kind, &object.name).await?;
-        fresh
-            .filter(|fresh| fresh.uid() == record.uid())
-            .ok_or_else(|| super::gone(&object))
-    }
-
-    /// Stores the entries as `edit` leaves them, if it returns true. Returns the latest known state.
-    pub(super) async fn rewrite_managed_fields(
-        &self,
-        live: &Arc<Record>,
-        edit: impl Fn(&mut Vec<Entry>, &Record) -> bool,
-    ) -> Result<Arc<Record>> {
-        if !edit(&mut Entry::all_of(live), live) {
-            return Ok(live.clone());
-        }
-        let object = live.reference();
-        let plan = |now: Option<&Record>| {
-            let now = same_object(now, live)?;
-            let mut entries = Entry::all_of(now);
-            let changed = edit(&mut entries, now);
-            let patch = json!({"metadata": {"managedFields": entries}});
-            Ok(changed.then(|| self.call(Verb::Patch, &object).body(&guarded(&patch, now))))
-        };
-        // The cache's copy of the entries lacks their times.
-        Ok(self
-            .converge(&object, Some(self.fetch_again(live).await?), plan)
-            .await?
-            .record)
-    }
+    let patch = guarded(&json!({"metadata": {"managedFields": entries}}), live);
+    Some(author.request(Verb::Patch, &live.reference()).body(&patch))
 }

@@ -1,5 +1,5 @@
 //! Whose object is it? A key overwrites or deletes only what it made, what its object owns, or what it was
-//! told to adopt (G10). No I/O happens here.
+//! told to adopt (G10).
 
 use std::cell::LazyCell;
 
@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use super::{
+    author::Author,
     desired::{Desired, Lifecycle},
     managed_fields::Entry,
     merge::{contains, field_of},
@@ -14,16 +15,13 @@ use super::{
 };
 use crate::{
     Cause, Result,
-    context::{
-        names::{SET_LABEL, StoredNames, object_hash},
-        run::Run,
-    },
+    context::names::{SET_LABEL, StoredNames, object_hash},
     object::{KEY_LABEL, OBJECT_LABEL, Record},
 };
 
 /// Why a key may apply an object that exists.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Right {
+pub(crate) enum Right {
     /// It is the key's own, or that of an owner or an operator that the key succeeds.
     Ours,
     /// It is someone else's, and the call says to take it.
@@ -57,14 +55,14 @@ fn other_maker<'a>(names: &StoredNames, record: &'a Record) -> Option<&'a str> {
 }
 
 /// For an object that the key takes for its own. `remembered` says that it has applied this uid before.
-pub(super) fn check_claim(
-    run: &Run,
+pub(crate) fn check_claim(
+    author: Author,
     desired: &Desired,
     live: &Record,
     remembered: bool,
 ) -> Result<Right> {
     // The usual case needs no `managedFields`, which are costly to parse.
-    let (names, entries) = (run.names(), LazyCell::new(|| Entry::all_of(live)));
+    let (names, entries) = (author.names, LazyCell::new(|| Entry::all_of(live)));
     let references = Lifecycle::of(live)?.owner_references;
     let made = was_made_by(names, live);
     let controller = references
@@ -80,12 +78,12 @@ pub(super) fn check_claim(
     let maker = other_maker(names, live);
     let problem = match maker {
         _ if made && maker.is_none() => return Ok(Right::Ours),
-        Some(key) if run.runtime.live_keys.contains(key) => {
+        Some(key) if author.live_keys.contains(key) => {
             format!("another key made it{}, and keeps it", under(&entries, key))
         }
-        _ if is_inherited(run, desired, &references, &entries) => return Ok(Right::Ours),
+        _ if is_inherited(author, desired, &references, &entries) => return Ok(Right::Ours),
         None if label(live, OBJECT_LABEL).is_none()
-            && (remembered || lost_its_marks(run, desired, live, &entries)) =>
+            && (remembered || lost_its_marks(author, desired, live, &entries)) =>
         {
             return Ok(Right::Ours);
         }
@@ -100,11 +98,11 @@ pub(super) fn check_claim(
 }
 
 /// For an `unowned` object, which keys share.
-pub(super) fn check_sharing(run: &Run, desired: &Desired, live: &Record) -> Right {
+pub(crate) fn check_sharing(author: Author, desired: &Desired, live: &Record) -> Right {
     let entries = Entry::all_of(live);
-    if label(live, &run.shared_label(&desired.object)).is_some()
-        || we_applied(run, live, &entries)
-        || has_former_manager(run, &entries)
+    if label(live, &author.shared_label(&desired.object)).is_some()
+        || we_applied(author, live, &entries)
+        || has_former_manager(author, &entries)
     {
         Right::Ours
     } else if desired.adopt {
@@ -115,7 +113,7 @@ pub(super) fn check_sharing(run: &Run, desired: &Desired, live: &Record) -> Righ
 }
 
 fn is_inherited(
-    run: &Run,
+    author: Author,
     desired: &Desired,
     references: &[OwnerReference],
     entries: &[Entry],
@@ -123,17 +121,17 @@ fn is_inherited(
     references
         .iter()
         .any(|reference| names_our_owner(desired, reference))
-        || has_former_manager(run, entries)
+        || has_former_manager(author, entries)
 }
 
-fn has_former_manager(run: &Run, entries: &[Entry]) -> bool {
-    entries
-        .iter()
-        .any(|entry| entry.subresource.is_empty() && run.former_managers().contains(&entry.manager))
+fn has_former_manager(author: Author, entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| {
+        entry.subresource.is_empty() && author.former_managers.contains(&entry.manager)
+    })
 }
 
 /// By name, since a successor inherits what an earlier owner of its name left behind.
-pub(super) fn names_our_owner(desired: &Desired, reference: &OwnerReference) -> bool {
+pub(crate) fn names_our_owner(desired: &Desired, reference: &OwnerReference) -> bool {
     fn group(api_version: &str) -> &str {
         api_version.rsplit_once('/').map_or("", |(group, _)| group)
     }
@@ -159,25 +157,25 @@ fn we_set(names: &StoredNames, entries: &[Entry], reference: &OwnerReference) ->
 }
 
 /// Someone removed the labels, the object was `unowned` until now, or it is a restored one in format 1.
-fn lost_its_marks(run: &Run, desired: &Desired, live: &Record, entries: &[Entry]) -> bool {
+fn lost_its_marks(author: Author, desired: &Desired, live: &Record, entries: &[Entry]) -> bool {
     let is_unchanged = || {
         let mut content = desired.body.clone();
         content["metadata"] = json!({});
         live.decode::<Value>()
             .is_ok_and(|live| contains(&live, &content))
     };
-    we_applied(run, live, entries)
-        || label(live, &run.shared_label(&desired.object)).is_some()
+    we_applied(author, live, entries)
+        || label(live, &author.shared_label(&desired.object)).is_some()
         // The label alone could be a copy's, so it counts only where nothing would be overwritten.
-        || (label(live, KEY_LABEL) == Some(&run.names().key_hash) && is_unchanged())
+        || (label(live, KEY_LABEL) == Some(&author.names.key_hash) && is_unchanged())
 }
 
 /// Whether the key has applied the object as its own, and not just added fields to someone else's.
-fn we_applied(run: &Run, live: &Record, entries: &[Entry]) -> bool {
-    let annotation = run.names().shared_fields_annotation(0);
+fn we_applied(author: Author, live: &Record, entries: &[Entry]) -> bool {
+    let annotation = author.names.shared_fields_annotation(0);
     entries
         .iter()
-        .any(|entry| entry.is_apply_by(&run.names().field_manager, ""))
+        .any(|entry| entry.is_apply_by(&author.names.field_manager, ""))
         && field_of(&live.json(), &["metadata", "annotations", &annotation]).is_null()
 }
 
