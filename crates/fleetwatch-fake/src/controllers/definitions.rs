@@ -1,0 +1,222 @@
+//! Accepts the names of CRDs, serves their kinds, and deletes their objects with them.
+
+use serde_json::{Value, json};
+
+use super::is_ending;
+use crate::{
+    cluster::Cluster,
+    custom::Versions,
+    json::{Json, quote},
+    kinds::{DEFINITIONS, definition::CLEANUP, has_condition, set_condition},
+    request::Call,
+    status::Result,
+    store::{Change, Key},
+};
+
+const API_SERVER: &str = "kube-apiserver";
+
+impl Cluster {
+    pub(super) fn sync_definitions(&mut self, change: &Change) {
+        let [before, after] =
+            [&change.old, &change.new].map(|it| it.as_ref().map(|it| it.value.meta("generation")));
+        if before != after {
+            // A name that one gives up can be another's.
+            let group = change.key.path.split_once('.').map(|(_, group)| group);
+            for key in self.store.keys(&change.key.collection, "") {
+                if key.path.split_once('.').map(|(_, group)| group) == group {
+                    self.accept_names(&key);
+                }
+            }
+        }
+        self.serve_definition(&change.key.path);
+        self.finish_definition(&change.key);
+    }
+
+    pub fn serve_stored_definitions(&mut self) {
+        for key in self.store.keys(&DEFINITIONS.into(), "") {
+            self.serve_definition(&key.path);
+        }
+    }
+
+    fn serve_definition(&mut self, name: &str) {
+        let definition = self
+            .store
+            .find(DEFINITIONS, name)
+            .filter(|it| has_condition(it, "Established"));
+        let served = self.custom.get(name);
+        if definition
+            .zip(served)
+            .is_some_and(|(definition, served)| served.is_of(definition))
+        {
+            return;
+        }
+        let before = match definition.and_then(Versions::new) {
+            Some(versions) => self.custom.insert(name.to_owned(), versions),
+            None => self.custom.remove(name),
+        };
+        if let Some(before) = before {
+            self.store.reset(&before.stored.collection);
+        }
+    }
+
+    fn accept_names(&mut self, key: &Key) {
+        let Some(own) = self
+            .store
+            .get(key)
+            .map(|it| &it.value)
+            .filter(|it| !is_ending(it))
+        else {
+            return;
+        };
+        let is_rival = |other: &&Value| {
+            other["spec"]["group"] == own["spec"]["group"] && other.meta("name") != own.meta("name")
+        };
+        let rivals: Vec<_> = self
+            .store
+            .values(DEFINITIONS, "")
+            .filter(is_rival)
+            .map(|it| &it["status"]["acceptedNames"])
+            .collect();
+        let (wanted, mut accepted) = (
+            &own["spec"]["names"],
+            own["status"]["acceptedNames"].clone(),
+        );
+        let (resources, kinds) = (
+            &["plural", "singular", "shortNames"][..],
+            &["kind", "listKind"][..],
+        );
+        let mut names = json!({ "type": "NamesAccepted", "status": "True", "reason": "NoConflicts", "message": "no conflicts found" });
+        for (field, among, reason) in [
+            ("plural", resources, "PluralConflict"),
+            ("singular", resources, "SingularConflict"),
+            ("shortNames", resources, "ShortNamesConflict"),
+            ("kind", kinds, "KindConflict"),
+            ("listKind", kinds, "ListKindConflict"),
+        ] {
+            let is_taken = |name: &&str| {
+                rivals.iter().any(|rival| {
+                    among
+                        .iter()
+                        .any(|field| rival[field] == *name || rival[field].has(name))
+                })
+            };
+            let mut asked = wanted[field]
+                .items()
+                .iter()
+                .map(Json::text)
+                .chain(wanted[field].as_str());
+            match asked.find(is_taken) {
+                Some(name) => {
+                    names = json!({ "type": "NamesAccepted", "status": "False", "reason": reason, "message": format!("{} is already in use", quote(name)) })
+                }
+                None => accepted.copy(field, wanted),
+            }
+        }
+        accepted.copy("categories", wanted);
+        let (is_accepted, is_established, now) = (
+            names["status"] == "True",
+            has_condition(own, "Established"),
+            self.clock.now(),
+        );
+        let established = |status: &str, reason: &str, message: &str| json!({ "type": "Established", "status": status, "reason": reason, "message": message });
+        let has_names = "the initial names have been accepted";
+        self.edit(key, "status", API_SERVER, |definition| {
+            definition.slot("status").set("acceptedNames", accepted);
+            set_condition(definition, names, &now);
+            match (is_established, is_accepted) {
+                (true, _) => {}
+                (false, true) => set_condition(
+                    definition,
+                    established("False", "Installing", has_names),
+                    &now,
+                ),
+                (false, false) => set_condition(
+                    definition,
+                    established("False", "NotAccepted", "not all names are accepted"),
+                    &now,
+                ),
+            }
+        });
+        if is_accepted && !is_established {
+            self.edit(key, "status", API_SERVER, |it| {
+                set_condition(
+                    it,
+                    established("True", "InitialNamesAccepted", has_names),
+                    &now,
+                )
+            });
+        }
+    }
+
+    /// After a custom object has gone, which may have been the last.
+    pub(super) fn finish_definition_of(&mut self, object: &Key) {
+        let is_last = self.store.list(&object.collection, "").next().is_none();
+        if is_last && let Some((group, plural)) = object.collection.split_once('/') {
+            self.finish_definition(&Key::new(DEFINITIONS, "", &format!("{plural}.{group}")));
+        }
+    }
+
+    fn finish_definition(&mut self, key: &Key) {
+        if !self
+            .store
+            .get(key)
+            .is_some_and(|it| is_ending(&it.value) && it.value.meta("finalizers").has(CLEANUP))
+        {
+            return;
+        }
+        let now = self.clock.now();
+        let terminating = |status: &str, reason: &str, message: &str| json!({ "type": "Terminating", "status": status, "reason": reason, "message": message });
+        let in_progress = terminating(
+            "True",
+            "InstanceDeletionInProgress",
+            "CustomResource deletion is in progress",
+        );
+        self.edit(key, "status", API_SERVER, |definition| {
+            set_condition(definition, in_progress, &now)
+        });
+        if let Some(collection) = self
+            .custom
+            .get(&key.path)
+            .map(|it| it.stored.collection.clone())
+        {
+            for object in self.store.keys(&collection, "") {
+                self.remove(&object, None);
+            }
+            if self.store.list(&collection, "").next().is_some() {
+                return;
+            }
+        }
+        self.edit(key, "status", API_SERVER, |definition| {
+            set_condition(
+                definition,
+                terminating(
+                    "False",
+                    "InstanceDeletionCompleted",
+                    "removed all instances",
+                ),
+                &now,
+            );
+            definition
+                .slot("metadata")
+                .retain("finalizers", |it| it != CLEANUP);
+        });
+    }
+
+    pub fn check_definition_takes_objects(&self, call: &Call) -> Result<()> {
+        let resource = &call.resource;
+        if resource.is_custom
+            && self
+                .store
+                .find(
+                    DEFINITIONS,
+                    &format!("{}.{}", resource.plural, resource.group),
+                )
+                .is_some_and(is_ending)
+        {
+            return Err(call
+                .subject()
+                .forbidden("create not allowed while custom resource definition is terminating"));
+        }
+        Ok(())
+    }
+}

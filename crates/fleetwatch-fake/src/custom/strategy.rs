@@ -1,0 +1,152 @@
+//! What a write does to a custom object.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    cel::check_rules,
+    prune::normalize_numbers,
+    schema::Schema,
+    validate::{Validator, check_structure},
+};
+use crate::{
+    apply::are_equal_but,
+    json::Json,
+    resource::{Rules, ScalePaths, Strategy},
+    schema::Type,
+    validation::{At, Errors},
+};
+
+/// After one of these, a rule could not rely on the types and the sizes of its values.
+const BLOCKING: [&str; 5] = [
+    "FieldValueNotSupported",
+    "FieldValueRequired",
+    "FieldValueTooLong",
+    "FieldValueTooMany",
+    "FieldValueTypeInvalid",
+];
+
+pub(super) struct Custom {
+    pub schema: Arc<Schema>,
+    pub stored_schema: Arc<Schema>,
+    pub stored_version: String,
+    pub has_status: bool,
+    pub scale: Option<ScalePaths>,
+    pub selectable: Vec<String>,
+}
+
+impl Custom {
+    fn check_rest(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
+        let check =
+            |object: &At| Errors::of(|errors| check_structure(&self.schema, object, errors));
+        let found = check(object);
+        if !found.is_empty() && old.is_none_or(|old| check(&At::new(old, "")).is_empty()) {
+            errors.0.extend(found.0);
+        }
+        for path in self
+            .scale
+            .iter()
+            .flat_map(|scale| [&scale.wanted, &scale.current])
+        {
+            if object.dig(path).int() < 0 {
+                errors.invalid_value(
+                    &format!(".{path}"),
+                    object.dig(path),
+                    "should be a non-negative integer",
+                );
+            }
+        }
+        if self.schema.has_rules
+            && errors
+                .0
+                .iter()
+                .any(|error| BLOCKING.contains(&error.reason))
+        {
+            errors.invalid_value("", "null", "some validation rules were not checked because the object was invalid; correct the existing errors to complete validation");
+        } else {
+            check_rules(&self.schema, object, old, false, errors);
+        }
+    }
+}
+
+impl Strategy for Custom {
+    fn rules(&self) -> Rules {
+        Rules {
+            needs_version_to_update: true,
+            ..Rules::WITH_GENERATION
+        }
+    }
+
+    /// An apply is not decoded after the merge, so its nulls and its empty metadata stay for now.
+    fn decode(
+        &self,
+        _: &Type,
+        object: &mut Value,
+        is_applied: bool,
+    ) -> Result<Vec<String>, String> {
+        let mut unknown = Vec::new();
+        normalize_numbers(object);
+        if !is_applied {
+            unknown = self.schema.decode_metadata(object)?;
+            self.schema.prune(object, "", &mut unknown);
+            self.schema.drop_nulls(object);
+        }
+        self.schema.apply_defaults(object);
+        Ok(unknown)
+    }
+
+    fn prepare_status(&self, object: &mut Value, old: &Value) {
+        let sent = std::mem::replace(object, old.clone());
+        object.copy("status", &sent);
+        object
+            .slot("metadata")
+            .copy("managedFields", &sent["metadata"]);
+    }
+
+    fn starts_generation(&self, object: &Value, old: &Value) -> bool {
+        !are_equal_but(object, old, "metadata")
+    }
+
+    fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
+        Validator { root: "", errors }.check(&self.schema, object, old);
+        self.check_rest(object, old, errors);
+    }
+
+    fn validate_status(&self, object: &At, old: &Value, errors: &mut Errors) {
+        if let Some(schema) = self
+            .schema
+            .properties
+            .get("status")
+            .filter(|_| object.get("status").is_some())
+        {
+            Validator {
+                root: "status",
+                errors,
+            }
+            .check(schema, &object.at("status"), old.get("status"));
+        }
+        self.check_rest(object, Some(old), errors);
+    }
+
+    fn write(&self, _: &Type, object: &mut Value) {
+        object.set("apiVersion", self.stored_version.as_str());
+        // The merge has checked the metadata's types.
+        drop(self.stored_schema.decode_metadata(object));
+        self.stored_schema.prune(object, "", &mut Vec::new());
+        self.stored_schema.drop_nulls(object);
+        self.stored_schema.apply_defaults(object);
+    }
+
+    fn read(&self, ty: &Type, object: &mut Value) {
+        self.write(ty, object);
+        self.schema.prune(object, "", &mut Vec::new());
+    }
+
+    fn selectable(&self, object: &Value, field: &str) -> Option<String> {
+        self.selectable
+            .iter()
+            .any(|it| it == field)
+            .then(|| crate::kinds::selected(object, field, ""))
+    }
+}

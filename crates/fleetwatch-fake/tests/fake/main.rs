@@ -1,0 +1,4 @@
+//! The tests of the in-memory API server.
+
+mod behaviour;
+mod support;

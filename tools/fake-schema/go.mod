@@ -1,0 +1,3 @@
+module fleetwatch/tools/fake-schema
+
+go 1.24
