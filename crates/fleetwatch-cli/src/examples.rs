@@ -25,6 +25,13 @@ fn of(command: &str) -> &'static [Example] {
             ),
             ("Check this installation", "fleetwatch demo --check"),
         ],
+        "dev-cluster" => &[
+            ("Serve a real API server", "fleetwatch dev-cluster"),
+            (
+                "Serve the in-memory one, for KUBECONFIG=dev.yaml",
+                "fleetwatch dev-cluster --in-memory --write-kubeconfig dev.yaml",
+            ),
+        ],
         "run" => &[
             (
                 "Run against a cluster of your kubeconfig",

@@ -4,6 +4,8 @@ mod controllers;
 mod crds;
 #[cfg(feature = "demo")]
 mod demo;
+#[cfg(feature = "demo")]
+mod dev_cluster;
 mod environment;
 mod examples;
 mod logging;
@@ -34,6 +36,9 @@ enum Command {
     /// Start a real control plane on this machine, break things, and show each repair with its reason
     #[cfg(feature = "demo")]
     Demo(demo::Args),
+    /// Serve a cluster on this machine for kubectl and `cargo run`, until SIGTERM or Ctrl-C
+    #[cfg(feature = "demo")]
+    DevCluster(dev_cluster::Args),
     /// Run controllers until SIGTERM or Ctrl-C
     Run(Box<run::Args>),
     /// Print the CRDs that controllers need, as YAML
@@ -85,6 +90,11 @@ async fn execute(command: Command, matches: &ArgMatches) -> Result<(), BoxError>
             // The demo shows failed runs itself.
             logging::to_stderr(LevelFilter::ERROR, logging::Format::Text);
             demo::run(args).await
+        }
+        #[cfg(feature = "demo")]
+        Command::DevCluster(args) => {
+            logging::to_stderr(LevelFilter::WARN, logging::Format::Text);
+            dev_cluster::run(args).await
         }
         Command::Run(args) => {
             logging::to_stderr(LevelFilter::INFO, args.log_format);

@@ -11,6 +11,7 @@ use std::{
 use bytes::{Buf, BufMut, Bytes};
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::{
@@ -38,7 +39,7 @@ pub struct ApiServerBuilder {
     seed: u64,
     garbage_collector: bool,
     admin_token: Option<String>,
-    wall_clock: bool,
+    start: Timestamp,
 }
 
 /// All objects at one revision.
@@ -66,22 +67,17 @@ impl ApiServerBuilder {
         self
     }
 
-    /// Starts the timestamps at the real time, in place of the start of 2030.
-    pub fn wall_clock(mut self) -> Self {
-        self.wall_clock = true;
+    /// The time of day when it is built. The default is the start of 2030.
+    pub fn start_time(mut self, start: Timestamp) -> Self {
+        self.start = start;
         self
     }
 
     /// Makes the server, with the four namespaces that every cluster has. It needs no runtime. To follow a
     /// paused clock, build it in that clock's runtime.
     pub fn build(self) -> ApiServer {
-        let start = if self.wall_clock {
-            jiff::Timestamp::now()
-        } else {
-            FIXED_START
-        };
         let cluster = Cluster::new(
-            Clock::new(start),
+            Clock::new(self.start),
             self.seed,
             self.garbage_collector,
             self.admin_token,
@@ -104,7 +100,7 @@ impl ApiServer {
             seed: 0,
             garbage_collector: true,
             admin_token: None,
-            wall_clock: false,
+            start: FIXED_START,
         }
     }
 

@@ -159,7 +159,7 @@ impl Identity {
     }
 
     async fn bind(&self, namespace: Option<String>, mut rules: Vec<PolicyRule>) -> Result<()> {
-        let name = format!("{}-{:016x}", self.name, fastrand::u64(..));
+        let name = format!("{}-{:016x}", self.name, self.rest.endpoint.random().u64(..));
         let kind = if namespace.is_some() {
             "Role"
         } else {

@@ -1,15 +1,16 @@
-//! Real Kubernetes control planes for controller tests.
+//! Kubernetes control planes for controller tests, in memory or real.
 //!
-//! A [`ControlPlane`] is an etcd and a kube-apiserver on loopback ports. Its processes and files go away
-//! when it is dropped, and also when the process that started it is killed. A [`FaultProxy`] in front of it
-//! breaks requests and watches on demand, and records them.
+//! [`ControlPlane::in_memory`] starts in no time and runs on a virtual clock. [`ControlPlane::start`] runs an etcd
+//! and a kube-apiserver on loopback, whose processes and files go away when it is dropped, and also when the
+//! process that started it is killed. A test is the same for both. A [`FaultProxy`] in front of either breaks
+//! requests and watches on demand, and records them.
 //!
 //! ```no_run
 //! use fleetwatch_testenv::{ControlPlane, eventually};
 //! use serde_json::json;
 //!
 //! # async fn example() {
-//! let cp = ControlPlane::shared().await;
+//! let cp = ControlPlane::in_memory().await;
 //! let namespace = cp.namespace("example").await;
 //! cp.apply(json!({
 //!     "apiVersion": "v1", "kind": "ConfigMap",
@@ -17,7 +18,7 @@
 //! }))
 //! .await;
 //!
-//! // Run the controller under test with `cp.config()`, then wait for its work.
+//! // Start the controller under test with `cp.connect(manager)`, then wait for its work.
 //! let path = format!("/api/v1/namespaces/{namespace}/configmaps/copy");
 //! let copy = eventually("the copy", async || cp.get_opt(&path).await).await;
 //! # }
@@ -46,7 +47,7 @@
 //! `FLEETWATCH_TESTENV_CACHE`, or `fleetwatch-testenv` under `XDG_CACHE_HOME` or `~/.cache`.
 //!
 //! Linux on x86-64 gets conda-forge's builds. macOS and Linux on Arm get the envtest release archive,
-//! which has no kube-controller-manager and no kube-scheduler. Windows is not supported.
+//! which has no kube-controller-manager and no kube-scheduler. On Windows there are only in-memory clusters.
 
 mod background;
 mod binaries;
@@ -56,6 +57,7 @@ mod endpoint;
 mod error;
 mod identity;
 mod kubelet;
+mod memory;
 mod objects;
 mod pki;
 mod port;

@@ -1,26 +1,43 @@
 //! JSON requests to a control plane, as a member of `system:masters`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::{
-    Method,
-    header::{ACCEPT, CONTENT_TYPE},
+    Method, Request, Response,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT},
+    request::Builder,
 };
 use parking_lot::Mutex;
-use reqwest::RequestBuilder;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::{Error, Result, background, endpoint::Endpoint, error::Context, wait::DEADLINE};
+use crate::{
+    Error, Result, background,
+    endpoint::{Address, Endpoint},
+    error::Context,
+    memory::host::{Handler, Host, Reply},
+    wait::{DEADLINE, within},
+};
 
 const FIELD_MANAGER: &str = "fleetwatch-testenv";
+/// Tests write selectors into paths as kubectl takes them.
+const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 #[derive(Clone)]
 pub(crate) struct Rest {
     pub(crate) endpoint: Endpoint,
-    /// Only to be driven on the background runtime.
-    pub(crate) http: reqwest::Client,
+    transport: Transport,
     /// By API version and kind.
     resources: Arc<Mutex<HashMap<(String, String), Resource>>>,
+}
+
+#[derive(Clone)]
+enum Transport {
+    /// Its connections end with the runtime that drives it, so a shared one needs the background runtime.
+    Http(reqwest::Client),
+    Memory(Arc<Host>),
 }
 
 #[derive(Clone)]
@@ -31,25 +48,99 @@ struct Resource {
 
 impl Rest {
     pub(crate) fn new(endpoint: Endpoint) -> Result<Self> {
-        let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(endpoint.pki.client_config()?)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .context("build an HTTP client")?;
+        let transport = match &endpoint.address {
+            Address::Memory(host) => Transport::Memory(host.clone()),
+            Address::Loopback(_, pki) => Transport::Http(
+                reqwest::Client::builder()
+                    .tls_backend_preconfigured(pki.client_config()?)
+                    .no_proxy()
+                    .redirect(reqwest::redirect::Policy::none())
+                    .build()
+                    .context("build an HTTP client")?,
+            ),
+        };
         Ok(Self {
             endpoint,
-            http,
+            transport,
             resources: Arc::default(),
         })
     }
 
-    fn prepare(&self, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("{}/{}", self.endpoint.url(), path.trim_start_matches('/'));
-        self.http
-            .request(method, url)
-            .bearer_auth(&self.endpoint.master_token)
-            .header("user-agent", FIELD_MANAGER)
+    /// Sends a request as it is. One with only a path in its URI goes to the endpoint.
+    pub(crate) fn exchange(&self, request: Request<Bytes>) -> Reply {
+        let client = match &self.transport {
+            Transport::Memory(host) => return host.clone().handle(request),
+            Transport::Http(client) => client.clone(),
+        };
+        let (parts, body) = request.into_parts();
+        let url = match parts.uri.authority() {
+            Some(_) => parts.uri.to_string(),
+            None => format!("{}{}", self.endpoint.url(), parts.uri),
+        };
+        Box::pin(async move {
+            let request = client
+                .request(parts.method, url)
+                .headers(parts.headers)
+                .body(body);
+            let reply = request.send().await.map_err(io::Error::other)?;
+            let (status, headers) = (reply.status(), reply.headers().clone());
+            let chunks = stream::try_unfold(reply, |mut reply| async {
+                Ok(reply
+                    .chunk()
+                    .await
+                    .map_err(io::Error::other)?
+                    .map(|chunk| (chunk, reply)))
+            });
+            let mut response = Response::new(chunks.boxed());
+            (*response.status_mut(), *response.headers_mut()) = (status, headers);
+            Ok(response)
+        })
+    }
+
+    /// A reply that is not JSON is returned as a string.
+    pub(crate) async fn send(&self, request: Builder, body: Option<&Value>) -> Result<Value> {
+        let body = body
+            .map(|body| Bytes::from(body.to_string()))
+            .unwrap_or_default();
+        let request = request.body(body).context("build a request")?;
+        let summary = format!("{} {}", request.method(), request.uri().path());
+        let reply = self.exchange(request);
+        let mut whole = async move {
+            let (parts, body) = reply.await?.into_parts();
+            io::Result::Ok((parts.status, body.try_collect::<Vec<_>>().await?.concat()))
+        }
+        .boxed();
+        if let Transport::Http(_) = self.transport {
+            whole = background::run(whole).boxed();
+        }
+        let late = || Error::failed(&summary, format!("no answer within {DEADLINE:?}"));
+        let (status, bytes) = within(DEADLINE, whole)
+            .await
+            .ok_or_else(late)?
+            .context(&summary)?;
+        let text = || String::from_utf8_lossy(&bytes).trim_end().to_owned();
+        let body: Value = serde_json::from_slice(&bytes).unwrap_or_else(|_| text().into());
+        if status.is_success() {
+            return Ok(body);
+        }
+        let message = body["message"].as_str().map_or_else(text, str::to_owned);
+        Err(Error::Refused {
+            request: summary,
+            code: status.as_u16(),
+            message,
+        })
+    }
+
+    fn prepare(&self, method: Method, path: &str) -> Builder {
+        let path = utf8_percent_encode(path.trim_start_matches('/'), NOT_IN_URI);
+        Request::builder()
+            .method(method)
+            .uri(format!("/{path}"))
+            .header(
+                AUTHORIZATION,
+                format!("Bearer {}", self.endpoint.master_token),
+            )
+            .header(USER_AGENT, FIELD_MANAGER)
     }
 
     pub(crate) async fn request(
@@ -63,14 +154,11 @@ impl Rest {
         } else {
             "application/json"
         };
-        let request = self.prepare(method, path);
-        send(match body {
-            Some(body) => request
-                .header(CONTENT_TYPE, content_type)
-                .body(body.to_string()),
-            None => request,
-        })
-        .await
+        let mut request = self.prepare(method, path);
+        if body.is_some() {
+            request = request.header(CONTENT_TYPE, content_type);
+        }
+        self.send(request, body).await
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Value> {
@@ -78,7 +166,8 @@ impl Rest {
     }
 
     pub(crate) async fn get_as(&self, path: &str, accept: &str) -> Result<Value> {
-        send(self.prepare(Method::GET, path).header(ACCEPT, accept)).await
+        self.send(self.prepare(Method::GET, path).header(ACCEPT, accept), None)
+            .await
     }
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Result<Value> {
@@ -97,7 +186,7 @@ impl Rest {
         let request = self
             .prepare(Method::PATCH, &path)
             .header(CONTENT_TYPE, "application/apply-patch+yaml");
-        send(request.body(object.to_string())).await
+        self.send(request, Some(object)).await
     }
 
     pub(crate) async fn path_of(&self, object: &Value) -> Result<String> {
@@ -161,27 +250,17 @@ impl Rest {
     }
 }
 
-/// Sends a request. A reply that is not JSON is returned as a string.
-pub(crate) async fn send(request: RequestBuilder) -> Result<Value> {
-    let (client, request) = request.timeout(DEADLINE).build_split();
-    let request = request.context("build a request")?;
-    let summary = format!("{} {}", request.method(), request.url().path());
-    let exchange = background::run(async move {
-        let response = client.execute(request).await?;
-        Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
-    });
-    let (status, bytes) = exchange.await.context(&summary)?;
-    let text = || String::from_utf8_lossy(&bytes).trim_end().to_owned();
-    let body: Value = serde_json::from_slice(&bytes).unwrap_or_else(|_| text().into());
-    if status.is_success() {
-        return Ok(body);
+impl Handler for Rest {
+    fn accepts_connections(&self) -> bool {
+        match &self.transport {
+            Transport::Http(_) => true,
+            Transport::Memory(host) => host.accepts_connections(),
+        }
     }
-    let message = body["message"].as_str().map_or_else(text, str::to_owned);
-    Err(Error::Refused {
-        request: summary,
-        code: status.as_u16(),
-        message,
-    })
+
+    fn handle(self: Arc<Self>, request: Request<Bytes>) -> Reply {
+        self.exchange(request)
+    }
 }
 
 /// The elements of a JSON array; none for any other value.

@@ -9,7 +9,6 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io::{self, PipeWriter},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
@@ -33,9 +32,11 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new()
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = builder
             .prefix("fleetwatch-testenv-")
-            .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
             .context("create a temporary folder")?;
         let sweeper = Watchdog::spawn(SWEEPER, folder.path()).context("run sh")?;
@@ -74,13 +75,12 @@ impl Sandbox {
 
     fn launch(&self, program: Program, executable: &Path, flags: &[String]) -> io::Result<Child> {
         let log = File::create(self.log_path(program))?;
-        let mut command = Command::new(executable);
+        let mut command = in_group(executable, self.killer.shell.id().cast_signed());
         command
             .args(flags)
             .current_dir(&self.folder)
             // Proxy settings and ETCD_* variables would change how the servers behave.
             .env_clear()
-            .process_group(self.killer.shell.id().cast_signed())
             .stdin(self.sweeper.share_pipe()?)
             .stdout(log.try_clone()?)
             .stderr(log);
@@ -148,6 +148,15 @@ impl Drop for Sandbox {
     }
 }
 
+/// Only Unix has process groups, and only there can the programs be had.
+#[cfg_attr(not(unix), allow(unused))]
+fn in_group(program: &Path, group: i32) -> Command {
+    let mut command = Command::new(program);
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, group);
+    command
+}
+
 fn reap(mut child: Child) {
     // Both fail only if the child is already gone.
     let _ = child.kill();
@@ -163,11 +172,10 @@ struct Watchdog {
 impl Watchdog {
     fn spawn(script: &str, folder: &Path) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        let shell = Command::new("sh")
+        // A signal to our own group, such as Ctrl-C, must not reach it.
+        let shell = in_group(Path::new("sh"), 0)
             .args(["-c", script, "fleetwatch-testenv"])
             .arg(folder)
-            // A signal to our own group, such as Ctrl-C, must not reach it.
-            .process_group(0)
             .stdin(reader)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Error, Result, background, error::or_fail};
+use crate::{Error, Result, background, error::or_fail, memory::world::World};
 
 /// Long enough for a loaded machine. Only a failing test waits this long.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
@@ -92,7 +92,7 @@ pub fn eventually_within<O: Outcome>(
     }
 }
 
-/// A timeout on the real clock.
+/// A timeout on the test's clock: virtual if it has an in-memory cluster, and otherwise real even if Tokio's is paused.
 pub(crate) async fn within<T>(deadline: Duration, future: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
@@ -102,7 +102,19 @@ pub(crate) async fn within<T>(deadline: Duration, future: impl Future<Output = T
 }
 
 async fn sleep(duration: Duration) {
+    if World::is_virtual_here() {
+        return tokio::time::sleep(duration).await;
+    }
     background::run(async move { tokio::time::sleep(duration).await }).await;
+}
+
+/// The time on the test's clock.
+pub(crate) fn now() -> Instant {
+    if World::is_virtual_here() {
+        tokio::time::Instant::now().into_std()
+    } else {
+        Instant::now()
+    }
 }
 
 /// Spaces out the attempts of a polling loop.
@@ -114,19 +126,19 @@ pub(crate) struct Pacer {
 impl Pacer {
     pub(crate) fn new(deadline: Duration) -> Self {
         Self {
-            started: Instant::now(),
+            started: now(),
             deadline,
         }
     }
 
     pub(crate) fn expired(&self) -> bool {
-        self.started.elapsed() > self.deadline
+        now() - self.started > self.deadline
     }
 
     /// Short at first, so that a quick condition costs little, and longer once it is clearly slow.
     pub(crate) async fn pause(&mut self) {
         sleep(
-            (self.started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+            ((now() - self.started) / 8).clamp(Duration::from_millis(2), Duration::from_millis(50)),
         )
         .await;
     }

@@ -6,6 +6,8 @@ mod crds;
 #[cfg(feature = "demo")]
 mod demo;
 mod deployed;
+#[cfg(feature = "demo")]
+mod dev_cluster;
 mod federation;
 mod handover;
 mod logs;

@@ -80,6 +80,11 @@ async fn look(manager: &Handle) -> Vec<String> {
             break;
         }
         findings.extend(manager.find_stale_cache().await);
+        for member in manager.fleet().members() {
+            if !member.connected && member.error.is_none() {
+                findings.push(format!("{} is connecting", member.name));
+            }
+        }
         for (before, after) in before.iter().zip(manager.controllers().await) {
             findings.extend(work_of(&after));
             findings.extend(

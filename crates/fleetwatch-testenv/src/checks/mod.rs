@@ -6,6 +6,7 @@ mod end_state;
 mod footprint;
 mod perturbation;
 mod trial;
+mod trial_cluster;
 
 pub use self::{
     at_rest::{try_wait_until_at_rest, wait_until_at_rest},

@@ -48,7 +48,8 @@ type Normaliser<'a> = Box<dyn Fn(&mut Value) + 'a>;
 /// ```
 #[must_use = "a perturbation does nothing unless it is run"]
 pub struct Perturbation<'a> {
-    plane: &'a ControlPlane,
+    /// The home cluster, and then the members with their names.
+    planes: Vec<(Option<String>, &'a ControlPlane)>,
     build: Box<dyn Fn(kube::Config) -> Manager + 'a>,
     normalisers: Vec<Normaliser<'a>>,
     max_crashes: usize,
@@ -59,11 +60,18 @@ impl<'a> Perturbation<'a> {
     /// and must make any state of the controller anew, as a new process would.
     pub fn new(plane: &'a ControlPlane, build: impl Fn(kube::Config) -> Manager + 'a) -> Self {
         Self {
-            plane,
+            planes: vec![(None, plane)],
             build: Box::new(build),
             normalisers: Vec::new(),
             max_crashes: usize::MAX,
         }
+    }
+
+    /// Extends the faults, the comparison and the undoing to another cluster. The manager finds it as usual, through
+    /// a provider that lists its [`kubeconfig`](ControlPlane::kubeconfig) or its [`config`](ControlPlane::config).
+    pub fn member(mut self, name: &str, plane: &'a ControlPlane) -> Self {
+        self.planes.push((Some(name.into()), plane));
+        self
     }
 
     /// Edits each object before it is compared, after the built-in normalisation. Setting it to null
@@ -103,9 +111,15 @@ impl<'a> Perturbation<'a> {
         let troubles = self.troubles_for(&clean);
         drop(clean);
         for trouble in troubles {
-            let (trial, state) = self.repeat(trouble, &scenario).await?;
-            let mut findings = state.differences(&expected);
-            findings.extend(state.extra_churn(&expected));
+            let (trial, states) = self.repeat(trouble, &scenario).await?;
+            let mut findings = Vec::new();
+            for ((state, expected), cluster) in states.iter().zip(&expected).zip(&trial.clusters) {
+                let found = state
+                    .differences(expected)
+                    .into_iter()
+                    .chain(state.extra_churn(expected));
+                findings.extend(found.map(|finding| format!("{finding}{}", cluster.place())));
+            }
             if !findings.is_empty() {
                 let heading = format!("the run {} differs from the clean run", trial.describe());
                 return Err(Error::check(report(&heading, &findings)));
@@ -124,9 +138,13 @@ impl<'a> Perturbation<'a> {
                     .map(|resource| Trouble::LateEvents(Some(resource))),
             );
         }
-        let writes = clean.manager_writes().len();
-        let crashes = writes.min(self.max_crashes);
-        troubles.extend((0..crashes).map(|nth| Trouble::Crash(1 + nth * writes / crashes)));
+        let after_each_write = |cluster| {
+            (1..=clean.manager_writes(cluster).len())
+                .map(move |writes| Trouble::Crash { cluster, writes })
+        };
+        let all: Vec<_> = (0..self.planes.len()).flat_map(after_each_write).collect();
+        let crashes = all.len().min(self.max_crashes);
+        troubles.extend((0..crashes).map(|nth| all[nth * all.len() / crashes].clone()));
         troubles
     }
 
@@ -134,34 +152,44 @@ impl<'a> Perturbation<'a> {
         &self,
         trouble: Trouble,
         scenario: &impl AsyncFn(&Trial),
-    ) -> Result<(Trial, EndState)> {
-        let rest = &self.plane.rest;
-        let revision = current_revision(rest).await?;
-        let trial = Trial::new(self.plane, trouble)?;
+    ) -> Result<(Trial, Vec<EndState>)> {
+        let mut revisions = Vec::new();
+        for (_, plane) in &self.planes {
+            revisions.push(current_revision(&plane.rest).await?);
+        }
+        let trial = Trial::new(&self.planes, trouble)?;
         // Boxed, since a scenario's future can be too large for a test thread's stack.
         let played = Box::pin(trial.play(&self.build, scenario)).await;
-        let footprint = Footprint::of(rest, trial.all_writes(), &revision).await?;
-        let objects = footprint.objects(rest).await?;
-        let undone = footprint.undo(rest).await;
+        let (mut states, mut undone) = (Vec::new(), Ok(()));
+        for (cluster, ((_, plane), revision)) in self.planes.iter().zip(&revisions).enumerate() {
+            let footprint =
+                Footprint::of(&plane.rest, trial.clusters[cluster].all_writes(), revision).await?;
+            let objects = footprint.objects(&plane.rest).await?;
+            undone = undone.and(footprint.undo(&plane.rest).await);
+            let adjust = |object: &mut Value| {
+                for edit in &self.normalisers {
+                    edit(object);
+                }
+            };
+            states.push(EndState::new(
+                objects,
+                footprint.originals(),
+                &trial.manager_writes(cluster),
+                adjust,
+            ));
+        }
         played.map_err(|error| {
             Error::check(format!("the run {} failed: {error}", trial.describe()))
         })?;
         undone?;
-        let adjust = |object: &mut Value| self.normalisers.iter().for_each(|edit| edit(object));
-        let state = EndState::new(
-            objects,
-            footprint.originals(),
-            &trial.manager_writes(),
-            adjust,
-        );
-        Ok((trial, state))
+        Ok((trial, states))
     }
 }
 
 impl fmt::Debug for Perturbation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Perturbation")
-            .field("plane", self.plane)
+            .field("planes", &self.planes)
             .finish_non_exhaustive()
     }
 }

@@ -16,12 +16,13 @@ use parking_lot::Mutex;
 
 use super::{
     at_rest::{poll_until_none, unrest},
+    trial_cluster::{TrialCluster, lasting_writes},
     try_audit,
 };
 use crate::{
     ControlPlane, Crash, Error, Fault, FaultProxy, Injection, Match, Request, Result, Verb,
     error::Context,
-    wait::{DEADLINE, Pacer},
+    wait::{DEADLINE, Pacer, now},
 };
 
 /// Long enough for a write's reply, and the run that it causes, to overtake its event.
@@ -30,8 +31,11 @@ const EVENT_DELAY: Duration = Duration::from_millis(150);
 #[derive(Clone, PartialEq)]
 pub(super) enum Trouble {
     None,
-    /// After this many writes.
-    Crash(usize),
+    /// After this many writes to one cluster.
+    Crash {
+        cluster: usize,
+        writes: usize,
+    },
     /// Of one resource, or of all.
     LateEvents(Option<String>),
     MissedEvents,
@@ -42,14 +46,13 @@ pub(super) enum Trouble {
 /// Make every change through this, or through its [`client`](ControlPlane::client): that is how the
 /// change is compared, and undone before the next repetition.
 pub struct Trial {
-    plane: ControlPlane,
-    scenario_proxy: FaultProxy,
-    manager_proxy: FaultProxy,
+    /// The home cluster, and then the members.
+    pub(super) clusters: Vec<TrialCluster>,
     trouble: Trouble,
     /// Absent during a restart.
     manager: Mutex<Option<Handle>>,
     crash: Mutex<Option<Crash>>,
-    event_fault: Mutex<Option<Injection>>,
+    event_faults: Mutex<Vec<Injection>>,
     fatal_write: Mutex<Option<Request>>,
     audit_began: Mutex<Option<Instant>>,
 }
@@ -81,16 +84,42 @@ impl Trial {
         }
     }
 
-    pub(super) fn new(plane: &ControlPlane, trouble: Trouble) -> Result<Self> {
-        let scenario_proxy = FaultProxy::start(plane)?;
+    /// A [member](crate::Perturbation::member), through which to make the scenario's changes there.
+    ///
+    /// # Panics
+    ///
+    /// If the perturbation has no member of this name.
+    pub fn member(&self, name: &str) -> &ControlPlane {
+        let member = self
+            .clusters
+            .iter()
+            .find(|cluster| cluster.name.as_deref() == Some(name));
+        &member
+            .unwrap_or_else(|| panic!("the perturbation has no member {name:?}"))
+            .plane
+    }
+
+    fn manager_proxies(&self) -> impl Iterator<Item = &FaultProxy> {
+        self.clusters.iter().map(|cluster| &cluster.manager_proxy)
+    }
+
+    fn total(&self, count: impl Fn(&FaultProxy) -> usize) -> usize {
+        self.manager_proxies().map(count).sum()
+    }
+
+    pub(super) fn new(
+        planes: &[(Option<String>, &ControlPlane)],
+        trouble: Trouble,
+    ) -> Result<Self> {
+        let clusters = planes
+            .iter()
+            .map(|(name, plane)| TrialCluster::new(name.clone(), plane));
         Ok(Self {
-            plane: plane.behind(&scenario_proxy)?,
-            scenario_proxy,
-            manager_proxy: FaultProxy::start(plane)?,
+            clusters: clusters.collect::<Result<_>>()?,
             trouble,
             manager: Mutex::default(),
             crash: Mutex::default(),
-            event_fault: Mutex::default(),
+            event_faults: Mutex::default(),
             fatal_write: Mutex::default(),
             audit_began: Mutex::default(),
         })
@@ -103,16 +132,15 @@ impl Trial {
         scenario: &impl AsyncFn(&Self),
     ) -> Result<()> {
         match &self.trouble {
-            Trouble::Crash(writes) => {
-                *self.crash.lock() =
-                    Some(self.manager_proxy.crash_after(*writes, lasting_writes()));
+            Trouble::Crash { cluster, writes } => {
+                let proxy = &self.clusters[*cluster].manager_proxy;
+                *self.crash.lock() = Some(proxy.crash_after(*writes, lasting_writes()));
             }
             Trouble::LateEvents(resource) => {
                 let watches = resource.as_deref().map_or_else(Match::any, Match::watch);
-                let fault = self
-                    .manager_proxy
-                    .inject(watches, Fault::delay_events(EVENT_DELAY));
-                *self.event_fault.lock() = Some(fault);
+                let delay =
+                    |proxy: &FaultProxy| proxy.inject(&watches, Fault::delay_events(EVENT_DELAY));
+                *self.event_faults.lock() = self.manager_proxies().map(delay).collect();
             }
             Trouble::None | Trouble::MissedEvents => {}
         }
@@ -129,16 +157,17 @@ impl Trial {
             let Some(manager) = manager else {
                 return Ok(());
             };
-            *self.audit_began.lock() = Some(Instant::now());
+            *self.audit_began.lock() = Some(now());
             try_audit(&manager).await
         };
         let outcome = tokio::select! {
-            outcome = steps => outcome,
-            outcome = self.keep_manager_running(build) => outcome,
-        };
+        biased;
+                   outcome = steps => outcome,
+                   outcome = self.keep_manager_running(build) => outcome,
+               };
         // A write that is still on its way must land before the footprint is taken.
         let mut pacer = Pacer::new(DEADLINE);
-        while self.manager_proxy.in_flight(Match::any().writes()) > 0 {
+        while self.total(|proxy| proxy.in_flight(Match::any().writes())) > 0 {
             pacer.wait_for("the manager's last writes").await?;
         }
         outcome
@@ -146,7 +175,13 @@ impl Trial {
 
     async fn keep_manager_running(&self, build: &dyn Fn(kube::Config) -> Manager) -> Result<()> {
         loop {
-            let running = build(self.manager_proxy.config())
+            let (home, detours) = (
+                &self.clusters[0].manager_proxy,
+                self.clusters[1..].iter().map(TrialCluster::detour),
+            );
+            let running = home
+                .endpoint
+                .admit(build(home.config()), detours.collect())
                 .start()
                 .await
                 .context("start the manager")?;
@@ -158,11 +193,12 @@ impl Trial {
                 }
             };
             tokio::select! {
-                () = crashed => {}
-                ended = running.run_until(pending()) => if !self.is_cut_off() {
-                    return ended.context("keep the manager running");
-                },
-            }
+            biased;
+                           () = crashed => {}
+                           ended = running.run_until(pending()) => if !self.is_cut_off() {
+                               return ended.context("keep the manager running");
+                           },
+                       }
             *self.manager.lock() = None;
             *self.fatal_write.lock() = self
                 .crash
@@ -178,10 +214,15 @@ impl Trial {
 
     async fn try_settle(&self) -> Result<()> {
         let misses_events = self.trouble == Trouble::MissedEvents;
-        drop(self.event_fault.lock().take_if(|_| misses_events));
+        if misses_events {
+            self.event_faults.lock().clear();
+        }
         poll_until_none(DEADLINE, || self.unrest()).await?;
         if misses_events {
-            *self.event_fault.lock() = Some(self.manager_proxy.miss_events(Match::any()));
+            *self.event_faults.lock() = self
+                .manager_proxies()
+                .map(|proxy| proxy.miss_events(Match::any()))
+                .collect();
         }
         Ok(())
     }
@@ -192,11 +233,11 @@ impl Trial {
         let Some(manager) = manager else {
             return vec!["the manager is starting".into()];
         };
-        let writes = self.manager_proxy.count(lasting_writes());
+        let writes = self.total(|proxy| proxy.count(lasting_writes()));
         let mut findings = unrest(&manager).await;
         if self.is_cut_off()
-            || self.manager_proxy.in_flight(lasting_writes()) > 0
-            || self.manager_proxy.count(lasting_writes()) > writes
+            || self.total(|proxy| proxy.in_flight(lasting_writes())) > 0
+            || self.total(|proxy| proxy.count(lasting_writes())) > writes
         {
             findings.push("the manager is still writing".into());
         }
@@ -204,44 +245,31 @@ impl Trial {
     }
 
     /// The writes that the scenario caused and the server accepted.
-    pub(super) fn manager_writes(&self) -> Vec<Request> {
-        let end = self.audit_began.lock().unwrap_or_else(Instant::now);
-        let mut writes = self.manager_proxy.requests_matching(lasting_writes());
-        writes.retain(|write| {
-            write.received_at() < end && write.status().is_some_and(|code| code < 300)
-        });
-        writes
-    }
-
-    pub(super) fn all_writes(&self) -> Vec<Request> {
-        [&self.scenario_proxy, &self.manager_proxy]
-            .map(|proxy| proxy.requests_matching(real_writes()))
-            .concat()
+    pub(super) fn manager_writes(&self, cluster: usize) -> Vec<Request> {
+        self.clusters[cluster].manager_writes(self.audit_began.lock().unwrap_or_else(now))
     }
 
     pub(super) fn watched_resources(&self) -> BTreeSet<String> {
         let watches = self
-            .manager_proxy
-            .requests_matching(Match::any().verb(Verb::Watch));
-        watches
-            .iter()
-            .map(|watch| watch.resource().to_owned())
-            .collect()
+            .manager_proxies()
+            .flat_map(|proxy| proxy.requests_matching(Match::any().verb(Verb::Watch)));
+        watches.map(|watch| watch.resource().to_owned()).collect()
     }
 
     /// Completes the words "the run …".
     pub(super) fn describe(&self) -> String {
         match (&self.trouble, &*self.fatal_write.lock()) {
             (Trouble::None, _) => "without any fault".into(),
-            (Trouble::Crash(count), Some(write)) => {
+            (Trouble::Crash { cluster, writes }, Some(write)) => {
+                let place = self.clusters[*cluster].place();
                 format!(
-                    "with a crash after write {count} ({:?} {})",
+                    "with a crash after write {writes}{place} ({:?} {})",
                     write.verb(),
                     write.path()
                 )
             }
-            (Trouble::Crash(count), None) => {
-                format!("that ended before its crash at write {count}")
+            (Trouble::Crash { writes, .. }, None) => {
+                format!("that ended before its crash at write {writes}")
             }
             (Trouble::LateEvents(resource), _) => {
                 format!(
@@ -254,17 +282,6 @@ impl Trial {
     }
 }
 
-fn real_writes() -> Match {
-    Match::any()
-        .writes()
-        .filter(|write| write.param("dryRun").is_none())
-}
-
-/// Events and Leases are written on a schedule of their own.
-fn lasting_writes() -> Match {
-    real_writes().filter(|write| !matches!(write.resource(), "events" | "leases"))
-}
-
 fn message_of(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or_else(|| panic.downcast_ref::<&str>().copied())
@@ -275,7 +292,7 @@ impl Deref for Trial {
     type Target = ControlPlane;
 
     fn deref(&self) -> &ControlPlane {
-        &self.plane
+        &self.clusters[0].plane
     }
 }
 

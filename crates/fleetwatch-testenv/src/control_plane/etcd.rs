@@ -1,14 +1,15 @@
 //! Runs etcd, and takes it back in time.
 
 use std::{
-    fs, io,
+    fmt, fs, io,
     path::{Path, PathBuf},
+    sync::{Arc, Weak},
 };
 
 use serde_json::{Value, json};
 
-use super::ControlPlane;
-use crate::{Error, Result, binaries::Program, error::Context, rest};
+use super::{Backend, ControlPlane};
+use crate::{Error, Result, binaries::Program, error::Context, memory::cluster::MemoryCluster};
 
 const DATA: &str = "etcd";
 const RESTORING: &str = "restore a snapshot";
@@ -16,15 +17,30 @@ const RESTORING: &str = "restore a snapshot";
 const PEER_URL: &str = "http://127.0.0.1:0";
 
 /// A copy of etcd's data. It lives in the control plane's folder, and can be restored many times.
-#[derive(Debug)]
-pub struct Snapshot {
-    folder: PathBuf,
+pub struct Snapshot(Saved);
+
+enum Saved {
+    Folder(PathBuf),
+    /// With the cluster that it is from.
+    Memory(fleetwatch_fake::Snapshot, Weak<MemoryCluster>),
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Saved::Folder(folder) => f.debug_tuple("Snapshot").field(folder).finish(),
+            Saved::Memory(..) => f.write_str("Snapshot(in memory)"),
+        }
+    }
 }
 
 /// Storage.
 impl ControlPlane {
     /// etcd's current revision, which is the newest resource version of any kind.
     pub async fn revision(&self) -> Result<u64> {
+        if let Some(cluster) = self.memory() {
+            return Ok(cluster.server.revision());
+        }
         let reply = self.call_etcd("range", json!({ "key": "AA==" })).await?;
         let revision = reply["header"]["revision"]
             .as_str()
@@ -37,6 +53,10 @@ impl ControlPlane {
     ///
     /// The API server's watch cache keeps a history of its own, and answers from it until a restart.
     pub async fn compact(&self) -> Result<()> {
+        if let Some(cluster) = self.memory() {
+            cluster.server.compact();
+            return Ok(());
+        }
         let request = json!({ "revision": self.revision().await?, "physical": true });
         match self.call_etcd("compaction", request).await {
             Err(Error::Refused { message, .. }) if message.contains("has been compacted") => Ok(()),
@@ -46,11 +66,17 @@ impl ControlPlane {
 
     /// Copies etcd's data, with every write that has been acknowledged. Open watches are not disturbed.
     pub async fn snapshot(&self) -> Result<Snapshot> {
+        if let Backend::Memory { cluster, .. } = &self.backend {
+            return Ok(Snapshot(Saved::Memory(
+                cluster.server.snapshot(),
+                Arc::downgrade(cluster),
+            )));
+        }
         let folder = self
             .folder()
             .join(format!("snapshot-{:016x}", fastrand::u64(..)));
         self.save_data(&folder).await?;
-        Ok(Snapshot { folder })
+        Ok(Snapshot(Saved::Folder(folder)))
     }
 
     /// Copies etcd's data to a new folder, from which other control planes can
@@ -58,9 +84,9 @@ impl ControlPlane {
     pub async fn save_data(&self, folder: &Path) -> Result<()> {
         // A lone member may acknowledge a write before logging it. A quorum read waits for the log.
         self.revision().await?;
-        self.sandbox.signal(Program::Etcd, "STOP")?;
+        self.processes()?.sandbox.signal(Program::Etcd, "STOP")?;
         let copied = copy_data(&self.folder().join(DATA), folder);
-        self.sandbox.signal(Program::Etcd, "CONT")?;
+        self.processes()?.sandbox.signal(Program::Etcd, "CONT")?;
         copied.context(format!("copy etcd's data to {}", folder.display()))
     }
 
@@ -83,34 +109,49 @@ impl ControlPlane {
     }
 
     /// Like [`restore`](Self::restore), but the API server keeps running. Its watches stay open, and its watch
-    /// cache keeps what etcd has lost.
+    /// cache keeps what etcd has lost. In memory there is no such cache, and the watches end.
     pub async fn restore_etcd_only(&self, snapshot: &Snapshot) -> Result<()> {
         self.check_origin(snapshot)?;
-        self.sandbox.kill(Program::Etcd);
+        self.rest.forget_discovery();
+        let folder = match &snapshot.0 {
+            Saved::Folder(folder) => folder,
+            Saved::Memory(saved, _) => {
+                self.memory()
+                    .inspect(|cluster| cluster.server.restore(saved));
+                return Ok(());
+            }
+        };
+        self.processes()?.sandbox.kill(Program::Etcd);
         let data = self.folder().join(DATA);
         fs::remove_dir_all(&data)
-            .and_then(|()| copy_data(&snapshot.folder, &data))
+            .and_then(|()| copy_data(folder, &data))
             .context(RESTORING)?;
-        self.rest.forget_discovery();
         self.start_etcd().await
     }
 
     fn check_origin(&self, snapshot: &Snapshot) -> Result<()> {
-        if !snapshot.folder.starts_with(self.folder()) {
+        let is_ours = match (&snapshot.0, &self.backend) {
+            (Saved::Folder(folder), Backend::Processes(_)) => folder.starts_with(self.folder()),
+            (Saved::Memory(_, origin), Backend::Memory { cluster, .. }) => {
+                origin.ptr_eq(&Arc::downgrade(cluster))
+            }
+            _ => false,
+        };
+        if !is_ours {
             return Err(Error::failed(RESTORING, "it is from another control plane"));
         }
         Ok(())
     }
 
-    pub(super) fn etcd_url(&self) -> String {
-        format!("http://{}", self.etcd_port.address())
+    pub(super) fn etcd_url(&self) -> Result<String> {
+        Ok(format!("http://{}", self.processes()?.etcd_port.address()))
     }
 
     pub(super) async fn start_etcd(&self) -> Result<()> {
         let flags = [
             format!("--data-dir={DATA}"),
-            format!("--listen-client-urls={}", self.etcd_url()),
-            format!("--advertise-client-urls={}", self.etcd_url()),
+            format!("--listen-client-urls={}", self.etcd_url()?),
+            format!("--advertise-client-urls={}", self.etcd_url()?),
             format!("--listen-peer-urls={PEER_URL}"),
             format!("--initial-advertise-peer-urls={PEER_URL}"),
             format!("--initial-cluster=default={PEER_URL}"),
@@ -123,9 +164,11 @@ impl ControlPlane {
             .await
     }
 
-    async fn call_etcd(&self, method: &str, request: Value) -> Result<Value> {
-        let url = format!("{}/v3/kv/{method}", self.etcd_url());
-        rest::send(self.rest.http.post(url).body(request.to_string())).await
+    pub(super) async fn call_etcd(&self, method: &str, request: Value) -> Result<Value> {
+        let url = format!("{}/v3/kv/{method}", self.etcd_url()?);
+        self.rest
+            .send(http::Request::post(url), Some(&request))
+            .await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod administrator;
 mod etcd;
+mod in_memory;
 mod servers;
 
 use std::{
@@ -10,6 +11,8 @@ use std::{
     sync::Arc,
 };
 
+use fleetwatch::Manager;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -17,8 +20,9 @@ pub use self::etcd::Snapshot;
 use crate::{
     Error, FaultProxy, Result,
     binaries::{self, Program},
-    endpoint::Endpoint,
+    endpoint::{Address, Endpoint},
     error::{Context, or_fail},
+    memory::cluster::MemoryCluster,
     pki::{self, Pki},
     port::Port,
     rest::Rest,
@@ -29,7 +33,8 @@ const KUBECONFIG: &str = "kubeconfig";
 const AUDIT_LOG: &str = "audit.log";
 const PORT_RACE_ATTEMPTS: u32 = 5;
 
-/// An etcd and a kube-apiserver on loopback, and optionally a controller manager and a scheduler.
+/// An etcd and a kube-apiserver on loopback, and optionally a controller manager and a scheduler. Or the same
+/// [in memory](Self::in_memory).
 ///
 /// RBAC is on, also for the administrator whose credentials it hands out. That user is bound to `cluster-admin`
 /// and is not in `system:masters`, so it meets authorization and priority and fairness as a deployed controller does.
@@ -43,16 +48,30 @@ const PORT_RACE_ATTEMPTS: u32 = 5;
 /// # use fleetwatch_testenv::ControlPlane;
 /// # async fn example() -> fleetwatch_testenv::Result<()> {
 /// let cp = ControlPlane::builder().controller_manager(["garbagecollector"]).start().await?;
-/// let manager = fleetwatch::Manager::new("test").config(cp.config()).namespace(cp.namespace("test").await);
+/// let manager = cp.connect(fleetwatch::Manager::new("test")).namespace(cp.namespace("test").await);
 /// # Ok(())
 /// # }
 /// ```
 pub struct ControlPlane {
     pub(crate) rest: Rest,
     options: ControlPlaneBuilder,
-    sandbox: Arc<Sandbox>,
-    etcd_port: Arc<Port>,
-    api_server_port: Arc<Port>,
+    backend: Backend,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Processes(Arc<Processes>),
+    Memory {
+        cluster: Arc<MemoryCluster>,
+        _running: Arc<in_memory::Running>,
+    },
+}
+
+struct Processes {
+    sandbox: Sandbox,
+    pki: Arc<Pki>,
+    etcd_port: Port,
+    api_server_port: Port,
 }
 
 /// The options of a [`ControlPlane`].
@@ -65,6 +84,9 @@ pub struct ControlPlaneBuilder {
     api_server_flags: Vec<String>,
     controller_manager_flags: Vec<String>,
     saved_data: Option<PathBuf>,
+    in_memory: bool,
+    on_loopback: bool,
+    seed: Option<u64>,
 }
 
 impl ControlPlaneBuilder {
@@ -110,6 +132,9 @@ impl ControlPlaneBuilder {
 
     /// Starts the processes, downloading them if need be, and waits until they are ready.
     pub async fn start(self) -> Result<ControlPlane> {
+        if self.in_memory {
+            return self.start_in_memory().await;
+        }
         for _ in 1..PORT_RACE_ATTEMPTS {
             match self.clone().start_once().await {
                 Err(Error::Start { log_tail, .. })
@@ -128,18 +153,21 @@ impl ControlPlaneBuilder {
         etcd.and(api_server)?;
 
         let api_server_port = Port::reserve()?;
+        let pki = Arc::new(Pki::generate().context("generate certificates")?);
         let endpoint = Endpoint {
-            address: api_server_port.address(),
-            pki: Arc::new(Pki::generate().context("generate certificates")?),
+            address: Address::Loopback(api_server_port.address(), pki.clone()),
             token: pki::random_token()?,
             master_token: pki::random_token()?,
         };
         let plane = ControlPlane {
             rest: Rest::new(endpoint)?,
             options: self,
-            sandbox: Arc::new(Sandbox::new()?),
-            etcd_port: Arc::new(Port::reserve()?),
-            api_server_port: Arc::new(api_server_port),
+            backend: Backend::Processes(Arc::new(Processes {
+                sandbox: Sandbox::new()?,
+                pki,
+                etcd_port: Port::reserve()?,
+                api_server_port,
+            })),
         };
         plane.write_configuration()?;
         plane.copy_saved_data()?;
@@ -184,21 +212,42 @@ impl ControlPlane {
 
     /// The same control plane, with its helpers and clients going through `proxy`.
     pub(crate) fn behind(&self, proxy: &FaultProxy) -> Result<Self> {
-        let address = proxy
-            .url()
-            .trim_start_matches("https://")
-            .parse()
-            .context("address the proxy")?;
         Ok(Self {
-            rest: Rest::new(Endpoint {
-                address,
-                ..self.rest.endpoint.clone()
-            })?,
+            rest: Rest::new(proxy.endpoint.clone())?,
             options: self.options.clone(),
-            sandbox: self.sandbox.clone(),
-            etcd_port: self.etcd_port.clone(),
-            api_server_port: self.api_server_port.clone(),
+            backend: self.backend.clone(),
         })
+    }
+
+    fn processes(&self) -> Result<&Processes> {
+        match &self.backend {
+            Backend::Processes(processes) => Ok(processes),
+            Backend::Memory { .. } => Err(Error::failed(
+                "do that in memory",
+                "it needs the processes and files of a real control plane",
+            )),
+        }
+    }
+
+    fn memory(&self) -> Option<&MemoryCluster> {
+        match &self.backend {
+            Backend::Processes(_) => None,
+            Backend::Memory { cluster, .. } => Some(cluster),
+        }
+    }
+
+    /// Makes this the manager's home cluster, as the administrator. A later `Manager::config` can name another
+    /// [identity](Self::identity). In memory, the manager also takes the test's seed and its virtual time.
+    pub fn connect(&self, manager: Manager) -> Manager {
+        self.rest
+            .endpoint
+            .admit(manager, Vec::new())
+            .config(self.config())
+    }
+
+    /// The time of day in the cluster, which is virtual in memory.
+    pub fn now(&self) -> Timestamp {
+        self.rest.endpoint.now()
     }
 
     /// The API server's address, as `https://127.0.0.1:port`.
@@ -227,13 +276,21 @@ impl ControlPlane {
     }
 
     /// A file that holds [`kubeconfig`](Self::kubeconfig).
+    ///
+    /// # Panics
+    ///
+    /// In memory.
     pub fn kubeconfig_path(&self) -> PathBuf {
         self.folder().join(KUBECONFIG)
     }
 
     /// The temporary folder with the configuration, the data and each program's log.
+    ///
+    /// # Panics
+    ///
+    /// In memory.
     pub fn folder(&self) -> &Path {
-        self.sandbox.folder()
+        or_fail(self.processes()).sandbox.folder()
     }
 
     /// The path of kubectl, which is downloaded on first use.
@@ -266,7 +323,10 @@ impl fmt::Debug for ControlPlane {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ControlPlane")
             .field("url", &self.url())
-            .field("folder", &self.folder())
+            .field(
+                "folder",
+                &self.processes().ok().map(|it| it.sandbox.folder()),
+            )
             .finish()
     }
 }

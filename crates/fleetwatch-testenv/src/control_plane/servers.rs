@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{AUDIT_LOG, ControlPlane, KUBECONFIG};
+use super::{AUDIT_LOG, Backend, ControlPlane, KUBECONFIG, in_memory};
 use crate::{
     Error, Result,
     binaries::{self, Program},
-    error::Context,
+    error::{Context, or_fail},
     port::Port,
-    rest,
     wait::{Pacer, within},
 };
 
@@ -24,13 +23,20 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 impl ControlPlane {
     /// Kills the API server without draining it. Its port refuses connections until it is started again.
     pub fn stop_api_server(&self) {
-        self.sandbox.kill(Program::ApiServer);
+        match &self.backend {
+            Backend::Processes(processes) => processes.sandbox.kill(Program::ApiServer),
+            Backend::Memory { cluster, .. } => cluster.stop(),
+        }
     }
 
     /// Starts the API server on its old port with its old certificates, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result<()> {
-        let mut flags = serving_flags(&self.api_server_port);
-        flags.push(format!("--etcd-servers={}", self.etcd_url()));
+        if let Some(cluster) = self.memory() {
+            cluster.start();
+            return Ok(());
+        }
+        let mut flags = serving_flags(&self.processes()?.api_server_port);
+        flags.push(format!("--etcd-servers={}", self.etcd_url()?));
         flags.extend(
             [
                 "--advertise-address=127.0.0.1",
@@ -85,6 +91,12 @@ impl ControlPlane {
         controllers: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<()> {
         let controllers: Vec<String> = controllers.into_iter().map(Into::into).collect();
+        let is_running = |name: &String| {
+            in_memory::CONTROLLERS.contains(&name.as_str()) && !self.options.controllers.is_empty()
+        };
+        if self.memory().is_some() && controllers.iter().all(is_running) {
+            return Ok(());
+        }
         let flags = [
             &format!("--controllers={}", controllers.join(",")),
             &format!("--kubeconfig={COMPONENT_KUBECONFIG}"),
@@ -106,8 +118,14 @@ impl ControlPlane {
     }
 
     /// Kills kube-controller-manager.
+    ///
+    /// # Panics
+    ///
+    /// In memory.
     pub fn stop_controller_manager(&self) {
-        self.sandbox.kill(Program::ControllerManager);
+        or_fail(self.processes())
+            .sandbox
+            .kill(Program::ControllerManager);
     }
 
     /// Starts kube-scheduler, in place of one that is running.
@@ -132,7 +150,8 @@ impl ControlPlane {
         connection
             .ok_or_else(|| Error::failed(action, "clientConnection is not a mapping"))?
             .insert("kubeconfig".into(), COMPONENT_KUBECONFIG.into());
-        self.sandbox
+        self.processes()?
+            .sandbox
             .write("scheduler.json", Value::from(config).to_string())?;
         self.start_component(Program::Scheduler, &["--config=scheduler.json"], "/readyz")
             .await
@@ -149,8 +168,10 @@ impl ControlPlane {
         flags.push("--leader-elect=false".into());
         flags.extend(own_flags.iter().copied().map(String::from));
         let health = &format!("https://{}{health_path}", port.address());
-        self.run_until_ready(program, &flags, || rest::send(self.rest.http.get(health)))
-            .await
+        self.run_until_ready(program, &flags, || {
+            self.rest.send(http::Request::get(health), None)
+        })
+        .await
     }
 
     pub(super) async fn run_until_ready<T, F: Future<Output = Result<T>>>(
@@ -159,7 +180,8 @@ impl ControlPlane {
         flags: &[String],
         probe: impl Fn() -> F,
     ) -> Result<()> {
-        self.sandbox
+        self.processes()?
+            .sandbox
             .spawn(program, &binaries::locate(program).await?, flags)?;
         let mut pacer = Pacer::new(START_DEADLINE);
         let cause = loop {
@@ -168,7 +190,7 @@ impl ControlPlane {
                 Some(Err(error)) => error.to_string(),
                 None => "it does not answer".to_owned(),
             };
-            if let Some(status) = self.sandbox.exit_status(program) {
+            if let Some(status) = self.processes()?.sandbox.exit_status(program) {
                 break format!("it ended with {status}");
             }
             if pacer.expired() {
@@ -176,17 +198,17 @@ impl ControlPlane {
             }
             pacer.pause().await;
         };
-        self.sandbox.kill(program);
+        self.processes()?.sandbox.kill(program);
         Err(Error::Start {
             program: program.name(),
             cause,
-            log_tail: self.sandbox.log_tail(program),
+            log_tail: self.processes()?.sandbox.log_tail(program),
         })
     }
 
     /// The servers run inside the sandbox's folder, so their flags name these files by relative paths.
     pub(super) fn write_configuration(&self) -> Result<()> {
-        let (endpoint, pki) = (&self.rest.endpoint, &self.rest.endpoint.pki);
+        let (endpoint, pki) = (&self.rest.endpoint, &self.processes()?.pki);
         let audit_policy = json!({
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -208,7 +230,7 @@ impl ControlPlane {
             ),
         ]
         .into_iter()
-        .try_for_each(|(name, contents)| self.sandbox.write(name, contents))
+        .try_for_each(|(name, contents)| self.processes()?.sandbox.write(name, contents))
     }
 }
 
@@ -228,14 +250,7 @@ impl ControlPlane {
     /// server then serves it, though no validation or admission has seen it.
     pub async fn store_unchecked(&self, key: &str, object: &serde_json::Value) -> Result<()> {
         let [key, value] = [key, &object.to_string()].map(|text| BASE64_STANDARD.encode(text));
-        let body = serde_json::json!({ "key": key, "value": value }).to_string();
-        crate::rest::send(
-            self.rest
-                .http
-                .post(format!("{}/v3/kv/put", self.etcd_url()))
-                .body(body),
-        )
-        .await
-        .map(drop)
+        let body = json!({ "key": key, "value": value });
+        self.call_etcd("put", body).await.map(drop)
     }
 }

@@ -8,10 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::{
     HeaderMap, HeaderValue, Response,
     header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
@@ -26,10 +23,8 @@ use super::{
     traffic::Ticket,
     watch,
 };
+pub(super) use crate::memory::host::Body;
 use crate::rest::Rest;
-
-/// An error, in place of a response or inside its body, resets the stream or closes the connection.
-pub(super) type Body = BoxStream<'static, io::Result<Bytes>>;
 
 /// Breaking a stream discards what hyper has not written yet, and it cannot be asked to flush first.
 const FLUSH_TIME: Duration = Duration::from_millis(50);
@@ -168,35 +163,17 @@ impl Call {
     }
 
     pub(super) async fn send(self) -> io::Result<Response<Body>> {
-        // The path is set, not concatenated, so that no request can change the host.
-        let mut url =
-            reqwest::Url::parse(&self.upstream.endpoint.url()).map_err(io::Error::other)?;
-        url.set_path(&self.path);
-        url.set_query(
-            Some(self.query.to_string())
-                .filter(|query| !query.is_empty())
-                .as_deref(),
-        );
-        let outgoing = self
-            .upstream
-            .http
-            .request(self.request.method().clone(), url);
-        let outgoing = outgoing
-            .headers(self.headers)
-            .body(self.request.body().to_vec());
-        let reply = outgoing.send().await.map_err(io::Error::other)?;
-
-        let (status, headers) = (reply.status(), end_to_end(reply.headers()));
-        let chunks = stream::try_unfold(reply, |mut reply| async {
-            Ok(reply
-                .chunk()
-                .await
-                .map_err(io::Error::other)?
-                .map(|chunk| (chunk, reply)))
-        });
-        let mut response = Response::new(chunks.boxed());
-        *response.status_mut() = status;
-        *response.headers_mut() = headers;
+        // The path starts with a slash, so no request can change the host.
+        let uri = match self.query.to_string() {
+            query if query.is_empty() => self.path,
+            query => format!("{}?{query}", self.path),
+        };
+        let mut outgoing = http::Request::new(Bytes::copy_from_slice(self.request.body()));
+        *outgoing.method_mut() = self.request.method().clone();
+        *outgoing.uri_mut() = uri.parse().map_err(io::Error::other)?;
+        *outgoing.headers_mut() = self.headers;
+        let mut response = self.upstream.exchange(outgoing).await?;
+        *response.headers_mut() = end_to_end(response.headers());
         Ok(response)
     }
 }

@@ -1,10 +1,11 @@
-//! A proxy in front of a real API server that breaks traffic on demand and records it.
+//! A proxy in front of an API server that breaks traffic on demand and records it.
 
 mod crash;
 mod emulate;
 mod exchange;
 mod failure;
 mod fault;
+mod in_memory;
 mod matcher;
 mod network;
 mod observe;
@@ -17,6 +18,7 @@ mod watch;
 
 use std::{borrow::Borrow, fmt, sync::Arc};
 
+use fleetwatch::Manager;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::{
@@ -35,12 +37,16 @@ use self::{
     watch::Ending,
 };
 use crate::{
-    ControlPlane, Result, background::RUNTIME, endpoint::Endpoint, error::or_fail, rest::Rest,
+    ControlPlane, Result,
+    background::RUNTIME,
+    endpoint::{Address, Endpoint},
+    error::or_fail,
+    rest::Rest,
 };
 
-/// A TLS proxy on loopback, in front of a [`ControlPlane`]'s API server.
+/// A proxy in front of a [`ControlPlane`]'s API server: with TLS on loopback, or in memory if that is.
 ///
-/// Give the code under test the proxy's [`config`](Self::config), and arrange objects through the control
+/// [`connect`](Self::connect) the manager under test through the proxy, and arrange objects through the control
 /// plane, which no fault touches. Credentials pass through, so RBAC applies. Upgraded connections (exec,
 /// attach, port-forward) are not carried.
 ///
@@ -52,7 +58,7 @@ use crate::{
 /// let overload = Fault::status(Failure::new(429).retry_after(1));
 /// let throttled = proxy.inject(Match::list("pods").times(2), overload);
 ///
-/// // Start the controller with `proxy.config()`.
+/// // Start the controller with `proxy.connect(manager)`.
 /// proxy.wait_for_watches(Match::watch("pods"), 1).await;
 /// assert_eq!(throttled.hits(), 2);
 /// proxy.expire_watches(Match::watch("pods"));
@@ -60,9 +66,9 @@ use crate::{
 /// # }
 /// ```
 pub struct FaultProxy {
-    endpoint: Endpoint,
+    pub(crate) endpoint: Endpoint,
     shared: Arc<Shared>,
-    _server: AbortOnDropHandle<()>,
+    _server: Option<AbortOnDropHandle<()>>,
 }
 
 struct Shared {
@@ -103,23 +109,36 @@ impl FaultProxyBuilder {
 
     /// Starts listening.
     pub fn start(self, plane: &ControlPlane) -> Result<FaultProxy> {
-        let network = Arc::new(Network::new()?);
+        let share = |network| {
+            let (upstream, network) = (plane.rest.clone(), Arc::new(network));
+            Arc::new(Shared {
+                upstream,
+                network,
+                traffic: Arc::default(),
+                protobuf: self.protobuf,
+            })
+        };
+        let (address, shared, server);
+        match &plane.rest.endpoint.address {
+            Address::Loopback(_, pki) => {
+                let (network, socket) = Network::on_loopback()?;
+                (address, shared) = (Address::Loopback(socket, pki.clone()), share(network));
+                let serving = server::serve(shared.clone(), pki.server_config()?, self);
+                server = Some(AbortOnDropHandle::new(RUNTIME.spawn(serving)));
+            }
+            Address::Memory(host) => {
+                shared = share(Network::in_memory());
+                (address, server) = (Address::Memory(host.world.host(shared.clone())), None);
+            }
+        }
         let endpoint = Endpoint {
-            address: network.address(),
+            address,
             ..plane.rest.endpoint.clone()
         };
-        let tls = endpoint.pki.server_config()?;
-        let shared = Arc::new(Shared {
-            upstream: plane.rest.clone(),
-            network,
-            traffic: Arc::default(),
-            protobuf: self.protobuf,
-        });
-        let server = RUNTIME.spawn(server::serve(shared.clone(), tls, self));
         Ok(FaultProxy {
             endpoint,
             shared,
-            _server: AbortOnDropHandle::new(server),
+            _server: server,
         })
     }
 }
@@ -142,6 +161,13 @@ impl FaultProxy {
     /// The proxy's address, as `https://127.0.0.1:port`.
     pub fn url(&self) -> String {
         self.endpoint.url()
+    }
+
+    /// Connects a manager through the proxy, as [`ControlPlane::connect`] does.
+    pub fn connect(&self, manager: Manager) -> Manager {
+        self.endpoint
+            .admit(manager, Vec::new())
+            .config(self.config())
     }
 
     /// The administrator's client configuration, through the proxy.

@@ -1,7 +1,7 @@
 //! The proxy's sockets, and the faults below HTTP: refusal and silence.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     fmt,
     future::poll_fn,
     io,
@@ -26,7 +26,8 @@ use crate::{
 };
 
 pub(super) struct Network {
-    port: Port,
+    /// Absent in front of an in-memory cluster.
+    port: Option<Port>,
     state: Mutex<State>,
 }
 
@@ -39,7 +40,7 @@ struct State {
     /// Each silences the connections numbered below it.
     blackholes: Vec<u64>,
     /// The open connections, with the waker of each that waits in a blackhole.
-    connections: HashMap<u64, Option<Waker>>,
+    connections: BTreeMap<u64, Option<Waker>>,
     next_connection: u64,
     close_connections: CancellationToken,
 }
@@ -51,47 +52,71 @@ pub(super) enum Reach {
 }
 
 impl Network {
-    pub(super) fn new() -> Result<Self> {
+    pub(super) fn in_memory() -> Self {
+        Self {
+            port: None,
+            state: Mutex::default(),
+        }
+    }
+
+    pub(super) fn on_loopback() -> Result<(Self, SocketAddr)> {
         let port = Port::reserve()?;
         let listener = listen(port.address()).context("listen on loopback")?;
-        Ok(Self {
-            port,
+        let address = port.address();
+        let network = Self {
+            port: Some(port),
             state: Mutex::new(State {
                 listener: Some(listener),
                 ..State::default()
             }),
-        })
+        };
+        Ok((network, address))
     }
 
-    pub(super) fn address(&self) -> SocketAddr {
-        self.port.address()
+    fn listen(&self) -> io::Result<Option<TcpListener>> {
+        self.port
+            .as_ref()
+            .map(|port| listen(port.address()))
+            .transpose()
+    }
+
+    pub(super) fn accepts_connections(&self) -> bool {
+        self.state.lock().refusals == 0
+    }
+
+    pub(super) fn open<S>(self: &Arc<Self>, socket: S) -> Connection<S> {
+        self.register(&mut self.state.lock(), socket)
+    }
+
+    fn register<S>(self: &Arc<Self>, state: &mut State, socket: S) -> Connection<S> {
+        let number = state.next_connection;
+        state.next_connection += 1;
+        state.connections.insert(number, None);
+        Connection {
+            socket,
+            number,
+            closed: state.close_connections.clone(),
+            network: self.clone(),
+        }
     }
 
     pub(super) fn open_connections(&self) -> usize {
         self.state.lock().connections.len()
     }
 
-    pub(super) async fn accept(self: &Arc<Self>) -> io::Result<Connection> {
+    pub(super) async fn accept(self: &Arc<Self>) -> io::Result<Connection<TcpStream>> {
         poll_fn(|cx| {
             let mut state = self.state.lock();
             state.acceptor = Some(cx.waker().clone());
             if state.refusals == 0 && state.listener.is_none() {
-                state.listener = Some(listen(self.address())?);
+                state.listener = self.listen()?;
             }
             let Some(listener) = &state.listener else {
                 return Poll::Pending;
             };
             let (socket, _) = ready!(listener.poll_accept(cx))?;
             socket.set_nodelay(true)?;
-            let number = state.next_connection;
-            state.next_connection += 1;
-            state.connections.insert(number, None);
-            Poll::Ready(Ok(Connection {
-                socket,
-                number,
-                closed: state.close_connections.clone(),
-                network: self.clone(),
-            }))
+            Poll::Ready(Ok(self.register(&mut state, socket)))
         })
         .await
     }
@@ -152,7 +177,7 @@ impl Drop for Outage {
                 state.refusals -= 1;
                 if state.refusals == 0 {
                     // If this fails, the accepting task keeps trying.
-                    state.listener = listen(self.network.address()).ok();
+                    state.listener = self.network.listen().ok().flatten();
                     state.acceptor.take().into_iter().for_each(Waker::wake);
                 }
             }
@@ -177,15 +202,15 @@ impl fmt::Debug for Outage {
 }
 
 /// A client's socket, which neither reads nor writes inside a blackhole.
-pub(super) struct Connection {
-    socket: TcpStream,
+pub(super) struct Connection<S> {
+    socket: S,
     pub(super) number: u64,
     pub(super) closed: CancellationToken,
     network: Arc<Network>,
 }
 
-impl Connection {
-    fn poll_socket(&mut self, cx: &Context<'_>) -> Poll<Pin<&mut TcpStream>> {
+impl<S> Connection<S> {
+    fn poll_flowing(&self, cx: &Context<'_>) -> Poll<()> {
         let mut state = self.network.state.lock();
         if state.blackholes.iter().any(|&below| self.number < below) {
             state
@@ -193,11 +218,22 @@ impl Connection {
                 .insert(self.number, Some(cx.waker().clone()));
             return Poll::Pending;
         }
-        Poll::Ready(Pin::new(&mut self.socket))
+        Poll::Ready(())
+    }
+
+    /// Waits until the connection is in no blackhole.
+    pub(super) async fn flowing(&self) {
+        poll_fn(|cx| self.poll_flowing(cx)).await;
     }
 }
 
-impl AsyncRead for Connection {
+impl Connection<TcpStream> {
+    fn poll_socket(&mut self, cx: &Context<'_>) -> Poll<Pin<&mut TcpStream>> {
+        self.poll_flowing(cx).map(|()| Pin::new(&mut self.socket))
+    }
+}
+
+impl AsyncRead for Connection<TcpStream> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -207,7 +243,7 @@ impl AsyncRead for Connection {
     }
 }
 
-impl AsyncWrite for Connection {
+impl AsyncWrite for Connection<TcpStream> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -225,7 +261,7 @@ impl AsyncWrite for Connection {
     }
 }
 
-impl Drop for Connection {
+impl<S> Drop for Connection<S> {
     fn drop(&mut self) {
         self.network.state.lock().connections.remove(&self.number);
     }

@@ -11,6 +11,7 @@ use http::{HeaderMap, Method, Version, request::Parts};
 use serde_json::Value;
 
 use super::query::Query;
+use crate::wait::now;
 
 /// A Kubernetes verb. A read of a path that is not a resource, such as discovery, is a `Get`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,7 +144,7 @@ impl Request {
             headers: headers.collect(),
             body: Bytes::copy_from_slice(&body),
             connection,
-            received_at: Instant::now(),
+            received_at: now(),
             status: OnceLock::new(),
             finished_at: OnceLock::new(),
         }))
@@ -272,7 +273,7 @@ impl Request {
     }
 
     pub(super) fn record_finish(&self) {
-        self.0.finished_at.get_or_init(Instant::now);
+        self.0.finished_at.get_or_init(now);
     }
 }
 

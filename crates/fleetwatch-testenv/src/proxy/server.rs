@@ -15,9 +15,7 @@ use hyper_util::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{FaultProxyBuilder, Request, Shared, exchange, network::Connection};
-
-/// Far above the API server's own limit, so that its 413 is what a client sees.
-const MAX_REQUEST_BYTES: usize = 64 << 20;
+use crate::memory::loopback::MAX_REQUEST_BYTES;
 
 pub(super) async fn serve(
     shared: Arc<Shared>,
@@ -62,7 +60,7 @@ pub(super) async fn serve(
 
 async fn converse(
     shared: Arc<Shared>,
-    connection: Connection,
+    connection: Connection<tokio::net::TcpStream>,
     tls: TlsAcceptor,
     http: auto::Builder<TokioExecutor>,
 ) -> io::Result<()> {

@@ -182,6 +182,7 @@ impl Relay {
             }
 
             tokio::select! {
+                biased;
                 () = self.control.changed.notified() => {}
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 chunk = self.upstream.next(), if self.upstream_tail.is_none() => self.receive(chunk),

@@ -31,10 +31,10 @@ fn original(namespace: &str, value: &str) -> Value {
 
 #[tokio::test]
 async fn the_copy_follows_the_original() -> Result<()> {
-    let cp = ControlPlane::shared().await;
+    let cp = ControlPlane::in_memory().await;
     let namespace = cp.namespace("backups").await;
-    let manager = Manager::new("test")
-        .config(cp.config())
+    let manager = cp
+        .connect(Manager::new("test"))
         .add(backups(&namespace))
         .start()
         .await?;
@@ -51,9 +51,9 @@ async fn the_copy_follows_the_original() -> Result<()> {
 
 #[tokio::test]
 async fn backups_survive_crashes_and_bad_watches() {
-    let cp = ControlPlane::shared().await;
+    let cp = ControlPlane::in_memory().await;
     let namespace = cp.namespace("backups").await;
-    Perturbation::new(cp, |config| {
+    Perturbation::new(&cp, |config| {
         Manager::new("test").config(config).add(backups(&namespace))
     })
     .run(async |trial| {
@@ -70,12 +70,12 @@ async fn backups_survive_crashes_and_bad_watches() {
 
 #[tokio::test]
 async fn a_refused_write_is_retried() -> Result<(), Box<dyn std::error::Error>> {
-    let cp = ControlPlane::shared().await;
+    let cp = ControlPlane::in_memory().await;
     let namespace = cp.namespace("backups").await;
-    let proxy = FaultProxy::start(cp)?;
+    let proxy = FaultProxy::start(&cp)?;
     let _outage = proxy.inject(Match::apply("configmaps").times(2), Fault::status(500));
-    let manager = Manager::new("test")
-        .config(proxy.config())
+    let manager = proxy
+        .connect(Manager::new("test"))
         .add(backups(&namespace))
         .start()
         .await?;

@@ -8,6 +8,7 @@ mod cleanup;
 mod components;
 mod fixtures;
 mod guide;
+mod in_memory;
 mod objects;
 mod proxy;
 mod storage;

@@ -248,7 +248,7 @@ impl Subscription {
         }
     }
 
-    /// Turns a readout into the result of a read that will not wait.
+    /// Turns a `ReadState` into the result of a read that will not wait.
     pub fn finish_read(&self, read_state: ReadState) -> Result<Vec<Found>> {
         let state = self.cache.state.lock();
         let scope = &state.interests.get(self.group).interest.selection.scope;
@@ -465,8 +465,8 @@ impl Sink for StoreWriter {
         self.update(|state| state.handle_interruption(self.id, error, Instant::now()));
     }
 
-    fn doubted(&self, error: Option<Error>) {
-        self.update(|state| state.handle_doubt(self.id, error, Instant::now()));
+    fn mismatched(&self, error: Option<Error>) {
+        self.update(|state| state.handle_mismatch(self.id, error, Instant::now()));
     }
 
     fn kind_gone(&self, error: Error) {

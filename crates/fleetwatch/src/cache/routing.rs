@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{
@@ -14,6 +13,7 @@ use super::{
 use crate::{
     Cause,
     object::{Scope, version},
+    util::ordered::OrderedMap,
 };
 
 /// With more namespaces than this, one informer for all of them is cheaper for the server.
@@ -32,7 +32,7 @@ impl KindState {
         let candidates = || {
             scope
                 .with_wider()
-                .filter_map(|wider| self.mirror_with(&wider))
+                .filter_map(|wider| self.informer_with(&wider))
         };
         // All reads of a scope share an informer, or one would wait for the recovery of another's.
         if let Some((id, _)) = candidates().find(|(_, informer_state)| informer_state.serves(scope))
@@ -61,7 +61,7 @@ impl KindState {
         id
     }
 
-    fn mirror_with(&self, scope: &Scope) -> Option<(InformerId, &InformerState)> {
+    fn informer_with(&self, scope: &Scope) -> Option<(InformerId, &InformerState)> {
         let id = *self.by_scope.get(scope)?;
         Some((id, self.informers.get(&id)?))
     }
@@ -139,7 +139,7 @@ impl KindState {
                 .scope
                 .with_wider()
                 .skip(1)
-                .filter_map(|scope| self.mirror_with(&scope));
+                .filter_map(|scope| self.informer_with(&scope));
             let Some((to, wide)) = wider.find(|(_, wide)| wide.is_current()) else {
                 continue;
             };
@@ -170,7 +170,7 @@ impl KindState {
         if is_forbidden {
             self.widening_refused = Some(now);
         }
-        let mut by_scope = HashMap::<Scope, Vec<GroupId>>::default();
+        let mut by_scope = OrderedMap::<Scope, Vec<GroupId>>::default();
         for (group, held) in self
             .interests
             .on(id)

@@ -392,7 +392,7 @@ impl KindState {
         }
     }
 
-    pub fn handle_doubt(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
+    pub fn handle_mismatch(&mut self, id: InformerId, error: Option<Error>, now: Instant) {
         let Some(informer_state) = self.informers.get_mut(&id) else {
             return;
         };

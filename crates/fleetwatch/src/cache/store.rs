@@ -19,7 +19,7 @@ use crate::{Error, object::Record, util::digest::digest};
 /// Told the old and the new state of each object that changes. Both always have the same uid.
 pub(crate) type OnChange<'a> = &'a mut dyn FnMut(Option<&Entry>, Option<&Entry>);
 
-/// An object that a read selected, or may have: `doubt` says why that is unknown.
+/// An object that a read selected, or may have: `decode_error` says why that is unknown.
 pub(crate) struct Found {
     pub record: Arc<Record>,
     pub decode_error: Option<Error>,

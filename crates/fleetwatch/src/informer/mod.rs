@@ -35,7 +35,7 @@ pub(crate) trait Sink: Send + Sync + 'static {
     /// The content may go stale from now on. A routine gap has no error.
     fn interrupted(&self, error: Option<Error>);
     /// A check has found the content wrong or, with `None`, right again. Lists and events do not end that.
-    fn doubted(&self, error: Option<Error>);
+    fn mismatched(&self, error: Option<Error>);
     /// The server no longer has this kind.
     fn kind_gone(&self, error: Error);
 }

@@ -466,7 +466,7 @@ impl<S: Sink> Reflector<S> {
                 tracing::debug!("could not check a cache: {error}");
                 let has_lasted = self.checks.handle_failure(error.details().retry_after, now);
                 if has_lasted && !std::mem::replace(&mut self.is_unchecked, true) {
-                    self.sink.doubted(Some(Error::caused_by(
+                    self.sink.mismatched(Some(Error::caused_by(
                         error.cause(),
                         "its cache cannot be checked against the server",
                         error,
@@ -481,7 +481,7 @@ impl<S: Sink> Reflector<S> {
             // The next watch brings the events that this one did not apply.
             Some(Verdict::Right) => {
                 if std::mem::take(&mut self.is_unchecked) || was_on_probation {
-                    self.sink.doubted(None);
+                    self.sink.mismatched(None);
                 }
                 return was_on_probation;
             }
@@ -491,7 +491,7 @@ impl<S: Sink> Reflector<S> {
                 relist_after,
             }) => {
                 let error = Error::new(Cause::Unavailable, if again { STILL_WRONG } else { WRONG });
-                self.sink.doubted(Some(
+                self.sink.mismatched(Some(
                     self.client.with_context(&self.call(Verb::Watch), error),
                 ));
                 self.state.relist_after(relist_after, now);

@@ -4,4 +4,4 @@ pub mod fuzzing;
 #[cfg(test)]
 mod imports;
 #[cfg(test)]
-mod simulation;
+mod leases;

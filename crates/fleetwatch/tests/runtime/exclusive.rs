@@ -1,10 +1,13 @@
 //! Applies that own a whole field.
 
 use fleetwatch::{Apply, k8s_openapi::api::core::v1::ConfigMap, prelude::*};
-use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually};
+use fleetwatch_testenv::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
-use crate::support::{config_map_path, manager};
+use crate::{
+    in_memory::shared_plane,
+    support::{config_map_path, manager},
+};
 
 fn apply(cx: &Context) -> Apply {
     cx.apply_dynamic(
@@ -15,7 +18,7 @@ fn apply(cx: &Context) -> Apply {
 
 #[tokio::test]
 async fn an_exclusive_field_loses_additions_even_those_made_during_the_repair() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("exclusive").await,
         FaultProxy::start(plane).unwrap(),

@@ -15,7 +15,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::support::{Runs, config_map, config_map_path, manager};
+use crate::{
+    in_memory::{once_per_plane, shared_plane},
+    support::{Runs, config_map, config_map_path, manager},
+};
 
 pub const NOTHING: [&str; 0] = [];
 
@@ -91,7 +94,7 @@ pub struct Fixture {
 
 impl Fixture {
     pub async fn new() -> Self {
-        let plane = ControlPlane::shared().await;
+        let plane = shared_plane().await;
         Self {
             plane,
             namespace: plane.namespace("runtime").await,
@@ -102,9 +105,11 @@ impl Fixture {
     pub async fn with_widgets() -> Self {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let fixture = Self::new().await;
-        INSTALLED
-            .get_or_init(|| fixture.plane.install_crds([widget_crd(widgets().group())]))
-            .await;
+        once_per_plane(
+            &INSTALLED,
+            fixture.plane.install_crds([widget_crd(widgets().group())]),
+        )
+        .await;
         fixture
     }
 

@@ -6,7 +6,10 @@ use fleetwatch::{Handle, Watch, prelude::*};
 use fleetwatch_testenv::{Fault, Match, eventually};
 use k8s_openapi::api::core::v1::Node;
 
-use crate::fixture::{Fixture, Gate, Valued, child, config_maps, read};
+use crate::{
+    fixture::{Fixture, Gate, Valued, child, config_maps, read},
+    in_memory::new_manager,
+};
 
 async fn idle(_: Context) -> Result<()> {
     Ok(())
@@ -16,11 +19,11 @@ async fn idle(_: Context) -> Result<()> {
 async fn a_bad_setting_stops_the_start_and_is_named() {
     let f = Fixture::new().await;
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (manager, controller) = (|| Manager::new("m"), || Controller::per_cluster("c", idle));
+    let (manager, controller) = (|| new_manager("m"), || Controller::per_cluster("c", idle));
     let per_object = |query: Query<Valued>| Controller::per_object_in("c", query, |_, cx| idle(cx));
     let done = |_, _| async { Ok::<_, Error>(Cleanup::Done) };
     for (manager, problem) in [
-        (Manager::new("Not A Label"), "the manager's name"),
+        (new_manager("Not A Label"), "the manager's name"),
         (manager().namespace(""), "the namespace"),
         (
             manager().add(Controller::per_cluster("under_score", idle)),
@@ -84,7 +87,7 @@ async fn a_bad_setting_stops_the_start_and_is_named() {
 #[tokio::test]
 async fn a_server_that_refuses_the_connection_or_the_token_stops_the_start() {
     let f = Fixture::new().await;
-    let start = async |config| Manager::new("m").config(config).start().await.unwrap_err();
+    let start = async |config| new_manager("m").config(config).start().await.unwrap_err();
     assert_eq!(
         start(f.proxy.config_with_token("wrong")).await.cause(),
         Cause::Unauthorized

@@ -1,4 +1,4 @@
-//! The runtime against a real API server.
+//! The runtime against a real API server, and once more in memory.
 
 #![allow(clippy::unwrap_used)]
 
@@ -10,6 +10,7 @@ mod exclusive;
 mod faults;
 mod fixture;
 mod fleet;
+mod in_memory;
 mod inspector;
 mod lifecycle;
 mod no_hidden_filter;
@@ -26,6 +27,7 @@ mod rest;
 mod safe_writes;
 mod scheduling;
 mod service;
+mod simulation;
 mod smoke;
 mod sources;
 mod streamed_lists;

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     fixture::{Fixture, Valued, child, config_maps},
     fleet::Listed,
+    in_memory::new_manager,
 };
 
 /// kube's own client stands in for the transport.
@@ -33,7 +34,7 @@ async fn the_home_cluster_and_a_member_can_be_reached_through_a_service() {
                 .map(drop)
         },
     );
-    let manager = Manager::new("test")
+    let manager = new_manager("test")
         .connection(through_service(&f))
         .namespace(&f.namespace);
     let running = manager

@@ -1,10 +1,13 @@
 //! The whole way of a change, once.
 
 use fleetwatch::{Reason, k8s_openapi::api::core::v1::ConfigMap, prelude::*};
-use fleetwatch_testenv::{ControlPlane, eventually};
+use fleetwatch_testenv::eventually;
 use serde_json::json;
 
-use crate::support::{config_map, config_map_path, manager};
+use crate::{
+    in_memory::shared_plane,
+    support::{config_map, config_map_path, manager},
+};
 
 async fn copy_setting(parent: Object<ConfigMap>, cx: Context) -> Result<()> {
     let setting = cx.get::<ConfigMap>("setting").await?;
@@ -23,7 +26,7 @@ async fn copy_setting(parent: Object<ConfigMap>, cx: Context) -> Result<()> {
 
 #[tokio::test]
 async fn a_controller_with_no_watch_list_follows_its_reads_and_repairs_its_writes() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("smoke").await;
     let child = config_map_path(&namespace, "child");
     plane
@@ -85,7 +88,7 @@ async fn a_controller_with_no_watch_list_follows_its_reads_and_repairs_its_write
 
 #[tokio::test]
 async fn a_key_that_deletes_or_deselects_its_own_object_is_forgotten() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("smoke").await;
     for name in ["delete", "deselect"] {
         plane

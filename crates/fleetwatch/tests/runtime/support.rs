@@ -1,5 +1,6 @@
 //! What the tests share: a manager that logs its runs, and terse objects.
 
+use crate::in_memory::new_manager;
 use std::sync::{Arc, Mutex};
 
 use fleetwatch::{Manager, RunRecord, kube::Config};
@@ -16,16 +17,21 @@ impl Runs {
     }
 }
 
-/// A manager in this namespace. `RUST_LOG` shows its log.
-pub fn manager(config: Config, namespace: &str) -> (Manager, Runs) {
+/// Shows the log that `RUST_LOG` asks for.
+pub fn show_log() {
     let filter = tracing_subscriber::EnvFilter::from_default_env();
     let _ = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_test_writer()
         .try_init();
+}
+
+/// A manager in this namespace.
+pub fn manager(config: Config, namespace: &str) -> (Manager, Runs) {
+    show_log();
     let runs = Runs::default();
     let log = runs.clone();
-    let manager = Manager::new("test").config(config).namespace(namespace);
+    let manager = new_manager("test").config(config).namespace(namespace);
     (
         manager.on_run(move |run| log.0.lock().unwrap().push(run.clone())),
         runs,

@@ -11,16 +11,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, CustomResourceExt};
 use serde_json::json;
 
-/// The tutorial quotes this test. It has a control plane of its own, since the operator takes every App.
+/// The tutorial quotes this test.
 #[tokio::test]
 async fn an_app_inherits_the_defaults() -> Result<(), Box<dyn std::error::Error>> {
-    let cp = ControlPlane::start().await?;
+    let cp = ControlPlane::in_memory().await;
     cp.install_crds([App::crd()]).await;
-    let manager = operator()
-        .config(cp.config())
-        .namespace("default")
-        .start()
-        .await?;
+    let manager = cp.connect(operator()).namespace("default").start().await?;
 
     cp.apply_yaml(
         "{apiVersion: example.com/v1, kind: App, metadata: {name: shop, namespace: default},
@@ -81,9 +77,7 @@ async fn an_app_is_run_reported_repaired_and_cleaned_up_under_the_manifests_righ
         json!({"namespace": namespace, "name": "shop"}),
         json!({"image": "a", "replicas": 2, "port": 80}),
     );
-    let stored = cp
-        .apply(json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": spec}))
-        .await;
+    let stored = cp.apply(json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": spec})).await;
     assert_eq!(ready().await, "RollingOut at 1");
     assert_eq!(
         cp.get(&deployment).await["metadata"]["ownerReferences"][0]["uid"],

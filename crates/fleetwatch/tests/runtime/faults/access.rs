@@ -7,6 +7,7 @@ use fleetwatch::{
 use fleetwatch_testenv::{Fault, Grant, Match, eventually};
 
 use super::rig::{Rig, child, config_maps, one_child_per_word, pages, watches};
+use crate::in_memory::new_manager;
 
 fn grant(rig: &Rig, verbs: &[&str]) -> [Grant; 1] {
     [Grant::new("", &["configmaps"], verbs).in_namespace(&rig.namespace)]
@@ -24,7 +25,7 @@ async fn a_rotated_token_is_picked_up_and_the_cursor_kept() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, rig.proxy.kubeconfig_with_token(identity.token())).unwrap();
     rig.put_parent("parent", "a").await;
-    let manager = Manager::new("test")
+    let manager = new_manager("test")
         .kubeconfig(file.path())
         .namespace(&rig.namespace);
     let words = Controller::per_object_in("words", rig.parents(), one_child_per_word);

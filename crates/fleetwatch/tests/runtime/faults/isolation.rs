@@ -11,6 +11,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::rig::{LONG, Rig, copy, value_of};
+use crate::in_memory::new_manager;
 
 /// No deadline passes during a test, so whatever gets done was not waiting for one.
 fn patient(rig: &Rig) -> Manager {
@@ -118,7 +119,7 @@ async fn an_object_that_hangs_panics_or_never_rests_delays_no_other() {
         Ok::<_, Error>(())
     };
     let controller = Controller::per_object_in("copy", rig.parents(), reconcile).workers(2);
-    let running = Manager::new("test")
+    let running = new_manager("test")
         .config(rig.proxy.config())
         .add(controller)
         .start()

@@ -20,6 +20,7 @@ use tokio::{
 };
 
 use super::rig::{LONG, child, config_maps, crd, value_of};
+use crate::in_memory::own_plane;
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -250,7 +251,7 @@ async fn nothing_is_left_of_10000_objects_and_100_kinds() {
     if let Ok(kubeconfig) = std::env::var(KUBECONFIG) {
         return be_measured(kubeconfig).await;
     }
-    let plane = ControlPlane::start().await.unwrap();
+    let plane = own_plane().await.unwrap();
     for number in 0..NAMESPACES {
         plane
             .create(

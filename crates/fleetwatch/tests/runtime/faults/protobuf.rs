@@ -4,10 +4,10 @@ use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match};
 use serde_json::json;
 
 use super::rig::{Rig, pages, watches};
-use crate::support::config_map;
+use crate::{in_memory::shared_plane, support::config_map};
 
 async fn rig() -> Rig<'static> {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     Rig::behind(
         plane,
         FaultProxy::builder().allow_protobuf().start(plane).unwrap(),

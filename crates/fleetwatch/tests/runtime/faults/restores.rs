@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::rig::{Follower, Rig, checks, child, config_maps, pages, watches};
-use crate::support::config_map;
+use crate::{in_memory::own_plane, support::config_map};
 
 /// More objects than an informer at rest compares one by one.
 const MANY: usize = 70;
@@ -51,7 +51,7 @@ async fn follow(rig: &Rig<'_>, running: Running) -> (Running, Follower) {
 
 #[tokio::test]
 async fn a_restore_is_noticed_on_reconnecting_whether_or_not_it_has_passed_the_cursor() {
-    let plane = ControlPlane::start().await.unwrap();
+    let plane = own_plane().await.unwrap();
     // The first three reconnect while the revision is below their cursors, and the rest once it has passed.
     // The large one loses nothing to the restore, so only the write that it skips can tell.
     let rigs = join_all([(); 6].map(|()| async { Rig::on(&plane).await.allowing_streams() })).await;
@@ -117,7 +117,7 @@ async fn a_restore_is_noticed_on_reconnecting_whether_or_not_it_has_passed_the_c
 
 #[tokio::test]
 async fn a_restore_under_a_running_api_server_is_reported_until_that_server_restarts() {
-    let plane = ControlPlane::start().await.unwrap();
+    let plane = own_plane().await.unwrap();
     let rigs = join_all([(); 2].map(|()| async { Rig::on(&plane).await.allowing_streams() })).await;
     let sizes = [1, MANY];
     join_all(rigs.iter().zip(sizes).map(|(rig, size)| fill(rig, size))).await;

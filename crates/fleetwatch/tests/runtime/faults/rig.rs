@@ -16,7 +16,10 @@ use fleetwatch_testenv::{
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::support::{self, Runs, config_map, config_map_path};
+use crate::{
+    in_memory::{once_per_plane, shared_plane},
+    support::{self, Runs, config_map, config_map_path},
+};
 
 /// For a deadline that must not pass, however slow the machine.
 pub const LONG: Duration = Duration::from_secs(60);
@@ -32,7 +35,7 @@ pub struct Rig<'a> {
 
 impl Rig<'static> {
     pub async fn new() -> Self {
-        Self::on(ControlPlane::shared().await).await
+        Self::on(shared_plane().await).await
     }
 
     pub async fn streaming() -> Self {
@@ -43,9 +46,11 @@ impl Rig<'static> {
     pub async fn with_widgets() -> Self {
         static INSTALLED: OnceCell<()> = OnceCell::const_new();
         let rig = Self::new().await;
-        INSTALLED
-            .get_or_init(|| rig.plane.install_crds([crd("faults.test", &["v1"])]))
-            .await;
+        once_per_plane(
+            &INSTALLED,
+            rig.plane.install_crds([crd("faults.test", &["v1"])]),
+        )
+        .await;
         rig
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use fleetwatch::{k8s_openapi::api::core::v1::ConfigMap, prelude::*};
-use fleetwatch_testenv::{ControlPlane, Failure, Fault, FaultProxy, Match, eventually};
+use fleetwatch_testenv::{Failure, Fault, FaultProxy, Match, eventually};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, assert_gaps, child, config_maps, copy, crd, pages, watches, widgets};
+use crate::in_memory::{own_plane, shared_plane};
 
 #[tokio::test]
 async fn a_lagging_replica_takes_no_object_back() {
@@ -76,7 +77,7 @@ async fn a_version_that_is_too_large_is_not_asked_for_again() {
 
 #[tokio::test]
 async fn every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let variant = async |proxy: FaultProxy, watch_timeout: Duration| {
         let rig = Rig::behind(plane, proxy).await;
         let manager = rig.manager().0.tune(|tuning| {
@@ -125,7 +126,7 @@ async fn every_watch_and_call_in_a_blackhole_ends_by_its_deadline() {
 
 #[tokio::test]
 async fn a_restart_under_many_informers_deletes_nothing_and_declares_no_kind_absent() {
-    let plane = ControlPlane::start().await.unwrap();
+    let plane = own_plane().await.unwrap();
     plane.install_crds([crd("faults.test", &["v1"])]).await;
     let rig = Rig::on(&plane).await;
     tokio::join!(rig.put("a", 1), rig.put_widget("w", json!({})));

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Listed, open_crd};
 use crate::{
     fixture::{child, config_maps},
+    in_memory::shared_plane,
     support::{config_map, config_map_path, manager},
 };
 
@@ -28,7 +29,7 @@ fn rules() -> Kind {
 impl World {
     async fn new() -> Self {
         static INSTALLED: tokio::sync::OnceCell<()> = tokio::sync::OnceCell::const_new();
-        let plane = ControlPlane::shared().await;
+        let plane = shared_plane().await;
         INSTALLED
             .get_or_init(|| {
                 plane.install_crds([open_crd("absence.example.com/v1", "Rule", "Namespaced")])

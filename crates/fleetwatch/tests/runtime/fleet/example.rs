@@ -16,7 +16,11 @@ use fleetwatch_testenv::{
 use serde_json::{Value, json};
 
 use super::{healthy_members, member_secret, other_plane, secret};
-use crate::{replicas::patient, support::manager};
+use crate::{
+    in_memory::{own_plane, shared_plane},
+    replicas::patient,
+    support::manager,
+};
 
 const POLICY: &str = "/apis/example.com/v1/agentpolicies/probe";
 const AGENT: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/probe";
@@ -46,8 +50,7 @@ fn the_example_fits_in_150_lines() {
 
 #[tokio::test]
 async fn a_policy_is_rolled_out_reported_and_cleaned_up_also_with_a_member_down() {
-    let (hub, east, west) =
-        tokio::join!(ControlPlane::shared(), other_plane(), ControlPlane::start());
+    let (hub, east, west) = tokio::join!(shared_plane(), other_plane(), own_plane());
     let west = &west.unwrap();
     let (namespace, to_west) = (
         hub.namespace("example").await,
@@ -163,7 +166,7 @@ async fn a_policy_is_rolled_out_reported_and_cleaned_up_also_with_a_member_down(
 #[tokio::test]
 async fn a_secret_is_copied_to_the_members_that_it_chooses_and_withdrawn_from_the_others() {
     // The hub doubles as the member `west`, since the copies go to another namespace.
-    let (hub, east) = tokio::join!(ControlPlane::shared(), other_plane());
+    let (hub, east) = tokio::join!(shared_plane(), other_plane());
     let (namespace, copies) = (
         hub.namespace("originals").await,
         hub.namespace("copies").await,

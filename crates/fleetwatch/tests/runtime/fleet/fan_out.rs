@@ -1,11 +1,14 @@
 //! One key for each hub object and member.
 
 use fleetwatch::{k8s_openapi::api::core::v1::ConfigMap, kube::api::DynamicObject, prelude::*};
-use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually, wait_until_at_rest};
+use fleetwatch_testenv::{Fault, FaultProxy, Match, eventually, wait_until_at_rest};
 use serde_json::{Value, json};
 
 use super::{Listed, healthy_members, open_crd, runs_of};
-use crate::support::{config_map, config_map_path, manager};
+use crate::{
+    in_memory::shared_plane,
+    support::{config_map, config_map_path, manager},
+};
 
 /// Members share the hub's server, so each writes a ConfigMap of its own name.
 async fn copy(rule: Object<DynamicObject>, cx: Context) -> Result<Value> {
@@ -29,7 +32,7 @@ async fn remove<V>(_: Object<V>, cx: Context) -> Result<Cleanup> {
 
 #[tokio::test]
 async fn reports_are_batched_wake_no_member_and_go_with_their_member() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("fan-out").await,
         FaultProxy::start(plane).unwrap(),
@@ -129,7 +132,7 @@ async fn reports_are_batched_wake_no_member_and_go_with_their_member() {
 
 #[tokio::test]
 async fn a_finalizer_stays_while_the_members_are_unknown() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("fan-out").await;
     let mut doomed = config_map(&namespace, "doomed", json!({"hub": "yes"}), json!({}));
     doomed["metadata"]["finalizers"] = json!(["example.com/copy"]);
@@ -178,7 +181,7 @@ async fn a_finalizer_stays_while_the_members_are_unknown() {
 
 #[tokio::test]
 async fn the_time_for_a_clean_up_does_not_run_while_no_process_does() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members) = (plane.namespace("fan-out").await, Listed::new());
     let proxy = FaultProxy::start(plane).unwrap();
     let mut doomed = config_map(&namespace, "doomed", json!({}), json!({}));
@@ -220,7 +223,7 @@ async fn the_time_for_a_clean_up_does_not_run_while_no_process_does() {
 
 #[tokio::test]
 async fn a_lasting_conflict_in_a_member_is_reported() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members) = (plane.namespace("fan-out").await, Listed::new());
     plane
         .install_crds([open_crd("conflict.example.com/v1", "Rule", "Namespaced")])
@@ -254,7 +257,7 @@ async fn a_lasting_conflict_in_a_member_is_reported() {
 
 #[tokio::test]
 async fn reports_for_a_kind_without_a_status_name_the_way_out() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members) = (plane.namespace("fan-out").await, Listed::new());
     plane
         .apply(config_map(&namespace, "a", json!({}), json!({})))

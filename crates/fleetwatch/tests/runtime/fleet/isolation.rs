@@ -3,11 +3,14 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use fleetwatch::{Connection, k8s_openapi::api::core::v1::ConfigMap, prelude::*};
-use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually, eventually_within};
+use fleetwatch_testenv::{Fault, FaultProxy, Match, eventually, eventually_within};
 use serde_json::json;
 
 use super::{Listed, healthy_members, observer, problem_of, reconciled, runs_of, status_of};
-use crate::support::{config_map, config_map_path, loads, manager, refuse_streamed_lists};
+use crate::{
+    in_memory::{new_manager, shared_plane},
+    support::{config_map, config_map_path, loads, manager, refuse_streamed_lists},
+};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -27,7 +30,7 @@ async fn answer(question: Object<ConfigMap>, cx: Context) -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("g6").await;
     let asks = json!({"asks": "yes"});
     plane
@@ -99,7 +102,7 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
     let controller = Controller::per_object_in("answer", questions, answer)
         .workers(4)
         .on_members();
-    let manager = Manager::new("test")
+    let manager = new_manager("test")
         .config(plane.config())
         .namespace(&namespace)
         .members(members.provider());
@@ -164,7 +167,7 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
 
 #[tokio::test]
 async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("g8").await,
         FaultProxy::start(plane).unwrap(),
@@ -253,7 +256,7 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
 
 #[tokio::test]
 async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("barrier").await;
     plane
         .apply(config_map(&namespace, "a", json!({}), json!({})))
@@ -318,7 +321,7 @@ async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
 
 #[tokio::test]
 async fn lists_share_a_limit_that_hanging_members_cannot_keep() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("limit").await;
     plane
         .apply(config_map(&namespace, "a", json!({}), json!({})))

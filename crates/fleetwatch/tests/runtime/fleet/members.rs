@@ -3,21 +3,24 @@
 use fleetwatch::{
     Index, ObjectName, k8s_openapi::api::core::v1::ConfigMap, prelude::*, providers::Secrets,
 };
-use fleetwatch_testenv::{ControlPlane, FaultProxy, Grant, Match, eventually, wait_until_at_rest};
+use fleetwatch_testenv::{FaultProxy, Grant, Match, eventually, wait_until_at_rest};
 use serde_json::json;
 
 use super::{
     MEMBER_LABEL, healthy_members, member_secret, observer, other_plane, problem_of, reconciled,
     runs_of, status_of,
 };
-use crate::support::{config_map, manager};
+use crate::{
+    in_memory::{new_manager, shared_plane},
+    support::{config_map, manager},
+};
 
 static BY_TYPE: Index<Labels<ConfigMap>> =
     Index::new(|labels| labels.get("type").cloned().into_iter().collect());
 
 #[tokio::test]
 async fn scenario_19_labelled_secrets_are_members_whose_objects_are_reconciled() {
-    let (hub, island) = tokio::join!(ControlPlane::shared(), other_plane());
+    let (hub, island) = tokio::join!(shared_plane(), other_plane());
     let (namespace, proxy) = (
         hub.namespace("secrets").await,
         FaultProxy::start(hub).unwrap(),
@@ -134,7 +137,7 @@ async fn scenario_19_labelled_secrets_are_members_whose_objects_are_reconciled()
 
 #[tokio::test]
 async fn a_rotation_keeps_the_caches_and_broken_credentials_drop_nobody() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("rotate").await;
     let [proxy, elsewhere] = [(); 2].map(|()| FaultProxy::start(plane).unwrap());
     let grants = [
@@ -207,7 +210,7 @@ async fn a_rotation_keeps_the_caches_and_broken_credentials_drop_nobody() {
 
 #[tokio::test]
 async fn credentials_that_lead_to_another_cluster_start_the_member_afresh() {
-    let (first, second) = tokio::join!(ControlPlane::shared(), other_plane());
+    let (first, second) = tokio::join!(shared_plane(), other_plane());
     let namespace = first.namespace("moved").await;
     second
         .apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}))
@@ -246,7 +249,7 @@ async fn credentials_that_lead_to_another_cluster_start_the_member_afresh() {
 
 #[tokio::test]
 async fn a_fleet_that_cannot_work_is_refused_at_the_start() {
-    let config = ControlPlane::shared().await.config();
+    let config = shared_plane().await.config();
     let refusal = async |manager: Manager| {
         manager
             .config(config.clone())
@@ -256,13 +259,13 @@ async fn a_fleet_that_cannot_work_is_refused_at_the_start() {
             .to_string()
     };
     assert!(
-        refusal(Manager::new("a").add(observer("default")))
+        refusal(new_manager("a").add(observer("default")))
             .await
             .contains("no provider of members")
     );
     assert!(
         refusal(
-            Manager::new("a")
+            new_manager("a")
                 .members(Secrets::default())
                 .members(Secrets::default())
         )
@@ -273,13 +276,13 @@ async fn a_fleet_that_cannot_work_is_refused_at_the_start() {
 
 #[tokio::test]
 async fn two_fan_outs_may_not_share_a_field() {
-    let config = ControlPlane::shared().await.config();
+    let config = shared_plane().await.config();
     let fan_out = |name| {
         Controller::per_member(name, async |_: Object<ConfigMap>, _: Context| {
             Ok::<_, Error>(())
         })
     };
-    let manager = Manager::new("a")
+    let manager = new_manager("a")
         .config(config)
         .members(Secrets::default())
         .add(fan_out("one"))
@@ -296,7 +299,7 @@ async fn two_fan_outs_may_not_share_a_field() {
 
 #[tokio::test]
 async fn a_provider_that_fails_for_a_reason_of_its_own_is_asked_again() {
-    let config = ControlPlane::shared().await.config();
+    let config = shared_plane().await.config();
     let member = fleetwatch::Connection::trusted(config.clone());
     let provider = move |roster: fleetwatch::providers::Roster| {
         let answers = std::sync::Mutex::new(vec![

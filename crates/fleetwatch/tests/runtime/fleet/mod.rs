@@ -20,21 +20,13 @@ use fleetwatch::{
     prelude::*,
     providers::{Provider, Roster},
 };
-use fleetwatch_testenv::{ControlPlane, eventually};
+use fleetwatch_testenv::eventually;
 use serde_json::{Value, json};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 
-use crate::support::Runs;
+use crate::{in_memory::other_plane, support::Runs};
 
 const MEMBER_LABEL: &str = "sigs.k8s.io/multicluster-runtime-kubeconfig";
-
-/// A second cluster beside the shared one.
-async fn other_plane() -> &'static ControlPlane {
-    static PLANE: OnceCell<ControlPlane> = OnceCell::const_new();
-    PLANE
-        .get_or_init(async || ControlPlane::start().await.unwrap())
-        .await
-}
 
 /// Members that a test lists by hand.
 pub struct Listed(watch::Sender<BTreeMap<String, Result<Connection>>>);

@@ -16,10 +16,10 @@ use fleetwatch_testenv::{ControlPlane, FaultProxy, Match, eventually};
 use serde_json::{Value, json};
 
 use super::{Listed, healthy_members, open_crd, other_plane, problem_of, secret, status_of};
-use crate::support::manager;
+use crate::{in_memory::shared_plane, support::manager};
 
 async fn start(namespace: &str, provider: impl Provider) -> Running {
-    manager(ControlPlane::shared().await.config(), namespace)
+    manager(shared_plane().await.config(), namespace)
         .0
         .members(provider)
         .start()
@@ -56,7 +56,7 @@ fn with_contexts(plane: &ControlPlane, names: &[&str]) -> String {
 
 #[tokio::test]
 async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let namespace = plane.namespace("prod").await;
     plane
         .install_crds([open_crd(
@@ -130,7 +130,7 @@ async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
 
 #[tokio::test]
 async fn a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("profiles").await,
         FaultProxy::start(plane).unwrap(),
@@ -326,7 +326,7 @@ async fn a_cluster_profile_of_the_newer_version_has_its_secret_with_the_consumer
 
 #[tokio::test]
 async fn a_federated_cluster_is_a_member_while_it_is_joined() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("admiral").await,
         FaultProxy::start(plane).unwrap(),
@@ -377,7 +377,7 @@ async fn a_federated_cluster_is_a_member_while_it_is_joined() {
 
 #[tokio::test]
 async fn the_contexts_of_watched_files_are_members_and_a_half_written_file_drops_nobody() {
-    let (plane, folder) = (ControlPlane::shared().await, tempfile::tempdir().unwrap());
+    let (plane, folder) = (shared_plane().await, tempfile::tempdir().unwrap());
     let file = folder.path().join("kubeconfig.yaml");
     let names = ["a", "b", "c", "d"].map(|context| format!("{}+{context}", file.display()));
     let names = names.each_ref().map(String::as_str);
@@ -423,7 +423,7 @@ async fn the_contexts_of_watched_files_are_members_and_a_half_written_file_drops
 
 #[tokio::test]
 async fn kubeconfigs_work_as_people_save_them_and_providers_combine() {
-    let (plane, folder) = (ControlPlane::shared().await, tempfile::tempdir().unwrap());
+    let (plane, folder) = (shared_plane().await, tempfile::tempdir().unwrap());
     let save = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
     let plain = with_contexts(plane, &["x"]);
     let mut relative = json!(Kubeconfig::from_yaml(&plain).unwrap());

@@ -11,11 +11,14 @@ use std::{
 use fleetwatch::{
     Change, FleetChange, FleetChanges, Watch, k8s_openapi::api::core::v1::ConfigMap, prelude::*,
 };
-use fleetwatch_testenv::{ControlPlane, Fault, FaultProxy, Match, eventually};
+use fleetwatch_testenv::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
 use super::{Listed, healthy_members};
-use crate::support::{config_map, config_map_path, loads, manager};
+use crate::{
+    in_memory::shared_plane,
+    support::{config_map, config_map_path, loads, manager},
+};
 
 type Seen = Arc<Mutex<String>>;
 
@@ -36,7 +39,7 @@ fn outcome<T: std::fmt::Debug>(result: Result<T>) -> String {
 
 #[tokio::test]
 async fn a_read_in_a_member_follows_its_joining_its_objects_and_its_leaving() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members, state) = (
         plane.namespace("across").await,
         Listed::new(),
@@ -70,7 +73,7 @@ async fn a_read_in_a_member_follows_its_joining_its_objects_and_its_leaving() {
 
 #[tokio::test]
 async fn a_fleet_wide_read_gives_each_member_its_own_result() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members, state) = (
         plane.namespace("wide").await,
         Listed::new(),
@@ -145,7 +148,7 @@ async fn next(changes: &mut FleetChanges<ConfigMap>, count: usize) -> Vec<String
 
 #[tokio::test]
 async fn a_kind_is_started_and_stopped_across_the_fleet_and_its_stream_names_the_member() {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members, proxy) = (
         plane.namespace("stream").await,
         Listed::new(),
@@ -202,7 +205,7 @@ async fn a_kind_is_started_and_stopped_across_the_fleet_and_its_stream_names_the
 #[tokio::test]
 async fn scenarios_16_and_17_a_first_run_waits_for_a_source_in_another_cluster_which_names_its_cause()
  {
-    let plane = ControlPlane::shared().await;
+    let plane = shared_plane().await;
     let (namespace, members, proxy) = (
         plane.namespace("source").await,
         Listed::new(),

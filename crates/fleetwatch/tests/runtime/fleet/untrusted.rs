@@ -11,10 +11,11 @@ use fleetwatch::{
     prelude::*,
     providers::{Permit, Secrets},
 };
-use fleetwatch_testenv::{ControlPlane, FaultProxy, eventually};
+use fleetwatch_testenv::{FaultProxy, eventually};
 use serde_json::{Value, json};
 
 use super::{member_secret, problem_of, status_of};
+use crate::in_memory::{new_manager, shared_plane};
 
 const CANARY: &str = "hunter2-canary";
 
@@ -34,7 +35,7 @@ impl Write for Log {
 #[tokio::test]
 async fn nothing_is_run_read_or_dialled_for_a_kubeconfig_that_asks_too_much() {
     let (plane, folder, log) = (
-        ControlPlane::shared().await,
+        shared_plane().await,
         tempfile::tempdir().unwrap(),
         Log::default(),
     );
@@ -134,7 +135,7 @@ async fn nothing_is_run_read_or_dialled_for_a_kubeconfig_that_asks_too_much() {
         .with_writer(move || writer.clone());
     let _logging = tracing::subscriber::set_default(subscriber.finish());
     let start = |secrets: Secrets| {
-        Manager::new("test")
+        new_manager("test")
             .config(plane.config())
             .namespace(&namespace)
             .members(secrets)

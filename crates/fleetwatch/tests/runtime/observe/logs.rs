@@ -12,7 +12,10 @@ use fleetwatch::{
 use fleetwatch_testenv::{Fault, Match, eventually, wait_until_at_rest};
 use tokio::process::Command;
 
-use crate::fixture::{Fixture, Valued, child, config_maps};
+use crate::{
+    fixture::{Fixture, Valued, child, config_maps},
+    in_memory::new_manager,
+};
 
 const KUBECONFIG: &str = "FLEETWATCH_TEST_LOGGED_KUBECONFIG";
 const NAMESPACE: &str = "FLEETWATCH_TEST_LOGGED_NAMESPACE";
@@ -30,7 +33,7 @@ async fn logged() -> Option<(Config, Manager)> {
         .init();
     Some((
         config.clone(),
-        Manager::new("test")
+        new_manager("test")
             .config(config)
             .namespace(std::env::var(NAMESPACE).unwrap()),
     ))

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{events, widget};
-use crate::fixture::{Fixture, Valued, child, config_maps, widget_crd, widgets};
+use crate::{
+    fixture::{Fixture, Valued, child, config_maps, widget_crd, widgets},
+    in_memory::new_manager,
+};
 
 #[tokio::test]
 async fn ten_keys_that_patch_a_counter_with_the_version_they_read_get_ten_numbers() {
@@ -335,7 +338,7 @@ async fn two_controllers_cannot_share_a_finalizer() {
                 Ok::<_, Error>(Cleanup::Done)
             })
     };
-    let manager = Manager::new("test")
+    let manager = new_manager("test")
         .config(f.proxy.config())
         .add(controller("a"))
         .add(controller("b"));

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{deployment, deployment_path, deployments, events};
 use crate::{
     fixture::{Fixture, Valued, child, config_maps},
+    in_memory::new_manager,
     support::config_map,
 };
 
@@ -171,7 +172,7 @@ async fn a_perturbation_passes_beside_a_converged_object_in_another_namespace() 
                     .map(drop)
             },
         );
-        Manager::new("test").config(config).add(copies)
+        new_manager("test").config(config).add(copies)
     };
     other.put_labelled("a", "1", label.clone()).await;
     let running = build(f.proxy.config()).start().await.unwrap();

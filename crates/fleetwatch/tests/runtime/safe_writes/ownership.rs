@@ -1,12 +1,15 @@
 //! A key overwrites or deletes only what it made, what its object owns, or what it was told to adopt.
 
 use fleetwatch::prelude::*;
-use fleetwatch_testenv::{ControlPlane, FaultProxy, Match, eventually, wait_until_at_rest};
+use fleetwatch_testenv::{FaultProxy, Match, eventually, wait_until_at_rest};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::{create_from, first_error, members};
-use crate::fixture::{Fixture, NOTHING, Valued, child, config_maps, names};
+use crate::{
+    fixture::{Fixture, NOTHING, Valued, child, config_maps, names},
+    in_memory::plane_builder,
+};
 
 fn assert_refused(error: &Error, name: &str) {
     assert!(
@@ -231,7 +234,7 @@ async fn keys_share_an_unowned_object_and_repair_their_own_fields() {
 
 #[tokio::test]
 async fn children_survive_an_orphaning_that_the_key_has_not_heard_of() {
-    let plane = ControlPlane::builder()
+    let plane = plane_builder()
         .controller_manager(["garbagecollector"])
         .start()
         .await

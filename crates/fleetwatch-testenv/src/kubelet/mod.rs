@@ -1,10 +1,13 @@
-//! Plays the kubelet, and the DaemonSet controller's reports, on a control plane that has neither.
+//! Plays the kubelet, and the reports of the workload controllers, on a control plane that has neither.
+
+mod workloads;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+pub use self::workloads::Rollout;
 use crate::{ControlPlane, error::or_fail, rest::elements};
 
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
@@ -68,36 +71,6 @@ pub enum PodPhase {
     Failed,
 }
 
-/// How far a DaemonSet's rollout has got.
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Rollout {
-    desired: u32,
-    updated: u32,
-    ready: u32,
-}
-
-impl Rollout {
-    /// An up-to-date, ready pod on each of `nodes` nodes.
-    pub fn complete(nodes: u32) -> Self {
-        Self {
-            desired: nodes,
-            updated: nodes,
-            ready: nodes,
-        }
-    }
-
-    /// Only this many pods have the current template.
-    pub fn updated(self, updated: u32) -> Self {
-        Self { updated, ..self }
-    }
-
-    /// Only this many pods are ready and available.
-    pub fn ready(self, ready: u32) -> Self {
-        Self { ready, ..self }
-    }
-}
-
 /// Makes the writes that the kubelets of a cluster would. Its methods panic when the server refuses.
 #[derive(Clone, Copy, Debug)]
 pub struct Kubelet<'a> {
@@ -122,7 +95,7 @@ impl Kubelet<'_> {
         } = node.into();
         let node = json!({
             "metadata": { "name": name, "labels": labels },
-            "status": { "capacity": allocatable, "allocatable": allocatable, "conditions": [node_ready(&now())] },
+            "status": { "capacity": allocatable, "allocatable": allocatable, "conditions": [node_ready(&self.now())] },
         });
         self.plane.create("/api/v1/nodes", node).await;
         self.update(&format!("/api/v1/nodes/{name}"), |node| {
@@ -143,17 +116,18 @@ impl Kubelet<'_> {
                 "spec": {
                     "holderIdentity": node,
                     "leaseDurationSeconds": 40,
-                    "renewTime": format!("{:.6}", Timestamp::now()),
+                    "renewTime": format!("{:.6}", self.plane.now()),
                 },
             }))
             .await;
         self.update(&format!("/api/v1/nodes/{node}/status"), |node| {
             let mut conditions: Vec<_> = elements(&node["status"]["conditions"]).cloned().collect();
             if conditions.is_empty() {
-                conditions.push(node_ready(&now()));
+                conditions.push(node_ready(&self.now()));
             }
             for condition in &mut conditions {
-                condition["lastHeartbeatTime"] = after(&condition["lastHeartbeatTime"]).into();
+                condition["lastHeartbeatTime"] =
+                    after(&condition["lastHeartbeatTime"], self.plane.now()).into();
             }
             json!({ "status": { "conditions": conditions } })
         })
@@ -172,7 +146,7 @@ impl Kubelet<'_> {
     /// Sets a pod's phase, with container statuses and conditions to match.
     pub async fn set_pod_phase(self, namespace: &str, pod: &str, phase: PodPhase) -> Value {
         self.update(&format!("{}/status", pod_path(namespace, pod)), |pod| {
-            pod_status(pod, phase, |_| phase == PodPhase::Running)
+            pod_status(pod, phase, &self.now(), |_| phase == PodPhase::Running)
         })
         .await
     }
@@ -192,7 +166,7 @@ impl Kubelet<'_> {
                 exists,
                 "the pod {namespace}/{pod} has no container {container:?}"
             );
-            pod_status(current, PodPhase::Running, |name| {
+            pod_status(current, PodPhase::Running, &self.now(), |name| {
                 let mut statuses = elements(&current["status"]["containerStatuses"]);
                 if name == container {
                     ready
@@ -214,29 +188,8 @@ impl Kubelet<'_> {
             .await;
     }
 
-    /// Reports a rollout of a DaemonSet's current generation.
-    pub async fn set_daemon_set_rollout(
-        self,
-        namespace: &str,
-        name: &str,
-        rollout: Rollout,
-    ) -> Value {
-        self.update(
-            &format!("/apis/apps/v1/namespaces/{namespace}/daemonsets/{name}/status"),
-            |set| {
-                json!({ "status": {
-                    "observedGeneration": set["metadata"]["generation"],
-                    "desiredNumberScheduled": rollout.desired,
-                    "currentNumberScheduled": rollout.desired,
-                    "updatedNumberScheduled": rollout.updated,
-                    "numberReady": rollout.ready,
-                    "numberAvailable": rollout.ready,
-                    "numberUnavailable": rollout.desired.saturating_sub(rollout.ready),
-                    "numberMisscheduled": 0,
-                }})
-            },
-        )
-        .await
+    fn now(self) -> String {
+        format!("{:.0}", self.plane.now())
     }
 
     /// Patches an object based on its current state, starting over if someone else writes in between.
@@ -261,17 +214,13 @@ fn pod_path(namespace: &str, pod: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/pods/{pod}")
 }
 
-fn now() -> String {
-    format!("{:.0}", Timestamp::now())
-}
-
 /// The present, or a second after `previous` if that is later: these times have no finer resolution.
-fn after(previous: &Value) -> String {
+fn after(previous: &Value, now: Timestamp) -> String {
     let previous = previous
         .as_str()
         .and_then(|time| time.parse::<Timestamp>().ok());
     let next = previous.and_then(|time| Timestamp::from_second(time.as_second() + 1).ok());
-    format!("{:.0}", next.unwrap_or_default().max(Timestamp::now()))
+    format!("{:.0}", next.unwrap_or_default().max(now))
 }
 
 fn node_ready(time: &str) -> Value {
@@ -284,9 +233,8 @@ fn node_ready(time: &str) -> Value {
     })
 }
 
-fn pod_status(pod: &Value, phase: PodPhase, is_ready: impl Fn(&Value) -> bool) -> Value {
-    let now = now();
-    let started = pod["status"]["startTime"].as_str().unwrap_or(&now);
+fn pod_status(pod: &Value, phase: PodPhase, now: &str, is_ready: impl Fn(&Value) -> bool) -> Value {
+    let started = pod["status"]["startTime"].as_str().unwrap_or(now);
     let exited = |code: u8, reason: &str| json!({ "terminated": { "exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now } });
     let state = match phase {
         PodPhase::Pending => json!({ "waiting": { "reason": "ContainerCreating" } }),

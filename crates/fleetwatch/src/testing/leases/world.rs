@@ -292,7 +292,7 @@ impl World {
             .replicas
             .iter_mut()
             .find(|replica| Some(&replica.identity) == sender.as_ref());
-        for replica in waiting {
+        if let Some(replica) = waiting {
             replica
                 .answers
                 .push((self.time + delay, name.clone(), answer.clone()));

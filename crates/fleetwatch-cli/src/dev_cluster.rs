@@ -1,0 +1,112 @@
+//! `fleetwatch dev-cluster`: a local cluster for kubectl and `cargo run`.
+
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use fleetwatch::BoxError;
+use fleetwatch_testenv::ControlPlane;
+use tempfile::NamedTempFile;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::output;
+
+/// By this, a file from an earlier run is told from a kubeconfig that must not be lost.
+const FIRST_LINE: &str = "# Written by `fleetwatch dev-cluster`, and valid while that runs.\n";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Serve the in-memory API server, which starts at once and downloads nothing
+    #[arg(long)]
+    in_memory: bool,
+    /// Where to put the kubeconfig, once the cluster answers [default: a temporary file]
+    #[arg(long, value_name = "FILE")]
+    write_kubeconfig: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> Result<(), BoxError> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    tokio::select! {
+        outcome = serve(args) => outcome,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+async fn serve(args: Args) -> Result<(), BoxError> {
+    let folder = tempfile::tempdir()?;
+    let path = std::path::absolute(
+        args.write_kubeconfig
+            .unwrap_or_else(|| folder.path().join("kubeconfig")),
+    )?;
+    let unwritable =
+        |error: &dyn std::fmt::Display| format!("cannot write {}: {error}", path.display());
+    // Before the slow start, so that a wrong path fails at once and nobody finds an earlier cluster's file.
+    remove_earlier(&path).map_err(|error| unwritable(&error))?;
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(&path))
+        .map_err(|error| unwritable(&error.kind()))?;
+
+    let plane = start(args.in_memory).await?;
+    let contents = format!("{FIRST_LINE}{}", plane.kubeconfig());
+    draft
+        .write_all(contents.as_bytes())
+        .map_err(|error| unwritable(&error))?;
+    draft
+        .persist_noclobber(&path)
+        .map_err(|error| unwritable(&error.error))?;
+    let _file = Written {
+        path: &path,
+        contents,
+    };
+
+    let quoted = path.display().to_string().replace('\'', r"'\''");
+    output::print(format!(
+        "The cluster answers at {}. Ctrl-C stops it, and its objects are then gone.\n\nexport KUBECONFIG='{quoted}'\n",
+        plane.url()
+    ))?;
+    std::future::pending().await
+}
+
+async fn start(in_memory: bool) -> Result<ControlPlane, BoxError> {
+    let controllers = ["garbagecollector", "namespace"];
+    if in_memory {
+        let builder = ControlPlane::builder().in_memory().on_loopback();
+        return Ok(builder.controller_manager(controllers).start().await?);
+    }
+    let plane = ControlPlane::start().await?;
+    // The downloads for macOS and for Arm have no kube-controller-manager.
+    if let Err(error) = plane.start_controller_manager(controllers).await {
+        tracing::warn!("nothing collects garbage or deletes namespaces: {error}");
+    }
+    Ok(plane)
+}
+
+fn remove_earlier(path: &Path) -> Result<(), BoxError> {
+    match fs::read(path) {
+        Ok(contents) if contents.is_empty() || contents.starts_with(FIRST_LINE.as_bytes()) => {
+            Ok(fs::remove_file(path)?)
+        }
+        Ok(_) => Err("it exists, and this command did not write it; name another file".into()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Removes the kubeconfig at the end, unless someone has changed it.
+struct Written<'a> {
+    path: &'a Path,
+    contents: String,
+}
+
+impl Drop for Written<'_> {
+    fn drop(&mut self) {
+        if fs::read_to_string(self.path).is_ok_and(|now| now == self.contents) {
+            let _ = fs::remove_file(self.path);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What the in-memory clusters of one test share: a seed, a clock, and the addresses by which they are found.
+
+use std::{
+    cell::RefCell,
+    sync::{Arc, Weak},
+};
+
+use fleetwatch::Manager;
+use http::Uri;
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Handle, Id},
+    time::Instant,
+};
+
+use super::{
+    clock,
+    host::{Handler, Host, HostService},
+};
+use crate::{Result, error::Context};
+
+const SEED_VARIABLE: &str = "FLEETWATCH_SEED";
+/// Nothing can listen on port 0, so an address that escapes to a real client reaches nobody.
+const ADDRESS_PREFIX: &str = "https://127.0.0.1:0/in-memory/";
+
+/// The start of 2030.
+const START_TIME: Timestamp = Timestamp::constant(1_893_456_000, 0);
+
+thread_local! {
+    static CURRENT: RefCell<Weak<World>> = const { RefCell::new(Weak::new()) };
+}
+
+pub(crate) struct World {
+    runtime: Id,
+    /// The time of day at an instant of the paused clock.
+    virtual_time: Option<(Timestamp, Instant)>,
+    random: Mutex<fastrand::Rng>,
+    hosts: Mutex<Vec<HostService>>,
+}
+
+impl World {
+    /// That of the calling test, made by its first cluster.
+    pub async fn join(seed: Option<u64>) -> Result<Arc<Self>> {
+        if let Some(world) = Self::current() {
+            return Ok(world);
+        }
+        let seed = match seed {
+            Some(seed) => seed,
+            None => choose_seed()?,
+        };
+        let is_virtual = clock::pause().await;
+        let world = Arc::new(Self {
+            runtime: Handle::current().id(),
+            virtual_time: is_virtual.then(|| (START_TIME, Instant::now())),
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            hosts: Mutex::default(),
+        });
+        CURRENT.set(Arc::downgrade(&world));
+        Ok(world)
+    }
+
+    fn current() -> Option<Arc<Self>> {
+        let runtime = Handle::try_current().ok()?.id();
+        CURRENT
+            .with_borrow(Weak::upgrade)
+            .filter(|world| world.runtime == runtime)
+    }
+
+    /// Whether the calling test runs on virtual time.
+    pub fn is_virtual_here() -> bool {
+        Self::current().is_some_and(|world| world.is_virtual())
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.virtual_time.is_some()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        match self.virtual_time {
+            Some((start, at)) => start.checked_add(at.elapsed()).unwrap_or(Timestamp::MAX),
+            None => Timestamp::now(),
+        }
+    }
+
+    pub fn random(&self) -> fastrand::Rng {
+        self.random.lock().fork()
+    }
+
+    /// Gives `handler` an address for as long as the result lives.
+    pub fn host(self: &Arc<Self>, handler: Arc<dyn Handler>) -> Arc<Host> {
+        let mut hosts = self.hosts.lock();
+        let url = format!("{ADDRESS_PREFIX}{}", hosts.len());
+        let host = Arc::new(Host {
+            url,
+            world: self.clone(),
+            handler,
+        });
+        hosts.push(HostService::of(&host));
+        host
+    }
+
+    pub fn find(&self, address: &Uri) -> Option<HostService> {
+        let number: usize = address
+            .to_string()
+            .strip_prefix(ADDRESS_PREFIX)?
+            .parse()
+            .ok()?;
+        self.hosts.lock().get(number).cloned()
+    }
+
+    /// Has a manager share the seed and the clock.
+    pub fn tune(&self, manager: Manager) -> Manager {
+        let manager = manager.tune(|tuning| tuning.seed(self.random().u64(..)));
+        if self.is_virtual() {
+            manager.tune(|tuning| tuning.virtual_time(self.now()))
+        } else {
+            manager
+        }
+    }
+}
+
+fn choose_seed() -> Result<u64> {
+    let seed = match std::env::var(SEED_VARIABLE) {
+        Ok(given) => given
+            .trim()
+            .parse()
+            .context(format!("use {SEED_VARIABLE}={given:?} as a seed"))?,
+        Err(_) => fastrand::u64(..1_000_000_000),
+    };
+    // The test harness shows this only if the test fails.
+    eprintln!("{SEED_VARIABLE}={seed} replays this test");
+    Ok(seed)
+}
