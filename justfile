@@ -45,9 +45,13 @@ package:
 check-install *flags:
     tools/check-install {{flags}}
 
-# Run the simulations with a million seeds
-soak:
-    FLEETWATCH_SEEDS=1000000 cargo test --release -p fleetwatch --lib simulation
+# Simulate whole managers under faults, with new seeds for some minutes
+soak minutes="30":
+    FLEETWATCH_MINUTES={{minutes}} cargo test --workspace --test runtime the_guarantees_hold -- --nocapture
+
+# Check that the simulation catches flaws that are planted in a copy of the library
+plant-flaws:
+    tools/plant-flaws
 
 # Measure fleetwatch beside its peers; needs Linux and Go. Try --short, or --help
 bench *flags:

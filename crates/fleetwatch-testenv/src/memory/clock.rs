@@ -17,9 +17,9 @@ pub(super) async fn pause() -> bool {
     }
     if !is_paused() {
         tokio::time::pause();
-        // This ends at the start of a tick. The moment of the pause would otherwise shift every timer.
-        sleep(TICK).await;
     }
+    // This ends at the start of a tick. The moment of the pause would otherwise shift every timer.
+    sleep(TICK).await;
     true
 }
 

@@ -42,6 +42,7 @@ pub(crate) struct World {
 impl World {
     /// That of the calling test, made by its first cluster.
     pub async fn join(seed: Option<u64>) -> Result<Arc<Self>> {
+        let is_virtual = clock::pause().await;
         if let Some(world) = Self::current() {
             return Ok(world);
         }
@@ -49,7 +50,6 @@ impl World {
             Some(seed) => seed,
             None => choose_seed()?,
         };
-        let is_virtual = clock::pause().await;
         let world = Arc::new(Self {
             runtime: Handle::current().id(),
             virtual_time: is_virtual.then(|| (START_TIME, Instant::now())),

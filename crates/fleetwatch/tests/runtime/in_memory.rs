@@ -9,17 +9,20 @@ use tokio::sync::OnceCell;
 const SWITCH: &str = "FLEETWATCH_TESTS_IN_MEMORY";
 
 /// Parts of the names of the tests that run only against a real server.
+#[rustfmt::skip]
 const NEED_A_REAL_PROCESS: &[&str] = &[
     // They test the wire, or ask the real server what is right.
-    "connections::",
-    "parsers::",
-    "protobuf::",
-    "transport::",
-    "websockets::",
+    "connections::", "parsers::", "protobuf::", "transport::", "websockets::",
+    "a_streaming_list_may_come_compressed", "a_server_that_refuses_the_connection", "requests_are_counted_by_code",
+    "a_federated_cluster_is_a_member", "kubeconfigs_work_as_people_save_them", "sick_members_show_in_the_metrics",
+    // They need files, other processes or real threads.
+    "a_rotated_token_is_picked_up", "replicas::rival::", "replicas::stalls::", "observe::logs::", "nothing_is_left_of_10000_objects",
+    // They write without a pause, so that virtual time would never move.
+    "a_flooding_kind_delays_no_other", "beside_fifty_sick_ones_and_a_flood",
+    // They need a watch cache, an extension server or a ResourceQuota.
+    "a_restore_under_a_running_api_server", "a_broken_extension_api", "echoes_start_no_run",
     // They choose their clusters themselves.
-    "in_memory::",
-    "simulation::",
-    "examples::app_operator::",
+    "in_memory::", "simulation::", "examples::app_operator::",
 ];
 
 type Slot = Cell<Option<&'static ControlPlane>>;
@@ -34,7 +37,7 @@ fn is_in_memory() -> bool {
     std::env::var_os(SWITCH).is_some()
 }
 
-pub fn plane_builder() -> ControlPlaneBuilder {
+fn plane_builder() -> ControlPlaneBuilder {
     let builder = ControlPlane::builder();
     if is_in_memory() {
         builder.in_memory()
@@ -47,7 +50,9 @@ async fn of_this_test(slot: &'static LocalKey<Slot>) -> &'static ControlPlane {
     if let Some(plane) = slot.get() {
         return plane;
     }
-    let plane = Box::leak(Box::new(plane_builder().start().await.unwrap()));
+    let started = plane_builder().start().await.unwrap();
+    // Another part of the test may have been quicker.
+    let plane = slot.get().unwrap_or_else(|| Box::leak(Box::new(started)));
     slot.set(Some(plane));
     plane
 }
@@ -73,10 +78,18 @@ pub async fn other_plane() -> &'static ControlPlane {
 
 /// A cluster that the test may stop and restore.
 pub async fn own_plane() -> Result<ControlPlane> {
+    own_plane_with([]).await
+}
+
+/// The same with controllers of kube-controller-manager.
+pub async fn own_plane_with<const N: usize>(controllers: [&str; N]) -> Result<ControlPlane> {
     if is_in_memory() {
         shared_plane().await;
     }
-    plane_builder().start().await
+    plane_builder()
+        .controller_manager(controllers)
+        .start()
+        .await
 }
 
 /// A manager that can find the test's clusters by their configurations.

@@ -2,10 +2,11 @@
 
 use fleetwatch::{Index, prelude::*};
 use fleetwatch_testenv::{Grant, Match};
-use k8s_openapi::api::core::v1::{LimitRange, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, Valued, child, config_maps, names, read};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 #[tokio::test]
 async fn a_dedicated_informer_serves_only_its_own_read() {
@@ -61,12 +62,12 @@ async fn a_namespace_informer_serves_no_wider_read_and_a_wide_one_leaks_into_no_
         let metadata =
             json!({"namespace": namespace, "name": name, "labels": {"test": f.namespace}});
         f.plane
-            .apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata}))
+            .apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}))
             .await;
     }
     let (_manager, cx) = f.context().await;
     let ours = || {
-        cx.list::<LimitRange>()
+        cx.list::<PodDisruptionBudget>()
             .matching(format!("test={}", f.namespace))
     };
     assert_eq!(names(&ours().namespace(&f.namespace).await.unwrap()), "a");

@@ -3,7 +3,7 @@
 use std::{
     future::pending,
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use fleetwatch::{Reason, prelude::*};
@@ -11,6 +11,7 @@ use fleetwatch_testenv::{Fault, Match};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::fixture::{Fixture, Gate, NOTHING, Valued, caught_up, read};
+use tokio::time::Instant;
 
 const HOUR: Duration = Duration::from_secs(3600);
 

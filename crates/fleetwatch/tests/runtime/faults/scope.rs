@@ -2,7 +2,7 @@
 
 use fleetwatch::{
     Handle, Running,
-    k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Secret},
+    k8s_openapi::api::core::v1::{ConfigMap, Secret},
     kube::ResourceExt,
     prelude::*,
 };
@@ -11,9 +11,10 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::rig::{Notes, Rig};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 /// A kind that few tests write, since a wide informer sees them all.
-const RESOURCE: &str = "limitranges";
+const RESOURCE: &str = "poddisruptionbudgets";
 
 fn watches() -> Match {
     Match::watch(RESOURCE).streaming_list(false)
@@ -50,7 +51,7 @@ impl Readers {
             json!({"namespace": self.namespaces[number], "name": "a", "labels": {"value": value}});
         self.rig
             .plane
-            .apply(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata}))
+            .apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata}))
             .await;
     }
 
@@ -59,7 +60,10 @@ impl Readers {
         for (number, namespace) in self.namespaces.iter().enumerate() {
             let read = async |cx: Context<(usize, String, Notes<_>)>| {
                 let (number, namespace, seen) = cx.state();
-                let all = cx.list::<LimitRange>().namespace(namespace).await?;
+                let all = cx
+                    .list::<PodDisruptionBudget>()
+                    .namespace(namespace)
+                    .await?;
                 seen.push((
                     *number,
                     all.iter()
@@ -102,7 +106,7 @@ impl Readers {
 }
 
 fn read_all() -> Grant {
-    Grant::new("", &[RESOURCE], &["list", "watch"])
+    Grant::new("policy", &[RESOURCE], &["list", "watch"])
 }
 
 /// Waits for this many informers of one namespace, and of all.
@@ -264,7 +268,8 @@ async fn namespaces_past_the_ninth_wait_for_the_wide_informer_unless_it_fails() 
         let wide_list = rig.proxy.inject(wide_lists(), Fault::hang());
         let _refusal = refusal.map(|code| rig.proxy.inject(wide_lists(), Fault::status(code)));
         let running = rig.start().await;
-        let query = |number| Query::<LimitRange>::all().namespace(format!("absent-{number}"));
+        let query =
+            |number| Query::<PodDisruptionBudget>::all().namespace(format!("absent-{number}"));
         let informers: Vec<_> = (0..40)
             .map(|number| running.home().informer(query(number)).unwrap())
             .collect();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Listed, open_crd};
 use crate::{
     fixture::{child, config_maps},
-    in_memory::shared_plane,
+    in_memory::{once_per_plane, shared_plane},
     support::{config_map, config_map_path, manager},
 };
 
@@ -30,11 +30,11 @@ impl World {
     async fn new() -> Self {
         static INSTALLED: tokio::sync::OnceCell<()> = tokio::sync::OnceCell::const_new();
         let plane = shared_plane().await;
-        INSTALLED
-            .get_or_init(|| {
-                plane.install_crds([open_crd("absence.example.com/v1", "Rule", "Namespaced")])
-            })
-            .await;
+        once_per_plane(
+            &INSTALLED,
+            plane.install_crds([open_crd("absence.example.com/v1", "Rule", "Namespaced")]),
+        )
+        .await;
         let [hub, east] = [(); 2].map(|()| FaultProxy::start(plane).unwrap());
         let members = Listed::new();
         members.add("east", east.config());

@@ -29,7 +29,7 @@ async fn answer(question: Object<ConfigMap>, cx: Context) -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
+async fn a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
     let plane = shared_plane().await;
     let namespace = plane.namespace("g6").await;
     let asks = json!({"asks": "yes"});
@@ -166,7 +166,7 @@ async fn g6_a_healthy_member_converges_beside_fifty_sick_ones_and_a_flood() {
 }
 
 #[tokio::test]
-async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
+async fn five_hundred_joins_and_leaves_leave_nothing_behind() {
     let plane = shared_plane().await;
     let (namespace, proxy) = (
         plane.namespace("g8").await,
@@ -255,7 +255,7 @@ async fn g8_five_hundred_joins_and_leaves_leave_nothing_behind() {
 }
 
 #[tokio::test]
-async fn scenario_25_the_barrier_says_who_synced_and_why_the_others_did_not() {
+async fn the_barrier_says_who_synced_and_why_the_others_did_not() {
     let plane = shared_plane().await;
     let namespace = plane.namespace("barrier").await;
     plane

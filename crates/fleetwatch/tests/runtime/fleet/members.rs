@@ -19,7 +19,7 @@ static BY_TYPE: Index<Labels<ConfigMap>> =
     Index::new(|labels| labels.get("type").cloned().into_iter().collect());
 
 #[tokio::test]
-async fn scenario_19_labelled_secrets_are_members_whose_objects_are_reconciled() {
+async fn labelled_secrets_are_members_whose_objects_are_reconciled() {
     let (hub, island) = tokio::join!(shared_plane(), other_plane());
     let (namespace, proxy) = (
         hub.namespace("secrets").await,

@@ -1,6 +1,6 @@
 //! A leader whose Lease is out of reach, or is changed behind its back.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fleetwatch::{Handle, Replicas, prelude::*};
 use fleetwatch_testenv::{Fault, Match, eventually, wait_until_at_rest};
@@ -11,6 +11,7 @@ use super::{
     BRISK_LEASE, brisk, copied, copier, leads, lease, lease_path, leases_path, patient, renewals,
 };
 use crate::fixture::{Fixture, Started, Valued, child, config_maps};
+use tokio::time::Instant;
 
 /// A copier, and the number of terms that it has begun.
 async fn start(fixture: &Fixture, replicas: Replicas) -> (Started, watch::Receiver<u32>) {
@@ -91,7 +92,7 @@ async fn the_times_in_a_lease_neither_hasten_nor_delay_a_takeover() {
                 json!({"metadata": {"name": "test"}, "spec": spec}),
             )
             .await;
-        let began = Instant::now();
+        let began = Instant::now().into_std();
         // Its own duration is hours, so it must be going by the record's.
         let (candidate, _) = start(&fixture, patient(Replicas::leader_elect())).await;
         leads(&candidate, true).await;

@@ -286,7 +286,7 @@ async fn shards_and_leaders_that_do_not_shard_make_way_for_each_other() {
     let standby = two
         .start_with(|manager| manager.replicas(super::brisk(Replicas::leader_elect())))
         .await;
-    let released = std::time::Instant::now();
+    let released = tokio::time::Instant::now();
     new.running.shutdown().await.unwrap();
     leads(&standby, true).await;
     assert!(released.elapsed() >= super::BRISK_LEASE);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{create_from, first_error, members};
 use crate::{
     fixture::{Fixture, NOTHING, Valued, child, config_maps, names},
-    in_memory::plane_builder,
+    in_memory::own_plane_with,
 };
 
 fn assert_refused(error: &Error, name: &str) {
@@ -234,11 +234,7 @@ async fn keys_share_an_unowned_object_and_repair_their_own_fields() {
 
 #[tokio::test]
 async fn children_survive_an_orphaning_that_the_key_has_not_heard_of() {
-    let plane = plane_builder()
-        .controller_manager(["garbagecollector"])
-        .start()
-        .await
-        .unwrap();
+    let plane = own_plane_with(["garbagecollector"]).await.unwrap();
     let plane = &*Box::leak(Box::new(plane));
     let namespace = plane.namespace("orphans").await;
     let f = Fixture {

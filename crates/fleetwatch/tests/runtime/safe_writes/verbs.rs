@@ -211,6 +211,7 @@ async fn a_json_patch_is_seen_by_the_next_read_and_never_reaches_a_successor() {
             .changed()
     );
 
+    widget(&f, &cx).await;
     let _stale = f.proxy.hold_watches(Match::any());
     f.plane.delete(&f.widget_path("w")).await;
     let successor = f.put_widget("w", json!({"list": []})).await;
