@@ -81,7 +81,7 @@ enum Measure {
 }
 
 /// The name, what is measured, and the most that it may be.
-const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
+const ON_ITS_OWN: [(Workload, &str, Measure, f64); 14] = [
     (
         Fleet,
         "The large fleet: peak RSS",
@@ -142,6 +142,24 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 11] = [
         "The extender's filter plus prioritize: p99",
         Measure::Figure("Filter plus prioritize at p99"),
         10.0,
+    ),
+    (
+        Load,
+        "The slowest probe under load",
+        Measure::Figure("Slowest probe"),
+        100.0,
+    ),
+    (
+        Testing,
+        "The tutorial's test in memory and on a real server",
+        Measure::Growth("The test"),
+        0.01,
+    ),
+    (
+        Testing,
+        "Its perturbation in memory and on a real server",
+        Measure::Growth("The perturbation"),
+        0.033,
     ),
 ];
 

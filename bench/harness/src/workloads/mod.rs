@@ -11,6 +11,7 @@ mod nic_policy;
 mod operator;
 mod replay;
 mod shards;
+mod testing;
 mod topology;
 
 use std::{fmt, time::Duration};
@@ -58,6 +59,8 @@ pub enum Workload {
     NicPolicy,
     /// `fleetwatch run topology` over 1,000 nodes
     Topology,
+    /// The tutorial's test and its perturbation, on a real control plane and in memory
+    Testing,
 }
 
 impl Workload {
@@ -88,6 +91,7 @@ impl Workload {
             Self::Federation => federation::run(options, size).await,
             Self::NicPolicy => nic_policy::run(options, size).await,
             Self::Topology => topology::run(options, size).await,
+            Self::Testing => testing::run().await,
         };
         sheet.map(Some)
     }

@@ -121,7 +121,7 @@ impl ControlPlane {
     ///
     /// # Panics
     ///
-    /// In memory.
+    /// In memory, where the controllers are part of the server.
     pub fn stop_controller_manager(&self) {
         or_fail(self.processes())
             .sandbox

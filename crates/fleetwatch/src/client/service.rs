@@ -38,7 +38,8 @@ impl ApiService {
         call_state: &CallState<'_>,
     ) -> Result<Response<ResponseBody>> {
         let ready = self.0.clone().ready_oneshot().await;
-        let mut service = ready.map_err(|error| Error::caused_by(Cause::Unreachable, "", error))?;
+        let mut service =
+            ready.map_err(|error| Error::caused_by(Cause::Unreachable, "cannot connect", error))?;
         // Nothing may wait between this check and the call.
         call_state.begin_sending()?;
         service.call(request).await.map_err(broken)

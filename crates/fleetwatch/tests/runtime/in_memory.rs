@@ -33,7 +33,7 @@ thread_local! {
     static OTHER: Slot = const { Cell::new(None) };
 }
 
-fn is_in_memory() -> bool {
+pub fn is_in_memory() -> bool {
     std::env::var_os(SWITCH).is_some()
 }
 

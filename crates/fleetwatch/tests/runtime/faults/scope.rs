@@ -144,7 +144,7 @@ async fn nine_namespaces_merge_with_no_gap_and_no_spurious_wake() {
         .rig
         .plane
         .delete(&format!(
-            "/api/v1/namespaces/{}/{RESOURCE}/a",
+            "/apis/policy/v1/namespaces/{}/{RESOURCE}/a",
             readers.namespaces[2]
         ))
         .await;

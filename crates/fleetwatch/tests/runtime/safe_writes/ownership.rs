@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{create_from, first_error, members};
 use crate::{
     fixture::{Fixture, NOTHING, Valued, child, config_maps, names},
-    in_memory::own_plane_with,
+    in_memory::{is_in_memory, own_plane_with},
 };
 
 fn assert_refused(error: &Error, name: &str) {
@@ -297,6 +297,9 @@ async fn children_survive_an_orphaning_that_the_key_has_not_heard_of() {
         f.existing().await.is_empty()
     })
     .await;
-    plane.stop_controller_manager();
+    // The cluster was leaked, and its processes would go on taking CPU.
+    if !is_in_memory() {
+        plane.stop_controller_manager();
+    }
     plane.stop_api_server();
 }
