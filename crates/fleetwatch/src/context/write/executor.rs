@@ -1,9 +1,10 @@
 //! The one place where writes are fenced, sent and retried, and where their replies are accounted for.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{
     plan::{
@@ -33,6 +34,7 @@ use crate::{
 };
 
 pub(super) const MAX_ATTEMPTS: usize = 6;
+const PRIMARY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many members of one set are written at once.
 const CONCURRENT_MEMBERS: usize = 8;
 
@@ -81,6 +83,25 @@ impl<'a> Executor<'a> {
             self.reader.fetch(&object.kind, &object.name).await
         } else {
             Ok(live)
+        }
+    }
+
+    /// For a write that puts back what has vanished, and that no garbage collector would remove again. A restore of
+    /// etcd may have taken the key's object too, which its cache can be the last to show (G10).
+    pub async fn check_primary_exists(&self) -> Result<()> {
+        let Some(primary) = self.run.primary.get().filter(|primary| !primary.deleting) else {
+            return Ok(());
+        };
+        let object = primary.reference();
+        let cluster = &self.run.runtime.cluster(&object.cluster)?;
+        let reader = Reader {
+            cluster,
+            ..self.reader
+        };
+        // A hub that does not answer must not keep a member from being repaired.
+        match timeout(PRIMARY_TIMEOUT, reader.fetch(&object.kind, &object.name)).await {
+            Ok(Ok(live)) => same_object(live.as_deref(), primary).map(drop),
+            _ => Ok(()),
         }
     }
 

@@ -113,6 +113,9 @@ impl ObjectWrite<'_> {
     async fn attempt(&mut self) -> Result<Receipt> {
         let (executor, object) = (self.executor, self.plan.desired.object.clone());
         let Some(mut live) = self.live.clone() else {
+            if self.plan.would_outlive_its_key() {
+                executor.check_primary_exists().await?;
+            }
             return executor.send(&self.plan.create(), &object, None).await;
         };
         if self.plan.needs_managed_fields(&live) {

@@ -122,6 +122,12 @@ impl PatchSet {
         self.with_memory(|memory| {
             memory.retain(|uid, _| wanted.contains(&**uid) || marked.contains(&**uid))
         });
+        let has_lost_its_marks = |patch: &MergePatch| {
+            !marked.contains(patch.target.uid()) && self.remembered_undo(&patch.target).is_some()
+        };
+        if patches.iter().any(has_lost_its_marks) {
+            self.executor().check_primary_exists().await?;
+        }
         let patched = write_all(patches.iter().map(|patch| self.patch(patch)).collect()).await;
 
         former.retain(|found| found.decode_error.is_none() && !wanted.contains(found.record.uid()));

@@ -1,11 +1,11 @@
 //! Children that were restored from a dump, with new uids and under another field manager.
 
 use fleetwatch::{PerObject, prelude::*};
-use fleetwatch_testenv::audit;
+use fleetwatch_testenv::{Match, audit, eventually};
 use serde_json::{Value, json};
 
 use super::{all_widgets, create_from, deployment, deployment_path, deployments};
-use crate::fixture::{Fixture, config_maps};
+use crate::fixture::{Fixture, Valued, child, config_maps};
 
 fn controller(f: &Fixture) -> Controller<PerObject<Value>> {
     Controller::per_object_in(
@@ -125,4 +125,67 @@ async fn a_field_that_was_created_and_then_applied_goes_when_it_is_dropped() {
         cx.apply_dynamic(&config_maps(), &body(data)).await.unwrap();
     }
     assert_eq!(f.get("a").await["data"], json!({"once": "1", "kept": "1"}));
+}
+
+#[tokio::test]
+async fn nothing_is_put_back_for_an_object_that_was_lost_together_with_it() {
+    let f = Fixture::with_widgets().await;
+    f.put("target", "0").await;
+    let reconcile = async |_: Object<Value>, cx: Context| {
+        let target = cx.get::<Valued>("target").await?;
+        let patches = target
+            .iter()
+            .map(|target| (target, json!({"data": {"value": "1"}})));
+        let (patched, members) = (
+            cx.patch_set_dynamic(&config_maps(), "p"),
+            cx.set_dynamic(&config_maps(), "s"),
+        );
+        let (patched, applied) = tokio::join!(
+            patched.namespace(cx.own_namespace()).apply(patches),
+            members
+                .namespace(cx.own_namespace())
+                .owner(target.as_ref().unwrap())
+                .apply([child("member", "1")]),
+        );
+        patched.and(applied).map(drop)
+    };
+    let widgets = Query::dynamic(&crate::fixture::widgets()).namespace(&f.namespace);
+    let controller = Controller::per_object_in("c", widgets, reconcile)
+        .cleanup("example.com/c", async |_, cx| cx.remove_all().await);
+    f.put_widget("w", json!({})).await;
+    let started = f.start(controller).await;
+    started.new_runs().await;
+
+    // As in a restore: all three go back, and the widget's cache hears of it last.
+    let late = f.proxy.hold_watches(Match::watch("widgets"));
+    f.plane
+        .patch(
+            &f.widget_path("w"),
+            json!({"metadata": {"finalizers": null}}),
+        )
+        .await;
+    f.plane.delete(&f.widget_path("w")).await;
+    f.patch(
+        "target",
+        json!({"metadata": {"labels": null, "annotations": null}, "data": {"value": "0"}}),
+    )
+    .await;
+    f.delete("member").await;
+    eventually(
+        "a run that puts the member back, or fails twice",
+        async || {
+            let failures = started
+                .runs
+                .all()
+                .iter()
+                .filter(|run| run.error.is_some())
+                .count();
+            failures >= 2 || !f.get("member").await.is_null()
+        },
+    )
+    .await;
+    drop(late);
+    started.new_runs().await;
+    assert_eq!(f.existing().await, ["target"]);
+    assert_eq!(f.get("target").await["data"]["value"], "0");
 }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     model::Model,
+    operator::NAMESPACE,
     replica::{CLUSTERS, HUB, MEMBERS, Mode},
     world::World,
 };
@@ -164,6 +165,12 @@ impl World {
         if cluster == HUB {
             self.notes.lock().unwrap().was_restored = true;
             self.model.hand_made = backup.model.hand_made;
+            let parents = format!("/api/v1/namespaces/{NAMESPACE}/configmaps?labelSelector=role");
+            for parent in self.hub().list(&parents).await {
+                self.model
+                    .lost
+                    .insert(parent["metadata"]["name"].as_str().unwrap().into());
+            }
         }
         // Objects come back, or lose their finalizers, without anyone cleaning up after them.
         self.model.may_have_leftovers.extend(MEMBERS);

@@ -21,6 +21,8 @@ pub struct Model {
     pub hand_made: BTreeSet<String>,
     /// Parents that were deleted without their summary.
     pub orphaned: BTreeSet<String>,
+    /// Parents that a restore may have taken away without their clean-up.
+    pub lost: BTreeSet<String>,
     /// Members that were restored or unlisted, and so may keep the copy of a widget that is gone.
     pub may_have_leftovers: BTreeSet<usize>,
 }
@@ -85,6 +87,17 @@ impl World {
             found.remove(&config_map_path(NAMESPACE, &format!("{parent}-summary")));
         }
         let mut expected = expected_from(&here);
+        for parent in self
+            .model
+            .lost
+            .iter()
+            .filter(|parent| !here.contains_key(*parent))
+        {
+            found.retain(|path, _| !path.contains(&format!("/{parent}-part-")));
+            for side in [&mut found, &mut expected] {
+                side.get_mut(&config_map_path(NAMESPACE, "target")).unwrap()[parent] = Value::Null;
+            }
+        }
         expected.retain(|path, _| !self.model.hand_made.contains(path));
         for path in expected.keys().chain(found.keys()) {
             let (found, expected) = (found.get(path), expected.get(path));

@@ -12,6 +12,7 @@ use super::{
     desired::{Claim, Desired, Lifecycle},
     exclusive,
     field_digests::FieldDigests,
+    inventory,
     managed_fields::Entry,
     merge::{contains, field_of, merge},
     nulls,
@@ -109,6 +110,12 @@ impl<'a> ApplyPlan<'a> {
     /// Defaults and normal forms make the body useless for comparing; the last reply is not.
     fn state(&self, record: &Record) -> u64 {
         digest((self.intent, record.uid(), record.digests.outside_status))
+    }
+
+    /// Whether it puts back an object that only a clean-up hook would remove.
+    pub fn would_outlive_its_key(&self) -> bool {
+        self.author.memory.remembered(self.step.write)
+            && inventory::is_needed_for(self.author, &self.desired)
     }
 
     pub fn create(&mut self) -> ApiRequest {
