@@ -155,3 +155,28 @@ pub(crate) fn type_name(value: &Value) -> &'static str {
         Value::Object(_) => "object",
     }
 }
+
+/// Go writes a number that has no fraction as an integer.
+pub(crate) fn normalize_numbers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number
+                .as_f64()
+                .filter(|it| it.fract() == 0.0 && it.abs() < 9e18)
+            {
+                *value = (whole as i64).into();
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                normalize_numbers(item);
+            }
+        }
+        Value::Object(map) => {
+            for child in map.values_mut() {
+                normalize_numbers(child);
+            }
+        }
+        _ => {}
+    }
+}

@@ -5,7 +5,6 @@ use std::{borrow::Cow, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    apply::FieldSet,
     cluster::Cluster,
     json::{Json, quote},
     request::Call,
@@ -62,6 +61,8 @@ pub(crate) struct Rules {
     /// Whether a delete answers with the object, in place of a `Status`.
     pub returns_deleted: bool,
     pub keeps_status_on_create: bool,
+    /// Whether a finalizer may lack a domain.
+    pub takes_any_finalizer: bool,
     /// The fields that a write to the status does not manage.
     pub not_in_status: &'static [&'static str],
 }
@@ -74,6 +75,7 @@ impl Rules {
         needs_version_to_update: false,
         returns_deleted: false,
         keeps_status_on_create: false,
+        takes_any_finalizer: false,
         not_in_status: &["spec"],
     };
     pub const WITH_GENERATION: Self = Self {
@@ -131,7 +133,7 @@ pub(crate) trait Strategy: Send + Sync {
         object["spec"] != old["spec"]
     }
 
-    fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors);
+    fn validate(&self, _object: &At, _old: Option<&Value>, _errors: &mut Errors) {}
 
     fn validate_status(&self, _object: &At, _old: &Value, _errors: &mut Errors) {}
 
@@ -149,11 +151,28 @@ pub(crate) trait Strategy: Send + Sync {
     /// Converts to the stored version.
     fn write(&self, _ty: &Type, _object: &mut Value) {}
 
+    /// Whether [`Strategy::read`] would change an object that was just written in the stored version.
+    fn changes_on_read(&self, _object: &Value) -> bool {
+        false
+    }
+
     /// Converts from the stored version.
     fn read(&self, _ty: &Type, _object: &mut Value) {}
 
-    /// Converts the paths of managed fields between two versions.
-    fn convert_fields(&self, _fields: &mut FieldSet, _from: &str, _to: &str) {}
+    /// The JSON pointer of a stored field that a reply leaves out.
+    fn hidden(
+        &self,
+        _object: &Value,
+        _is_metadata_only: bool,
+        _is_watch: bool,
+    ) -> Option<&'static str> {
+        None
+    }
+
+    /// The type of another version that an object can be converted to directly.
+    fn type_of(&self, _api_version: &str) -> Option<Arc<Type>> {
+        None
+    }
 
     /// The value that a field selector compares, if the field is supported.
     fn selectable(&self, _object: &Value, _field: &str) -> Option<String> {
@@ -178,7 +197,13 @@ impl Resource {
 
     /// For errors that name the kind.
     pub fn kind_subject<'a>(&'a self, name: &'a str) -> Subject<'a> {
-        Subject::new(&self.group, &self.kind, name)
+        // Both APIs store the core kind.
+        let group = if &*self.collection == "events" {
+            ""
+        } else {
+            &self.group
+        };
+        Subject::new(group, &self.kind, name)
     }
 
     /// A stored object in this version.

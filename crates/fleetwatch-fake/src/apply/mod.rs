@@ -6,7 +6,7 @@ mod managers;
 mod merge;
 mod typed;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
@@ -48,8 +48,8 @@ pub(crate) struct FieldManager<'a> {
     pub subresource: &'a str,
     /// The fields that this endpoint does not write.
     pub ignored: FieldSet,
-    /// Renames a set of fields from one version of the API to another.
-    pub convert: &'a dyn Fn(&mut FieldSet, &str, &str),
+    /// The type of another version, if the object can be converted to it.
+    pub type_of: &'a dyn Fn(&str) -> Option<Arc<Type>>,
     pub now: String,
 }
 
@@ -73,16 +73,42 @@ impl FieldManager<'_> {
             Some(sent) if !sent.0.is_empty() => sent,
             _ => Managers::of(live),
         };
-        if self.is_custom && typed::check(self.ty, new, true).is_err() {
-            new.slot("metadata")
-                .copy("managedFields", &live["metadata"]);
+        // An object that has lost its entries is not tracked until the next apply.
+        if managers.0.is_empty() && !live.meta("uid").is_blank() {
             return;
         }
-        // An object that has lost its entries is not tracked until the next apply.
-        if !managers.0.is_empty() || live.meta("uid").is_blank() {
-            self.record_update(&mut managers, self.name, &without_managers(live), new);
+        let live = without_managers(live);
+        let fits = !self.is_custom
+            || [&live, &*new]
+                .iter()
+                .all(|it| typed::check(self.ty, it, true).is_ok());
+        // The write goes on without its entries if they cannot be computed.
+        if fits && self.convert(&mut managers, &[&live, new]).is_ok() {
+            self.record_update(&mut managers, self.name, &live, new);
+            managers.write_to(new);
         }
-        managers.write_to(new);
+    }
+
+    /// The objects have to fit each manager's version. Managers of a version that is out of reach are dropped.
+    fn convert(&self, managers: &mut Managers, objects: &[&Value]) -> Result<()> {
+        managers.0.retain(|it| {
+            it.api_version == self.api_version || (self.type_of)(&it.api_version).is_some()
+        });
+        let others = managers
+            .0
+            .iter()
+            .filter(|it| it.api_version != self.api_version);
+        for ty in others.filter_map(|it| (self.type_of)(&it.api_version)) {
+            let checked = objects
+                .iter()
+                .try_for_each(|object| typed::check(&ty, object, true));
+            checked.map_err(|why| {
+                Status::unclassified(format!(
+                    "failed to convert the object to the version of another manager: {why}"
+                ))
+            })?;
+        }
+        Ok(())
     }
 
     fn record_update(&self, managers: &mut Managers, name: &str, live: &Value, new: &Value) {
@@ -119,14 +145,19 @@ impl FieldManager<'_> {
         }
         let mut own = self.manager(self.name, true, typed::fields_of(self.ty, applied));
         own.fields.subtract_trees(&self.ignored);
-        let before = managers.take(&own);
+        let time = managers
+            .0
+            .iter()
+            .find(|it| it.is(&own))
+            .and_then(|it| it.time.clone());
         let mut merged = merge::merge(self.ty, live, applied);
-        if let Some(before) = &before {
+        self.convert(&mut managers, &[live, &merged])?;
+        if let Some(before) = managers.take(&own) {
             let mut owned = own.fields.clone();
             for manager in &managers.0 {
-                owned.add(self.in_own_version(manager));
+                owned.add(manager.fields.clone());
             }
-            merged = merge::prune(self.ty, merged, self.in_own_version(before), owned);
+            merged = merge::prune(self.ty, merged, before.fields, owned);
         }
         let comparison = self.compare(live, &merged);
         if !force {
@@ -134,7 +165,7 @@ impl FieldManager<'_> {
         }
         self.take_fields(&mut managers, &comparison);
         if merged == *live {
-            own.time = before.and_then(|before| before.time);
+            own.time = time;
         }
         own.fields.subtract(&NEVER_OWNED);
         managers.0.push(own);
@@ -180,19 +211,11 @@ impl FieldManager<'_> {
         comparison
     }
 
-    fn in_own_version(&self, manager: &Manager) -> FieldSet {
-        let mut fields = manager.fields.clone();
-        (self.convert)(&mut fields, &manager.api_version, self.api_version);
-        fields
-    }
-
     /// Takes the changed and the removed fields from their managers.
     fn take_fields(&self, managers: &mut Managers, comparison: &Comparison) {
         for manager in &mut managers.0 {
-            (self.convert)(&mut manager.fields, &manager.api_version, self.api_version);
             manager.fields.subtract(&comparison.changed);
             manager.fields.subtract(&comparison.removed);
-            (self.convert)(&mut manager.fields, self.api_version, &manager.api_version);
         }
         managers.0.retain(|manager| !manager.fields.is_empty());
     }
@@ -217,8 +240,7 @@ impl FieldManager<'_> {
         }
         let mut conflicts = Vec::new();
         for manager in &others.0 {
-            let mut shared = self.in_own_version(manager).intersection(&contested);
-            (self.convert)(&mut shared, self.api_version, &manager.api_version);
+            let shared = manager.fields.intersection(&contested);
             if !shared.is_empty() {
                 conflicts.push((manager.show(), shared.paths()));
             }

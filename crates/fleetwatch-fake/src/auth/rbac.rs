@@ -260,7 +260,8 @@ impl Cluster {
         let rules = if role.is_null() {
             &object["rules"]
         } else {
-            self.rules_of(object)?
+            self.rules_of(object)
+                .map_err(|_| call.resource.subject(role["name"].text()).not_found())?
         };
         let mut lacking = BTreeSet::new();
         for rule in rules.items() {

@@ -113,12 +113,13 @@ impl Cluster {
                 token.clone(),
                 Issued {
                     account: call.key(),
-                    uid,
+                    uid: uid.clone(),
                     expires,
                 },
             );
         }
         request.set_meta("name", call.name.as_str());
+        request.set_meta("uid", uid);
         request.set_meta("creationTimestamp", self.clock.now());
         request.set(
             "status",

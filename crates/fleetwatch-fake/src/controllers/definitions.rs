@@ -164,7 +164,7 @@ impl Cluster {
         {
             return;
         }
-        let now = self.clock.now();
+        let (now, was_established) = (self.clock.now(), self.custom.contains_key(&key.path));
         let terminating = |status: &str, reason: &str, message: &str| json!({ "type": "Terminating", "status": status, "reason": reason, "message": message });
         let in_progress = terminating(
             "True",
@@ -189,11 +189,18 @@ impl Cluster {
         self.edit(key, "status", API_SERVER, |definition| {
             set_condition(
                 definition,
-                terminating(
-                    "False",
-                    "InstanceDeletionCompleted",
-                    "removed all instances",
-                ),
+                match was_established {
+                    true => terminating(
+                        "False",
+                        "InstanceDeletionCompleted",
+                        "removed all instances",
+                    ),
+                    false => terminating(
+                        "False",
+                        "NeverEstablished",
+                        "resource was never established",
+                    ),
+                },
                 &now,
             );
             definition

@@ -26,7 +26,7 @@ impl Cluster {
             }
             if self.collects_garbage {
                 self.collect_garbage(&change);
-                self.release_claims(&change);
+                self.protect_claims(&change);
                 self.empty_namespace(&change);
             }
         }
@@ -76,9 +76,21 @@ impl Cluster {
     }
 
     /// A deleted claim stays while a pod on a node uses it.
-    fn release_claims(&mut self, change: &Change) {
+    fn protect_claims(&mut self, change: &Change) {
         if ![CLAIMS, PODS].contains(&&*change.key.collection) {
             return;
+        }
+        let is_unprotected =
+            |claim: &Value| !is_ending(claim) && !claim.meta("finalizers").has(CLAIM_PROTECTION);
+        if *change.key.collection == *CLAIMS
+            && self
+                .store
+                .get(&change.key)
+                .is_some_and(|it| is_unprotected(&it.value))
+        {
+            self.edit(&change.key, "", CONTROLLER_MANAGER, |claim| {
+                claim.slot("metadata").push("finalizers", CLAIM_PROTECTION)
+            });
         }
         let namespace = change.key.parts().0;
         let is_used = |name: &Value| {

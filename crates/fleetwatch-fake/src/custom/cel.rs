@@ -133,7 +133,7 @@ impl Rule {
                 let message = computed
                     .or(message.map(String::from))
                     .unwrap_or_else(|| format!("failed rule: {rule}"));
-                return self.report(at, &message, errors);
+                return self.report(at, kind, &message, errors);
             }
             Err(ExecutionError::NoSuchKey(key)) => format!("no such key: {key}"),
             Err(other) => other.to_string(),
@@ -145,29 +145,14 @@ impl Rule {
         );
     }
 
-    fn report(&self, at: &At, message: &str, errors: &mut Errors) {
+    fn report(&self, at: &At, kind: &str, message: &str, errors: &mut Errors) {
         let path = format!("{}{}", at.path, self.source["fieldPath"].text());
         let path = path.trim_start_matches('.');
-        let shown = if at.is_object() || at.is_array() {
-            String::new()
-        } else {
-            format!(": {}", at.value)
-        };
         match self.source["reason"].text() {
             "FieldValueForbidden" => errors.forbidden(path, message),
             "FieldValueRequired" => errors.required(path, message),
-            "FieldValueDuplicate" => errors.add(
-                "FieldValueDuplicate",
-                path,
-                format!("Duplicate value{shown}"),
-                "",
-            ),
-            _ => errors.add(
-                "FieldValueInvalid",
-                path,
-                format!("Invalid value{shown}"),
-                message,
-            ),
+            "FieldValueDuplicate" => errors.duplicate(&At::new(&kind.into(), path)),
+            _ => errors.invalid_text(path, kind, message),
         }
     }
 }

@@ -1,16 +1,18 @@
 //! Checks the schema in a CRD: that it is structural, and that all of it is modelled.
 
+use std::cell::LazyCell;
+
 use serde_json::Value;
 
 use super::{
     cel::{Unusable, compile},
+    cel_fields::check_fields,
     formats,
-    prune::normalize_numbers,
     schema::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES, Schema},
     validate::Validator,
 };
 use crate::{
-    json::{Json, quote},
+    json::{Json, normalize_numbers, quote},
     status::{Result, Status},
     validation::{At, Errors},
 };
@@ -68,6 +70,10 @@ pub(crate) fn check_modelled(schema: &Value) -> Result<()> {
             quote(keyword)
         )));
     }
+    // The real server rounds such a factor down when the value is an integer.
+    if schema["multipleOf"].is_f64() {
+        return Err(Status::not_modelled("a multipleOf that is not an integer"));
+    }
     if schema["type"] == "string" && formats::NOT_MODELLED.contains(&schema["format"].text()) {
         return Err(Status::not_modelled(format!(
             "the format {}",
@@ -110,7 +116,7 @@ pub(crate) fn check_schema(root: &At, errors: &mut Errors) {
         errors.forbidden(&root.child("properties[metadata]"), "must not specify anything other than name and generateName, but metadata is implicitly specified");
     }
     if errors.0.len() == before {
-        check_contents(root, errors);
+        check_contents(root, true, errors);
     }
 }
 
@@ -197,7 +203,7 @@ fn check_list_keys(schema: &At, errors: &mut Errors) {
 }
 
 /// The defaults and the rules of a structural schema.
-fn check_contents(schema: &At, errors: &mut Errors) {
+fn check_contents(schema: &At, is_root: bool, errors: &mut Errors) {
     if let Some(default) = schema.find("default") {
         let (parsed, mut unknown) = (Schema::new(schema), Vec::new());
         parsed.prune(&mut default.value.clone(), "", &mut unknown);
@@ -210,12 +216,22 @@ fn check_contents(schema: &At, errors: &mut Errors) {
         }
         .check(&parsed, &default, None);
     }
+    let parse = if is_root { Schema::root } else { Schema::new };
+    let parsed = LazyCell::new(|| parse(schema));
     for rule in schema.each(RULES) {
         for source in ["rule", "messageExpression"]
             .iter()
             .filter_map(|field| rule.find(field))
         {
-            if let Some(Unusable::Malformed(why)) = compile(source.text()).err().as_deref() {
+            let checked = match compile(source.text()).as_ref().map_err(|it| &**it) {
+                Ok(program) => check_fields(
+                    program.expression(),
+                    &parsed,
+                    rule["optionalOldSelf"].is_true(),
+                ),
+                Err(Unusable::Malformed(why) | Unusable::NotModelled(why)) => Err(why.clone()),
+            };
+            if let Err(why) = checked {
                 errors.invalid(&source.showing(&rule), format!("compilation failed: {why}"));
             }
         }
@@ -224,6 +240,6 @@ fn check_contents(schema: &At, errors: &mut Errors) {
         }
     }
     for (child, _) in children(schema) {
-        check_contents(&child, errors);
+        check_contents(&child, false, errors);
     }
 }

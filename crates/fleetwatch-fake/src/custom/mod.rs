@@ -1,6 +1,7 @@
 //! Custom resources: the versions that a CRD defines, and what their schemas do to objects.
 
 mod cel;
+mod cel_fields;
 mod check;
 mod formats;
 mod prune;
@@ -9,6 +10,7 @@ mod strategy;
 mod validate;
 
 use std::{
+    collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -50,16 +52,24 @@ impl Versions {
             .map(|it| Arc::new(Schema::root(&it["schema"]["openAPIV3Schema"])))
             .collect();
         let stored = versions.iter().position(|it| it["storage"].is_true())?;
-        let stored_version = format!(
-            "{}/{}",
-            definition["spec"]["group"].text(),
-            versions[stored]["name"].text()
-        );
+        let api_version = |version: &Value| {
+            format!(
+                "{}/{}",
+                definition["spec"]["group"].text(),
+                version["name"].text()
+            )
+        };
+        let types = versions
+            .iter()
+            .zip(&schemas)
+            .map(|(version, schema)| (api_version(version), schema.to_type(false)));
+        let types = Arc::new(types.collect::<BTreeMap<_, _>>());
         let resource = |(version, schema): (&Value, &Arc<Schema>)| {
             let custom = Custom {
                 schema: schema.clone(),
                 stored_schema: schemas[stored].clone(),
-                stored_version: stored_version.clone(),
+                stored_version: api_version(&versions[stored]),
+                types: types.clone(),
                 has_status: !version["subresources"]["status"].is_null(),
                 scale: scale_paths(&version["subresources"]["scale"]),
                 selectable: version["selectableFields"]
@@ -125,7 +135,7 @@ fn resource(definition: &Value, version: &Value, custom: Custom) -> Resource {
         is_custom: true,
         collection: format!("{group}/{plural}").into(),
         form: version["storage"].is_true().then(|| form_of(definition)),
-        ty: custom.schema.to_type(false),
+        ty: custom.types[&api_version].clone(),
         subresources: subresources
             .into_iter()
             .filter(|it| it.1)

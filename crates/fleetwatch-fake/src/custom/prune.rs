@@ -22,13 +22,6 @@ impl Schema {
         unknown: &mut Vec<String>,
     ) {
         let is_open = is_open || self.keywords[PRESERVE].is_true();
-        let below = |key: &str| {
-            if path.is_empty() {
-                key.to_owned()
-            } else {
-                [path, ".", key].concat()
-            }
-        };
         match value {
             Value::Object(map) => map.retain(|key, child| match self.child(key) {
                 _ if self.is_resource
@@ -38,13 +31,13 @@ impl Schema {
                 }
                 Some(schema) => {
                     if child.is_object() || child.is_array() {
-                        schema.prune(child, &below(key), unknown);
+                        schema.prune(child, &join(path, key), unknown);
                     }
                     true
                 }
                 None if is_open => true,
                 None => {
-                    unknown.push(below(key));
+                    unknown.push(join(path, key));
                     false
                 }
             }),
@@ -121,49 +114,46 @@ impl Schema {
     }
 
     /// Reads the metadata of the object, and of those embedded in it, as the built-in type.
-    pub fn decode_metadata(&self, value: &mut Value) -> Result<Vec<String>, String> {
-        let (ty, mut outcome, mut is_root) =
-            (builtin::named("meta.ObjectMeta"), Ok(Vec::new()), true);
-        self.walk(value, &mut |schema, value| {
-            if let Some(metadata) = value.get_mut("metadata").filter(|_| schema.is_resource) {
-                match decode(&ty, metadata) {
-                    Ok(unknown) if is_root => {
-                        outcome = Ok(unknown
-                            .iter()
-                            .map(|path| format!("metadata.{path}"))
-                            .collect())
+    pub fn decode_metadata(
+        &self,
+        value: &mut Value,
+        path: &str,
+        unknown: &mut Vec<String>,
+    ) -> Result<(), String> {
+        if let Some(metadata) = value.get_mut("metadata").filter(|_| self.is_resource) {
+            let found = decode(&builtin::named("meta.ObjectMeta"), metadata)?;
+            unknown.extend(
+                found
+                    .iter()
+                    .map(|field| join(path, &format!("metadata.{field}"))),
+            );
+        }
+        match (value, &self.items) {
+            (Value::Object(map), _) => {
+                for (key, child) in map
+                    .iter_mut()
+                    .filter(|(_, child)| child.is_object() || child.is_array())
+                {
+                    if let Some(schema) = self.child(key) {
+                        schema.decode_metadata(child, &join(path, key), unknown)?;
                     }
-                    Ok(_) => {}
-                    Err(why) => outcome = Err(why),
                 }
             }
-            is_root = false;
-        });
-        outcome
+            (Value::Array(items), Some(schema)) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    schema.decode_metadata(item, &format!("{path}[{index}]"), unknown)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
-/// Go writes a number that has no fraction as an integer.
-pub(super) fn normalize_numbers(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number
-                .as_f64()
-                .filter(|it| it.fract() == 0.0 && it.abs() < 9e18)
-            {
-                *value = (whole as i64).into();
-            }
-        }
-        Value::Array(items) => {
-            for item in items {
-                normalize_numbers(item);
-            }
-        }
-        Value::Object(map) => {
-            for child in map.values_mut() {
-                normalize_numbers(child);
-            }
-        }
-        _ => {}
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() {
+        key.to_owned()
+    } else {
+        [path, ".", key].concat()
     }
 }

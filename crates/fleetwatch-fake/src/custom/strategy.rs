@@ -1,18 +1,17 @@
 //! What a write does to a custom object.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
 use super::{
     cel::check_rules,
-    prune::normalize_numbers,
     schema::Schema,
     validate::{Validator, check_structure},
 };
 use crate::{
     apply::are_equal_but,
-    json::Json,
+    json::{Json, normalize_numbers},
     resource::{Rules, ScalePaths, Strategy},
     schema::Type,
     validation::{At, Errors},
@@ -31,6 +30,8 @@ pub(super) struct Custom {
     pub schema: Arc<Schema>,
     pub stored_schema: Arc<Schema>,
     pub stored_version: String,
+    /// The type of each version.
+    pub types: Arc<BTreeMap<String, Arc<Type>>>,
     pub has_status: bool,
     pub scale: Option<ScalePaths>,
     pub selectable: Vec<String>,
@@ -74,6 +75,7 @@ impl Strategy for Custom {
     fn rules(&self) -> Rules {
         Rules {
             needs_version_to_update: true,
+            takes_any_finalizer: true,
             ..Rules::WITH_GENERATION
         }
     }
@@ -88,7 +90,7 @@ impl Strategy for Custom {
         let mut unknown = Vec::new();
         normalize_numbers(object);
         if !is_applied {
-            unknown = self.schema.decode_metadata(object)?;
+            self.schema.decode_metadata(object, "", &mut unknown)?;
             self.schema.prune(object, "", &mut unknown);
             self.schema.drop_nulls(object);
         }
@@ -131,15 +133,33 @@ impl Strategy for Custom {
 
     fn write(&self, _: &Type, object: &mut Value) {
         object.set("apiVersion", self.stored_version.as_str());
-        // The merge has checked the metadata's types.
-        drop(self.stored_schema.decode_metadata(object));
         self.stored_schema.prune(object, "", &mut Vec::new());
         self.stored_schema.drop_nulls(object);
-        self.stored_schema.apply_defaults(object);
+    }
+
+    /// An apply can leave empty metadata, and the status may have been removed since its default was applied.
+    fn changes_on_read(&self, object: &Value) -> bool {
+        object["metadata"].entries().any(|(_, it)| it.is_blank())
+            || object["status"].is_null()
+                && self
+                    .schema
+                    .properties
+                    .get("status")
+                    .is_some_and(|it| !it.keywords["default"].is_null())
+    }
+
+    fn type_of(&self, api_version: &str) -> Option<Arc<Type>> {
+        self.types.get(api_version).cloned()
     }
 
     fn read(&self, ty: &Type, object: &mut Value) {
         self.write(ty, object);
+        // The metadata's types were checked before it was stored.
+        drop(
+            self.stored_schema
+                .decode_metadata(object, "", &mut Vec::new()),
+        );
+        self.stored_schema.apply_defaults(object);
         self.schema.prune(object, "", &mut Vec::new());
     }
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Input;
 use crate::{
     apply::{FieldManager, FieldSet},
-    json::{Json, quote},
+    json::{Json, normalize_numbers, quote},
     request::{BodyType, Call, UnknownFields, parse_body},
     schema::{builtin, decode},
     status::{Result, Status, Subject},
@@ -28,7 +28,7 @@ impl Input<'_> {
     }
 
     fn parse(&self, api_version: &str, kind: &str, needs_kind: bool) -> Result<Value> {
-        let body_type = BodyType::of_object(self.header(header::CONTENT_TYPE))?;
+        let body_type = BodyType::of_object(self.header(header::CONTENT_TYPE), self.body())?;
         let mut object =
             parse_body(body_type, self.body()).map_err(|why| unhandled(api_version, kind, &why))?;
         if needs_kind && object["kind"].is_blank() {
@@ -51,7 +51,7 @@ impl Input<'_> {
     pub fn object(&self, call: &Call) -> Result<(Value, bool)> {
         let resource = &call.resource;
         let mut object = self.parse(&resource.api_version, &resource.kind, resource.is_custom)?;
-        let is_reset = resets_managers(&object);
+        let is_reset = resets_managers(call, &object);
         let decoded = resource.strategy.decode(&resource.ty, &mut object, false);
         let checked = decoded.and_then(|unknown| report_unknown(call, &unknown));
         checked.map_err(|why| unhandled(&resource.api_version, &resource.kind, &why))?;
@@ -69,7 +69,7 @@ impl Input<'_> {
 
     /// The configuration of an apply.
     pub fn applied(&self, api_version: &str, kind: &str) -> Result<Value> {
-        let applied = parse_body(BodyType::Apply, self.body())
+        let mut applied = parse_body(BodyType::Apply, self.body())
             .map_err(|why| Status::bad_request(format!("error decoding YAML: {why}")))?;
         if applied["apiVersion"] != api_version || applied["kind"] != kind {
             let sent = applied["apiVersion"].text();
@@ -82,15 +82,18 @@ impl Input<'_> {
         if !applied.meta("managedFields").is_null() {
             return Err(Status::bad_request("metadata.managedFields must be nil"));
         }
+        normalize_numbers(&mut applied);
         Ok(applied)
     }
 }
 
-pub(super) fn resets_managers(object: &Value) -> bool {
-    object
-        .meta("managedFields")
-        .as_array()
-        .is_some_and(Vec::is_empty)
+/// An empty list is lost when a custom object is decoded.
+pub(super) fn resets_managers(call: &Call, object: &Value) -> bool {
+    !call.resource.is_custom
+        && object
+            .meta("managedFields")
+            .as_array()
+            .is_some_and(Vec::is_empty)
 }
 
 fn unhandled(api_version: &str, kind: &str, why: &str) -> Status {
@@ -192,7 +195,7 @@ pub(super) fn with_field_manager<T>(
         name: &call.manager,
         subresource: call.subresource,
         ignored: FieldSet::of(ignored),
-        convert: &|fields, from, to| resource.strategy.convert_fields(fields, from, to),
+        type_of: &|api_version| resource.strategy.type_of(api_version),
         now,
     })
 }

@@ -56,8 +56,7 @@ impl Cluster {
         input: &Input,
         renderer: &Renderer,
     ) -> Reply {
-        input.query.check_list_options(false)?;
-        let filter = Filter::new(call, &input.query)?;
+        let filter = Filter::new(call, &input.query, false)?;
         let options = read_options(call, input)?;
         let page = self.page(call, &input.query, &filter)?;
         for stored in &page.items {
@@ -191,7 +190,7 @@ fn read_options(call: &mut Call, input: &Input) -> Result<Value> {
     let options = if input.body().is_empty() {
         input.query.delete_options()?
     } else {
-        let body_type = BodyType::of_object(input.header(header::CONTENT_TYPE))?;
+        let body_type = BodyType::of_object(input.header(header::CONTENT_TYPE), input.body())?;
         let mut options = parse_body(body_type, input.body()).map_err(Status::bad_request)?;
         decode(&builtin::named("meta.DeleteOptions"), &mut options).map_err(Status::bad_request)?;
         options

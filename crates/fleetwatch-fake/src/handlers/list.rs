@@ -27,9 +27,10 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub fn new(call: &Call, query: &Query) -> Result<Self> {
+    pub fn new(call: &Call, query: &Query, is_watch: bool) -> Result<Self> {
         let labels = LabelSelector::parse(query.text("labelSelector"))?;
         let fields = parse_fields(query.text("fieldSelector"))?;
+        query.check_list_options(is_watch)?;
         for term in &fields {
             call.resource.check_selectable(&term.field)?;
         }
@@ -63,6 +64,14 @@ impl Filter {
         }
     }
 
+    fn is_of_one_object(&self) -> bool {
+        let is_named = self
+            .fields
+            .iter()
+            .any(|term| term.field == "metadata.name" && term.is_equal);
+        is_named && !(self.resource.is_namespaced && self.namespace.is_empty())
+    }
+
     fn has_selectors(&self) -> bool {
         !self.labels.is_empty() || !self.fields.is_empty()
     }
@@ -87,8 +96,7 @@ pub(super) fn parse_version(text: &str) -> Result<u64> {
 
 impl Cluster {
     pub(super) fn list(&self, call: &Call, input: &Input, renderer: &Renderer) -> Reply {
-        input.query.check_list_options(false)?;
-        let filter = Filter::new(call, &input.query)?;
+        let filter = Filter::new(call, &input.query, false)?;
         renderer.list(&self.page(call, &input.query, &filter)?)
     }
 
@@ -145,7 +153,7 @@ impl Cluster {
             }
             if Some(items.len()) == limit {
                 let remaining = rest.count();
-                if remaining > 0 {
+                if remaining > 0 && !filter.is_of_one_object() {
                     let token = json!({ "v": "meta.k8s.io/v1", "rv": revision, "start": format!("{path}\0") });
                     metadata.set("continue", URL_SAFE_NO_PAD.encode(token.to_string()));
                     metadata.set(

@@ -20,6 +20,7 @@ const META: &str = "meta.k8s.io/v1";
 pub(super) struct Renderer {
     resource: Arc<Resource>,
     pub form: Form,
+    pub is_watch: bool,
     /// What a table's row has of its object: `None`, `Metadata` or `Object`.
     include: String,
     /// For the ages in a table.
@@ -35,13 +36,31 @@ impl Renderer {
         Self {
             resource,
             form,
+            is_watch: false,
             include,
             now,
         }
     }
 
+    fn read<'a>(&self, stored: &'a Stored) -> Cow<'a, Value> {
+        let mut object = self.resource.read(stored);
+        let hidden =
+            self.resource
+                .strategy
+                .hidden(&object, self.form != Form::Whole, self.is_watch);
+        if let Some((parent, field)) = hidden.and_then(|pointer| pointer.rsplit_once('/'))
+            && let Some(parent) = object.to_mut().pointer_mut(parent)
+        {
+            parent.unset(field);
+            if parent.is_blank() {
+                object.to_mut().set_meta("annotations", Value::Null);
+            }
+        }
+        object
+    }
+
     pub fn object(&self, stored: &Stored) -> Bytes {
-        let object = self.resource.read(stored);
+        let object = self.read(stored);
         let value = match (self.form, object) {
             (Form::Whole, Cow::Borrowed(_)) => return stored.json().clone(),
             (Form::Whole, Cow::Owned(object)) => object,
@@ -75,11 +94,7 @@ impl Renderer {
             Form::MetadataList => (META, "PartialObjectMetadataList"),
             Form::Whole => (resource.api_version.as_str(), resource.list_kind.as_str()),
             Form::Table => {
-                let objects: Vec<_> = page
-                    .items
-                    .iter()
-                    .map(|stored| resource.read(stored))
-                    .collect();
+                let objects: Vec<_> = page.items.iter().map(|stored| self.read(stored)).collect();
                 return Ok(respond_json(200, &self.table(metadata, &objects)));
             }
         };
@@ -102,7 +117,7 @@ impl Renderer {
             if resource.is_custom || self.form != Form::Whole {
                 json.extend_from_slice(&self.object(stored));
             } else {
-                let object = resource.read(stored);
+                let object = self.read(stored);
                 let fields = object
                     .entries()
                     .filter(|(key, _)| *key != "apiVersion" && *key != "kind");

@@ -70,6 +70,22 @@ impl Cluster {
                 quote(&format!(".{}", paths.wanted))
             )));
         }
+        if let Some(uid) = scale["metadata"]
+            .get("uid")
+            .filter(|uid| *uid != live.meta("uid") && !resource.is_custom)
+        {
+            let why = format!(
+                "Precondition failed: UID in precondition: {}, UID in object meta: {}",
+                uid.text(),
+                live.meta("uid").text()
+            );
+            return Err(Subject::new(
+                &resource.group,
+                &format!("{}/scale", resource.plural),
+                &call.name,
+            )
+            .conflict(why));
+        }
         if !resource.is_custom {
             let errors = Errors::of(|errors| {
                 errors.metadata(&At::new(&scale["metadata"], "metadata"));
@@ -114,7 +130,7 @@ impl Cluster {
             name: &call.manager,
             subresource: "scale",
             ignored: FieldSet::default(),
-            convert: &|_, _, _| {},
+            type_of: &|_| None,
             now: self.clock.now(),
         };
         let mut scale = match (sent, body_type) {
@@ -122,6 +138,12 @@ impl Cluster {
             (None, BodyType::Patch(kind)) => patch(kind, &ty, current.clone(), input.body())?,
             (None, _) => {
                 let applied = input.applied(SCALE.api_version, SCALE.kind)?;
+                // The real server fails here if nobody manages the replicas yet.
+                if call.resource.is_custom && current.meta("managedFields").is_null() {
+                    return Err(Status::unclassified(
+                        "failed to create manager for existing fields: failed to convert live object (/; autoscaling/v1, Kind=Scale) to proper version: request to convert CR to an invalid group/version: autoscaling/v1",
+                    ));
+                }
                 manager.apply(current, &applied, input.query.flag("force") == Some(true))?
             }
         };

@@ -60,9 +60,10 @@ impl Cluster {
         if let Some(old) = old {
             return renderer.reply(200, &*self.replace(call, &old, object, is_reset)?);
         }
-        if !call.resource.strategy.rules().creates_on_update || !call.subresource.is_empty() {
+        if !call.resource.strategy.rules().creates_on_update {
             return Err(call.subject().not_found());
         }
+        clear_system_fields(&mut object);
         with_field_manager(call, self.clock.now(), |it| {
             it.update(&it.empty_object(), &mut object, is_reset)
         });
@@ -98,7 +99,7 @@ impl Cluster {
             resource.read(&old).into_owned(),
             input.body(),
         )?;
-        let is_reset = resets_managers(&object);
+        let is_reset = resets_managers(call, &object);
         if !resource.is_custom {
             object.or_set("apiVersion", resource.api_version.as_str());
             object.or_set("kind", resource.kind.as_str());
@@ -115,10 +116,13 @@ impl Cluster {
 
     fn apply(&mut self, call: &Call, input: &Input, renderer: &Renderer) -> Reply {
         let resource = &call.resource;
-        let old = match call.subresource {
-            "" => self.store.get(&call.key()).cloned(),
-            _ => Some(self.existing(call)?),
-        };
+        let old = self.store.get(&call.key()).cloned();
+        if old.is_none()
+            && !call.subresource.is_empty()
+            && !resource.strategy.rules().creates_on_update
+        {
+            return Err(call.subject().not_found());
+        }
         let applied = input.applied(&resource.api_version, &resource.kind)?;
         let live = old.as_ref().map(|old| resource.read(old));
         let force = input.query.flag("force") == Some(true);
@@ -138,25 +142,33 @@ impl Cluster {
         }
         if let Some(uid) = object.meta("uid").as_str() {
             let why = format!(
-                "uid mismatch: the provided object specified UID {uid}, and no existing object was found"
+                "uid mismatch: the provided object specified uid {uid}, and no existing object was found"
             );
             return Err(call.subject().conflict(why));
         }
-        // The name may come from the path alone.
-        object.slot("metadata").or_set("name", call.name.as_str());
         check_name(call, &mut object)?;
         self.check_definition_takes_objects(call)?;
         renderer.reply(201, &*self.create_by_update(call, object)?)
     }
 
     fn create_by_update(&mut self, call: &Call, mut object: Value) -> Result<Arc<Stored>> {
-        let attributes = Attributes::of_call("create", call);
-        if self.authorize(&call.user, &attributes).is_err() {
-            return Err(call.subject().forbidden(""));
-        }
-        clear_system_fields(&mut object);
+        self.authorize(&call.user, &Attributes::of_call("create", call))?;
+        object.set_meta("selfLink", Value::Null);
         object.set_meta("resourceVersion", Value::Null);
-        self.create(call, object)
+        if call.subresource.is_empty() {
+            return self.create(call, object);
+        }
+        // If the spec is valid, the real server makes a Service that has no address.
+        self.create(
+            &Call {
+                is_dry_run: true,
+                ..call.clone()
+            },
+            object,
+        )?;
+        Err(Status::not_modelled(
+            "creating a Service by a write to its status",
+        ))
     }
 }
 
@@ -198,9 +210,9 @@ pub(super) fn check_precondition(
     if wanted.is_blank() || wanted == actual {
         return Ok(());
     }
-    let key = call.key();
+    let (key, root) = (call.key(), if call.is_dry_run { "" } else { "/registry" });
     Err(call.subject().conflict(format!(
-        "StorageError: invalid object, Code: 4, Key: /registry/{}/{}, ResourceVersion: 0, AdditionalErrorMsg: Precondition failed: {what} in precondition: {}, {what} in object meta: {actual}",
+        "StorageError: invalid object, Code: 4, Key: {root}/{}/{}, ResourceVersion: 0, AdditionalErrorMsg: Precondition failed: {what} in precondition: {}, {what} in object meta: {actual}",
         key.collection, key.path,
         wanted.text(),
     )))

@@ -53,10 +53,10 @@ pub(crate) struct Watch {
 }
 
 impl Cluster {
-    pub(super) fn watch(&mut self, call: &Call, input: &Input, renderer: Renderer) -> Reply {
+    pub(super) fn watch(&mut self, call: &Call, input: &Input, mut renderer: Renderer) -> Reply {
+        renderer.is_watch = true;
         let (query, collection) = (&input.query, &call.resource.collection);
-        query.check_list_options(true)?;
-        let filter = Filter::new(call, query)?;
+        let filter = Filter::new(call, query, true)?;
         let version = parse_version(query.text("resourceVersion"))?;
         let seconds = query
             .number("timeoutSeconds")?

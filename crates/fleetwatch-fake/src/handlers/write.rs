@@ -169,8 +169,13 @@ impl Cluster {
         mut object: Value,
         old: Option<&Stored>,
     ) -> Result<Arc<Stored>> {
-        let form = call.resource.form.unwrap_or_default();
-        call.resource.strategy.write(&call.resource.ty, &mut object);
+        let strategy = &call.resource.strategy;
+        strategy.write(&call.resource.ty, &mut object);
+        let form = call
+            .resource
+            .form
+            .filter(|_| !strategy.changes_on_read(&object))
+            .unwrap_or_default();
         if call.is_dry_run || old.is_some_and(|old| old.value == object) {
             return Ok(Arc::new(Stored::new(object, form)));
         }
@@ -238,6 +243,9 @@ fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<()> {
     let (strategy, root) = (&call.resource.strategy, At::new(object, ""));
     let (metadata, mut errors) = (root.at("metadata"), Errors::default());
     errors.metadata(&metadata);
+    if !strategy.rules().takes_any_finalizer {
+        errors.standard_finalizers(&metadata);
+    }
     match old {
         Some(old) => errors.metadata_update(&metadata, &old["metadata"]),
         None => errors.object_name(&metadata, strategy.rules().name),

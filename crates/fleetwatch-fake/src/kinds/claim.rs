@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use super::CLAIM_PROTECTION;
+use super::{CLAIM_PROTECTION, apply_defaults};
 use crate::{
     cluster::Cluster,
     json::Json,
     quantity::Quantity,
     request::Call,
     resource::{Rules, Strategy},
+    schema::Type,
     status::Result,
     validation::{At, Errors, names},
 };
@@ -42,14 +43,12 @@ impl Strategy for Claim {
     }
 
     fn prepare(&self, object: &mut Value, _: Option<&Value>, _: &str) {
-        object.slot("status").or_set("phase", "Pending");
         let spec = object.slot("spec");
         spec.or_set("dataSource", spec["dataSourceRef"].clone());
         spec.or_set("dataSourceRef", spec["dataSource"].clone());
     }
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&object.at("metadata"));
         check_spec(&object.at("spec"), errors);
         let Some(old) = old else {
             return;
@@ -91,6 +90,15 @@ impl Strategy for Claim {
         {
             errors.invalid(&capacity.key(name), "must be a valid resource quantity");
         }
+    }
+
+    /// A new claim is stored without its phase, so the first write after that always makes a new version.
+    fn changes_on_read(&self, object: &Value) -> bool {
+        object["status"]["phase"].is_null()
+    }
+
+    fn read(&self, ty: &Type, object: &mut Value) {
+        apply_defaults(ty, object);
     }
 
     /// There are no storage classes here, so none allows expansion.

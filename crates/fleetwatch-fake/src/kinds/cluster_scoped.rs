@@ -41,7 +41,6 @@ impl Strategy for Namespace {
         if old.is_some() {
             return;
         }
-        errors.standard_finalizers(&object.at("metadata"));
         for finalizer in object["spec"]["finalizers"].items().iter().map(Json::text) {
             errors.text("spec.finalizers", finalizer, names::qualified);
             if !is_standard_finalizer(finalizer) {
@@ -92,9 +91,6 @@ impl Strategy for Node {
     }
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        if old.is_none() {
-            errors.standard_finalizers(&object.at("metadata"));
-        }
         // The real server names the taints as if they were in the metadata.
         check_taints(&At::new(&object["spec"], "metadata"), errors);
         for range in object.each("spec.podCIDRs") {

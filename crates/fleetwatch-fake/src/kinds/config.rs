@@ -16,9 +16,6 @@ pub(super) struct ConfigMap;
 
 impl Strategy for ConfigMap {
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        if old.is_none() {
-            errors.standard_finalizers(&object.at("metadata"));
-        }
         let (data, binary) = (object.at("data"), object.at("binaryData"));
         check_keys(&data, errors);
         check_keys(&binary, errors);
@@ -72,7 +69,6 @@ pub(super) struct Secret;
 
 impl Strategy for Secret {
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&object.at("metadata"));
         let data = object.at("data");
         check_keys(&data, errors);
         if decoded_size(&data) > DATA_LIMIT {
@@ -146,10 +142,6 @@ impl Strategy for ServiceAccount {
             secret.retain(|key, _| key == "name");
         }
     }
-
-    fn validate(&self, object: &At, _: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&object.at("metadata"));
-    }
 }
 
 pub(super) struct Lease;
@@ -159,6 +151,7 @@ impl Strategy for Lease {
         Rules {
             creates_on_update: true,
             needs_version_to_update: true,
+            takes_any_finalizer: true,
             ..Rules::PLAIN
         }
     }
@@ -187,6 +180,7 @@ impl Strategy for Budget {
         Rules {
             name: names::path_segment,
             needs_version_to_update: true,
+            takes_any_finalizer: true,
             ..Rules::WITH_GENERATION
         }
     }

@@ -120,6 +120,9 @@ fn check_env(container: &At, errors: &mut Errors) {
                 errors.name(&reference.at("key"), names::data_key);
             }
         }
+        if let Some(path) = source.find("fieldRef.fieldPath") {
+            errors.present(&path);
+        }
         let problem = match source.entries().count() {
             0 => {
                 "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`"

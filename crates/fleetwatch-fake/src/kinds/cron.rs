@@ -37,7 +37,6 @@ impl Strategy for CronJob {
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
         if old.is_none() {
-            errors.standard_finalizers(&object.at("metadata"));
             if object.meta("name").text().len() > LONGEST_NAME {
                 errors.invalid(
                     &object.at("metadata.name"),

@@ -96,6 +96,10 @@ fn default_core(name: &str, it: &mut Value) {
                 it.set("emptyDir", json!({}));
             }
         }
+        "ProjectedVolumeSource" if it["sources"].is_blank() => {
+            *it.slot("sources") = Value::Null;
+            it.or_set("defaultMode", FILE_MODE);
+        }
         "SecretVolumeSource"
         | "ConfigMapVolumeSource"
         | "DownwardAPIVolumeSource"

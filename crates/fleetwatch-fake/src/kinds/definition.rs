@@ -74,6 +74,7 @@ impl Strategy for Definition {
     fn rules(&self) -> Rules {
         Rules {
             needs_version_to_update: true,
+            takes_any_finalizer: true,
             not_in_status: &["spec", "metadata"],
             ..Rules::WITH_GENERATION
         }

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::selected;
 use crate::{
-    apply::FieldSet,
     json::Json,
     resource::{Rules, Strategy},
     schema::{Type, builtin, decode::decode},
@@ -70,6 +69,7 @@ impl Strategy for Event {
         Rules {
             name,
             creates_on_update: true,
+            takes_any_finalizer: self.is_core,
             ..Rules::PLAIN
         }
     }
@@ -100,7 +100,6 @@ impl Strategy for Event {
             errors.present(&series.at("lastObservedTime"));
         }
         let Some(old) = old else {
-            errors.standard_finalizers(&object.at("metadata"));
             errors.present(&event.at("eventTime"));
             if !["Normal", "Warning"].contains(&event["type"].text()) {
                 errors.invalid_text(
@@ -144,14 +143,6 @@ impl Strategy for Event {
     fn read(&self, ty: &Type, object: &mut Value) {
         if !self.is_core {
             convert(ty, object, false);
-        }
-    }
-
-    fn convert_fields(&self, fields: &mut FieldSet, from: &str, to: &str) {
-        for (from, to) in renames(to == "v1").into_iter().filter(|_| from != to) {
-            if let Some(below) = fields.children.remove(&format!("f:{from}")) {
-                fields.children.insert(format!("f:{to}"), below);
-            }
         }
     }
 

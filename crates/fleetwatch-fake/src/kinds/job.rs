@@ -48,7 +48,6 @@ impl Strategy for Job {
 
     fn validate(&self, job: &At, old: Option<&Value>, errors: &mut Errors) {
         let spec = job.at("spec");
-        errors.standard_finalizers(&job.at("metadata"));
         check_spec(&spec, errors);
         if spec["selector"].is_null() {
             errors.required("spec.selector", "");
@@ -169,7 +168,11 @@ impl Strategy for Job {
     }
 
     /// A job without labels takes those of its template each time that it is read.
-    fn write(&self, _: &Type, job: &mut Value) {
+    fn changes_on_read(&self, job: &Value) -> bool {
+        job.meta("labels").is_null()
+    }
+
+    fn read(&self, _: &Type, job: &mut Value) {
         default_job(job);
     }
 

@@ -122,7 +122,6 @@ impl Strategy for Pod {
     }
 
     fn validate(&self, pod: &At, old: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&pod.at("metadata"));
         let spec = pod.at("spec");
         check_spec(&spec, &[], errors);
         for container in spec.each("containers").chain(spec.each("initContainers")) {
@@ -132,6 +131,18 @@ impl Strategy for Pod {
                     "must not have leading or trailing whitespace",
                 );
             }
+        }
+        let sources = spec
+            .each("volumes")
+            .flat_map(|volume| volume.each("projected.sources"));
+        for token in sources
+            .filter_map(|it| it.find("serviceAccountToken"))
+            .filter(|_| spec["serviceAccountName"].is_null())
+        {
+            errors.forbidden(
+                &token.path,
+                "must not be specified when serviceAccountName is not set",
+            );
         }
         if let Some(old) = old {
             return check_update(&spec, &old["spec"], errors);

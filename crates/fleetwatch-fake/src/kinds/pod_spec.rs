@@ -146,6 +146,11 @@ fn check_volumes<'a>(spec: &At<'a>, errors: &mut Errors) -> Vec<&'a str> {
         if let Some((source, field)) = REQUIRED.iter().find(|it| sources.first() == Some(&it.0)) {
             errors.present(&volume.at(source).at(field));
         }
+        for source in volume.each("projected.sources") {
+            if source["serviceAccountToken"]["path"] == "" {
+                errors.required(&volume.child("projected.path"), "");
+            }
+        }
         for extra in sources.iter().skip(1) {
             errors.forbidden(
                 &volume.child(extra),

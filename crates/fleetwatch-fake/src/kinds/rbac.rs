@@ -7,6 +7,7 @@ use crate::{
     json::Json,
     request::Call,
     resource::{Rules, Strategy},
+    schema::Type,
     status::{Result, Status},
     validation::{At, Errors, names},
 };
@@ -38,8 +39,14 @@ impl Strategy for Role {
         check_escalation(object, old, call, cluster)
     }
 
+    /// Protobuf, in which the real server stores it, has no empty list.
+    fn write(&self, _: &Type, role: &mut Value) {
+        if role["rules"].is_blank() {
+            *role.slot("rules") = Value::Null;
+        }
+    }
+
     fn validate(&self, object: &At, _: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&object.at("metadata"));
         for rule in object.each("rules") {
             if rule["verbs"].is_blank() {
                 errors.required(
@@ -110,12 +117,17 @@ impl Strategy for Binding {
         call: &Call,
         cluster: &Cluster,
     ) -> Result<()> {
+        let kind = &object["roleRef"]["kind"];
+        if kind != "Role" && kind != "ClusterRole" {
+            return Err(Status::unclassified(format!(
+                "unsupported role reference kind: {kind}"
+            )));
+        }
         cluster.check_role_is_modelled(object)?;
         check_escalation(object, old, call, cluster)
     }
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        errors.standard_finalizers(&object.at("metadata"));
         let (role, is_namespaced) = (object.at("roleRef"), object["kind"] == "RoleBinding");
         errors.one_of(&role.at("apiGroup"), &[GROUP]);
         errors.one_of(

@@ -107,9 +107,7 @@ impl Strategy for Service {
             service.slot("spec"),
             old.map_or(&Value::Null, |old| &old["spec"]),
         );
-        if !has_cluster_ip(spec) {
-            spec.unset("internalTrafficPolicy");
-        }
+
         if old.is_null() {
             return;
         }
@@ -148,7 +146,7 @@ impl Strategy for Service {
     fn validate(&self, service: &At, old: Option<&Value>, errors: &mut Errors) {
         let spec = service.at("spec");
         match old.map(|old| &old["spec"]) {
-            None => errors.standard_finalizers(&service.at("metadata")),
+            None => {}
             Some(old)
                 if has_cluster_ip(old)
                     && has_cluster_ip(&spec)
@@ -238,6 +236,10 @@ impl Strategy for Service {
         {
             errors.name(&address, names::ip_address);
         }
+    }
+
+    fn hidden(&self, service: &Value, _: bool, is_watch: bool) -> Option<&'static str> {
+        (!is_watch && !has_cluster_ip(&service["spec"])).then_some("/spec/internalTrafficPolicy")
     }
 
     fn selectable(&self, service: &Value, field: &str) -> Option<String> {

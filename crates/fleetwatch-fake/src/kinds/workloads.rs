@@ -105,9 +105,8 @@ fn check_replicated<'a>(
     } else {
         errors.invalid(&spec.at("selector"), "invalid label selector");
     }
-    match old {
-        Some(old) => errors.immutable(&spec.at("selector"), &old["spec"]["selector"]),
-        None => errors.standard_finalizers(&object.at("metadata")),
+    if let Some(old) = old {
+        errors.immutable(&spec.at("selector"), &old["spec"]["selector"]);
     }
     spec
 }
@@ -227,7 +226,6 @@ impl Strategy for StatefulSet {
         }
         check_runs_forever(&spec, "StatefulSet", errors);
         let Some(old) = old else {
-            errors.standard_finalizers(&object.at("metadata"));
             if !spec["serviceName"].is_blank() {
                 errors.name(&spec.at("serviceName"), names::label);
             }
@@ -285,6 +283,11 @@ impl Strategy for DaemonSet {
             .set(TEMPLATE_GENERATION, generation.to_string());
     }
 
+    /// The real server keeps this count in the spec, and makes the annotation when it converts the whole object.
+    fn hidden(&self, _: &Value, is_metadata_only: bool, _: bool) -> Option<&'static str> {
+        is_metadata_only.then_some("/metadata/annotations/deprecated.daemonset.template.generation")
+    }
+
     fn prepare_status(&self, object: &mut Value, old: &Value) {
         self.prepare(object, Some(old), "");
     }
@@ -316,9 +319,8 @@ impl Strategy for DaemonSet {
             }
             _ => errors.unsupported(&strategy, &["RollingUpdate", "OnDelete"]),
         }
-        match old {
-            Some(old) => errors.immutable(&spec.at("selector"), &old["spec"]["selector"]),
-            None => errors.standard_finalizers(&object.at("metadata")),
+        if let Some(old) = old {
+            errors.immutable(&spec.at("selector"), &old["spec"]["selector"]);
         }
     }
 

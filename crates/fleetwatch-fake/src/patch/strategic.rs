@@ -240,6 +240,7 @@ fn merge_in_order(
         })?;
         rest = &rest[index + 1..];
     }
+    let has_changes = change.as_ref().is_some_and(|it| !it.is_blank());
     let merged = match (&old, change) {
         (None, None) => return Ok(()),
         (Some(old), None) => old.items().to_vec(),
@@ -252,6 +253,11 @@ fn merge_in_order(
             .to_vec(),
     };
     let old = old.unwrap_or_default();
+    if merged.is_empty() && old.is_blank() && !has_changes {
+        return Err(Status::unclassified(
+            "no elements in any of the given slices",
+        ));
+    }
     object.set(key, arrange(field, merged, order.items(), old.items())?);
     Ok(())
 }

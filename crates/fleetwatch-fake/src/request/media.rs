@@ -47,13 +47,15 @@ impl Form {
 pub(crate) enum BodyType {
     Json,
     Yaml,
+    Protobuf,
     Apply,
     Patch(PatchKind),
 }
 
 impl BodyType {
-    pub fn of_object(content_type: &str) -> Result<Self> {
+    pub fn of_object(content_type: &str, body: &[u8]) -> Result<Self> {
         match essence(content_type) {
+            PROTOBUF if super::protobuf::namespace(body).is_some() => Ok(Self::Protobuf),
             "" | "application/json" => Ok(Self::Json),
             "application/yaml" => Ok(Self::Yaml),
             PROTOBUF => Err(Status::not_modelled(
@@ -99,6 +101,9 @@ fn unsupported(accepted: &str) -> Status {
 pub(crate) fn parse_body(body_type: BodyType, body: &[u8]) -> Result<Value, String> {
     let value: Value = match serde_json::from_slice(body) {
         Ok(value) => value,
+        Err(_) if body_type == BodyType::Protobuf => {
+            super::protobuf::namespace(body).unwrap_or_default()
+        }
         Err(error) if body_type == BodyType::Json => return Err(error.to_string()),
         // The parser's own message would quote the body, which may be a Secret.
         Err(_) => serde_saphyr::from_slice(body).map_err(|_| "the body is not valid YAML")?,

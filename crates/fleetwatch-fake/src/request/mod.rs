@@ -1,6 +1,7 @@
 //! What a request asks for.
 
 mod media;
+mod protobuf;
 mod query;
 
 use std::{cell::RefCell, sync::Arc};

@@ -73,10 +73,7 @@ impl Errors {
     /// Most built-in kinds only take finalizers with a domain.
     pub fn standard_finalizers(&mut self, parent: &At) {
         for finalizer in parent.each("finalizers") {
-            self.name(&finalizer, names::qualified);
-            if names::qualified(finalizer.text()).is_empty()
-                && !is_standard_finalizer(finalizer.text())
-            {
+            if !is_standard_finalizer(finalizer.text()) {
                 let detail = "name is neither a standard finalizer name nor is it fully qualified";
                 self.invalid(&finalizer, detail);
             }

@@ -203,7 +203,7 @@ impl Errors {
         }
         // Go has no absent string or number, but an empty one.
         let shown = match (at.value, old) {
-            (Value::Null, Value::String(_)) => &json!(""),
+            (Value::Null, Value::String(text)) if crate::clock::parse(text).is_none() => &json!(""),
             (value, _) => value,
         };
         self.invalid(&at.showing(shown), "field is immutable");

@@ -167,8 +167,8 @@ async fn an_apply_with_empty_labels_writes_each_time_that_its_time_moves() {
         definition("Widget", json!({ "type": "object" })),
     );
     for (name, metadata, writes) in [
-        ("plain", json!({}), 0),
-        ("empty", json!({ "labels": {} }), 1),
+        ("plain", json!({ "name": "plain" }), 0),
+        ("empty", json!({ "name": "empty", "labels": {} }), 1),
     ] {
         let widget = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata, "spec": {} });
         let path = format!("{WIDGETS}/{name}?fieldManager=test");

@@ -1,4 +1,6 @@
 //! The tests of the in-memory API server.
 
 mod behaviour;
+mod differential;
+mod kubectl;
 mod support;

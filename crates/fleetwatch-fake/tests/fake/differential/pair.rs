@@ -1,0 +1,343 @@
+//! Runs one sequence on both servers.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fleetwatch_fake::{ApiServer, Snapshot};
+use fleetwatch_testenv::{ControlPlane, eventually};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::client::ConfigExt;
+use serde_json::{Value, json};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tower::{BoxError, ServiceBuilder};
+
+use super::{
+    compare::{Difference, compare},
+    generate::{Case, DOOMED, Mode, NAMESPACE, Step, plain_object},
+    normalize::Normalizer,
+    side::{ABORTED, Server, Side, Stream, events_until},
+    template::{Kind, load},
+};
+
+/// The one thing that a sequence may ask for although it is not modelled.
+const REFUSED: &str = "creating a Service by a write to its status";
+const LAST: &str = "x-z";
+
+pub struct Pair {
+    pub real: Side,
+    pub fake: Side,
+    server: ApiServer,
+    start: Snapshot,
+    /// How many replies had each code, which shows how much of a run was valid.
+    pub codes: BTreeMap<u16, usize>,
+}
+
+impl Pair {
+    pub async fn new(cp: &ControlPlane) -> Self {
+        let client = |token: &str| {
+            let mut config = cp.config();
+            config.auth_info.token = Some(token.to_owned().into());
+            // kube's own client retries, and lets the kernel delay small packets.
+            let mut tcp = HttpConnector::new();
+            tcp.set_nodelay(true);
+            tcp.enforce_http(false);
+            let connector = config
+                .rustls_https_connector_with_connector(tcp)
+                .expect("TLS");
+            let service = ServiceBuilder::new()
+                .layer(config.base_uri_layer())
+                .option_layer(config.auth_layer().expect("a token"))
+                .map_err(BoxError::from);
+            kube::Client::new(
+                service.service(Client::builder(TokioExecutor::new()).build(connector)),
+                NAMESPACE,
+            )
+        };
+        let server = ApiServer::builder().garbage_collector(false).build();
+        let mut real = Side::new(Server::Real(client(cp.token()), client(cp.token())));
+        let token = set_up(&mut real).await;
+        real.server = Server::Real(client(cp.token()), client(&token));
+        let mut pair = Self {
+            real,
+            fake: Side::new(Server::Fake(server.clone(), String::new())),
+            start: server.snapshot(),
+            server: server.clone(),
+            codes: BTreeMap::new(),
+        };
+        pair.use_fake(server).await;
+        for kind in [
+            "example.com/v1 Widget",
+            "example.com/v1 Gadget",
+            "example.com/v1 Blob",
+        ]
+        .map(Kind::named)
+        {
+            let watch = Step::new(
+                "GET",
+                kind.collection(NAMESPACE) + "?watch=true&resourceVersion=0",
+                Value::Null,
+            );
+            eventually("a custom kind's cache", async || {
+                (pair.real.open(&watch).await.status() == 200).then_some(())
+            })
+            .await;
+        }
+        pair
+    }
+
+    async fn use_fake(&mut self, server: ApiServer) {
+        self.fake.server = Server::Fake(server.clone(), String::new());
+        self.fake.server = Server::Fake(server.clone(), set_up(&mut self.fake).await);
+        (self.start, self.server) = (server.snapshot(), server);
+    }
+
+    pub async fn start_controllers(&mut self, cp: &ControlPlane) {
+        cp.start_controller_manager(["garbagecollector", "namespace", "pvc-protection"])
+            .await
+            .expect("the controllers");
+        self.use_fake(ApiServer::new()).await;
+        self.await_collector().await;
+    }
+
+    /// Once the collector has removed a new piece of garbage, it has seen what came before.
+    async fn await_collector(&mut self) {
+        let kind = Kind::named("v1 ConfigMap");
+        let mut garbage = plain_object(kind, LAST);
+        garbage["metadata"]["ownerReferences"] =
+            json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": "absent" }]);
+        self.real
+            .send(&Step::new("POST", kind.collection("default"), garbage))
+            .await;
+        let get = Step::new(
+            "GET",
+            format!("{}/{LAST}", kind.collection("default")),
+            Value::Null,
+        );
+        eventually("the garbage collector", async || {
+            (self.real.open(&get).await.status() == 404).then_some(())
+        })
+        .await;
+    }
+
+    pub async fn run(&mut self, case: &Case) -> Option<Difference> {
+        self.server.restore(&self.start);
+        self.real.known.clear();
+        self.fake.known.clear();
+        let difference = self.run_steps(case).await.err();
+        self.clean_up(case).await;
+        difference
+    }
+
+    async fn run_steps(&mut self, case: &Case) -> Result<(), Difference> {
+        let has_controllers = case.mode != Mode::Requests;
+        let (mut of_real, mut of_fake) = (
+            Normalizer::new(has_controllers),
+            Normalizer::new(has_controllers),
+        );
+        let watches = if has_controllers {
+            Vec::new()
+        } else {
+            self.open_watches(case).await
+        };
+        for (index, step) in case.steps.iter().enumerate() {
+            let (real, fake) = (self.real.send(step).await, self.fake.send(step).await);
+            let code = if fake.code == 501 { 501 } else { real.code };
+            *self.codes.entry(code).or_default() += 1;
+            if code == ABORTED {
+                println!(
+                    "the real server gave no reply to {} {} {}",
+                    step.method, step.path, step.body
+                );
+            }
+            // After either, the two states may differ.
+            if code == ABORTED
+                || fake.body["message"]
+                    .as_str()
+                    .is_some_and(|it| it.ends_with(REFUSED))
+            {
+                return Ok(());
+            }
+            compare(index, "reply", &of_real.reply(real), &of_fake.reply(fake))?;
+            if has_controllers {
+                self.await_same_state(case, index, &mut of_real, &mut of_fake)
+                    .await?;
+            }
+        }
+        let end = case.steps.len();
+        if case.mode == Mode::Garbage {
+            self.await_collector().await;
+            self.await_same_state(case, end, &mut of_real, &mut of_fake)
+                .await?;
+        }
+        for kind in case.kinds.iter().filter(|_| !has_controllers) {
+            let last = Step::new("POST", kind.collection(NAMESPACE), plain_object(kind, LAST));
+            let reply = self.real.send(&last).await;
+            assert!([201, 409].contains(&reply.code), "{}", reply.body);
+            self.fake.send(&last).await;
+        }
+        for (real, fake) in watches {
+            let (real, fake) = (
+                events_until(real, LAST).await,
+                events_until(fake, LAST).await,
+            );
+            compare(end, "events", &of_real.events(real), &of_fake.events(fake))?;
+        }
+        Ok(())
+    }
+
+    /// For each kind, one watch of everything and one of the metadata under a selector.
+    async fn open_watches(&mut self, case: &Case) -> Vec<(Stream, Stream)> {
+        let mut watches = Vec::new();
+        for collection in case.kinds.iter().map(|kind| kind.collection(NAMESPACE)) {
+            let list = self
+                .real
+                .send(&Step::new(
+                    "GET",
+                    format!("{collection}?limit=1"),
+                    Value::Null,
+                ))
+                .await
+                .body;
+            let versions = [
+                list["metadata"]["resourceVersion"]
+                    .as_str()
+                    .expect("a version")
+                    .to_owned(),
+                self.server.revision().to_string(),
+            ];
+            for selector in ["", "tier%3Da"] {
+                let [real, fake] = versions.each_ref().map(|version| Step {
+                    wants_metadata: !selector.is_empty(),
+                    ..Step::new("GET", format!("{collection}?watch=true&resourceVersion={version}&labelSelector={selector}"), Value::Null)
+                });
+                watches.push((
+                    self.real.open(&real).await.into_body(),
+                    self.fake.open(&fake).await.into_body(),
+                ));
+            }
+        }
+        watches
+    }
+
+    async fn await_same_state(
+        &mut self,
+        case: &Case,
+        index: usize,
+        of_real: &mut Normalizer,
+        of_fake: &mut Normalizer,
+    ) -> Result<(), Difference> {
+        let patience = if case.namespace() == DOOMED { 20 } else { 3 };
+        let (deadline, mut pace) = (
+            Instant::now() + Duration::from_secs(patience),
+            interval(Duration::from_millis(20)),
+        );
+        pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let fake = of_fake.value(state(&mut self.fake, case).await);
+        loop {
+            pace.tick().await;
+            let outcome = compare(
+                index,
+                "state",
+                &of_real.value(state(&mut self.real, case).await),
+                &fake,
+            );
+            if outcome.is_ok() || Instant::now() > deadline {
+                return outcome;
+            }
+        }
+    }
+
+    /// Removes from the real server whatever a sequence has made.
+    async fn clean_up(&mut self, case: &Case) {
+        let mut collections: Vec<_> = case
+            .kinds
+            .iter()
+            .map(|kind| kind.collection(case.namespace()))
+            .collect();
+        collections.extend((case.namespace() == DOOMED).then(|| "/api/v1/namespaces".into()));
+        for collection in collections {
+            let deadline = Instant::now() + Duration::from_secs(30);
+            while let Some(left) =
+                Some(own_objects(&mut self.real, &collection).await).filter(|it| !it.is_empty())
+            {
+                assert!(Instant::now() < deadline, "cannot remove {left:?}");
+                for mut object in left {
+                    let path = format!(
+                        "{collection}/{}",
+                        object["metadata"]["name"].as_str().expect("a name")
+                    );
+                    let options =
+                        json!({ "gracePeriodSeconds": 0, "propagationPolicy": "Background" });
+                    self.real.send(&Step::new("DELETE", &path, options)).await;
+                    if !object["metadata"]["finalizers"].is_null() {
+                        self.real
+                            .send(&Step::new(
+                                "MERGE",
+                                &path,
+                                json!({ "metadata": { "finalizers": null } }),
+                            ))
+                            .await;
+                    }
+                    if collection == "/api/v1/namespaces" {
+                        object = json!({ "spec": { "finalizers": null } });
+                        self.real
+                            .send(&Step::new("EDIT", path + "/finalize", object))
+                            .await;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Installs what all sequences need. Returns the limited account's token.
+async fn set_up(side: &mut Side) -> String {
+    for (path, object) in load::<Vec<(String, Value)>>("setup") {
+        let reply = side.send(&Step::new("POST", path, object)).await;
+        assert!([201, 409].contains(&reply.code), "{}", reply.body);
+    }
+    let request = Step::new(
+        "POST",
+        "/api/v1/namespaces/default/serviceaccounts/limited/token",
+        json!({ "spec": { "expirationSeconds": 86400 } }),
+    );
+    side.send(&request).await.body["status"]["token"]
+        .as_str()
+        .expect("a token")
+        .to_owned()
+}
+
+async fn own_objects(side: &mut Side, collection: &str) -> Vec<Value> {
+    // A real server has many roles, and their metadata is enough.
+    let step = Step {
+        wants_metadata: collection.contains("/clusterrole"),
+        ..Step::new("PAGES", format!("{collection}?"), Value::Null)
+    };
+    let mut list = side.send(&step).await.body;
+    let mut objects: Vec<Value> = serde_json::from_value(list["items"].take()).unwrap_or_default();
+    objects.retain(|object| {
+        collection.contains("/namespaces/")
+            || object["metadata"]["name"]
+                .as_str()
+                .is_some_and(|it| it.to_lowercase().starts_with("x-"))
+    });
+    for object in &objects {
+        side.note(object);
+    }
+    objects
+}
+
+async fn state(side: &mut Side, case: &Case) -> Value {
+    let mut state = json!({});
+    for kind in &case.kinds {
+        state[&kind.kind] = own_objects(side, &kind.collection(case.namespace()))
+            .await
+            .into();
+    }
+    if case.namespace() == DOOMED {
+        state["Namespace"] = own_objects(side, "/api/v1/namespaces").await.into();
+    }
+    state
+}
