@@ -48,6 +48,7 @@ check-install *flags:
 # Simulate whole managers under faults, with new seeds for some minutes
 soak minutes="30":
     FLEETWATCH_MINUTES={{minutes}} cargo test --workspace --test runtime the_guarantees_hold -- --nocapture
+    FLEETWATCH_SEEDS=20000 cargo test --workspace --lib no_lease_has_two_holders
 
 # Check that the simulation catches flaws that are planted in a copy of the library
 plant-flaws:

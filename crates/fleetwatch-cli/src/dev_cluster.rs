@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
@@ -12,9 +13,6 @@ use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;
-
-/// By this, a file from an earlier run is told from a kubeconfig that must not be lost.
-const FIRST_LINE: &str = "# Written by `fleetwatch dev-cluster`, and valid while that runs.\n";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +50,7 @@ async fn serve(args: Args) -> Result<(), BoxError> {
         .map_err(|error| unwritable(&error.kind()))?;
 
     let plane = start(args.in_memory).await?;
-    let contents = format!("{FIRST_LINE}{}", plane.kubeconfig());
+    let contents = with_first_line(&plane.kubeconfig());
     draft
         .write_all(contents.as_bytes())
         .map_err(|error| unwritable(&error))?;
@@ -86,15 +84,30 @@ async fn start(in_memory: bool) -> Result<ControlPlane, BoxError> {
     Ok(plane)
 }
 
+/// By its first line, a file from an earlier run is told from one that must not be lost, such as one that
+/// someone has edited.
+fn with_first_line(kubeconfig: &str) -> String {
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(kubeconfig);
+    format!(
+        "# Written by `fleetwatch dev-cluster`, and valid while that runs. {digest:016x}\n{kubeconfig}"
+    )
+}
+
 fn remove_earlier(path: &Path) -> Result<(), BoxError> {
-    match fs::read(path) {
-        Ok(contents) if contents.is_empty() || contents.starts_with(FIRST_LINE.as_bytes()) => {
-            Ok(fs::remove_file(path)?)
-        }
-        Ok(_) => Err("it exists, and this command did not write it; name another file".into()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error.into()),
+    let is_file = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        metadata => metadata?.is_file(),
+    };
+    let is_ours = |text: String| {
+        text.is_empty()
+            || text
+                .split_once('\n')
+                .is_some_and(|(_, rest)| text == with_first_line(rest))
+    };
+    if !is_file || !fs::read_to_string(path).is_ok_and(is_ours) {
+        return Err("it exists, and this command did not write it as it is; remove it, or name another file".into());
     }
+    Ok(fs::remove_file(path)?)
 }
 
 /// Removes the kubeconfig at the end, unless someone has changed it.

@@ -1,6 +1,6 @@
 //! JSON requests to a control plane, as a member of `system:masters`.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -18,6 +18,7 @@ use crate::{
     endpoint::{Address, Endpoint},
     error::Context,
     memory::host::{Handler, Host, Reply},
+    pki::Pki,
     wait::{DEADLINE, within},
 };
 
@@ -50,19 +51,30 @@ impl Rest {
     pub(crate) fn new(endpoint: Endpoint) -> Result<Self> {
         let transport = match &endpoint.address {
             Address::Memory(host) => Transport::Memory(host.clone()),
-            Address::Loopback(_, pki) => Transport::Http(
-                reqwest::Client::builder()
-                    .tls_backend_preconfigured(pki.client_config()?)
-                    .no_proxy()
-                    .redirect(reqwest::redirect::Policy::none())
-                    .build()
-                    .context("build an HTTP client")?,
-            ),
+            Address::Loopback(_, pki) => {
+                Transport::Http(http_client(pki)?.build().context("build an HTTP client")?)
+            }
         };
         Ok(Self {
             endpoint,
             transport,
             resources: Arc::default(),
+        })
+    }
+
+    /// For a server on a Unix socket.
+    #[cfg_attr(not(unix), allow(unused))]
+    pub(crate) fn on_socket(&self, socket: PathBuf) -> Result<Self> {
+        let Address::Loopback(_, pki) = &self.endpoint.address else {
+            return Err(Error::failed("open a socket", "the cluster is in memory"));
+        };
+        let client = http_client(pki)?;
+        #[cfg(unix)]
+        let client = client.unix_socket(socket);
+        let transport = Transport::Http(client.build().context("build an HTTP client")?);
+        Ok(Self {
+            transport,
+            ..self.clone()
         })
     }
 
@@ -261,6 +273,13 @@ impl Handler for Rest {
     fn handle(self: Arc<Self>, request: Request<Bytes>) -> Reply {
         self.exchange(request)
     }
+}
+
+fn http_client(pki: &Pki) -> Result<reqwest::ClientBuilder> {
+    let builder = reqwest::Client::builder().tls_backend_preconfigured(pki.client_config()?);
+    Ok(builder
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none()))
 }
 
 /// The elements of a JSON array; none for any other value.

@@ -91,7 +91,7 @@ fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<O
     }];
     let related_objects = related_objects(previous, cx.own_namespace());
     let goal = format!("operator: {release}");
-    let mut conditions = Conditions::after(&previous.conditions, None);
+    let mut conditions = Conditions::after(&previous.conditions, None).at(cx.now());
     conditions
         .set(
             "Available",

@@ -108,15 +108,19 @@ async fn it_overwrites_only_a_kubeconfig_that_it_wrote() {
     next.rest_of_line("export KUBECONFIG=").await;
     assert_ne!(fs::read_to_string(&path).unwrap(), left);
 
-    fs::write(&path, "clusters: [production]").unwrap();
+    let (edited, link) = (left + "preferences: {}\n", folder.path().join("link"));
+    fs::write(&path, &edited).unwrap();
+    let empty = tempfile::NamedTempFile::new().unwrap();
+    std::os::unix::fs::symlink(empty.path(), &link).unwrap();
     next.end_with("TERM").await;
     for (path, cause) in [
         (&path, "did not write it"),
+        (&link, "did not write it"),
         (&folder.path().join("no/folder"), "not found"),
     ] {
         let output = command(path).output().await.unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && said.contains(cause), "{said}");
     }
-    assert_eq!(fs::read_to_string(&path).unwrap(), "clusters: [production]");
+    assert_eq!(fs::read_to_string(&path).unwrap(), edited);
 }

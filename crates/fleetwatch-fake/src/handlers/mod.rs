@@ -34,6 +34,16 @@ use crate::{
 };
 
 pub(crate) const BODY_LIMIT: usize = 3 << 20;
+/// Those that the modelled kinds have on a real server.
+const UNMODELLED_SUBRESOURCES: [&str; 7] = [
+    "attach",
+    "ephemeralcontainers",
+    "exec",
+    "log",
+    "portforward",
+    "proxy",
+    "resize",
+];
 const MOST_REFUSALS: usize = 100;
 
 pub(crate) type Reply = Result<Response<Body>>;
@@ -224,7 +234,7 @@ fn call_for(user: User, resource: Arc<Resource>, target: Target, verb: &str) -> 
         _ if resource.is_custom => {
             return Err(Subject::new(&resource.group, &resource.plural, &target.name).not_found());
         }
-        _ if ["status", "scale"].contains(&target.subresource.as_str()) => {
+        _ if !UNMODELLED_SUBRESOURCES.contains(&target.subresource.as_str()) => {
             return Err(Status::no_route());
         }
         _ => {

@@ -63,6 +63,7 @@ impl Cluster {
         }
         let old = self.existing(call)?;
         let mut pod = old.value.clone();
+        check_precondition(call, "UID", binding.meta("uid"), pod.meta("uid").text())?;
         check_precondition(
             call,
             "ResourceVersion",

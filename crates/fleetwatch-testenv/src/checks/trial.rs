@@ -177,7 +177,7 @@ impl Trial {
         loop {
             let (home, detours) = (
                 &self.clusters[0].manager_proxy,
-                self.clusters[1..].iter().map(TrialCluster::detour),
+                self.clusters[1..].iter().flat_map(TrialCluster::detours),
             );
             let running = home
                 .endpoint

@@ -13,8 +13,8 @@ pub(super) struct TrialCluster {
     pub plane: ControlPlane,
     pub manager_proxy: FaultProxy,
     scenario_proxy: FaultProxy,
-    /// The cluster's own address, and the way to the manager's proxy.
-    detour: (String, Arc<Rest>),
+    own_url: String,
+    to_manager_proxy: Arc<Rest>,
 }
 
 impl TrialCluster {
@@ -24,18 +24,17 @@ impl TrialCluster {
         Ok(Self {
             name,
             plane: plane.behind(&scenario_proxy)?,
-            detour: (
-                plane.url(),
-                Arc::new(Rest::new(manager_proxy.endpoint.clone())?),
-            ),
+            own_url: plane.url(),
+            to_manager_proxy: Arc::new(Rest::new(manager_proxy.endpoint.clone())?),
             manager_proxy,
             scenario_proxy,
         })
     }
 
-    /// A manager finds a member by its ordinary kubeconfig, and still has to go through the proxy.
-    pub fn detour(&self) -> (String, HostService) {
-        (self.detour.0.clone(), HostService::of(&self.detour.1))
+    /// A manager finds a member by its own kubeconfig or by the scenario's, and still has to go through its proxy.
+    pub fn detours(&self) -> [(String, HostService); 2] {
+        [self.own_url.clone(), self.plane.url()]
+            .map(|url| (url, HostService::of(&self.to_manager_proxy)))
     }
 
     /// The manager's writes that the server accepted before `end`.

@@ -13,8 +13,10 @@ use crate::{Error, Result, binaries::Program, error::Context, memory::cluster::M
 
 const DATA: &str = "etcd";
 const RESTORING: &str = "restore a snapshot";
-/// A single member has no peers, so any port will do.
-const PEER_URL: &str = "http://127.0.0.1:0";
+/// etcd asks for no credentials, so it listens on sockets in the control plane's private folder. It wants their
+/// names to look like addresses.
+pub(super) const CLIENT_URL: &str = "unix://etcd:2379";
+const PEER_URL: &str = "unix://etcd:2380";
 
 /// A copy of etcd's data. It lives in the control plane's folder, and can be restored many times.
 pub struct Snapshot(Saved);
@@ -143,15 +145,11 @@ impl ControlPlane {
         Ok(())
     }
 
-    pub(super) fn etcd_url(&self) -> Result<String> {
-        Ok(format!("http://{}", self.processes()?.etcd_port.address()))
-    }
-
     pub(super) async fn start_etcd(&self) -> Result<()> {
         let flags = [
             format!("--data-dir={DATA}"),
-            format!("--listen-client-urls={}", self.etcd_url()?),
-            format!("--advertise-client-urls={}", self.etcd_url()?),
+            format!("--listen-client-urls={CLIENT_URL}"),
+            format!("--advertise-client-urls={CLIENT_URL}"),
             format!("--listen-peer-urls={PEER_URL}"),
             format!("--initial-advertise-peer-urls={PEER_URL}"),
             format!("--initial-cluster=default={PEER_URL}"),
@@ -165,9 +163,15 @@ impl ControlPlane {
     }
 
     pub(super) async fn call_etcd(&self, method: &str, request: Value) -> Result<Value> {
-        let url = format!("{}/v3/kv/{method}", self.etcd_url()?);
+        let socket = self
+            .processes()?
+            .sandbox
+            .folder()
+            .join(CLIENT_URL.trim_start_matches("unix://"));
+        let call = http::Request::post(format!("http://localhost/v3/kv/{method}"));
         self.rest
-            .send(http::Request::post(url), Some(&request))
+            .on_socket(socket)?
+            .send(call, Some(&request))
             .await
     }
 }

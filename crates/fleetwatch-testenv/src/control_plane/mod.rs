@@ -70,7 +70,6 @@ enum Backend {
 struct Processes {
     sandbox: Sandbox,
     pki: Arc<Pki>,
-    etcd_port: Port,
     api_server_port: Port,
 }
 
@@ -165,7 +164,6 @@ impl ControlPlaneBuilder {
             backend: Backend::Processes(Arc::new(Processes {
                 sandbox: Sandbox::new()?,
                 pki,
-                etcd_port: Port::reserve()?,
                 api_server_port,
             })),
         };

@@ -36,7 +36,7 @@ impl ControlPlane {
             return Ok(());
         }
         let mut flags = serving_flags(&self.processes()?.api_server_port);
-        flags.push(format!("--etcd-servers={}", self.etcd_url()?));
+        flags.push(format!("--etcd-servers={}", super::etcd::CLIENT_URL));
         flags.extend(
             [
                 "--advertise-address=127.0.0.1",

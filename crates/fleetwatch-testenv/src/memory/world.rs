@@ -1,9 +1,6 @@
 //! What the in-memory clusters of one test share: a seed, a clock, and the addresses by which they are found.
 
-use std::{
-    cell::RefCell,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use fleetwatch::Manager;
 use http::Uri;
@@ -27,12 +24,10 @@ const ADDRESS_PREFIX: &str = "https://127.0.0.1:0/in-memory/";
 /// The start of 2030.
 const START_TIME: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
-thread_local! {
-    static CURRENT: RefCell<Weak<World>> = const { RefCell::new(Weak::new()) };
-}
+/// By the runtime of their test.
+static WORLDS: Mutex<Vec<(Id, Weak<World>)>> = Mutex::new(Vec::new());
 
 pub(crate) struct World {
-    runtime: Id,
     /// The time of day at an instant of the paused clock.
     virtual_time: Option<(Timestamp, Instant)>,
     random: Mutex<fastrand::Rng>,
@@ -43,7 +38,8 @@ impl World {
     /// That of the calling test, made by its first cluster.
     pub async fn join(seed: Option<u64>) -> Result<Arc<Self>> {
         let is_virtual = clock::pause().await;
-        if let Some(world) = Self::current() {
+        let mut worlds = WORLDS.lock();
+        if let Some(world) = of_this_runtime(&worlds) {
             return Ok(world);
         }
         let seed = match seed {
@@ -51,25 +47,18 @@ impl World {
             None => choose_seed()?,
         };
         let world = Arc::new(Self {
-            runtime: Handle::current().id(),
             virtual_time: is_virtual.then(|| (START_TIME, Instant::now())),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             hosts: Mutex::default(),
         });
-        CURRENT.set(Arc::downgrade(&world));
+        worlds.retain(|(_, world)| world.strong_count() > 0);
+        worlds.push((Handle::current().id(), Arc::downgrade(&world)));
         Ok(world)
-    }
-
-    fn current() -> Option<Arc<Self>> {
-        let runtime = Handle::try_current().ok()?.id();
-        CURRENT
-            .with_borrow(Weak::upgrade)
-            .filter(|world| world.runtime == runtime)
     }
 
     /// Whether the calling test runs on virtual time.
     pub fn is_virtual_here() -> bool {
-        Self::current().is_some_and(|world| world.is_virtual())
+        of_this_runtime(&WORLDS.lock()).is_some_and(|world| world.is_virtual())
     }
 
     pub fn is_virtual(&self) -> bool {
@@ -118,6 +107,14 @@ impl World {
             manager
         }
     }
+}
+
+fn of_this_runtime(worlds: &[(Id, Weak<World>)]) -> Option<Arc<World>> {
+    let runtime = Handle::try_current().ok()?.id();
+    worlds
+        .iter()
+        .filter(|(id, _)| *id == runtime)
+        .find_map(|(_, world)| world.upgrade())
 }
 
 fn choose_seed() -> Result<u64> {

@@ -222,7 +222,7 @@ async fn what_cannot_be_done_in_memory_is_refused_with_its_cause() {
 async fn it_works_on_several_threads_by_the_real_clock() {
     let (hub, east) = (
         ControlPlane::in_memory().await,
-        ControlPlane::in_memory().await,
+        tokio::spawn(ControlPlane::in_memory()).await.unwrap(),
     );
     join(&hub, "east", east.kubeconfig()).await;
     let manager = hub.connect(copier()).start().await.unwrap();

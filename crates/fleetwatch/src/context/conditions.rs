@@ -46,7 +46,8 @@ impl Conditions {
         }
     }
 
-    pub(crate) fn at(self, now: Timestamp) -> Self {
+    /// The time of any transition, such as [`Context::now`](crate::Context::now), in place of the system's.
+    pub fn at(self, now: Timestamp) -> Self {
         Self {
             now: Some(now),
             ..self

@@ -37,6 +37,8 @@ pub(crate) struct Run {
     pub handle: Arc<KeyHandle>,
     /// The object that the run is for, once it has been read.
     pub primary: OnceLock<Arc<Record>>,
+    /// What the server said, if the run has had to ask.
+    pub primary_is_gone: tokio::sync::OnceCell<bool>,
     /// `None` for a context that belongs to no controller.
     pub settings: Option<Arc<RunSettings>>,
     pub wake_causes: WakeCauses,
@@ -102,6 +104,7 @@ impl Run {
             controller,
             handle,
             primary: OnceLock::new(),
+            primary_is_gone: Default::default(),
             settings,
             wake_causes,
             term,

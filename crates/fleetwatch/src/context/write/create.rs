@@ -98,6 +98,7 @@ impl IntoFuture for Create {
                 reader.watch_child(&desired.object).await?;
             }
             if !dry_run && is_needed_for(author, &desired) {
+                executor.check_primary_exists().await?;
                 inventory::add(
                     &run_cx,
                     Place::of(&run_cx, &kind, desired.object.name.namespace()),

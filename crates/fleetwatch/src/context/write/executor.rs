@@ -1,4 +1,4 @@
-//! The one place where writes are fenced, sent and retried, and where their replies are accounted for.
+//! The one place where writes are fenced and sent, and where their replies are accounted for.
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,7 +33,7 @@ use crate::{
     wire::json,
 };
 
-pub(super) const MAX_ATTEMPTS: usize = 6;
+const MAX_ATTEMPTS: usize = 6;
 const PRIMARY_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many members of one set are written at once.
 const CONCURRENT_MEMBERS: usize = 8;
@@ -94,15 +94,25 @@ impl<'a> Executor<'a> {
         };
         let object = primary.reference();
         let cluster = &self.run.runtime.cluster(&object.cluster)?;
-        let reader = Reader {
-            cluster,
-            ..self.reader
+        let ask = async || {
+            let fetch = Reader {
+                cluster,
+                ..self.reader
+            }
+            .fetch(&object.kind, &object.name);
+            // A hub that does not answer must not keep a member from being repaired.
+            let answer = timeout(PRIMARY_TIMEOUT, fetch).await;
+            matches!(answer, Ok(Ok(live)) if same_object(live.as_deref(), primary).is_err())
         };
-        // A hub that does not answer must not keep a member from being repaired.
-        match timeout(PRIMARY_TIMEOUT, reader.fetch(&object.kind, &object.name)).await {
-            Ok(Ok(live)) => same_object(live.as_deref(), primary).map(drop),
-            _ => Ok(()),
+        if *self
+            .run
+            .primary_is_gone
+            .get_or_init(|| Box::pin(ask()))
+            .await
+        {
+            return Err(gone(&object));
         }
+        Ok(())
     }
 
     /// The same object with its `managedFields`, from the server if the cache has not kept them.
@@ -164,16 +174,36 @@ impl<'a> Executor<'a> {
                 Err(error) if request.verb == Verb::JsonPatch && error.code() == Some(422) => error,
                 outcome => return outcome,
             };
-            attempts += 1;
-            let fresh = self.reader.fetch(&object.kind, &object.name).await?;
-            if is_same_state(&fresh, &live) && fresh.is_some() && error.code() == Some(404) {
-                return Err(self.no_such_subresource(&request));
-            }
-            if is_same_state(&fresh, &live) || attempts == MAX_ATTEMPTS {
-                return Err(error);
-            }
-            live = fresh;
+            live = self
+                .refetch(object, &live, error, &mut attempts)
+                .await
+                .map_err(|error| {
+                    // The object is still there, so it is the subresource that is not.
+                    if live.is_some() && error.code() == Some(404) && error.cause() == Cause::Gone {
+                        self.no_such_subresource(&request)
+                    } else {
+                        error
+                    }
+                })?;
         }
+    }
+
+    /// After a refusal that a change to the object could explain, its new state. It gives `refusal` back if the
+    /// object is still `planned_on`, or keeps changing.
+    pub async fn refetch(
+        &self,
+        object: &ObjectRef,
+        planned_on: &Live,
+        refusal: Error,
+        attempts: &mut usize,
+    ) -> Result<Live> {
+        *attempts += 1;
+        let fresh = self.reader.fetch(&object.kind, &object.name).await?;
+        let state = |live: &Live| live.as_deref().map(Record::event_id);
+        if state(&fresh) == state(planned_on) || *attempts == MAX_ATTEMPTS {
+            return Err(refusal);
+        }
+        Ok(fresh)
     }
 
     /// Sends a write whose reply is the object. `guard` is the state that its preconditions name.
@@ -443,10 +473,6 @@ impl Drop for UnconfirmedWrite<'_> {
             self.run.mark_unconfirmed(object);
         }
     }
-}
-
-pub(super) fn is_same_state(one: &Live, other: &Live) -> bool {
-    one.as_deref().map(Record::event_id) == other.as_deref().map(Record::event_id)
 }
 
 pub(super) fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    executor::{Executor, MAX_ATTEMPTS, is_same_state},
+    executor::Executor,
     plan::{
         apply::{ApplyOptions, ApplyPlan},
         delete::DeleteOptions,
@@ -88,17 +88,10 @@ impl ObjectWrite<'_> {
                 Err(error) => error,
             };
             if matches!(error.cause(), Cause::Conflict | Cause::Gone) && !error.details().lasting {
-                races += 1;
-                let object = &self.plan.desired.object;
-                let fresh = self
+                self.live = self
                     .executor
-                    .reader()
-                    .fetch(&object.kind, &object.name)
+                    .refetch(&self.plan.desired.object, &self.live, error, &mut races)
                     .await?;
-                if is_same_state(&fresh, &self.live) || races == MAX_ATTEMPTS {
-                    return Err(error);
-                }
-                self.live = fresh;
             } else if !self.plan.drop_refused_nulls(&error)
                 && !self.take_refused_defaults(&error).await?
             {

@@ -37,14 +37,15 @@ impl World {
             .iter()
             .map(|it| it.proxies[hanging].inject(Match::any(), Fault::hang()))
             .collect();
-        for number in 0..2 {
+        // More than the controller has workers.
+        for number in 0..4 {
             self.hub()
                 .apply(widget(&format!("widget-{number}"), "isolated"))
                 .await;
         }
         sleep(Duration::from_secs(3)).await;
         let copy = self.clusters[healthy]
-            .get_opt(&config_map_path(NAMESPACE, "widget-1"))
+            .get_opt(&config_map_path(NAMESPACE, "widget-3"))
             .await
             .unwrap_or_default();
         assert_eq!(
@@ -90,7 +91,7 @@ impl World {
         }
     }
 
-    /// Each write of a ConfigMap comes from the replica that last wrote its name into the Lease for that cluster.
+    /// Each write comes from the replica that last wrote its name into the Lease for that cluster.
     pub fn check_one_writer(&self) {
         if self.mode == Mode::Alone || self.notes.lock().unwrap().was_restored {
             return;
@@ -102,27 +103,34 @@ impl World {
                 }
                 _ => lease.name() == "sim",
             };
-            let mut holders: Vec<(Instant, usize)> = Vec::new();
+            let mut holders: Vec<(Instant, Option<usize>)> = Vec::new();
             for (replica, proxies) in self.replicas.iter().map(|it| &it.proxies).enumerate() {
                 for write in proxies[HUB].requests_matching(Match::write("leases")) {
                     let has_holder = write.json()["spec"]["holderIdentity"]
                         .as_str()
                         .is_some_and(|it| !it.is_empty());
-                    if is_its_lease(&write)
-                        && has_holder
-                        && write.status().is_some_and(|code| code < 300)
-                    {
-                        holders.extend(write.finished_at().map(|at| (at, replica)));
+                    if is_its_lease(&write) && write.status().is_some_and(|code| code < 300) {
+                        holders.extend(
+                            write
+                                .finished_at()
+                                .map(|at| (at, has_holder.then_some(replica))),
+                        );
                     }
                 }
             }
             holders.sort();
+            // Each shard writes its own reports to the hub.
+            let fenced = if self.mode == Mode::Shards {
+                Match::write("configmaps")
+            } else {
+                lasting_writes()
+            };
             for (replica, proxies) in self.replicas.iter().map(|it| &it.proxies).enumerate() {
-                for write in proxies[cluster].requests_matching(Match::write("configmaps")) {
+                for write in proxies[cluster].requests_matching(&fenced) {
                     let holder = holders
                         .iter()
                         .rfind(|(since, _)| *since <= write.received_at())
-                        .map(|it| it.1);
+                        .and_then(|it| it.1);
                     assert_eq!(
                         holder,
                         Some(replica),

@@ -1,8 +1,8 @@
 //! What goes wrong with the replicas, the network and the clusters.
 
-use std::{any::Any, time::Duration};
+use std::{any::Any, collections::BTreeSet, time::Duration};
 
-use fleetwatch_testenv::{Crash, Failure, Fault, Match, Snapshot};
+use fleetwatch_testenv::{Crash, Failure, Fault, Injection, Match, Snapshot};
 use tokio::time::Instant;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
 /// A fault that lasts until its guard is dropped.
 pub struct Lasting {
     guard: Box<dyn Any>,
+    what: &'static str,
     replica: usize,
     until: Instant,
 }
@@ -55,7 +56,9 @@ impl World {
             20 => {
                 let listed = MEMBERS.into_iter().filter(|_| self.random.bool()).collect();
                 self.note("members", &listed);
-                self.model.may_have_leftovers.extend(MEMBERS);
+                self.model
+                    .may_have_leftovers
+                    .extend(BTreeSet::from(MEMBERS).difference(&listed));
                 self.list(listed);
             }
             _ => self.back_up_or_restore(cluster).await,
@@ -123,10 +126,11 @@ impl World {
         let duration = Duration::from_millis(random.choice([20, 500, 5000, 40_000]).unwrap());
         self.faults.push(Lasting {
             guard,
+            what,
             replica,
             until: Instant::now() + duration,
         });
-        self.note(what, (replica, CLUSTERS[cluster], duration, delay));
+        self.note("fault", (what, replica, CLUSTERS[cluster], duration, delay));
     }
 
     /// Lifts those that are over at this time, or all.
@@ -136,7 +140,15 @@ impl World {
         let is_over =
             |fault: &mut Lasting| now.is_none_or(|now| fault.until <= now) || has_crashed(fault);
         let mut restarts = false;
-        for fault in self.faults.extract_if(.., is_over) {
+        for fault in self.faults.extract_if(.., is_over).collect::<Vec<_>>() {
+            if has_crashed(&fault)
+                || fault
+                    .guard
+                    .downcast_ref()
+                    .is_some_and(|it: &Injection| it.hits() > 0)
+            {
+                self.note(fault.what, "has struck");
+            }
             if has_crashed(&fault) {
                 (self.replicas[fault.replica].running, restarts) = (None, true);
             }
@@ -162,21 +174,44 @@ impl World {
         };
         self.note("restore", CLUSTERS[cluster]);
         let backup = self.backups.remove(position);
+        let before = self.parents().await;
+        // Objects come back, or lose their finalizers, without anyone cleaning up after them.
+        self.model.may_have_leftovers.insert(cluster);
         if cluster == HUB {
             self.notes.lock().unwrap().was_restored = true;
             self.model.hand_made = backup.model.hand_made;
-            let parents = format!("/api/v1/namespaces/{NAMESPACE}/configmaps?labelSelector=role");
-            for parent in self.hub().list(&parents).await {
-                self.model
-                    .lost
-                    .insert(parent["metadata"]["name"].as_str().unwrap().into());
-            }
+            self.model.may_have_leftovers.extend(MEMBERS);
         }
-        // Objects come back, or lose their finalizers, without anyone cleaning up after them.
-        self.model.may_have_leftovers.extend(MEMBERS);
         self.clusters[cluster]
             .restore(&backup.snapshot)
             .await
             .unwrap();
+        if cluster == HUB {
+            let after = self.parents().await;
+            self.model
+                .lost
+                .extend(before.difference(&after).map(|(name, _)| name.clone()));
+        }
+    }
+
+    /// The name and the uid of each that has a finalizer.
+    async fn parents(&self) -> BTreeSet<(String, String)> {
+        let all = self
+            .hub()
+            .list(&format!(
+                "/api/v1/namespaces/{NAMESPACE}/configmaps?labelSelector=role"
+            ))
+            .await;
+        let held = all
+            .iter()
+            .map(|parent| &parent["metadata"])
+            .filter(|metadata| !metadata["finalizers"].is_null());
+        held.map(|metadata| {
+            (
+                metadata["name"].as_str().unwrap().into(),
+                metadata["uid"].to_string(),
+            )
+        })
+        .collect()
     }
 }

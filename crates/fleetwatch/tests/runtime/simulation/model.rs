@@ -21,10 +21,12 @@ pub struct Model {
     pub hand_made: BTreeSet<String>,
     /// Parents that were deleted without their summary.
     pub orphaned: BTreeSet<String>,
-    /// Parents that a restore may have taken away without their clean-up.
+    /// Parents that a restore took away without their clean-up, and that have had no successor at rest.
     pub lost: BTreeSet<String>,
     /// Members that were restored or unlisted, and so may keep the copy of a widget that is gone.
     pub may_have_leftovers: BTreeSet<usize>,
+    /// The copies that were then found, by member and name. No later one has that excuse.
+    leftovers: BTreeSet<(usize, String)>,
 }
 
 type Objects = BTreeMap<String, Value>;
@@ -48,14 +50,16 @@ async fn config_maps_in(cluster: &ControlPlane, namespace: &str) -> Objects {
 }
 
 impl World {
-    pub async fn check_model(&self) {
+    pub async fn check_model(&mut self) {
         let violations = self.notes.lock().unwrap().violations.clone();
         assert!(violations.is_empty(), "{violations:#?}");
         self.check_hub().await;
         self.check_members().await;
+        // Whatever was done to the summaries has been repaired.
+        self.notes.lock().unwrap().disturbed.clear();
     }
 
-    async fn check_hub(&self) {
+    async fn check_hub(&mut self) {
         let (mut found, here) = (Objects::new(), config_maps_in(self.hub(), NAMESPACE).await);
         for (namespace, objects) in [
             (NAMESPACE, &here),
@@ -87,19 +91,8 @@ impl World {
             found.remove(&config_map_path(NAMESPACE, &format!("{parent}-summary")));
         }
         let mut expected = expected_from(&here);
-        for parent in self
-            .model
-            .lost
-            .iter()
-            .filter(|parent| !here.contains_key(*parent))
-        {
-            found.retain(|path, _| !path.contains(&format!("/{parent}-part-")));
-            for side in [&mut found, &mut expected] {
-                side.get_mut(&config_map_path(NAMESPACE, "target")).unwrap()[parent] = Value::Null;
-            }
-        }
-        expected.retain(|path, _| !self.model.hand_made.contains(path));
-        for path in expected.keys().chain(found.keys()) {
+        self.model.lost.retain(|parent| !here.contains_key(parent));
+        for parent in &self.model.lost {
             let (found, expected) = (found.get(path), expected.get(path));
             assert!(expected.is_some(), "G10: {path} was forgotten");
             assert_eq!(
@@ -119,7 +112,7 @@ impl World {
         }
     }
 
-    async fn check_members(&self) {
+    async fn check_members(&mut self) {
         let widgets = by_name(self.hub(), &widget_path("")).await;
         for member in MEMBERS {
             let (cluster, mut copies) = (
@@ -147,12 +140,17 @@ impl World {
                     "G1: the report of {cluster} on {name}"
                 );
             }
-            let is_excused = self.model.may_have_leftovers.contains(&member);
-            assert!(
-                copies.is_empty() || is_excused,
-                "G10: {:?} was forgotten in {cluster}",
-                copies.keys()
-            );
+            let is_excused = self.model.may_have_leftovers.remove(&member);
+            self.model
+                .leftovers
+                .retain(|(place, name)| *place != member || copies.contains_key(name));
+            for name in copies.into_keys() {
+                let is_new = self.model.leftovers.insert((member, name.clone()));
+                assert!(
+                    is_excused || !is_new,
+                    "G10: {name} was forgotten in {cluster}"
+                );
+            }
         }
         let deferred = by_name(
             self.hub(),

@@ -76,6 +76,7 @@ pub fn operator(notes: &SharedNotes) -> Manager {
         copy,
     )
     .cleanup("example.com/copies", async |_, cx| cx.remove_all().await)
+    .workers(2)
     .cleanup_timeout(Duration::from_secs(20));
     let (process, notes) = (
         Process {
