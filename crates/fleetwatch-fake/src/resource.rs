@@ -164,7 +164,7 @@ pub(crate) trait Strategy: Send + Sync {
         &self,
         _object: &Value,
         _is_metadata_only: bool,
-        _is_watch: bool,
+        _is_raw: bool,
     ) -> Option<&'static str> {
         None
     }

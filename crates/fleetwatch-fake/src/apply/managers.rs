@@ -151,13 +151,11 @@ pub(crate) fn ignore_new_times(object: &mut Value, old: &Value) {
         object.meta("managedFields").items(),
         old.meta("managedFields").items(),
     );
-    let is_same = |left: &Value, right: &Value| are_equal_but(left, right, "time");
+    let is_same = |(left, right): (&Value, &Value)| are_equal_but(left, right, "time");
     if are_equal_but(object, old, "metadata")
         && are_equal_but(&object["metadata"], &old["metadata"], "managedFields")
         && new_entries.len() == old_entries.len()
-        && new_entries
-            .iter()
-            .all(|entry| old_entries.iter().any(|other| is_same(entry, other)))
+        && new_entries.iter().zip(old_entries).all(is_same)
     {
         object
             .slot("metadata")

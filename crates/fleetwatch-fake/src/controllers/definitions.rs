@@ -100,17 +100,24 @@ impl Cluster {
                         .any(|field| rival[field] == *name || rival[field].has(name))
                 })
             };
-            let mut asked = wanted[field]
+            let asked = wanted[field]
                 .items()
                 .iter()
                 .map(Json::text)
                 .chain(wanted[field].as_str());
-            match asked.find(is_taken) {
-                Some(name) => {
-                    names = json!({ "type": "NamesAccepted", "status": "False", "reason": reason, "message": format!("{} is already in use", quote(name)) })
+            let taken: Vec<_> = asked
+                .filter(is_taken)
+                .map(|name| format!("{} is already in use", quote(name)))
+                .collect();
+            let message = match taken.as_slice() {
+                [] => {
+                    accepted.copy(field, wanted);
+                    continue;
                 }
-                None => accepted.copy(field, wanted),
-            }
+                [only] => only.clone(),
+                several => format!("[{}]", several.join(", ")),
+            };
+            names = json!({ "type": "NamesAccepted", "status": "False", "reason": reason, "message": message });
         }
         accepted.copy("categories", wanted);
         let (is_accepted, is_established, now) = (

@@ -12,7 +12,7 @@ use super::{
     validate::Validator,
 };
 use crate::{
-    json::{Json, normalize_numbers, quote},
+    json::{Json, normalize_numbers, quote, type_name},
     status::{Result, Status},
     validation::{At, Errors},
 };
@@ -31,22 +31,35 @@ const EXTENSIONS: [&str; 7] = [
 ];
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 
-/// Go omits the keywords that have their zero value.
-pub(crate) fn drop_empty_keywords(schema: &mut Value) {
+/// Checks the types of the keywords, and drops those that have their zero value, as Go does.
+pub(crate) fn decode_schema(schema: &mut Value) -> Result<(), String> {
+    if schema.is_null() {
+        *schema = Value::Object(Default::default());
+    }
     let Value::Object(keywords) = schema else {
-        return;
+        return Err(format!("a schema cannot be a {}", type_name(schema)));
     };
-    keywords.retain(|keyword, value| {
-        match (keyword.as_str(), &mut *value) {
-            ("items" | "additionalProperties" | "not", nested) => drop_empty_keywords(nested),
+    for (keyword, value) in keywords.iter_mut().filter(|(_, value)| !value.is_null()) {
+        normalize_numbers(value);
+        match (keyword.as_str(), value) {
+            ("additionalProperties", Value::Bool(_)) => {}
+            ("items" | "additionalProperties" | "not", nested) => decode_schema(nested)?,
             ("properties", Value::Object(properties)) => {
-                properties.values_mut().for_each(drop_empty_keywords)
+                properties.values_mut().try_for_each(decode_schema)?
             }
             ("allOf" | "anyOf" | "oneOf", Value::Array(nested)) => {
-                nested.iter_mut().for_each(drop_empty_keywords)
+                nested.iter_mut().try_for_each(decode_schema)?
             }
-            (_, plain) => normalize_numbers(plain),
+            (keyword, value) if fits(keyword, value) => {}
+            (keyword, value) => {
+                return Err(format!(
+                    "the keyword {keyword} cannot be a {}",
+                    type_name(value)
+                ));
+            }
         }
+    }
+    keywords.retain(|keyword, value| {
         let is_pointer = [
             "default",
             "example",
@@ -58,6 +71,30 @@ pub(crate) fn drop_empty_keywords(schema: &mut Value) {
         .contains(&keyword.as_str());
         !value.is_null() && (is_pointer || !value.is_blank() && *value != false)
     });
+    Ok(())
+}
+
+fn fits(keyword: &str, value: &Value) -> bool {
+    match keyword {
+        "description" | "format" | "pattern" | "title" | "type" | LIST_TYPE | MAP_TYPE => {
+            value.is_string()
+        }
+        "exclusiveMaximum" | "exclusiveMinimum" | "nullable" | "uniqueItems" | PRESERVE
+        | EMBEDDED | INT_OR_STRING => value.is_boolean(),
+        "maximum" | "minimum" | "multipleOf" => value.is_number(),
+        "maxItems" | "maxLength" | "maxProperties" | "minItems" | "minLength" | "minProperties" => {
+            value.is_i64()
+        }
+        "required" | LIST_KEYS => value
+            .as_array()
+            .is_some_and(|names| names.iter().all(Value::is_string)),
+        RULES => value
+            .as_array()
+            .is_some_and(|rules| rules.iter().all(Value::is_object)),
+        "enum" => value.is_array(),
+        "properties" | "allOf" | "anyOf" | "oneOf" => false,
+        _ => true,
+    }
 }
 
 pub(crate) fn check_modelled(schema: &Value) -> Result<()> {

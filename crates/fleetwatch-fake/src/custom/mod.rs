@@ -17,7 +17,7 @@ use std::{
 
 use serde_json::Value;
 
-pub(crate) use self::check::{check_modelled, check_schema, drop_empty_keywords};
+pub(crate) use self::check::{check_modelled, check_schema, decode_schema};
 use self::{schema::Schema, strategy::Custom};
 use crate::{
     json::Json,

@@ -139,7 +139,9 @@ impl Strategy for Custom {
 
     /// An apply can leave empty metadata, and the status may have been removed since its default was applied.
     fn changes_on_read(&self, object: &Value) -> bool {
-        object["metadata"].entries().any(|(_, it)| it.is_blank())
+        object["metadata"]
+            .entries()
+            .any(|(_, it)| it.is_blank() || has_null(it))
             || object["status"].is_null()
                 && self
                     .schema
@@ -169,4 +171,10 @@ impl Strategy for Custom {
             .any(|it| it == field)
             .then(|| crate::kinds::selected(object, field, ""))
     }
+}
+
+fn has_null(value: &Value) -> bool {
+    value.is_null()
+        || value.items().iter().any(has_null)
+        || value.entries().any(|(_, it)| has_null(it))
 }

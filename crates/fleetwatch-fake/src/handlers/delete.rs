@@ -30,7 +30,7 @@ impl Cluster {
         &mut self,
         call: &mut Call,
         input: &Input,
-        renderer: &Renderer,
+        mut renderer: Renderer,
     ) -> Reply {
         let options = read_options(call, input)?;
         if *call.resource.collection == *NAMESPACES
@@ -46,6 +46,7 @@ impl Cluster {
             details.copy("uid", &object.value["metadata"]);
             return Ok(respond_json(200, &success(details)));
         }
+        renderer.is_raw = !is_gone;
         let is_accepted = !is_gone && options["orphanDependents"] == false;
         renderer.reply(if is_accepted { 202 } else { 200 }, &object)
     }
@@ -61,17 +62,27 @@ impl Cluster {
         let page = self.page(call, &input.query, &filter)?;
         for stored in &page.items {
             call.name = stored.value.meta("name").text().to_owned();
-            self.delete(call, &options)?;
+            // The real server skips what is special about deleting a CRD here, so its objects stay stored.
+            self.delete_by(call, &options, false)?;
         }
         renderer.list(&page)
     }
 
     pub fn delete(&mut self, call: &Call, options: &Value) -> Result<Deletion> {
+        self.delete_by(
+            call,
+            options,
+            [NAMESPACES, DEFINITIONS].contains(&&*call.resource.collection),
+        )
+    }
+
+    /// `is_special` starts by marking the object, for a controller to empty it.
+    fn delete_by(&mut self, call: &Call, options: &Value, is_special: bool) -> Result<Deletion> {
         let old = self.existing(call)?;
         let mut object = call.resource.read(&old).into_owned();
         let is_ending = !object.meta("deletionTimestamp").is_null();
         let collection = &*call.resource.collection;
-        let is_special = collection == NAMESPACES || collection == DEFINITIONS;
+
         check_preconditions(call, &object, &options["preconditions"], is_special)?;
         if collection == NAMESPACES && is_ending && !object["spec"]["finalizers"].is_blank() {
             return Ok(Deletion {

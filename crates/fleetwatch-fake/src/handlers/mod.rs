@@ -180,7 +180,7 @@ impl Cluster {
             ("", "list") => self.list(call, input, &renderer),
             ("", "watch") => self.watch(call, input, renderer),
             ("", "create") if call.name.is_empty() => self.post(call, input, &renderer),
-            ("", "delete") => self.delete_one(call, input, &renderer),
+            ("", "delete") => self.delete_one(call, input, renderer),
             ("", "deletecollection") if call.resource.plural != "namespaces" => {
                 self.delete_collection(call, input, &renderer)
             }

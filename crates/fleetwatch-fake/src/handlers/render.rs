@@ -20,7 +20,8 @@ const META: &str = "meta.k8s.io/v1";
 pub(super) struct Renderer {
     resource: Arc<Resource>,
     pub form: Form,
-    pub is_watch: bool,
+    /// Watches and unfinished deletes skip the last changes that a kind makes to a reply.
+    pub is_raw: bool,
     /// What a table's row has of its object: `None`, `Metadata` or `Object`.
     include: String,
     /// For the ages in a table.
@@ -36,7 +37,7 @@ impl Renderer {
         Self {
             resource,
             form,
-            is_watch: false,
+            is_raw: false,
             include,
             now,
         }
@@ -44,10 +45,10 @@ impl Renderer {
 
     fn read<'a>(&self, stored: &'a Stored) -> Cow<'a, Value> {
         let mut object = self.resource.read(stored);
-        let hidden =
-            self.resource
-                .strategy
-                .hidden(&object, self.form != Form::Whole, self.is_watch);
+        let hidden = self
+            .resource
+            .strategy
+            .hidden(&object, self.form != Form::Whole, self.is_raw);
         if let Some((parent, field)) = hidden.and_then(|pointer| pointer.rsplit_once('/'))
             && let Some(parent) = object.to_mut().pointer_mut(parent)
         {

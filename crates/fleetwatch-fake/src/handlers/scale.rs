@@ -38,6 +38,12 @@ impl Cluster {
         if verb == "patch" {
             body_type = BodyType::of_patch(input.header(header::CONTENT_TYPE), resource.is_custom)?;
             input.read_options(call, "PatchOptions", body_type == BodyType::Apply)?;
+            // Kubernetes 1.34 answers 500, for a reason that may not last.
+            if resource.is_custom && body_type == BodyType::Apply {
+                return Err(Status::not_modelled(
+                    "an apply to the scale of a custom resource",
+                ));
+            }
         } else if verb == "update" {
             input.read_options(call, "UpdateOptions", false)?;
             check_name(call, sent.insert(input.body_of(&SCALE, Some(call))?))?;
@@ -138,12 +144,6 @@ impl Cluster {
             (None, BodyType::Patch(kind)) => patch(kind, &ty, current.clone(), input.body())?,
             (None, _) => {
                 let applied = input.applied(SCALE.api_version, SCALE.kind)?;
-                // The real server fails here if nobody manages the replicas yet.
-                if call.resource.is_custom && current.meta("managedFields").is_null() {
-                    return Err(Status::unclassified(
-                        "failed to create manager for existing fields: failed to convert live object (/; autoscaling/v1, Kind=Scale) to proper version: request to convert CR to an invalid group/version: autoscaling/v1",
-                    ));
-                }
                 manager.apply(current, &applied, input.query.flag("force") == Some(true))?
             }
         };

@@ -14,7 +14,6 @@ use super::{
     list::parse_version,
 };
 use crate::{
-    auth::Attributes,
     cluster::Cluster,
     json::Json,
     patch::patch,
@@ -42,7 +41,7 @@ impl Cluster {
         let (mut object, is_reset) = input.object(call)?;
         check_namespace(call, &mut object)?;
         clear_system_fields(&mut object);
-        drop_repeated_owners(call, &mut object);
+        drop_repeated_owners(call, &mut object, "");
         with_field_manager(call, self.clock.now(), |it| {
             it.update(&it.empty_object(), &mut object, is_reset)
         });
@@ -54,14 +53,14 @@ impl Cluster {
         let (mut object, is_reset) = input.object(call)?;
         check_name(call, &mut object)?;
         let old = self.store.get(&call.key()).cloned();
+        if old.is_none() && !call.resource.strategy.rules().creates_on_update {
+            return Err(call.subject().not_found());
+        }
         let uid = old.as_ref().map_or("", |old| old.value.meta("uid").text());
         check_precondition(call, "UID", object.meta("uid"), uid)?;
-        drop_repeated_owners(call, &mut object);
+        drop_repeated_owners(call, &mut object, "");
         if let Some(old) = old {
             return renderer.reply(200, &*self.replace(call, &old, object, is_reset)?);
-        }
-        if !call.resource.strategy.rules().creates_on_update {
-            return Err(call.subject().not_found());
         }
         clear_system_fields(&mut object);
         with_field_manager(call, self.clock.now(), |it| {
@@ -93,12 +92,8 @@ impl Cluster {
             return self.apply(call, input, renderer);
         };
         let (old, resource) = (self.existing(call)?, &call.resource);
-        let mut object = patch(
-            kind,
-            &resource.ty,
-            resource.read(&old).into_owned(),
-            input.body(),
-        )?;
+        let live = resource.read(&old);
+        let mut object = patch(kind, &resource.ty, Value::clone(&live), input.body())?;
         let is_reset = resets_managers(call, &object);
         if !resource.is_custom {
             object.or_set("apiVersion", resource.api_version.as_str());
@@ -110,8 +105,11 @@ impl Cluster {
             .and_then(|unknown| report_unknown(call, &unknown))
             .map_err(|why| invalid_patch(&why))?;
         check_name(call, &mut object)?;
-        drop_repeated_owners(call, &mut object);
-        renderer.reply(200, &*self.replace(call, &old, object, is_reset)?)
+        with_field_manager(call, self.clock.now(), |it| {
+            it.update(&live, &mut object, is_reset)
+        });
+        drop_repeated_owners(call, &mut object, " after mutating admission happens");
+        renderer.reply(200, &*self.update(call, &old, &live, object)?)
     }
 
     fn apply(&mut self, call: &Call, input: &Input, renderer: &Renderer) -> Reply {
@@ -152,7 +150,6 @@ impl Cluster {
     }
 
     fn create_by_update(&mut self, call: &Call, mut object: Value) -> Result<Arc<Stored>> {
-        self.authorize(&call.user, &Attributes::of_call("create", call))?;
         object.set_meta("selfLink", Value::Null);
         object.set_meta("resourceVersion", Value::Null);
         if call.subresource.is_empty() {
@@ -184,7 +181,7 @@ fn clear_system_fields(object: &mut Value) {
     }
 }
 
-fn drop_repeated_owners(call: &Call, object: &mut Value) {
+fn drop_repeated_owners(call: &Call, object: &mut Value, when: &str) {
     let (mut seen, mut repeated) = (Vec::new(), Vec::new());
     object.slot("metadata").retain("ownerReferences", |owner| {
         let is_new = !seen.contains(owner);
@@ -196,7 +193,7 @@ fn drop_repeated_owners(call: &Call, object: &mut Value) {
         is_new
     });
     if !repeated.is_empty() {
-        call.warn(format!(".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}", repeated.join(", ")));
+        call.warn(format!(".metadata.ownerReferences contains duplicate entries{when}; API server dedups owner references in 1.20+, and may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}", repeated.join(", ")));
     }
 }
 

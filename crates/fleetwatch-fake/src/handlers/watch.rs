@@ -54,7 +54,7 @@ pub(crate) struct Watch {
 
 impl Cluster {
     pub(super) fn watch(&mut self, call: &Call, input: &Input, mut renderer: Renderer) -> Reply {
-        renderer.is_watch = true;
+        renderer.is_raw = true;
         let (query, collection) = (&input.query, &call.resource.collection);
         let filter = Filter::new(call, query, true)?;
         let version = parse_version(query.text("resourceVersion"))?;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     apply::ignore_new_times,
+    auth::Attributes,
     cluster::Cluster,
     json::Json,
     kinds::NAMESPACES,
@@ -75,6 +76,10 @@ impl Cluster {
         }
         strategy.prepare(&mut object, None, &now);
         validate(call, &object, None)?;
+        // A request with a name in its path was authorized as an update or a patch.
+        if !call.name.is_empty() {
+            self.authorize(&call.user, &Attributes::of_call("create", call))?;
+        }
         strategy.approve(&object, None, call, self)?;
         if !object.meta("resourceVersion").is_blank()
             && object.meta("resourceVersion") != "0"
@@ -107,7 +112,7 @@ impl Cluster {
     ) -> Result<Arc<Stored>> {
         let strategy = &call.resource.strategy;
         self.admit(call, &mut object, Some(live))?;
-        ignore_new_times(&mut object, live);
+
         check_version(call, &mut object, live)?;
         object
             .slot("metadata")
@@ -144,6 +149,7 @@ impl Cluster {
             metadata.copy("deletionTimestamp", before);
         }
         validate(call, &object, Some(live))?;
+        ignore_new_times(&mut object, live);
         strategy.approve(&object, Some(live), call, self)?;
         let is_ending = !before["deletionTimestamp"].is_null()
             && before["deletionGracePeriodSeconds"].int() == 0;
@@ -252,7 +258,7 @@ fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<()> {
     }
     match (call.subresource, old) {
         ("status", Some(old)) => strategy.validate_status(&root, old, &mut errors),
-        ("finalize", Some(_)) => strategy.validate(&root, None, &mut errors),
+
         _ => strategy.validate(&root, old, &mut errors),
     }
     call.resource

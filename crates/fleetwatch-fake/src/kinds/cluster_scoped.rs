@@ -38,15 +38,17 @@ impl Strategy for Namespace {
     }
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        if old.is_some() {
-            return;
-        }
-        for finalizer in object["spec"]["finalizers"].items().iter().map(Json::text) {
-            errors.text("spec.finalizers", finalizer, names::qualified);
-            if !is_standard_finalizer(finalizer) {
+        for finalizer in object.each("spec.finalizers") {
+            let path = if old.is_some() {
+                &finalizer.path
+            } else {
+                "spec.finalizers"
+            };
+            errors.text(path, finalizer.text(), names::qualified);
+            if !is_standard_finalizer(finalizer.text()) {
                 errors.invalid_text(
-                    "spec.finalizers",
-                    finalizer,
+                    path,
+                    finalizer.text(),
                     "name is neither a standard finalizer name nor is it fully qualified",
                 );
             }

@@ -61,7 +61,6 @@ fn default_struct(name: &str, it: &mut Value) {
         Some(("rbac", "Subject")) if it["kind"] == "User" || it["kind"] == "Group" => {
             it.or_set("apiGroup", "rbac.authorization.k8s.io")
         }
-        Some(("apiextensions", "CustomResourceDefinition")) => super::definition::default(it),
         _ => {}
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     json::Json,
     request::Call,
     resource::{Rules, Strategy},
+    schema::{Type, decode::decode},
     status::{Result, Status},
     validation::{At, Errors, names},
 };
@@ -18,7 +19,7 @@ const APPROVAL: &str = "api-approved.kubernetes.io";
 
 pub(super) struct Definition;
 
-pub(super) fn default(definition: &mut Value) {
+fn default(definition: &mut Value) {
     let spec = definition.slot("spec");
     spec.or_set("conversion", json!({ "strategy": "None" }));
     let names = spec.slot("names");
@@ -29,11 +30,6 @@ pub(super) fn default(definition: &mut Value) {
     {
         names.or_set("singular", kind.to_lowercase());
         names.or_set("listKind", kind + "List");
-    }
-    for version in spec.items_mut("versions") {
-        if let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") {
-            custom::drop_empty_keywords(schema);
-        }
     }
     if definition["status"]["storedVersions"].is_blank() {
         note_stored_version(definition);
@@ -78,6 +74,16 @@ impl Strategy for Definition {
             not_in_status: &["spec", "metadata"],
             ..Rules::WITH_GENERATION
         }
+    }
+
+    fn decode(&self, ty: &Type, definition: &mut Value, _: bool) -> Result<Vec<String>, String> {
+        let unknown = decode(ty, definition)?;
+        let versions = definition.slot("spec").items_mut("versions").iter_mut();
+        versions
+            .filter_map(|it| it.pointer_mut("/schema/openAPIV3Schema"))
+            .try_for_each(custom::decode_schema)?;
+        default(definition);
+        Ok(unknown)
     }
 
     fn admit(

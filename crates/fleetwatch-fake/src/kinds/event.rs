@@ -130,7 +130,11 @@ impl Strategy for Event {
             } else {
                 field
             };
-            errors.immutable(&At::new(&event[field], path), &old[field]);
+            if field == "count" && event[field] != old[field] {
+                errors.invalid_value(path, event[field].int(), "field is immutable");
+            } else {
+                errors.immutable(&At::new(&event[field], path), &old[field]);
+            }
         }
     }
 

@@ -269,7 +269,7 @@ pub(super) fn check_spec(spec: &At, errors: &mut Errors) {
         }
         _ => {}
     }
-    check_template(&spec.at("template"), &[], errors);
+    check_template(&spec.at("template"), errors);
     let policy = spec.at("template.spec.restartPolicy");
     match policy.text() {
         "Always" => errors.required(&policy.path, r#"valid values: "OnFailure", "Never""#),

@@ -123,7 +123,7 @@ impl Strategy for Pod {
 
     fn validate(&self, pod: &At, old: Option<&Value>, errors: &mut Errors) {
         let spec = pod.at("spec");
-        check_spec(&spec, &[], errors);
+        check_spec(&spec, errors);
         for container in spec.each("containers").chain(spec.each("initContainers")) {
             if container["image"].text().trim() != container["image"].text() {
                 errors.invalid(

@@ -12,13 +12,12 @@ use crate::{
     validation::{At, Errors, names},
 };
 
-/// `claims` are the volumes that a StatefulSet adds.
-pub(super) fn check_template(template: &At, claims: &[&str], errors: &mut Errors) {
+pub(super) fn check_template(template: &At, errors: &mut Errors) {
     let metadata = At::new(&template["metadata"], &*template.path);
     errors.labels(&metadata.at("labels"));
     errors.annotations(&metadata.at("annotations"));
     let spec = template.at("spec");
-    check_spec(&spec, claims, errors);
+    check_spec(&spec, errors);
     if let Some(ephemeral) = spec.find("ephemeralContainers") {
         errors.forbidden(
             &ephemeral.path,
@@ -40,9 +39,8 @@ pub(super) fn check_selected(spec: &At, errors: &mut Errors) -> bool {
     true
 }
 
-pub(super) fn check_spec(spec: &At, claims: &[&str], errors: &mut Errors) {
-    let mut volumes = check_volumes(spec, errors);
-    volumes.extend(claims);
+pub(super) fn check_spec(spec: &At, errors: &mut Errors) {
+    let volumes = check_volumes(spec, errors);
     if spec["containers"].is_blank() {
         errors.required(&spec.child("containers"), "");
     }

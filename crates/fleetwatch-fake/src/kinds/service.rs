@@ -230,16 +230,22 @@ impl Strategy for Service {
                 "may only be used when `spec.type` is 'LoadBalancer'",
             );
         }
-        for address in service
+        for ingress in service
             .each("status.loadBalancer.ingress")
-            .filter_map(|ingress| ingress.find("ip"))
+            .filter(|it| !it["ip"].is_null())
         {
-            errors.name(&address, names::ip_address);
+            errors.name(&ingress.at("ip"), names::ip_address);
+            if ingress["ipMode"].is_null() {
+                errors.required(
+                    &ingress.child("ipMode"),
+                    "must be specified when `ip` is set",
+                );
+            }
         }
     }
 
-    fn hidden(&self, service: &Value, _: bool, is_watch: bool) -> Option<&'static str> {
-        (!is_watch && !has_cluster_ip(&service["spec"])).then_some("/spec/internalTrafficPolicy")
+    fn hidden(&self, service: &Value, _: bool, is_raw: bool) -> Option<&'static str> {
+        (!is_raw && !has_cluster_ip(&service["spec"])).then_some("/spec/internalTrafficPolicy")
     }
 
     fn selectable(&self, service: &Value, field: &str) -> Option<String> {

@@ -56,6 +56,7 @@ pub(super) fn allocate(
     keep_allocated(spec, old);
     let mut errors = Errors::default();
     if has_cluster_ip(spec) {
+        spec.or_set("ipFamilyPolicy", old["ipFamilyPolicy"].clone());
         choose_families(spec, &mut errors);
         if errors.is_empty() && old["clusterIP"].is_null() {
             allocate_address(spec, &addresses, &mut cluster.random, &mut errors)?;

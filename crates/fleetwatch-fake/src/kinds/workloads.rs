@@ -1,6 +1,6 @@
 //! Deployment, ReplicaSet, StatefulSet and DaemonSet.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     claim,
@@ -100,7 +100,7 @@ fn check_replicated<'a>(
     errors.not_negative(&spec, &["replicas", "minReadySeconds"]);
     errors.present_selector(&spec, kind);
     if check_selected(&spec, errors) {
-        check_template(&spec.at("template"), &[], errors);
+        check_template(&spec.at("template"), errors);
         check_runs_forever(&spec, "ReplicaSet", errors);
     } else {
         errors.invalid(&spec.at("selector"), "invalid label selector");
@@ -215,12 +215,7 @@ impl Strategy for StatefulSet {
         }
         errors.present_selector(&spec, "statefulset");
         if check_selected(&spec, errors) {
-            let claims: Vec<_> = spec["volumeClaimTemplates"]
-                .items()
-                .iter()
-                .map(|it| it.meta("name").text())
-                .collect();
-            check_template(&spec.at("template"), &claims, errors);
+            check_template(&spec.at("template").showing(&with_claims(&spec)), errors);
         } else {
             errors.invalid(&spec.at("selector"), "");
         }
@@ -256,6 +251,28 @@ impl Strategy for StatefulSet {
             errors,
         );
     }
+}
+
+/// The template as the pods will have it, with a volume for each claim.
+fn with_claims(spec: &Value) -> Value {
+    let claims: Vec<_> = spec["volumeClaimTemplates"]
+        .items()
+        .iter()
+        .map(|it| it.meta("name").text())
+        .collect();
+    let mut template = spec["template"].clone();
+    let added = claims
+        .iter()
+        .map(|name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }));
+    let own = spec
+        .dig("template.spec.volumes")
+        .items()
+        .iter()
+        .filter(|it| !claims.contains(&it["name"].text()));
+    template
+        .slot("spec")
+        .set("volumes", added.chain(own.cloned()).collect::<Value>());
+    template
 }
 
 pub(super) struct DaemonSet;
@@ -297,7 +314,7 @@ impl Strategy for DaemonSet {
         errors.not_negative(&spec, &["minReadySeconds", "revisionHistoryLimit"]);
         errors.present_selector(&spec, "daemonset");
         check_selected(&spec, errors);
-        check_template(&spec.at("template"), &[], errors);
+        check_template(&spec.at("template"), errors);
         check_runs_forever(&spec, "DaemonSet", errors);
         let strategy = spec.at("updateStrategy");
         match strategy["type"].text() {

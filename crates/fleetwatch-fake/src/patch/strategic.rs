@@ -66,6 +66,7 @@ pub(super) fn merge_map(
     }
     for (key, values) in deletions {
         if let Some(Value::Array(items)) = object.get_mut(&key[DELETE_VALUES.len()..]) {
+            check_alike(items, values.items())?;
             items.retain(|item| !values.items().contains(item));
         }
     }
@@ -130,14 +131,19 @@ fn position(field: &Field, items: &[Value], item: &Value) -> Option<usize> {
         .position(|other| identity(field, other).is_ok_and(|other| other == wanted))
 }
 
-fn merge_list(field: &Field, mut old: Vec<Value>, patch: Vec<Value>) -> Result<Vec<Value>> {
-    let mut all = old.iter().chain(&patch).map(std::mem::discriminant);
+fn check_alike(old: &[Value], patch: &[Value]) -> Result<()> {
+    let mut all = old.iter().chain(patch).map(std::mem::discriminant);
     if all
         .next()
         .is_some_and(|first| all.any(|other| other != first))
     {
         return Err(Status::unclassified("list element types are not identical"));
     }
+    Ok(())
+}
+
+fn merge_list(field: &Field, mut old: Vec<Value>, patch: Vec<Value>) -> Result<Vec<Value>> {
+    check_alike(&old, &patch)?;
     let (directives, patch): (Vec<_>, Vec<_>) = patch
         .into_iter()
         .partition(|item| item.get(DIRECTIVE).is_some());

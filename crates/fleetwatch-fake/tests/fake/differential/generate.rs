@@ -55,6 +55,7 @@ pub struct Case {
     pub mode: Mode,
     pub kinds: Vec<&'static Kind>,
     pub steps: Vec<Step>,
+    pub watches_selector: bool,
 }
 
 impl fmt::Display for Case {
@@ -96,7 +97,7 @@ impl Case {
                         .iter()
                         .map(|it| Kind::named(it))
                         .fold(vec![kind], |all, it| [all, vec![it]].concat()),
-                    30,
+                    50,
                 )
             }
         };
@@ -130,7 +131,12 @@ impl Case {
                 Value::Null,
             ));
         }
-        Self { mode, kinds, steps }
+        Self {
+            watches_selector: generator.one_in(3),
+            mode,
+            kinds,
+            steps,
+        }
     }
 
     pub fn namespace(&self) -> &'static str {

@@ -22,7 +22,7 @@ static MESSAGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"(ResourceVersion in [a-z ]+(: |\())[0-9]+", "${1}N"),
         (r"(?s)(cannot be handled as a \w+: )[^s].*", "$1"),
         (r"(?s)(failed to create typed \w+ object \(.*?\)): .*", "$1"),
-        (r"(?s)^(failed to (convert|prune)|errors:|\.).*", "cannot convert"),
+        (r"(?s)^.*field not declared in schema.*", "field not declared in schema"), (r"(?s)^(failed to convert new object).*", "$1"),
         (r"(?s)(unable to parse requirement|not currently held|unknown patch type|types are not identical|compilation failed|unable to find api field|The order in patch list|but isn't|must be a valid CIDR).*", "$1"),
         (r"(?s)(strict decoding error): .*", "$1"),
         (r"(?s)^map: .* (does not contain declared merge key)", "$1"),
@@ -89,11 +89,12 @@ impl Normalizer {
         value
     }
 
-    fn text(&mut self, text: &str) -> String {
-        if !text.contains(['-', '.']) || text.len() < 9 {
-            return text.to_owned();
+    fn text(&mut self, text: String) -> String {
+        // The patterns are slow in a debug build.
+        if text.len() < 36 && !text.starts_with("10.96.") && !text.starts_with("x-made") {
+            return text;
         }
-        let text = ALLOCATED.replace_all(text, |found: &Captures| {
+        let text = ALLOCATED.replace_all(&text, |found: &Captures| {
             format!("<{}>", number(&mut self.names, &found[0]))
         });
         GENERATED.replace_all(&text, "$1").into_owned()
@@ -124,7 +125,7 @@ impl Normalizer {
             {
                 *value = "time".into()
             }
-            (_, Value::String(text)) => *text = self.text(text),
+            (_, Value::String(text)) => *text = self.text(std::mem::take(text)),
             (_, Value::Array(items)) => {
                 // Their order follows their times.
                 if key == "managedFields" {
@@ -158,7 +159,7 @@ impl Normalizer {
                 }
                 for (key, mut child) in std::mem::take(map) {
                     self.visit(&key, &mut child);
-                    map.insert(self.text(&key), child);
+                    map.insert(self.text(key), child);
                 }
             }
             _ => {}

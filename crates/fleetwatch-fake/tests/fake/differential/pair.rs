@@ -21,8 +21,11 @@ use super::{
     template::{Kind, load},
 };
 
-/// The one thing that a sequence may ask for although it is not modelled.
-const REFUSED: &str = "creating a Service by a write to its status";
+/// What a sequence may ask for although it is not modelled.
+const REFUSED: [&str; 2] = [
+    "creating a Service by a write to its status",
+    "an apply to the scale of a custom resource",
+];
 const LAST: &str = "x-z";
 
 pub struct Pair {
@@ -151,13 +154,16 @@ impl Pair {
                     step.method, step.path, step.body
                 );
             }
-            // After either, the two states may differ.
-            if code == ABORTED
-                || fake.body["message"]
+            let is_refused = REFUSED.iter().any(|it| {
+                fake.body["message"]
                     .as_str()
-                    .is_some_and(|it| it.ends_with(REFUSED))
-            {
-                return Ok(());
+                    .is_some_and(|message| message.ends_with(it))
+            });
+            match (is_refused, real.code) {
+                // The two states may differ now.
+                (_, ABORTED) | (true, ..400) => return Ok(()),
+                (true, _) => continue,
+                (false, _) => {}
             }
             compare(index, "reply", &of_real.reply(real), &of_fake.reply(fake))?;
             if has_controllers {
@@ -187,7 +193,7 @@ impl Pair {
         Ok(())
     }
 
-    /// For each kind, one watch of everything and one of the metadata under a selector.
+    /// For each kind, one watch of everything and at times one of the metadata under a selector.
     async fn open_watches(&mut self, case: &Case) -> Vec<(Stream, Stream)> {
         let mut watches = Vec::new();
         for collection in case.kinds.iter().map(|kind| kind.collection(NAMESPACE)) {
@@ -207,7 +213,11 @@ impl Pair {
                     .to_owned(),
                 self.server.revision().to_string(),
             ];
-            for selector in ["", "tier%3Da"] {
+            for selector in
+                ["", "tier%3Da"]
+                    .into_iter()
+                    .take(if case.watches_selector { 2 } else { 1 })
+            {
                 let [real, fake] = versions.each_ref().map(|version| Step {
                     wants_metadata: !selector.is_empty(),
                     ..Step::new("GET", format!("{collection}?watch=true&resourceVersion={version}&labelSelector={selector}"), Value::Null)

@@ -215,16 +215,18 @@ impl Side {
 pub async fn events_until(mut stream: Stream, last: &str) -> Vec<Value> {
     let (mut events, mut buffer) = (Vec::new(), Vec::new());
     loop {
-        while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
-            let event: Value = serde_json::from_slice(&buffer.drain(..=end).collect::<Vec<_>>())
-                .expect("an event");
+        let lines = String::from_utf8_lossy(&buffer).into_owned();
+        let (whole, _) = lines.split_at(lines.rfind('\n').map_or(0, |end| end + 1));
+        buffer.drain(..whole.len());
+        for line in whole.lines() {
+            let event: Value = serde_json::from_str(line).expect("an event");
             if event["object"]["metadata"]["name"] == last {
                 return events;
             }
             events.push(event);
         }
         match tokio::time::timeout(DEADLINE, stream.frame()).await {
-            Ok(Some(Ok(frame))) => buffer.extend(frame.into_data().unwrap_or_default()),
+            Ok(Some(Ok(frame))) => buffer.extend_from_slice(&frame.into_data().unwrap_or_default()),
             _ => return [events, vec!["the watch ended early".into()]].concat(),
         }
     }
