@@ -145,7 +145,19 @@ impl ControlPlane {
         Ok(())
     }
 
+    fn socket_of(&self, url: &str) -> Result<PathBuf> {
+        Ok(self
+            .processes()?
+            .sandbox
+            .folder()
+            .join(url.trim_start_matches("unix://")))
+    }
+
     pub(super) async fn start_etcd(&self) -> Result<()> {
+        // One that was killed has left its sockets behind.
+        for url in [CLIENT_URL, PEER_URL] {
+            let _ = fs::remove_file(self.socket_of(url)?);
+        }
         let flags = [
             format!("--data-dir={DATA}"),
             format!("--listen-client-urls={CLIENT_URL}"),
@@ -163,11 +175,7 @@ impl ControlPlane {
     }
 
     pub(super) async fn call_etcd(&self, method: &str, request: Value) -> Result<Value> {
-        let socket = self
-            .processes()?
-            .sandbox
-            .folder()
-            .join(CLIENT_URL.trim_start_matches("unix://"));
+        let socket = self.socket_of(CLIENT_URL)?;
         let call = http::Request::post(format!("http://localhost/v3/kv/{method}"));
         self.rest
             .on_socket(socket)?

@@ -16,9 +16,12 @@ use super::{
 use crate::support::{config_map, config_map_path};
 
 fn lasting_writes() -> Match {
-    Match::any()
-        .writes()
-        .filter(|write| !matches!(write.resource(), "leases" | "events"))
+    Match::any().writes().filter(|write| {
+        !matches!(
+            write.resource(),
+            "leases" | "events" | "selfsubjectaccessreviews"
+        )
+    })
 }
 
 impl World {

@@ -93,6 +93,13 @@ impl World {
         let mut expected = expected_from(&here);
         self.model.lost.retain(|parent| !here.contains_key(parent));
         for parent in &self.model.lost {
+            found.retain(|path, _| !path.contains(&format!("/{parent}-part-")));
+            for side in [&mut found, &mut expected] {
+                side.get_mut(&config_map_path(NAMESPACE, "target")).unwrap()[parent] = Value::Null;
+            }
+        }
+        expected.retain(|path, _| !self.model.hand_made.contains(path));
+        for path in expected.keys().chain(found.keys()) {
             let (found, expected) = (found.get(path), expected.get(path));
             assert!(expected.is_some(), "G10: {path} was forgotten");
             assert_eq!(
