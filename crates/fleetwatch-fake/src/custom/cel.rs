@@ -10,8 +10,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube_cel::{
     KubeCelExt,
     cel::{
-        self, Context, ExecutionError, Program,
+        self, Context, ExecutionError, IdedExpr as Program,
         objects::{Key, Map, OptionalValue},
+        parser::Parser,
     },
 };
 use parking_lot::Mutex;
@@ -24,16 +25,18 @@ use crate::{
 };
 
 /// The functions that both Kubernetes and the interpreter have.
-const FUNCTIONS: &str = "add asApproximateFloat asInteger bytes charAt cidr compareTo contains containsCIDR containsIP distinct \
-    double duration endsWith family find findAll flatten getDate getDayOfMonth getDayOfWeek getDayOfYear getEscapedPath \
-    getFullYear getHost getHostname getHours getMilliseconds getMinutes getMonth getPort getQuery getScheme getSeconds \
-    hasValue indexOf int ip isCIDR isGlobalUnicast isGreaterThan isIP isInteger isLessThan isLinkLocalMulticast \
-    isLinkLocalUnicast isLoopback isQuantity isSorted isURL isUnspecified join lastIndexOf lowerAscii masked matches max min \
-    or orValue prefixLength quantity replace reverse sign size slice sort split startsWith string sub substring sum \
-    timestamp trim uint upperAscii url value";
+const FUNCTIONS: &str = "\
+    add asApproximateFloat asInteger bytes charAt cidr compareTo contains containsCIDR \
+    containsIP double duration endsWith equivalent family find findAll getDate getDayOfMonth \
+    getDayOfWeek getDayOfYear getEscapedPath getFullYear getHost getHostname getHours \
+    getMilliseconds getMinutes getMonth getPort getQuery getScheme getSeconds hasValue indexOf \
+    int intersects ip isCIDR isGlobalUnicast isGreaterThan isIP isInteger isLessThan \
+    isLinkLocalMulticast isLinkLocalUnicast isLoopback isQuantity isSorted isURL isUnspecified \
+    join lastIndexOf lowerAscii masked matches max min or orValue prefixLength quantity replace \
+    size split startsWith string sub substring sum timestamp trim uint upperAscii url value";
 const RESERVED: &str = "true false null in as break const continue else for function if import let loop package namespace return var void while";
-/// The parser and the interpreter use the stack for each level.
-const LONGEST_RULE: usize = 4096;
+/// The parser and the interpreter use much stack for each level, and a thread may have only 2 MiB.
+const DEEPEST_RULE: usize = 48;
 
 static ROOT: LazyLock<Context<'static>> = LazyLock::new(|| Context::default().with_all());
 
@@ -46,11 +49,8 @@ pub(super) fn compile(source: &str) -> Result<Arc<Program>, Arc<Unusable>> {
     type Compiled = Result<Arc<Program>, Arc<Unusable>>;
     static PROGRAMS: Mutex<BTreeMap<String, Compiled>> = Mutex::new(BTreeMap::new());
     cached(&PROGRAMS, source, || {
-        if source.len() > LONGEST_RULE {
-            return Err(Unusable::NotModelled(format!(
-                "CEL rules of more than {LONGEST_RULE} bytes"
-            ))
-            .into());
+        if depth(source) > DEEPEST_RULE {
+            return Err(Unusable::NotModelled("CEL rules that nest this deeply".into()).into());
         }
         let program = parse(source).map_err(Unusable::Malformed)?;
         let references = program.references();
@@ -70,9 +70,39 @@ pub(super) fn compile(source: &str) -> Result<Arc<Program>, Arc<Unusable>> {
     })
 }
 
+/// Estimates how deep the syntax tree is. A bracket costs the parser as much as several operators.
+fn depth(source: &str) -> usize {
+    let (mut open, mut depth, mut deepest) = (Vec::new(), 0, 0);
+    let (mut quote, mut previous) = (None, ' ');
+    for next in source.chars() {
+        match (quote, next) {
+            (Some(end), _) => quote = Some(end).filter(|end| next != *end || previous == '\\'),
+            (None, '\'' | '"') => quote = Some(next),
+            (None, '(' | '[' | '{') => {
+                open.push(depth + 1);
+                depth += 5;
+            }
+            (None, ')' | ']' | '}') => depth = open.pop().unwrap_or(depth),
+            // The parser balances a chain of these, and the items of a list are side by side.
+            (None, '&' | '|' | ',') => depth = open.last().map_or(0, |outer| outer + 4),
+            (None, '+' | '-' | '*' | '/' | '%' | '.' | '<' | '>' | '=' | '!' | '?') => depth += 1,
+            (None, 'n') if previous == 'i' => depth += 1,
+            _ => {}
+        }
+        previous = if previous == '\\' { ' ' } else { next };
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 fn parse(source: &str) -> Result<Program, String> {
     // The parser panics on some malformed input.
-    let parsed = catch_unwind(|| Program::compile(source).map_err(|error| error.to_string()));
+    let parsed = catch_unwind(|| {
+        Parser::new()
+            .enable_optional_syntax(true)
+            .parse(source)
+            .map_err(|error| error.to_string())
+    });
     parsed.unwrap_or_else(|_| Err("syntax error".into()))
 }
 
@@ -136,7 +166,10 @@ impl Rule {
                 return self.report(at, kind, &message, errors);
             }
             Err(ExecutionError::NoSuchKey(key)) => format!("no such key: {key}"),
-            Err(other) => other.to_string(),
+            Err(ExecutionError::DivisionByZero(_)) => "division by zero".into(),
+            Err(ExecutionError::FunctionError { function, .. }) => format!("{function} failed"),
+            // The other messages print values, in the order of a hash map.
+            Err(_) => "no such overload".into(),
         };
         errors.invalid_text(
             &at.path,
@@ -159,7 +192,7 @@ impl Rule {
 
 fn run(program: &Program, scope: &Context) -> Result<cel::Value, ExecutionError> {
     // The interpreter panics on some operands of the wrong type.
-    catch_unwind(AssertUnwindSafe(|| program.execute(scope)))
+    catch_unwind(AssertUnwindSafe(|| scope.resolve(program)))
         .unwrap_or(Err(ExecutionError::NoSuchOverload))
 }
 

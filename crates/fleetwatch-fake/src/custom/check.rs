@@ -261,11 +261,7 @@ fn check_contents(schema: &At, is_root: bool, errors: &mut Errors) {
             .filter_map(|field| rule.find(field))
         {
             let checked = match compile(source.text()).as_ref().map_err(|it| &**it) {
-                Ok(program) => check_fields(
-                    program.expression(),
-                    &parsed,
-                    rule["optionalOldSelf"].is_true(),
-                ),
+                Ok(program) => check_fields(program, &parsed, rule["optionalOldSelf"].is_true()),
                 Err(Unusable::Malformed(why) | Unusable::NotModelled(why)) => Err(why.clone()),
             };
             if let Err(why) = checked {

@@ -186,7 +186,7 @@ impl Cluster {
             return Ok(Arc::new(Stored::new(object, form)));
         }
         let stored = self.store.versioned(object, form);
-        if stored.json().len() > OBJECT_LIMIT && call.resource.is_custom {
+        if call.resource.is_custom && stored.json().len() > OBJECT_LIMIT {
             return Err(Status::unclassified("etcdserver: request is too large"));
         }
         self.store.write(key, Some(stored.clone()));

@@ -3,4 +3,5 @@
 mod behaviour;
 mod differential;
 mod kubectl;
+mod malformed;
 mod support;

@@ -155,7 +155,7 @@ pub fn plain_object(kind: &Kind, name: &str) -> Value {
         drift: 0.0,
         rarity: 0.0,
     }
-    .expand(&kind.body, "");
+    .expand(kind.plain.as_ref().unwrap_or(&kind.body), "");
     object["apiVersion"] = kind.api_version.as_str().into();
     object["kind"] = kind.kind.as_str().into();
     object["metadata"] = json!({ "name": name, "labels": { "case": "yes", "tier": "a" } });

@@ -4,12 +4,12 @@
 //! `FLEETWATCH_SEED=7` replays one sequence.
 
 mod compare;
-mod generate;
+pub mod generate;
 mod normalize;
-mod pair;
-mod patches;
+pub mod pair;
+pub mod patches;
 mod shrink;
-mod side;
+pub mod side;
 mod template;
 
 use std::collections::BTreeMap;

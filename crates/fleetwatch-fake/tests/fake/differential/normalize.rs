@@ -91,7 +91,7 @@ impl Normalizer {
 
     fn text(&mut self, text: String) -> String {
         // The patterns are slow in a debug build.
-        if text.len() < 36 && !text.starts_with("10.96.") && !text.starts_with("x-made") {
+        if text.len() < 36 && !text.starts_with("10.96.") && !text.contains("x-made") {
             return text;
         }
         let text = ALLOCATED.replace_all(&text, |found: &Captures| {
@@ -129,16 +129,11 @@ impl Normalizer {
             (_, Value::Array(items)) => {
                 // Their order follows their times.
                 if key == "managedFields" {
-                    items.sort_by_cached_key(|it| {
-                        json!([
-                            it["manager"],
-                            it["operation"],
-                            it["subresource"],
-                            it["apiVersion"],
-                            it["time"].is_null()
-                        ])
-                        .to_string()
-                    });
+                    let identity = |it: &Value| {
+                        ["manager", "operation", "subresource", "apiVersion"]
+                            .map(|field| it[field].as_str().map(String::from))
+                    };
+                    items.sort_by_cached_key(|it| (identity(it), it["time"].is_null()));
                 }
                 for item in items {
                     self.visit("", item);

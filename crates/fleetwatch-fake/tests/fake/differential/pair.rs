@@ -74,6 +74,7 @@ impl Pair {
             "example.com/v1 Widget",
             "example.com/v1 Gadget",
             "example.com/v1 Blob",
+            "example.com/v1 Formula",
         ]
         .map(Kind::named)
         {
@@ -303,7 +304,7 @@ impl Pair {
 }
 
 /// Installs what all sequences need. Returns the limited account's token.
-async fn set_up(side: &mut Side) -> String {
+pub async fn set_up(side: &mut Side) -> String {
     for (path, object) in load::<Vec<(String, Value)>>("setup") {
         let reply = side.send(&Step::new("POST", path, object)).await;
         assert!([201, 409].contains(&reply.code), "{}", reply.body);

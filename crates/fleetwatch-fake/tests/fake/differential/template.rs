@@ -36,6 +36,8 @@ pub struct Kind {
     /// The kinds that share its sequences, as `apiVersion kind`.
     pub with: Vec<String>,
     pub body: Value,
+    /// A valid object, if the usual choices of `body` do not make one.
+    pub plain: Option<Value>,
     pub status: Value,
 }
 

@@ -264,6 +264,26 @@
     spec?: {any: [{a?: {any: [1, text, {b: 1}, {c: {d: 2}}, [1, 2]]}, list?: {some: [{name: a}, {name: b}]}}]}
     other?: {any: [1, {a: b}]}
   status: {seen?: {any: [1, 2]}, nested?: {a?: 1, b?: 2}}
+- apiVersion: example.com/v1
+  kind: Formula
+  plain: {}
+  body:
+    spec:
+      text: {any: [abc, ABC, " b2b ", "12", "äbç"]}
+      words: {some: [a, b, c]}
+      numbers: {any: [[1, 2], [2, 1, 2], [4]]}
+      count: {any: [0, 3, 4, -1]}
+      ratio: {any: [2, 2.5, 3.5]}
+      labels: {a?: {any: [x, z]}, b?: z}
+      maybe?: {any: [here, none]}
+      x-y: {any: [1, 2]}
+      namespace: {any: [a, b]}
+      port: {any: [80, 81, http]}
+      amount: {any: ["2", 500m, 2Gi]}
+      address: {any: [127.0.0.1, "::1", 127.0.0.0/8, nowhere]}
+      link: {any: ["https://localhost:8443/a?b=c", "http://localhost", nowhere]}
+      when: {use: time}
+      period: {any: [30s, 1h30m]}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   clusterScoped: true
