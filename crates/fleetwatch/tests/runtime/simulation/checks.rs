@@ -113,11 +113,12 @@ impl World {
                         .as_str()
                         .is_some_and(|it| !it.is_empty());
                     if is_its_lease(&write) && write.status().is_some_and(|code| code < 300) {
-                        holders.extend(
-                            write
-                                .finished_at()
-                                .map(|at| (at, has_holder.then_some(replica))),
-                        );
+                        // A term begins with the reply to a take, and has to end before the release is sent.
+                        if has_holder {
+                            holders.extend(write.finished_at().map(|at| (at, Some(replica))));
+                        } else {
+                            holders.push((write.received_at(), None));
+                        }
                     }
                 }
             }
@@ -132,7 +133,10 @@ impl World {
                 for write in proxies[cluster].requests_matching(&fenced) {
                     let holder = holders
                         .iter()
-                        .rfind(|(since, _)| *since <= write.received_at())
+                        .rfind(|(since, holder)| {
+                            *since < write.received_at()
+                                || (*since == write.received_at() && holder.is_some())
+                        })
                         .and_then(|it| it.1);
                     assert_eq!(
                         holder,

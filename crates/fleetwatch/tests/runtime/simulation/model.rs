@@ -55,8 +55,13 @@ impl World {
         assert!(violations.is_empty(), "{violations:#?}");
         self.check_hub().await;
         self.check_members().await;
-        // Whatever was done to the summaries has been repaired.
-        self.notes.lock().unwrap().disturbed.clear();
+        // Whatever was done to the summaries has been repaired, unless they are made by hand.
+        let is_hand_made = |parent: &String| {
+            self.model
+                .hand_made
+                .contains(&config_map_path(NAMESPACE, &format!("{parent}-summary")))
+        };
+        self.notes.lock().unwrap().disturbed.retain(is_hand_made);
     }
 
     async fn check_hub(&mut self) {

@@ -1,6 +1,9 @@
 //! What people do to the clusters.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{
     operator::{ELSEWHERE, NAMESPACE},
@@ -154,6 +157,7 @@ impl World {
                 .await;
             }
             29 => {
+                self.disturb(&parent);
                 self.make_by_hand(
                     "hand-made summary",
                     NAMESPACE,
@@ -169,6 +173,32 @@ impl World {
                         .await;
                 }
             }
+        }
+    }
+
+    /// Each change comes within a few milliseconds of a key's first read of that object.
+    pub async fn change_inputs_as_they_are_first_read(&mut self) {
+        for number in 0..3 {
+            let (parent, input) = (format!("parent-{number}"), format!("input-new-{number}"));
+            let wishes =
+                json!({"input": input, "color": "red", "parts": "1", "patch": "no", "pause": "0"});
+            self.hub()
+                .apply(config_map(
+                    NAMESPACE,
+                    &parent,
+                    json!({"role": "parent"}),
+                    wishes,
+                ))
+                .await;
+            sleep(Duration::from_millis(self.random.u64(..6))).await;
+            self.hub()
+                .apply(config_map(
+                    NAMESPACE,
+                    &input,
+                    json!({}),
+                    json!({"value": "new"}),
+                ))
+                .await;
         }
     }
 

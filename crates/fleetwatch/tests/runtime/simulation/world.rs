@@ -133,8 +133,11 @@ impl World {
         self.settle(Duration::from_secs(25)).await;
         self.check_model().await;
 
+        self.change_inputs_as_they_are_first_read().await;
+        self.settle(Duration::from_secs(4)).await;
+        self.check_model().await;
         // With no fault and no restart to run a key again, a missed change stays missed.
-        for _ in 0..3 {
+        for _ in 0..2 {
             for _ in 0..self.random.usize(1..5) {
                 self.change_something().await;
                 sleep(Duration::from_millis(self.random.u64(..8))).await;
