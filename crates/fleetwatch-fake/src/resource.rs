@@ -118,6 +118,7 @@ pub(crate) trait Strategy: Send + Sync {
         &self,
         _object: &mut Value,
         _old: Option<&Value>,
+        _call: &Call,
         _cluster: &mut Cluster,
     ) -> Result<()> {
         Ok(())

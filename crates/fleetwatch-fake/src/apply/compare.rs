@@ -6,7 +6,10 @@ use super::{
     field_set::FieldSet,
     typed::{Shape, child, field_element, grouped, shape},
 };
-use crate::{json::Json, schema::Type};
+use crate::{
+    json::{Json, normalize_numbers},
+    schema::Type,
+};
 
 #[derive(Default)]
 pub(super) struct Comparison {
@@ -65,7 +68,7 @@ pub(super) fn compare(ty: &Type, old: Option<&Value>, new: Option<&Value>) -> Co
                 found.attach(|| element.clone(), compare_items(&list.item, &[], &items));
             }
         }
-        _ => found.changed.is_member |= is_modified,
+        _ => found.changed.is_member |= is_modified && normalized(before) != normalized(after),
     }
     found
 }
@@ -94,4 +97,10 @@ fn compare_items(ty: &Type, old: &[&Value], new: &[&Value]) -> Comparison {
             ..compare(ty, old.first().copied(), None)
         },
     }
+}
+
+fn normalized(value: &Value) -> Value {
+    let mut value = value.clone();
+    normalize_numbers(&mut value);
+    value
 }

@@ -78,10 +78,9 @@ impl FieldManager<'_> {
             return;
         }
         let live = without_managers(live);
-        let fits = !self.is_custom
-            || [&live, &*new]
-                .iter()
-                .all(|it| typed::check(self.ty, it, true).is_ok());
+        let fits = [&live, &*new]
+            .iter()
+            .all(|it| typed::check(self.ty, it, true).is_ok());
         // The write goes on without its entries if they cannot be computed.
         if fits && self.convert(&mut managers, &[&live, new]).is_ok() {
             self.record_update(&mut managers, self.name, &live, new);
@@ -132,9 +131,7 @@ impl FieldManager<'_> {
         let mut managers = Managers::of(live);
         let live = &without_managers(live);
         self.check(applied, false, "patch")?;
-        if self.is_custom {
-            self.check(live, true, "live")?;
-        }
+        self.check(live, true, "live")?;
         if managers.0.is_empty() {
             self.record_update(
                 &mut managers,

@@ -120,9 +120,10 @@ fn problems(ty: &Type, value: &Value, allow_duplicates: bool) -> Vec<String> {
         | (_, Value::Null)
         | (Type::Scalar(Scalar::Bool), Value::Bool(_))
         | (Type::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Number), Value::Number(_))
+        | (Type::Scalar(Scalar::String | Scalar::Bytes), Value::String(_))
         | (
-            Type::Scalar(Scalar::String | Scalar::Bytes | Scalar::Time | Scalar::MicroTime),
-            Value::String(_),
+            Type::Scalar(Scalar::Time | Scalar::MicroTime),
+            Value::String(_) | Value::Number(_) | Value::Bool(_),
         ) => {}
         (Type::Scalar(Scalar::Bool), _) => return expected("boolean"),
         (Type::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Number), _) => {

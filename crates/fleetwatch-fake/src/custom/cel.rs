@@ -11,6 +11,7 @@ use kube_cel::{
     KubeCelExt,
     cel::{
         self, Context, ExecutionError, IdedExpr as Program,
+        extractors::This,
         objects::{Key, Map, OptionalValue},
         parser::Parser,
     },
@@ -20,6 +21,7 @@ use serde_json::Value;
 
 use super::{formats::cached, schema::Schema};
 use crate::{
+    clock,
     json::Json,
     validation::{At, Errors},
 };
@@ -32,13 +34,28 @@ const FUNCTIONS: &str = "\
     getMilliseconds getMinutes getMonth getPort getQuery getScheme getSeconds hasValue indexOf \
     int intersects ip isCIDR isGlobalUnicast isGreaterThan isIP isInteger isLessThan \
     isLinkLocalMulticast isLinkLocalUnicast isLoopback isQuantity isSorted isURL isUnspecified \
-    join lastIndexOf lowerAscii masked matches max min or orValue prefixLength quantity replace \
+    join lastIndexOf lowerAscii masked matches max min orValue prefixLength quantity replace \
     size split startsWith string sub substring sum timestamp trim uint upperAscii url value";
 const RESERVED: &str = "true false null in as break const continue else for function if import let loop package namespace return var void while";
 /// The parser and the interpreter use much stack for each level, and a thread may have only 2 MiB.
 const DEEPEST_RULE: usize = 48;
 
-static ROOT: LazyLock<Context<'static>> = LazyLock::new(|| Context::default().with_all());
+static ROOT: LazyLock<Context<'static>> = LazyLock::new(|| {
+    let mut root = Context::default().with_all();
+    root.add_function("size", size);
+    root
+});
+
+/// The interpreter's own counts the bytes of a string.
+fn size(This(value): This<cel::Value>) -> Result<i64, ExecutionError> {
+    Ok(match value {
+        cel::Value::String(text) => text.chars().count(),
+        cel::Value::Bytes(bytes) => bytes.len(),
+        cel::Value::List(items) => items.len(),
+        cel::Value::Map(map) => map.map.len(),
+        _ => return Err(ExecutionError::NoSuchOverload),
+    } as i64)
+}
 
 pub(super) enum Unusable {
     Malformed(String),
@@ -52,7 +69,11 @@ pub(super) fn compile(source: &str) -> Result<Arc<Program>, Arc<Unusable>> {
         if depth(source) > DEEPEST_RULE {
             return Err(Unusable::NotModelled("CEL rules that nest this deeply".into()).into());
         }
-        let program = parse(source).map_err(Unusable::Malformed)?;
+        let program = parse(source).map_err(|why| match why.contains("unsupported syntax") {
+            // The interpreter can parse this, but takes an absent field for an error.
+            true => Unusable::NotModelled("CEL's syntax for optional values".into()),
+            false => Unusable::Malformed(why),
+        })?;
         let references = program.references();
         let is_known = |name: &&str| {
             !name.starts_with(char::is_alphabetic)
@@ -99,7 +120,6 @@ fn parse(source: &str) -> Result<Program, String> {
     // The parser panics on some malformed input.
     let parsed = catch_unwind(|| {
         Parser::new()
-            .enable_optional_syntax(true)
             .parse(source)
             .map_err(|error| error.to_string())
     });
@@ -297,7 +317,8 @@ fn formatted(format: &str, text: &str) -> Option<cel::Value> {
     let time = match format {
         "byte" => return Some(cel::Value::Bytes(Arc::new(STANDARD.decode(text).ok()?))),
         "date" => format!("{text}T00:00:00Z"),
-        "date-time" => text.to_owned(),
+        // In UTC, since that is what `getHours` and its like answer in.
+        "date-time" => clock::parse(text)?.to_string(),
         _ => return None,
     };
     time.parse().ok().map(cel::Value::Timestamp)

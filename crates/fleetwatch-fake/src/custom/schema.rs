@@ -121,7 +121,11 @@ impl Schema {
         let keywords = &self.keywords;
         let is_open = is_open || keywords[PRESERVE].is_true();
         Arc::new(match keywords["type"].text() {
-            "string" => Type::Scalar(Scalar::String),
+            "string" if matches!(keywords["format"].text(), "" | "byte") => {
+                Type::Scalar(Scalar::String)
+            }
+            // An apply lets any scalar pass for a string that has a format, as it does for a time.
+            "string" => Type::Scalar(Scalar::Time),
             "boolean" => Type::Scalar(Scalar::Bool),
             "integer" => Type::Scalar(Scalar::Int64),
             "number" => Type::Scalar(Scalar::Number),

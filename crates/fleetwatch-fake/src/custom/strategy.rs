@@ -38,25 +38,15 @@ pub(super) struct Custom {
 }
 
 impl Custom {
-    fn check_rest(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
+    fn check_rest(&self, object: &At, old: Option<&Value>, is_status: bool, errors: &mut Errors) {
         let check =
             |object: &At| Errors::of(|errors| check_structure(&self.schema, object, errors));
         let found = check(object);
         if !found.is_empty() && old.is_none_or(|old| check(&At::new(old, "")).is_empty()) {
             errors.0.extend(found.0);
         }
-        for path in self
-            .scale
-            .iter()
-            .flat_map(|scale| [&scale.wanted, &scale.current])
-        {
-            if object.dig(path).int() < 0 {
-                errors.invalid_value(
-                    &format!(".{path}"),
-                    object.dig(path),
-                    "should be a non-negative integer",
-                );
-            }
+        if let Some(scale) = &self.scale {
+            check_scale(object, scale, is_status, errors);
         }
         if self.schema.has_rules
             && errors
@@ -88,7 +78,7 @@ impl Strategy for Custom {
         is_applied: bool,
     ) -> Result<Vec<String>, String> {
         let mut unknown = Vec::new();
-        normalize_numbers(object);
+
         if !is_applied {
             self.schema.decode_metadata(object, "", &mut unknown)?;
             self.schema.prune(object, "", &mut unknown);
@@ -112,7 +102,7 @@ impl Strategy for Custom {
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
         Validator { root: "", errors }.check(&self.schema, object, old);
-        self.check_rest(object, old, errors);
+        self.check_rest(object, old, false, errors);
     }
 
     fn validate_status(&self, object: &At, old: &Value, errors: &mut Errors) {
@@ -128,11 +118,13 @@ impl Strategy for Custom {
             }
             .check(schema, &object.at("status"), old.get("status"));
         }
-        self.check_rest(object, Some(old), errors);
+        self.check_rest(object, Some(old), true, errors);
     }
 
     fn write(&self, _: &Type, object: &mut Value) {
         object.set("apiVersion", self.stored_version.as_str());
+        // Until here 1.0 differs from the stored 1, and so starts a generation, as on a real server.
+        normalize_numbers(object);
         self.stored_schema.prune(object, "", &mut Vec::new());
         self.stored_schema.drop_nulls(object);
     }
@@ -177,4 +169,40 @@ fn has_null(value: &Value) -> bool {
     value.is_null()
         || value.items().iter().any(has_null)
         || value.entries().any(|(_, it)| has_null(it))
+}
+
+fn check_scale(object: &Value, scale: &ScalePaths, is_status: bool, errors: &mut Errors) {
+    let counts = [&scale.current, &scale.wanted]
+        .into_iter()
+        .take(if is_status { 1 } else { 2 });
+    for (path, zero) in counts
+        .map(|path| (path, Value::from(0)))
+        .chain(scale.selector.iter().map(|path| (path, "".into())))
+    {
+        let mut rest = path.split('.').peekable();
+        let mut value = Some(object);
+        while let Some(key) = rest.next_if(|_| value.is_some_and(Value::is_object)) {
+            value = value.and_then(|parent| parent.get(key));
+        }
+        let (is_reached, path) = (rest.peek().is_none(), format!(".{path}"));
+        match value {
+            None => {}
+            Some(Value::Null) if !is_reached => {}
+            Some(found)
+                if !is_reached
+                    || found.is_i64() != zero.is_i64()
+                    || found.is_string() != zero.is_string() =>
+            {
+                errors.invalid_value(
+                    &path,
+                    zero,
+                    format!("{path} accessor error: {found} is of the wrong type"),
+                );
+            }
+            Some(found) if found.int() < 0 => {
+                errors.invalid_value(&path, found, "should be a non-negative integer")
+            }
+            Some(_) => {}
+        }
+    }
 }

@@ -79,7 +79,8 @@ impl Input<'_> {
                 applied["kind"].text()
             )));
         }
-        if !applied.meta("managedFields").is_null() {
+        let entries = applied.meta("managedFields").as_array();
+        if entries.is_some_and(|entries| entries.iter().all(|it| it.is_object() || it.is_null())) {
             return Err(Status::bad_request("metadata.managedFields must be nil"));
         }
         normalize_numbers(&mut applied);

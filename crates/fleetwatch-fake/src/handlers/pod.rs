@@ -63,6 +63,7 @@ impl Cluster {
         }
         let old = self.existing(call)?;
         let mut pod = old.value.clone();
+        check_precondition(call, "UID", binding.meta("uid"), pod.meta("uid").text())?;
         check_precondition(
             call,
             "ResourceVersion",
@@ -116,7 +117,17 @@ impl Cluster {
             "lastProbeTime": null,
         });
         set_condition(&mut pod, evicting, &self.clock.now());
-        self.save(call, call.key(), pod, Some(&old))?;
+        if !call.is_dry_run {
+            self.update(
+                &Call {
+                    subresource: "status",
+                    ..call.clone()
+                },
+                &old,
+                &old.value,
+                pod,
+            )?;
+        }
         self.delete(call, &options)?;
         Ok(created())
     }

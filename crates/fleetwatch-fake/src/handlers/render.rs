@@ -20,7 +20,7 @@ const META: &str = "meta.k8s.io/v1";
 pub(super) struct Renderer {
     resource: Arc<Resource>,
     pub form: Form,
-    /// Watches and unfinished deletes skip the last changes that a kind makes to a reply.
+    /// Watches, subresources and unfinished deletes skip the last changes that a kind makes to a reply.
     pub is_raw: bool,
     /// What a table's row has of its object: `None`, `Metadata` or `Object`.
     include: String,
@@ -37,7 +37,7 @@ impl Renderer {
         Self {
             resource,
             form,
-            is_raw: false,
+            is_raw: !call.subresource.is_empty(),
             include,
             now,
         }

@@ -62,7 +62,7 @@ impl Cluster {
             let name = self.generate_name(call, object.meta("generateName").text());
             object.set_meta("name", name);
         }
-        strategy.allocate(&mut object, None, self)?;
+        strategy.allocate(&mut object, None, call, self)?;
         if resource.has("status") && !rules.keeps_status_on_create {
             let empty = resource
                 .ty
@@ -124,7 +124,7 @@ impl Cluster {
             }
             "finalize" => object.copy("status", live),
             _ => {
-                strategy.allocate(&mut object, Some(live), self)?;
+                strategy.allocate(&mut object, Some(live), call, self)?;
                 if call.resource.has("status") {
                     object.copy("status", live);
                 }
@@ -249,7 +249,9 @@ fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<()> {
     let (strategy, root) = (&call.resource.strategy, At::new(object, ""));
     let (metadata, mut errors) = (root.at("metadata"), Errors::default());
     errors.metadata(&metadata);
-    if !strategy.rules().takes_any_finalizer {
+    // A write to a CronJob's status has no checks of its own.
+    let is_unchecked = call.subresource == "status" && call.resource.kind == "CronJob";
+    if !strategy.rules().takes_any_finalizer && !is_unchecked {
         errors.standard_finalizers(&metadata);
     }
     match old {

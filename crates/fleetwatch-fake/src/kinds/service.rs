@@ -9,6 +9,7 @@ use super::{
 use crate::{
     cluster::Cluster,
     json::Json,
+    request::Call,
     resource::{Rules, Strategy},
     status::Result,
     validation::{At, Errors, names},
@@ -96,9 +97,10 @@ impl Strategy for Service {
         &self,
         service: &mut Value,
         old: Option<&Value>,
+        call: &Call,
         cluster: &mut Cluster,
     ) -> Result<()> {
-        service_addresses::allocate(service, old, cluster)
+        service_addresses::allocate(service, old, call.is_dry_run, cluster)
     }
 
     /// A change of type drops the fields that only the old type has, unless the client has changed them.

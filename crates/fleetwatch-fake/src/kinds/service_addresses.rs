@@ -15,6 +15,9 @@ use crate::{
     validation::{Errors, names},
 };
 
+/// A dry run has none, and gets numbers that cannot be used.
+type Random<'a> = Option<&'a mut fastrand::Rng>;
+
 const NETWORK: i64 = 0x0a60_0000;
 const ADDRESSES: RangeInclusive<i64> = NETWORK + 1..=NETWORK + 0xfffe;
 const PORTS: RangeInclusive<i64> = 30_000..=32_767;
@@ -25,6 +28,7 @@ const STATIC_PORTS: i64 = 86;
 pub(super) fn allocate(
     service: &mut Value,
     old: Option<&Value>,
+    is_dry_run: bool,
     cluster: &mut Cluster,
 ) -> Result<()> {
     let (name, old_uid) = (
@@ -55,15 +59,16 @@ pub(super) fn allocate(
     );
     keep_allocated(spec, old);
     let mut errors = Errors::default();
+    let mut random = (!is_dry_run).then_some(&mut cluster.random);
     if has_cluster_ip(spec) {
         spec.or_set("ipFamilyPolicy", old["ipFamilyPolicy"].clone());
         choose_families(spec, &mut errors);
         if errors.is_empty() && old["clusterIP"].is_null() {
-            allocate_address(spec, &addresses, &mut cluster.random, &mut errors)?;
+            allocate_address(spec, &addresses, &mut random, &mut errors)?;
         }
     }
     if errors.is_empty() && has_node_ports(spec) {
-        allocate_ports(spec, ports, &mut cluster.random, &mut errors)?;
+        allocate_ports(spec, ports, &mut random, &mut errors)?;
     }
     Subject::new("", "Service", &name).check(errors)
 }
@@ -178,16 +183,17 @@ fn pick(
 fn allocate_address(
     spec: &mut Value,
     used: &BTreeSet<i64>,
-    random: &mut fastrand::Rng,
+    random: &mut Random,
     errors: &mut Errors,
 ) -> Result<()> {
     let asked = spec["clusterIP"].text();
     let problem = match address_of(asked) {
         None if asked == "None" => return Ok(()),
         None if asked.is_empty() => {
-            let address =
-                Ipv4Addr::from_bits(pick(ADDRESSES, STATIC_ADDRESSES, used, random)? as u32)
-                    .to_string();
+            let bits = random.as_mut().map_or(Ok(NETWORK), |it| {
+                pick(ADDRESSES, STATIC_ADDRESSES, used, it)
+            })?;
+            let address = Ipv4Addr::from_bits(bits as u32).to_string();
             spec.set("clusterIPs", json!([address]));
             spec.set("clusterIP", address);
             return Ok(());
@@ -207,7 +213,7 @@ fn allocate_address(
 fn allocate_ports(
     spec: &mut Value,
     mut used: BTreeSet<i64>,
-    random: &mut fastrand::Rng,
+    random: &mut Random,
     errors: &mut Errors,
 ) -> Result<()> {
     for (index, port) in spec["ports"].items().iter().enumerate() {
@@ -226,10 +232,17 @@ fn allocate_ports(
         return Ok(());
     }
     used.extend(node_ports(spec));
+    let mut last = node_ports(spec)
+        .into_iter()
+        .max()
+        .unwrap_or(PORTS.end() + 1);
     let mut next = || {
-        let port = pick(PORTS, STATIC_PORTS, &used, random)?;
-        used.insert(port);
-        Ok(port)
+        last = match random {
+            Some(random) => pick(PORTS, STATIC_PORTS, &used, random)?,
+            None => last + 1,
+        };
+        used.insert(last);
+        Ok(last)
     };
     if spec["allocateLoadBalancerNodePorts"] != false || spec["type"] == "NodePort" {
         let ports = spec.items_mut("ports");

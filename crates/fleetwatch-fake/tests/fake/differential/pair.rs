@@ -160,7 +160,11 @@ impl Pair {
                     .as_str()
                     .is_some_and(|message| message.ends_with(it))
             });
-            match (is_refused, real.code) {
+            match (
+                is_refused || is_empty_map_refused(step, &real.body),
+                real.code,
+            ) {
+                (true, 422) if fake.code < 400 => return Ok(()),
                 // The two states may differ now.
                 (_, ABORTED) | (true, ..400) => return Ok(()),
                 (true, _) => continue,
@@ -351,4 +355,17 @@ async fn state(side: &mut Side, case: &Case) -> Value {
         state["Namespace"] = own_objects(side, "/api/v1/namespaces").await.into();
     }
     state
+}
+
+/// Go tells an empty map from an absent one when it checks that immutable data is unchanged.
+fn is_empty_map_refused(step: &Step, real: &Value) -> bool {
+    let is_emptied = |field| {
+        step.body[field]
+            .as_object()
+            .is_some_and(|map| map.values().all(Value::is_null))
+    };
+    real["message"]
+        .as_str()
+        .is_some_and(|it| it.contains("when `immutable` is set"))
+        && ["data", "binaryData"].into_iter().any(is_emptied)
 }

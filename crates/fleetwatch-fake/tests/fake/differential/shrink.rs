@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{compare::Difference, generate::Case, pair::Pair, patches::pointers};
 
 /// A difference in a state takes seconds to confirm, so shrinking stops at some point.
-const PATIENCE: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(6);
 
 struct Shrinker<'a> {
     pair: &'a mut Pair,

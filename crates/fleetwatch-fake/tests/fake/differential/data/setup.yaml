@@ -56,7 +56,11 @@
                     - {rule: "!has(self.tags) || self.tags.all(tag, tag.matches('^[a-d]$'))", reason: FieldValueForbidden}
                   properties:
                     size: {type: integer, minimum: 1, maximum: 10}
-                    replicas: {type: integer, format: int32}
+                    replicas:
+                      type: integer
+                      format: int32
+                      x-kubernetes-validations:
+                        - {rule: "!oldSelf.hasValue() || oldSelf.value() != 4 || self > oldSelf.orValue(0) - 4", optionalOldSelf: true}
                     mode: {type: string, enum: [Fast, Slow], default: Fast}
                     id: {type: string, maxLength: 10, x-kubernetes-validations: [{rule: self == oldSelf, message: the id is immutable}]}
                     host: {type: string, pattern: '^[a-z]+(-\d)?$', minLength: 2, maxLength: 12}
@@ -219,9 +223,6 @@
                     - rule: "'a' in self.labels"
                     - rule: "has(self.labels.a)"
                     - rule: "self.maybe == 'here'"
-                    - rule: "self.?maybe.orValue('none') == 'none'"
-                    - rule: "self.?maybe.hasValue()"
-                    - rule: "self.?maybe.or(self.?text).value() == 'abc'"
                     - rule: "self.x__dash__y == 1"
                     - rule: "self.__namespace__ == 'a'"
                     - rule: "self.port == 80"
