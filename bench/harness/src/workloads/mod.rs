@@ -122,7 +122,8 @@ impl Workload {
             | Self::Dependencies
             | Self::Load
             | Self::NicPolicy
-            | Self::Topology => None,
+            | Self::Topology
+            | Self::Testing => None,
         }
     }
 }
