@@ -57,3 +57,7 @@ bench *flags:
 bench-lint:
     cd bench && cargo fmt --check && cargo clippy --workspace --all-targets -- -D warnings
     cd bench/controller-runtime && test -z "$(gofmt -l .)" && go vet ./...
+
+# Compare the in-memory API server with a real one, request by request
+differential requests="100000":
+    FLEETWATCH_REQUESTS={{requests}} cargo test --workspace --test fake differential -- --nocapture

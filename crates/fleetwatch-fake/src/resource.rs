@@ -63,6 +63,8 @@ pub(crate) struct Rules {
     pub keeps_status_on_create: bool,
     /// Whether a finalizer may lack a domain.
     pub takes_any_finalizer: bool,
+    /// Whether a create reports errors in the metadata only if there are no others.
+    pub checks_metadata_last: bool,
     /// The fields that a write to the status does not manage.
     pub not_in_status: &'static [&'static str],
 }
@@ -76,6 +78,7 @@ impl Rules {
         returns_deleted: false,
         keeps_status_on_create: false,
         takes_any_finalizer: false,
+        checks_metadata_last: false,
         not_in_status: &["spec"],
     };
     pub const WITH_GENERATION: Self = Self {

@@ -257,6 +257,9 @@ impl Cluster {
         if self.decide(user, &exemption).is_ok() {
             return Ok(());
         }
+        if role["name"] == "" {
+            return Err(Status::bad_request("Name parameter required."));
+        }
         let rules = if role.is_null() {
             &object["rules"]
         } else {

@@ -7,7 +7,7 @@ use crate::{
     cluster::Cluster,
     custom::Versions,
     json::{Json, quote},
-    kinds::{DEFINITIONS, definition::CLEANUP, has_condition, set_condition},
+    kinds::{DEFINITIONS, condition, definition::CLEANUP, has_condition, set_condition},
     request::Call,
     status::Result,
     store::{Change, Key},
@@ -125,7 +125,8 @@ impl Cluster {
             has_condition(own, "Established"),
             self.clock.now(),
         );
-        let established = |status: &str, reason: &str, message: &str| json!({ "type": "Established", "status": status, "reason": reason, "message": message });
+        let established =
+            |status, reason, message| condition("Established", status, reason, message);
         let has_names = "the initial names have been accepted";
         self.edit(key, "status", API_SERVER, |definition| {
             definition.slot("status").set("acceptedNames", accepted);
@@ -172,7 +173,8 @@ impl Cluster {
             return;
         }
         let (now, was_established) = (self.clock.now(), self.custom.contains_key(&key.path));
-        let terminating = |status: &str, reason: &str, message: &str| json!({ "type": "Terminating", "status": status, "reason": reason, "message": message });
+        let terminating =
+            |status, reason, message| condition("Terminating", status, reason, message);
         let in_progress = terminating(
             "True",
             "InstanceDeletionInProgress",

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-
 use super::{CONTROLLER_MANAGER, is_ending};
 use crate::{
     cluster::Cluster,
     json::Json,
-    kinds::{NAMESPACES, set_condition},
+    kinds::{NAMESPACES, condition, set_condition},
     store::{Change, Key},
 };
 
@@ -83,7 +81,6 @@ impl Cluster {
             .iter()
             .map(|(name, count)| format!("{name} in {count} resource instances"))
             .collect();
-        let condition = |kind: &str, status: &str, reason: &str, message: &str| json!({ "type": kind, "status": status, "reason": reason, "message": message });
         let content = match remaining.join(", ").as_str() {
             "" => condition(
                 "NamespaceContentRemaining",

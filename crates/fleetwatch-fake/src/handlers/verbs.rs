@@ -52,13 +52,13 @@ impl Cluster {
         input.read_options(call, "UpdateOptions", false)?;
         let (mut object, is_reset) = input.object(call)?;
         check_name(call, &mut object)?;
+        drop_repeated_owners(call, &mut object, "");
         let old = self.store.get(&call.key()).cloned();
         if old.is_none() && !call.resource.strategy.rules().creates_on_update {
             return Err(call.subject().not_found());
         }
         let uid = old.as_ref().map_or("", |old| old.value.meta("uid").text());
         check_precondition(call, "UID", object.meta("uid"), uid)?;
-        drop_repeated_owners(call, &mut object, "");
         if let Some(old) = old {
             return renderer.reply(200, &*self.replace(call, &old, object, is_reset)?);
         }

@@ -157,7 +157,10 @@ impl Cluster {
             if !call.is_dry_run {
                 self.store.write(call.key(), None);
             }
-            strategy.write(&call.resource.ty, &mut object);
+            // The reply has not been through the storage, but is read as if it had.
+            if call.resource.form.is_none() {
+                strategy.write(&call.resource.ty, &mut object);
+            }
             return Ok(Arc::new(Stored::new(
                 object,
                 call.resource.form.unwrap_or_default(),
@@ -236,7 +239,7 @@ fn check_version(call: &Call, object: &mut Value, live: &Value) -> Result<()> {
         });
         return Err(call.subject().invalid(&errors));
     }
-    if version != 0 && *live.meta("resourceVersion") != version.to_string() {
+    if version != 0 && live.meta("resourceVersion").text().parse() != Ok(version) {
         return Err(call.subject().conflict(MODIFIED));
     }
     object
@@ -258,10 +261,14 @@ fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<()> {
         Some(old) => errors.metadata_update(&metadata, &old["metadata"]),
         None => errors.object_name(&metadata, strategy.rules().name),
     }
+    let of_metadata = errors.0.len();
     match (call.subresource, old) {
         ("status", Some(old)) => strategy.validate_status(&root, old, &mut errors),
 
         _ => strategy.validate(&root, old, &mut errors),
+    }
+    if old.is_none() && strategy.rules().checks_metadata_last && errors.0.len() > of_metadata {
+        errors.0.drain(..of_metadata);
     }
     call.resource
         .kind_subject(object.meta("name").text())

@@ -179,6 +179,7 @@ impl Strategy for Budget {
     fn rules(&self) -> Rules {
         Rules {
             name: names::path_segment,
+            checks_metadata_last: true,
             needs_version_to_update: true,
             takes_any_finalizer: true,
             ..Rules::WITH_GENERATION

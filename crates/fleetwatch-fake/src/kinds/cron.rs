@@ -36,13 +36,11 @@ impl Strategy for CronJob {
     }
 
     fn validate(&self, object: &At, old: Option<&Value>, errors: &mut Errors) {
-        if old.is_none() {
-            if object.meta("name").text().len() > LONGEST_NAME {
-                errors.invalid(
-                    &object.at("metadata.name"),
-                    format!("must be no more than {LONGEST_NAME} characters"),
-                );
-            }
+        if old.is_none() && object.meta("name").text().len() > LONGEST_NAME {
+            errors.invalid(
+                &object.at("metadata.name"),
+                format!("must be no more than {LONGEST_NAME} characters"),
+            );
         }
         let (spec, schedule) = (object.at("spec"), object.at("spec.schedule"));
         if errors.present(&schedule)

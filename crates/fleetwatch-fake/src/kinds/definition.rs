@@ -178,10 +178,17 @@ impl Strategy for Definition {
         if stored.is_blank() {
             return errors.invalid(&stored, "must have at least one stored version");
         }
-        for version in versions
+        for (index, version) in versions
             .iter()
-            .filter(|it| it["storage"].is_true() && !stored.has(it["name"].text()))
+            .enumerate()
+            .filter(|(_, it)| it["storage"].is_true())
         {
+            let is_repeated = versions[..index]
+                .iter()
+                .any(|it| it["name"] == version["name"]);
+            if stored.has(version["name"].text()) && !is_repeated {
+                continue;
+            }
             errors.invalid(
                 &stored,
                 format!("must have the storage version {}", version["name"].text()),
@@ -259,7 +266,14 @@ fn check_versions(spec: &At, errors: &mut Errors) {
             false => version.at(field),
         };
         match part("schema", "spec.validation").find("openAPIV3Schema") {
-            Some(schema) => custom::check_schema(&schema, errors),
+            Some(schema) => {
+                custom::check_schema(&schema, errors);
+                if !version["subresources"]["status"].is_null()
+                    && schema.get("type").is_some_and(|it| it != "object")
+                {
+                    errors.invalid(&schema.at("type"), r#"only "object" is allowed as the type at the root of the schema if the status subresource is enabled"#);
+                }
+            }
             None => errors.required(&version.child("schema.openAPIV3Schema"), ""),
         }
         if let Some(scale) = part("subresources", "spec.subresources").find("scale") {

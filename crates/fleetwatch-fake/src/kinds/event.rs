@@ -70,6 +70,7 @@ impl Strategy for Event {
             name,
             creates_on_update: true,
             takes_any_finalizer: self.is_core,
+            checks_metadata_last: self.is_core,
             ..Rules::PLAIN
         }
     }

@@ -18,7 +18,7 @@ mod workloads;
 
 use std::sync::{Arc, LazyLock};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::defaults::apply_defaults;
 use crate::{
@@ -192,6 +192,10 @@ impl Resource {
             ..self
         }
     }
+}
+
+pub(crate) fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
+    json!({ "type": kind, "status": status, "reason": reason, "message": message })
 }
 
 pub(crate) fn has_condition(object: &Value, kind: &str) -> bool {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     differential::{
-        generate::{Case, Mode},
-        pair::set_up,
+        case::{Case, Mode},
+        objects::set_up,
         patches::pointers,
         side::{Server, Side},
     },

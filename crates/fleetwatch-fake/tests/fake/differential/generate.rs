@@ -1,75 +1,18 @@
 //! Makes a sequence of requests from a seed.
-//!
-//! In a body, `$uid:Kind/name` stands for the uid that a server last gave for that object, `$version:` for
-//! its latest version and `$stale:` for its first.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
+    case::{Case, DOOMED, Mode, NAMESPACE, Step},
     patches::{add_directives, json_patch, spoil, thin},
-    template::{Expander, KINDS, Kind, part},
+    template::{Expander, KINDS, Kind, part, plain_object},
 };
 
-pub const NAMESPACE: &str = "test";
-/// A sequence deletes this one, where it runs with the garbage collector.
-pub const DOOMED: &str = "x-doomed";
 const MANAGERS: [&str; 3] = ["alice", "bob", "kubectl"];
 const DEFINITION: &str = "apiextensions.k8s.io/v1 CustomResourceDefinition";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    Requests,
-    /// The real server's controllers change these after the reply, so the states are compared once they agree.
-    Definitions,
-    Garbage,
-}
-
-#[derive(Clone)]
-pub struct Step {
-    /// A method, a type of patch, `EDIT` to get and put an object, or `PAGES` to follow a list's tokens.
-    pub method: &'static str,
-    pub path: String,
-    pub body: Value,
-    pub wants_metadata: bool,
-    /// Whether a service account with few rights sends it.
-    pub is_limited: bool,
-}
-
-impl Step {
-    pub fn new(method: &'static str, path: impl Into<String>, body: Value) -> Self {
-        Self {
-            method,
-            path: path.into(),
-            body,
-            wants_metadata: false,
-            is_limited: false,
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Case {
-    pub mode: Mode,
-    pub kinds: Vec<&'static Kind>,
-    pub steps: Vec<Step>,
-    pub watches_selector: bool,
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.steps.iter().try_for_each(|step| {
-            let notes = [
-                (step.wants_metadata, " (metadata)"),
-                (step.is_limited, " (limited)"),
-            ];
-            let notes: String = notes.iter().filter(|it| it.0).map(|it| it.1).collect();
-            writeln!(f, "{} {}{notes} {}", step.method, step.path, step.body)
-        })
-    }
-}
 
 impl Case {
     pub fn new(mode: Mode, seed: u64) -> Self {
@@ -138,28 +81,6 @@ impl Case {
             steps,
         }
     }
-
-    pub fn namespace(&self) -> &'static str {
-        if self.steps.iter().any(|step| step.path.contains(DOOMED)) {
-            DOOMED
-        } else {
-            NAMESPACE
-        }
-    }
-}
-
-pub fn plain_object(kind: &Kind, name: &str) -> Value {
-    let mut object = Expander {
-        random: &mut Rng::with_seed(0),
-        base: 0,
-        drift: 0.0,
-        rarity: 0.0,
-    }
-    .expand(kind.plain.as_ref().unwrap_or(&kind.body), "");
-    object["apiVersion"] = kind.api_version.as_str().into();
-    object["kind"] = kind.kind.as_str().into();
-    object["metadata"] = json!({ "name": name, "labels": { "case": "yes", "tier": "a" } });
-    object
 }
 
 struct Generator<'a> {
@@ -430,7 +351,11 @@ impl Generator<'_> {
             .rev()
             .take_while(|it| it.kind != kind.kind)
             .filter(|it| self.present.contains(&format!("{}/{name}", it.kind)));
-        let mut owners: Vec<_> = later.map(|it| json!({ "apiVersion": it.api_version, "kind": it.kind, "name": name, "uid": format!("$uid:{}/{name}", it.kind) })).collect();
+        let reference = |it: &&Kind| {
+            let uid = format!("$uid:{}/{name}", it.kind);
+            json!({ "apiVersion": it.api_version, "kind": it.kind, "name": name, "uid": uid })
+        };
+        let mut owners: Vec<_> = later.map(reference).collect();
         owners.retain_mut(|owner| {
             owner["blockOwnerDeletion"] = self.random.bool().into();
             self.random.bool()

@@ -3,10 +3,12 @@
 //! `FLEETWATCH_REQUESTS=100000` sets the length of a run, and `FLEETWATCH_FIRST_SEED` where it starts.
 //! `FLEETWATCH_SEED=7` replays one sequence.
 
+pub mod case;
 mod compare;
-pub mod generate;
+mod generate;
 mod normalize;
-pub mod pair;
+pub mod objects;
+mod pair;
 pub mod patches;
 mod shrink;
 pub mod side;
@@ -19,7 +21,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use self::{
-    generate::{Case, Mode, Step},
+    case::{Case, Mode, Step},
     pair::Pair,
 };
 
@@ -39,7 +41,7 @@ async fn run(pair: &mut Pair, mode: Mode, share: u64) {
         setting("FLEETWATCH_REQUESTS").unwrap_or(1500) * share / 100,
     );
     let first = replayed.or(setting("FLEETWATCH_FIRST_SEED")).unwrap_or(0);
-    let start = std::time::Instant::now();
+
     let (mut requests, mut passing, mut differences) = (0, 0, BTreeMap::new());
     for seed in first.. {
         let case = Case::new(mode, seed);
@@ -59,8 +61,7 @@ async fn run(pair: &mut Pair, mode: Mode, share: u64) {
         }
         if replayed.is_some() || requests >= wanted || differences.len() == MOST_DIFFERENCES {
             println!(
-                "{mode:?}: {requests} requests in {:.0?}, seeds {first} to {seed}; {passing} differences did not recur",
-                start.elapsed()
+                "{mode:?}: {requests} requests, seeds {first} to {seed}; {passing} differences did not recur"
             );
             println!("replies by code: {:?}", pair.codes);
             break;

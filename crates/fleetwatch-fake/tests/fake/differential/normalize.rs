@@ -21,8 +21,8 @@ static MESSAGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     [
         (r"(ResourceVersion in [a-z ]+(: |\())[0-9]+", "${1}N"),
         (r"(?s)(cannot be handled as a \w+: )[^s].*", "$1"),
-        (r"(?s)(failed to create typed \w+ object \(.*?\)): .*", "$1"),
-        (r"(?s)^.*field not declared in schema.*", "field not declared in schema"), (r"(?s)^(failed to convert new object).*", "$1"),
+        
+        (r"(?s)^(failed to create typed|failed to convert new object|.*field not declared in schema).*", "the apply does not fit its type"),
         (r"(?s)(unable to parse requirement|not currently held|unknown patch type|accessor error|types are not identical|compilation failed|unable to find api field|The order in patch list|but isn't|must be a valid CIDR).*", "$1"),
         (r#"^(Invalid value: "\w+": ).* (evaluating rule)"#, "$1$2"), (r"(?s)(strict decoding error): .*", "$1"),
         (r"(?s)^map: .* (does not contain declared merge key)", "$1"),

@@ -14,11 +14,12 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use tower::{BoxError, ServiceBuilder};
 
 use super::{
+    case::{Case, DOOMED, Mode, NAMESPACE, Step},
     compare::{Difference, compare},
-    generate::{Case, DOOMED, Mode, NAMESPACE, Step, plain_object},
     normalize::Normalizer,
+    objects::{clean_up, set_up, state},
     side::{ABORTED, Server, Side, Stream, events_until},
-    template::{Kind, load},
+    template::{Kind, plain_object},
 };
 
 /// What a sequence may ask for although it is not modelled.
@@ -130,7 +131,7 @@ impl Pair {
         self.real.known.clear();
         self.fake.known.clear();
         let difference = self.run_steps(case).await.err();
-        self.clean_up(case).await;
+        clean_up(&mut self.real, case).await;
         difference
     }
 
@@ -263,98 +264,6 @@ impl Pair {
             }
         }
     }
-
-    /// Removes from the real server whatever a sequence has made.
-    async fn clean_up(&mut self, case: &Case) {
-        let mut collections: Vec<_> = case
-            .kinds
-            .iter()
-            .map(|kind| kind.collection(case.namespace()))
-            .collect();
-        collections.extend((case.namespace() == DOOMED).then(|| "/api/v1/namespaces".into()));
-        for collection in collections {
-            let deadline = Instant::now() + Duration::from_secs(30);
-            while let Some(left) =
-                Some(own_objects(&mut self.real, &collection).await).filter(|it| !it.is_empty())
-            {
-                assert!(Instant::now() < deadline, "cannot remove {left:?}");
-                for mut object in left {
-                    let path = format!(
-                        "{collection}/{}",
-                        object["metadata"]["name"].as_str().expect("a name")
-                    );
-                    let options =
-                        json!({ "gracePeriodSeconds": 0, "propagationPolicy": "Background" });
-                    self.real.send(&Step::new("DELETE", &path, options)).await;
-                    if !object["metadata"]["finalizers"].is_null() {
-                        self.real
-                            .send(&Step::new(
-                                "MERGE",
-                                &path,
-                                json!({ "metadata": { "finalizers": null } }),
-                            ))
-                            .await;
-                    }
-                    if collection == "/api/v1/namespaces" {
-                        object = json!({ "spec": { "finalizers": null } });
-                        self.real
-                            .send(&Step::new("EDIT", path + "/finalize", object))
-                            .await;
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Installs what all sequences need. Returns the limited account's token.
-pub async fn set_up(side: &mut Side) -> String {
-    for (path, object) in load::<Vec<(String, Value)>>("setup") {
-        let reply = side.send(&Step::new("POST", path, object)).await;
-        assert!([201, 409].contains(&reply.code), "{}", reply.body);
-    }
-    let request = Step::new(
-        "POST",
-        "/api/v1/namespaces/default/serviceaccounts/limited/token",
-        json!({ "spec": { "expirationSeconds": 86400 } }),
-    );
-    side.send(&request).await.body["status"]["token"]
-        .as_str()
-        .expect("a token")
-        .to_owned()
-}
-
-async fn own_objects(side: &mut Side, collection: &str) -> Vec<Value> {
-    // A real server has many roles, and their metadata is enough.
-    let step = Step {
-        wants_metadata: collection.contains("/clusterrole"),
-        ..Step::new("PAGES", format!("{collection}?"), Value::Null)
-    };
-    let mut list = side.send(&step).await.body;
-    let mut objects: Vec<Value> = serde_json::from_value(list["items"].take()).unwrap_or_default();
-    objects.retain(|object| {
-        collection.contains("/namespaces/")
-            || object["metadata"]["name"]
-                .as_str()
-                .is_some_and(|it| it.to_lowercase().starts_with("x-"))
-    });
-    for object in &objects {
-        side.note(object);
-    }
-    objects
-}
-
-async fn state(side: &mut Side, case: &Case) -> Value {
-    let mut state = json!({});
-    for kind in &case.kinds {
-        state[&kind.kind] = own_objects(side, &kind.collection(case.namespace()))
-            .await
-            .into();
-    }
-    if case.namespace() == DOOMED {
-        state["Namespace"] = own_objects(side, "/api/v1/namespaces").await.into();
-    }
-    state
 }
 
 /// Go tells an empty map from an absent one when it checks that immutable data is unchanged.

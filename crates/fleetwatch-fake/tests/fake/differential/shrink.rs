@@ -1,28 +1,28 @@
 //! Makes a sequence that differs as short as it can.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
-use super::{compare::Difference, generate::Case, pair::Pair, patches::pointers};
-
-/// A difference in a state takes seconds to confirm, so shrinking stops at some point.
-const PATIENCE: Duration = Duration::from_secs(6);
+use super::{
+    case::{Case, Mode},
+    compare::Difference,
+    pair::Pair,
+    patches::pointers,
+};
 
 struct Shrinker<'a> {
     pair: &'a mut Pair,
     case: Case,
     difference: Difference,
-    deadline: Instant,
+    attempts_left: usize,
 }
 
 impl Shrinker<'_> {
     /// Keeps the change if the servers still differ in the same way.
     async fn attempt(&mut self, change: impl FnOnce(&mut Case)) -> bool {
-        if Instant::now() > self.deadline {
+        if self.attempts_left == 0 {
             return false;
         }
+        self.attempts_left -= 1;
         let mut case = self.case.clone();
         change(&mut case);
         let Some(difference) = self
@@ -41,11 +41,13 @@ impl Shrinker<'_> {
 
 pub async fn shrink(pair: &mut Pair, mut case: Case, difference: Difference) -> (Case, Difference) {
     case.steps.truncate(difference.step + 1);
+    // A difference in a state takes seconds to confirm.
+    let attempts_left = if case.mode == Mode::Requests { 150 } else { 15 };
     let mut it = Shrinker {
         pair,
         case,
         difference,
-        deadline: Instant::now() + PATIENCE,
+        attempts_left,
     };
     for size in [8, 3, 1, 1] {
         let mut end = it.case.steps.len();

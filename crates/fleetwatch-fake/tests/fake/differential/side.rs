@@ -8,7 +8,7 @@ use http::{Request, Response, header};
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use serde_json::{Value, json};
 
-use super::generate::Step;
+use super::case::Step;
 
 pub type Stream = UnsyncBoxBody<Bytes, String>;
 

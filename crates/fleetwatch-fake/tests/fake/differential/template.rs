@@ -11,7 +11,7 @@ use std::{
 
 use fastrand::Rng;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| load("kinds"));
 static PARTS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| load("parts"));
@@ -150,4 +150,18 @@ impl Expander<'_> {
             plain => plain.clone(),
         }
     }
+}
+
+pub fn plain_object(kind: &Kind, name: &str) -> Value {
+    let mut object = Expander {
+        random: &mut Rng::with_seed(0),
+        base: 0,
+        drift: 0.0,
+        rarity: 0.0,
+    }
+    .expand(kind.plain.as_ref().unwrap_or(&kind.body), "");
+    object["apiVersion"] = kind.api_version.as_str().into();
+    object["kind"] = kind.kind.as_str().into();
+    object["metadata"] = json!({ "name": name, "labels": { "case": "yes", "tier": "a" } });
+    object
 }
