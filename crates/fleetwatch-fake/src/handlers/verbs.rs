@@ -151,7 +151,9 @@ impl Cluster {
 
     fn create_by_update(&mut self, call: &Call, mut object: Value) -> Result<Arc<Stored>> {
         object.set_meta("selfLink", Value::Null);
-        object.set_meta("resourceVersion", Value::Null);
+        if !call.is_dry_run {
+            object.set_meta("resourceVersion", Value::Null);
+        }
         if call.subresource.is_empty() {
             return self.create(call, object);
         }

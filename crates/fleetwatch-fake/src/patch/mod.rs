@@ -27,7 +27,10 @@ pub(crate) fn patch(kind: PatchKind, ty: &Type, mut object: Value, body: &[u8]) 
     let patch: Value = serde_json::from_slice(body).map_err(|why| undecodable(why.to_string()))?;
     match (kind, patch) {
         (PatchKind::Json, Value::Array(operations)) => apply_operations(&mut object, operations)?,
-        (PatchKind::Merge, patch @ Value::Object(_)) => json_patch::merge(&mut object, &patch),
+        (PatchKind::Merge, mut patch @ Value::Object(_)) => {
+            drop_nulls_in_lists(&mut patch, false);
+            json_patch::merge(&mut object, &patch);
+        }
         (PatchKind::Strategic, Value::Object(patch)) => {
             object = strategic::merge_map(ty, object, patch)?
         }
@@ -44,6 +47,22 @@ pub(crate) fn patch(kind: PatchKind, ty: &Type, mut object: Value, body: &[u8]) 
         }
     }
     Ok(object)
+}
+
+/// The server's library drops these, where the RFC keeps them.
+fn drop_nulls_in_lists(patch: &mut Value, is_in_list: bool) {
+    match patch {
+        Value::Object(map) => map.retain(|_, child| {
+            drop_nulls_in_lists(child, is_in_list);
+            !(is_in_list && child.is_null())
+        }),
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls_in_lists(item, true);
+            }
+        }
+        _ => {}
+    }
 }
 
 fn apply_operations(object: &mut Value, operations: Vec<Value>) -> Result<()> {

@@ -18,19 +18,36 @@ static ALLOCATED: LazyLock<Regex> = LazyLock::new(|| {
 static GENERATED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(x-made[0-9]+-)[a-z0-9]{5}"));
 /// The parts of messages that differ, and what is left of them.
 static MESSAGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
-    [
-        (r"(ResourceVersion in [a-z ]+(: |\())[0-9]+", "${1}N"),
-        (r"(?s)(cannot be handled as a \w+: )[^s].*", "$1"),
-        
-        (r"(?s)^(failed to create typed|failed to convert new object|.*field not declared in schema).*", "the apply does not fit its type"),
-        (r"(?s)(unable to parse requirement|not currently held|unknown patch type|accessor error|types are not identical|compilation failed|unable to find api field|The order in patch list|but isn't|must be a valid CIDR).*", "$1"),
-        (r#"^(Invalid value: "\w+": ).* (evaluating rule)"#, "$1$2"), (r"(?s)(strict decoding error): .*", "$1"),
-        (r"(?s)^map: .* (does not contain declared merge key)", "$1"),
-        (r#"\(groups=.*\)"#, ""),
-        (r"(?s)^(Forbidden: [^\n]*)\n.*", "$1"),
+    let leads = [
+        "accessor error",
+        "but isn't",
+        "compilation failed",
+        "must be a valid CIDR",
+        "not currently held",
+        "strict decoding error",
+        "The order in patch list",
+        "types are not identical",
+        "unable to find api field",
+        "unable to parse requirement",
+        "unknown patch type",
+    ];
+    let misfits = "failed to create typed|failed to convert new|.*not declared in schema";
+    vec![
+        (pattern(&format!("(?s)({}).*", leads.join("|"))), "$1"),
+        (pattern(&format!("(?s)^({misfits}).*")), "does not fit"),
+        (pattern(r"(ResourceVersion in [a-z ]+(: |\())[0-9]+"), "$1"),
+        (pattern(r"(?s)(cannot be handled as a \w+: )[^s].*"), "$1"),
+        (
+            pattern(r#"^(Invalid value: "\w+": ).* (evaluating rule)"#),
+            "$1$2",
+        ),
+        (
+            pattern(r"(?s)^map: .* (does not contain declared merge key)"),
+            "$1",
+        ),
+        (pattern(r"\(groups=.*\)"), ""),
+        (pattern(r"(?s)^(Forbidden: [^\n]*)\n.*"), "$1"),
     ]
-    .map(|(source, rest)| (pattern(source), rest))
-    .into()
 });
 
 pub struct Normalizer {
