@@ -1,6 +1,6 @@
 //! The path that every create and update takes: admission, the kind's strategy, validation and storage.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -185,7 +185,7 @@ impl Cluster {
             .form
             .filter(|_| !strategy.changes_on_read(&object))
             .unwrap_or_default();
-        if call.is_dry_run || old.is_some_and(|old| old.value == object) {
+        if call.is_dry_run || old.is_some_and(|old| is_unchanged(&call.resource, old, &object)) {
             return Ok(Arc::new(Stored::new(object, form)));
         }
         let stored = self.store.versioned(object, form);
@@ -212,6 +212,19 @@ impl Cluster {
             }
         }
     }
+}
+
+/// The real server compares with both the stored object and what it reads from that. Where those two
+/// differ, as after an apply of empty labels, every write makes a version.
+fn is_unchanged(resource: &Resource, old: &Stored, object: &Value) -> bool {
+    if old.value != *object {
+        return false;
+    }
+    let Cow::Owned(mut read) = resource.read(old) else {
+        return true;
+    };
+    resource.strategy.write(&resource.ty, &mut read);
+    read == *object
 }
 
 fn has_finalizers(resource: &Resource, object: &Value) -> bool {

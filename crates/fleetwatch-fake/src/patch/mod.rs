@@ -79,6 +79,10 @@ fn apply_operations(object: &mut Value, operations: Vec<Value>) -> Result<()> {
     };
     let mut copied = 0;
     for mut operation in operations {
+        if operation.is_object() {
+            // An operation without a value has null.
+            operation.slot("value");
+        }
         // The server's library reads a key that a map lacks as null, where the RFC has an error.
         let lacks = |field: &str| {
             let path = operation[field].text();

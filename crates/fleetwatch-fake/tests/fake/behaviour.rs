@@ -158,7 +158,7 @@ async fn a_restore_takes_versions_and_kinds_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_apply_with_empty_labels_writes_each_time_that_its_time_moves() {
+async fn a_later_apply_writes_again_only_with_empty_labels() {
     let server = ApiServer::new();
     ok(
         &server,

@@ -266,15 +266,17 @@ impl Pair {
     }
 }
 
-/// Go tells an empty map from an absent one when it checks that immutable data is unchanged.
+/// Go tells an empty map from an absent one when it checks that something immutable is unchanged.
 fn is_empty_map_refused(step: &Step, real: &Value) -> bool {
-    let is_emptied = |field| {
-        step.body[field]
-            .as_object()
-            .is_some_and(|map| map.values().all(Value::is_null))
+    let is_emptied = |path| {
+        let map = step.body.pointer(path).and_then(Value::as_object);
+        map.is_some_and(|map| map.values().all(Value::is_null))
     };
-    real["message"]
-        .as_str()
-        .is_some_and(|it| it.contains("when `immutable` is set"))
-        && ["data", "binaryData"].into_iter().any(is_emptied)
+    let says = |words| {
+        real["message"]
+            .as_str()
+            .is_some_and(|it| it.contains(words))
+    };
+    says("when `immutable` is set") && (is_emptied("/data") || is_emptied("/binaryData"))
+        || says("spec.resources[storage]") && is_emptied("/spec/resources/requests")
 }

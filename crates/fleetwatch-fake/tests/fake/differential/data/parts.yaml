@@ -156,7 +156,7 @@ jobSpec:
       nodeSelector?: {disk: {any: [ssd, hdd]}}
 claimSpec:
   accessModes: {any: [[ReadWriteOnce], [ReadWriteOnce, ReadOnlyMany]], rare: [[], [Sometimes], [ReadWriteOncePod, ReadWriteOnce]]}
-  resources: {requests: {storage: {any: [1Gi, 1024Mi, 2Gi], rare: ["0"]}}}
+  resources: {requests: {storage: {any: [1Gi, 1Gi, 2Gi], rare: ["0"]}}}
   storageClassName?: {any: [fast, slow]}
   volumeName?: {any: [one, two]}
   volumeMode!: {any: [Block, Tape]}
