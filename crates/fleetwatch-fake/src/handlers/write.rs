@@ -1,6 +1,6 @@
 //! The path that every create and update takes: admission, the kind's strategy, validation and storage.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -157,7 +157,10 @@ impl Cluster {
             if !call.is_dry_run {
                 self.store.write(call.key(), None);
             }
-            strategy.write(&call.resource.ty, &mut object);
+            // The reply has not been through the storage, but is read as if it had.
+            if call.resource.form.is_none() {
+                strategy.write(&call.resource.ty, &mut object);
+            }
             return Ok(Arc::new(Stored::new(
                 object,
                 call.resource.form.unwrap_or_default(),
@@ -182,7 +185,7 @@ impl Cluster {
             .form
             .filter(|_| !strategy.changes_on_read(&object))
             .unwrap_or_default();
-        if call.is_dry_run || old.is_some_and(|old| old.value == object) {
+        if call.is_dry_run || old.is_some_and(|old| is_unchanged(&call.resource, old, &object)) {
             return Ok(Arc::new(Stored::new(object, form)));
         }
         let stored = self.store.versioned(object, form);
@@ -211,6 +214,19 @@ impl Cluster {
     }
 }
 
+/// The real server compares with both the stored object and what it reads from that. Where those two
+/// differ, as after an apply of empty labels, every write makes a version.
+fn is_unchanged(resource: &Resource, old: &Stored, object: &Value) -> bool {
+    if old.value != *object {
+        return false;
+    }
+    let Cow::Owned(mut read) = resource.read(old) else {
+        return true;
+    };
+    resource.strategy.write(&resource.ty, &mut read);
+    read == *object
+}
+
 fn has_finalizers(resource: &Resource, object: &Value) -> bool {
     !object.meta("finalizers").is_blank()
         || *resource.collection == *NAMESPACES && !object["spec"]["finalizers"].is_blank()
@@ -236,7 +252,7 @@ fn check_version(call: &Call, object: &mut Value, live: &Value) -> Result<()> {
         });
         return Err(call.subject().invalid(&errors));
     }
-    if version != 0 && *live.meta("resourceVersion") != version.to_string() {
+    if version != 0 && live.meta("resourceVersion").text().parse() != Ok(version) {
         return Err(call.subject().conflict(MODIFIED));
     }
     object
@@ -258,10 +274,14 @@ fn validate(call: &Call, object: &Value, old: Option<&Value>) -> Result<()> {
         Some(old) => errors.metadata_update(&metadata, &old["metadata"]),
         None => errors.object_name(&metadata, strategy.rules().name),
     }
+    let of_metadata = errors.0.len();
     match (call.subresource, old) {
         ("status", Some(old)) => strategy.validate_status(&root, old, &mut errors),
 
         _ => strategy.validate(&root, old, &mut errors),
+    }
+    if old.is_none() && strategy.rules().checks_metadata_last && errors.0.len() > of_metadata {
+        errors.0.drain(..of_metadata);
     }
     call.resource
         .kind_subject(object.meta("name").text())
