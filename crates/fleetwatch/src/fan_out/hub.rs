@@ -41,6 +41,11 @@ impl FanOut {
         {
             return Ok(Outcome::Succeeded);
         }
+        if self.role.reports()
+            && let Some(reports) = self.store.objects.lock().get_mut(name)
+        {
+            reports.recent.clear();
+        }
         let members = run_cx.members().await?;
         let entries = |stored| self.entries(name, &record, stored, &members);
         let published = self.publish(&record, entries, run_cx).await;
@@ -101,9 +106,9 @@ impl FanOut {
         };
         let unreachable = self.store.unreachable.lock();
         let mut store = self.store.objects.lock();
-        let posted = &mut store.entry(name.clone()).or_default().posted;
+        let reports = store.entry(name.clone()).or_default();
         if self.role.reports() {
-            posted.retain(|member, _| {
+            reports.retain_members(|member| {
                 members
                     .get(member)
                     .is_some_and(|run_cx| !is_elsewhere(run_cx))
@@ -114,7 +119,8 @@ impl FanOut {
             let cleaned_up = stored.as_ref().is_some_and(|entry| {
                 to_json(&ReportState::CleanedUp).is_ok_and(|done| entry["state"] == done)
             });
-            let posted = posted
+            let posted = reports
+                .posted
                 .get(member)
                 .filter(|posted| posted.uid == record.uid());
             let is_done = posted.map_or(cleaned_up, |posted| {

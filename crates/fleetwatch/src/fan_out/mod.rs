@@ -8,7 +8,7 @@ mod report;
 mod sides;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -106,8 +106,24 @@ impl ReportStore {
 #[derive(Default)]
 struct ObjectReports {
     posted: BTreeMap<ClusterName, Posted>,
+    /// The members that have posted since the hub's key last asked who the members are.
+    recent: BTreeSet<ClusterName>,
     /// The uid that is being deleted, and since when the members have had the chance to clean up after it.
     cleaning_since: Option<(String, Instant)>,
+}
+
+impl ObjectReports {
+    /// Returns whether the report is new.
+    fn post(&mut self, member: &ClusterName, posted: Posted) -> bool {
+        self.recent.insert(member.clone());
+        self.posted.insert(member.clone(), posted.clone()) != Some(posted)
+    }
+
+    /// A member that joins while the hub's key runs is not among those that the run knows, and posts only once.
+    fn retain_members(&mut self, is_known: impl Fn(&ClusterName) -> bool) {
+        self.posted
+            .retain(|member, _| is_known(member) || self.recent.contains(member));
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -242,15 +258,14 @@ impl FanOut {
                 report,
             },
         );
-        let before = self
+        let is_new = self
             .store
             .objects
             .lock()
             .entry(name.clone())
             .or_default()
-            .posted
-            .insert(member.clone(), posted.clone());
-        if before != Some(posted) {
+            .post(member, posted);
+        if is_new {
             self.store.wake_hub(Some(name), member);
         }
     }
@@ -269,5 +284,27 @@ fn failed(error: &str) -> Report<Value> {
     Report {
         error: Some(error[..error.floor_char_boundary(MAX_ERROR)].into()),
         ..plain(ReportState::Failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_report_of_a_member_that_joined_during_the_hubs_run_outlasts_that_run() {
+        let (mut reports, west) = (ObjectReports::default(), ClusterName::from("west"));
+        let posted = Posted {
+            uid: "1".into(),
+            report: plain(ReportState::Reconciled),
+        };
+        assert!(reports.post(&west, posted.clone()));
+        reports.retain_members(|_| false);
+        assert!(!reports.post(&west, posted));
+
+        // The next run knows of every member that has posted, so this one has left.
+        reports.recent.clear();
+        reports.retain_members(|_| false);
+        assert!(reports.posted.is_empty());
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct Checks {
     /// The next check compares every object, however many there are.
     thorough: bool,
     broken_since: Option<Instant>,
+    /// No check has been judged since the watch last broke.
+    follows_a_break: bool,
     /// A check that follows a broken watch makes no get before this.
     get_due: Instant,
     /// The path of the object that changed last.
@@ -100,6 +102,7 @@ impl Checks {
             under_way: None,
             thorough: false,
             broken_since: None,
+            follows_a_break: false,
             get_due: now + interval,
             newest: String::new(),
             newest_before_gap: None,
@@ -138,7 +141,7 @@ impl Checks {
             .clone_into(&mut self.newest);
         (self.under_way, self.broken_since, self.failures) = (None, None, 0);
         (self.thorough, self.may_get) = (false, true);
-        self.newest_before_gap = None;
+        (self.newest_before_gap, self.follows_a_break) = (None, false);
         if let Some(probation) = &mut self.probation {
             probation.highest_version.clear();
             probation.withheld.clear();
@@ -150,6 +153,7 @@ impl Checks {
     pub fn handle_break(&mut self, now: Instant) {
         self.cancel();
         self.broken_since.get_or_insert(now);
+        self.follows_a_break = true;
         self.handle_silence();
     }
 
@@ -214,8 +218,9 @@ impl Checks {
         }
         let witness = Some(witness.clone()).filter(|path| !path.is_empty());
         let thorough = std::mem::take(&mut self.thorough);
-        // A selector can have the server read a whole kind for a few objects.
-        let is_cheap = objects <= MAX_COMPARED_AT_REST && scope.dedicated.is_none();
+        // A selector can have the server read a whole kind for a few objects, which only a break is worth.
+        let is_cheap =
+            objects <= MAX_COMPARED_AT_REST && (scope.dedicated.is_none() || self.follows_a_break);
         let extent = match &witness {
             _ if thorough || is_cheap => Extent::Everything,
             Some(path) => Extent::One(path.clone()),
@@ -279,7 +284,7 @@ impl Checks {
         if !is_wrong && !differences.is_empty() {
             return None;
         }
-        self.under_way = None;
+        (self.under_way, self.follows_a_break) = (None, false);
         self.rest(now);
         let witness = self
             .newest_before_gap
@@ -448,6 +453,28 @@ mod tests {
                 now,
             );
             assert_eq!(checks.judge("11", now), Some(Verdict::Right));
+        }
+    }
+
+    #[test]
+    fn a_small_dedicated_cache_is_compared_whole_after_a_short_break_and_not_at_rest() {
+        let scope = Scope {
+            dedicated: Some(Default::default()),
+            ..Scope::default()
+        };
+        let now = Instant::now();
+        let mut checks = Checks::new(Duration::from_secs(100), fastrand::Rng::with_seed(1), now);
+        checks.handle_break(now);
+        checks.handle_open_watch(now);
+        for is_whole in [true, false] {
+            let (extent, _) = checks.start(&scope, 0, "10", now);
+            assert_eq!(matches!(extent, Extent::Everything), is_whole);
+            let findings = Findings {
+                version: "10".into(),
+                ..Findings::default()
+            };
+            checks.handle_findings(findings, now);
+            assert_eq!(checks.judge("10", now), Some(Verdict::Right));
         }
     }
 
