@@ -69,8 +69,25 @@ pub(super) fn allocate(
     }
     if errors.is_empty() && has_node_ports(spec) {
         allocate_ports(spec, ports, &mut random, &mut errors)?;
+        if errors.is_empty() && !old.is_null() {
+            check_distinct(spec["ports"].items())?;
+        }
     }
     Subject::new("", "Service", &name).check(errors)
+}
+
+/// An update fails on a repeated node port before it is validated.
+fn check_distinct(ports: &[Value]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut pairs = ports
+        .iter()
+        .filter_map(|it| Some((it["protocol"].text(), it["nodePort"].as_i64()?)));
+    match pairs.find(|pair| !seen.insert(*pair)) {
+        Some((protocol, port)) => Err(Status::unclassified(format!(
+            "duplicate nodePort: {{{protocol} {port}}}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn address_of(text: &str) -> Option<i64> {

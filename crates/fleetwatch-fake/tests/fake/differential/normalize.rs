@@ -22,6 +22,7 @@ static MESSAGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         "accessor error",
         "but isn't",
         "compilation failed",
+        "duplicate nodePort",
         "must be a valid CIDR",
         "not currently held",
         "strict decoding error",
@@ -31,7 +32,7 @@ static MESSAGES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         "unable to parse requirement",
         "unknown patch type",
     ];
-    let misfits = "failed to create typed|failed to convert new|.*not declared in schema";
+    let misfits = "failed to create|failed to convert new|.*not declared in schema";
     vec![
         (pattern(&format!("(?s)({}).*", leads.join("|"))), "$1"),
         (pattern(&format!("(?s)^({misfits}).*")), "does not fit"),
