@@ -44,6 +44,7 @@ pub(crate) struct Run {
     pub wake_causes: WakeCauses,
     /// The term that the key's Lease was in when the run began.
     pub term: Term,
+    pub began: tokio::time::Instant,
     pub write_memory: WriteMemory,
     names: OnceLock<StoredNames>,
     /// Taken when the run ends. A context that outlives it can no longer write.
@@ -108,6 +109,7 @@ impl Run {
             settings,
             wake_causes,
             term,
+            began: tokio::time::Instant::now(),
             write_memory: WriteMemory::after(std::mem::take(&mut memory.settled)),
             names: OnceLock::new(),
             run_state: Mutex::new(Some(RunState {

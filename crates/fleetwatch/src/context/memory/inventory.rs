@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 /// More places than this that differ only in name, namespace or member are noted as one that covers them all.
 const MAX_ALIKE: usize = 64;
@@ -53,6 +54,7 @@ pub(crate) struct LastWrite {
     /// A digest of the object's uid and of the annotation's name.
     pub subject: u64,
     pub version: String,
+    pub ended: Instant,
     pub inventory: Inventory,
 }
 

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use twox_hash::XxHash64;
 
 use super::{
@@ -122,8 +123,10 @@ async fn store_place(
         [XxHash64::oneshot(0, primary.uid().as_bytes()) as usize % LOCKS]
         .lock()
         .await;
+    // A write from before this run proves nothing, since etcd may have been restored to an older version.
     if let Some(last) = last
         .as_ref()
+        .filter(|last| last.ended >= run_cx.run.began)
         .filter(|last| last.subject == subject && has(&last.inventory, place))
         && version::is_before(primary.version(), &last.version)
     {
@@ -147,6 +150,7 @@ async fn store_place(
     *last = Some(LastWrite {
         subject,
         version: stored.version().into(),
+        ended: Instant::now(),
         inventory: inventory.clone(),
     });
     Ok(inventory)

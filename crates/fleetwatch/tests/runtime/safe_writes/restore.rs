@@ -1,11 +1,15 @@
-//! Children that were restored from a dump, with new uids and under another field manager.
+//! Writes after a restore: from a dump, with new uids and under another field manager, or from etcd's snapshot.
 
 use fleetwatch::{PerObject, prelude::*};
-use fleetwatch_testenv::{Match, audit, eventually};
+use fleetwatch_testenv::{Match, audit, eventually, wait_until_at_rest};
 use serde_json::{Value, json};
 
 use super::{all_widgets, create_from, deployment, deployment_path, deployments};
-use crate::fixture::{Fixture, Valued, child, config_maps};
+use crate::{
+    fixture::{Fixture, Valued, child, config_maps},
+    in_memory::own_plane,
+    support::config_map,
+};
 
 fn controller(f: &Fixture) -> Controller<PerObject<Value>> {
     Controller::per_object_in(
@@ -188,4 +192,54 @@ async fn nothing_is_put_back_for_an_object_that_was_lost_together_with_it() {
     started.new_runs().await;
     assert_eq!(f.existing().await, ["target"]);
     assert_eq!(f.get("target").await["data"]["value"], "0");
+}
+
+#[tokio::test]
+async fn a_place_that_a_restore_took_out_of_the_inventory_is_stored_again() {
+    let plane = own_plane().await.unwrap();
+    let path = "/api/v1/namespaces/default/configmaps/parent";
+    let parent = |data| config_map("default", "parent", json!({}), data);
+    let reconcile = async |parent: Object<Value>, cx: Context| {
+        if parent["data"]["wants"] == "child" {
+            let child = config_map("kube-public", "child", json!({}), json!({}));
+            cx.apply_dynamic(&config_maps(), &child).await?;
+        }
+        Result::<()>::Ok(())
+    };
+    let parents = Query::dynamic(&config_maps())
+        .namespace("default")
+        .fields("metadata.name=parent");
+    let controller = Controller::per_object_in("c", parents, reconcile)
+        .cleanup("example.com/c", async |_, cx| cx.remove_all().await);
+    plane.apply(parent(json!({"wants": "nothing"}))).await;
+    let running = plane
+        .connect(Manager::new("m"))
+        .add(controller)
+        .start()
+        .await
+        .unwrap();
+    wait_until_at_rest(&running).await;
+    let snapshot = plane.snapshot().await.unwrap();
+    // So the write to the inventory gets a version that the restored server does not reach.
+    for number in 0..200 {
+        plane
+            .apply(config_map(
+                "kube-public",
+                "filler",
+                json!({}),
+                json!({"a": number.to_string()}),
+            ))
+            .await;
+    }
+    let want_the_child = async || {
+        plane.apply(parent(json!({"wants": "child"}))).await;
+        eventually("the child's place in the inventory", async || {
+            let annotations = &plane.get(path).await["metadata"]["annotations"];
+            annotations.to_string().contains("kube-public")
+        })
+        .await;
+    };
+    want_the_child().await;
+    plane.restore(&snapshot).await.unwrap();
+    want_the_child().await;
 }
