@@ -7,6 +7,7 @@ const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const MALFORMED: &str =
     "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'";
+const TOO_LONG: &str = "the in-memory API server does not model quantities with this many digits";
 const BAD_SUFFIX: &str = "unable to parse quantity's suffix";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +46,7 @@ impl Quantity {
                 .and_then(|it| it.parse::<i32>().ok());
             (Format::Exponent, 1, exponent.ok_or(BAD_SUFFIX)?.into())
         };
+        let fraction = fraction.trim_end_matches('0');
         let digits = whole.bytes().chain(fraction.bytes());
         let mantissa = digits.fold(0_i128, |sum, it| {
             sum.saturating_mul(10).saturating_add((it - b'0').into())
@@ -58,6 +60,10 @@ impl Quantity {
         };
         if format == Format::Binary {
             nanos = nanos.min(i128::from(i64::MAX) * NANO);
+        }
+        let is_capped = format == Format::Binary && fraction.is_empty();
+        if !is_capped && (mantissa == i128::MAX || nanos == i128::MAX) {
+            return Err(TOO_LONG);
         }
         let nanos = if text.starts_with('-') { -nanos } else { nanos };
         Ok(Self { nanos, format })

@@ -188,10 +188,12 @@ impl Cluster {
             .get(&key.path)
             .map(|it| it.stored.collection.clone())
         {
-            for object in self.store.keys(&collection, "") {
-                self.remove(&object, None);
+            // Their deletions bring this here again, once the collector has seen them with their kind still served.
+            let objects = self.store.keys(&collection, "");
+            for object in &objects {
+                self.remove(object, None);
             }
-            if self.store.list(&collection, "").next().is_some() {
+            if !objects.is_empty() {
                 return;
             }
         }

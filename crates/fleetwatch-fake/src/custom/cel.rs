@@ -93,24 +93,34 @@ pub(super) fn compile(source: &str) -> Result<Arc<Program>, Arc<Unusable>> {
 
 /// Estimates how deep the syntax tree is. A bracket costs the parser as much as several operators.
 fn depth(source: &str) -> usize {
-    let (mut open, mut depth, mut deepest) = (Vec::new(), 0, 0);
-    let (mut quote, mut previous) = (None, ' ');
-    for next in source.chars() {
-        match (quote, next) {
-            (Some(end), _) => quote = Some(end).filter(|end| next != *end || previous == '\\'),
-            (None, '\'' | '"') => quote = Some(next),
-            (None, '(' | '[' | '{') => {
-                open.push(depth + 1);
+    // Comments, raw strings and other strings, each of which can hold what looks like an operator.
+    const TEXT: &str = r#"(?s)//[^\n]*|[rR](?:'{3}.*?'{3}|"{3}.*?"{3}|'[^'\n]*'|"[^"\n]*")|'{3}(?:\\.|[^\\])*?'{3}|"{3}(?:\\.|[^\\])*?"{3}|'(?:\\.|[^\\'\n])*'|"(?:\\.|[^\\"\n])*""#;
+    let code =
+        super::formats::pattern(TEXT).map_or(source.into(), |text| text.replace_all(source, " "));
+    // `floor` is the depth that an operand of `&&` or `||` starts at.
+    let (mut open, mut floor, mut depth, mut deepest) = (Vec::new(), 0, 0, 0);
+    let mut previous = ' ';
+    for next in code.chars() {
+        match next {
+            '(' | '[' | '{' => {
+                open.push((floor, depth + 1));
                 depth += 5;
+                floor = depth;
             }
-            (None, ')' | ']' | '}') => depth = open.pop().unwrap_or(depth),
-            // The parser balances a chain of these, and the items of a list are side by side.
-            (None, '&' | '|' | ',') => depth = open.last().map_or(0, |outer| outer + 4),
-            (None, '+' | '-' | '*' | '/' | '%' | '.' | '<' | '>' | '=' | '!' | '?') => depth += 1,
-            (None, 'n') if previous == 'i' => depth += 1,
+            ')' | ']' | '}' => (floor, depth) = open.pop().unwrap_or((floor, depth)),
+            // The parser balances a chain of these.
+            '&' | '|' => depth = floor,
+            // The items of a list are side by side.
+            ',' => {
+                floor = open.last().map_or(0, |(_, outer)| outer + 4);
+                depth = floor;
+            }
+            '?' => (floor, depth) = (floor + 1, depth + 1),
+            '+' | '-' | '*' | '/' | '%' | '.' | '<' | '>' | '=' | '!' => depth += 1,
+            'n' if previous == 'i' => depth += 1,
             _ => {}
         }
-        previous = if previous == '\\' { ' ' } else { next };
+        previous = next;
         deepest = deepest.max(depth);
     }
     deepest

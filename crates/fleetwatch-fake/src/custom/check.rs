@@ -111,11 +111,17 @@ pub(crate) fn check_modelled(schema: &Value) -> Result<()> {
     if schema["multipleOf"].is_f64() {
         return Err(Status::not_modelled("a multipleOf that is not an integer"));
     }
-    if schema["type"] == "string" && formats::NOT_MODELLED.contains(&schema["format"].text()) {
+    // A branch of `anyOf` has no type of its own.
+    if matches!(schema["type"].text(), "string" | "")
+        && formats::NOT_MODELLED.contains(&&*schema["format"].text().replace('-', ""))
+    {
         return Err(Status::not_modelled(format!(
             "the format {}",
             schema["format"]
         )));
+    }
+    if schema["pattern"].text().replace(r"\\", "").contains(r"\Q") {
+        return Err(Status::not_modelled(r"\Q in a pattern"));
     }
     for source in schema[RULES]
         .items()

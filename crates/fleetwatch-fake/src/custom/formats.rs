@@ -58,7 +58,7 @@ pub(super) fn pattern(source: &str) -> Result<Regex, regex::Error> {
     })
 }
 
-/// In Go, `\d`, `\w` and `\s` have ASCII characters only.
+/// In Go, the classes such as `\d` know ASCII only, and a brace that starts no repetition is itself.
 fn with_ascii_classes(source: &str) -> String {
     let (mut converted, mut rest) = (String::new(), source.chars());
     while let Some(next) = rest.next() {
@@ -67,10 +67,27 @@ fn with_ascii_classes(source: &str) -> String {
             Some('d') => converted += "[0-9]",
             Some('w') => converted += "[0-9A-Za-z_]",
             Some('s') => converted += r"[\t\n\f\r ]",
+            Some('D') => converted += "[^0-9]",
+            Some('W') => converted += "[^0-9A-Za-z_]",
+            Some('S') => converted += r"[^\t\n\f\r ]",
+            Some(boundary @ ('b' | 'B')) => converted += &format!(r"(?-u:\{boundary})"),
+            // The brace after these holds a name or a number.
+            Some(letter @ ('p' | 'P' | 'x')) => {
+                converted.extend(['\\', letter].into_iter().chain(rest.next()));
+            }
+            None if next == '{' && !starts_with_counts(rest.as_str()) => converted += r"\{",
             _ => converted.extend([next].into_iter().chain(escaped)),
         }
     }
     converted
+}
+
+/// Whether this is the rest of `{2}`, `{2,}` or `{2,5}`.
+fn starts_with_counts(text: &str) -> bool {
+    let is_digit = |it: char| it.is_ascii_digit();
+    let rest = text.trim_start_matches(is_digit);
+    let end = rest.strip_prefix(',').unwrap_or(rest);
+    rest.len() < text.len() && end.trim_start_matches(is_digit).starts_with('}')
 }
 
 pub(super) fn fits(format: &str, text: &str) -> bool {

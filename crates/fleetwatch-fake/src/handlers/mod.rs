@@ -99,10 +99,14 @@ impl Cluster {
     fn route(&mut self, input: &Input, warnings: &mut Vec<String>) -> Reply {
         let request = input.request;
         let user = self.authenticate(request.headers().get(header::AUTHORIZATION))?;
-        if request.headers().contains_key("impersonate-user") {
+        let mut headers = request.headers().keys();
+        if headers.any(|name| name.as_str().starts_with("impersonate-")) {
             return Err(Status::not_modelled("impersonation"));
         }
         let segments: Vec<_> = request.uri().path().trim_matches('/').split('/').collect();
+        if matches!(segments[..], ["apis", _, _, "watch", ..]) {
+            return Err(Status::not_modelled("the deprecated paths under watch/"));
+        }
         let Some(target) = Target::parse(&segments) else {
             let verb = request.method().as_str().to_lowercase();
             self.authorize(&user, &Attributes::of_path(&verb, request.uri().path()))?;

@@ -14,6 +14,8 @@ use crate::{
     validation::{At, Errors, names},
 };
 
+const DEEPEST_SCALE_PATH: usize = 32;
+
 pub(crate) const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
@@ -101,6 +103,13 @@ impl Strategy for Definition {
             return Err(Status::not_modelled(
                 "CRDs in the groups of the built-in kinds",
             ));
+        }
+        let mut scale_paths = spec["versions"]
+            .items()
+            .iter()
+            .flat_map(|version| version["subresources"]["scale"].entries());
+        if scale_paths.any(|(_, path)| path.text().matches('.').count() > DEEPEST_SCALE_PATH) {
+            return Err(Status::not_modelled("scale paths that nest this deeply"));
         }
         let mut versions = spec["versions"]
             .items()

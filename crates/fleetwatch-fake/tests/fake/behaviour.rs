@@ -240,6 +240,11 @@ fn what_is_not_modelled_is_refused_aloud() {
     let with_spec = |spec: Value| request("POST", DEFINITIONS, &definition("Widget", spec));
     let mut converted = definition("Widget", json!({ "type": "object" }));
     converted["spec"]["conversion"] = json!({ "strategy": "Webhook" });
+    let mut scaled = definition("Widget", json!({ "type": "object" }));
+    scaled["spec"]["versions"][0]["subresources"]["scale"] = json!({
+        "specReplicasPath": format!(".spec{}", ".a".repeat(200_000)),
+        "statusReplicasPath": ".status.replicas",
+    });
     let mut protobuf = request("POST", CONFIG_MAPS, &Value::Null);
     protobuf.headers_mut().insert(
         CONTENT_TYPE,
@@ -297,6 +302,19 @@ fn what_is_not_modelled_is_refused_aloud() {
             ),
             "isSemver",
         ),
+        (
+            with_spec(json!({ "type": "string", "anyOf": [{ "format": "isbn-10" }] })),
+            "isbn-10",
+        ),
+        (
+            with_spec(json!({ "type": "string", "pattern": r"\Qa.b\E" })),
+            "pattern",
+        ),
+        (request("POST", DEFINITIONS, &scaled), "scale paths"),
+        (
+            request("GET", "/apis/example.com/v1/watch/widgets", &Value::Null),
+            "watch/",
+        ),
         (protobuf, "protobuf"),
     ];
     for (request, word) in cases {
@@ -306,4 +324,58 @@ fn what_is_not_modelled_is_refused_aloud() {
         assert_eq!(server.refusals().last(), Some(&message));
     }
     assert_eq!(get(&server, WIDGETS).0, 404);
+}
+
+#[test]
+fn the_dependents_of_a_deleted_definitions_objects_are_collected() {
+    let server = ApiServer::new();
+    ok(
+        &server,
+        "POST",
+        DEFINITIONS,
+        definition("Widget", json!({ "type": "object" })),
+    );
+    let mut owner =
+        json!({ "apiVersion": "example.com/v1", "kind": "Widget", "metadata": { "name": "w" } });
+    let created = ok(&server, "POST", WIDGETS, owner.clone());
+    owner = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "name": "w", "uid": created["metadata"]["uid"] });
+    let child = json!({ "metadata": { "name": "child", "ownerReferences": [owner] } });
+    ok(&server, "POST", CONFIG_MAPS, child);
+    let path = format!("{DEFINITIONS}/widgets.example.com");
+    ok(&server, "DELETE", &path, Value::Null);
+    assert_eq!(get(&server, &path).0, 404);
+    assert_eq!(get(&server, &format!("{CONFIG_MAPS}/child")).0, 404);
+}
+
+#[test]
+fn patterns_mean_what_they_mean_in_go() {
+    let cases = [
+        (r"^\S+$", "a\u{a0}b", 201),
+        (r"^\D\W$", "٣é", 201),
+        (r"^\w$", "é", 422),
+        (r"a\b", "aé", 201),
+        (r"^{.*}$", "{a}", 201),
+        (r"^a{2,3}\p{Lu}$", "aaÉ", 201),
+        (r"^a{2,3}$", "a", 422),
+    ];
+    for (pattern, text, code) in cases {
+        let (server, spec) = (
+            ApiServer::new(),
+            json!({ "type": "string", "pattern": pattern }),
+        );
+        ok(&server, "POST", DEFINITIONS, definition("Widget", spec));
+        let widget = json!({ "apiVersion": "example.com/v1", "kind": "Widget", "metadata": { "name": "w" }, "spec": text });
+        assert_eq!(send(&server, "POST", WIDGETS, widget).0, code, "{pattern}");
+    }
+}
+
+#[test]
+fn a_long_quantity_is_stored_exactly_or_refused() {
+    let long_one = format!("1.{}", "0".repeat(40));
+    for (quantity, stored) in [(&*long_one, json!("1")), ("1e30", Value::Null)] {
+        let node =
+            json!({ "metadata": { "name": "a" }, "status": { "capacity": { "cpu": quantity } } });
+        let (_, reply) = send(&ApiServer::new(), "POST", "/api/v1/nodes", node);
+        assert_eq!(reply["status"]["capacity"]["cpu"], stored, "{reply}");
+    }
 }

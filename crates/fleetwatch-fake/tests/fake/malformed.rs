@@ -63,6 +63,7 @@ fn a_deep_rule_is_refused() {
         ("[", "][0]"),
         ("true ? true : ", ""),
         ("[1].all(x, ", ")"),
+        ("true || true ? true : ", ""),
     ];
     for (before, after) in shapes {
         // Whatever is accepted has to run, too.
@@ -73,6 +74,9 @@ fn a_deep_rule_is_refused() {
             code < 300
         });
         assert!((3..499).contains(&accepted.count()), "{before}{after}");
+    }
+    for text in ["// '\n", r"r'\' == '' || ", "'''a'b''' == '' || "] {
+        assert_eq!(install(format!("{text}{}1 > 0", "1+".repeat(50_000))), 501);
     }
     assert_eq!(install("self >".into()), 422);
 }
