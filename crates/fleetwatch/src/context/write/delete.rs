@@ -40,7 +40,7 @@ impl Delete {
         self
     }
 
-    /// Fails with [`Cause::Conflict`] if the object has changed in any way since it was read.
+    /// Fails with [`Cause::Conflict`](crate::Cause::Conflict) if the object has changed in any way since it was read.
     pub fn if_unchanged(mut self) -> Self {
         self.options.if_unchanged = true;
         self

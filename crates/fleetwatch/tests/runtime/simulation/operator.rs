@@ -111,9 +111,9 @@ async fn copy(widget: Object<Value>, cx: Context) -> Result<Value> {
 async fn reconcile(parent: Object<Parent>, cx: Context<Process>) -> Result<()> {
     let (name, wishes, process) = (parent.name(), &parent.data, cx.state());
     let input = cx.get::<Valued>(&wishes.input).await?;
-    input
-        .iter()
-        .for_each(|input| process.check_order(name, input));
+    if let Some(input) = &input {
+        process.check_order(name, input);
+    }
     let value = input.map_or("-".into(), |input| input.data.value.clone());
 
     let mut colored = cx
