@@ -122,6 +122,10 @@ impl Strategy for Custom {
     }
 
     fn write(&self, _: &Type, object: &mut Value) {
+        if object["apiVersion"] != self.stored_version {
+            // A conversion decodes the metadata, which has been validated by now.
+            drop(self.schema.decode_metadata(object, "", &mut Vec::new()));
+        }
         object.set("apiVersion", self.stored_version.as_str());
         // Until here 1.0 differs from the stored 1, and so starts a generation, as on a real server.
         normalize_numbers(object);

@@ -291,13 +291,24 @@ pub(super) fn check_structure(schema: &Schema, at: &At, errors: &mut Errors) {
             (None, None) => {}
         }
     }
-    let mut seen = Vec::new();
-    for (index, item) in at.items().iter().enumerate() {
-        let item = At::new(item, format!("{}[{index}]", at.path));
-        if let Some(of_items) = &schema.items {
-            check_structure(of_items, &item, errors);
+    let items = at.items().iter().enumerate();
+    let items: Vec<_> = items
+        .map(|(index, item)| At::new(item, format!("{}[{index}]", at.path)))
+        .collect();
+    if let Some(of_items) = &schema.items {
+        for item in &items {
+            check_structure(of_items, item, errors);
         }
-        let identity = match schema.keywords[LIST_TYPE].text() {
+    }
+    let list_type = schema.keywords[LIST_TYPE].text();
+    if list_type == "map"
+        && let Some(scalar) = items.iter().find(|it| !it.is_object() && !it.is_null())
+    {
+        return errors.invalid(scalar, "must be an object for an array of list-type map");
+    }
+    let mut seen = Vec::new();
+    for item in items {
+        let identity = match list_type {
             "set" => item.value.clone(),
             "map" => schema.key_of(&item),
             _ => continue,

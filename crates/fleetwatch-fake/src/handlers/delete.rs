@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header;
 use serde_json::Value;
 
-use super::{Input, Renderer, Reply, list::Filter, respond_json};
+use super::{Input, Renderer, Reply, list::Filter, respond_json, verbs::failed_precondition};
 use crate::{
     clock,
     cluster::Cluster,
@@ -118,6 +118,15 @@ impl Cluster {
         }
         set_propagation(call, &mut object, options);
         let has_finalizers = !object.meta("finalizers").is_blank();
+        let lost_finalizers = !has_finalizers && !old.value.meta("finalizers").is_blank();
+        if grace.is_none()
+            && lost_finalizers
+            && options["preconditions"]["resourceVersion"].is_string()
+        {
+            // The real server replaces the precondition with the version of a write that it did not make.
+            let version = object.meta("resourceVersion").text();
+            return Err(failed_precondition(call, "ResourceVersion", "", version));
+        }
         if grace.is_none() && has_finalizers {
             self.mark_deleted(&mut object, 0);
         }

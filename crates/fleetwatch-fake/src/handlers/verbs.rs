@@ -154,20 +154,13 @@ impl Cluster {
         if !call.is_dry_run {
             object.set_meta("resourceVersion", Value::Null);
         }
-        if call.subresource.is_empty() {
-            return self.create(call, object);
+        // The real server makes a Service that has no address.
+        if !call.subresource.is_empty() {
+            return Err(Status::not_modelled(
+                "creating a Service by a write to its status",
+            ));
         }
-        // If the spec is valid, the real server makes a Service that has no address.
-        self.create(
-            &Call {
-                is_dry_run: true,
-                ..call.clone()
-            },
-            object,
-        )?;
-        Err(Status::not_modelled(
-            "creating a Service by a write to its status",
-        ))
+        self.create(call, object)
     }
 }
 
@@ -209,10 +202,13 @@ pub(super) fn check_precondition(
     if wanted.is_blank() || wanted == actual {
         return Ok(());
     }
+    Err(failed_precondition(call, what, wanted.text(), actual))
+}
+
+pub(super) fn failed_precondition(call: &Call, what: &str, wanted: &str, actual: &str) -> Status {
     let (key, root) = (call.key(), if call.is_dry_run { "" } else { "/registry" });
-    Err(call.subject().conflict(format!(
-        "StorageError: invalid object, Code: 4, Key: {root}/{}/{}, ResourceVersion: 0, AdditionalErrorMsg: Precondition failed: {what} in precondition: {}, {what} in object meta: {actual}",
+    call.subject().conflict(format!(
+        "StorageError: invalid object, Code: 4, Key: {root}/{}/{}, ResourceVersion: 0, AdditionalErrorMsg: Precondition failed: {what} in precondition: {wanted}, {what} in object meta: {actual}",
         key.collection, key.path,
-        wanted.text(),
-    )))
+    ))
 }

@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::{defaults::default_namespace, selected};
+use super::{apply_defaults, defaults::default_namespace, selected};
 use crate::{
     cluster::Cluster,
     json::Json,
     quantity::Quantity,
     request::Call,
     resource::{Rules, Strategy},
+    schema::{Type, decode::decode},
     status::Result,
     validation::{At, Errors, metadata::is_standard_finalizer, names},
 };
@@ -80,6 +81,21 @@ impl Strategy for Node {
             keeps_status_on_create: true,
             ..Rules::PLAIN
         }
+    }
+
+    /// An empty `allocatable` is not filled from `capacity` until it has been stored.
+    fn decode(&self, ty: &Type, node: &mut Value, _: bool) -> Result<Vec<String>, String> {
+        let is_empty = node["status"]["allocatable"] == json!({});
+        let unknown = decode(ty, node)?;
+        apply_defaults(ty, node);
+        if is_empty {
+            node.slot("status").unset("allocatable");
+        }
+        Ok(unknown)
+    }
+
+    fn write(&self, ty: &Type, node: &mut Value) {
+        apply_defaults(ty, node);
     }
 
     fn admit(&self, object: &mut Value, old: Option<&Value>, _: &Call, _: &Cluster) -> Result<()> {

@@ -26,6 +26,8 @@ impl Strategy for Pod {
         ];
         Rules {
             returns_deleted: true,
+            // `prepare` replaces it, all but its class.
+            keeps_status_on_create: true,
             not_in_status,
             ..Rules::WITH_GENERATION
         }
@@ -87,10 +89,10 @@ impl Strategy for Pod {
         if old.is_some() {
             return;
         }
-        pod.set(
-            "status",
-            json!({ "phase": "Pending", "qosClass": quality_of_service(&pod["spec"]) }),
-        );
+        let class = pod["status"]["qosClass"]
+            .as_str()
+            .unwrap_or_else(|| quality_of_service(&pod["spec"]));
+        pod.set("status", json!({ "phase": "Pending", "qosClass": class }));
         if !pod["spec"]["schedulingGates"].is_blank() {
             let gated = json!({
                 "type": "PodScheduled",

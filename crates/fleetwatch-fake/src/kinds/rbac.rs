@@ -88,15 +88,17 @@ fn check_escalation(
     call: &Call,
     cluster: &Cluster,
 ) -> Result<()> {
-    let is_same = |old: &Value| {
-        ["rules", "roleRef", "subjects"]
-            .iter()
-            .all(|it| object[it] == old[it])
-            && ["labels", "annotations"]
-                .iter()
-                .all(|it| object.meta(it) == old.meta(it))
+    let compared = |object: &Value| {
+        let mut object = object.clone();
+        for field in ["ownerReferences", "finalizers", "selfLink", "managedFields"] {
+            object.set_meta(field, Value::Null);
+        }
+        if object["rules"].is_blank() {
+            object.unset("rules");
+        }
+        object
     };
-    if old.is_some_and(is_same) {
+    if old.is_some_and(|old| compared(old) == compared(object)) {
         Ok(())
     } else {
         cluster.check_escalation(call, object)

@@ -217,6 +217,9 @@ fn allocate_address(
         }
         Some(address) if used.contains(&address) => "provided IP is already allocated",
         Some(address) if ADDRESSES.contains(&address) => return Ok(()),
+        _ if random.is_none() => &format!(
+            "the provided IP ({asked}) is not in the valid range. The range of valid IPs is 10.96.0.0/16"
+        ),
         _ => "the provided network does not match the current range",
     };
     errors.invalid_value(

@@ -1,5 +1,7 @@
 //! Deployment, ReplicaSet, StatefulSet and DaemonSet.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{
@@ -255,7 +257,7 @@ impl Strategy for StatefulSet {
 
 /// The template as the pods will have it, with a volume for each claim.
 fn with_claims(spec: &Value) -> Value {
-    let claims: Vec<_> = spec["volumeClaimTemplates"]
+    let claims: BTreeSet<_> = spec["volumeClaimTemplates"]
         .items()
         .iter()
         .map(|it| it.meta("name").text())
@@ -268,7 +270,7 @@ fn with_claims(spec: &Value) -> Value {
         .dig("template.spec.volumes")
         .items()
         .iter()
-        .filter(|it| !claims.contains(&it["name"].text()));
+        .filter(|it| !claims.contains(it["name"].text()));
     template
         .slot("spec")
         .set("volumes", added.chain(own.cloned()).collect::<Value>());
