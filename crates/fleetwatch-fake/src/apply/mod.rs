@@ -88,7 +88,7 @@ impl FieldManager<'_> {
         }
     }
 
-    /// The objects have to fit each manager's version. Managers of a version that is out of reach are dropped.
+    /// The objects have to fit each manager's version, with no repeated items. Managers of a version that is out of reach are dropped.
     fn convert(&self, managers: &mut Managers, objects: &[&Value]) -> Result<()> {
         managers.0.retain(|it| {
             it.api_version == self.api_version || (self.type_of)(&it.api_version).is_some()
@@ -100,7 +100,7 @@ impl FieldManager<'_> {
         for ty in others.filter_map(|it| (self.type_of)(&it.api_version)) {
             let checked = objects
                 .iter()
-                .try_for_each(|object| typed::check(&ty, object, true));
+                .try_for_each(|object| typed::check(&ty, object, false));
             checked.map_err(|why| {
                 Status::unclassified(format!(
                     "failed to convert the object to the version of another manager: {why}"

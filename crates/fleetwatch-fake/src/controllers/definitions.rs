@@ -1,5 +1,7 @@
 //! Accepts the names of CRDs, serves their kinds, and deletes their objects with them.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::is_ending;
@@ -64,13 +66,12 @@ impl Cluster {
             .store
             .get(key)
             .map(|it| &it.value)
-            .filter(|it| !is_ending(it))
+            .filter(|it| it["spec"]["names"] != it["status"]["acceptedNames"])
         else {
             return;
         };
-        let is_rival = |other: &&Value| {
-            other["spec"]["group"] == own["spec"]["group"] && other.meta("name") != own.meta("name")
-        };
+        // Its own accepted names are among these, so it cannot use one of them in a second way later.
+        let is_rival = |other: &&Value| other["spec"]["group"] == own["spec"]["group"];
         let rivals: Vec<_> = self
             .store
             .values(DEFINITIONS, "")
@@ -94,19 +95,23 @@ impl Cluster {
             ("listKind", kinds, "ListKindConflict"),
         ] {
             let is_taken = |name: &&str| {
-                rivals.iter().any(|rival| {
-                    among
-                        .iter()
-                        .any(|field| rival[field] == *name || rival[field].has(name))
-                })
+                accepted[field] != *name
+                    && !accepted[field].has(name)
+                    && rivals.iter().any(|rival| {
+                        among
+                            .iter()
+                            .any(|field| rival[field] == *name || rival[field].has(name))
+                    })
             };
             let asked = wanted[field]
                 .items()
                 .iter()
                 .map(Json::text)
                 .chain(wanted[field].as_str());
+            let mut seen = BTreeSet::new();
             let taken: Vec<_> = asked
                 .filter(is_taken)
+                .filter(|name| seen.insert(*name))
                 .map(|name| format!("{} is already in use", quote(name)))
                 .collect();
             let message = match taken.as_slice() {

@@ -6,7 +6,7 @@ use super::{CONTROLLER_MANAGER, is_ending};
 use crate::{
     cluster::Cluster,
     json::Json,
-    kinds::{NAMESPACES, condition, set_condition},
+    kinds::{NAMESPACES, PODS, condition, set_condition},
     store::{Change, Key},
 };
 
@@ -50,9 +50,14 @@ impl Cluster {
         {
             return;
         }
+        for key in self.store.keys(&PODS.into(), name) {
+            self.remove(&key, Some("Background"));
+        }
+        // The rest stays for as long as a pod does, and the conditions count nothing meanwhile.
+        let has_pods = self.store.values(PODS, name).next().is_some();
         let resources: Vec<_> = self
             .stored_resources()
-            .filter(|it| it.is_namespaced)
+            .filter(|it| it.is_namespaced && !has_pods)
             .cloned()
             .collect();
         let (mut remaining, mut finalizers) = (Vec::new(), BTreeMap::<String, usize>::new());
@@ -117,7 +122,7 @@ impl Cluster {
                 set_condition(namespace, condition, &now);
             }
         });
-        if remaining.is_empty() {
+        if remaining.is_empty() && !has_pods {
             self.edit(&key, "finalize", CONTROLLER_MANAGER, |namespace| {
                 namespace
                     .slot("spec")

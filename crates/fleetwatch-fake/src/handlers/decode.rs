@@ -8,7 +8,10 @@ use crate::{
     apply::{FieldManager, FieldSet},
     json::{Json, normalize_numbers, quote},
     request::{BodyType, Call, UnknownFields, parse_body},
-    schema::{builtin, decode},
+    schema::{
+        builtin,
+        decode::{self, decode},
+    },
     status::{Result, Status, Subject},
     validation::Errors,
 };
@@ -79,8 +82,11 @@ impl Input<'_> {
                 applied["kind"].text()
             )));
         }
+        // Entries that cannot be decoded fail later, as any other field of the wrong type.
+        let entry_type = builtin::named("meta.ManagedFieldsEntry");
+        let decodes = |entry: &Value| decode(&entry_type, &mut entry.clone()).is_ok();
         let entries = applied.meta("managedFields").as_array();
-        if entries.is_some_and(|entries| entries.iter().all(|it| it.is_object() || it.is_null())) {
+        if entries.is_some_and(|entries| entries.iter().all(decodes)) {
             return Err(Status::bad_request("metadata.managedFields must be nil"));
         }
         normalize_numbers(&mut applied);

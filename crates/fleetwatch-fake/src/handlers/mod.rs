@@ -29,7 +29,7 @@ use crate::{
     kinds,
     request::{Call, Form, Query, Target, UnknownFields},
     resource::Resource,
-    selector::parse_fields,
+    selector::{LabelSelector, parse_fields},
     status::{NOT_MODELLED, Result, Status, Subject},
 };
 
@@ -147,7 +147,10 @@ impl Cluster {
         let selected = terms
             .iter()
             .find(|term| term.field == "metadata.name" && term.is_equal);
-        let selected = selected.filter(|_| matches!(verb, "list" | "watch"));
+        let selected = selected.filter(|_| {
+            matches!(verb, "list" | "watch")
+                && LabelSelector::parse(query.text("labelSelector")).is_ok()
+        });
         let attributes = Attributes {
             verb,
             group: &target.group,

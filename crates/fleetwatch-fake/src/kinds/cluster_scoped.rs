@@ -83,7 +83,7 @@ impl Strategy for Node {
         }
     }
 
-    /// An empty `allocatable` is not filled from `capacity` until it has been stored.
+    /// An empty `allocatable` is not filled from `capacity` until the node is read again.
     fn decode(&self, ty: &Type, node: &mut Value, _: bool) -> Result<Vec<String>, String> {
         let is_empty = node["status"]["allocatable"] == json!({});
         let unknown = decode(ty, node)?;
@@ -94,7 +94,11 @@ impl Strategy for Node {
         Ok(unknown)
     }
 
-    fn write(&self, ty: &Type, node: &mut Value) {
+    fn changes_on_read(&self, node: &Value) -> bool {
+        node["status"]["allocatable"].is_null() && !node["status"]["capacity"].is_null()
+    }
+
+    fn read(&self, ty: &Type, node: &mut Value) {
         apply_defaults(ty, node);
     }
 

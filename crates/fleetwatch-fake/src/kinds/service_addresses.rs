@@ -68,7 +68,7 @@ pub(super) fn allocate(
         }
     }
     if errors.is_empty() && has_node_ports(spec) {
-        allocate_ports(spec, ports, &mut random, &mut errors)?;
+        allocate_ports(spec, ports, old.is_null(), &mut random, &mut errors)?;
         if errors.is_empty() && !old.is_null() {
             check_distinct(spec["ports"].items())?;
         }
@@ -233,6 +233,7 @@ fn allocate_address(
 fn allocate_ports(
     spec: &mut Value,
     mut used: BTreeSet<i64>,
+    is_new: bool,
     random: &mut Random,
     errors: &mut Errors,
 ) -> Result<()> {
@@ -268,10 +269,10 @@ fn allocate_ports(
         let ports = spec.items_mut("ports");
         for index in 0..ports.len() {
             if ports[index]["nodePort"].is_null() {
-                // One number serves all the protocols of a port.
+                // In a new Service, one number serves all the protocols of a port.
                 let shared = ports
                     .iter()
-                    .filter(|it| it["port"] == ports[index]["port"])
+                    .filter(|it| is_new && it["port"] == ports[index]["port"])
                     .find_map(|it| it["nodePort"].as_i64());
                 ports[index].set("nodePort", shared.map_or_else(&mut next, Ok)?);
             }

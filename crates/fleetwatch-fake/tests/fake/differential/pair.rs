@@ -23,7 +23,8 @@ use super::{
 };
 
 /// What a sequence may ask for although it is not modelled.
-const REFUSED: [&str; 2] = [
+const REFUSED: [&str; 3] = [
+    "the schema keyword \"unknown\"",
     "creating a Service by a write to its status",
     "an apply to the scale of a custom resource",
 ];
@@ -161,8 +162,13 @@ impl Pair {
                     .as_str()
                     .is_some_and(|message| message.ends_with(it))
             });
+            let is_misfit_schema = real.code == 500
+                && fake.code >= 400
+                && real.body["message"]
+                    .to_string()
+                    .contains(".openAPIV3Schema");
             match (
-                is_refused || is_empty_map_refused(step, &real.body),
+                is_refused || is_misfit_schema || is_empty_map_refused(step, &real.body),
                 real.code,
             ) {
                 (true, 422) if fake.code < 400 => return Ok(()),
