@@ -82,6 +82,7 @@ mod types;
 mod util;
 mod wire;
 
+pub use fleetwatch_derive::View;
 pub use k8s_openapi;
 pub use kube;
 pub use prometheus;
@@ -116,6 +117,12 @@ pub use self::{
         tuning::Tuning,
     },
 };
+
+/// For the code that `derive(View)` writes.
+#[doc(hidden)]
+pub mod __private {
+    pub use serde;
+}
 
 /// What most controllers need.
 pub mod prelude {

@@ -26,6 +26,15 @@ pub(crate) enum Written {
     },
 }
 
+impl Written {
+    pub(super) fn path(&self) -> &str {
+        match self {
+            Self::Stored(record) | Self::Removed(record) => record.path(),
+            Self::Missing { name, .. } => name.path(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Expectation {
     writer: WriterId,
@@ -62,9 +71,10 @@ impl Expectation {
         scope: &Scope,
         lists_begun: u64,
     ) -> Option<Self> {
-        let (path, at) = match written {
-            Written::Stored(record) | Written::Removed(record) => (record.path(), record.version()),
-            Written::Missing { name, version } => (name.path(), &**version),
+        let path = written.path();
+        let at = match written {
+            Written::Stored(record) | Written::Removed(record) => record.version(),
+            Written::Missing { version, .. } => version,
         };
         if !may_ever_hold(scope, path) {
             return None;

@@ -50,6 +50,13 @@ impl ChangeFilter {
         )
     }
 
+    pub fn view_type(&self) -> Option<TypeId> {
+        match self {
+            Self::View(filter) => Some(filter.view),
+            _ => None,
+        }
+    }
+
     pub fn sees_change(&self, old: &Arc<Record>, new: &Arc<Record>) -> bool {
         if old.digests == new.digests && !matches!(self, Self::Version) {
             return false;
@@ -105,5 +112,5 @@ fn same_view<V: Readable>(old: &Arc<Record>, new: &Arc<Record>) -> bool {
     let (Ok(old), Ok(new)) = (old.value::<V>(false), new.value::<V>(false)) else {
         return false;
     };
-    catch_unwind(AssertUnwindSafe(|| old == new)).unwrap_or(false)
+    Arc::ptr_eq(&old, &new) || catch_unwind(AssertUnwindSafe(|| old == new)).unwrap_or(false)
 }

@@ -1,9 +1,9 @@
 //! What the cache knows through one informer: its objects, how current they are, and who needs them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     expectation::Expectations,
@@ -59,6 +59,14 @@ pub(super) struct InformerState {
     served: HashMap<Scope, usize>,
     pub idle_since: Option<Instant>,
     pub handle: Box<dyn InformerHandle>,
+    /// Signalled when a read that had to wait may now get another answer, here or from another informer.
+    pub progress: Arc<Notify>,
+}
+
+impl Drop for InformerState {
+    fn drop(&mut self) {
+        self.progress.notify_waiters();
+    }
 }
 
 #[derive(Default)]
@@ -127,6 +135,7 @@ impl InformerState {
             served: HashMap::default(),
             idle_since: None,
             handle,
+            progress: Arc::default(),
         }
     }
 

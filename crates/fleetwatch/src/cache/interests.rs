@@ -1,18 +1,22 @@
 //! Who depends on what within one kind, indexed so that a change costs what it wakes.
 
-use std::{cell::Cell, sync::Arc};
+use std::{any::TypeId, cell::Cell, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hashbrown::HashTable;
 use slab::Slab;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{
     filter::ChangeFilter,
     index::{Entry, IndexTerm, TermHash},
-    selection::{Match, Selection},
+    selection::{AnyOf, Match, Selection},
 };
-use crate::{ClusterName, Kind, object::Record, util::ordered::OrderedMap};
+use crate::{
+    ClusterName, Kind,
+    object::Record,
+    util::{digest::digest, ordered::OrderedMap},
+};
 
 pub(crate) type InformerId = u32;
 pub(crate) type GroupId = u32;
@@ -86,8 +90,8 @@ pub(crate) fn address_of(watcher: &Arc<dyn Watcher>) -> usize {
 /// One interest, shared by all who have it.
 pub(crate) struct Group {
     pub interest: Interest,
-    pub informer: InformerId,
-    /// The one tag under which changes find this group.
+    informer: InformerId,
+    /// Stands for the tags under which changes find this group.
     anchor: TermHash,
     watchers: Watchers,
 }
@@ -101,6 +105,10 @@ enum Watchers {
 type WatcherMap = OrderedMap<usize, (Arc<dyn Watcher>, u32)>;
 
 impl Group {
+    pub fn informer(&self) -> InformerId {
+        self.informer
+    }
+
     pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
         match &self.watchers {
             Watchers::One(watcher, _) => watcher.notify(notice()),
@@ -204,6 +212,9 @@ pub(crate) struct Interests {
     by_anchor: HashMap<TermHash, SmallVec<[GroupId; 4]>>,
     /// The groups that select one name, with their anchors as hashes. There are many, and few for each name.
     by_name: HashTable<GroupId>,
+    by_informer: HashMap<InformerId, HashSet<GroupId>>,
+    /// How many groups there are for each view.
+    views: HashMap<TypeId, usize>,
     /// Until some interest has selected by labels, a change need not look under those of its object.
     any_by_labels: bool,
     /// How often a watcher has been told of a change, first loads aside.
@@ -231,8 +242,37 @@ impl Interests {
     }
 
     pub fn on(&self, informer: InformerId) -> impl Iterator<Item = (GroupId, &Group)> {
-        self.all()
-            .filter(move |(_, group)| group.informer == informer)
+        let mut ids: Vec<_> = self
+            .by_informer
+            .get(&informer)
+            .into_iter()
+            .flatten()
+            .copied()
+            .collect();
+        // The order of the hashes differs from one process to the next.
+        ids.sort_unstable();
+        ids.into_iter().map(|id| (id, self.get(id)))
+    }
+
+    pub fn move_to(&mut self, id: GroupId, informer: InformerId) {
+        let from = std::mem::replace(&mut self.get_mut(id).informer, informer);
+        self.remove_from(from, id);
+        self.by_informer.entry(informer).or_default().insert(id);
+    }
+
+    fn remove_from(&mut self, informer: InformerId, id: GroupId) {
+        if self
+            .by_informer
+            .get_mut(&informer)
+            .is_some_and(|ids| ids.remove(&id) && ids.is_empty())
+        {
+            self.by_informer.remove(&informer);
+        }
+    }
+
+    /// The views that something depends on.
+    pub fn views(&self) -> impl Iterator<Item = TypeId> {
+        self.views.keys().copied()
     }
 
     pub fn find(&self, interest: &Interest) -> Option<GroupId> {
@@ -241,9 +281,14 @@ impl Interests {
                 .named(IndexTerm::Named(name.path()).tag())
                 .find(|id| self.get(*id).interest == *interest);
         }
+        // A group is under each tag of its anchor, so the shortest list will do.
+        let shortest = |tags: AnyOf| {
+            let lists = tags.iter().map(|tag| self.by_anchor.get(tag));
+            lists.min_by_key(|list| list.map(SmallVec::len))?
+        };
         let mut candidates = anchors_of(interest)
             .into_iter()
-            .filter_map(|anchor| self.by_anchor.get(&anchor))
+            .filter_map(shortest)
             .flatten();
         candidates
             .find(|group| self.get(**group).interest == *interest)
@@ -262,11 +307,20 @@ impl Interests {
             .as_ref()
             .is_some_and(|it| !it.labels.is_empty());
         // The least crowded anchor is likely the most telling one: an instance label, not `managed-by`.
-        let crowding = |anchor: &TermHash| self.by_anchor.get(anchor).map_or(0, SmallVec::len);
-        let anchor = anchors_of(&interest)
+        let crowding = |tags: &AnyOf| -> usize {
+            tags.iter()
+                .filter_map(|tag| self.by_anchor.get(tag))
+                .map(SmallVec::len)
+                .sum()
+        };
+        let tags = anchors_of(&interest)
             .into_iter()
             .min_by_key(crowding)
             .unwrap_or_default();
+        let anchor = anchor_of(&tags);
+        if let Some(view) = interest.filter.view_type() {
+            *self.views.entry(view).or_default() += 1;
+        }
         let (watchers, is_named) = (
             Watchers::One(watcher.clone(), 1),
             interest.selection.name.is_some(),
@@ -281,8 +335,11 @@ impl Interests {
             self.by_name
                 .insert_unique(anchor, id, |id| self.groups[*id as usize].anchor);
         } else {
-            self.by_anchor.entry(anchor).or_default().push(id);
+            for tag in tags {
+                self.by_anchor.entry(tag).or_default().push(id);
+            }
         }
+        self.by_informer.entry(informer).or_default().insert(id);
         id
     }
 
@@ -292,12 +349,27 @@ impl Interests {
             return None;
         }
         let group = self.groups.remove(id as usize);
+        self.remove_from(group.informer, id);
+        if let Some(view) = group.interest.filter.view_type() {
+            match self.views.get_mut(&view) {
+                Some(groups @ 2..) => *groups -= 1,
+                _ => drop(self.views.remove(&view)),
+            }
+        }
         if let Ok(named) = self.by_name.find_entry(group.anchor, |other| *other == id) {
             named.remove();
-        } else if let Some(anchored) = self.by_anchor.get_mut(&group.anchor) {
-            anchored.retain(|other| *other != id);
-            if anchored.is_empty() {
-                self.by_anchor.remove(&group.anchor);
+            return Some(group);
+        }
+        let mut anchors = anchors_of(&group.interest).into_iter();
+        for tag in anchors
+            .find(|tags| anchor_of(tags) == group.anchor)
+            .unwrap_or_default()
+        {
+            if let Some(anchored) = self.by_anchor.get_mut(&tag) {
+                anchored.retain(|other| *other != id);
+                if anchored.is_empty() {
+                    self.by_anchor.remove(&tag);
+                }
             }
         }
         Some(group)
@@ -307,6 +379,10 @@ impl Interests {
         if self.groups.len() * 4 < self.groups.capacity() {
             self.groups.shrink_to_fit();
             self.by_anchor.shrink_to_fit();
+            self.by_informer.shrink_to_fit();
+            self.by_informer
+                .values_mut()
+                .for_each(HashSet::shrink_to_fit);
             self.by_name
                 .shrink_to_fit(|id| self.groups[*id as usize].anchor);
         }
@@ -326,7 +402,12 @@ impl Interests {
                     .update(|wakes| wakes + group.watcher_count() as u64);
             }
         };
-        if entries().any(|entry| entry.fault.is_some()) {
+        // The groups of other informers may crowd the tags, as when each has a dedicated one.
+        let is_alone = self
+            .by_informer
+            .get(&informer)
+            .is_none_or(|ids| ids.len() == 1);
+        if is_alone || entries().any(|entry| entry.fault.is_some()) {
             return self.on(informer).for_each(|(_, group)| tell(group));
         }
         let mut anchors: SmallVec<[TermHash; 64]> = smallvec::smallvec![IndexTerm::Exists.tag()];
@@ -354,6 +435,7 @@ impl Interests {
         let mut groups: SmallVec<[GroupId; 16]> = named.chain(anchored).collect();
         // The order of the hashes differs from one process to the next.
         groups.sort_unstable();
+        groups.dedup();
         for group in groups.into_iter().map(|id| self.get(id)) {
             if group.informer == informer {
                 tell(group);
@@ -362,28 +444,33 @@ impl Interests {
     }
 }
 
-/// The tags under which an interest may be filed. Each is a fact about every object that it selects.
+fn anchor_of(tags: &[TermHash]) -> TermHash {
+    match tags {
+        [only] => *only,
+        _ => digest(tags),
+    }
+}
+
+/// The sets of tags under which an interest may be filed. Every object that it selects has one tag of each.
 fn anchors_of(
     Interest {
         selection, role, ..
     }: &Interest,
-) -> SmallVec<[TermHash; 4]> {
+) -> SmallVec<[AnyOf; 4]> {
     if let Some(name) = &selection.name {
-        return smallvec::smallvec![IndexTerm::Named(name.path()).tag()];
+        return smallvec![smallvec![IndexTerm::Named(name.path()).tag()]];
     }
     let keys = selection
         .required_label_keys()
-        .map(|key| IndexTerm::HasLabel(key).tag());
-    let mut anchors: SmallVec<[TermHash; 4]> = selection.lookup_tags().chain(keys).collect();
+        .map(|key| smallvec![IndexTerm::HasLabel(key).tag()]);
+    let mut anchors: SmallVec<[AnyOf; 4]> = selection.lookup_tags().chain(keys).collect();
     if anchors.is_empty() {
-        anchors.push(
-            if matches!(role, Role::Recovery | Role::Hold) {
-                IndexTerm::Never
-            } else {
-                IndexTerm::Exists
-            }
-            .tag(),
-        );
+        let term = if matches!(role, Role::Recovery | Role::Hold) {
+            IndexTerm::Never
+        } else {
+            IndexTerm::Exists
+        };
+        anchors.push(smallvec![term.tag()]);
     }
     anchors
 }

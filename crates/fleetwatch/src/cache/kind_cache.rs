@@ -1,16 +1,13 @@
 //! The lock around one kind's state, and the two ends that use it: informers feed, readers subscribe.
 
 use std::{
-    pin::pin,
+    any::TypeId,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     ReadState,
@@ -32,8 +29,6 @@ use crate::{
 
 pub(crate) struct KindCache {
     pub(super) state: Mutex<KindState>,
-    /// Signalled when a read that had to wait may now get another answer.
-    progress: Notify,
     /// Held while an index is built, so that the other keys which need it wait and do not build it too.
     indexing: tokio::sync::Mutex<()>,
 }
@@ -58,7 +53,6 @@ impl KindCache {
             });
             Self {
                 state: Mutex::new(KindState::new(cluster, kind, log, launcher)),
-                progress: Notify::new(),
                 indexing: tokio::sync::Mutex::new(()),
             }
         })
@@ -124,12 +118,15 @@ impl KindCache {
         self.state.lock().handle_write(writer, written);
     }
 
-    pub fn tick(&self, grace: Duration, now: Instant) {
-        self.state.lock().handle_tick(grace, now);
+    /// Returns the views that something depends on.
+    pub fn tick(&self, grace: Duration, now: Instant) -> Vec<TypeId> {
+        let mut state = self.state.lock();
+        state.handle_tick(grace, now);
+        state.interests.views().collect()
     }
 
     pub fn close(&self) {
-        self.update(KindState::close);
+        self.state.lock().close();
     }
 
     pub fn statuses(&self) -> Vec<InformerStatus> {
@@ -139,11 +136,6 @@ impl KindCache {
             .keys()
             .filter_map(|id| state.status(*id, Instant::now()))
             .collect()
-    }
-
-    fn update(&self, change: impl FnOnce(&mut KindState)) {
-        change(&mut self.state.lock());
-        self.progress.notify_waiters();
     }
 }
 
@@ -208,7 +200,7 @@ impl Subscription {
     /// Waits until the cache has every write from before `since`, or cannot be read at all.
     pub async fn caught_up(&self, since: Instant) {
         loop {
-            let progress = pin!(self.cache.progress.notified());
+            let progress = self.progress();
             match self.catch_up(since) {
                 Some(ReadState::Failed(error)) if !error.is_transient() => return,
                 // It holds nothing, and its next list is recent enough.
@@ -233,7 +225,7 @@ impl Subscription {
     ) -> Result<Vec<Found>> {
         let began = Instant::now();
         loop {
-            let progress = pin!(self.cache.progress.notified());
+            let progress = self.progress();
             let read_state = self.read_since(since, narrower, writer);
             let max_wait = match read_state {
                 ReadState::Ready(found) => return Ok(found),
@@ -280,7 +272,7 @@ impl Subscription {
     /// Waits until the informer is synced or, if `or_failed`, has met any trouble. A stop always ends it.
     pub async fn synced(&self, or_failed: bool) -> Result<()> {
         loop {
-            let progress = pin!(self.cache.progress.notified());
+            let progress = self.progress();
             match self.probe() {
                 ReadState::Ready(_) | ReadState::Behind => return Ok(()),
                 ReadState::Failed(error) | ReadState::Loading(Some(error))
@@ -297,7 +289,7 @@ impl Subscription {
     pub async fn report_until_synced(&self, report: impl Fn(Error)) {
         let mut reported = None;
         loop {
-            let progress = pin!(self.cache.progress.notified());
+            let progress = self.progress();
             match self.probe() {
                 ReadState::Ready(_) | ReadState::Behind => return,
                 ReadState::Failed(error) if error.cause() == Cause::Stopped => return,
@@ -310,6 +302,19 @@ impl Subscription {
                 _ => {}
             }
             progress.await;
+        }
+    }
+
+    /// Completes when a read after this call could get another answer. Without an informer, none ever could.
+    fn progress(&self) -> impl Future<Output = ()> + use<> {
+        let state = self.cache.state.lock();
+        let informer_state = state.informer_of(self.group);
+        let progress = informer_state.map(|it| it.progress.clone().notified_owned());
+        async move {
+            match progress {
+                Some(progress) => progress.await,
+                None => std::future::pending().await,
+            }
         }
     }
 
@@ -327,7 +332,7 @@ impl Subscription {
 
     pub fn status(&self) -> Option<InformerStatus> {
         let state = self.cache.state.lock();
-        state.status(state.interests.get(self.group).informer, Instant::now())
+        state.status(state.interests.get(self.group).informer(), Instant::now())
     }
 }
 
@@ -362,17 +367,27 @@ impl StoreWriter {
     }
 
     fn update(&self, change: impl FnOnce(&mut KindState)) {
-        if let Some(cache) = self.cache.upgrade() {
-            cache.update(change);
+        self.update_if(|state| {
+            change(state);
+            true
+        });
+    }
+
+    /// `change` says whether a waiting read may now be able to go on.
+    fn update_if(&self, change: impl FnOnce(&mut KindState) -> bool) {
+        let Some(cache) = self.cache.upgrade() else {
+            return;
+        };
+        let mut state = cache.state.lock();
+        if change(&mut state)
+            && let Some(informer_state) = state.informers.get(&self.id)
+        {
+            informer_state.progress.notify_waiters();
         }
     }
 
     fn event(&self, event: Event, cursor: &str) {
-        if let Some(cache) = self.cache.upgrade()
-            && cache.state.lock().handle_event(self.id, event, cursor)
-        {
-            cache.progress.notify_waiters();
-        }
+        self.update_if(|state| state.handle_event(self.id, event, cursor));
     }
 }
 

@@ -11,6 +11,7 @@ mod interests;
 mod kind_cache;
 mod query;
 mod routing;
+mod scopes;
 mod selection;
 mod size;
 mod state;
@@ -41,14 +42,17 @@ pub(crate) use self::{
     query::{ReadSpec, narrowing_methods},
     selection::Selection,
     store::Found,
-    summary::DependencySummary,
+    summary::{DependencySummary, without_modules},
 };
 use crate::{
     Kind, Object, Readable, Result,
     client::Client,
     informer::{ListLimits, Reflector, list_once},
     object::{Compressors, Origin, Record, RecordPools, Scope},
-    util::{ordered::OrderedMap, tasks::Tasks},
+    util::{
+        ordered::OrderedMap,
+        tasks::{Tasks, YieldBudget},
+    },
 };
 
 /// What the caches of all clusters share.
@@ -136,6 +140,11 @@ impl Cache {
         )
     }
 
+    /// Tasks that end with this cache.
+    pub fn tasks(&self) -> Tasks {
+        self.tasks.child()
+    }
+
     /// The origin for records that reach us outside an informer.
     pub fn origin(&self, kind: &Kind, scope: Scope) -> Arc<Origin> {
         origin(&self.client, &self.shared, kind, scope)
@@ -157,9 +166,10 @@ impl Cache {
 
     /// Stops idle informers, and forgets the kinds that have none left.
     pub fn tick(&self, now: Instant) {
-        self.all()
-            .into_iter()
-            .for_each(|(_, cache)| cache.tick(self.client.tuning.idle_grace, now));
+        for (_, cache) in self.all() {
+            let views = cache.tick(self.client.tuning.idle_grace, now);
+            self.shared.pools.keep_views(views.into_iter());
+        }
         self.kinds.write().open.retain(|kind, cache| {
             let in_use = Arc::strong_count(cache) > 1 || !cache.state.lock().informers.is_empty();
             if !in_use {
@@ -210,7 +220,7 @@ impl Cache {
 
     fn hold_all(&self) -> Vec<Subscription> {
         let hold_each = |(_, cache): (Kind, Arc<KindCache>)| {
-            let scopes: Vec<Scope> = cache.state.lock().by_scope.keys().cloned().collect();
+            let scopes = cache.state.lock().by_scope.all();
             scopes.into_iter().map(move |scope| {
                 cache.hold(Selection {
                     scope,
@@ -225,7 +235,7 @@ impl Cache {
     /// An informer whose list fails in the way that it already reports counts as current.
     pub async fn first_difference(&self) -> Option<String> {
         for (kind, cache) in self.all() {
-            let scopes: Vec<Scope> = cache.state.lock().by_scope.keys().cloned().collect();
+            let scopes = cache.state.lock().by_scope.all();
             for scope in scopes {
                 let mut listed = HashMap::default();
                 let mut note = |object: crate::object::WireObject| {
@@ -245,7 +255,7 @@ impl Cache {
                 let Some(informer_state) = state
                     .by_scope
                     .get(&scope)
-                    .and_then(|id| state.informers.get(id))
+                    .and_then(|id| state.informers.get(&id))
                 else {
                     continue;
                 };
@@ -286,17 +296,47 @@ fn origin(client: &Client, shared: &SharedCacheState, kind: &Kind, scope: Scope)
     })
 }
 
+fn sort(found: &mut [Found]) {
+    // This sort takes one pass over what is nearly in order, as a store's objects are.
+    found.sort_by(|a, b| a.record.path().cmp(b.record.path()));
+}
+
 /// Decodes what a read found, sorted by namespace and name.
 pub(crate) fn decode_each<V: Readable>(
     mut found: Vec<Found>,
     whole: bool,
 ) -> impl Iterator<Item = Result<Object<V>>> {
-    found.sort_unstable_by(|a, b| a.record.path().cmp(b.record.path()));
+    sort(&mut found);
     found.into_iter().map(move |found| {
         found
             .decode_error
             .map_or_else(|| Object::decode(found.record, whole), Err)
     })
+}
+
+/// Like [`decode_each`], but lets other tasks use the thread.
+pub(crate) async fn decode_in_slices<V: Readable>(
+    mut found: Vec<Found>,
+    whole: bool,
+) -> Vec<Result<Object<V>>> {
+    /// Taking a value that is ready costs about as much as decoding this many bytes.
+    const READY_COST: usize = 8;
+    sort(&mut found);
+    let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
+    for Found {
+        record,
+        decode_error,
+    } in found
+    {
+        let (cost, object) = match (decode_error, Object::ready(record)) {
+            (Some(error), _) => (0, Err(error)),
+            (None, Ok(object)) => (READY_COST, Ok(object)),
+            (None, Err(record)) => (record.json_len(), Object::decode(record, whole)),
+        };
+        objects.push(object);
+        budget.spend(cost).await;
+    }
+    objects
 }
 
 /// Filters records that no informer holds.

@@ -62,7 +62,7 @@ impl KindState {
     }
 
     fn informer_with(&self, scope: &Scope) -> Option<(InformerId, &InformerState)> {
-        let id = *self.by_scope.get(scope)?;
+        let id = self.by_scope.get(scope)?;
         Some((id, self.informers.get(&id)?))
     }
 
@@ -71,7 +71,7 @@ impl KindState {
             return NOWHERE;
         }
         if let Some(id) = self.by_scope.get(scope) {
-            return *id;
+            return id;
         }
         let id = self.next_id;
         self.next_id = (id + 1) % NOWHERE;
@@ -80,24 +80,16 @@ impl KindState {
             informer_state.store.index_labels();
         }
         self.informers.insert(id, informer_state);
-        self.by_scope.insert(scope.clone(), id);
+        self.by_scope.insert(scope, id);
         id
     }
 
     /// The scope that would replace this kind's namespaced informers, if there are too many.
     fn wanted_wide_scope(&self) -> Option<Scope> {
+        let (namespaces, metadata_only) = self.by_scope.namespaced();
         // Reading a few Secrets must never cache them all.
-        if self.informers.len() <= MAX_NAMESPACES || self.kind.is_secret() {
-            return None;
-        }
-        let narrow = || {
-            self.by_scope
-                .keys()
-                .filter(|scope| scope.namespace.is_some() && scope.dedicated.is_none())
-        };
-        let namespaces: foldhash::HashSet<_> = narrow().map(|scope| &scope.namespace).collect();
-        (namespaces.len() > MAX_NAMESPACES).then(|| Scope {
-            metadata_only: narrow().all(|scope| scope.metadata_only),
+        (namespaces > MAX_NAMESPACES && !self.kind.is_secret()).then(|| Scope {
+            metadata_only,
             ..Scope::default()
         })
     }
@@ -106,7 +98,7 @@ impl KindState {
     pub(super) fn widening(&self) -> Option<InformerId> {
         self.wanted_wide_scope()?
             .with_wider()
-            .find_map(|scope| self.by_scope.get(&scope).copied())
+            .find_map(|scope| self.by_scope.get(&scope))
     }
 
     pub(super) fn widen(&mut self, now: Instant) {
@@ -121,16 +113,21 @@ impl KindState {
         }
     }
 
-    /// Lets each healthy informer take over from the narrower ones that it has caught up with.
-    pub(super) fn merge(&mut self) {
-        self.merging = false;
+    /// Lets each healthy informer take over from the narrower ones that it has caught up with. `recovered` has just
+    /// become current.
+    pub(super) fn merge(&mut self, recovered: Option<InformerId>) {
+        let mut ids = std::mem::take(&mut self.merging);
+        if let Some(recovered) = recovered.and_then(|id| self.informers.get(&id)) {
+            ids.extend(self.by_scope.within(&recovered.scope));
+        }
         // Narrowest first, and not in the map's order, so that the same events always end the same way.
-        let mut ids: Vec<_> = self
-            .by_scope
-            .iter()
-            .map(|(scope, id)| (scope.namespace.is_none(), !scope.metadata_only, *id))
-            .collect();
+        let width = |id| {
+            let scope = &self.informers.get(&id)?.scope;
+            Some((scope.namespace.is_none(), !scope.metadata_only, id))
+        };
+        let mut ids: Vec<_> = ids.into_iter().filter_map(width).collect();
         ids.sort_unstable();
+        ids.dedup();
         for (.., id) in ids {
             let Some(narrow) = self.informers.get(&id) else {
                 continue;
@@ -145,7 +142,7 @@ impl KindState {
             };
             drop(wider);
             if narrow.synced && !has_caught_up(wide, narrow) {
-                self.merging = true;
+                self.merging.push(id);
                 continue;
             }
             let groups = self.interests.on(id).map(|(group, _)| group).collect();
@@ -225,11 +222,12 @@ impl KindState {
             return;
         };
         for group in &groups {
-            let group = self.interests.get_mut(*group);
-            source.remove_group(&group.interest.selection.scope);
-            target.add_group(&group.interest.selection.scope);
-            group.informer = NOWHERE;
+            let scope = &self.interests.get(*group).interest.selection.scope;
+            source.remove_group(scope);
+            target.add_group(scope);
+            self.interests.move_to(*group, NOWHERE);
         }
+        source.progress.notify_waiters();
         target.removed.raise_to(source.removed.get());
         target.diffed_at.clone_from(&target.cursor);
         let namespace = source
@@ -291,7 +289,7 @@ impl KindState {
             self.announce_readable(NOWHERE, first);
         }
         for group in groups.iter() {
-            self.interests.get_mut(*group).informer = to;
+            self.interests.move_to(*group, to);
         }
     }
 }

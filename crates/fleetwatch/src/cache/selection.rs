@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::index::{Entry, IndexTerm, Indexer, TermHash};
 use crate::{LabelSelector, ObjectName, object::Scope};
+
+pub(super) type AnyOf = SmallVec<[TermHash; 2]>;
 
 /// A scope, which decides the informer, and what is then filtered locally.
 #[derive(Clone, Default, PartialEq)]
@@ -18,6 +22,8 @@ pub(crate) struct Criteria {
     pub labels: LabelSelector,
     pub terms: Vec<IndexRequirement>,
     pub only_terminating: bool,
+    /// Selects nothing, for a read that only has to wait as any other in its scope would.
+    pub nothing: bool,
 }
 
 /// An index must, or must not, give a value.
@@ -65,6 +71,11 @@ impl Selection {
         }
     }
 
+    pub fn named_in_any_namespace(&self, name: &str) -> Self {
+        let term = IndexRequirement::new(Indexer::Field("metadata.name".into()), name, true);
+        self.clone().narrowed(|criteria| criteria.terms.push(term))
+    }
+
     /// Whether an object of this name could be selected, whatever its content.
     pub fn may_include(&self, path: &str) -> bool {
         self.name.as_ref().is_none_or(|name| name.path() == path)
@@ -80,6 +91,9 @@ impl Selection {
         let Some(criteria) = &self.criteria else {
             return Match::Yes;
         };
+        if criteria.nothing {
+            return Match::No;
+        }
         let labels = match entry.record.labels() {
             Some(labels) => criteria.labels.matches_with(|key| labels.get(key)).into(),
             None if criteria.labels.is_empty() => Match::Yes,
@@ -102,26 +116,23 @@ impl Selection {
         )
     }
 
-    /// Tags that every undamaged match has among its [`Entry::lookup_tags`].
-    pub fn lookup_tags(&self) -> impl Iterator<Item = TermHash> {
+    /// Sets of tags. Every undamaged match has one of each set among its [`Entry::lookup_tags`].
+    pub fn lookup_tags(&self) -> impl Iterator<Item = AnyOf> {
         let criteria = self.criteria.iter().flat_map(|criteria| {
-            let labels = criteria
-                .labels
-                .required()
-                .filter_map(|(key, value)| Some(IndexTerm::Label(key, value?).tag()));
-            criteria
-                .terms
-                .iter()
-                .filter(|term| term.wanted)
-                .map(|term| term.tag)
-                .chain(labels)
+            let labels = criteria.labels.required().filter_map(|(key, values)| {
+                Some(
+                    values?
+                        .iter()
+                        .map(|value| IndexTerm::Label(key, value).tag())
+                        .collect(),
+                )
+            });
+            let terms = criteria.terms.iter().filter(|term| term.wanted);
+            terms.map(|term| smallvec![term.tag]).chain(labels)
         });
-        criteria.chain(
-            self.scope
-                .namespace
-                .iter()
-                .map(|namespace| IndexTerm::InNamespace(namespace).tag()),
-        )
+        let namespace = self.scope.namespace.iter();
+        criteria
+            .chain(namespace.map(|namespace| smallvec![IndexTerm::InNamespace(namespace).tag()]))
     }
 
     /// The label keys that every match carries, with any of several values.

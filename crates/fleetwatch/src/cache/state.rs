@@ -10,6 +10,7 @@ use super::{
     index::{Entry, IndexValues, Indexer},
     informer_state::{InformerHandle, InformerState, InformerStatus},
     interests::{ChangeSource, GroupId, InformerId, Interest, Interests, Notice, Role, Watcher},
+    scopes::Scopes,
     selection::Selection,
     store::Store,
 };
@@ -29,12 +30,12 @@ pub(super) struct KindState {
     pub cluster: ClusterName,
     pub kind: Kind,
     pub informers: OrderedMap<InformerId, InformerState>,
-    pub by_scope: OrderedMap<Scope, InformerId>,
+    pub by_scope: Scopes,
     pub interests: Interests,
     pub indexers: Vec<Indexer>,
     pub labels_indexed: bool,
-    /// A wider informer is synced but has not yet caught up with a narrower one.
-    pub merging: bool,
+    /// The informers that a wider one is to take over, once it has caught up with them.
+    pub merging: Vec<InformerId>,
     pub widening_refused: Option<Instant>,
     pub launcher: Launcher,
     pub next_id: InformerId,
@@ -49,11 +50,11 @@ impl KindState {
             cluster,
             kind,
             informers: OrderedMap::default(),
-            by_scope: OrderedMap::default(),
+            by_scope: Scopes::default(),
             interests: Interests::default(),
             indexers: Vec::new(),
             labels_indexed: false,
-            merging: false,
+            merging: Vec::new(),
             widening_refused: None,
             launcher,
             next_id: 0,
@@ -103,7 +104,7 @@ impl KindState {
 
     pub fn unsubscribe(&mut self, group: GroupId, watcher: usize) {
         if let Some(group) = self.interests.leave(group, watcher)
-            && let Some(informer_state) = self.informers.get_mut(&group.informer)
+            && let Some(informer_state) = self.informers.get_mut(&group.informer())
         {
             informer_state.remove_group(&group.interest.selection.scope);
         }
@@ -144,7 +145,7 @@ impl KindState {
     }
 
     pub fn informer_of(&self, group: GroupId) -> Option<&InformerState> {
-        self.informers.get(&self.interests.get(group).informer)
+        self.informers.get(&self.interests.get(group).informer())
     }
 
     /// Reads the group's selection, or a `narrower` one, from the informer that serves the group.
@@ -182,7 +183,10 @@ impl KindState {
     }
 
     pub fn handle_write(&mut self, writer: WriterId, written: &Written) {
-        for (id, informer_state) in &mut self.informers {
+        for id in self.by_scope.that_may_hold(written.path()) {
+            let Some(informer_state) = self.informers.get_mut(&id) else {
+                continue;
+            };
             let Some(expectation) = Expectation::new(
                 writer,
                 written,
@@ -211,7 +215,7 @@ impl KindState {
             report_unseen_writes(
                 &met,
                 &informer_state.store,
-                *id,
+                id,
                 &self.interests,
                 &self.indexers,
             );
@@ -229,7 +233,7 @@ impl KindState {
             .take_listed(informer_state.lists_begun);
         self.install(id, records, cursor, listed);
         self.handle_watching(id);
-        self.merge();
+        self.merge(Some(id));
     }
 
     /// Replaces an informer's content, and tells those who were waiting for it. The expectations in `met`
@@ -333,12 +337,11 @@ impl KindState {
         let unblocked = !informer_state
             .expectations
             .take_met(&informer_state.store, cursor)
-            .is_empty()
-            || self.merging;
+            .is_empty();
         if informer_state.stale_since.is_some() {
             self.handle_watching(id);
-        } else if self.merging {
-            self.merge();
+        } else if !self.merging.is_empty() {
+            self.merge(None);
         }
         unblocked
     }
@@ -353,7 +356,7 @@ impl KindState {
             log_limited!(self.log, INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope, cause = ?failure.cause());
         }
         if informer_state.stale_since.take().is_some() {
-            self.merge();
+            self.merge(Some(id));
         }
     }
 
@@ -401,7 +404,7 @@ impl KindState {
             let (cluster, kind) = (&self.cluster, &self.kind);
             let message = format!("the cache of {kind} agrees with the server again");
             log_limited!(self.log, INFO, "recoveries", cluster, message, %cluster, scope = %informer_state.scope);
-            return self.merge();
+            return self.merge(Some(id));
         };
         if earlier
             .as_ref()
@@ -461,7 +464,7 @@ impl KindState {
 
     pub fn stop(&mut self, id: InformerId) {
         if let Some(informer_state) = self.informers.swap_remove(&id) {
-            self.by_scope.swap_remove(&informer_state.scope);
+            self.by_scope.remove(&informer_state.scope);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The objects of one informer, by name and by tag.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeSet, VecDeque},
     sync::Arc,
 };
@@ -11,7 +12,7 @@ use slab::Slab;
 
 use super::{
     index::{Entry, IndexValues, Indexer, TermHash},
-    selection::{Match, Selection},
+    selection::{AnyOf, Match, Selection},
     size::Size,
 };
 use crate::{Error, object::Record, util::digest::digest};
@@ -46,6 +47,8 @@ pub(crate) struct Store {
     entries: Slab<Entry>,
     by_path: HashTable<u32>,
     postings: Postings,
+    /// The slots in the order of their paths, from the first read of all objects on. It saves each a sort.
+    sorted: OnceCell<Vec<u32>>,
     pub(super) size: Size,
     /// The new objects of the list under way, in its order, each with the number of indexers that have seen it.
     pub(super) staged: VecDeque<(Entry, usize)>,
@@ -105,23 +108,63 @@ impl Store {
             .copied()
     }
 
-    /// The selected objects, in no order.
+    /// The selected objects, in no promised order.
     pub fn select(&self, selection: &Selection) -> Vec<Found> {
         let found = |entry: &Entry| Found::among(entry, selection);
+        let found_in = |slot: &u32| found(&self.entries[*slot as usize]);
         if let Some(name) = &selection.name {
             return self.get(name.path()).and_then(found).into_iter().collect();
         }
-        let none = BTreeSet::new();
-        let postings = selection
-            .lookup_tags()
-            .map(|tag| self.postings.by_tag.get(&tag).unwrap_or(&none));
-        match postings.min_by_key(|slots| slots.len()) {
-            Some(slots) => slots
-                .union(&self.postings.damaged)
-                .filter_map(|slot| found(&self.entries[*slot as usize]))
-                .collect(),
-            None => self.entries().filter_map(found).collect(),
+        if selection.criteria.as_ref().is_some_and(|it| it.nothing) {
+            return Vec::new();
         }
+        let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
+        let size = |tags: &AnyOf| {
+            tags.iter()
+                .filter_map(postings)
+                .map(BTreeSet::len)
+                .sum::<usize>()
+        };
+        match selection.lookup_tags().min_by_key(size) {
+            // An object has one value for a label, so it is under only one of the tags.
+            Some(tags) => {
+                let damaged = &self.postings.damaged;
+                let tagged = tags
+                    .iter()
+                    .filter_map(postings)
+                    .flat_map(|slots| slots.difference(damaged));
+                tagged.chain(damaged).filter_map(found_in).collect()
+            }
+            None if selection.criteria.is_some() => self.entries().filter_map(found).collect(),
+            None => {
+                let all = self.sorted().iter().map(|slot| Found {
+                    record: self.entries[*slot as usize].record.clone(),
+                    decode_error: None,
+                });
+                all.collect()
+            }
+        }
+    }
+
+    fn path_in(&self, slot: u32) -> &str {
+        self.entries[slot as usize].record.path()
+    }
+
+    fn sorted(&self) -> &[u32] {
+        self.sorted.get_or_init(|| {
+            let mut slots: Vec<_> = self.entries.iter().map(|(slot, _)| slot as u32).collect();
+            slots.sort_by_key(|slot| self.path_in(*slot));
+            slots
+        })
+    }
+
+    /// Where the path is, or belongs, among the sorted slots, if those are kept.
+    fn position_of(&self, path: &str) -> Option<usize> {
+        Some(
+            self.sorted
+                .get()?
+                .partition_point(|slot| self.path_in(*slot) < path),
+        )
     }
 
     pub fn put(&mut self, record: Arc<Record>, indexers: &[Indexer], on_change: OnChange) {
@@ -148,6 +191,7 @@ impl Store {
             return self.insert(new);
         };
         let old = &mut self.entries[slot as usize];
+        new.record.succeed(&old.record);
         on_change(Some(old), Some(&new));
         if old.tags != new.tags || old.record.labels() != new.record.labels() {
             self.postings.remove(slot, old);
@@ -164,6 +208,9 @@ impl Store {
             return;
         };
         let slot = occupied.remove().0;
+        if let (Some(position), Some(sorted)) = (self.position_of(path), self.sorted.get_mut()) {
+            sorted.remove(position);
+        }
         let old = self.entries.remove(slot as usize);
         self.postings.remove(slot, &old);
         self.size.remove(&old.record);
@@ -199,7 +246,11 @@ impl Store {
         let hash = digest(entry.record.path());
         self.postings.add(self.entries.vacant_key() as u32, &entry);
         self.size.add(&entry.record);
+        let position = self.position_of(entry.record.path());
         let slot = self.entries.insert(entry) as u32;
+        if let (Some(position), Some(sorted)) = (position, self.sorted.get_mut()) {
+            sorted.insert(position, slot);
+        }
         self.by_path.insert_unique(hash, slot, |slot| {
             digest(self.entries[*slot as usize].record.path())
         });
@@ -212,6 +263,8 @@ impl Store {
         indexers: &[Indexer],
         on_change: OnChange,
     ) {
+        // Sorting anew is cheaper than many single changes.
+        self.sorted.take();
         let mut listed = vec![false; self.entries.capacity()];
         for slot in records
             .iter()

@@ -114,7 +114,7 @@ fn describe_changes(filter: &ChangeFilter) -> String {
 }
 
 /// `a::Labels<b::Node>` becomes `Labels<Node>`.
-fn without_modules(type_name: &str) -> String {
+pub(crate) fn without_modules(type_name: &str) -> String {
     let pieces = type_name.split_inclusive(['<', '>', ',', ' ', '(', ')']);
     pieces
         .filter_map(|piece| piece.rsplit("::").next())

@@ -1,6 +1,6 @@
 //! The context: everything that a run may do.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, hash::Hash, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{
     conditions::Conditions,
+    derived,
     events::Event,
     key_handle::{KeyHandle, KeyRunner},
     read::{Get, List},
@@ -213,6 +214,60 @@ impl<S> Context<S> {
     /// Like [`list`](Self::list), for a kind chosen at run time.
     pub fn list_dynamic<V: Readable>(&self, kind: &Kind) -> List<V> {
         List::new(self.run_cx.clone(), ReadSpec::dynamic::<V>(kind))
+    }
+
+    /// Reads the result of an async function of tracked reads. It is computed once for all the keys that read it
+    /// in this cluster, and again when what it read changes. The key runs again only if the result differs.
+    ///
+    /// The function is what names the value, so it must capture nothing. Its context belongs to no key: it cannot
+    /// write, and a `get` without a namespace looks in the manager's. The result shows the reader's own writes.
+    ///
+    /// ```no_run
+    /// # use fleetwatch::{k8s_openapi::api::core::v1::Node, prelude::*};
+    /// async fn gpu_nodes(cx: Context) -> Result<usize> {
+    ///     Ok(cx.list::<Labels<Node>>().matching("example.com/gpu=true").await?.len())
+    /// }
+    ///
+    /// # async fn reconcile(cx: Context) -> Result<()> {
+    /// let count = cx.derived(gpu_nodes).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn derived<F, R, T>(
+        &self,
+        function: F,
+    ) -> impl Future<Output = Result<Arc<T>>> + Send + use<F, R, T, S>
+    where
+        F: Fn(Context) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<T>> + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
+        derived::read::<F, (), T>(
+            self.run_cx.clone(),
+            (),
+            Box::new(move |run_cx, ()| Box::pin(function(Context::new(run_cx, Arc::new(()))))),
+        )
+    }
+
+    /// Like [`derived`](Self::derived), with one value for each argument.
+    pub fn derived_with<F, A, R, T>(
+        &self,
+        function: F,
+        argument: A,
+    ) -> impl Future<Output = Result<Arc<T>>> + Send + use<F, A, R, T, S>
+    where
+        F: Fn(Context, A) -> R + Send + Sync + 'static,
+        A: Clone + Eq + Hash + Send + Sync + 'static,
+        R: Future<Output = Result<T>> + Send + 'static,
+        T: PartialEq + Send + Sync + 'static,
+    {
+        derived::read::<F, A, T>(
+            self.run_cx.clone(),
+            argument,
+            Box::new(move |run_cx, argument| {
+                Box::pin(function(Context::new(run_cx, Arc::new(())), argument))
+            }),
+        )
     }
 
     /// Creates an object, or brings the fields given back to these values, by server-side apply.

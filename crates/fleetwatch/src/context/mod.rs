@@ -7,6 +7,7 @@
 pub(crate) mod api;
 pub(crate) mod cleanup;
 pub(crate) mod conditions;
+pub(crate) mod derived;
 pub(crate) mod events;
 pub(crate) mod key_handle;
 pub(crate) mod live_keys;

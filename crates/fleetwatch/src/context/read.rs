@@ -8,12 +8,12 @@ use super::{run_context::RunContext, write::plan::ownership::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{
-        Found, Interest, ReadSpec, Role, Selection, decode_each, narrowing_methods, select_among,
+        Found, Interest, ReadSpec, Role, Selection, decode_each, decode_in_slices,
+        narrowing_methods, select_among,
     },
     client::{ApiRequest, Verb},
     informer::list_once,
     object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
-    util::tasks::YieldBudget,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -170,20 +170,18 @@ impl<V: Readable> List<V> {
 
     /// Reads, and puts an error in the place of each object that does not decode.
     pub async fn each(self) -> Result<Vec<Result<Object<V>>>> {
+        if self.owned && self.run_cx.run.is_derivation() {
+            return Err(self
+                .spec
+                .invalid("a derived value belongs to no key, so it owns nothing"));
+        }
         let mut found = find(&self.run_cx, &self.spec, self.mode).await?;
         if self.owned {
             found.retain(|found| {
                 found.decode_error.is_some() || was_made_by(self.run_cx.run.names(), &found.record)
             });
         }
-        let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
-        for object in decode_each::<V>(found, self.spec.is_whole()) {
-            budget
-                .spend(object.as_ref().map_or(0, |object| object.record.json_len()))
-                .await;
-            objects.push(object);
-        }
-        Ok(objects)
+        Ok(decode_in_slices(found, self.spec.is_whole()).await)
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How soon a key runs again after a failure that no watch will report the end of.
-const RETRY_UNWATCHED: Duration = Duration::from_secs(2);
+pub(super) const RETRY_UNWATCHED: Duration = Duration::from_secs(2);
 const CONCURRENT_QUESTIONS: usize = 8;
 
 /// The latest known state of an object, or `None` if it does not exist.
@@ -57,8 +57,19 @@ impl<'a> Reader<'a> {
                 Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
             }
         }
-        self.read_through(kind, &self.track(kind, interest), None)
-            .await
+        let scope = interest.selection.scope.clone();
+        let found = self
+            .read_through(kind, &self.track(kind, interest), None)
+            .await?;
+        self.run.with_state(|run_state| {
+            if let Some(sources) = &mut run_state.sources {
+                sources.insert(
+                    (self.cluster.client().id, kind.clone(), scope),
+                    self.cluster.clone(),
+                );
+            }
+        });
+        Ok(found)
     }
 
     /// Reads once the informer is synced, is as recent as the term, and shows this key's own writes. A failure

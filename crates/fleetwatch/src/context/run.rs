@@ -22,12 +22,13 @@ use super::{
     runtime::Runtime,
 };
 use crate::{
-    Cause, Cluster, Error, ObjectRef, Result, WriteRecord,
+    Cause, Cluster, Error, Kind, ObjectRef, Result, WriteRecord,
     cache::Subscription,
     lease::Term,
-    object::Record,
+    object::{Record, Scope},
     scheduler::{hot_loop::WakeCauses, tracker::Dependencies},
     types::tuning::MAX_WAIT,
+    util::ordered::OrderedMap,
 };
 
 /// One call of a reconciler or a clean-up hook. Every clone of its context shares this.
@@ -77,7 +78,12 @@ pub(crate) struct RunState {
     pub inventory: Option<Inventory>,
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
     pub connected: Vec<Cluster>,
+    /// Present if the run computes a derived value.
+    pub sources: Option<Box<Sources>>,
 }
+
+/// The scopes that a run has read from, each with the id of its cluster's client.
+pub(crate) type Sources = OrderedMap<(u64, Kind, Scope), Cluster>;
 
 /// What a key remembers from one run to the next.
 #[derive(Default)]
@@ -168,15 +174,23 @@ impl Run {
         });
     }
 
+    pub fn is_derivation(&self) -> bool {
+        self.with_state(|run_state| run_state.sources.is_some()) == Some(true)
+    }
+
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        self.with_state(|_| ()).ok_or_else(|| {
-            Error::new(
+        match self.with_state(|run_state| run_state.sources.is_some()) {
+            None => Err(Error::new(
                 Cause::Stopped,
                 "the run that this context belongs to is over",
-            )
-        })?;
-        self.term.check()
+            )),
+            Some(true) => Err(Error::new(
+                Cause::Invalid,
+                "the function of a derived value cannot write",
+            )),
+            Some(false) => self.term.check(),
+        }
     }
 
     pub fn end(&self, succeeded: bool) -> RunState {

@@ -1,14 +1,24 @@
 //! What all controllers of one manager share.
 
-use std::sync::Arc;
+use std::{
+    any::{Any, TypeId},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{events::Recorder, live_keys::LiveKeys, memory::inventory::InventoryLocks};
 use crate::{
     Cluster, ClusterName, Fleet, Result, RunRecord, Tuning, client::Environment, lease::HeldLeases,
-    scheduler::hot_loop::WriteDepths,
+    scheduler::hot_loop::WriteDepths, util::ordered::OrderedMap,
 };
 
 pub(crate) type RunObserver = Box<dyn Fn(&RunRecord) + Send + Sync>;
+
+/// A derived value's connection and function, and a digest of its argument.
+pub(crate) type DerivedId = (u64, TypeId, u64);
+type AnyDerived = Weak<dyn Any + Send + Sync>;
 
 /// The part of a manager that every run can reach: its names, its clusters and its tables.
 pub(crate) struct Runtime {
@@ -23,6 +33,7 @@ pub(crate) struct Runtime {
     pub events: Recorder,
     pub live_keys: LiveKeys,
     pub inventory_locks: InventoryLocks,
+    pub derived: Mutex<OrderedMap<DerivedId, SmallVec<[AnyDerived; 1]>>>,
     pub observers: Vec<RunObserver>,
 }
 
@@ -48,6 +59,7 @@ impl Runtime {
             events,
             live_keys: LiveKeys::default(),
             inventory_locks: InventoryLocks::default(),
+            derived: Mutex::default(),
             observers,
         }
     }

@@ -117,15 +117,22 @@ impl ClusterState {
         }
     }
 
-    /// The keys for what is cached so far.
-    pub fn keys(&self) -> Vec<Key> {
+    /// The keys for what is cached so far, at least those for the objects that are `named` so.
+    pub fn keys(&self, named: Option<&str>) -> Vec<Key> {
         let key = |object| Key {
             cluster: self.id.0.clone(),
             object,
         };
         self.primary.as_ref().map_or_else(
             || vec![key(None)],
-            |primary| primary.names().into_iter().map(Some).map(key).collect(),
+            |primary| {
+                primary
+                    .names(named)
+                    .into_iter()
+                    .map(Some)
+                    .map(key)
+                    .collect()
+            },
         )
     }
 

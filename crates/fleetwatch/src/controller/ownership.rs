@@ -2,7 +2,7 @@
 
 use super::spec::ControllerSpec;
 use crate::{
-    Key,
+    ClusterName, Key,
     lease::{HeldLeases, LeaseScope, Term},
     util::ordered::OrderedMap,
 };
@@ -49,6 +49,15 @@ impl KeyOwnership {
             (Rule::MemberOfKey, _) => LeaseScope::Member(key.cluster.clone()),
             (Rule::MemberNamedLikeObject, Some(object)) => LeaseScope::Member(object.name().into()),
             (Rule::Leader | Rule::MemberNamedLikeObject, _) => LeaseScope::Leader,
+        }
+    }
+
+    /// The member that a key runs in, or whose Lease it needs.
+    pub fn member_of(&self, key: &Key) -> Option<ClusterName> {
+        match self.scope_of(key) {
+            _ if !key.cluster.is_home() => Some(key.cluster.clone()),
+            LeaseScope::Member(member) => Some(member),
+            LeaseScope::Leader | LeaseScope::Replica => None,
         }
     }
 

@@ -110,16 +110,19 @@ impl Primary {
     }
 
     /// The names of the keys for what is cached so far.
-    pub fn names(&self) -> Vec<ObjectName> {
-        let cached =
-            |held: &Subscription| held.finish_read(held.read(None, None)).unwrap_or_default();
+    pub fn names(&self, named: Option<&str>) -> Vec<ObjectName> {
         let own = std::iter::once(&self.selected)
             .chain(&self.terminating)
-            .flat_map(|(_, held)| cached(held));
+            .flat_map(|(selection, held)| {
+                let narrower = named.map(|name| selection.named_in_any_namespace(name));
+                held.finish_read(held.read(narrower.as_ref(), None))
+                    .unwrap_or_default()
+            });
         let mut names: Vec<_> = own.filter_map(|found| own_name(&found.record)).collect();
         if let Some((extra, held)) = &self.extra {
             names.extend(
-                cached(held)
+                held.finish_read(held.read(None, None))
+                    .unwrap_or_default()
                     .iter()
                     .filter_map(|found| (extra.name_of)(&found.record)),
             );

@@ -104,12 +104,12 @@ impl<V: Readable> FleetInformer<V> {
     pub fn stop(self) {
         let (fleet, kind) = (self.fleet.clone(), self.query.spec.kind.clone());
         drop(self);
-        fleet.connected().iter().for_each(|cluster| {
+        for cluster in fleet.connected() {
             cluster
                 .cache()
                 .kind(&kind)
-                .tick(Duration::ZERO, Instant::now())
-        });
+                .tick(Duration::ZERO, Instant::now());
+        }
     }
 }
 

@@ -174,6 +174,10 @@ impl Driver {
             while let Some(change) = self.ready_change() {
                 self.handle_change(change);
             }
+            // A poll looks at every member, so all that is ready goes into one.
+            while let Some(Some(done)) = self.under_way.next().now_or_never() {
+                self.handle_done(done);
+            }
             let phase = *phases.borrow_and_update();
             let gives_way = self.gives_way(clocks.now);
             self.machine
@@ -200,11 +204,10 @@ impl Driver {
                 select_all(self.watches.iter_mut().map(|watched| &mut watched.changes));
             tokio::select! {
                 biased;
-                Some(done) = self.under_way.next() => match done {
-                    Done::Answered(name, answer) => self.machine.handle_answer(&name, answer, Instant::now()),
-                    Done::Drained(member, term) if !term.is_over() => self.machine.handle_drained(&member),
-                    Done::Drained(..) => {}
-                },
+                Some(done) = self.under_way.next() => {
+                    drop(changes);
+                    self.handle_done(done);
+                }
                 Ok(()) = listing.changed() => self.machine.handle_listing(&listing.borrow_and_update()),
                 Ok(()) = phases.changed() => {}
                 Ok(()) = self.stalled.changed() => {}
@@ -215,6 +218,16 @@ impl Driver {
                 () = sleep_until(timer.unwrap_or(clocks.now)), if timer.is_some() => {}
                 else => return,
             }
+        }
+    }
+
+    fn handle_done(&mut self, done: Done) {
+        match done {
+            Done::Answered(name, answer) => {
+                self.machine.handle_answer(&name, answer, Instant::now())
+            }
+            Done::Drained(member, term) if !term.is_over() => self.machine.handle_drained(&member),
+            Done::Drained(..) => {}
         }
     }
 

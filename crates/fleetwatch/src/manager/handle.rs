@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::watchdog::Watchdog;
 use crate::{
     Cluster, Context, ControllerStatus, Fleet, FleetSync, ReadinessHold, RunRecord,
-    context::runtime::Runtime,
+    context::{derived, runtime::Runtime},
     controller::{dispatcher::handle::ControllerHandle, registry::Controllers},
     lease::LeaseScope,
     observe::probes::Holds,
@@ -134,11 +134,15 @@ impl Handle {
         .into_iter()
         .flatten()
         .next()
+        .or_else(|| {
+            derived::find_outdated(&self.0.runtime).map(|name| format!("{name} is being computed"))
+        })
     }
 
     /// Runs every key once more, as after a restart, and returns the records of those runs. If one of
     /// them changes anything while all is at rest, it depends on something that it does not read.
     pub async fn rerun_all(&self) -> Vec<RunRecord> {
+        derived::recompute_all(&self.0.runtime);
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.0
             .controllers

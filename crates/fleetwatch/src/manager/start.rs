@@ -18,8 +18,10 @@ use crate::{
     object::{Compressors, RecordPools},
     observe::{Endpoint, metrics},
     server::Server,
-    util::tasks::Tasks,
+    util::{memory_limit::memory_limit, tasks::Tasks},
 };
+
+const BUDGET_WITHOUT_LIMIT: usize = 2 << 30;
 
 impl Manager {
     /// Starts everything in the background. It fails if a setting is wrong, or if the home cluster
@@ -68,7 +70,11 @@ impl Manager {
         let controllers = Controllers::default();
         let (watchdog, stalled) =
             Watchdog::start(controllers.clone(), tuning.stall_timeout, &tasks, &control);
-        let pools = Arc::<RecordPools>::default();
+        let pools = RecordPools::new(
+            tuning
+                .decoded_budget
+                .unwrap_or_else(|| memory_limit().map_or(BUDGET_WITHOUT_LIMIT, |limit| limit / 4)),
+        );
         let shared = Arc::new(SharedCacheState {
             compressors: Compressors::default(),
             pools: pools.clone(),
@@ -183,7 +189,7 @@ async fn sweep(runtime: Arc<Runtime>) {
         }
         runtime.events.forget_closed_series();
         let shared = &runtime.fleet.connector().shared;
-        shared.pools.sweep();
+        shared.pools.sweep(Instant::now());
         shared.compressors.drop_unused();
     }
 }

@@ -1,16 +1,25 @@
-//! Compressing objects with a dictionary per kind, which all clusters share.
+//! Compressing objects: against a sibling, or else with a dictionary per kind. All clusters share both.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{
+    cell::RefCell,
+    sync::{Arc, Weak},
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound, get_frame_content_size};
 
-use super::{PooledBuffer, labels::LabelSets};
-use crate::Kind;
+use super::{PooledBuffer, delta, labels::LabelSets};
+use crate::{Kind, util::digest::digest};
 
 const LEVEL: i32 = 1;
 const MAX_SAMPLE_BYTES: usize = 32 << 10;
+/// A sibling is kept uncompressed, which only pays in a large family. So one is chosen after this many objects in
+/// a row had none to use.
+const MISSES_BEFORE_SIBLING: u8 = 16;
+const COUNTED_FAMILIES: usize = 512;
+/// The dictionary is likely to beat a delta that saves less.
+const MIN_DELTA_RATIO: usize = 5;
 
 /// A list arrives sorted, so its first objects are alike. Each round therefore samples more thinly
 /// than the last, and the later dictionaries see more of the kind.
@@ -43,33 +52,37 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-struct Dictionary {
-    compress: CDict<'static>,
-    decompress: DDict<'static>,
+/// What an object was compressed against.
+enum Reference {
+    Dictionary {
+        compress: CDict<'static>,
+        decompress: DDict<'static>,
+    },
+    Sibling(Box<[u8]>),
 }
 
 /// One object's JSON, compressed.
 #[derive(Clone)]
 pub(crate) struct Compressed {
     bytes: Box<[u8]>,
-    dictionary: Option<Arc<Dictionary>>,
+    reference: Option<Arc<Reference>>,
 }
 
 impl Compressed {
-    fn new(json: &[u8], dictionary: Option<Arc<Dictionary>>) -> Self {
+    fn new(json: &[u8], dictionary: Option<Arc<Reference>>) -> Self {
         let mut bytes = PooledBuffer::take();
         bytes.reserve(compress_bound(json.len()));
         COMPRESSOR
-            .with_borrow_mut(|context| match &dictionary {
-                Some(dictionary) => {
-                    context.compress_using_cdict(&mut *bytes, json, &dictionary.compress)
+            .with_borrow_mut(|context| match dictionary.as_deref() {
+                Some(Reference::Dictionary { compress, .. }) => {
+                    context.compress_using_cdict(&mut *bytes, json, compress)
                 }
-                None => context.compress(&mut *bytes, json, LEVEL),
+                _ => context.compress(&mut *bytes, json, LEVEL),
             })
             .expect("the buffer has zstd's worst-case size");
         Self {
             bytes: bytes.as_slice().into(),
-            dictionary,
+            reference: dictionary,
         }
     }
 
@@ -82,12 +95,15 @@ impl Compressed {
     /// Fills an empty buffer, and leaves room for `spare` more bytes.
     pub fn unpack_into(&self, json: &mut Vec<u8>, spare: usize) {
         json.reserve(self.unpacked_len() + spare);
+        if let Some(Reference::Sibling(sibling)) = self.reference.as_deref() {
+            return delta::decode(sibling, &self.bytes, json);
+        }
         DECOMPRESSOR
-            .with_borrow_mut(|context| match &self.dictionary {
-                Some(dictionary) => {
-                    context.decompress_using_ddict(json, &self.bytes, &dictionary.decompress)
+            .with_borrow_mut(|context| match self.reference.as_deref() {
+                Some(Reference::Dictionary { decompress, .. }) => {
+                    context.decompress_using_ddict(json, &self.bytes, decompress)
                 }
-                None => context.decompress(json, &self.bytes),
+                _ => context.decompress(json, &self.bytes),
             })
             .expect("this process compressed these bytes");
     }
@@ -97,6 +113,9 @@ impl Compressed {
     }
 
     pub fn unpacked_len(&self) -> usize {
+        if let Some(Reference::Sibling(_)) = self.reference.as_deref() {
+            return delta::decoded_len(&self.bytes);
+        }
         get_frame_content_size(&self.bytes)
             .ok()
             .flatten()
@@ -106,14 +125,45 @@ impl Compressed {
 
 /// What the objects of one kind share.
 pub(crate) struct Compressor {
-    /// Absent for Secrets, whose content must not outlive them in a dictionary.
+    /// Absent for Secrets, whose content must not outlive them in a dictionary or as a sibling.
     training: Option<Mutex<Training>>,
+    families: Option<Mutex<Families>>,
     pub(super) label_sets: LabelSets,
 }
 
 #[derive(Default)]
+struct Families {
+    /// By the digest of the `generateName`. A sibling lasts for as long as a delta needs it.
+    siblings: HashMap<u64, Weak<Reference>>,
+    /// Some bits of a family's digest and its misses in a row, filed by other bits. A mix-up only costs room.
+    misses: Vec<(u8, u8)>,
+}
+
+impl Families {
+    fn misses_of(&mut self, family: u64) -> &mut u8 {
+        self.misses.resize(COUNTED_FAMILIES, (0, 0));
+        let (slot, mark) = (
+            &mut self.misses[family as usize % COUNTED_FAMILIES],
+            (family >> 56) as u8,
+        );
+        if slot.0 != mark {
+            *slot = (mark, 0);
+        }
+        &mut slot.1
+    }
+}
+
+/// Objects with one `generateName` come from one template. The server writes it near the start.
+fn family_of(json: &[u8]) -> Option<u64> {
+    const KEY: &[u8] = br#""generateName":""#;
+    let start = &json[..json.len().min(512)];
+    let value = &start[memchr::memmem::find(start, KEY)? + KEY.len()..];
+    Some(digest(&value[..memchr::memchr(b'"', value)?]))
+}
+
+#[derive(Default)]
 struct Training {
-    dictionary: Option<Arc<Dictionary>>,
+    dictionary: Option<Arc<Reference>>,
     round: usize,
     seen: usize,
     samples: Vec<Compressed>,
@@ -123,11 +173,55 @@ impl Compressor {
     pub fn new(kind: &Kind) -> Self {
         Self {
             training: (!kind.is_secret()).then(Mutex::default),
+            families: (!kind.is_secret()).then(Mutex::default),
             label_sets: LabelSets::default(),
         }
     }
 
     pub fn compress(&self, json: &[u8]) -> Compressed {
+        self.against_sibling(json)
+            .unwrap_or_else(|| self.compress_alone(json))
+    }
+
+    pub fn against_sibling(&self, json: &[u8]) -> Option<Compressed> {
+        let families = self
+            .families
+            .as_ref()
+            .filter(|_| json.len() <= delta::MAX_LEN)?;
+        let family = family_of(json)?;
+        let against = |reference: Arc<Reference>| {
+            let (Reference::Sibling(sibling), mut bytes) = (&*reference, PooledBuffer::take())
+            else {
+                return None;
+            };
+            let fits = delta::encode(sibling, json, json.len() / MIN_DELTA_RATIO, &mut bytes);
+            fits.then(|| Compressed {
+                bytes: bytes.as_slice().into(),
+                reference: Some(reference),
+            })
+        };
+        let sibling = families
+            .lock()
+            .siblings
+            .get(&family)
+            .and_then(Weak::upgrade);
+        let delta = sibling.and_then(against);
+        let mut families = families.lock();
+        let misses = families.misses_of(family);
+        *misses = if delta.is_some() {
+            0
+        } else {
+            (*misses + 1) % MISSES_BEFORE_SIBLING
+        };
+        if delta.is_some() || *misses != 0 {
+            return delta;
+        }
+        let sibling = Arc::new(Reference::Sibling(json.into()));
+        families.siblings.insert(family, Arc::downgrade(&sibling));
+        against(sibling)
+    }
+
+    pub fn compress_alone(&self, json: &[u8]) -> Compressed {
         let Some(training) = &self.training else {
             return Compressed::new(json, None);
         };
@@ -158,7 +252,7 @@ impl Training {
     }
 }
 
-fn train(samples: &[Compressed], size: usize) -> Option<Dictionary> {
+fn train(samples: &[Compressed], size: usize) -> Option<Reference> {
     let sizes: Vec<usize> = samples.iter().map(Compressed::unpacked_len).collect();
     let joined: Vec<u8> = samples
         .iter()
@@ -169,7 +263,7 @@ fn train(samples: &[Compressed], size: usize) -> Option<Dictionary> {
         zstd::dict::from_continuous(&joined, &sizes, size.min(joined.len() / 4)).ok()?;
     // Each object would repeat the dictionary's id, unless it is zero.
     content.get_mut(4..8)?.fill(0);
-    Some(Dictionary {
+    Some(Reference::Dictionary {
         compress: CDict::try_create(&content, LEVEL)?,
         decompress: DDict::try_create(&content)?,
     })
@@ -194,6 +288,11 @@ impl Compressors {
     pub fn drop_unused(&self) {
         self.by_kind.lock().retain(|_, compressor| {
             compressor.label_sets.drop_unused();
+            if let Some(families) = &compressor.families {
+                let siblings = &mut families.lock().siblings;
+                siblings.retain(|_, sibling| sibling.strong_count() > 0);
+                siblings.shrink_to(siblings.len() * 2);
+            }
             Arc::strong_count(compressor) > 1
         });
     }
@@ -231,12 +330,28 @@ mod tests {
         }
     }
 
+    fn pack_family(kind: &Kind) -> Vec<(Vec<u8>, Compressed)> {
+        let compressor = Compressor::new(kind);
+        let pack = |number| {
+            let json = [br#"{"generateName":"web-","rest":"#, &*object(number), b"}"].concat();
+            let packed = compressor.compress(&json);
+            (json, packed)
+        };
+        (0..200).map(pack).collect()
+    }
+
     #[test]
-    fn secrets_never_enter_a_dictionary() {
-        assert!(
-            pack_many(&Kind::new("v1", "Secret"))
-                .iter()
-                .all(|packed| packed.dictionary.is_none())
-        );
+    fn the_later_objects_of_a_family_are_deltas_against_one_sibling() {
+        let family = pack_family(&Kind::new("v1", "Pod"));
+        assert!(family.iter().all(|(json, packed)| packed.unpack() == *json));
+        let sibling = family[199].1.reference.as_ref().unwrap();
+        assert!(matches!(**sibling, Reference::Sibling(_)));
+        assert_eq!(Arc::strong_count(sibling), 185);
+    }
+
+    #[test]
+    fn secrets_never_enter_a_dictionary_or_become_a_sibling() {
+        let family = pack_family(&Kind::new("v1", "Secret"));
+        assert!(family.iter().all(|(_, packed)| packed.reference.is_none()));
     }
 }

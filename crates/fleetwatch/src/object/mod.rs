@@ -2,6 +2,7 @@
 
 mod buffer;
 mod compression;
+mod delta;
 mod labels;
 mod managed;
 mod partial_decode;
@@ -38,6 +39,14 @@ pub struct Object<V> {
 }
 
 impl<V: Readable> Object<V> {
+    /// Gives the record back if it would have to be decoded.
+    pub(crate) fn ready(record: Arc<Record>) -> Result<Self, Arc<Record>> {
+        match record.ready_value() {
+            Some(value) => Ok(Self { record, value }),
+            None => Err(record),
+        }
+    }
+
     pub(crate) fn decode(record: Arc<Record>, whole: bool) -> Result<Self> {
         Ok(Self {
             value: record.value(whole)?,

@@ -14,13 +14,13 @@ use crate::{Kind, wire::json};
 
 /// Opens each message. The message holds only names of fields, so it can be shown for a Secret too.
 pub(super) const MISSPELT: &str = "it has no field";
+/// What `derive(View)` calls a struct whose fields are the keys of a map, which may well resemble each other.
+const KEYS_OF_A_MAP: &str = "fleetwatch::Keys";
 const MIN_LENGTH_FOR_TYPOS: usize = 6;
 
 /// Which differences between two names count as a misspelling.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Spelling {
-    /// For generated types, which cannot be wrong.
-    Unchecked,
     /// Case, dashes and underscores. A custom resource may well have `readReplicas` and `readyReplicas`.
     Case,
     /// Those, two swapped letters, and one letter too few or too many.
@@ -40,11 +40,11 @@ impl Spelling {
         self,
         from: D,
     ) -> Result<V, D::Error> {
-        let generated = std::any::type_name::<V>().starts_with("k8s_openapi::");
-        V::deserialize(Checked::new(
-            from,
-            if generated { Self::Unchecked } else { self },
-        ))
+        // Generated types cannot be wrong.
+        if std::any::type_name::<V>().starts_with("k8s_openapi::") {
+            return V::deserialize(from);
+        }
+        V::deserialize(Checked::new(from, self))
     }
 
     /// Says so if `path` leads nowhere in `object` because one of its steps is misspelt.
@@ -141,11 +141,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Checked<D> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        let checked = if self.spelling == Spelling::Unchecked {
-            &[]
-        } else {
-            fields
-        };
+        let checked = if name == KEYS_OF_A_MAP { &[] } else { fields };
         let visitor = Checked {
             inner: visitor,
             spelling: self.spelling,
@@ -210,7 +206,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<V> {
             spelling: self.spelling,
             fields: self.fields,
             seen: 0,
-            possible_echoes: Vec::new(),
+            lookalikes: Vec::new(),
         };
         self.inner.visit_map(Members {
             inner: members,
@@ -238,7 +234,7 @@ struct Keys {
     /// One bit for each of the first 128 fields.
     seen: u128,
     /// The positions of fields, each with a key that resembles it.
-    possible_echoes: Vec<(usize, String)>,
+    lookalikes: Vec<(usize, String)>,
 }
 
 impl Keys {
@@ -250,7 +246,7 @@ impl Keys {
                 let mut fields = self.fields.iter().take(128);
                 if let Some(position) = fields.position(|field| self.spelling.confuses(field, key))
                 {
-                    self.possible_echoes.push((position, key.into()));
+                    self.lookalikes.push((position, key.into()));
                 }
             }
         }
@@ -258,7 +254,7 @@ impl Keys {
 
     fn finish<E: de::Error>(&self) -> Result<(), E> {
         let Some((position, key)) = self
-            .possible_echoes
+            .lookalikes
             .iter()
             .find(|(position, _)| self.seen >> position & 1 == 0)
         else {

@@ -33,10 +33,7 @@ pub use self::{
     key::Key,
     status::{ControllerStatus, FailingKey, Reason, RunRecord, Wait, WriteRecord},
 };
-use crate::{
-    ClusterName,
-    util::{backoff::Backoff, ordered::OrderedMap},
-};
+use crate::util::{backoff::Backoff, ordered::OrderedMap};
 
 /// The keys of one controller. After any `handle_` call, and when [`Queue::next_timer`] comes, call
 /// [`poll`](Self::poll) until it has nothing more. Each [`Action::Start`] is answered by [`start`](Self::start) and
@@ -218,10 +215,5 @@ impl<T> Scheduler<T> {
         if self.keys.len() * 8 < self.keys.capacity() {
             self.keys.shrink_to(self.keys.len() * 2);
         }
-    }
-
-    pub fn forget_cluster(&mut self, cluster: &ClusterName) {
-        self.queue.remove_cluster(cluster);
-        self.keys.retain(|key, _| key.cluster != *cluster);
     }
 }

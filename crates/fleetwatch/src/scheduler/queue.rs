@@ -114,14 +114,15 @@ impl Queue {
         self.cluster_with_turn(cluster).open = true;
     }
 
+    /// Its keys must have been [forgotten](Self::forget).
     pub fn remove_cluster(&mut self, cluster: &ClusterName) {
-        self.working -= self
+        if self
             .clusters
             .remove(cluster)
-            .map_or(0, |queue| queue.working);
-        self.turns.retain(|other| other != cluster);
-        self.slots.retain(|key, _| key.cluster != *cluster);
-        self.timers.retain(|(_, key)| key.cluster != *cluster);
+            .is_some_and(|queue| queue.has_turn)
+        {
+            self.turns.retain(|other| other != cluster);
+        }
     }
 
     /// From now on, only runs that have begun go on.

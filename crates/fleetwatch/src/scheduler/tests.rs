@@ -4,7 +4,7 @@ use super::{
     tracker::Dependencies,
     wake::Wake,
 };
-use crate::ObjectName;
+use crate::{ClusterName, ObjectName};
 
 const SECOND: Duration = Duration::from_secs(1);
 

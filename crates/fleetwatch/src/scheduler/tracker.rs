@@ -20,19 +20,36 @@ pub(crate) enum Dependency<'a> {
     /// The state of one member, or which members there are.
     Fleet(Option<&'a ClusterName>),
     Source(&'a str),
+    Derived(&'a dyn DerivedSubscription),
 }
+
+/// A key's subscription to a derived value. Dropping it ends the wakes.
+pub(crate) trait DerivedSubscription: Send + Sync {
+    /// The same for two subscriptions to one value.
+    fn identity(&self) -> usize;
+    fn name(&self) -> &str;
+    /// The first few things that its function read.
+    fn reads(&self, most: usize) -> Vec<DependencySummary>;
+}
+
+type Derived = Box<dyn DerivedSubscription>;
 
 /// The subscriptions that a run has made, each once.
 #[derive(Default)]
 pub(crate) struct Dependencies {
     caches: OrderedMap<(usize, u32), Subscription>,
     fleet: OrderedMap<Option<ClusterName>, FleetSubscription>,
+    derived: OrderedMap<usize, Derived>,
 }
 
 /// Each method returns a repeated subscription, for the caller to drop outside any lock.
 impl Dependencies {
     pub fn add(&mut self, subscription: Subscription) -> Option<Subscription> {
         self.caches.insert(subscription.identity(), subscription)
+    }
+
+    pub fn add_derived(&mut self, subscription: Derived) -> Option<Derived> {
+        self.derived.insert(subscription.identity(), subscription)
     }
 
     pub fn add_fleet(&mut self, subscription: FleetSubscription) -> Option<FleetSubscription> {
@@ -44,13 +61,20 @@ impl Dependencies {
 impl Dependencies {
     pub fn iter(&self) -> impl Iterator<Item = Dependency<'_>> {
         let fleet = self.fleet.values().map(|it| Dependency::Fleet(it.about()));
-        fleet.chain(self.caches.values().map(Dependency::Objects))
+        let derived = self.derived.values().map(|it| Dependency::Derived(&**it));
+        fleet
+            .chain(derived)
+            .chain(self.caches.values().map(Dependency::Objects))
     }
 }
 
 /// The dependencies of a run that has ended, without the room for more.
 #[derive(Default)]
-struct Subscriptions(Box<[Subscription]>, Box<[FleetSubscription]>);
+struct Subscriptions(
+    Box<[Subscription]>,
+    Box<[FleetSubscription]>,
+    Box<[Derived]>,
+);
 
 #[derive(Default)]
 pub(crate) struct Tracker {
@@ -98,6 +122,7 @@ impl Tracker {
         let dependencies = Subscriptions(
             dependencies.caches.into_values().collect(),
             dependencies.fleet.into_values().collect(),
+            dependencies.derived.into_values().collect(),
         );
         if succeeded {
             (self.of_last_success, self.of_failed_attempt) =
@@ -118,18 +143,19 @@ impl Tracker {
     pub fn dependency_count(&self) -> usize {
         [&self.of_last_success, &self.of_failed_attempt]
             .iter()
-            .map(|held| held.0.len() + held.1.len())
+            .map(|held| held.0.len() + held.1.len() + held.2.len())
             .sum()
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
         [&self.of_last_success, &self.of_failed_attempt]
             .into_iter()
-            .flat_map(|Subscriptions(caches, fleet)| {
+            .flat_map(|Subscriptions(caches, fleet, derived)| {
                 caches
                     .iter()
                     .map(Dependency::Objects)
                     .chain(fleet.iter().map(|it| Dependency::Fleet(it.about())))
+                    .chain(derived.iter().map(|it| Dependency::Derived(&**it)))
             })
     }
 

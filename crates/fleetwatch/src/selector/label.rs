@@ -76,14 +76,12 @@ impl LabelSelector {
         self.0.is_empty()
     }
 
-    /// The keys that every match carries, each with its value where only one will do.
-    pub(crate) fn required(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+    /// The keys that every match carries, each with the values that will do, unless any will.
+    pub(crate) fn required(&self) -> impl Iterator<Item = (&str, Option<&[String]>)> {
         self.0
             .iter()
             .filter_map(|Requirement { key, test }| match test {
-                Test::In(values) if values.len() == 1 => {
-                    Some((key.as_str(), Some(values[0].as_str())))
-                }
+                Test::In(values) => Some((key.as_str(), Some(values.as_slice()))),
                 Test::NotIn(_) | Test::Absent => None,
                 _ => Some((key.as_str(), None)),
             })

@@ -28,6 +28,7 @@ pub struct Tuning {
     pub(crate) kind_list_limits: Vec<(Kind, usize)>,
     pub(crate) protobuf: bool,
     pub(crate) inspector_history: usize,
+    pub(crate) decoded_budget: Option<usize>,
 }
 
 /// A time of day that follows Tokio's clock.
@@ -65,6 +66,7 @@ impl Default for Tuning {
             kind_list_limits: Vec::new(),
             protobuf: true,
             inspector_history: 32 << 20,
+            decoded_budget: None,
         }
     }
 }
@@ -203,6 +205,16 @@ impl Tuning {
     pub fn inspector_history(self, bytes: usize) -> Self {
         Self {
             inspector_history: bytes,
+            ..self
+        }
+    }
+
+    /// The bytes that may go to keeping views, and whole objects that are read again and again, in decoded form.
+    /// What does not fit is decoded at each read. The default is a quarter of the container's memory limit, or
+    /// 2 GiB where there is no limit.
+    pub fn decoded_budget(self, bytes: usize) -> Self {
+        Self {
+            decoded_budget: Some(bytes),
             ..self
         }
     }

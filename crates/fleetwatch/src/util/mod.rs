@@ -4,5 +4,6 @@ pub(crate) mod backoff;
 pub(crate) mod digest;
 pub(crate) mod histogram;
 pub(crate) mod log_limit;
+pub(crate) mod memory_limit;
 pub(crate) mod ordered;
 pub(crate) mod tasks;

@@ -62,7 +62,7 @@ fn quote_or_backslash(text: &[u8]) -> Option<usize> {
 pub(crate) fn value_end(json: &[u8], start: usize) -> Result<usize, ScanError> {
     match json.get(start).ok_or(ScanError::Incomplete)? {
         b'"' => string_end(json, start),
-        b'{' | b'[' => container_end(json, start),
+        b'{' | b'[' => containers_end(json, start, 0),
         b'-' | b'0'..=b'9' | b't' | b'f' | b'n' => json[start..]
             .iter()
             .position(|byte| matches!(byte, b',' | b'}' | b']') || byte.is_ascii_whitespace())
@@ -72,10 +72,15 @@ pub(crate) fn value_end(json: &[u8], start: usize) -> Result<usize, ScanError> {
     }
 }
 
-/// Takes 64 bytes at a time as bit masks, since a branch for each string is mostly mispredicted.
-fn container_end(json: &[u8], start: usize) -> Result<usize, ScanError> {
+/// The end of the `depth` containers around `start`, which is in no string. With none, of the one that begins there.
+///
+/// It takes 64 bytes at a time as bit masks, since a branch for each string is mostly mispredicted.
+pub(crate) fn containers_end(json: &[u8], start: usize, depth: usize) -> Result<usize, ScanError> {
     let (blocks, tail) = json[start..].as_chunks::<BLOCK>();
-    let mut nesting = Nesting::default();
+    let mut nesting = Nesting {
+        depth,
+        ..Nesting::default()
+    };
     for (index, block) in blocks.iter().enumerate() {
         if let Some(end) = nesting.advance(block)? {
             return Ok(start + index * BLOCK + end);

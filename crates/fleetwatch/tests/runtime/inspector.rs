@@ -649,3 +649,18 @@ async fn measure_a_thousand_members_and_a_hundred_thousand_keys() {
         println!("{endpoint}: {bytes} bytes, median {:.0?}", times[2]);
     }
 }
+
+#[tokio::test]
+async fn a_derived_value_is_shown_with_what_it_reads() {
+    async fn setting(cx: Context) -> Result<String> {
+        read(&cx, "input").await
+    }
+    let f = Fixture::new().await;
+    let reconcile = |cx: Context| async move { cx.derived(setting).await.map(drop) };
+    let started = inspected(&f, Controller::per_cluster("c", reconcile)).await;
+    let shown = text(&started, "key?controller=c").await;
+    let reads = format!(r#""filter":"ConfigMap {}/input""#, f.namespace);
+    for part in [r#""role":"derived""#, r#""name":"setting""#, &reads] {
+        assert!(shown.contains(part), "{part} is not in {shown}");
+    }
+}

@@ -5,6 +5,7 @@
 mod apply;
 mod cleanup;
 mod connections;
+mod derived;
 mod examples;
 mod exclusive;
 mod faults;
@@ -34,4 +35,5 @@ mod streamed_lists;
 mod support;
 mod take_over;
 mod transport;
+mod views;
 mod websockets;

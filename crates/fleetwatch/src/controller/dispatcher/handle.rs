@@ -97,6 +97,7 @@ impl ControllerHandle {
             inbox: inbox.clone(),
             tasks: tasks.clone(),
             clusters: OrderedMap::default(),
+            keys_of_members: HashMap::default(),
             runs: 0,
             draining: false,
             following,

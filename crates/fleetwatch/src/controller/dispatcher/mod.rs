@@ -53,6 +53,8 @@ struct Dispatcher {
     /// There are keys only for the Leases that this replica holds.
     ownership: KeyOwnership,
     clusters: OrderedMap<ClusterName, ClusterState>,
+    /// The keys that belong to each member, so that its coming and going costs only those.
+    keys_of_members: HashMap<ClusterName, OrderedMap<Key, ()>>,
     runs: u64,
     draining: bool,
     /// Present if it runs in the members.
@@ -171,7 +173,11 @@ impl Dispatcher {
                 for state in self.scheduler.keys.values_mut() {
                     state.data.auditor = Some(records.clone());
                 }
-                self.wake_where(|_| true, &Wake::because(Reason::Audit), now);
+                self.wake_each(
+                    self.scheduler.keys_where(|_| true),
+                    &Wake::because(Reason::Audit),
+                    now,
+                );
             }
             Message::Drain => {
                 self.draining = true;
@@ -238,7 +244,34 @@ impl Dispatcher {
     /// Drops the runs under way there. Nothing is cleaned up: a member that leaves keeps its objects.
     fn leave(&mut self, cluster: &ClusterName) {
         self.clusters.swap_remove(cluster);
-        self.scheduler.forget_cluster(cluster);
+        for key in self.keys_of(cluster) {
+            self.forget(&key);
+        }
+        self.scheduler.queue.remove_cluster(cluster);
+    }
+
+    /// The keys in a cluster or, for a member, also those that are sharded by its name.
+    fn keys_of(&self, cluster: &ClusterName) -> Vec<Key> {
+        if cluster.is_home() {
+            return self.scheduler.keys_where(|key| key.cluster.is_home());
+        }
+        let keys = self.keys_of_members.get(cluster);
+        keys.into_iter()
+            .flat_map(OrderedMap::keys)
+            .cloned()
+            .collect()
+    }
+
+    fn forget(&mut self, key: &Key) {
+        self.scheduler.forget(key);
+        if let Some(member) = self.ownership.member_of(key)
+            && let Some(keys) = self.keys_of_members.get_mut(&member)
+        {
+            keys.swap_remove(key);
+            if keys.is_empty() {
+                self.keys_of_members.remove(&member);
+            }
+        }
     }
 
     /// Every key under the Lease runs, as at a start. What is not cached yet triggers its key when it is.
@@ -246,17 +279,25 @@ impl Dispatcher {
         if !self.ownership.begin(lease_scope, term) {
             return;
         }
-        let clusters: Vec<_> = match lease_scope {
-            LeaseScope::Member(member) if self.following.is_some() => {
-                self.clusters.get(member).into_iter().collect()
-            }
-            _ => self.clusters.values().collect(),
+        let mut keys: Vec<_> = match lease_scope {
+            LeaseScope::Member(member) if self.following.is_some() => self
+                .clusters
+                .get(member)
+                .into_iter()
+                .flat_map(|it| it.keys(None))
+                .collect(),
+            LeaseScope::Member(member) => self
+                .clusters
+                .values()
+                .flat_map(|it| it.keys(Some(member.as_str())))
+                .collect(),
+            _ => self
+                .clusters
+                .values()
+                .flat_map(|it| it.keys(None))
+                .collect(),
         };
-        let keys: Vec<_> = clusters
-            .into_iter()
-            .flat_map(ClusterState::keys)
-            .filter(|key| self.ownership.scope_of(key) == *lease_scope)
-            .collect();
+        keys.retain(|key| self.ownership.scope_of(key) == *lease_scope);
         for key in keys {
             self.trigger(key, Wake::because(Reason::Started), now);
         }
@@ -267,11 +308,14 @@ impl Dispatcher {
         if !self.ownership.end(lease_scope) {
             return;
         }
-        for key in self
-            .scheduler
-            .keys_where(|key| self.ownership.scope_of(key) == *lease_scope)
-        {
-            self.scheduler.forget(&key);
+        let keys = match lease_scope {
+            LeaseScope::Member(member) => self.keys_of(member),
+            _ => self
+                .scheduler
+                .keys_where(|key| self.ownership.scope_of(key) == *lease_scope),
+        };
+        for key in keys {
+            self.forget(&key);
         }
         if let Some(extension) = &self.spec.extension {
             extension.handle_term_ended();
@@ -299,7 +343,7 @@ impl Dispatcher {
             let count = self.wakes_of_all.entry(key.cluster.clone()).or_default();
             *count += 1;
             if *count <= MAX_WAKES_OF_ALL {
-                self.wake_where(|other| other.cluster == key.cluster, &wake, now);
+                self.wake_each(self.keys_of(&key.cluster), &wake, now);
             }
             return;
         }
@@ -307,6 +351,12 @@ impl Dispatcher {
             return;
         }
         self.scheduler.insert(&key, || {
+            if let Some(member) = self.ownership.member_of(&key) {
+                self.keys_of_members
+                    .entry(member)
+                    .or_default()
+                    .insert(key.clone(), ());
+            }
             let handle = KeyHandle::new(
                 &self.runtime,
                 &self.spec.name,
@@ -323,8 +373,8 @@ impl Dispatcher {
         self.scheduler.handle_wake(&key, wake, now);
     }
 
-    fn wake_where(&mut self, chosen: impl Fn(&Key) -> bool, wake: &Wake, now: Instant) {
-        for key in self.scheduler.keys_where(chosen) {
+    fn wake_each(&mut self, keys: Vec<Key>, wake: &Wake, now: Instant) {
+        for key in keys {
             self.scheduler.handle_wake(&key, wake.clone(), now);
         }
     }
@@ -335,7 +385,7 @@ impl Dispatcher {
             .term_of(key)
             .and_then(|term| Some((term.attend()?, term.clone())));
         let Some((guard, term)) = admitted else {
-            return self.scheduler.forget(key);
+            return self.forget(key);
         };
         let (Some((data, start)), Some(cluster_state)) = (
             self.scheduler.start(key, now),
@@ -429,7 +479,7 @@ impl Dispatcher {
             self.runtime.observe(&record);
         }
         if is_over {
-            self.scheduler.forget(key);
+            self.forget(key);
         }
     }
 

@@ -1,6 +1,7 @@
 //! One state of one object, as the cache keeps it: compressed JSON beside the few facts that
 //! selectors and change detection need.
 
+mod decode;
 mod decoded;
 mod deferred;
 
@@ -8,7 +9,7 @@ pub(crate) use self::decoded::RecordPools;
 use std::{
     borrow::Cow,
     hash::{Hash, Hasher},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU8},
 };
 
 use bytes::Bytes;
@@ -28,6 +29,9 @@ use crate::{
     util::digest::{digest, hasher},
     wire::json::{self, Member},
 };
+
+/// No label set reads like this, since each key has a value.
+const MALFORMED_LABELS: &str = "\0";
 
 /// Where records come from.
 pub(crate) struct Origin {
@@ -62,13 +66,14 @@ pub(crate) struct Record {
     version_start: u32,
     labels_start: u32,
     shared_labels: Option<SharedLabels>,
-    malformed_labels: bool,
     pub digests: Digests,
     pub deleting: bool,
     body: Mutex<Body>,
     /// Where the body lacks the uid, which would not compress. Zero if it lacks nothing.
     uid_gap: u16,
     decoded: DecodedValues,
+    /// The period in which it was last decoded whole, or zero.
+    decoded_in: AtomicU8,
 }
 
 // Any more, and each object takes 16 bytes more from the allocator.
@@ -113,7 +118,7 @@ impl Record {
     /// `None` if the labels are malformed.
     pub fn labels(&self) -> Option<LabelSet<'_>> {
         let own = &self.identity[self.labels_start as usize..];
-        (!self.malformed_labels)
+        (own != MALFORMED_LABELS)
             .then(|| LabelSet(self.shared_labels.as_ref().map_or(own, |shared| shared)))
     }
 
@@ -169,7 +174,7 @@ impl Record {
             Body::Plain(plain) => Bytes::clone(plain),
             Body::Compressed(_) => return,
         };
-        let packed = self.origin.compressor.compress(&plain);
+        let packed = self.origin.compressor.compress_alone(&plain);
         *self.body.lock() = Body::Compressed(packed);
     }
 
@@ -336,7 +341,9 @@ impl<'a> WireObject<'a> {
             self.body(origin),
             origin.compressor.label_sets.keep(self.labels),
         );
-        if deferred::admits(&body) {
+        if let Some(delta) = origin.compressor.against_sibling(&body) {
+            self.build(origin, labels, Body::Compressed(delta), uid_gap)
+        } else if deferred::admits(&body) {
             origin.pools.uncompressed.add(&body, |plain| {
                 self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap)
             })
@@ -344,7 +351,7 @@ impl<'a> WireObject<'a> {
             self.build(
                 origin,
                 labels,
-                Body::Compressed(origin.compressor.compress(&body)),
+                Body::Compressed(origin.compressor.compress_alone(&body)),
                 uid_gap,
             )
         }
@@ -357,10 +364,10 @@ impl<'a> WireObject<'a> {
         body: Body,
         uid_gap: u16,
     ) -> Arc<Record> {
-        let own_labels = if let KeptLabels::Own(text) = &labels {
-            text.as_str()
-        } else {
-            ""
+        let own_labels = match &labels {
+            KeptLabels::Own(text) => text.as_str(),
+            KeptLabels::Shared(_) => "",
+            KeptLabels::Malformed => MALFORMED_LABELS,
         };
         // The framing bounds an object far below 4 GiB.
         let uid_start = self.path.len() as u32;
@@ -373,7 +380,6 @@ impl<'a> WireObject<'a> {
             uid_start,
             version_start,
             labels_start: version_start + self.version.len() as u32,
-            malformed_labels: matches!(labels, KeptLabels::Malformed),
             shared_labels: if let KeptLabels::Shared(shared) = labels {
                 Some(shared)
             } else {
@@ -384,6 +390,7 @@ impl<'a> WireObject<'a> {
             body: Mutex::new(body),
             uid_gap,
             decoded: DecodedValues::default(),
+            decoded_in: AtomicU8::new(0),
         })
     }
 

@@ -10,8 +10,11 @@ use crate::{
     scheduler::tracker::Dependency,
 };
 
-pub(super) const ROLES: &[&str] = &["own", "blocked", "read", "write", "fleet", "source"];
+pub(super) const ROLES: &[&str] = &[
+    "own", "blocked", "read", "derived", "write", "fleet", "source",
+];
 const MAX_EXAMPLES: usize = 3;
+const MAX_READS_OF_DERIVED: usize = 8;
 const MAX_TEXT: usize = 400;
 
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,6 +46,18 @@ impl Shown {
                 "a member joining, leaving or failing",
             ),
             Dependency::Source(name) => other("source", Some(name), "its trigger"),
+            Dependency::Derived(value) => {
+                let reads: Vec<_> = value
+                    .reads(MAX_READS_OF_DERIVED)
+                    .iter()
+                    .map(Self::objects)
+                    .map(Self::in_words)
+                    .collect();
+                Self {
+                    filter: shorten(&reads.join("; "), MAX_TEXT),
+                    ..other("derived", Some(value.name()), "a change to its result")
+                }
+            }
         }
     }
 
@@ -62,6 +77,19 @@ impl Shown {
             filter: shorten(&summary.filter, MAX_TEXT),
             wakes_on: shorten(wakes_on, MAX_TEXT),
         }
+    }
+
+    fn in_words(self) -> String {
+        let place = [self.namespace, self.name]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("/");
+        let words = [self.kind.unwrap_or_default(), place, self.filter].into_iter();
+        words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn order(&self) -> (Option<usize>, &Self) {
@@ -98,6 +126,9 @@ pub(super) fn page<'a>(
     // The last success and a failed attempt often hold the same ones.
     all.dedup_by(|(a, one), (b, other)| match (one, other) {
         (Dependency::Objects(one), Dependency::Objects(other)) => {
+            one.identity() == other.identity()
+        }
+        (Dependency::Derived(one), Dependency::Derived(other)) => {
             one.identity() == other.identity()
         }
         _ => a == b,

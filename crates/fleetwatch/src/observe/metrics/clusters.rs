@@ -21,6 +21,8 @@ families! {
     WAKES: COUNTER "fleetwatch_cache_wakes_total" [cluster, api_version, kind]
         "Times that a change was passed to a key or subscriber that depends on it.";
 
+    DECODED: GAUGE "fleetwatch_decoded_bytes" [] "The estimated size of the values that are kept decoded.";
+
     CONNECTED: GAUGE "fleetwatch_member_connected" [cluster] "1 once the member has accepted credentials.";
     HEALTHY: GAUGE "fleetwatch_member_healthy" [cluster]
         "1 if the member's latest credentials work and all its caches are synced and current.";
@@ -30,6 +32,7 @@ families! {
 pub(super) fn measure(runtime: &Runtime, samples: &mut Samples) {
     let Runtime { home, fleet, .. } = runtime;
     measure_cluster(home, &home.informers(), samples);
+    samples.put(DECODED, &[], fleet.connector().shared.pools.spent() as f64);
     samples.put(PROVIDERS, &[], fleet.provider_errors().len() as f64);
     for member in fleet.members() {
         samples.put(CONNECTED, &[member.name.as_str()], member.connected.into());

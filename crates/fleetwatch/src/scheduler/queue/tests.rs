@@ -108,12 +108,13 @@ fn a_wake_overtakes_a_timer_but_not_a_hold() {
 }
 
 #[test]
-fn a_closed_lane_only_queues_and_a_removed_one_leaves_nothing() {
+fn a_closed_cluster_only_queues_and_a_removed_one_leaves_nothing() {
     let (mut queue, now) = queue(1, &[]);
     (0..2).for_each(|n| queue.handle_wake(&key("a", n), Priority::Normal, now));
     assert_eq!(queue.poll(now), None);
     queue.open_cluster(&"a".into());
     assert_eq!(start_all(&mut queue, now), [key("a", 0)]);
+    (0..2).for_each(|n| queue.forget(&key("a", n)));
     queue.remove_cluster(&"a".into());
     assert_eq!(
         (queue.load(), queue.clusters.len(), queue.turns.len()),

@@ -85,7 +85,7 @@ export interface KeyDetail {
 }
 
 export interface Dependency {
-  role: "own" | "blocked" | "read" | "write" | "fleet" | "source";
+  role: "own" | "blocked" | "read" | "derived" | "write" | "fleet" | "source";
   cluster: string | null;
   kind: string | null;
   namespace: string | null;

@@ -18,6 +18,7 @@ const pathOf = (it) => [it.namespace, it.name].filter(Boolean).join("/");
 export function describe(it) {
   if (it.role === "fleet") return it.name ? ["Member", it.name] : ["Fleet", "all members"];
   if (it.role === "source") return ["Source", it.name ?? ""];
+  if (it.role === "derived") return ["Derived", [it.name, it.filter].filter(Boolean).join(", from ")];
   const among = it.namespace ? `${it.namespace}/*` : !it.filter && "all";
   const which = it.name ? pathOf(it) : [among, it.filter].filter(Boolean).join(" ");
   return [it.kind ?? "", which + inCluster(it.cluster)];
