@@ -3,6 +3,23 @@
 /// Below these come keys that users choose, which may have dots in them.
 const MAPS: [&str; 4] = ["labels", "annotations", "data", "binaryData"];
 
+/// Every kind has the same metadata, so a slip there can be caught at once.
+const METADATA: [&str; 13] = [
+    "name",
+    "generateName",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "labels",
+    "annotations",
+    "ownerReferences",
+    "finalizers",
+];
+
 pub struct Tree<F> {
     pub members: Vec<(String, Node<F>)>,
     /// Its members are the keys of a map, and not the fields of a type.
@@ -85,6 +102,12 @@ fn parse(path: &str) -> Result<Vec<Step<'_>>, String> {
         if key.is_empty() {
             return Err("the path has an empty step".into());
         }
+        if parent == "metadata" && steps.len() == 1 && !METADATA.contains(&key) {
+            return Err(format!(
+                "the metadata has no field `{key}`, but only {}",
+                METADATA.join(", ")
+            ));
+        }
         steps.push(Step {
             key,
             is_in_map: is_bracketed || MAPS.contains(&parent),
@@ -128,6 +151,7 @@ mod tests {
             ("/spec/nodeName", "no name"),
             ("{.spec.nodeName}", "no name"),
             ("metadata.labels.a.b/c", "labels[a.b/c]"),
+            ("metadata.annotation[a]", "no field `annotation`"),
             ("data.tls.crt", "data[tls.crt]"),
         ] {
             let error = keys(path).unwrap_err();

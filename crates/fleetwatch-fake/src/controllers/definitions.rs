@@ -27,6 +27,8 @@ impl Cluster {
             for key in self.store.keys(&change.key.collection, "") {
                 if key.path.split_once('.').map(|(_, group)| group) == group {
                     self.accept_names(&key);
+                    // Its own write makes the real controller look again, with the names that it just accepted in use.
+                    self.accept_names(&key);
                 }
             }
         }

@@ -17,6 +17,14 @@ use crate::{
     validation::{At, Errors},
 };
 
+const RULE_FIELDS: [&str; 6] = [
+    "rule",
+    "message",
+    "messageExpression",
+    "reason",
+    "fieldPath",
+    "optionalOldSelf",
+];
 const KEYWORDS: &str = "additionalProperties allOf anyOf default description enum example exclusiveMaximum exclusiveMinimum \
     externalDocs format items maxItems maxLength maxProperties maximum minItems minLength minProperties minimum multipleOf \
     not nullable oneOf pattern properties required title type uniqueItems";
@@ -101,7 +109,12 @@ pub(crate) fn check_modelled(schema: &Value) -> Result<()> {
     let is_known = |keyword: &str| {
         EXTENSIONS.contains(&keyword) || KEYWORDS.split(' ').any(|known| known == keyword)
     };
-    if let Some((keyword, _)) = schema.entries().find(|(keyword, _)| !is_known(keyword)) {
+    let of_rules = schema[RULES].items().iter().flat_map(Json::entries);
+    let mut unknown = schema
+        .entries()
+        .filter(|(keyword, _)| !is_known(keyword))
+        .chain(of_rules.filter(|(field, _)| !RULE_FIELDS.contains(&field.as_ref())));
+    if let Some((keyword, _)) = unknown.next() {
         return Err(Status::not_modelled(format!(
             "the schema keyword {}",
             quote(keyword)

@@ -161,10 +161,10 @@ impl Trial {
             try_audit(&manager).await
         };
         let outcome = tokio::select! {
-        biased;
-                   outcome = steps => outcome,
-                   outcome = self.keep_manager_running(build) => outcome,
-               };
+            biased;
+            outcome = steps => outcome,
+            outcome = self.keep_manager_running(build) => outcome,
+        };
         // A write that is still on its way must land before the footprint is taken.
         let mut pacer = Pacer::new(DEADLINE);
         while self.total(|proxy| proxy.in_flight(Match::any().writes())) > 0 {
@@ -185,6 +185,11 @@ impl Trial {
                 .start()
                 .await
                 .context("start the manager")?;
+            if home.count(Match::any()) == 0 {
+                return Err(Error::check(
+                    "the manager does not use the configuration that its closure was given, so no fault would reach it",
+                ));
+            }
             *self.manager.lock() = Some(Handle::clone(&running));
             let crashed = async {
                 let mut pacer = Pacer::new(DEADLINE);
@@ -193,12 +198,12 @@ impl Trial {
                 }
             };
             tokio::select! {
-            biased;
-                           () = crashed => {}
-                           ended = running.run_until(pending()) => if !self.is_cut_off() {
-                               return ended.context("keep the manager running");
-                           },
-                       }
+                biased;
+                () = crashed => {}
+                ended = running.run_until(pending()) => if !self.is_cut_off() {
+                    return ended.context("keep the manager running");
+                },
+            }
             *self.manager.lock() = None;
             *self.fatal_write.lock() = self
                 .crash

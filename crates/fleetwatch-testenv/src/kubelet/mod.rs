@@ -260,10 +260,15 @@ fn pod_status(pod: &Value, phase: PodPhase, now: &str, is_ready: impl Fn(&Value)
         .iter()
         .all(|container| container["ready"] == true);
     let mut conditions: Vec<_> = elements(&pod["status"]["conditions"]).cloned().collect();
+    let gates_are_open = elements(&pod["spec"]["readinessGates"]).all(|gate| {
+        conditions
+            .iter()
+            .any(|it| it["type"] == gate["conditionType"] && it["status"] == "True")
+    });
     for (kind, holds) in [
         ("Initialized", true),
         ("ContainersReady", ready),
-        ("Ready", ready),
+        ("Ready", ready && gates_are_open),
     ] {
         let status = if holds { "True" } else { "False" };
         // One that is already right keeps its transition time.

@@ -1,5 +1,7 @@
 //! Reports the progress of workloads, as their controllers would. No pod is made.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use serde_json::{Value, json};
 
 use super::Kubelet;
@@ -46,8 +48,13 @@ impl Rollout {
 /// Workloads.
 impl Kubelet<'_> {
     /// Finishes the rollout of every Deployment and StatefulSet in a namespace, and lets its Jobs succeed.
-    /// What is paused, suspended, finished or being deleted stays as it is.
+    /// What is paused, suspended, finished or being deleted stays as it is, and so do the pods that a
+    /// StatefulSet's `partition` or `OnDelete` holds back.
     pub async fn roll_out(self, namespace: &str) {
+        // A list in a misspelt namespace would only be empty.
+        self.plane
+            .get(&format!("/api/v1/namespaces/{namespace}"))
+            .await;
         for (group, plural) in [
             ("apps", "deployments"),
             ("apps", "statefulsets"),
@@ -70,8 +77,12 @@ impl Kubelet<'_> {
                 match plural {
                     "deployments" => self.set_deployment_rollout(namespace, name, complete).await,
                     "statefulsets" => {
-                        self.set_stateful_set_rollout(namespace, name, complete)
-                            .await
+                        self.set_stateful_set_rollout(
+                            namespace,
+                            name,
+                            complete.updated(updatable(&workload)),
+                        )
+                        .await
                     }
                     _ if has_finished(&workload) => continue,
                     _ => self.complete_job(namespace, name).await,
@@ -111,7 +122,7 @@ impl Kubelet<'_> {
         .await
     }
 
-    /// Reports a rollout of a StatefulSet's current generation.
+    /// Reports a rollout of a StatefulSet's current template.
     pub async fn set_stateful_set_rollout(
         self,
         namespace: &str,
@@ -125,7 +136,7 @@ impl Kubelet<'_> {
                     &set["metadata"]["generation"],
                     rollout.updated >= rollout.desired,
                 );
-                let revision = format!("{name}-{generation}");
+                let revision = revision_of(set);
                 let earlier = set["status"]["currentRevision"]
                     .as_str()
                     .filter(|_| !is_updated);
@@ -235,6 +246,31 @@ impl Kubelet<'_> {
 
 fn status_path(group: &str, namespace: &str, plural: &str, name: &str) -> String {
     format!("/apis/{group}/v1/namespaces/{namespace}/{plural}/{name}/status")
+}
+
+/// Only another template makes another revision.
+fn revision_of(set: &Value) -> String {
+    let mut hasher = DefaultHasher::new();
+    set["spec"]["template"].hash(&mut hasher);
+    let name = set["metadata"]["name"].as_str().unwrap_or_default();
+    format!("{name}-{:08x}", hasher.finish() as u32)
+}
+
+/// How many pods of a StatefulSet its strategy lets have the current template.
+fn updatable(set: &Value) -> u32 {
+    let (replicas, strategy) = (
+        count(&set["spec"]["replicas"]),
+        &set["spec"]["updateStrategy"],
+    );
+    let current = &set["status"]["currentRevision"];
+    if current.is_null() || *current == revision_of(set) {
+        return replicas;
+    }
+    match &strategy["rollingUpdate"]["partition"] {
+        _ if strategy["type"] == "OnDelete" => 0,
+        Value::Null => replicas,
+        partition => replicas.saturating_sub(count(partition)),
+    }
 }
 
 fn count(field: &Value) -> u32 {

@@ -394,3 +394,12 @@ async fn a_controller_of_cluster_scoped_objects_passes_and_the_cluster_is_left_a
         None
     );
 }
+
+#[tokio::test]
+async fn a_manager_that_ignores_the_given_configuration_fails_the_perturbation() {
+    let cp = fleetwatch_testenv::ControlPlane::in_memory().await;
+    let outcome = Perturbation::new(&cp, |_| cp.connect(Manager::new("test")))
+        .try_run(async |_| {})
+        .await;
+    assert_reports(outcome, &["does not use the configuration"]);
+}

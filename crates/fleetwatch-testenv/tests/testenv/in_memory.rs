@@ -306,3 +306,55 @@ async fn workloads_roll_out_in_memory() {
 async fn workloads_roll_out_on_a_real_server() {
     workloads_roll_out(ControlPlane::shared().await).await;
 }
+
+#[tokio::test]
+async fn a_stateful_set_gets_a_revision_for_each_template_and_keeps_to_its_partition() {
+    let cp = ControlPlane::in_memory().await;
+    let roll_out = async |image: &str, replicas: u8| {
+        let labels = json!({"app": "db"});
+        cp.apply(json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"namespace": "default", "name": "db"},
+            "spec": {
+                "replicas": replicas, "selector": {"matchLabels": labels}, "updateStrategy": {"rollingUpdate": {"partition": 2}},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "db", "image": image}]}},
+            },
+        }))
+        .await;
+        cp.kubelet().roll_out("default").await;
+        cp.get("/apis/apps/v1/namespaces/default/statefulsets/db")
+            .await["status"]
+            .take()
+    };
+    let (first, scaled, changed) = (
+        roll_out("db:1", 2).await,
+        roll_out("db:1", 3).await,
+        roll_out("db:2", 3).await,
+    );
+    assert_eq!(
+        [&first, &scaled, &changed].map(|it| &it["updatedReplicas"]),
+        [2, 3, 1]
+    );
+    assert_eq!(scaled["updateRevision"], first["updateRevision"]);
+    assert_eq!(changed["currentRevision"], first["updateRevision"]);
+    assert_ne!(changed["updateRevision"], first["updateRevision"]);
+}
+
+#[tokio::test]
+async fn a_pod_is_not_ready_while_a_readiness_gate_is_closed() {
+    let cp = ControlPlane::in_memory().await;
+    let spec = json!({"containers": [{"name": "a", "image": "a"}], "readinessGates": [{"conditionType": "example.com/open"}]});
+    cp.create(
+        "/api/v1/namespaces/default/pods",
+        json!({"metadata": {"name": "a"}, "spec": spec}),
+    )
+    .await;
+    let pod = cp
+        .kubelet()
+        .set_pod_phase("default", "a", fleetwatch_testenv::PodPhase::Running)
+        .await;
+    let mut conditions = pod["status"]["conditions"].as_array().unwrap().iter();
+    assert_eq!(
+        conditions.find(|it| it["type"] == "Ready").unwrap()["status"],
+        "False"
+    );
+}

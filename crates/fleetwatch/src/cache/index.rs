@@ -151,6 +151,11 @@ impl Entry {
             .iter()
             .filter(|indexer| !origin.scope.metadata_only || indexer.metadata_only())
         {
+            if matches!(indexer, Indexer::Field(path) if &**path == "metadata.name") {
+                self.tags
+                    .push(IndexTerm::Indexed(indexer.id(), self.record.name()).tag());
+                continue;
+            }
             let (id, json) = (
                 indexer.id(),
                 &*json.get_or_insert_with(|| self.record.pooled_json()),

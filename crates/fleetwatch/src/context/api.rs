@@ -220,7 +220,7 @@ impl<S> Context<S> {
     /// in this cluster, and again when what it read changes. The key runs again only if the result differs.
     ///
     /// The function is what names the value, so it must capture nothing. Its context belongs to no key: it cannot
-    /// write, and a `get` without a namespace looks in the manager's. The result shows the reader's own writes.
+    /// write, and a `get` has to name its namespace. The result shows the reader's own writes.
     ///
     /// ```no_run
     /// # use fleetwatch::{k8s_openapi::api::core::v1::Node, prelude::*};
@@ -232,6 +232,17 @@ impl<S> Context<S> {
     /// let count = cx.derived(gpu_nodes).await?;
     /// # Ok(())
     /// # }
+    /// ```
+    ///
+    /// A closure that captures does not compile, since all its callers would get the first one's value:
+    ///
+    /// ```compile_fail,E0080
+    /// # use fleetwatch::prelude::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # Manager::new("a").add(Controller::per_cluster("a", |cx: Context| async move {
+    /// let length = cx.own_namespace().len();
+    /// cx.derived(move |_| async move { Ok(length) }).await?;
+    /// # Ok::<_, Error>(()) })).run().await }
     /// ```
     pub fn derived<F, R, T>(
         &self,

@@ -82,6 +82,12 @@ impl<V: Readable> Get<V> {
 
     async fn run(mut self) -> Result<Option<Object<V>>> {
         if self.spec.namespace.is_none() && self.is_namespaced().await? {
+            // Moved out of a reconciler, such a read would quietly look somewhere else.
+            if self.run_cx.run.is_derivation() {
+                return Err(self.spec.invalid(
+                    "a derived value belongs to no key, so it has to name the namespace",
+                ));
+            }
             self.spec.namespace = Some(self.run_cx.default_namespace().into());
         }
         let found = find(&self.run_cx, &self.spec, self.mode).await?;

@@ -62,8 +62,8 @@ impl<'a> Reader<'a> {
             .read_through(kind, &self.track(kind, interest), None)
             .await?;
         self.run.with_state(|run_state| {
-            if let Some(sources) = &mut run_state.sources {
-                sources.insert(
+            if let Some(derivation) = &mut run_state.derivation {
+                derivation.sources.insert(
                     (self.cluster.client().id, kind.clone(), scope),
                     self.cluster.clone(),
                 );
@@ -80,17 +80,56 @@ impl<'a> Reader<'a> {
         held: &Subscription,
         narrower: Option<&Selection>,
     ) -> Result<Vec<Found>> {
-        let (mut since, writer) = (self.run.term.began(), Some(self.run.handle.id));
+        let of_readers = self
+            .run
+            .with_state(|run_state| run_state.derivation.as_ref()?.since);
+        let confirmed = self.confirm_writes_in(kind, held, narrower).await?;
+        let since = self
+            .run
+            .term
+            .began()
+            .max(of_readers.flatten())
+            .max(confirmed);
+        self.read_since(kind, held, narrower, since).await
+    }
+
+    /// Waits only for this key's own writes, whatever else may be wrong with the cache.
+    pub async fn await_own_writes(self, kind: &Kind, held: &Subscription) -> Result<()> {
+        let since = self.confirm_writes_in(kind, held, None).await?;
+        if since.is_some() || matches!(held.read(None, Some(self.run.handle.id)), ReadState::Behind)
+        {
+            self.read_since(kind, held, None, since).await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm_writes_in(
+        self,
+        kind: &Kind,
+        held: &Subscription,
+        narrower: Option<&Selection>,
+    ) -> Result<Option<Instant>> {
         if self
             .run
-            .with_state(|run_state| !run_state.memory.unconfirmed_writes.is_empty())
-            == Some(true)
+            .with_state(|run_state| run_state.memory.unconfirmed_writes.is_empty())
+            != Some(false)
         {
-            let selection = narrower.cloned().unwrap_or_else(|| held.selection());
-            let settled = Box::pin(self.confirm_writes(kind, &selection)).await;
-            // The informer may be healthy throughout, so nothing else would run the key again.
-            since = since.max(settled.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))?);
+            return Ok(None);
         }
+        let selection = narrower.cloned().unwrap_or_else(|| held.selection());
+        let confirmed = Box::pin(self.confirm_writes(kind, &selection)).await;
+        // The informer may be healthy throughout, so nothing else would run the key again.
+        confirmed.inspect_err(|_| self.run.requeue_after(RETRY_UNWATCHED))
+    }
+
+    async fn read_since(
+        self,
+        kind: &Kind,
+        held: &Subscription,
+        narrower: Option<&Selection>,
+        since: Option<Instant>,
+    ) -> Result<Vec<Found>> {
+        let writer = Some(self.run.handle.id);
         let outcome = match held.read_since(since, narrower, writer) {
             ReadState::Ready(found) => return Ok(found),
             ReadState::Failed(error) => Err(error),

@@ -78,12 +78,16 @@ pub(crate) struct RunState {
     pub inventory: Option<Inventory>,
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
     pub connected: Vec<Cluster>,
-    /// Present if the run computes a derived value.
-    pub sources: Option<Box<Sources>>,
+    pub derivation: Option<Box<Derivation>>,
 }
 
-/// The scopes that a run has read from, each with the id of its cluster's client.
-pub(crate) type Sources = OrderedMap<(u64, Kind, Scope), Cluster>;
+/// Present if the run computes a derived value.
+pub(crate) struct Derivation {
+    /// Its reads need every write from before this, as if its term had begun then.
+    pub since: Option<Instant>,
+    /// The scopes that it has read from, each with the id of its cluster's client.
+    pub sources: OrderedMap<(u64, Kind, Scope), Cluster>,
+}
 
 /// What a key remembers from one run to the next.
 #[derive(Default)]
@@ -175,12 +179,12 @@ impl Run {
     }
 
     pub fn is_derivation(&self) -> bool {
-        self.with_state(|run_state| run_state.sources.is_some()) == Some(true)
+        self.with_state(|run_state| run_state.derivation.is_some()) == Some(true)
     }
 
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        match self.with_state(|run_state| run_state.sources.is_some()) {
+        match self.with_state(|run_state| run_state.derivation.is_some()) {
             None => Err(Error::new(
                 Cause::Stopped,
                 "the run that this context belongs to is over",

@@ -54,7 +54,12 @@ impl RunContext {
 
     /// Records an Event in the background, unless the run may no longer write.
     pub fn publish(&self, about: &Record, event: &Event) {
-        if let Ok(run_cx) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
+        if self.run.is_derivation() {
+            tracing::warn!(
+                "{} is a derived value, and cannot publish an Event",
+                self.run.controller
+            );
+        } else if let Ok(run_cx) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
             self.run.runtime.events.publish(
                 &run_cx.cluster,
                 (&self.run.controller, self.run.term.clone()),

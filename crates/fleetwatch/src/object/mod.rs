@@ -28,7 +28,7 @@ pub(crate) use self::{
     spelling::Spelling,
     view::is_metadata_only,
 };
-use crate::{Cause, ClusterName, Error, Kind, ObjectName, Result};
+use crate::{Cause, ClusterName, Error, Kind, ObjectName, Result, wire::json};
 
 /// One state of an object, seen as a `V`. It derefs to `V` and is cheap to clone.
 ///
@@ -57,7 +57,8 @@ impl<V: Readable> Object<V> {
 
 impl<V: View> Object<V> {
     /// Builds an object from a typed value or from JSON, to test a function that takes one. It is in the home
-    /// cluster. It fails if the value has no `metadata.name`, or does not decode as a `V`.
+    /// cluster. It fails if the value has no `metadata.name`, is of another kind, or does not decode as a `V`. No server
+    /// sees it, so it gets no uid and no defaults, and a Secret's `stringData` does not become `data`.
     ///
     /// ```
     /// use fleetwatch::{k8s_openapi::api::core::v1::Node, prelude::*, serde_json::json};
@@ -84,6 +85,17 @@ impl<V: Readable> Object<V> {
             )
         };
         let object = WireObject::parse(&json).map_err(nameless)?;
+        for (field, expected) in [("apiVersion", kind.api_version()), ("kind", kind.name())] {
+            if let Some(given) = json::value_at(&json, [field])
+                .and_then(json::text)
+                .filter(|it| it != expected)
+            {
+                return Err(Error::new(
+                    Cause::Invalid,
+                    format!("the value's {field} is {given}, and not {expected}"),
+                ));
+            }
+        }
         Self::decode(object.into_record(&Origin::detached(kind.clone())), false)
     }
 }

@@ -16,6 +16,7 @@ use crate::{Kind, wire::json};
 pub(super) const MISSPELT: &str = "it has no field";
 /// What `derive(View)` calls a struct whose fields are the keys of a map, which may well resemble each other.
 const KEYS_OF_A_MAP: &str = "fleetwatch::Keys";
+const MIN_LENGTH_FOR_SWAPS: usize = 4;
 const MIN_LENGTH_FOR_TYPOS: usize = 6;
 
 /// Which differences between two names count as a misspelling.
@@ -76,8 +77,17 @@ impl Spelling {
                 .map(|byte| byte.to_ascii_lowercase())
         }
         letters(written).eq(letters(present))
-            || (self == Self::Typos && is_typo(written.as_bytes(), present.as_bytes()))
+            || (self == Self::Typos
+                && (is_typo(written.as_bytes(), present.as_bytes())
+                    || lacks_plural(written, present)))
     }
+}
+
+/// A built-in type has both forms of a name only after an abbreviation, as in `hostIP`, and in a device's attributes.
+fn lacks_plural(written: &str, present: &str) -> bool {
+    present.strip_suffix('s') == Some(written)
+        && written.ends_with(|last: char| last.is_ascii_lowercase())
+        && !["bool", "int", "string", "version"].contains(&written)
 }
 
 /// Real fields differ by an `s`, a capital or a last letter, as in `hostIP`, `hostIPs` and `hostIPC`.
@@ -87,7 +97,7 @@ fn is_typo(one: &[u8], other: &[u8]) -> bool {
     } else {
         (other, one)
     };
-    if long.len() < MIN_LENGTH_FOR_TYPOS || long.len() - short.len() > 1 {
+    if long.len() < MIN_LENGTH_FOR_SWAPS || long.len() - short.len() > 1 {
         return false;
     }
     let same = short.iter().zip(long).take_while(|(a, b)| a == b).count();
@@ -97,6 +107,7 @@ fn is_typo(one: &[u8], other: &[u8]) -> bool {
         }
         (rest, [extra, others @ ..]) => {
             same > 0
+                && long.len() >= MIN_LENGTH_FOR_TYPOS
                 && !rest.is_empty()
                 && extra.is_ascii_lowercase()
                 && *extra != b's'
@@ -267,7 +278,7 @@ impl Keys {
             "rename"
         };
         Err(E::custom(format!(
-            "{MISSPELT} `{field}`, but has `{key}`; correct the name, or use serde's `{cure}`"
+            "{MISSPELT} `{field}`, but has `{key}`; correct the name or, in a `Deserialize` struct, use serde's `{cure}`"
         )))
     }
 }
@@ -345,6 +356,7 @@ mod tests {
         ] {
             assert!(Typos.confuses(written, "nodeName"), "{written}");
         }
+        assert!(Typos.confuses("container", "containers") && Typos.confuses("spce", "spec"));
         for (one, other) in [
             ("hostIP", "hostIPs"),
             ("hostIP", "hostIPC"),

@@ -9,8 +9,13 @@ use fleetwatch::prelude::*;
 use fleetwatch_testenv::{Fault, Match, eventually};
 
 use crate::fixture::{
-    Fixture, Gate, NOTHING, Valued, child, config_maps, names, read, tuned, widget_crd,
+    Fixture, Gate, NOTHING, Valued, child, config_maps, names, tuned, widget_crd,
 };
+
+async fn read(cx: &Context, name: &str) -> Result<String> {
+    let found = cx.get::<Valued>(name).namespace(cx.own_namespace()).await?;
+    Ok(found.map_or("-".into(), |map| map.data.value.clone()))
+}
 
 async fn length_of_input(cx: Context) -> Result<usize> {
     Ok(read(&cx, "input").await?.len())
@@ -109,7 +114,7 @@ async fn a_failed_read_reaches_the_readers_with_its_cause_and_they_run_again_whe
     }
     let f = Fixture::new().await;
     let group = format!("{}.example.com", f.namespace);
-    let kind = Kind::new(&format!("{group}/v1"), "Widget");
+    let kind = Kind::new(format!("{group}/v1"), "Widget");
     let probe = f
         .probe(move |cx| {
             let count = cx.derived_with(count, kind.clone());
@@ -153,12 +158,18 @@ async fn its_function_cannot_write_or_own_and_a_panic_fails_only_its_reads() {
                 .await
                 .map(drop),
             1 => cx.list::<Valued>().owned().await.map(drop),
+            2 => cx.get::<Valued>("a").await.map(drop),
             _ => panic!("on purpose"),
         }
     }
     let f = Fixture::new().await;
     let (_started, cx) = f.context().await;
-    for (how, problem) in (0..).zip(["cannot write", "owns nothing", "on purpose"]) {
+    for (how, problem) in (0..).zip([
+        "cannot write",
+        "owns nothing",
+        "name the namespace",
+        "on purpose",
+    ]) {
         let error = cx.derived_with(misbehave, how).await.unwrap_err();
         assert!(error.to_string().contains(problem), "{error}");
     }
@@ -199,6 +210,7 @@ async fn the_value_and_its_watches_go_with_the_last_reader() {
     }
     async fn secrets(cx: Context) -> Result<Counted> {
         cx.get_dynamic::<Labels>(&Kind::new("v1", "Secret"), "a")
+            .namespace(cx.own_namespace())
             .await?;
         ALIVE.fetch_add(1, SeqCst);
         Ok(Counted)
@@ -217,4 +229,49 @@ async fn the_value_and_its_watches_go_with_the_last_reader() {
     assert_eq!(left(), (1, 2));
     f.delete("a").await;
     eventually("only the controller's own watch", async || left() == (0, 1)).await;
+}
+
+#[tokio::test]
+async fn another_error_of_the_same_cause_wakes_the_readers() {
+    async fn check(cx: Context) -> Result<()> {
+        Err(Error::other(format!(
+            "{} is wrong",
+            read(&cx, "input").await?
+        )))
+    }
+    let f = Fixture::new().await;
+    f.put("input", "a").await;
+    let probe = f
+        .probe(async |cx| Ok(cx.derived(check).await.unwrap_err().to_string()))
+        .await;
+    assert_eq!(probe.saw().await, ["a is wrong"]);
+    f.put("input", "b").await;
+    assert_eq!(probe.saw().await, ["b is wrong"]);
+}
+
+#[tokio::test]
+async fn a_cache_that_has_failed_since_is_for_the_function_to_judge() {
+    static GATE: Gate = Gate::new();
+    async fn is_served(cx: Context, kind: Kind) -> Result<bool> {
+        let is_served = cx.list_dynamic::<Labels>(&kind).await.is_ok();
+        if !is_served {
+            GATE.pass().await;
+        }
+        Ok(is_served)
+    }
+    let f = Fixture::new().await;
+    let group = format!("{}.example.com", f.namespace);
+    let kind = Kind::new(format!("{group}/v1"), "Widget");
+    f.plane.install_crds([widget_crd(&group)]).await;
+    let (_started, cx) = f.context().await;
+    assert!(*cx.derived_with(is_served, kind.clone()).await.unwrap());
+    f.plane
+        .delete(&format!(
+            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}"
+        ))
+        .await;
+    GATE.wait_for_arrivals(1).await;
+    let (result, ()) =
+        tokio::join!(biased; cx.derived_with(is_served, kind), async { GATE.open() });
+    assert!(!*result.unwrap());
 }

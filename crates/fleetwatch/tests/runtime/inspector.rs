@@ -652,8 +652,12 @@ async fn measure_a_thousand_members_and_a_hundred_thousand_keys() {
 
 #[tokio::test]
 async fn a_derived_value_is_shown_with_what_it_reads() {
-    async fn setting(cx: Context) -> Result<String> {
-        read(&cx, "input").await
+    async fn setting(cx: Context) -> Result<bool> {
+        Ok(cx
+            .get::<Valued>("input")
+            .namespace(cx.own_namespace())
+            .await?
+            .is_some())
     }
     let f = Fixture::new().await;
     let reconcile = |cx: Context| async move { cx.derived(setting).await.map(drop) };

@@ -189,3 +189,13 @@ async fn a_selector_with_several_values_finds_and_follows_each() {
     f.put_labelled("b", "1", json!({"app": "five"})).await;
     assert_eq!(probe.saw().await, ["a,c"]);
 }
+
+#[test]
+fn a_value_of_another_kind_is_no_object() {
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+    let error = Object::<Pod>::from_value(&map).unwrap_err();
+    assert!(
+        error.to_string().contains("is ConfigMap, and not Pod"),
+        "{error}"
+    );
+}

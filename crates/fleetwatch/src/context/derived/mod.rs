@@ -22,7 +22,7 @@ use self::value::{Computed, Source, Value};
 use super::{
     key_handle::KeyHandle,
     reader::{RETRY_UNWATCHED, Reader},
-    run::{KeyMemory, Run},
+    run::{Derivation, KeyMemory, Run},
     run_context::RunContext,
     runtime::{DerivedId, Runtime},
 };
@@ -32,7 +32,7 @@ use crate::{
     lease::Term,
     scheduler::{hot_loop::WakeCauses, tracker::DerivedSubscription},
     types::{error::describe_panic, tuning::MAX_WAIT},
-    util::{backoff::Backoff, digest::digest},
+    util::{backoff::Backoff, digest::digest, ordered::OrderedMap},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -99,12 +99,14 @@ where
         .iter()
         .find(|it| it.argument.downcast_ref() == Some(&argument))
     {
+        running.value.catch_up(run_cx.run.term.began());
         return running.clone();
     }
     let (value, tasks) = (
         Value::new(without_modules(type_name::<F>())),
         cluster.cache().tasks(),
     );
+    value.catch_up(run_cx.run.term.began());
     let running = Arc::new(Running {
         value: value.clone(),
         argument: Box::new(argument.clone()),
@@ -182,10 +184,10 @@ async fn wait(run_cx: &RunContext, running: Arc<Running>) -> Result<Arc<dyn Any 
                 cluster,
                 max_wait: run_cx.max_wait,
             }
-            .read_through(kind, held, None)
+            .await_own_writes(kind, held)
             .await?;
         }
-        let changes = value.changes();
+        let (changes, _) = value.changes();
         if !value.reflects(changes) {
             let computed = timeout(run_cx.max_wait.unwrap_or(MAX_WAIT), value.computed(changes));
             run.parked(computed).await.map_err(|_| {
@@ -286,8 +288,9 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
     let handle = KeyHandle::new(&runtime, &value.name, key, value.clone());
     let (mut failures, mut random) = (0, runtime.env.random());
     loop {
-        // In this order, so that a change which is counted is one that the function will see.
-        let (cause, changes) = (handle.take_wakes().into_iter().next(), value.changes());
+        // The wakes come last. Only a first pending wake is counted, so one that stayed would hide all later ones.
+        let (changes, since) = value.changes();
+        let cause = handle.take_wakes().into_iter().next();
         let run = Run::new(
             runtime.clone(),
             value.name.clone(),
@@ -297,7 +300,12 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
             WakeCauses::default(),
             Term::Absent,
         );
-        run.with_state(|it| it.sources = Some(Box::default()));
+        run.with_state(|it| {
+            it.derivation = Some(Box::new(Derivation {
+                since,
+                sources: OrderedMap::default(),
+            }))
+        });
         let run_cx = RunContext::new(run.clone(), cluster.clone());
         let earlier = value.result();
         let work = async {
@@ -318,27 +326,26 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
             run.requeue_after(Backoff::RECONNECT.delay(failures, &mut random));
         }
         let run_state = run.end(result.is_ok());
-        let sources =
-            run_state
-                .sources
-                .into_iter()
-                .flat_map(|it| *it)
-                .map(|((_, kind, scope), cluster)| {
-                    let selection = Selection {
-                        scope: scope.clone(),
-                        ..Selection::default()
-                    };
-                    let held = cluster
-                        .cache()
-                        .kind(&kind)
-                        .hold(selection.narrowed(|it| it.nothing = true));
-                    Source {
-                        cluster,
-                        kind,
-                        scope,
-                        held,
-                    }
-                });
+        let sources = run_state
+            .derivation
+            .into_iter()
+            .flat_map(|it| it.sources)
+            .map(|((_, kind, scope), cluster)| {
+                let selection = Selection {
+                    scope: scope.clone(),
+                    ..Selection::default()
+                };
+                let held = cluster
+                    .cache()
+                    .kind(&kind)
+                    .hold(selection.narrowed(|it| it.nothing = true));
+                Source {
+                    cluster,
+                    kind,
+                    scope,
+                    held,
+                }
+            });
         value.publish(
             Computed {
                 result,
@@ -356,5 +363,7 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
         if timeout(pause, value.outdated()).await.is_err() {
             value.invalidate();
         }
+        // Under steady change, nothing above would ever have to wait.
+        tokio::task::yield_now().await;
     }
 }

@@ -4,7 +4,7 @@ use std::{any::Any, pin::pin, sync::Arc};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Cause, Cluster, Error, Kind, Reason, Result,
@@ -45,8 +45,9 @@ pub(super) struct Computed {
 
 pub(super) struct Value {
     pub name: Arc<str>,
-    /// Taken under a kind's lock, and so held around nothing else.
-    changes: Mutex<u64>,
+    /// Their count, and the latest start of a reader's term. It is taken under a kind's lock, and so is held around
+    /// nothing else.
+    changes: Mutex<(u64, Option<Instant>)>,
     state: Mutex<State>,
     changed: Notify,
     published: Notify,
@@ -78,7 +79,7 @@ impl Value {
     pub fn new(name: String) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
-            changes: Mutex::new(0),
+            changes: Mutex::default(),
             state: Mutex::default(),
             changed: Notify::new(),
             published: Notify::new(),
@@ -99,13 +100,22 @@ impl Value {
             .unwrap_or_default()
     }
 
-    pub fn changes(&self) -> u64 {
+    pub fn changes(&self) -> (u64, Option<Instant>) {
         *self.changes.lock()
     }
 
     pub fn invalidate(&self) {
-        *self.changes.lock() += 1;
+        self.changes.lock().0 += 1;
         self.changed.notify_waiters();
+    }
+
+    /// Has the function read from caches that have every write from before a reader's term.
+    pub fn catch_up(&self, term_began: Option<Instant>) {
+        let (count, since) = &mut *self.changes.lock();
+        if term_began > *since {
+            (*count, *since) = (*count + 1, term_began);
+            self.changed.notify_waiters();
+        }
     }
 
     pub fn reflects(&self, changes: u64) -> bool {
@@ -113,7 +123,7 @@ impl Value {
     }
 
     pub fn is_outdated(&self) -> bool {
-        !self.reflects(self.changes())
+        !self.reflects(self.changes().0)
     }
 
     pub async fn outdated(&self) {
@@ -168,7 +178,11 @@ impl Value {
         let earlier = state.latest.replace(computed.clone());
         let is_same = match (earlier.as_ref().map(|it| &it.result), &computed.result) {
             (Some(Ok(old)), Ok(new)) => Arc::ptr_eq(old, new),
-            (Some(Err(old)), Err(new)) => old.cause() == new.cause(),
+            (Some(Err(old)), Err(new)) => {
+                // The words of one lasting failure may differ at each retry.
+                old.cause() == new.cause()
+                    && (cause.is_none() || old.to_string() == new.to_string())
+            }
             _ => false,
         };
         if !is_same {

@@ -116,18 +116,14 @@ async fn reconcile(parent: Object<Parent>, cx: Context<Process>) -> Result<()> {
     }
     let value = input.map_or("-".into(), |input| input.data.value.clone());
 
-    let mut colored = cx
-        .list::<Valued>()
-        .namespace(NAMESPACE)
-        .matching(format!("color={}", wishes.color));
-    if name == "parent-0" {
-        colored = colored.dedicated();
-    }
-    let colored: Vec<_> = colored
-        .await?
-        .iter()
-        .map(|it| format!("{}={}", it.name(), it.data.value))
-        .collect();
+    let colored = match name {
+        "parent-0" => colored(cx.list().dedicated(), &wishes.color).await?,
+        "parent-1" => colored(cx.list(), &wishes.color).await?,
+        _ => cx
+            .derived_with(shared_colored, wishes.color.clone())
+            .await?
+            .to_string(),
+    };
     let Some(target) = cx.get::<Labels<ConfigMap>>("target").await? else {
         process.violation("G2: an object that always exists was read as absent".into());
         return Ok(());
@@ -142,7 +138,7 @@ async fn reconcile(parent: Object<Parent>, cx: Context<Process>) -> Result<()> {
     }
     tokio::time::sleep(Duration::from_millis(wishes.pause.parse().unwrap())).await;
 
-    let mut data = json!({"input": value, "colored": colored.join(",")});
+    let mut data = json!({"input": value, "colored": colored});
     data[&wishes.color] = "chosen".into();
     match summarise(name, data, &cx).await {
         Err(error) if error.cause() == Cause::NotOurs => {}
@@ -160,6 +156,22 @@ async fn reconcile(parent: Object<Parent>, cx: Context<Process>) -> Result<()> {
         .apply(patch)
         .await?;
     Ok(())
+}
+
+async fn colored(list: fleetwatch::List<Valued>, color: &str) -> Result<String> {
+    let found = list
+        .namespace(NAMESPACE)
+        .matching(format!("color={color}"))
+        .await?;
+    let found: Vec<_> = found
+        .iter()
+        .map(|it| format!("{}={}", it.name(), it.data.value))
+        .collect();
+    Ok(found.join(","))
+}
+
+async fn shared_colored(cx: Context, color: String) -> Result<String> {
+    colored(cx.list(), &color).await
 }
 
 async fn summarise(parent: &str, data: Value, cx: &Context<Process>) -> Result<()> {
