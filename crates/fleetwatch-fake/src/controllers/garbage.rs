@@ -40,14 +40,22 @@ impl Cluster {
         if is_ending(new) && new.meta("finalizers").has(ORPHAN) {
             self.orphan_dependents(&change.key, new.meta("uid"));
         }
-        if waits(new) || owners(new) != owners(old) {
+        // A new reference to an owner that already waits is not looked at, until something else brings that owner up.
+        let mut added = owners(new).iter().filter(|it| !owners(old).contains(it));
+        if waits(new) && !waits(old)
+            || added.any(|it| matches!(self.owner(it, &change.key), Owner::Gone))
+        {
             self.collect(&change.key);
         }
-        if owners(new) != owners(old) {
-            for reference in owners(old) {
-                if let Owner::Waiting(owner) = self.owner(reference, &change.key) {
-                    self.collect(&owner);
-                }
+        let still_blocks =
+            |reference: &Value| owners(new).iter().any(|it| blocks(it, &reference["uid"]));
+        for reference in owners(old) {
+            let is_unblocked =
+                reference["blockOwnerDeletion"].is_true() && !still_blocks(reference);
+            if (new.is_null() || is_unblocked)
+                && let Owner::Waiting(owner) = self.owner(reference, &change.key)
+            {
+                self.collect(&owner);
             }
         }
     }
@@ -82,23 +90,25 @@ impl Cluster {
         };
         let (object, uid) = (&stored.value, stored.value.meta("uid"));
         let dependents = self.collectable_dependents(uid);
-        let mut dependents = dependents
-            .iter()
-            .filter_map(|key| self.store.get(key))
-            .map(|it| &it.value);
+        let dependents = dependents
+            .into_iter()
+            .filter_map(|key| Some((self.store.get(&key)?.clone(), key)));
         if waits(object) {
-            let blocks = |reference: &Value| {
-                reference["uid"] == *uid && reference["blockOwnerDeletion"].is_true()
-            };
-            if !dependents.any(|dependent| owners(dependent).iter().any(blocks)) {
+            let blocking: Vec<_> = dependents
+                .filter(|(it, _)| owners(&it.value).iter().any(|it| blocks(it, uid)))
+                .collect();
+            if blocking.is_empty() {
                 self.remove_finalizer(key, CONTROLLER_MANAGER, FOREGROUND);
+            }
+            for (_, dependent) in blocking.iter().filter(|(it, _)| !waits(&it.value)) {
+                self.collect(dependent);
             }
             return;
         }
         if is_ending(object) || owners(object).is_empty() {
             return;
         }
-        let dependents: Vec<_> = dependents.map(waits).collect();
+        let dependents: Vec<_> = dependents.map(|(it, _)| waits(&it.value)).collect();
         let (mut is_owned, mut is_awaited, mut lost) = (false, false, Vec::new());
         for reference in owners(object) {
             match self.owner(reference, key) {
@@ -172,6 +182,10 @@ impl Cluster {
 
 fn owners(object: &Value) -> &[Value] {
     object.meta("ownerReferences").items()
+}
+
+fn blocks(reference: &Value, owner: &Value) -> bool {
+    reference["uid"] == *owner && reference["blockOwnerDeletion"].is_true()
 }
 
 fn waits(object: &Value) -> bool {
