@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,7 @@ import (
 const (
 	byNode   = "spec.nodeName"
 	hotReads = 50_000
+	scans    = 9
 )
 
 type cached struct {
@@ -66,7 +68,7 @@ func holdKind(ctx context.Context, s setup, object client.Object, list client.Ob
 		return err
 	}
 	c := cached{synced, ctx, object, list}
-	return converse(commands{"await": c.await, "checksum": c.checksum, "subscribe": c.subscribe, "reads": c.reads})
+	return converse(commands{"await": c.await, "checksum": c.checksum, "subscribe": c.subscribe, "reads": c.reads, "view-reads": c.reads})
 }
 
 func (c cached) each(visit func(client.Object) error, options ...client.ListOption) error {
@@ -114,12 +116,10 @@ func (c cached) subscribe([]string) (string, error) {
 
 func (c cached) reads([]string) (string, error) {
 	var keys []client.ObjectKey
-	began := time.Now()
 	err := c.each(func(object client.Object) error {
 		keys = append(keys, client.ObjectKeyFromObject(object))
 		return nil
 	})
-	scan := time.Since(began)
 	if err != nil || len(keys) == 0 {
 		return "", errors.Join(errors.New("found no objects"), err)
 	}
@@ -133,5 +133,12 @@ func (c cached) reads([]string) (string, error) {
 	}
 	cold := mean(len(keys), func(i int) client.ObjectKey { return keys[i] })
 	hot := mean(hotReads, func(int) client.ObjectKey { return keys[0] })
-	return fmt.Sprint(hot, cold, scan.Nanoseconds()), err
+	var times []int64
+	for range scans {
+		began := time.Now()
+		err = errors.Join(err, c.List(c.ctx, c.list.DeepCopyObject().(client.ObjectList)))
+		times = append(times, time.Since(began).Nanoseconds())
+	}
+	slices.Sort(times)
+	return fmt.Sprint(hot, cold, times[scans/2]), err
 }

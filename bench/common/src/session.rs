@@ -7,7 +7,8 @@
 //! | `checksum [NODE...]` | the checksum of all objects; pods are read through the node index |
 //! | `identities` | the checksum of only the names, uids and versions |
 //! | `subscribe` | `ok`, once a handler is given every changed object whole |
-//! | `reads` | the nanoseconds of a repeated read, of a first read, and of a scan of all objects |
+//! | `reads` | the nanoseconds of a repeated read, of a first read, and of a repeated scan of all objects |
+//! | `view-reads` | the same for only the node's name, if the contender can read less than a whole pod |
 
 use std::{
     hint::black_box,
@@ -21,6 +22,8 @@ use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 use crate::Checksum;
 
 const HOT_READS: u32 = 50_000;
+/// The first few fill whatever caches there are, so the median is that of a repeated scan.
+const SCANS: usize = 9;
 const AWAIT_DEADLINE: Duration = Duration::from_secs(600);
 
 pub struct Identity {
@@ -37,6 +40,12 @@ pub trait Subject {
     fn read(&self, namespace: &str, name: &str) -> Result<Option<String>>;
     /// Reads all objects whole, and counts them.
     fn scan(&self) -> Result<usize>;
+    fn read_view(&self, namespace: &str, name: &str) -> Result<Option<String>> {
+        self.read(namespace, name)
+    }
+    fn scan_view(&self) -> Result<usize> {
+        self.scan()
+    }
     fn identities(&self) -> Result<Vec<Identity>>;
     fn checksum(&self, nodes: &[&str]) -> Result<Checksum>;
     async fn subscribe(&self) -> Result<()>;
@@ -47,7 +56,7 @@ fn say(line: &str) {
 }
 
 /// Answers commands about one cache until the harness hangs up.
-pub async fn serve(subject: impl Subject) -> Result<()> {
+pub async fn serve<S: Subject>(subject: S) -> Result<()> {
     converse(async |command| match command {
         ["await", namespace, name, version] => {
             let began = Instant::now();
@@ -75,7 +84,8 @@ pub async fn serve(subject: impl Subject) -> Result<()> {
             Ok(checksum.to_string())
         }
         ["subscribe"] => subject.subscribe().await.map(|()| "ok".into()),
-        ["reads"] => time_reads(&subject),
+        ["reads"] => time_reads(&subject, S::read, S::scan),
+        ["view-reads"] => time_reads(&subject, S::read_view, S::scan_view),
         _ => bail!("unknown command {command:?}"),
     })
     .await
@@ -107,10 +117,14 @@ async fn converse(answer: impl AsyncFn(&[&str]) -> Result<String>) -> Result<()>
     Ok(())
 }
 
-fn time_reads(subject: &impl Subject) -> Result<String> {
+fn time_reads<S: Subject>(
+    subject: &S,
+    read: fn(&S, &str, &str) -> Result<Option<String>>,
+    scan: fn(&S) -> Result<usize>,
+) -> Result<String> {
     let all = subject.identities()?;
     let read = |object: &Identity| {
-        black_box(subject.read(&object.namespace, &object.name)?)
+        black_box(read(subject, &object.namespace, &object.name)?)
             .context("an object is missing")
             .map(drop)
     };
@@ -122,12 +136,17 @@ fn time_reads(subject: &impl Subject) -> Result<String> {
     (0..HOT_READS).try_for_each(|_| read(first))?;
     let hot = began.elapsed() / HOT_READS;
 
-    let began = Instant::now();
-    ensure!(subject.scan()? == all.len(), "the scan is incomplete");
+    let mut scans = Vec::new();
+    for _ in 0..SCANS {
+        let began = Instant::now();
+        ensure!(scan(subject)? == all.len(), "the scan is incomplete");
+        scans.push(began.elapsed());
+    }
+    scans.sort();
     Ok(format!(
         "{} {} {}",
         hot.as_nanos(),
         cold.as_nanos() / all.len() as u128,
-        began.elapsed().as_nanos()
+        scans[SCANS / 2].as_nanos()
     ))
 }

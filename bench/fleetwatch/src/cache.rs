@@ -2,28 +2,20 @@
 
 use std::hint::black_box;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use bench_common::{App, Checksum, Identity, Subject, serve};
 use fleetwatch::{Change, Cluster, Index, Informer, ObjectName, prelude::*};
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize, PartialEq)]
+#[derive(PartialEq, View)]
+#[view(kind = Pod)]
 struct Placement {
-    spec: PlacementSpec,
+    #[view("spec.nodeName")]
+    node: Option<String>,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "camelCase")]
-struct PlacementSpec {
-    node_name: Option<String>,
-}
-
-impl View for Placement {
-    type Kind = Pod;
-}
-
-static BY_NODE: Index<Placement> = Index::new(|pod| pod.spec.node_name.iter().cloned().collect());
+static BY_NODE: Index<Placement> = Index::new(|pod| pod.node.iter().cloned().collect());
 
 pub async fn pods() -> Result<()> {
     let running = Manager::new("bench").start().await?;
@@ -35,6 +27,7 @@ pub async fn pods() -> Result<()> {
     pods.synced().await?;
     pods.indexed(&BY_NODE, "any")?;
     serve(Cached {
+        view: Some(cluster.informer(Query::all())?),
         cluster,
         whole: pods,
     })
@@ -49,6 +42,7 @@ pub async fn apps() -> Result<()> {
     serve(Cached {
         cluster,
         whole: apps,
+        view: None,
     })
     .await
 }
@@ -56,6 +50,7 @@ pub async fn apps() -> Result<()> {
 struct Cached<K> {
     cluster: Cluster,
     whole: Informer<K>,
+    view: Option<Informer<Placement>>,
 }
 
 /// A view with no fields.
@@ -70,6 +65,21 @@ impl<K: View + Serialize> Subject for Cached<K> {
 
     fn scan(&self) -> Result<usize> {
         Ok(self.whole.list()?.len())
+    }
+
+    fn read_view(&self, namespace: &str, name: &str) -> Result<Option<String>> {
+        let view = self.view.as_ref().context("only pods have a view")?;
+        let object = view.get(&ObjectName::namespaced(namespace, name))?;
+        Ok(object.map(|object| object.resource_version().to_owned()))
+    }
+
+    fn scan_view(&self) -> Result<usize> {
+        Ok(self
+            .view
+            .as_ref()
+            .context("only pods have a view")?
+            .list()?
+            .len())
     }
 
     fn identities(&self) -> Result<Vec<Identity>> {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod dependencies;
+mod keys;
 mod listers;
 mod members;
 mod operator;
@@ -21,6 +22,7 @@ async fn main() -> Result<()> {
         ["listers", address] => listers::run(address.parse()?).await,
         ["echo"] => members::echo().await,
         ["dependencies", per_key] => dependencies::run(per_key.parse()?).await,
+        ["keys", read, count] => keys::run(read, count.parse()?).await,
         _ => bail!("unknown workload {arguments:?}"),
     }
 }

@@ -17,7 +17,7 @@ const PANELS: [(Workload, &str); 8] = [
     (Workload::CustomResources, "Settled RSS, MiB"),
     (Workload::Members, "RSS per member, KiB"),
     (Workload::Operator, "CPU to converge, s"),
-    (Workload::Pods, "Cold read, µs"),
+    (Workload::Reads, "Repeated scan through a view, ms"),
 ];
 const WIDTH: usize = 440;
 const HEIGHT: usize = 165;

@@ -39,9 +39,9 @@ struct Options {
     /// Use this many objects, parents or members, in place of the workload's own number
     #[arg(long, value_parser = clap::value_parser!(u32).range(20..))]
     size: Option<u32>,
-    /// Sync this many times, and report the median
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    syncs: u32,
+    /// Run each workload this many times, and report the median of each figure
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
     /// The JSON file for the figures. Those that it has of other workloads stay.
     #[arg(long, default_value = "bench/target/results.json")]
     results: PathBuf,
@@ -96,7 +96,7 @@ async fn main() -> Result<()> {
         eprintln!("== {workload}");
         let began = Instant::now();
         // The test kit panics when a wait is in vain, which must not cost the later workloads.
-        let outcome = AssertUnwindSafe(workload.run(&options))
+        let outcome = AssertUnwindSafe(workload.median(&options))
             .catch_unwind()
             .await;
         eprintln!("== {workload} took {} s", began.elapsed().as_secs());

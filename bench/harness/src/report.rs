@@ -56,10 +56,7 @@ fn conditions(results: &Results) -> String {
             .values()
             .map(|sheet| sheet.hardware.as_str()),
     );
-    format!(
-        "Each figure is from one run on {}.\n",
-        Vec::from_iter(machines).join(" or ")
-    )
+    format!("Measured on {}.\n", Vec::from_iter(machines).join(" or "))
 }
 
 fn table(sheet: &Sheet) -> String {
@@ -95,8 +92,13 @@ fn table(sheet: &Sheet) -> String {
         loads().fold(0.0, f64::max),
     );
     format!(
-        "**{}** (load average {least:.1} to {most:.1})\n\n{}",
+        "**{}** ({}; load average {least:.1} to {most:.1})\n\n{}",
         sheet.title,
+        if sheet.runs == 1 {
+            "one run".into()
+        } else {
+            format!("the median of {} runs", sheet.runs)
+        },
         markdown(&heading, rows)
     )
 }

@@ -12,12 +12,14 @@ pub struct Results {
     pub workloads: BTreeMap<Workload, Sheet>,
 }
 
-/// One run of one workload.
+/// The figures of one workload.
 #[derive(Deserialize, Serialize)]
 pub struct Sheet {
     /// What was run, with its sizes.
     pub title: String,
     pub hardware: String,
+    /// How many runs each figure is the median of.
+    pub runs: usize,
     pub figures: Vec<Figure>,
 }
 
@@ -50,8 +52,22 @@ impl Sheet {
         Ok(Self {
             title,
             hardware: usage::hardware()?,
+            runs: 1,
             figures: Vec::new(),
         })
+    }
+
+    pub fn median(mut sheets: Vec<Self>) -> Option<Self> {
+        let mut median = sheets.pop()?;
+        for figure in &mut median.figures {
+            let others = sheets
+                .iter()
+                .filter_map(|it| it.value(&figure.metric, figure.contender));
+            let mut values: Vec<_> = others.chain([figure.value]).collect();
+            figure.value = percentile(&mut values, 50);
+        }
+        median.runs = sheets.len() + 1;
+        Some(median)
     }
 
     pub fn record(&mut self, contender: Contender, metric: &str, value: f64) -> Result<()> {

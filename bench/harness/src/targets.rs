@@ -8,66 +8,25 @@ use crate::{
 };
 
 /// The metric, its name here, and the least and the hoped-for ratio of the best peer's figure to ours.
-const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 12] = [
-    (Pods, "Settled RSS, MiB", "Pods: settled RSS", 10.0, 20.0),
-    (
-        Pods,
-        "Peak RSS with a relist, MiB",
-        "Pods: peak RSS with a relist",
-        15.0,
-        30.0,
-    ),
-    (Pods, "CPU to sync, s", "Pods: CPU to sync", 3.0, 8.0),
+#[rustfmt::skip]
+const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 18] = [
+    (Pods, "Settled RSS, MiB", "Pods: settled RSS", 11.0, 20.0),
+    (Pods, "Peak RSS with a relist, MiB", "Pods: peak RSS with a relist", 25.0, 40.0),
+    (Pods, "CPU to sync, s", "Pods: CPU to sync", 5.0, 10.0),
     (Pods, "CPU per event, µs", "CPU per watch event", 2.5, 5.0),
-    (
-        UniquePods,
-        "Settled RSS, MiB",
-        "Pods without replicas: RSS",
-        5.0,
-        10.0,
-    ),
-    (
-        CustomResources,
-        "Settled RSS, MiB",
-        "Custom resources: RSS",
-        5.0,
-        10.0,
-    ),
-    (
-        Operator,
-        "CPU to converge, s",
-        "Operator: CPU to converge",
-        1.5,
-        3.0,
-    ),
-    (
-        Operator,
-        "CPU per change, µs",
-        "Operator: CPU per change",
-        1.5,
-        3.0,
-    ),
-    (
-        Operator,
-        "Writes after a restart",
-        "Operator: writes after a restart",
-        1.0,
-        2.0,
-    ),
-    (
-        Operator,
-        "Change to write at p50, ms",
-        "Operator: change to write, p50",
-        1.0,
-        2.0,
-    ),
-    (
-        Operator,
-        "Change to write at p99, ms",
-        "Operator: change to write, p99",
-        1.0,
-        2.0,
-    ),
+    (Pods, "CPU per event with a whole-pod handler, µs", "The same with a whole-pod handler", 1.0, 2.0),
+    (Reads, "Repeated scan through a view, ms", "A repeated scan through a view", 0.33, 1.0),
+    (Reads, "RSS after scans through a view, MiB", "RSS with that view", 8.0, 8.0),
+    (Reads, "Repeated scan of whole pods, ms", "A repeated scan of whole pods", 0.2, 0.5),
+    (UniquePods, "Settled RSS, MiB", "Pods without replicas: RSS", 5.0, 10.0),
+    (CustomResources, "Settled RSS, MiB", "Custom resources: RSS", 5.0, 10.0),
+    (Operator, "CPU to converge, s", "Operator: CPU to converge", 2.0, 4.0),
+    (Operator, "CPU for a restart, s", "Operator: CPU for a restart", 2.0, 5.0),
+    (Operator, "Peak RSS, MiB", "Operator: peak RSS", 2.5, 5.0),
+    (Operator, "CPU per change, µs", "Operator: CPU per change", 2.5, 5.0),
+    (Operator, "Writes after a restart", "Operator: writes after a restart", 1.0, 2.0),
+    (Operator, "Change to write at p50, ms", "Operator: change to write, p50", 1.0, 2.0),
+    (Operator, "Change to write at p99, ms", "Operator: change to write, p99", 1.0, 2.0),
     (Members, "RSS per member, KiB", "RSS per member", 4.0, 10.0),
 ];
 
@@ -81,7 +40,7 @@ enum Measure {
 }
 
 /// The name, what is measured, and the most that it may be.
-const ON_ITS_OWN: [(Workload, &str, Measure, f64); 14] = [
+const ON_ITS_OWN: [(Workload, &str, Measure, f64); 19] = [
     (
         Fleet,
         "The large fleet: peak RSS",
@@ -94,7 +53,42 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 14] = [
         Measure::Growth("Change to write at p99"),
         2.0,
     ),
-    (Pods, "A hot read", Measure::Figure("Hot read"), 1.0),
+    (
+        Reads,
+        "A repeated read",
+        Measure::Figure("Repeated read of whole"),
+        1.0,
+    ),
+    (
+        Reads,
+        "A first read through a view",
+        Measure::Figure("First read through a view"),
+        5.0,
+    ),
+    (
+        Keys,
+        "Ten times the keys, with a selector each",
+        Measure::Growth("A selector"),
+        10.0,
+    ),
+    (
+        Keys,
+        "With a dedicated get each",
+        Measure::Growth("A dedicated"),
+        10.0,
+    ),
+    (
+        Keys,
+        "With a namespace each",
+        Measure::Growth("The Secrets"),
+        10.0,
+    ),
+    (
+        Keys,
+        "With one derived value",
+        Measure::Growth("One derived"),
+        10.0,
+    ),
     (
         Dependencies,
         "An event beside 100 times the dependencies",

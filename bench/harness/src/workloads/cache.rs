@@ -14,7 +14,7 @@ use crate::{
     api::{Api, items, text},
     contender::{Contender, Process},
     datasets::Dataset,
-    results::{Sheet, percentile},
+    results::Sheet,
 };
 
 const EVENTS: usize = 900;
@@ -51,7 +51,6 @@ pub async fn follow_pods(options: &Options, count: usize) -> Result<Sheet> {
     );
     race.time_events(&pods, "CPU per event, µs").await?;
     race.relist(&pods[0], count).await?;
-    race.time_reads().await?;
     try_join_all(
         race.runners
             .iter_mut()
@@ -61,6 +60,21 @@ pub async fn follow_pods(options: &Options, count: usize) -> Result<Sheet> {
     race.time_events(&pods, "CPU per event with a whole-pod handler, µs")
         .await?;
     race.prove().await?;
+    Ok(race.sheet)
+}
+
+pub async fn read_pods(options: &Options, count: usize) -> Result<Sheet> {
+    let mut race = Race::sync(
+        options,
+        Dataset::Pods,
+        count,
+        format!("Reads of {count} pods"),
+    )
+    .await?;
+    // The workload `pods` reports the sync.
+    race.sheet.figures.clear();
+    race.time_reads("view-reads", "through a view").await?;
+    race.time_reads("reads", "of whole pods").await?;
     Ok(race.sheet)
 }
 
@@ -79,18 +93,15 @@ impl Race {
             "pods"
         };
         for &contender in options.contenders() {
-            let (mut seconds, mut last) = (Vec::new(), None);
-            for _ in 0..options.syncs {
-                drop(last.take());
-                let process = last.insert(
-                    contender
-                        .start(options, &plane.kubeconfig_path(), &[workload])
-                        .await?,
-                );
-                seconds.push(process.usage.cpu()?.as_secs_f64());
-            }
-            sheet.record(contender, "CPU to sync, s", percentile(&mut seconds, 50))?;
-            runners.extend(last.map(|process| (contender, process)));
+            let mut process = contender
+                .start(options, &plane.kubeconfig_path(), &[workload])
+                .await?;
+            sheet.record(
+                contender,
+                "CPU to sync, s",
+                process.usage.cpu()?.as_secs_f64(),
+            )?;
+            runners.push((contender, process));
         }
         let mut race = Self {
             plane,
@@ -185,20 +196,20 @@ impl Race {
         self.settle("Settled RSS after it, MiB").await
     }
 
-    async fn time_reads(&mut self) -> Result<()> {
+    async fn time_reads(&mut self, command: &str, how: &str) -> Result<()> {
         for (contender, process) in &mut self.runners {
             let metrics = [
-                ("Hot read, µs", 1e3),
-                ("Cold read, µs", 1e3),
-                ("Full scan, ms", 1e6),
+                (format!("Repeated read {how}, µs"), 1e3),
+                (format!("First read {how}, µs"), 1e3),
+                (format!("Repeated scan {how}, ms"), 1e6),
             ];
-            for (nanoseconds, (metric, unit)) in process.ask("reads").await?.split(' ').zip(metrics)
+            for (nanoseconds, (metric, unit)) in process.ask(command).await?.split(' ').zip(metrics)
             {
                 self.sheet
-                    .record(*contender, metric, nanoseconds.parse::<f64>()? / unit)?;
+                    .record(*contender, &metric, nanoseconds.parse::<f64>()? / unit)?;
             }
         }
-        Ok(())
+        self.settle(&format!("RSS after scans {how}, MiB")).await
     }
 
     async fn prove(&mut self) -> Result<()> {

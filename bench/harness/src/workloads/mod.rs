@@ -5,6 +5,7 @@ mod cache;
 mod dependencies;
 mod failover;
 mod federation;
+mod keys;
 mod load;
 mod members;
 mod nic_policy;
@@ -27,8 +28,10 @@ use crate::{Options, contender::Contender, datasets::Dataset, results::Sheet};
 #[derive(Clone, Copy, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
-    /// 20,000 whole pods with a node index: sync, relist, events and reads
+    /// 20,000 whole pods with a node index: sync, relist and events
     Pods,
+    /// Reads of those pods: first and repeated, whole and through a view
+    Reads,
     /// 20,000 pods without replicas
     UniquePods,
     /// 20,000 custom resources
@@ -47,6 +50,8 @@ pub enum Workload {
     Shards,
     /// fleetwatch alone: an event beside 1,000 and 100,000 dependencies
     Dependencies,
+    /// fleetwatch alone: the start of 300 and of 3,000 keys that each read something else
+    Keys,
     /// fleetwatch alone: renewals, probes and memory while up to 3,000 keys list the same pods
     Load,
     /// fleetwatch alone: 200,000 pods, replayed
@@ -65,7 +70,15 @@ pub enum Workload {
 
 impl Workload {
     /// Returns nothing if the options leave nothing to measure.
-    pub async fn run(self, options: &Options) -> Result<Option<Sheet>> {
+    pub async fn median(self, options: &Options) -> Result<Option<Sheet>> {
+        let mut sheets = Vec::new();
+        for _ in 0..options.runs {
+            sheets.extend(self.run(options).await?);
+        }
+        Ok(Sheet::median(sheets))
+    }
+
+    async fn run(self, options: &Options) -> Result<Option<Sheet>> {
         let size = options.size(self.full_size());
         if options.load_only {
             if let Some(dataset) = self.dataset() {
@@ -75,6 +88,7 @@ impl Workload {
         }
         let sheet = match self {
             Self::Pods => cache::follow_pods(options, size).await,
+            Self::Reads => cache::read_pods(options, size).await,
             Self::UniquePods => cache::hold(options, Dataset::UniquePods, size).await,
             Self::CustomResources => cache::hold(options, Dataset::Apps, size).await,
             Self::Operator => operator::run(options, size).await,
@@ -85,6 +99,7 @@ impl Workload {
             Self::Rest => members::at_rest(options, size).await,
             Self::Shards => shards::run(options, size).await,
             Self::Dependencies => dependencies::run(options, size).await,
+            Self::Keys => keys::run(options, size).await,
             Self::Load => load::run(options, size).await,
             Self::Growth => replay::growth(options, size).await,
             Self::Churn => replay::churn(options, size).await,
@@ -102,7 +117,7 @@ impl Workload {
             Self::Shards => 300,
             Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
-            Self::Load => 3_000,
+            Self::Keys | Self::Load => 3_000,
             Self::Operator => 10_000,
             Self::Dependencies => 100_000,
             _ => 20_000,
@@ -111,7 +126,9 @@ impl Workload {
 
     fn dataset(self) -> Option<Dataset> {
         match self {
-            Self::Pods | Self::Growth | Self::Churn | Self::Federation => Some(Dataset::Pods),
+            Self::Pods | Self::Reads | Self::Growth | Self::Churn | Self::Federation => {
+                Some(Dataset::Pods)
+            }
             Self::UniquePods => Some(Dataset::UniquePods),
             Self::CustomResources => Some(Dataset::Apps),
             Self::Operator | Self::Failover => Some(Dataset::Parents),
@@ -120,6 +137,7 @@ impl Workload {
             | Self::Rest
             | Self::Shards
             | Self::Dependencies
+            | Self::Keys
             | Self::Load
             | Self::NicPolicy
             | Self::Topology
