@@ -17,6 +17,9 @@ use crate::{
 /// The [`Resource::form`] of what is stored as the built-in kinds serve it.
 pub(crate) const BUILT_IN_FORM: u64 = 1;
 
+/// The form of a reply that is never stored, and so is served as it is.
+pub(crate) const REPLY_FORM: u64 = 2;
+
 pub(crate) struct Resource {
     pub group: String,
     pub version: String,
@@ -212,7 +215,7 @@ impl Resource {
 
     /// A stored object in this version.
     pub fn read<'a>(&self, stored: &'a Stored) -> Cow<'a, Value> {
-        if self.form == Some(stored.form) {
+        if self.form == Some(stored.form) || stored.form == REPLY_FORM {
             return Cow::Borrowed(&stored.value);
         }
         let mut object = stored.value.clone();

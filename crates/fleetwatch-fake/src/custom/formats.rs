@@ -125,3 +125,9 @@ pub(super) fn fits(format: &str, text: &str) -> bool {
         _ => true,
     }
 }
+
+/// Whether the real server keeps the format in its schema.
+pub(super) fn is_known(format: &str) -> bool {
+    // Only a password and what is unknown can be a question mark.
+    !fits(format, "?") || format == "password"
+}

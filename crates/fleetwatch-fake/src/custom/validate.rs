@@ -49,7 +49,18 @@ impl Validator<'_> {
             && !wanted.contains(actual)
             && (wanted, actual) != ("number", "integer")
         {
-            self.wrong_type(at, wanted, actual);
+            let format = keywords["format"].text();
+            match actual {
+                "null" | "string" => self.wrong_type(at, wanted, actual),
+                _ if wanted != "string" || !formats::is_known(format) => {
+                    self.wrong_type(at, wanted, actual)
+                }
+                // Beside a format, the real server names Go's types, and lets a list through.
+                "array" => {}
+                "integer" => self.wrong_type(at, format, "int64"),
+                "number" => self.wrong_type(at, format, "float64"),
+                _ => self.wrong_type(at, format, ""),
+            }
         }
         if let Some(allowed) = keywords["enum"]
             .as_array()

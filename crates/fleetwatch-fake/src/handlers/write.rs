@@ -11,7 +11,7 @@ use crate::{
     json::Json,
     kinds::NAMESPACES,
     request::Call,
-    resource::Resource,
+    resource::{REPLY_FORM, Resource},
     schema::decode::zero,
     status::{Result, Status, Subject},
     store::{Key, Stored},
@@ -157,14 +157,16 @@ impl Cluster {
             if !call.is_dry_run {
                 self.store.write(call.key(), None);
             }
-            // The reply has not been through the storage, but is read as if it had.
+            // The reply has been converted to the stored version and back, but has not been given that one's defaults.
+            let mut form = call.resource.form.unwrap_or_default();
             if call.resource.form.is_none() {
                 strategy.write(&call.resource.ty, &mut object);
             }
-            return Ok(Arc::new(Stored::new(
-                object,
-                call.resource.form.unwrap_or_default(),
-            )));
+            if call.resource.is_custom {
+                object.set("apiVersion", call.resource.api_version.as_str());
+                form = REPLY_FORM;
+            }
+            return Ok(Arc::new(Stored::new(object, form)));
         }
         self.save(call, call.key(), object, Some(old))
     }
