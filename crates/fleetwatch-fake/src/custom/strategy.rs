@@ -83,6 +83,9 @@ impl Strategy for Custom {
             self.schema.decode_metadata(object, "", &mut unknown)?;
             self.schema.prune(object, "", &mut unknown);
             self.schema.drop_nulls(object);
+        } else if crate::clock::parse(object.meta("deletionTimestamp").text()).is_none() {
+            // The real server takes a time that it cannot read for none.
+            object.set_meta("deletionTimestamp", Value::Null);
         }
         self.schema.apply_defaults(object);
         Ok(unknown)

@@ -62,7 +62,6 @@ impl Cluster {
         if let Some(old) = old {
             return renderer.reply(200, &*self.replace(call, &old, object, is_reset)?);
         }
-        clear_system_fields(&mut object);
         with_field_manager(call, self.clock.now(), |it| {
             it.update(&it.empty_object(), &mut object, is_reset)
         });

@@ -157,15 +157,15 @@ impl Cluster {
             if !call.is_dry_run {
                 self.store.write(call.key(), None);
             }
-            // The reply has been converted to the stored version and back, but has not been given that one's defaults.
-            let mut form = call.resource.form.unwrap_or_default();
-            if call.resource.form.is_none() {
-                strategy.write(&call.resource.ty, &mut object);
-            }
-            if call.resource.is_custom {
-                object.set("apiVersion", call.resource.api_version.as_str());
-                form = REPLY_FORM;
-            }
+            // The reply has not been through the storage. Only a built-in kind has been converted.
+            let form = match call.resource.form {
+                _ if call.resource.is_custom => REPLY_FORM,
+                Some(form) => form,
+                None => {
+                    strategy.write(&call.resource.ty, &mut object);
+                    0
+                }
+            };
             return Ok(Arc::new(Stored::new(object, form)));
         }
         self.save(call, call.key(), object, Some(old))

@@ -166,7 +166,11 @@ impl Strategy for Pod {
     fn validate_status(&self, pod: &At, old: &Value, errors: &mut Errors) {
         errors.immutable(&pod.at("status.qosClass"), &old["status"]["qosClass"]);
         for condition in pod.each("status.conditions") {
-            errors.name(&condition.at("type"), names::qualified);
+            errors.text(
+                &condition.child("Type"),
+                condition["type"].text(),
+                names::qualified,
+            );
         }
         for address in pod.each("status.podIPs") {
             errors.text(&address.path, address["ip"].text(), names::ip_address);
