@@ -3,7 +3,7 @@
 use std::{
     future::pending,
     sync::atomic::{AtomicBool, Ordering::SeqCst},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use fleetwatch::{
@@ -12,6 +12,7 @@ use fleetwatch::{
     prometheus::IntCounter,
 };
 use fleetwatch_testenv::{Fault, Match, wait_until_at_rest};
+use tokio::time::Instant;
 
 use super::{Scrape, listening};
 use crate::fixture::{Fixture, Gate, Valued, child, config_maps, read};
