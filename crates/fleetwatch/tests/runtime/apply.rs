@@ -366,3 +366,26 @@ async fn a_member_that_is_wanted_again_while_it_terminates_comes_back() {
     f.set_finalizers("a", &[]).await;
     assert_eq!(started.new_writes().await, ["create a"]);
 }
+
+#[tokio::test]
+async fn an_owner_that_has_gone_does_not_orphan_the_child_of_its_namesake() {
+    let f = Fixture::new().await;
+    let (started, cx) = f.context().await;
+    f.put("parent", "1").await;
+    let gone = cx.get::<Valued>("parent").await.unwrap().unwrap();
+    f.delete("parent").await;
+    f.put("parent", "2").await;
+    crate::fixture::caught_up(&started).await;
+    let namesake = cx.get::<Valued>("parent").await.unwrap().unwrap();
+    let apply = |value, owner| {
+        cx.apply_dynamic(&config_maps(), &child("child", value))
+            .owner(owner)
+    };
+    apply("2", &namesake).await.unwrap();
+    let outcome = apply("1", &gone).await;
+    assert_eq!(
+        f.get("child").await["metadata"]["ownerReferences"][0]["uid"],
+        namesake.uid()
+    );
+    assert_eq!(outcome.unwrap_err().cause(), Cause::Gone);
+}

@@ -117,7 +117,7 @@ impl ObjectWrite<'_> {
         self.plan.judge(&live)?;
         for reference in self.plan.missing_owners(&live)? {
             if self.has_left(&reference).await? {
-                self.plan.leave_out_owner(&reference);
+                self.plan.leave_out_owner(&reference, &live)?;
             }
         }
         if self.plan.may_take_over() {

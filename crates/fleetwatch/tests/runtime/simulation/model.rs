@@ -106,7 +106,11 @@ impl World {
         expected.retain(|path, _| !self.model.hand_made.contains(path));
         for path in expected.keys().chain(found.keys()) {
             let (found, expected) = (found.get(path), expected.get(path));
-            assert!(expected.is_some(), "G10: {path} was forgotten");
+            assert!(
+                expected.is_some(),
+                "G10: {path} was forgotten: {}",
+                self.hub().get(path).await
+            );
             assert_eq!(
                 json!(found),
                 json!(expected),

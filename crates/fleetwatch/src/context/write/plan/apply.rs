@@ -12,7 +12,7 @@ use super::{
     desired::{Claim, Desired, Lifecycle},
     exclusive,
     field_digests::FieldDigests,
-    inventory,
+    gone, inventory,
     managed_fields::Entry,
     merge::{contains, field_of, merge},
     nulls,
@@ -160,7 +160,18 @@ impl<'a> ApplyPlan<'a> {
         Ok(wanted.iter().filter(is_missing).cloned().collect())
     }
 
-    pub fn leave_out_owner(&mut self, reference: &Value) {
+    /// Fails if the object belongs to another owner of the same name, since the apply would orphan it for good.
+    pub fn leave_out_owner(&mut self, reference: &Value, live: &Record) -> Result<()> {
+        let present = Lifecycle::of(live)?.owner_references;
+        if let Some(owner) = self
+            .desired
+            .owner
+            .as_ref()
+            .filter(|it| reference["uid"] == it.uid())
+            && present.iter().any(|it| names_our_owner(&self.desired, it))
+        {
+            return Err(gone(&owner.reference()));
+        }
         if let Some(metadata) = self.desired.body["metadata"].as_object_mut()
             && let Some(Value::Array(references)) = metadata.get_mut("ownerReferences")
         {
@@ -169,6 +180,7 @@ impl<'a> ApplyPlan<'a> {
                 metadata.remove("ownerReferences");
             }
         }
+        Ok(())
     }
 
     /// For exclusive fields. This goes before the apply, because an addition can make that invalid.

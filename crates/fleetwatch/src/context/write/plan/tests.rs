@@ -191,7 +191,7 @@ fn an_owner_that_has_left_is_not_put_back() {
     let mut plan = run.apply(json!({}), &Ownership::Key, &options);
     let missing = plan.missing_owners(&orphan).unwrap();
     assert_eq!(missing.len(), 1);
-    plan.leave_out_owner(&missing[0]);
+    plan.leave_out_owner(&missing[0], &orphan).unwrap();
     assert_eq!(
         plan.apply(&orphan, &orphan).unwrap().json()["metadata"].get("ownerReferences"),
         None
