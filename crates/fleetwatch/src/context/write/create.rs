@@ -14,10 +14,13 @@ use super::{
     receipt::Receipt,
 };
 use crate::{
-    Kind, Result,
+    Cause, Kind, Result,
     client::Verb,
     context::{memory::inventory::Place, run_context::RunContext},
 };
+
+/// As many as the server would try.
+const MAX_GENERATED_NAMES: usize = 8;
 
 /// A create, from [`Context::create`](crate::Context::create). Await it for the [`Receipt`].
 ///
@@ -68,49 +71,63 @@ impl IntoFuture for Create {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self {
-            run_cx,
-            kind,
-            body,
-            ownership,
-            tracked,
-            dry_run,
-        } = self;
         Box::pin(async move {
-            let executor = Executor::of(&run_cx);
-            let (reader, author) = (executor.reader(), executor.author());
-            let namespace = reader
-                .is_namespaced(&kind)
-                .await?
-                .then(|| run_cx.default_namespace());
-            let mut desired = author.desired(
-                run_cx.cluster.name(),
-                &kind,
-                namespace,
-                with_generated_name(body?, run_cx.run.runtime.env.random()),
-                &ownership,
-            )?;
-            desired.check_copy(None)?;
-            if desired.claim == Claim::Fields {
-                desired.set_label(&author.shared_label(&desired.object), "");
+            let (given, mut attempts) = (self.body.as_ref().map_err(Clone::clone)?, 1);
+            loop {
+                let body = with_generated_name(given.clone(), self.run_cx.run.runtime.env.random());
+                let may_rename = body["metadata"]["name"] != given["metadata"]["name"]
+                    && attempts < MAX_GENERATED_NAMES;
+                match self.send(body).await {
+                    Err(error)
+                        if may_rename
+                            && error.cause() == Cause::AlreadyExists
+                            && !error.may_have_committed() =>
+                    {
+                        attempts += 1
+                    }
+                    outcome => return outcome,
+                }
             }
-            if tracked {
-                reader.watch_child(&desired.object).await?;
-            }
-            if !dry_run && is_needed_for(author, &desired) {
-                executor.check_primary_exists().await?;
-                inventory::add(
-                    &run_cx,
-                    Place::of(&run_cx, &kind, desired.object.name.namespace()),
-                )
-                .await?;
-            }
-            let request = author
-                .request(Verb::Create, &desired.object)
-                .dry_run(dry_run)
-                .body(&desired.body);
-            executor.send(&request, &desired.object, None).await
         })
+    }
+}
+
+impl Create {
+    async fn send(&self, body: Value) -> Result<Receipt> {
+        let (run_cx, kind) = (&self.run_cx, &self.kind);
+        let executor = Executor::of(run_cx);
+        let (reader, author) = (executor.reader(), executor.author());
+        let namespace = reader
+            .is_namespaced(kind)
+            .await?
+            .then(|| run_cx.default_namespace());
+        let mut desired = author.desired(
+            run_cx.cluster.name(),
+            kind,
+            namespace,
+            body,
+            &self.ownership,
+        )?;
+        desired.check_copy(None)?;
+        if desired.claim == Claim::Fields {
+            desired.set_label(&author.shared_label(&desired.object), "");
+        }
+        if self.tracked {
+            reader.watch_child(&desired.object).await?;
+        }
+        if !self.dry_run && is_needed_for(author, &desired) {
+            executor.check_primary_exists().await?;
+            inventory::add(
+                run_cx,
+                Place::of(run_cx, kind, desired.object.name.namespace()),
+            )
+            .await?;
+        }
+        let request = author
+            .request(Verb::Create, &desired.object)
+            .dry_run(self.dry_run)
+            .body(&desired.body);
+        executor.send(&request, &desired.object, None).await
     }
 }
 
