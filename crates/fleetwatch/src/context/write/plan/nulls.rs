@@ -53,10 +53,11 @@ pub(crate) fn drop_refused(
 ) -> bool {
     let is_status = body.get("spec").is_none();
     let is_refused = |path: &str| {
-        // Kubernetes 1.30 names a field of the status without `status.` in front.
+        // Kubernetes 1.30 names a field of the status without `status.` in front, and the status itself `<nil>`.
         let names = [
             Some(path),
             path.strip_prefix("status.").filter(|_| is_status),
+            (is_status && path == "status").then_some("<nil>"),
         ];
         error
             .field_errors()
