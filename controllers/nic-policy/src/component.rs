@@ -56,8 +56,7 @@ pub const SRIOV_PLUGIN: Component = Component {
 
 impl Component {
     pub fn set<K: StaticKind>(&self, cx: &Cx) -> Set<Value> {
-        cx.set_dynamic(&Kind::of::<K>(), self.set)
-            .namespace(cx.own_namespace())
+        cx.set_json::<K>(self.set).namespace(cx.own_namespace())
     }
 
     /// Those that this key made, and those that network-operator made for the policy, by name. A read

@@ -21,7 +21,7 @@ pub async fn reconcile(node: Object<WaitingNode>, cx: Context) -> Result<()> {
     // Dedicated, so that the cluster's other pods are neither sent nor cached. All nodes share that watch.
     let pods = cx
         .list::<DriverPod>()
-        .matching(format!("{DRIVER_LABEL}="))
+        .matching([(DRIVER_LABEL, "")])
         .dedicated();
     let pods = pods.indexed(&BY_NODE, node.name()).await?;
 

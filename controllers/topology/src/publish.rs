@@ -123,7 +123,7 @@ async fn publish(cx: Context<Route>) -> Result<()> {
         "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}],
         "ports": [{"name": port.name, "port": address.port(), "protocol": "TCP"}],
     });
-    cx.apply_dynamic(&Kind::of::<EndpointSlice>(), &slice)
+    cx.apply_json::<EndpointSlice>(&slice)
         .owner(&service)
         .await
         .map(drop)

@@ -1,7 +1,8 @@
 //! Keeps a DaemonSet and node labels in every member in line with a policy on the hub.
 //!
-//! The members are the labelled kubeconfig Secrets in the manager's namespace. Each one's state appears
-//! in the policy's status, and deleting the policy cleans up everywhere.
+//! The members are the labelled kubeconfig Secrets in the manager's namespace. A policy chooses among them by
+//! those Secrets' labels. Each one's state appears in its status, with the totals. A member is cleaned up when it stops
+//! being chosen, and when the policy is deleted.
 //!
 //! ```sh
 //! cargo run --example fleet_policy -- crd | kubectl apply -f -
@@ -10,22 +11,24 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fleetwatch::{Report, prelude::*, providers::Secrets};
+use fleetwatch::{Member, Report, Reports, prelude::*, providers::Secrets};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Node};
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const NAMESPACE: &str = "kube-system";
 
-/// An agent to run, and the nodes to run it on and to label.
+/// An agent to run, and the members and nodes to run it on and to label.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "example.com", version = "v1", kind = "AgentPolicy")]
 #[kube(status = "AgentPolicyStatus", derive = "PartialEq")]
 #[serde(rename_all = "camelCase")]
 pub struct AgentPolicySpec {
     image: String,
+    #[serde(default)]
+    member_selector: BTreeMap<String, String>,
     #[serde(default)]
     node_selector: BTreeMap<String, String>,
     #[serde(default)]
@@ -37,6 +40,7 @@ pub struct AgentPolicySpec {
 pub struct AgentPolicyStatus {
     #[serde(default)]
     members: BTreeMap<String, Report<Rollout>>,
+    total: Option<Rollout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,17 +49,16 @@ struct Rollout {
     ready: i32,
 }
 
-/// Runs for each policy and member, and `cx` is that member.
+async fn is_chosen(policy: Object<AgentPolicy>, member: Member, _: Context) -> Result<bool> {
+    member.matches(&policy.spec.member_selector)
+}
+
+/// Runs for each policy and chosen member, and `cx` is that member.
 async fn reconcile(policy: Object<AgentPolicy>, cx: Context) -> Result<Rollout> {
     let spec = &policy.spec;
-    let selector: Vec<_> = spec
-        .node_selector
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect();
     let nodes = cx
         .list::<Labels<Node>>()
-        .matching(selector.join(","))
+        .matching(&spec.node_selector)
         .await?;
 
     // A node that stops matching gets back the labels that it had.
@@ -63,9 +66,9 @@ async fn reconcile(policy: Object<AgentPolicy>, cx: Context) -> Result<Rollout> 
     cx.patch_set::<Node>("labels")
         .apply(nodes.iter().map(|node| (node, labels.clone())))
         .await?;
-    cx.set::<DaemonSet>("agent")
+    cx.set_json::<DaemonSet>("agent")
         .namespace(NAMESPACE)
-        .apply([daemon_set(&policy)?])
+        .apply([daemon_set(&policy)])
         .await?;
 
     let agents = cx.list::<DaemonSet>().namespace(NAMESPACE).owned().await?;
@@ -80,6 +83,14 @@ async fn reconcile(policy: Object<AgentPolicy>, cx: Context) -> Result<Rollout> 
     })
 }
 
+async fn add_up(_: Object<AgentPolicy>, reports: Reports<Rollout>, _: Context) -> Result<Value> {
+    let total = Rollout {
+        nodes: reports.results().map(|member| member.nodes).sum(),
+        ready: reports.results().map(|member| member.ready).sum(),
+    };
+    Ok(json!({"total": total}))
+}
+
 async fn clean_up(_: Object<AgentPolicy>, cx: Context) -> Result<Cleanup> {
     cx.set::<DaemonSet>("agent")
         .namespace(NAMESPACE)
@@ -89,23 +100,24 @@ async fn clean_up(_: Object<AgentPolicy>, cx: Context) -> Result<Cleanup> {
     Ok(Cleanup::Done)
 }
 
-fn daemon_set(policy: &Object<AgentPolicy>) -> Result<DaemonSet> {
+fn daemon_set(policy: &Object<AgentPolicy>) -> Value {
     let labels = json!({"example.com/agent": policy.name()});
     let pod = json!({
         "nodeSelector": policy.spec.node_selector,
         "containers": [{"name": "agent", "image": policy.spec.image}],
     });
-    serde_json::from_value(json!({
+    json!({
         "metadata": {"name": policy.name()},
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    }))
-    .map_err(Error::terminal)
+    })
 }
 
 /// A deleted policy waits for a member that is down for as long as `patience`.
 pub fn install(manager: Manager, patience: Duration) -> Manager {
-    let agents =
-        Controller::per_member("agents", reconcile).cleanup("example.com/agents", clean_up);
+    let agents = Controller::per_member("agents", reconcile)
+        .members_where(is_chosen)
+        .summarize(add_up)
+        .cleanup("example.com/agents", clean_up);
     manager
         .members(Secrets::default())
         .add(agents.cleanup_timeout(patience))

@@ -10,7 +10,7 @@
 //! cargo run --example secret_copier -- default
 //! ```
 
-use fleetwatch::{LabelSelector, prelude::*, providers::Secrets};
+use fleetwatch::{prelude::*, providers::Secrets};
 use k8s_openapi::api::core::v1::Secret;
 
 const COPY_TO: &str = "example.com/copy-to";
@@ -23,12 +23,7 @@ struct Settings {
 /// whenever its original stops choosing the member, and a member that was down needs no finalizer.
 async fn reconcile(cx: Context<Settings>) -> Result<()> {
     let (hub, namespace) = (cx.hub(), &cx.state().namespace);
-    let Some(labels) = hub
-        .get::<Labels<Secret>>(cx.key().cluster().as_str())
-        .await?
-    else {
-        return Ok(()); // The member is leaving, and keeps what it has.
-    };
+    let member = cx.member(cx.key().cluster()).await?;
     let originals = hub
         .list::<Secret>()
         .namespace(cx.own_namespace())
@@ -41,9 +36,9 @@ async fn reconcile(cx: Context<Settings>) -> Result<()> {
             .annotations
             .as_ref()
             .and_then(|all| all.get(COPY_TO));
-        let chosen = match selector.map(|text| text.parse::<LabelSelector>()) {
+        let chosen = match selector.map(|text| member.matches(text)) {
             None => false,
-            Some(Ok(selector)) => selector.matches(&labels),
+            Some(Ok(matches)) => matches,
             // A typing error neither spreads a Secret nor withdraws it.
             Some(Err(error)) => {
                 cx.publish(

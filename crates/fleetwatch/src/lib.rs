@@ -14,7 +14,7 @@
 //!         "metadata": {"name": "gpu-nodes", "namespace": namespace.name()},
 //!         "data": {"count": nodes.len().to_string()},
 //!     });
-//!     cx.apply_dynamic(&Kind::of::<ConfigMap>(), &summary).await?;
+//!     cx.apply_json::<ConfigMap>(&summary).await?;
 //!     Ok(())
 //! }
 //!
@@ -96,9 +96,9 @@ pub use self::{
         Propagation, Receipt, Set, SetReceipt,
     },
     controller::{Controller, PerCluster, PerObject, Source, Triggers, Watch},
-    fan_out::{PerMember, Report, ReportState},
+    fan_out::{PerMember, Report, ReportState, Reports},
     fleet::{
-        Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync,
+        Cluster, Connection, Fleet, FleetChange, FleetChanges, FleetInformer, FleetSync, Member,
         MemberStatus,
     },
     lease::Replicas,
@@ -106,13 +106,14 @@ pub use self::{
     object::{Labels, Metadata, Object, Readable, View},
     observe::probes::ReadinessHold,
     scheduler::{ControllerStatus, FailingKey, Key, Reason, RunRecord, Wait, WriteRecord},
-    selector::LabelSelector,
+    selector::{IntoSelector, LabelSelector},
     types::{
         error::{BoxError, Cause, Error, Result},
         field_error::FieldError,
         grant::Grant,
         kind::{Kind, StaticKind},
         name::{ClusterName, ObjectName, ObjectRef},
+        namespace::IntoNamespace,
         quantity::{ParseQuantityError, Quantity},
         tuning::Tuning,
     },

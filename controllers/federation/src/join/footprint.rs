@@ -44,7 +44,7 @@ pub async fn create_namespace(member: &Cx, uid: &str) -> Result<SystemNamespace>
     let body =
         json!({"metadata": {"name": member.own_namespace(), "annotations": {UID_ANNOTATION: uid}}});
     member
-        .create_dynamic(&Kind::of::<Namespace>(), &body)
+        .create_json::<Namespace>(&body)
         .unowned()
         .untracked()
         .await?;
@@ -58,7 +58,7 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
         "metadata": {"namespace": namespace.name(), "name": ACCOUNT},
         "automountServiceAccountToken": false,
     });
-    unless_present(member.create_dynamic(&Kind::of::<ServiceAccount>(), &account)).await?;
+    unless_present(member.create_json::<ServiceAccount>(&account)).await?;
     let token = json!({
         "metadata": {
             "namespace": namespace.name(),
@@ -67,7 +67,7 @@ pub async fn create_account(member: &Cx, namespace: &SystemNamespace) -> Result<
         },
         "type": "kubernetes.io/service-account-token",
     });
-    unless_present(member.create_dynamic(&Kind::of::<Secret>(), &token)).await
+    unless_present(member.create_json::<Secret>(&token)).await
 }
 
 pub async fn has_role(member: &Cx) -> Result<bool> {
@@ -94,7 +94,7 @@ pub async fn grant_role(member: &Cx, namespace: &SystemNamespace) -> Result<()> 
         ],
     });
     member
-        .apply_dynamic(&Kind::of::<ClusterRole>(), &role)
+        .apply_json::<ClusterRole>(&role)
         .owner(namespace)
         .adopt()
         .await?;
@@ -104,7 +104,7 @@ pub async fn grant_role(member: &Cx, namespace: &SystemNamespace) -> Result<()> 
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace.name(), "name": ACCOUNT}],
     });
     member
-        .apply_dynamic(&Kind::of::<ClusterRoleBinding>(), &binding)
+        .apply_json::<ClusterRoleBinding>(&binding)
         .owner(namespace)
         .adopt()
         .await?;

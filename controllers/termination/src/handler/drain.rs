@@ -19,8 +19,8 @@ use crate::errors::all_of;
 /// An admission webhook that hangs on one pod must not use up the notice of the others.
 const EVICTION_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(super) struct Drain<'a, S> {
-    pub cx: &'a Context<S>,
+pub(super) struct Drain<'a> {
+    pub cx: &'a Context,
     pub countdown: &'a Countdown,
     /// Whether a pod that cannot be evicted is deleted in the end.
     pub may_delete: bool,
@@ -28,7 +28,7 @@ pub(super) struct Drain<'a, S> {
     pub cause: &'a str,
 }
 
-impl<S> Drain<'_, S> {
+impl Drain<'_> {
     pub async fn run(
         &self,
         node: &str,

@@ -138,7 +138,7 @@ async fn reconcile(cx: Context<Handler>) -> Result<()> {
         Verdict::Act(active) => act(&cx, &node, &active).await,
         Verdict::Release { keep_record } => {
             *cx.state().draining_for.lock() = None;
-            release::release(&cx, &node, keep_record).await
+            release::release(&cx.without_state(), &node, keep_record).await
         }
         Verdict::Wait => Ok(()),
     }
@@ -190,6 +190,7 @@ async fn act(cx: &Context<Handler>, node: &Object<NodeState>, active: &Active<'_
     if on_notice == OnNotice::Report || (on_notice == OnNotice::Mark && is_marked_already) {
         return Ok(());
     }
+    let cx = &cx.without_state();
     let recorded = node::record(cx, node, &active.record, on_notice >= OnNotice::Cordon).await;
     let just_cordoned = on_notice >= OnNotice::Cordon && !node.is_cordoned() && recorded.is_ok();
     if just_cordoned {

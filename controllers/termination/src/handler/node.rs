@@ -96,8 +96,8 @@ fn is_terminating<'de, D: Deserializer<'de>>(conditions: D) -> Result<bool, D::E
 /// Stores the record, with the cordon if one is asked for.
 ///
 /// The server leaves a cordon that is there already with the field manager that set it.
-pub(super) async fn record<S>(
-    cx: &Context<S>,
+pub(super) async fn record(
+    cx: &Context,
     node: &Object<NodeState>,
     record: &Record,
     cordon: bool,
@@ -110,7 +110,7 @@ pub(super) async fn record<S>(
 }
 
 /// The server merges conditions by type, so the kubelet's stay as they are.
-pub(super) async fn mark<S>(cx: &Context<S>, node: &Object<NodeState>) -> Result<()> {
+pub(super) async fn mark(cx: &Context, node: &Object<NodeState>) -> Result<()> {
     if node.is_terminating() {
         return Ok(());
     }

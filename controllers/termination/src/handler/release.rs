@@ -43,8 +43,8 @@ fn is_handler(manager: &str) -> bool {
     })
 }
 
-pub(super) async fn release<S>(
-    cx: &Context<S>,
+pub(super) async fn release(
+    cx: &Context,
     node: &Object<NodeState>,
     keep_record: bool,
 ) -> Result<()> {
@@ -100,7 +100,7 @@ pub(super) async fn release<S>(
 }
 
 /// Reads do not return `managedFields`. This is a list, so that it needs no further right.
-async fn live_metadata<S>(cx: &Context<S>, node: &Object<NodeState>) -> Result<Option<ObjectMeta>> {
+async fn live_metadata(cx: &Context, node: &Object<NodeState>) -> Result<Option<ObjectMeta>> {
     let (nodes, name) = (Api::<Node>::all(cx.connection().raw_client()), node.name());
     let only_it = ListParams::default().fields(&format!("metadata.name={name}"));
     let failed =

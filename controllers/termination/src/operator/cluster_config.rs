@@ -43,8 +43,8 @@ struct ProxySettings {
     no_proxy: String,
 }
 
-pub(super) async fn platform<S>(cx: &Context<S>) -> Result<Platform> {
-    let infrastructure = settings::<Infrastructure, S>(cx, "Infrastructure").await?;
+pub(super) async fn platform(cx: &Context) -> Result<Platform> {
+    let infrastructure = settings::<Infrastructure>(cx, "Infrastructure").await?;
     let problem = match infrastructure
         .as_ref()
         .map(|found| found.status.platform_status.r#type.as_str())
@@ -59,8 +59,8 @@ pub(super) async fn platform<S>(cx: &Context<S>) -> Result<Platform> {
 }
 
 /// The environment variables that send a container through the cluster's proxy, if it has one.
-pub(super) async fn proxy_variables<S>(cx: &Context<S>) -> Result<Vec<Value>> {
-    let Some(proxy) = settings::<Proxy, S>(cx, "Proxy").await? else {
+pub(super) async fn proxy_variables(cx: &Context) -> Result<Vec<Value>> {
+    let Some(proxy) = settings::<Proxy>(cx, "Proxy").await? else {
         return Ok(Vec::new());
     };
     let Proxy { spec, status } = &*proxy;
@@ -79,7 +79,7 @@ pub(super) async fn proxy_variables<S>(cx: &Context<S>) -> Result<Vec<Value>> {
 }
 
 /// The one object of a kind, or `None` if it or its kind is missing.
-async fn settings<V: Readable, S>(cx: &Context<S>, kind: &str) -> Result<Option<Object<V>>> {
+async fn settings<V: Readable>(cx: &Context, kind: &str) -> Result<Option<Object<V>>> {
     match cx
         .get_dynamic(&config_kind(kind), "cluster")
         .dedicated()

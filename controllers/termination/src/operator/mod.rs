@@ -98,6 +98,7 @@ async fn sync(cx: Context<Operator>) -> Result<()> {
         platform,
         handler,
     } = cx.state();
+    let cx = cx.without_state();
     let platform = match platform {
         Some(platform) => *platform,
         None => cluster_config::platform(&cx).await?,

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{errors::all_of, platform::Platform, settings::Settings};
 
-pub(super) async fn sync<S>(
-    cx: &Context<S>,
+pub(super) async fn sync(
+    cx: &Context,
     platform: Platform,
     images_json: &Path,
     release: &str,
@@ -47,11 +47,7 @@ pub(super) async fn sync<S>(
 }
 
 /// Applies each workload, whether or not the other fails, and then looks at the rollouts.
-async fn converge<S>(
-    cx: &Context<S>,
-    deployment: &Value,
-    daemon_set: Option<&Value>,
-) -> Result<Outcome> {
+async fn converge(cx: &Context, deployment: &Value, daemon_set: Option<&Value>) -> Result<Outcome> {
     // An added affinity or variable can disable a workload as surely as a changed image.
     let apply =
         |kind: Kind, object: &Value| cx.apply_dynamic(&kind, object).unowned().exclusive("spec");

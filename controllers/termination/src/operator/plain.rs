@@ -45,8 +45,8 @@ impl View for Commands {
     type Kind = DaemonSet;
 }
 
-pub(super) async fn sync<S>(
-    cx: &Context<S>,
+pub(super) async fn sync(
+    cx: &Context,
     cloud: Cloud,
     image: &str,
     nodes: &Nodes,
@@ -62,7 +62,7 @@ pub(super) async fn sync<S>(
     let daemon_set = objects::plain_handler(cloud, image, nodes, handler, proxy);
     // An added affinity or variable can disable a handler as surely as a changed image.
     let apply = cx
-        .apply_dynamic(&Kind::of::<DaemonSet>(), &daemon_set)
+        .apply_json::<DaemonSet>(&daemon_set)
         .unowned()
         .exclusive("spec");
     applied.push(apply.await.map(drop));
@@ -70,7 +70,7 @@ pub(super) async fn sync<S>(
 }
 
 /// OpenShift's DaemonSet and service account have the names of ours, in the default namespace.
-async fn refuse_openshifts_handler<S>(cx: &Context<S>) -> Result<()> {
+async fn refuse_openshifts_handler(cx: &Context) -> Result<()> {
     let Some(found) = cx.get::<Commands>(HANDLER).await? else {
         return Ok(());
     };
@@ -91,7 +91,7 @@ async fn refuse_openshifts_handler<S>(cx: &Context<S>) -> Result<()> {
 }
 
 /// This stops at a failure, so that no rights are bound to an account or a role that could not be applied.
-async fn grant_access<S>(cx: &Context<S>) -> Result<()> {
+async fn grant_access(cx: &Context) -> Result<()> {
     for (kind, object) in objects::handler_access(cx.own_namespace()) {
         cx.apply_dynamic(&kind, &object).unowned().await?;
     }

@@ -62,8 +62,8 @@ impl View for Rollout<Scheduled> {
     type Kind = DaemonSet;
 }
 
-pub(super) async fn of_deployment<S>(cx: &Context<S>, name: &str) -> Result<bool> {
-    let Rollout { metadata, status } = &*read::<Replicas, S>(cx, name).await?;
+pub(super) async fn of_deployment(cx: &Context, name: &str) -> Result<bool> {
+    let Rollout { metadata, status } = &*read::<Replicas>(cx, name).await?;
     let updated = status.observed_generation >= metadata.generation
         && status.updated_replicas == status.replicas
         && status.unavailable_replicas == 0;
@@ -80,15 +80,15 @@ pub(super) async fn of_deployment<S>(cx: &Context<S>, name: &str) -> Result<bool
         }))
 }
 
-pub(super) async fn of_daemon_set<S>(cx: &Context<S>, name: &str) -> Result<bool> {
-    let Rollout { metadata, status } = &*read::<Scheduled, S>(cx, name).await?;
+pub(super) async fn of_daemon_set(cx: &Context, name: &str) -> Result<bool> {
+    let Rollout { metadata, status } = &*read::<Scheduled>(cx, name).await?;
     Ok(status.observed_generation >= metadata.generation
         && status.updated_number_scheduled == status.desired_number_scheduled
         && status.number_unavailable == 0)
 }
 
 /// Whether `span` has passed since a time. If it has not, the key runs again when it has.
-pub(super) fn has_lasted<S>(cx: &Context<S>, since: &Time, span: Duration) -> bool {
+pub(super) fn has_lasted(cx: &Context, since: &Time, span: Duration) -> bool {
     let end = since.0.saturating_add(span).unwrap_or(Timestamp::MAX);
     let left = Timestamp::now().duration_until(end);
     if left.is_positive() {
@@ -97,7 +97,7 @@ pub(super) fn has_lasted<S>(cx: &Context<S>, since: &Time, span: Duration) -> bo
     !left.is_positive()
 }
 
-async fn read<Status, S>(cx: &Context<S>, name: &str) -> Result<Object<Rollout<Status>>>
+async fn read<Status>(cx: &Context, name: &str) -> Result<Object<Rollout<Status>>>
 where
     Rollout<Status>: View,
 {

@@ -42,11 +42,7 @@ struct Version {
     version: String,
 }
 
-pub(super) async fn report<S>(
-    cx: &Context<S>,
-    release: &str,
-    outcome: &Result<Outcome>,
-) -> Result<()> {
+pub(super) async fn report(cx: &Context, release: &str, outcome: &Result<Outcome>) -> Result<()> {
     let Some(operator) = find_or_create(cx).await? else {
         return Ok(());
     };
@@ -55,7 +51,7 @@ pub(super) async fn report<S>(
         .map(drop)
 }
 
-async fn find_or_create<S>(cx: &Context<S>) -> Result<Option<Object<ClusterOperator>>> {
+async fn find_or_create(cx: &Context) -> Result<Option<Object<ClusterOperator>>> {
     let kind = config_kind("ClusterOperator");
     let find = || cx.get_dynamic(&kind, NAME).dedicated();
     match find().await {
@@ -84,7 +80,7 @@ fn related_objects(previous: &Status, namespace: &str) -> Vec<Value> {
     related
 }
 
-fn next<S>(cx: &Context<S>, previous: &Status, release: &str, outcome: &Result<Outcome>) -> Status {
+fn next(cx: &Context, previous: &Status, release: &str, outcome: &Result<Outcome>) -> Status {
     let target = vec![Version {
         name: "operator".into(),
         version: release.into(),

@@ -96,7 +96,7 @@ pub async fn keep_settling(state: &State, handle: &Handle) -> Infallible {
 
 async fn read(cx: &Context, pod: &ObjectName) -> Result<Option<Object<PodFacts>>> {
     cx.get(pod.name())
-        .namespace(pod.namespace().unwrap_or_default())
+        .namespace(pod.namespace())
         .live_untracked()
         .await
 }

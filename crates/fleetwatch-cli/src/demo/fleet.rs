@@ -15,7 +15,7 @@ const COPY: &str = "/api/v1/namespaces/default/configmaps/settings";
 /// The whole controller. It runs for each ConfigMap on the hub and each member.
 async fn copy(original: Object<ConfigMap>, cx: Context) -> Result<()> {
     let copy = json!({"metadata": {"namespace": "default", "name": original.name()}, "data": original.data});
-    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &copy).await?;
+    cx.apply_json::<ConfigMap>(&copy).await?;
     Ok(())
 }
 

@@ -59,16 +59,16 @@ impl<V> Clone for Query<V> {
 /// The methods that narrow a read, for each builder that has a `spec`.
 macro_rules! narrowing_methods {
     () => {
-        /// Only this namespace. Only it is watched, and only rights in it are needed.
-        pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
-            self.spec.namespace = Some(namespace.as_ref().into());
+        /// Only this namespace. Only it is watched, and only rights in it are needed. `None` changes nothing.
+        pub fn namespace<Form>(mut self, namespace: impl crate::IntoNamespace<Form>) -> Self {
+            self.spec.namespace = namespace.into_namespace().or(self.spec.namespace);
             self
         }
 
-        /// Only objects that match a label selector, given as text or as a
-        /// [`LabelSelector`](crate::LabelSelector). Several calls must all match.
-        pub fn matching(mut self, selector: impl std::fmt::Display) -> Self {
-            self.spec.add_labels(selector.to_string().parse());
+        /// Only objects that match a label selector, given as text, as a map of labels, or in
+        /// [another form](crate::IntoSelector). Several calls must all match.
+        pub fn matching<Form>(mut self, selector: impl crate::IntoSelector<Form>) -> Self {
+            self.spec.add_labels(selector.into_selector());
             self
         }
 

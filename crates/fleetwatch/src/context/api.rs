@@ -21,8 +21,8 @@ use super::{
     },
 };
 use crate::{
-    Cleanup, Cluster, ClusterName, Connection, Key, Kind, Object, Readable, Result, StaticKind,
-    View,
+    Cleanup, Cluster, ClusterName, Connection, Key, Kind, Member, Object, Readable, Result,
+    StaticKind, View,
     cache::ReadSpec,
     lease::{LeaseScope, Term},
     scheduler::hot_loop::WakeCauses,
@@ -41,7 +41,7 @@ use crate::{
 ///     // Runs again when `source` appears, changes or goes, and when someone edits the copy.
 ///     let Some(source) = cx.get::<ConfigMap>("source").await? else { return Ok(()) };
 ///     let copy = json!({"metadata": {"name": "copy"}, "data": source.data});
-///     cx.apply_dynamic(&Kind::of::<ConfigMap>(), &copy).await.map(drop)
+///     cx.apply_json::<ConfigMap>(&copy).await.map(drop)
 /// }
 /// ```
 pub struct Context<S = ()> {
@@ -124,6 +124,12 @@ impl<S> Context<S> {
         &self.state
     }
 
+    /// The same run as a plain `Context`, so that one helper serves controllers with any state.
+    #[must_use = "this returns another context, and does not change this one"]
+    pub fn without_state(&self) -> Context {
+        Context::new(self.run_cx.clone(), Arc::new(()))
+    }
+
     /// The manager's own namespace.
     pub fn own_namespace(&self) -> &str {
         &self.run_cx.run.runtime.namespace
@@ -164,6 +170,22 @@ impl<S> Context<S> {
         Ok(members
             .map(|(name, run_cx)| (name, run_cx.map(|run_cx| self.through(run_cx))))
             .collect())
+    }
+
+    /// The labels of a listed member, whether or not it is connected. The key runs again when they change, and
+    /// when the member is listed or leaves. It fails with [`Cause::UnknownCluster`](crate::Cause::UnknownCluster)
+    /// if there is no such member.
+    pub async fn member(&self, name: impl Into<ClusterName>) -> Result<Member> {
+        self.run_cx.labelled_member(&name.into()).await
+    }
+
+    /// Every listed member with its labels, by name, and whether or not it is connected. The key runs again when
+    /// one is listed, leaves, or changes its labels. One whose provider has never been able to read its object is left out.
+    ///
+    /// It fails while a provider has not listed its members.
+    pub async fn listed_members(&self) -> Result<Vec<Member>> {
+        let members = self.run_cx.labelled_members().await?;
+        Ok(members.into_values().flatten().collect())
     }
 
     /// The same run in a cluster that is no member, such as one that is about to join. `name` stands for
@@ -290,6 +312,11 @@ impl<S> Context<S> {
         self.apply_dynamic(&Kind::of::<K>(), object)
     }
 
+    /// Like [`apply`](Self::apply), for JSON or anything else that serializes as a part of a `K`.
+    pub fn apply_json<K: StaticKind>(&self, object: impl Serialize) -> Apply {
+        self.apply_dynamic(&Kind::of::<K>(), &object)
+    }
+
     /// Like [`apply`](Self::apply), for a kind chosen at run time.
     pub fn apply_dynamic(&self, kind: &Kind, object: &impl Serialize) -> Apply {
         Apply::new(self.run_cx.clone(), kind, to_json(object))
@@ -299,6 +326,11 @@ impl<S> Context<S> {
     /// there and this run does not. A set that a run does not apply is left alone.
     pub fn set<K: StaticKind + Serialize>(&self, name: &str) -> Set<K> {
         Set::new(self.run_cx.clone(), Kind::of::<K>(), name)
+    }
+
+    /// Like [`set`](Self::set), for members that are given as JSON.
+    pub fn set_json<K: StaticKind>(&self, name: &str) -> Set<Value> {
+        self.set_dynamic(&Kind::of::<K>(), name)
     }
 
     /// Like [`set`](Self::set), for a kind chosen at run time.
@@ -393,6 +425,11 @@ impl<S> Context<S> {
     /// name is taken. The key runs again when the object is deleted or changes outside its status.
     pub fn create<K: StaticKind + Serialize>(&self, object: &K) -> Create {
         self.create_dynamic(&Kind::of::<K>(), object)
+    }
+
+    /// Like [`create`](Self::create), for JSON or anything else that serializes as a `K`.
+    pub fn create_json<K: StaticKind>(&self, object: impl Serialize) -> Create {
+        self.create_dynamic(&Kind::of::<K>(), &object)
     }
 
     /// Like [`create`](Self::create), for a kind chosen at run time.

@@ -45,6 +45,14 @@ pub(crate) fn inventory_annotation(manager: &str, controller: &str) -> String {
     format!("{INVENTORY_PREFIX}{}", stored_hash(&[manager, controller]))
 }
 
+/// The annotation with the members that a fan-out has chosen for a hub object.
+pub(crate) fn choice_annotation(manager: &str, controller: &str) -> String {
+    format!(
+        "fleetwatch.dev/members-{}",
+        stored_hash(&[manager, controller])
+    )
+}
+
 /// The annotation with the digests of the fields that one step of an apply sets.
 pub(crate) fn fields_annotation(step: usize) -> String {
     with_step(FIELDS_ANNOTATION, step)

@@ -66,8 +66,9 @@ impl<V: Readable> Get<V> {
     }
 
     /// The namespace to look in. The default is the key's, or the manager's if the key has none.
-    pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
-        self.spec.namespace = Some(namespace.as_ref().into());
+    /// `None` changes nothing.
+    pub fn namespace<Form>(mut self, namespace: impl crate::IntoNamespace<Form>) -> Self {
+        self.spec.namespace = namespace.into_namespace().or(self.spec.namespace);
         self
     }
 

@@ -6,8 +6,8 @@ use tokio::time::timeout;
 
 use super::{events::Event, reader::Reader, run::Run};
 use crate::{
-    Cause, Cluster, ClusterName, Error, Fleet, Reason, Result, object::Record,
-    scheduler::wake::Wake,
+    Cause, Cluster, ClusterName, Error, Fleet, Member, Reason, Result, fleet::Aspect,
+    object::Record, scheduler::wake::Wake,
 };
 
 /// How long a fleet-wide read waits for any one member. A slower one wakes the key when it is ready.
@@ -118,7 +118,7 @@ impl RunContext {
                 "the name of the cluster is empty; the home cluster is `hub()`",
             ));
         }
-        self.depend_on_fleet(Some(name.clone()));
+        self.depend_on_fleet(Aspect::Connection, Some(name.clone()));
         let cluster = self
             .when_settled(self.run.runtime.tuning.sync_timeout, |fleet| {
                 fleet.get(name)
@@ -129,7 +129,7 @@ impl RunContext {
 
     /// Every listed member. None of them is waited for long, or a sick one would hold up the rest (G6).
     pub async fn members(&self) -> Result<BTreeMap<ClusterName, Result<Self>>> {
-        self.depend_on_fleet(None);
+        self.depend_on_fleet(Aspect::Connection, None);
         let all = self
             .when_settled(self.run.runtime.tuning.sync_timeout, Fleet::all)
             .await?;
@@ -141,6 +141,20 @@ impl RunContext {
             .into_iter()
             .map(|(name, cluster)| (name, cluster.map(impatient)))
             .collect())
+    }
+
+    pub async fn labelled_member(&self, name: &ClusterName) -> Result<Member> {
+        self.depend_on_fleet(Aspect::Labels, Some(name.clone()));
+        let max_wait = self.run.runtime.tuning.sync_timeout;
+        self.when_settled(max_wait, |fleet| fleet.labelled(name))
+            .await
+    }
+
+    /// Every listed member, or why its labels are not known.
+    pub async fn labelled_members(&self) -> Result<BTreeMap<ClusterName, Result<Member>>> {
+        self.depend_on_fleet(Aspect::Labels, None);
+        let max_wait = self.run.runtime.tuning.sync_timeout;
+        self.when_settled(max_wait, Fleet::all_labelled).await
     }
 
     async fn when_settled<T>(
@@ -159,19 +173,19 @@ impl RunContext {
         }
     }
 
-    fn depend_on_fleet(&self, about: Option<ClusterName>) {
+    fn depend_on_fleet(&self, aspect: Aspect, about: Option<ClusterName>) {
         let handle = self.run.handle.clone();
-        let subscription = self
-            .run
-            .runtime
-            .fleet
-            .subscribe(about, false, move |event| {
-                let reason = event
-                    .member()
-                    .cloned()
-                    .map_or(Reason::Fleet, Reason::Member);
-                handle.wake(|| Some(Wake::because(reason)));
-            });
+        let subscription =
+            self.run
+                .runtime
+                .fleet
+                .subscribe_to(aspect, about, false, move |event| {
+                    let reason = event
+                        .member()
+                        .cloned()
+                        .map_or(Reason::Fleet, Reason::Member);
+                    handle.wake(|| Some(Wake::because(reason)));
+                });
         let _repeat = self
             .run
             .with_state(|run_state| run_state.dependencies.add_fleet(subscription));

@@ -84,7 +84,7 @@ pub(crate) trait Extension: Any + Send + Sync {
     }
 
     /// Says what is wrong with the controller's settings, if anything is.
-    fn problem(&self, _plan: &ControllerSpec, _sharded: bool) -> Option<&'static str> {
+    fn problem(&self, _plan: &ControllerSpec, _sharded: bool) -> Option<String> {
         None
     }
 
@@ -212,7 +212,7 @@ impl ControllerSpec {
             .as_ref()
             .and_then(|it| it.problem(self, sharded))
         {
-            return fail(problem.into());
+            return fail(problem);
         }
         if sharded && self.sharded_by_name && self.has_finalizer() {
             return fail(

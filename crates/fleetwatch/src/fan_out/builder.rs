@@ -1,13 +1,18 @@
 //! Declaring a fan-out.
 
-use std::{any::Any, marker::PhantomData, time::Duration};
+use std::{any::Any, marker::PhantomData, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::{FanOut, sides::MemberSide};
+use super::{
+    FanOut, Reports,
+    choice::Chooser,
+    sides::MemberSide,
+    summary::{Summarizer, without_reports},
+};
 use crate::{
-    BoxError, Cleanup, Controller, Object, Query, Readable, View,
+    BoxError, Cleanup, Controller, Error, IntoSelector, Member, Object, Query, Readable, View,
     context::{api::Context, write::to_json},
 };
 
@@ -66,7 +71,8 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
 
     /// Keeps a finalizer on each hub object from before any member is written to. When the object is
     /// deleted, `hook` runs in each member, and the finalizer goes once every member has returned
-    /// [`Cleanup::Done`], or has left the fleet. Several calls add up.
+    /// [`Cleanup::Done`], or has left the fleet. It also runs in a member that [stops being
+    /// chosen](Self::members_where). Several calls add up.
     pub fn cleanup<Fut, E>(
         self,
         finalizer: &str,
@@ -77,6 +83,98 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
         E: Into<BoxError>,
     {
         self.with_cleanup(finalizer, hook)
+    }
+
+    /// Runs only in the members whose [labels](Member::labels) match. The rest is as with
+    /// [`members_where`](Self::members_where).
+    pub fn members_matching<Form>(self, selector: impl IntoSelector<Form>) -> Self {
+        self.with_fan_out(|fan_out| match selector.into_selector() {
+            Ok(selector) => fan_out.choosers.push(Arc::new(move |_, member: Member, _| {
+                std::future::ready(Ok(selector.matches(member.labels()))).boxed()
+            })),
+            Err(error) => fan_out.mistake = Some(error),
+        })
+    }
+
+    /// Runs only in the members that `choose` accepts for the object. Several calls must all accept.
+    ///
+    /// A member that is not chosen has no run and no report. In one that stops being chosen, the
+    /// [`cleanup`](Self::cleanup) hook runs, and its report goes once that is done.
+    ///
+    /// `choose` gets a context in the home cluster, and is asked again when the object, the member's labels or
+    /// anything that it read changes. It is asked often, so it should only read. While it fails for a member, nothing
+    /// changes there, and an Event on the object says why. The choice is kept in an annotation on the object, which
+    /// takes the right to `patch` it.
+    ///
+    /// ```no_run
+    /// # use fleetwatch::{Member, k8s_openapi::api::core::v1::ConfigMap, prelude::*};
+    /// # async fn copy(_: Object<ConfigMap>, _: Context) -> Result<()> { Ok(()) }
+    /// async fn is_wanted(original: Object<ConfigMap>, member: Member, _hub: Context) -> Result<bool> {
+    ///     let selector = original.data.as_ref().and_then(|data| data.get("members"));
+    ///     selector.map_or(Ok(false), |selector| member.matches(selector))
+    /// }
+    ///
+    /// let copy = Controller::per_member("copy", copy).members_where(is_wanted).without_reports();
+    /// ```
+    pub fn members_where<Fut, E>(
+        self,
+        choose: impl Fn(Object<V>, Member, Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<bool, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        let whole = self.is_whole();
+        let chooser: Chooser = Arc::new(move |record, member, hub| {
+            let cx = Context::new(hub, Arc::new(()));
+            let asked = Object::decode(record, whole).map(|object| choose(object, member, cx));
+            async move { asked.map_err(Error::terminal)?.await.map_err(Into::into) }.boxed()
+        });
+        self.with_fan_out(|fan_out| fan_out.choosers.push(chooser))
+    }
+
+    /// Applies what `summarize` makes of the members' [`Reports`] to the hub object's status, as
+    /// [`Context::apply_status`] does. `R` is what the reconciler returns. Several calls add up.
+    ///
+    /// It gets a context in the home cluster, and runs after each batch of reports, and when the object or anything
+    /// that it read changes. It may return the kind's whole status, with the field of the reports left empty.
+    ///
+    /// ```no_run
+    /// # use fleetwatch::{Reports, prelude::*, serde_json::{Value, json}};
+    /// async fn summarize<Policy>(policy: Object<Policy>, reports: Reports<u32>, hub: Context) -> Result<Value> {
+    ///     let message = format!("{} of {} members", reports.reconciled(), reports.len());
+    ///     let mut conditions = hub.conditions(&policy).await?;
+    ///     conditions.set("Ready", reports.all_reconciled(), "Counted", &message);
+    ///     Ok(json!({"nodes": reports.results().sum::<u32>(), "conditions": conditions.into_vec()}))
+    /// }
+    /// ```
+    pub fn summarize<R, Fut, T, E>(
+        self,
+        summarize: impl Fn(Object<V>, Reports<R>, Context) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: DeserializeOwned,
+        Fut: Future<Output = Result<T, E>> + Send + 'static,
+        T: Serialize,
+        E: Into<BoxError>,
+    {
+        let (whole, summarize) = (self.is_whole(), Arc::new(summarize));
+        let summarizer: Summarizer = Arc::new(move |record, entries, field, hub| {
+            let (summarize, cx) = (summarize.clone(), Context::new(hub, Arc::new(())));
+            Box::pin(async move {
+                let object = Object::<V>::decode(record.clone(), whole)?;
+                let asked = summarize(
+                    object.clone(),
+                    Reports::decode(&record, entries)?,
+                    cx.clone(),
+                );
+                let status = to_json(&asked.await.map_err(Into::into)?)?;
+                let status = without_reports(&record, status, field.as_deref())?;
+                cx.apply_status(&object, status).await?;
+                Ok::<_, BoxError>(())
+            })
+        });
+        self.with_fan_out(|fan_out| fan_out.summarizers.push(summarizer))
     }
 
     /// How long a deleted hub object waits for members that cannot clean up, counted from when this process
@@ -94,6 +192,13 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
     /// Publishes no reports, for a kind that has no status or no room in it.
     pub fn without_reports(self) -> Self {
         self.with_fan_out(|fan_out| fan_out.field = None)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.spec
+            .primary
+            .as_ref()
+            .is_some_and(|query| query.is_whole())
     }
 
     fn with_fan_out(mut self, change: impl FnOnce(&mut FanOut)) -> Self {

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::{FanOut, failed, report::ReportState};
+use super::{FanOut, failed, placement::Placement, report::ReportState, summary::Entries};
 use crate::{
-    Cause, ClusterName, ObjectName, Result,
+    BoxError, Cause, ClusterName, ObjectName, Result,
     context::write::{Executor, finalizers, status::replace_status_map},
     context::{run_context::RunContext, write::to_json},
     controller::spec::ControllerSpec,
@@ -16,9 +16,6 @@ use crate::{
     wire::json,
 };
 
-/// For each listed member its entry, or `None` while there is nothing to say of it.
-type Entries = BTreeMap<ClusterName, Option<Value>>;
-
 impl FanOut {
     pub async fn run_hub(
         &self,
@@ -26,8 +23,8 @@ impl FanOut {
         name: &ObjectName,
         found: Option<Arc<Record>>,
         run_cx: &RunContext,
-    ) -> Result<Outcome> {
-        let Some(record) = found else {
+    ) -> Result<Outcome, BoxError> {
+        let Some(mut record) = found else {
             self.store.objects.lock().swap_remove(name);
             return Ok(Outcome::Absent);
         };
@@ -37,9 +34,15 @@ impl FanOut {
         } else {
             Ok(())
         };
-        if leads && decodes.is_ok() && !record.deleting && !finalizers::add(run_cx, &record).await?
-        {
-            return Ok(Outcome::Succeeded);
+        let mut judged = Ok(());
+        if leads && decodes.is_ok() && !record.deleting {
+            (record, judged) = self.choose(spec, &record, run_cx).await?;
+            if !finalizers::add(run_cx, &record).await? {
+                return Ok(Outcome::Succeeded);
+            }
+        }
+        if self.role.reports() {
+            record = self.release(name, &record, run_cx).await?;
         }
         if self.role.reports()
             && let Some(reports) = self.store.objects.lock().get_mut(name)
@@ -47,11 +50,16 @@ impl FanOut {
             reports.recent.clear();
         }
         let members = run_cx.members().await?;
-        let entries = |stored| self.entries(name, &record, stored, &members);
+        let placement = self.placement(&record, run_cx);
+        let entries = |stored: Map<String, Value>| {
+            let mut entries = self.entries(name, &record, stored.clone(), &members)?;
+            self.keep_placed(&mut entries, &stored, placement.as_ref(), &record);
+            Ok(entries)
+        };
         let published = self.publish(&record, entries, run_cx).await;
         if leads && record.deleting && finalizers::are_on(run_cx, &record)? {
             let cleaned_up = to_json(&ReportState::CleanedUp)?;
-            let entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
+            let entries: Entries = entries(self.stored(published.as_ref().unwrap_or(&record)))?;
             let is_pending = |entry: &Option<Value>| {
                 entry
                     .as_ref()
@@ -78,7 +86,48 @@ impl FanOut {
             }
             run_cx.run.requeue_after(left);
         }
-        published.and(decodes).map(|()| Outcome::Succeeded)
+        let (published, ()) = (published?, decodes?);
+        // A summary of a choice that could not be made would call too few members all of them.
+        judged?;
+        if leads && !self.summarizers.is_empty() {
+            let mut entries = entries(self.stored(&published))?;
+            if let Some(placement) = &placement {
+                entries.retain(|member, _| placement.chosen.contains(member.as_str()));
+            }
+            let given = spec.as_given(&record)?;
+            for summarizer in &self.summarizers {
+                summarizer(
+                    given.clone(),
+                    entries.clone(),
+                    self.field.clone(),
+                    run_cx.clone(),
+                )
+                .await?;
+            }
+        }
+        Ok(Outcome::Succeeded)
+    }
+
+    /// Leaves out the members that have nothing to do with the object.
+    fn keep_placed(
+        &self,
+        entries: &mut Entries,
+        stored: &Map<String, Value>,
+        placement: Option<&Placement>,
+        record: &Record,
+    ) {
+        // With no placement, every member cleans up after a deleted object.
+        if self.choosers.is_empty() || (placement.is_none() && record.deleting) {
+            return;
+        }
+        entries.retain(|member, entry| {
+            if placement.is_some_and(|it| it.holds(member.as_str())) {
+                return true;
+            }
+            // Only the leader is sure to have seen the latest choice, and so only it drops an entry.
+            *entry = stored.get(member.as_str()).cloned();
+            entry.is_some() && (placement.is_none() || !self.role.leads())
+        });
     }
 
     /// Not counted from the deletion, or a process that was down meanwhile would give up without trying.

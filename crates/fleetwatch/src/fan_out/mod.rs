@@ -1,11 +1,14 @@
 //! Fan-out: one key for each hub object and member, and one more on the hub that gathers their reports.
 
 mod builder;
+mod choice;
 mod deferred;
 mod hub;
+mod placement;
 mod reachability;
 mod report;
 mod sides;
+mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,9 +24,11 @@ use tokio::time::Instant;
 pub use self::{
     builder::PerMember,
     report::{Report, ReportState},
+    summary::Reports,
 };
+use self::{choice::Chooser, summary::Summarizer};
 use crate::{
-    BoxError, ClusterName, Key, ObjectName, Reason,
+    BoxError, ClusterName, Error, Key, ObjectName, Reason,
     context::{
         cleanup::Cleanup,
         run_context::RunContext,
@@ -56,6 +61,11 @@ pub(crate) struct FanOut {
     pub cleanup_timeout: Duration,
     pub store: Arc<ReportStore>,
     pub role: HubRole,
+    /// A member is chosen if all of them say so.
+    choosers: Vec<Chooser>,
+    summarizers: Vec<Summarizer>,
+    /// A bad selector, which stops the start.
+    mistake: Option<Error>,
 }
 
 /// What a key on the hub does.
@@ -130,6 +140,8 @@ impl ObjectReports {
 struct Posted {
     uid: String,
     report: Report<Value>,
+    /// Present once it has cleaned up as a member that is leaving, with what the placement has for that.
+    left: Option<String>,
 }
 
 impl FanOut {
@@ -140,6 +152,9 @@ impl FanOut {
             cleanup_timeout: Duration::from_secs(300),
             store: Arc::default(),
             role: HubRole::Both,
+            choosers: Vec::new(),
+            summarizers: Vec::new(),
+            mistake: None,
         }
     }
 
@@ -186,6 +201,13 @@ impl FanOut {
         };
         run_cx.run.primary.get_or_init(|| record.clone());
         if record.deleting && finalizers::are_on(run_cx, &record)? {
+            let member = run_cx.run.handle.key.cluster.as_str();
+            if self
+                .placement(&record, run_cx)
+                .is_some_and(|it| !it.holds(member))
+            {
+                return Ok(Outcome::Absent);
+            }
             let done = spec.clean_up(&record, run_cx).await? == Cleanup::Done;
             return Ok(if done {
                 Outcome::Released
@@ -199,6 +221,9 @@ impl FanOut {
             || !spec.finalizers.iter().all(|ours| present.contains(ours))
         {
             return Ok(Outcome::Absent);
+        }
+        if let Some(outcome) = self.follow_placement(spec, &record, run_cx).await? {
+            return Ok(outcome);
         }
         let given = spec.as_given(&record)?;
         (spec.decodes)(&given).map_err(crate::Error::terminal)?;
@@ -227,7 +252,7 @@ impl FanOut {
     ) {
         result.iter_mut().for_each(strip_nulls);
         let result = result.filter(|result| !result.is_null());
-        let mut report = match outcome {
+        let report = match outcome {
             Outcome::Absent => return,
 
             Outcome::Failed(failure) => failed(&failure.message),
@@ -247,15 +272,23 @@ impl FanOut {
                 ..plain(ReportState::Reconciled)
             },
         };
-        let generation =
-            json::value_at(&object.json(), ["metadata", "generation"]).map(serde_json::from_slice);
-        report.observed_generation = generation.and_then(Result::ok);
+        self.post_report(member, object, report, None);
+    }
 
+    fn post_report(
+        &self,
+        member: &ClusterName,
+        object: &Record,
+        mut report: Report<Value>,
+        left: Option<String>,
+    ) {
+        report.observed_generation = generation_of(object);
         let (name, posted) = (
             ObjectName::from_path(object.path()),
             Posted {
                 uid: object.uid().into(),
                 report,
+                left,
             },
         );
         let is_new = self
@@ -269,6 +302,10 @@ impl FanOut {
             self.store.wake_hub(Some(name), member);
         }
     }
+}
+
+fn generation_of(object: &Record) -> Option<i64> {
+    serde_json::from_slice(json::value_at(&object.json(), ["metadata", "generation"])?).ok()
 }
 
 fn plain(state: ReportState) -> Report<Value> {
@@ -297,6 +334,7 @@ mod tests {
         let posted = Posted {
             uid: "1".into(),
             report: plain(ReportState::Reconciled),
+            left: None,
         };
         assert!(reports.post(&west, posted.clone()));
         reports.retain_members(|_| false);

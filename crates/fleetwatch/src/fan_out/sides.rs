@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture};
 
 use super::{FanOut, HubRole, deferred};
 use crate::{
@@ -48,13 +48,19 @@ impl Extension for MemberSide {
         ChangeFilter::OutsideStatusAnd(inventory_annotation(manager, &spec.name).into())
     }
 
-    fn problem(&self, spec: &ControllerSpec, sharded: bool) -> Option<&'static str> {
-        if spec.on_members != Some(true) || self.status_field() == Some("") {
-            return Some("a fan-out runs in the members, and its reports need a field with a name");
+    fn problem(&self, spec: &ControllerSpec, sharded: bool) -> Option<String> {
+        if let Some(mistake) = &self.0.mistake {
+            return Some(mistake.to_string());
         }
-        (sharded && spec.has_finalizer() && self.0.field.is_none()).then_some(
-            "shards learn of each other's clean-ups from the reports, so it cannot be `without_reports`",
-        )
+        if spec.on_members != Some(true) || self.status_field() == Some("") {
+            return Some(
+                "a fan-out runs in the members, and its reports need a field with a name".into(),
+            );
+        }
+        let needs_reports = spec.has_finalizer() || !self.0.summarizers.is_empty();
+        (sharded && needs_reports && self.0.field.is_none()).then(|| {
+            "shards learn of each other's clean-ups and results from the reports, so it cannot be `without_reports`".into()
+        })
     }
 
     fn status_field(&self) -> Option<&str> {
@@ -125,7 +131,6 @@ impl Extension for HubSide {
     ) -> BoxFuture<'a, Result<Outcome, BoxError>> {
         self.0
             .run_hub(spec, name, found.map(|(record, _)| record), run_cx)
-            .err_into()
             .boxed()
     }
 

@@ -44,7 +44,7 @@ impl Fleet {
                 );
             }
             FleetEvent::Disconnected(name) => drop(held.lock().remove(name)),
-            FleetEvent::Changed(_) | FleetEvent::Providers => {}
+            FleetEvent::Changed(_) | FleetEvent::Labelled(_) | FleetEvent::Providers => {}
         });
         Ok(FleetInformer {
             fleet: self.clone(),
@@ -90,7 +90,7 @@ impl<V: Readable> FleetInformer<V> {
                 let _ = sender.send((cluster.name().clone(), changes.ok()));
             }
             FleetEvent::Disconnected(name) => drop(sender.send((name.clone(), None))),
-            FleetEvent::Changed(_) | FleetEvent::Providers => {}
+            FleetEvent::Changed(_) | FleetEvent::Labelled(_) | FleetEvent::Providers => {}
         });
         FleetChanges {
             members,

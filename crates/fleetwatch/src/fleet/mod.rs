@@ -4,6 +4,7 @@ mod barrier;
 mod cluster;
 mod connection;
 mod informer;
+mod labels;
 mod member;
 mod registry;
 mod share;
@@ -19,12 +20,13 @@ pub use self::{
     cluster::Cluster,
     connection::Connection,
     informer::{FleetChange, FleetChanges, FleetInformer},
+    labels::Member,
     untrusted::Permit,
 };
-pub(crate) use self::{member::Connector, registry::FleetEvent};
+pub(crate) use self::{labels::MemberLabels, member::Connector, registry::FleetEvent};
 use self::{
     member::MemberTask,
-    registry::{Member, MemberId, ProviderState, Registry},
+    registry::{MemberId, MemberState, ProviderState, Registry},
 };
 use crate::{
     Cause, ClusterName, Error, InformerStatus, Result,
@@ -56,6 +58,8 @@ struct Shared {
 pub struct MemberStatus {
     /// The member's name.
     pub name: ClusterName,
+    /// The labels of its provider's object.
+    pub labels: BTreeMap<String, String>,
     /// Whether it has accepted credentials at some point. Controllers run only in members that have.
     pub connected: bool,
     /// Why its latest credentials are not in use. If it is connected, earlier ones still are.
@@ -94,15 +98,26 @@ impl Fleet {
             .members
             .iter()
             .filter(|(name, _)| !registry.is_elsewhere(name))
-            .map(|(name, m)| (name.clone(), m.cluster.clone(), m.error.clone()))
+            .map(|(name, m)| {
+                (
+                    name.clone(),
+                    m.labels.clone(),
+                    m.cluster.clone(),
+                    m.error.clone(),
+                )
+            })
             .collect();
         drop(registry);
-        let status = |(name, cluster, error): (_, Option<Cluster>, _)| MemberStatus {
-            name,
-            connected: cluster.is_some(),
-            error,
-            informers: cluster.as_ref().map(Cluster::informers).unwrap_or_default(),
-        };
+        let status =
+            |(name, labels, cluster, error): (_, Option<MemberLabels>, Option<Cluster>, _)| {
+                MemberStatus {
+                    name,
+                    labels: labels.as_deref().cloned().unwrap_or_default(),
+                    connected: cluster.is_some(),
+                    error,
+                    informers: cluster.as_ref().map(Cluster::informers).unwrap_or_default(),
+                }
+            };
         members.into_iter().map(status).collect()
     }
 
@@ -181,6 +196,23 @@ impl Fleet {
         replay: bool,
         listener: impl Fn(&FleetEvent) + Send + 'static,
     ) -> FleetSubscription {
+        self.subscribe_to(Aspect::Connection, about, replay, listener)
+    }
+
+    pub(crate) fn subscribe_to(
+        &self,
+        aspect: Aspect,
+        about: Option<ClusterName>,
+        replay: bool,
+        listener: impl Fn(&FleetEvent) + Send + 'static,
+    ) -> FleetSubscription {
+        let listener = move |event: &FleetEvent| match (event, aspect) {
+            (FleetEvent::Providers, _) | (FleetEvent::Labelled(_), Aspect::Labels) => {
+                listener(event)
+            }
+            (FleetEvent::Labelled(_), _) | (_, Aspect::Labels) => {}
+            _ => listener(event),
+        };
         let mut registry = self.0.registry.lock();
         if replay {
             let connected = registry
@@ -199,13 +231,14 @@ impl Fleet {
         }
         FleetSubscription {
             fleet: self.clone(),
+            aspect,
             about,
             serial,
         }
     }
 
     /// Makes these the members of one provider.
-    pub(crate) fn list(&self, provider: usize, listed: BTreeMap<ClusterName, Result<Connection>>) {
+    pub(crate) fn list(&self, provider: usize, listed: BTreeMap<ClusterName, Offer>) {
         self.update(|registry| {
             let theirs = registry
                 .members
@@ -216,21 +249,26 @@ impl Fleet {
                 registry.remove(&name);
             }
             let initial = !std::mem::replace(&mut registry.providers[provider].has_listed, true);
-            for (name, wanted) in listed {
-                match registry.members.get(&name) {
+            for (name, offer) in listed {
+                match registry.members.get_mut(&name) {
                     Some(member) if member.provider == provider => {
+                        let (wanted, labels) = (offer.connection, offer.labels);
                         member.wanted.send_if_modified(|old| {
                             !is_same(old, &wanted) && {
                                 *old = wanted;
                                 true
                             }
                         });
+                        if labels.is_some() && labels != member.labels {
+                            member.labels = labels;
+                            registry.tell(&FleetEvent::Labelled(name));
+                        }
                     }
                     Some(_) => {
                         let message = "two providers list this name; the first one keeps it";
                         log_limited!(self.log(), WARN, "members", &name, message, member = %name);
                     }
-                    None => self.admit(registry, provider, initial, name, wanted),
+                    None => self.admit(registry, provider, initial, name, offer),
                 }
             }
             registry.publish_listing();
@@ -246,19 +284,21 @@ impl Fleet {
         provider: usize,
         initial: bool,
         name: ClusterName,
-        wanted: Result<Connection>,
+        offer: Offer,
     ) {
-        let (serial, wanted) = (registry.serial(), watch::Sender::new(wanted));
-        let member = Member {
+        let (serial, wanted) = (registry.serial(), watch::Sender::new(offer.connection));
+        let member = MemberState {
             serial,
             provider,
             initial,
             wanted,
+            labels: offer.labels,
             cluster: None,
             error: None,
         };
         registry.members.insert(name.clone(), member);
         registry.tell(&FleetEvent::Changed(name.clone()));
+        registry.tell(&FleetEvent::Labelled(name.clone()));
         self.connect_to(registry, &name);
     }
 
@@ -366,9 +406,24 @@ fn is_news(slot: &mut Option<Error>, error: Option<Error>, log: &LogLimit) -> bo
     news
 }
 
+/// What a provider says of one member.
+pub(crate) struct Offer {
+    pub connection: Result<Connection>,
+    /// Absent if the provider cannot tell. The member then keeps those that it has.
+    pub labels: Option<MemberLabels>,
+}
+
+/// What a subscriber wants to hear of members.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Aspect {
+    Connection,
+    Labels,
+}
+
 /// Dropping it ends the events.
 pub(crate) struct FleetSubscription {
     fleet: Fleet,
+    pub aspect: Aspect,
     about: Option<ClusterName>,
     serial: u64,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use super::{Cluster, Connection};
+use super::{Cluster, Connection, MemberLabels};
 use crate::{
     Cause, ClusterName, Error, Result,
     lease::{Listing, Term},
@@ -20,6 +20,8 @@ pub(crate) enum FleetEvent {
     Disconnected(ClusterName),
     /// A member that is not connected was listed, was dropped, or fails for a new cause.
     Changed(ClusterName),
+    /// A member was listed, was dropped, or has other labels. Only those who follow labels hear of it.
+    Labelled(ClusterName),
     /// A provider has given its first list, or failed to.
     Providers,
 }
@@ -28,7 +30,7 @@ impl FleetEvent {
     pub fn member(&self) -> Option<&ClusterName> {
         match self {
             Self::Connected(cluster) => Some(cluster.name()),
-            Self::Disconnected(name) | Self::Changed(name) => Some(name),
+            Self::Disconnected(name) | Self::Changed(name) | Self::Labelled(name) => Some(name),
             Self::Providers => None,
         }
     }
@@ -37,12 +39,14 @@ impl FleetEvent {
 /// Called with the fleet's lock held, so it must not use the fleet.
 pub(super) type Listener = Box<dyn Fn(&FleetEvent) + Send>;
 
-pub(super) struct Member {
+pub(super) struct MemberState {
     pub serial: u64,
     pub provider: usize,
     /// In its provider's first list.
     pub initial: bool,
     pub wanted: watch::Sender<Result<Connection>>,
+    /// Absent for as long as its provider has not been able to read them.
+    pub labels: Option<MemberLabels>,
     pub cluster: Option<Cluster>,
     pub error: Option<Error>,
 }
@@ -55,7 +59,7 @@ pub(super) struct ProviderState {
 
 #[derive(Default)]
 pub(super) struct Registry {
-    pub members: BTreeMap<ClusterName, Member>,
+    pub members: BTreeMap<ClusterName, MemberState>,
     pub providers: Vec<ProviderState>,
     /// By the member that they care about; `None` is all of them.
     pub listeners: OrderedMap<Option<ClusterName>, OrderedMap<u64, Listener>>,
@@ -89,7 +93,7 @@ impl Registry {
         }
     }
 
-    pub fn member_mut(&mut self, id: &MemberId) -> Option<&mut Member> {
+    pub fn member_mut(&mut self, id: &MemberId) -> Option<&mut MemberState> {
         self.members
             .get_mut(&id.0)
             .filter(|member| member.serial == id.1)
@@ -99,6 +103,7 @@ impl Registry {
         let Some(member) = self.members.remove(name) else {
             return;
         };
+        self.tell(&FleetEvent::Labelled(name.clone()));
         match member.cluster {
             Some(cluster) => self.disconnect(&cluster),
             None => self.tell(&FleetEvent::Changed(name.clone())),
@@ -131,13 +136,16 @@ impl Registry {
         })
     }
 
+    pub fn why_unlisted(&self, name: &ClusterName) -> Error {
+        self.check_known().err().unwrap_or_else(|| {
+            Error::new(Cause::UnknownCluster, "the fleet has no such member").in_cluster(name)
+        })
+    }
+
     /// Its cause is [`Cause::NotSynced`] for as long as waiting may help.
     pub fn cluster(&self, name: &ClusterName) -> Result<Cluster> {
         let Some(member) = self.members.get(name) else {
-            self.check_known()?;
-            return Err(
-                Error::new(Cause::UnknownCluster, "the fleet has no such member").in_cluster(name),
-            );
+            return Err(self.why_unlisted(name));
         };
         member.cluster.clone().ok_or_else(|| {
             member

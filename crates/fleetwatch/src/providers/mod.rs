@@ -6,7 +6,7 @@ mod follow;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 #[cfg(feature = "providers")]
 pub use self::built_in::{
@@ -15,12 +15,58 @@ pub use self::built_in::{
 use self::follow::follow;
 pub use crate::fleet::Permit;
 use crate::{
-    BoxError, Cause, ClusterName, Connection, Context, Error, Result, context::runtime::Runtime,
+    BoxError, Cause, ClusterName, Connection, Context, Error, Result,
+    context::runtime::Runtime,
+    fleet::{MemberLabels, Offer},
     util::tasks::keep_running,
 };
 
 /// What a provider lists: each member's name, and its connection or what is wrong with it.
 pub type Members = Vec<(ClusterName, Result<Connection>)>;
+
+/// A member with labels, for [`Roster::set_labelled`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ListedMember {
+    name: ClusterName,
+    connection: Result<Connection>,
+    labels: Option<MemberLabels>,
+}
+
+impl ListedMember {
+    /// A member with its connection, or with what is wrong with that. Until it is given [`labels`](Self::labels) it has none.
+    pub fn new(name: impl Into<ClusterName>, connection: Result<Connection>) -> Self {
+        Self {
+            name: name.into(),
+            connection,
+            labels: Some(Arc::default()),
+        }
+    }
+
+    /// A member whose object cannot be decoded. It keeps the connection and the labels that it has, so that a
+    /// mistake in that object does not make a fan-out clean up.
+    pub fn undecodable(name: impl Into<ClusterName>, error: Error) -> Self {
+        Self {
+            labels: None,
+            ..Self::new(name, Err(error))
+        }
+    }
+
+    /// The labels by which fan-outs and reconcilers choose it. Give them also while its connection is an error.
+    pub fn labels(self, labels: BTreeMap<String, String>) -> Self {
+        Self {
+            labels: Some(Arc::new(labels)),
+            ..self
+        }
+    }
+}
+
+fn without_labels(
+    members: impl IntoIterator<Item = (ClusterName, Result<Connection>)>,
+) -> Vec<ListedMember> {
+    let listed = |(name, connection)| ListedMember::new(name, connection);
+    members.into_iter().map(listed).collect()
+}
 
 /// A source of members. If it fails or panics it is run again, with backoff, and its members stay.
 /// An async function of [`Roster`] is a provider.
@@ -64,6 +110,11 @@ impl Roster {
     /// A member that is no longer listed leaves, and keeps its objects. One whose connection has changed
     /// switches once the new one works. One listed with an error stays connected if it was, and reports it.
     pub fn set(&self, members: impl IntoIterator<Item = (ClusterName, Result<Connection>)>) {
+        self.set_labelled(without_labels(members));
+    }
+
+    /// Like [`set`](Self::set), for members that have labels.
+    pub fn set_labelled(&self, members: impl IntoIterator<Item = ListedMember>) {
         self.set_with_error(members, None);
     }
 
@@ -73,10 +124,22 @@ impl Roster {
     where
         Fut: Future<Output = Result<Members>> + Send,
     {
+        self.follow_labelled(|cx| list(cx).map_ok(without_labels))
+            .await
+    }
+
+    /// Like [`follow`](Self::follow), for members that have labels.
+    pub async fn follow_labelled<Fut>(
+        &self,
+        list: impl Fn(Context) -> Fut + Sync,
+    ) -> Result<(), BoxError>
+    where
+        Fut: Future<Output = Result<Vec<ListedMember>>> + Send,
+    {
         follow(&self.runtime, "members", |cx| {
             list(cx).map(|listed| {
                 listed
-                    .map(|members| self.set(members))
+                    .map(|members| self.set_labelled(members))
                     .map_err(|error| self.report(error))
                     .is_ok()
             })
@@ -87,11 +150,16 @@ impl Roster {
 
     fn set_with_error(
         &self,
-        members: impl IntoIterator<Item = (ClusterName, Result<Connection>)>,
+        members: impl IntoIterator<Item = ListedMember>,
         mut error: Option<Error>,
     ) {
         let mut listed = BTreeMap::new();
-        for (name, connection) in members {
+        for ListedMember {
+            name,
+            connection,
+            labels,
+        } in members
+        {
             if name.as_str().is_empty() {
                 error = Some(Error::new(Cause::Config, "a member needs a name"));
                 continue;
@@ -100,7 +168,7 @@ impl Roster {
                 self.prefix
                     .as_ref()
                     .map_or(name.clone(), |prefix| format!("{prefix}#{name}").into()),
-                connection,
+                Offer { connection, labels },
             );
         }
         self.runtime.fleet.list(self.position, listed);

@@ -18,7 +18,7 @@ pub enum Reason {
     Deleted(ObjectRef),
     /// A kind that could not be read now can, or the other way round.
     Availability(ClusterName, Kind),
-    /// A member joined, left, or failed to connect.
+    /// A member joined, left, failed to connect, or changed its labels.
     Member(ClusterName),
     /// The members of the fleet became known, or a provider failed.
     Fleet,

@@ -4,7 +4,7 @@ use super::wake::{Transition, Wake};
 use crate::{
     ClusterName,
     cache::{DependencySummary, Role, Subscription},
-    fleet::FleetSubscription,
+    fleet::{Aspect, FleetSubscription},
     util::ordered::OrderedMap,
 };
 
@@ -38,7 +38,7 @@ type Derived = Box<dyn DerivedSubscription>;
 #[derive(Default)]
 pub(crate) struct Dependencies {
     caches: OrderedMap<(usize, u32), Subscription>,
-    fleet: OrderedMap<Option<ClusterName>, FleetSubscription>,
+    fleet: OrderedMap<(Aspect, Option<ClusterName>), FleetSubscription>,
     derived: OrderedMap<usize, Derived>,
 }
 
@@ -53,8 +53,10 @@ impl Dependencies {
     }
 
     pub fn add_fleet(&mut self, subscription: FleetSubscription) -> Option<FleetSubscription> {
-        self.fleet
-            .insert(subscription.about().cloned(), subscription)
+        self.fleet.insert(
+            (subscription.aspect, subscription.about().cloned()),
+            subscription,
+        )
     }
 }
 

@@ -64,6 +64,16 @@ impl LabelSelector {
         }])
     }
 
+    pub(super) fn of_labels(
+        labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self> {
+        let requirements = labels.into_iter().map(|(key, value)| Requirement {
+            key: key.as_ref().into(),
+            test: Test::In(vec![value.as_ref().into()]),
+        });
+        Self::from_requirements(requirements.collect()).map_err(invalid)
+    }
+
     /// Selects what both select. Sorted, so that equal selectors compare equal.
     pub(crate) fn and(mut self, other: Self) -> Self {
         self.0.extend(other.0);
@@ -102,6 +112,10 @@ impl LabelSelector {
         }
         Ok(Self::default().and(Self(requirements)))
     }
+}
+
+fn invalid(problem: String) -> Error {
+    Error::new(Cause::Invalid, format!("invalid label selector: {problem}"))
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -268,9 +282,7 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
             });
         (labels.chain(expressions).collect::<Result<_, _>>())
             .and_then(Self::from_requirements)
-            .map_err(|problem| {
-                Error::new(Cause::Invalid, format!("invalid label selector: {problem}"))
-            })
+            .map_err(invalid)
     }
 }
 

@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not the type of a Kubernetes kind",
     label = "expected a `k8s-openapi` type or a `kube::CustomResource`",
-    note = "for JSON or a `DynamicObject`, use the `_dynamic` method, as in `cx.apply_dynamic(&Kind::of::<Pod>(), &json)`",
+    note = "for JSON, name the kind, as in `cx.apply_json::<Pod>(&json)`; for a kind chosen at run time, use the `_dynamic` method",
     note = "an `Object` that was read is changed with `cx.patch`, or by applying a new value with only your fields",
     note = "if this is such a type, `cargo tree -d` may show two versions of `k8s-openapi` or `kube`"
 )]

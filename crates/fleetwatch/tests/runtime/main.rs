@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod apply;
+mod argument_forms;
 mod cleanup;
 mod connections;
 mod derived;

@@ -55,9 +55,10 @@ impl PatchSet {
     }
 
     /// Keeps the set within one namespace. Without this, the kind is watched in all of them.
-    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
+    /// `None` changes nothing.
+    pub fn namespace<Form>(self, namespace: impl crate::IntoNamespace<Form>) -> Self {
         Self {
-            namespace: Some(namespace.as_ref().into()),
+            namespace: namespace.into_namespace().or(self.namespace),
             ..self
         }
     }

@@ -82,12 +82,7 @@ async fn contexts_for(run_cx: &RunContext, place: &Place) -> Result<Vec<Result<R
 async fn clear(run_cx: RunContext, place: &Place, primary: &Record) -> Result<Cleanup> {
     let kind = Kind::new(&place.api_version, &place.kind);
     if let Some(name) = &place.patch_set {
-        let set = PatchSet::new(run_cx, kind, name);
-        let set = if let Some(namespace) = &place.namespace {
-            set.namespace(namespace)
-        } else {
-            set
-        };
+        let set = PatchSet::new(run_cx, kind, name).namespace(place.namespace.as_ref());
         return set.clear().await.map(|_| Cleanup::Done);
     }
     let names = run_cx.run.names();

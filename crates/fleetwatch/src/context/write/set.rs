@@ -37,7 +37,7 @@ use crate::{
 /// let nodes = cx.list::<Labels<Node>>().await?;
 /// let maps = nodes.iter().map(|node| json!({"metadata": {"name": node.name()}}));
 /// // The ConfigMap of a node that has gone is deleted.
-/// cx.set_dynamic(&Kind::of::<ConfigMap>(), "per-node").namespace(cx.own_namespace()).apply(maps).await?;
+/// cx.set_json::<ConfigMap>("per-node").namespace(cx.own_namespace()).apply(maps).await?;
 /// # Ok(())
 /// # }
 /// ```
@@ -67,9 +67,10 @@ impl<K: Serialize> Set<K> {
 
     /// Keeps the set within one namespace, which is also the default for its members. Without this,
     /// the kind is watched in all namespaces, and members default to the key's or the manager's.
-    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
+    /// `None` changes nothing.
+    pub fn namespace<Form>(self, namespace: impl crate::IntoNamespace<Form>) -> Self {
         Self {
-            namespace: Some(namespace.as_ref().into()),
+            namespace: namespace.into_namespace().or(self.namespace),
             ..self
         }
     }

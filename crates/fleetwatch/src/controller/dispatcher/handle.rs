@@ -84,7 +84,7 @@ impl ControllerHandle {
                 .subscribe(None, true, move |event| match event {
                     FleetEvent::Connected(cluster) => sender.send(Message::Join(cluster.clone())),
                     FleetEvent::Disconnected(name) => sender.send(Message::Leave(name.clone())),
-                    FleetEvent::Changed(_) | FleetEvent::Providers => {}
+                    FleetEvent::Changed(_) | FleetEvent::Labelled(_) | FleetEvent::Providers => {}
                 })
         });
         let mut dispatcher = Dispatcher {

@@ -62,6 +62,7 @@ fn of_other_replicas(runtime: &Runtime) -> impl Iterator<Item = MemberStatus> {
             let is_elsewhere = cluster.is_err_and(|error| error.cause() == Cause::NotOwner);
             is_elsewhere.then(|| MemberStatus {
                 name,
+                labels: Default::default(),
                 connected: false,
                 error: None,
                 informers: Vec::new(),

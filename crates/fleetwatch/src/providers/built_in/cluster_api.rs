@@ -4,8 +4,8 @@ use futures::future::join_all;
 use serde::Deserialize;
 
 use super::{
-    Condition, Members, Permit, Provider, Roster, is_true, permit_method,
-    secrets::{Deletion, kubeconfig_in, named_secret},
+    Condition, ListedMember, Meta, Permit, Provider, Roster, is_true, member_of, permit_method,
+    secrets::{kubeconfig_in, named_secret},
     sort_out,
 };
 use crate::{BoxError, Connection, Context, Kind, Object, Result};
@@ -21,7 +21,7 @@ pub struct ClusterApi {
 
 #[derive(PartialEq, Deserialize)]
 struct Cluster {
-    metadata: Deletion,
+    metadata: Meta,
     #[serde(default)]
     status: Status,
 }
@@ -58,24 +58,19 @@ impl ClusterApi {
 
     permit_method!();
 
-    async fn list(&self, cx: Context) -> Result<Members> {
-        let mut read =
-            cx.list_dynamic::<Cluster>(&Kind::new("cluster.x-k8s.io/v1beta2", "Cluster"));
-        if let Some(namespace) = &self.namespace {
-            read = read.namespace(namespace);
-        }
+    async fn list(&self, cx: Context) -> Result<Vec<ListedMember>> {
+        let read = cx
+            .list_dynamic::<Cluster>(&Kind::new("cluster.x-k8s.io/v1beta2", "Cluster"))
+            .namespace(self.namespace.as_ref());
         let (mut clusters, mut members) = sort_out(read.each().await?, |path| path);
         clusters.retain(|cluster| {
             cluster.metadata.deletion_timestamp.is_none() && cluster.status.is_initialized()
         });
         let connections =
             join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
-        members.extend(
-            clusters
-                .iter()
-                .map(|cluster| cluster.object_name().to_string().into())
-                .zip(connections),
-        );
+        for (cluster, connection) in clusters.iter().zip(connections) {
+            members.push(member_of(cluster, &cluster.metadata, connection));
+        }
         Ok(members)
     }
 
@@ -91,6 +86,6 @@ impl ClusterApi {
 
 impl Provider for ClusterApi {
     async fn run(&self, roster: Roster) -> Result<(), BoxError> {
-        roster.follow(|cx| self.list(cx)).await
+        roster.follow_labelled(|cx| self.list(cx)).await
     }
 }

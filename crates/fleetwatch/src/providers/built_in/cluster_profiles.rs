@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Condition, Members, Permit, Provider, Roster, is_true, permit_method,
+    Condition, ListedMember, Meta, Permit, Provider, Roster, is_true, member_of, permit_method,
     secrets::{SecretData, kubeconfig_in, value},
     sort_out,
 };
@@ -56,6 +56,7 @@ enum Credentials {
 
 #[derive(PartialEq, Deserialize)]
 struct Profile {
+    metadata: Meta,
     #[serde(default)]
     status: Status,
 }
@@ -116,21 +117,17 @@ impl ClusterProfiles {
 
     permit_method!();
 
-    async fn list(&self, cx: Context) -> Result<Members> {
-        let mut read = cx.list_dynamic::<Profile>(&served_kind(&cx).await);
-        if let Some(namespace) = &self.namespace {
-            read = read.namespace(namespace);
-        }
+    async fn list(&self, cx: Context) -> Result<Vec<ListedMember>> {
+        let read = cx
+            .list_dynamic::<Profile>(&served_kind(&cx).await)
+            .namespace(self.namespace.as_ref());
         let (mut profiles, mut members) = sort_out(read.each().await?, |path| path);
         profiles.retain(|profile| is_true(&profile.status.conditions, "ControlPlaneHealthy"));
         let connections =
             join_all(profiles.iter().map(|profile| self.connection(&cx, profile))).await;
-        members.extend(
-            profiles
-                .iter()
-                .map(|profile| profile.object_name().to_string().into())
-                .zip(connections),
-        );
+        for (profile, connection) in profiles.iter().zip(connections) {
+            members.push(member_of(profile, &profile.metadata, connection));
+        }
         Ok(members)
     }
 
@@ -140,12 +137,8 @@ impl ClusterProfiles {
             Credentials::Plugins(plugins) => return self.through_plugin(plugins, &profile.status),
         };
         // One watch for each namespace serves all of its profiles.
-        let read = cx
-            .list::<SecretData>()
-            .namespace(profile.namespace().unwrap_or_default());
-        let read = read
-            .matching(format!("{CONSUMER_LABEL}={consumer}"))
-            .dedicated();
+        let read = cx.list::<SecretData>().namespace(profile.namespace());
+        let read = read.matching([(CONSUMER_LABEL, consumer)]).dedicated();
         let mut found = read.indexed(&BY_PROFILE, profile.name()).await?;
         // KEP-4322 has the producer put the Secret in the consumer's namespace.
         let own = self.namespace.as_deref().unwrap_or(cx.own_namespace());
@@ -315,6 +308,6 @@ static BY_ADDRESSEE: Index<Labels<Secret>> = Index::new(|labels| {
 
 impl Provider for ClusterProfiles {
     async fn run(&self, roster: Roster) -> Result<(), BoxError> {
-        roster.follow(|cx| self.list(cx)).await
+        roster.follow_labelled(|cx| self.list(cx)).await
     }
 }

@@ -9,7 +9,7 @@ use kube::config::{AuthInfo, Cluster};
 use serde::Deserialize;
 
 use super::{
-    Condition, Members, Provider, Roster, is_true,
+    Condition, ListedMember, Meta, Provider, Roster, is_true, member_of,
     secrets::{named_secret, value},
     sort_out,
 };
@@ -27,6 +27,7 @@ pub struct FederatedClusters {
 
 #[derive(PartialEq, Deserialize)]
 struct FederatedCluster {
+    metadata: Meta,
     spec: Spec,
     #[serde(default)]
     status: Status,
@@ -78,7 +79,7 @@ impl FederatedClusters {
         )
     }
 
-    async fn list(&self, cx: Context) -> Result<Members> {
+    async fn list(&self, cx: Context) -> Result<Vec<ListedMember>> {
         let kind = Kind::new("core.kubeadmiral.io/v1alpha1", "FederatedCluster");
         let (mut clusters, mut members) = sort_out(
             cx.list_dynamic::<FederatedCluster>(&kind).each().await?,
@@ -87,12 +88,9 @@ impl FederatedClusters {
         clusters.retain(|cluster| is_true(&cluster.status.conditions, "Joined"));
         let connections =
             join_all(clusters.iter().map(|cluster| self.connection(&cx, cluster))).await;
-        members.extend(
-            clusters
-                .iter()
-                .map(|cluster| cluster.name().into())
-                .zip(connections),
-        );
+        for (cluster, connection) in clusters.iter().zip(connections) {
+            members.push(member_of(cluster, &cluster.metadata, connection));
+        }
         Ok(members)
     }
 
@@ -117,7 +115,7 @@ impl FederatedClusters {
 
 impl Provider for FederatedClusters {
     async fn run(&self, roster: Roster) -> Result<(), BoxError> {
-        roster.follow(|cx| self.list(cx)).await
+        roster.follow_labelled(|cx| self.list(cx)).await
     }
 }
 

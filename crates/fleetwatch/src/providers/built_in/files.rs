@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Members, Provider, Roster};
+use super::{Members, Provider, Roster, without_labels};
 use crate::{
     BoxError, Cause, Connection, Error, Result,
     client::kubeconfig::{kubeconfig_files, label_of, read_files, single_context},
@@ -118,7 +118,7 @@ async fn watch(
         })
         .await?;
         match scanned {
-            Ok(Some((members, error))) => roster.set_with_error(members, error),
+            Ok(Some((members, error))) => roster.set_with_error(without_labels(members), error),
             Ok(None) => {}
             Err(error) => roster.report(error),
         }

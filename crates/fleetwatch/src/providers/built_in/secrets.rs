@@ -5,22 +5,16 @@ use std::collections::BTreeMap;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde::Deserialize;
 
-use super::{Members, Permit, Provider, Roster, permit_method, sort_out};
+use super::{ListedMember, Meta, Permit, Provider, Roster, permit_method, sort_out};
 use crate::{
     BoxError, Cause, Connection, Context, Error, Object, Result, View, types::name::split_path,
 };
 
 #[derive(PartialEq, Deserialize)]
 pub(super) struct SecretData {
-    pub metadata: Deletion,
+    metadata: Meta,
     #[serde(default)]
     pub data: BTreeMap<String, ByteString>,
-}
-
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Deletion {
-    pub deletion_timestamp: Option<String>,
 }
 
 impl View for SecretData {
@@ -126,7 +120,7 @@ impl Secrets {
 
     permit_method!();
 
-    async fn list(&self, cx: Context) -> Result<Members> {
+    async fn list(&self, cx: Context) -> Result<Vec<ListedMember>> {
         let namespace = self.namespace.as_deref().unwrap_or(cx.own_namespace());
         let listed = cx
             .list::<SecretData>()
@@ -141,10 +135,11 @@ impl Secrets {
             .filter(|secret| secret.metadata.deletion_timestamp.is_none())
         {
             if let Some(kubeconfig) = value(&secret.data, &self.key) {
-                members.push((
-                    secret.name().into(),
-                    Ok(Connection::untrusted(kubeconfig, &self.permits)),
-                ));
+                let connection = Ok(Connection::untrusted(kubeconfig, &self.permits));
+                members.push(
+                    ListedMember::new(secret.name(), connection)
+                        .labels(secret.metadata.labels.clone()),
+                );
             }
         }
         Ok(members)
@@ -153,6 +148,6 @@ impl Secrets {
 
 impl Provider for Secrets {
     async fn run(&self, roster: Roster) -> Result<(), BoxError> {
-        roster.follow(|cx| self.list(cx)).await
+        roster.follow_labelled(|cx| self.list(cx)).await
     }
 }

@@ -1,6 +1,7 @@
 //! Many clusters: providers, members coming and going, reads across them, and fan-out.
 
 mod absence;
+mod choice;
 mod example;
 mod fan_out;
 mod isolation;

@@ -27,6 +27,19 @@ async fn start(namespace: &str, provider: impl Provider) -> Running {
         .unwrap()
 }
 
+/// Labels the provider's object, and waits for its member to have that label.
+async fn takes_labels_from(running: &Running, member: &str, path: &str) {
+    let patch = json!({"metadata": {"labels": {"env": "prod"}}});
+    shared_plane().await.patch(path, patch).await;
+    let has_label = async || {
+        status_of(running, member)
+            .unwrap()
+            .labels
+            .contains_key("env")
+    };
+    eventually("the member's label", has_label).await;
+}
+
 /// The `cluster` entry of a kubeconfig.
 fn cluster_of(kubeconfig: &str) -> Value {
     json!(Kubeconfig::from_yaml(kubeconfig).unwrap().clusters[0].cluster)
@@ -99,6 +112,7 @@ async fn a_cluster_api_cluster_is_a_member_from_initialisation_to_deletion() {
         ))
         .await;
     healthy_members(&running, &[&name]).await;
+    takes_labels_from(&running, &name, &path).await;
     plane.delete(&path).await;
     healthy_members(&running, &[]).await;
     assert_eq!(
@@ -197,6 +211,7 @@ async fn a_cluster_profile_is_reached_through_its_secret_or_a_local_plugin() {
             .contains("2 Secrets")
     );
     assert!(status_of(&running, &name).unwrap().connected);
+    takes_labels_from(&running, &name, status.trim_end_matches("/status")).await;
 
     let token = identity.issue_token().await;
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
@@ -360,6 +375,7 @@ async fn a_federated_cluster_is_a_member_while_it_is_joined() {
 
     plane.patch(&format!("{path}/status"), joined("True")).await;
     healthy_members(&running, &["eu"]).await;
+    takes_labels_from(&running, "eu", path).await;
     plane
         .patch(path, json!({"spec": {"useServiceAccount": true}}))
         .await;
