@@ -174,7 +174,7 @@ impl Driver {
             while let Some(change) = self.ready_change() {
                 self.handle_change(change);
             }
-            // A poll looks at every member, so all that is ready goes into one.
+            // All that is ready goes into one poll.
             while let Some(Some(done)) = self.under_way.next().now_or_never() {
                 self.handle_done(done);
             }

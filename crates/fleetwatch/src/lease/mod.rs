@@ -4,6 +4,7 @@
 //! it wins in [`HeldLeases`], where controllers and the fleet find them.
 
 pub(crate) mod action;
+mod agenda;
 pub(crate) mod claim;
 mod client;
 mod driver;

@@ -21,6 +21,7 @@ use tokio::time::Instant;
 use super::{
     LeaseScope,
     action::{Action, LeaseSlot, Phase, send},
+    agenda::Agenda,
     claim::{Answer, Candidate, Claim, Clocks},
     names::{self, GROUP_LABEL, LeaseName},
 };
@@ -52,6 +53,22 @@ struct Member {
     failures: u32,
 }
 
+impl Member {
+    fn is_ours(&mut self, lease: &LeaseName, live: &[LeaseName], own: &LeaseName) -> bool {
+        *self
+            .ours
+            .get_or_insert_with(|| names::owner(lease, live) == Some(own))
+    }
+}
+
+/// All that decides what to do with a member's Lease, beside that Lease and the time.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Terms {
+    overruled: bool,
+    may_take: bool,
+    complete: bool,
+}
+
 pub(super) struct Shards {
     group: String,
     own_name: LeaseName,
@@ -64,6 +81,13 @@ pub(super) struct Shards {
     members: BTreeMap<LeaseName, Member>,
     complete: bool,
     elsewhere: Vec<ClusterName>,
+    has_new_listing: bool,
+    agenda: Agenda,
+    /// As of the last poll, with the other replicas that had a Lease.
+    terms: (Terms, Vec<LeaseName>),
+    /// The members' Leases that may need a call, and those that have one under way.
+    waiting: BTreeSet<LeaseName>,
+    calling: Vec<LeaseName>,
 }
 
 impl Shards {
@@ -78,6 +102,11 @@ impl Shards {
             members: BTreeMap::new(),
             complete: false,
             elsewhere: Vec::new(),
+            has_new_listing: false,
+            agenda: Agenda::default(),
+            terms: Default::default(),
+            waiting: BTreeSet::new(),
+            calling: Vec::new(),
         }
     }
 
@@ -118,28 +147,32 @@ impl Shards {
     }
 
     pub fn handle_listing(&mut self, listing: &Listing) {
-        self.complete = listing.complete;
+        (self.complete, self.has_new_listing) = (listing.complete, true);
         let mut new = listing.members.clone();
-        for member in self.members.values_mut() {
-            member.listed = member.name.as_ref().is_some_and(|name| new.remove(name));
+        for (lease, member) in &mut self.members {
+            let listed = member.name.as_ref().is_some_and(|name| new.remove(name));
+            if std::mem::replace(&mut member.listed, listed) != listed {
+                self.agenda.add([lease]);
+            }
         }
         for name in new {
-            let member = self
-                .members
-                .entry(names::member_lease(&self.group, &name))
-                .or_default();
+            let lease = names::member_lease(&self.group, &name);
+            self.agenda.add([&lease]);
+            let member = self.members.entry(lease).or_default();
             (member.name, member.listed) = (Some(name), true);
         }
     }
 
     pub fn handle_drained(&mut self, name: &ClusterName) {
-        let member = self
+        let lease = names::member_lease(&self.group, name);
+        if let Some(member) = self
             .members
-            .get_mut(&names::member_lease(&self.group, name));
-        member
+            .get_mut(&lease)
             .filter(|member| member.draining)
-            .into_iter()
-            .for_each(|member| member.slot.claim.stop());
+        {
+            member.slot.claim.stop();
+            self.agenda.add([&lease]);
+        }
     }
 
     pub fn expire(&mut self, me: &Candidate, now: Instant) {
@@ -156,10 +189,10 @@ impl Shards {
     }
 
     pub fn timers(&self, me: &Candidate) -> impl Iterator<Item = Instant> {
-        let members = self.members.values().map(|member| &member.slot.claim);
-        let claims = members.chain(self.others.values()).chain([&self.own.claim]);
+        let claims = self.others.values().chain([&self.own.claim]);
         claims
             .flat_map(Claim::timers)
+            .chain(self.agenda.next_timer())
             .chain(self.held_until(me))
             .chain(self.alone_until)
     }
@@ -235,55 +268,99 @@ impl Shards {
     ) {
         let now = clocks.now;
         let settled = self.live.len() > 1 || self.alone_until.is_some_and(|until| until <= now);
-        let may_take = phase == Phase::Serving && settled;
+        let terms = Terms {
+            overruled,
+            may_take: phase == Phase::Serving && settled,
+            complete: self.complete,
+        };
+        if terms != self.terms.0 || !self.others.keys().eq(&self.terms.1) {
+            self.terms = (terms, self.others.keys().cloned().collect());
+            self.agenda.add(self.members.keys());
+        }
+        for lease in self.agenda.take_due(now) {
+            self.follow_member(lease, now, actions);
+        }
+        let is_busy = |member: &Member| member.slot.claim.is_busy();
+        self.calling
+            .retain(|lease| self.members.get(lease).is_some_and(is_busy));
         // A server that does not answer for one Lease is spared the calls for all the others.
         let cut_off = phase == Phase::Serving && !self.own.claim.is_held();
-        let mut calls = self
-            .members
-            .values()
-            .filter(|member| member.slot.claim.is_busy())
-            .count();
-        for (lease, member) in &mut self.members {
-            let ours = member.ours == Some(true) && !overruled;
-            if overruled && member.slot.claim.is_held() {
-                member.slot.claim.stop();
-            }
-            if let Some(name) = &member.name {
-                member
-                    .slot
-                    .announce(|| LeaseScope::Member(name.clone()), actions);
-                let must_drain =
-                    member.slot.claim.is_held() && (member.draining || !ours || !member.listed);
-                if must_drain && !member.draining {
-                    actions.push(Action::Drain(name.clone()));
-                }
-                member.draining = must_drain;
-            }
-            let claim = &mut member.slot.claim;
-            if claim.is_held() || cut_off || calls >= CONCURRENT_MEMBER_CALLS {
-                continue;
-            }
-            actions.extend(claim.take_outdated(now).then_some(Action::Relist));
-            let has_no_holder = |holder: &str| {
-                ["", &me.identity].contains(&holder)
-                    || !self
-                        .others
-                        .contains_key(&names::replica_lease(&self.group, holder))
-            };
-            let is_free =
-                may_take && ours && claim.has_expired(now) && has_no_holder(claim.holder());
-            let request = if is_free && member.listed {
-                claim.take(|| blank(&self.group, lease), me, clocks)
-            } else if is_free && self.complete {
-                claim.delete(now)
-            } else {
-                claim.release(me, clocks)
-            };
-            calls += usize::from(request.is_some());
-            send(lease, request, actions);
+        while !cut_off
+            && self.calling.len() < CONCURRENT_MEMBER_CALLS
+            && let Some(lease) = self.waiting.pop_first()
+        {
+            self.call_for_member(lease, me, clocks, actions);
         }
-        self.members
-            .retain(|_, member| member.listed || !member.slot.claim.is_blank(now));
+    }
+
+    /// Announces what has become of a member's term.
+    fn follow_member(&mut self, lease: LeaseName, now: Instant, actions: &mut Vec<Action>) {
+        let (Some(member), overruled) = (self.members.get_mut(&lease), self.terms.0.overruled)
+        else {
+            return;
+        };
+        let ours = member.is_ours(&lease, &self.live, &self.own_name) && !overruled;
+        if overruled && member.slot.claim.is_held() {
+            member.slot.claim.stop();
+        }
+        if let Some(name) = &member.name {
+            member
+                .slot
+                .announce(|| LeaseScope::Member(name.clone()), actions);
+            let must_drain =
+                member.slot.claim.is_held() && (member.draining || !ours || !member.listed);
+            if must_drain && !member.draining {
+                actions.push(Action::Drain(name.clone()));
+            }
+            member.draining = must_drain;
+        }
+        let claim = &member.slot.claim;
+        self.agenda
+            .set_timer(&lease, claim.timers().filter(|due| *due > now).min());
+        if claim.is_held() {
+            self.waiting.remove(&lease);
+        } else {
+            self.waiting.insert(lease);
+        }
+    }
+
+    /// Takes, releases or deletes a Lease that this replica does not hold, if it should.
+    fn call_for_member(
+        &mut self,
+        lease: LeaseName,
+        me: &Candidate,
+        clocks: Clocks,
+        actions: &mut Vec<Action>,
+    ) {
+        let (Some(member), terms, now) = (self.members.get_mut(&lease), self.terms.0, clocks.now)
+        else {
+            return;
+        };
+        let ours = member.ours == Some(true) && !terms.overruled;
+        let claim = &mut member.slot.claim;
+        actions.extend(claim.take_outdated(now).then_some(Action::Relist));
+        let has_no_holder = |holder: &str| {
+            ["", &me.identity].contains(&holder)
+                || !self
+                    .others
+                    .contains_key(&names::replica_lease(&self.group, holder))
+        };
+        let is_free =
+            terms.may_take && ours && claim.has_expired(now) && has_no_holder(claim.holder());
+        let request = if is_free && member.listed {
+            claim.take(|| blank(&self.group, &lease), me, clocks)
+        } else if is_free && terms.complete {
+            claim.delete(now)
+        } else {
+            claim.release(me, clocks)
+        };
+        if request.is_some() {
+            send(&lease, request, actions);
+            self.calling.push(lease);
+        } else if !member.listed && claim.is_blank(now) {
+            self.agenda.set_timer(&lease, None);
+            self.members.remove(&lease);
+        }
     }
 
     /// Works out which members are this replica's.
@@ -301,11 +378,13 @@ impl Shards {
                 .values_mut()
                 .for_each(|member| member.ours = None);
             self.live = live;
+            self.agenda.add(self.members.keys());
+        } else if !self.has_new_listing {
+            return;
         }
+        self.has_new_listing = false;
         for (lease, member) in &mut self.members {
-            member
-                .ours
-                .get_or_insert_with(|| names::owner(lease, &self.live) == Some(&self.own_name));
+            member.is_ours(lease, &self.live, &self.own_name);
         }
         let elsewhere = self
             .members
@@ -321,6 +400,7 @@ impl Shards {
     /// Rule 3.
     fn follow_own_term(&mut self) {
         if !self.own.claim.is_held() && self.own.is_announced() {
+            self.agenda.add(self.members.keys());
             self.members
                 .values_mut()
                 .for_each(|member| member.slot.claim.stop());
@@ -337,7 +417,9 @@ impl Shards {
         if name == &*self.own_name {
             &mut self.own.claim
         } else if names::is_member_lease(&self.group, name) {
-            &mut self.members.entry(name.into()).or_default().slot.claim
+            let lease = name.into();
+            self.agenda.add([&lease]);
+            &mut self.members.entry(lease).or_default().slot.claim
         } else {
             self.others.entry(name.into()).or_default()
         }

@@ -80,18 +80,28 @@ struct ClusterQueue {
     working: usize,
     parked: usize,
     starts: u32,
+    /// Whether it counts when the workers are shared out.
+    is_active: bool,
     has_turn: bool,
+    is_at_share: bool,
 }
 
 pub(crate) struct Queue {
     workers: usize,
     working: usize,
+    parked: usize,
     draining: bool,
     adds: u64,
     slots: HashMap<Key, Slot>,
     clusters: HashMap<ClusterName, ClusterQueue>,
-    /// The clusters that have keys waiting or working.
+    /// How many clusters have keys waiting or working.
+    active: usize,
+    /// The workers that each of them could use at the last poll.
+    share: usize,
+    /// The clusters that may have a key to start.
     turns: VecDeque<ClusterName>,
+    /// Those that have one, and have used their share. They wait here, so that a poll need not visit them.
+    at_share: VecDeque<ClusterName>,
     timers: BTreeSet<(Instant, Key)>,
 }
 
@@ -100,11 +110,15 @@ impl Queue {
         Self {
             workers,
             working: 0,
+            parked: 0,
             draining: false,
             adds: 0,
             slots: HashMap::default(),
             clusters: HashMap::default(),
+            active: 0,
+            share: workers,
             turns: VecDeque::new(),
+            at_share: VecDeque::new(),
             timers: BTreeSet::new(),
         }
     }
@@ -116,12 +130,15 @@ impl Queue {
 
     /// Its keys must have been [forgotten](Self::forget).
     pub fn remove_cluster(&mut self, cluster: &ClusterName) {
-        if self
-            .clusters
-            .remove(cluster)
-            .is_some_and(|queue| queue.has_turn)
-        {
+        let Some(queue) = self.clusters.remove(cluster) else {
+            return;
+        };
+        self.active -= usize::from(queue.is_active);
+        if queue.has_turn {
             self.turns.retain(|other| other != cluster);
+        }
+        if queue.is_at_share {
+            self.at_share.retain(|other| other != cluster);
         }
     }
 
@@ -243,12 +260,7 @@ impl Queue {
     }
 
     pub fn running(&self) -> usize {
-        self.working
-            + self
-                .clusters
-                .values()
-                .map(|queue| queue.parked)
-                .sum::<usize>()
+        self.working + self.parked
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
@@ -260,26 +272,49 @@ impl Queue {
                 .map_or(Priority::Normal, |timer| timer.1);
             self.enqueue(&key, priority, now);
         }
-        for _ in 0..self.turns.len() {
-            let share = (self.workers / self.turns.len()).max(1);
-            let cluster = self.turns.pop_front()?;
+        loop {
+            let share = (self.workers / self.active.max(1)).max(1);
+            let cluster = self.next_turn(share)?;
             let action = self.take_from(&cluster, share);
             let queue = self.clusters.get_mut(&cluster)?;
             let waiting =
                 !(queue.normal.is_empty() && queue.low.is_empty() && queue.resuming.is_empty());
-            queue.has_turn = queue.open && (waiting || queue.working > 0);
-            if queue.has_turn {
-                self.turns.push_back(cluster);
-            } else if queue.open {
-                for keys in [&mut queue.normal, &mut queue.low, &mut queue.resuming] {
-                    keys.shrink_to(4);
-                }
-            }
             if action.is_some() {
+                self.cluster_with_turn(&cluster);
                 return action;
             }
+            if !queue.open || !(waiting || queue.working > 0) {
+                self.active -= usize::from(std::mem::take(&mut queue.is_active));
+                if queue.open {
+                    for keys in [&mut queue.normal, &mut queue.low, &mut queue.resuming] {
+                        keys.shrink_to(4);
+                    }
+                }
+            } else if waiting
+                && self.working >= self.workers
+                && queue.working >= share
+                && !std::mem::replace(&mut queue.is_at_share, true)
+            {
+                self.at_share.push_back(cluster);
+            }
         }
-        None
+    }
+
+    fn next_turn(&mut self, share: usize) -> Option<ClusterName> {
+        // A share is above one only while there are fewer active clusters than workers.
+        if std::mem::replace(&mut self.share, share) < share {
+            for cluster in std::mem::take(&mut self.at_share) {
+                self.cluster_with_turn(&cluster).is_at_share = false;
+            }
+        }
+        // They have waited longest for a free worker.
+        if let Some(cluster) = self.at_share.pop_front_if(|_| self.working < self.workers) {
+            self.clusters.get_mut(&cluster)?.is_at_share = false;
+            return Some(cluster);
+        }
+        let cluster = self.turns.pop_front()?;
+        self.clusters.get_mut(&cluster)?.has_turn = false;
+        Some(cluster)
     }
 
     fn take_from(&mut self, cluster: &ClusterName, share: usize) -> Option<Action> {
@@ -335,6 +370,7 @@ impl Queue {
 
     fn cluster_with_turn(&mut self, cluster: &ClusterName) -> &mut ClusterQueue {
         let queue = self.clusters.entry(cluster.clone()).or_default();
+        self.active += usize::from(!std::mem::replace(&mut queue.is_active, true));
         if !std::mem::replace(&mut queue.has_turn, true) {
             self.turns.push_back(cluster.clone());
         }
@@ -358,7 +394,12 @@ impl Queue {
         let parked = |phase| usize::from(matches!(phase, Phase::Parked | Phase::Resuming));
         self.working = self.working + working(phase) - working(before);
         queue.working = queue.working + working(phase) - working(before);
+        self.parked = self.parked + parked(phase) - parked(before);
         queue.parked = queue.parked + parked(phase) - parked(before);
+        // What it held may have kept another of the cluster's keys from starting.
+        if working(before) + parked(before) > 0 {
+            self.cluster_with_turn(&key.cluster);
+        }
     }
 
     fn set_timer(&mut self, key: &Key, timer: Option<(Instant, Priority)>) {

@@ -121,3 +121,35 @@ fn a_closed_cluster_only_queues_and_a_removed_one_leaves_nothing() {
         ((0, 0), 0, 0)
     );
 }
+
+#[test]
+fn clusters_that_have_used_their_share_are_not_visited_until_a_worker_is_free() {
+    let names: Vec<_> = (0..3000).map(|number| number.to_string()).collect();
+    let (mut queue, now) = queue(4, &names.iter().map(String::as_str).collect::<Vec<_>>());
+    for (name, number) in names.iter().flat_map(|name| [(name, 1), (name, 2)]) {
+        queue.handle_wake(&key(name, number), Priority::Normal, now);
+    }
+    let mut running = start_all(&mut queue, now);
+    let mut finished = 0;
+    while let Some(done) = running.pop() {
+        queue.handle_finish(&done, Next::default(), now);
+        assert_eq!(queue.turns.len(), 1);
+        running.extend(start_all(&mut queue, now));
+        assert_eq!(queue.running(), running.len());
+        finished += 1;
+    }
+    assert_eq!((finished, queue.active, queue.at_share.len()), (6000, 0, 0));
+}
+
+#[test]
+fn a_cluster_gets_a_larger_share_when_another_has_no_more_work() {
+    let (mut queue, now) = queue(6, &["hanging", "a", "b"]);
+    let mut wake = |cluster, count| {
+        (0..count)
+            .for_each(|number| queue.handle_wake(&key(cluster, number), Priority::Normal, now));
+        start_all(&mut queue, now).len()
+    };
+    assert_eq!([wake("hanging", 6), wake("a", 1), wake("b", 5)], [6, 1, 2]);
+    queue.handle_finish(&key("a", 0), Next::default(), now);
+    assert_eq!(start_all(&mut queue, now), [key("b", 2)]);
+}
