@@ -192,7 +192,7 @@ pub(crate) async fn finish(
             executor
                 .author()
                 .request(Verb::Patch, &object)
-                .body(&guarded(&patch, live))
+                .body(&guarded(patch, live))
         }))
     };
     match executor.converge(&object, Some(secret.clone()), plan).await {

@@ -7,9 +7,11 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound, get_frame_content_size};
+use zstd::zstd_safe::{
+    CCtx, CDict, DCtx, DDict, SafeResult, compress_bound, get_frame_content_size,
+};
 
-use super::{PooledBuffer, delta, labels::LabelSets};
+use super::{PooledBuffer, delta, labels::LabelSets, unpacked};
 use crate::{Kind, util::digest::digest};
 
 const LEVEL: i32 = 1;
@@ -23,6 +25,9 @@ const MIN_DELTA_RATIO: usize = 5;
 
 /// A list arrives sorted, so its first objects are alike. Each round therefore samples more thinly
 /// than the last, and the later dictionaries see more of the kind.
+///
+/// Training takes 10 MB for a moment, whatever the samples. So only the first dictionary is trained, and each later one
+/// is the one before with some samples added, which compresses nearly as well.
 const ROUNDS: [Round; 3] = [
     Round {
         every: 1,
@@ -31,12 +36,12 @@ const ROUNDS: [Round; 3] = [
     },
     Round {
         every: 12,
-        samples: 96,
+        samples: 64,
         dictionary_size: 48 << 10,
     },
     Round {
         every: 64,
-        samples: 160,
+        samples: 96,
         dictionary_size: 96 << 10,
     },
 ];
@@ -53,7 +58,7 @@ thread_local! {
 }
 
 /// What an object was compressed against.
-enum Reference {
+pub(super) enum Reference {
     Dictionary {
         compress: CDict<'static>,
         decompress: DDict<'static>,
@@ -95,17 +100,18 @@ impl Compressed {
     /// Fills an empty buffer, and leaves room for `spare` more bytes.
     pub fn unpack_into(&self, json: &mut Vec<u8>, spare: usize) {
         json.reserve(self.unpacked_len() + spare);
-        if let Some(Reference::Sibling(sibling)) = self.reference.as_deref() {
-            return delta::decode(sibling, &self.bytes, json);
+        let Some(reference) = &self.reference else {
+            return decompress(|context| context.decompress(json, &self.bytes));
+        };
+        match &**reference {
+            Reference::Sibling(sibling) => delta::decode(sibling, &self.bytes, json),
+            Reference::Dictionary {
+                decompress: dictionary,
+                ..
+            } => unpacked::recall_or(reference, &self.bytes, json, |json| {
+                decompress(|context| context.decompress_using_ddict(json, &self.bytes, dictionary));
+            }),
         }
-        DECOMPRESSOR
-            .with_borrow_mut(|context| match self.reference.as_deref() {
-                Some(Reference::Dictionary { decompress, .. }) => {
-                    context.decompress_using_ddict(json, &self.bytes, decompress)
-                }
-                _ => context.decompress(json, &self.bytes),
-            })
-            .expect("this process compressed these bytes");
     }
 
     pub fn len(&self) -> usize {
@@ -121,6 +127,12 @@ impl Compressed {
             .flatten()
             .unwrap_or_default() as usize
     }
+}
+
+fn decompress(with: impl FnOnce(&mut DCtx<'static>) -> SafeResult) {
+    DECOMPRESSOR
+        .with_borrow_mut(with)
+        .expect("this process compressed these bytes");
 }
 
 /// What the objects of one kind share.
@@ -164,6 +176,8 @@ fn family_of(json: &[u8]) -> Option<u64> {
 #[derive(Default)]
 struct Training {
     dictionary: Option<Arc<Reference>>,
+    /// The bytes of the dictionary, while another round is to come.
+    content: Vec<u8>,
     round: usize,
     seen: usize,
     samples: Vec<Compressed>,
@@ -230,8 +244,30 @@ impl Compressor {
         let full_round = (json.len() <= MAX_SAMPLE_BYTES)
             .then(|| training.lock().sample(&packed))
             .flatten();
-        if let Some(dictionary) = full_round.and_then(|(samples, size)| train(&samples, size)) {
-            training.lock().dictionary = Some(Arc::new(dictionary));
+        if let Some((samples, size)) = full_round {
+            let earlier = training.lock().content.clone();
+            let content = if earlier.is_empty() {
+                train(&samples, size)
+            } else {
+                Some(extend(earlier, &samples, size))
+            };
+            if let Some(content) = content
+                && let (Some(compress), Some(decompress)) = (
+                    CDict::try_create(&content, LEVEL),
+                    DDict::try_create(&content),
+                )
+            {
+                let mut training = training.lock();
+                training.dictionary = Some(Arc::new(Reference::Dictionary {
+                    compress,
+                    decompress,
+                }));
+                training.content = if training.round < ROUNDS.len() {
+                    content
+                } else {
+                    Vec::new()
+                };
+            }
         }
         packed
     }
@@ -252,7 +288,7 @@ impl Training {
     }
 }
 
-fn train(samples: &[Compressed], size: usize) -> Option<Reference> {
+fn train(samples: &[Compressed], size: usize) -> Option<Vec<u8>> {
     let sizes: Vec<usize> = samples.iter().map(Compressed::unpacked_len).collect();
     let joined: Vec<u8> = samples
         .iter()
@@ -263,10 +299,19 @@ fn train(samples: &[Compressed], size: usize) -> Option<Reference> {
         zstd::dict::from_continuous(&joined, &sizes, size.min(joined.len() / 4)).ok()?;
     // Each object would repeat the dictionary's id, unless it is zero.
     content.get_mut(4..8)?.fill(0);
-    Some(Reference::Dictionary {
-        compress: CDict::try_create(&content, LEVEL)?,
-        decompress: DDict::try_create(&content)?,
-    })
+    Some(content)
+}
+
+/// A dictionary ends with its text, so more can follow. The samples that fit are taken from all over the round.
+fn extend(mut content: Vec<u8>, samples: &[Compressed], size: usize) -> Vec<u8> {
+    let total: usize = samples.iter().map(Compressed::unpacked_len).sum();
+    let room = size.saturating_sub(content.len()).max(1);
+    for sample in samples.iter().step_by(total.div_ceil(room).max(1)) {
+        if content.len() + sample.unpacked_len() <= size {
+            content.extend(sample.unpack());
+        }
+    }
+    content
 }
 
 /// The compressor of each kind in use.
@@ -328,6 +373,31 @@ mod tests {
         for (number, packed) in packed.iter().enumerate() {
             assert_eq!(packed.unpack(), object(number));
         }
+    }
+
+    #[test]
+    fn later_dictionaries_learn_objects_that_the_first_has_not_seen() {
+        let compressor = Compressor::new(&Kind::new("v1", "ConfigMap"));
+        let mut random = fastrand::Rng::with_seed(1);
+        let novel: String = std::iter::repeat_with(|| random.alphanumeric())
+            .take(500)
+            .collect();
+        let json = |number| match number {
+            0..100 => object(number),
+            _ => [novel.as_bytes(), &object(number)].concat(),
+        };
+        let packed: Vec<_> = (0..8000)
+            .map(|number| compressor.compress(&json(number)))
+            .collect();
+        assert!(packed[1000].len() * 4 < packed[100].len());
+        for (number, packed) in packed.iter().enumerate().step_by(7) {
+            // The second time it is recalled.
+            assert_eq!(
+                [packed.unpack(), packed.unpack()],
+                [json(number), json(number)]
+            );
+        }
+        assert_eq!(compressor.training.unwrap().lock().round, ROUNDS.len());
     }
 
     fn pack_family(kind: &Kind) -> Vec<(Vec<u8>, Compressed)> {

@@ -1,12 +1,14 @@
 //! Label sets. One that many objects carry is kept once, and any other inside its record.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     sync::{Arc, Weak},
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::Deserialize;
 
 use crate::util::digest::digest;
 
@@ -46,13 +48,14 @@ pub(super) struct LabelSets(Mutex<Known>);
 struct Known {
     /// By the digest of their JSON.
     shared: HashMap<u64, Weak<Box<str>>>,
-    /// Some bits of recent digests, filed by other bits. A mix-up only shares a set too early or too late.
-    sightings: Vec<u16>,
+    /// Some bits of recent digests, filed by other bits, each with some that stand for its object. A mix-up only
+    /// shares a set too early or too late.
+    sightings: Vec<(u16, u32)>,
 }
 
 impl LabelSets {
-    /// Sharing costs about 100 bytes, so a set is shared only from its second sighting.
-    pub fn keep(&self, json: &[u8]) -> KeptLabels {
+    /// Sharing costs about 100 bytes, so a set is shared only once a second object has it.
+    pub fn keep(&self, json: &[u8], path: &str) -> KeptLabels {
         let id = digest(json);
         let mut known = self.0.lock();
         if let Some(labels) = known.shared.get(&id).and_then(Weak::upgrade) {
@@ -61,9 +64,13 @@ impl LabelSets {
         let Some(text) = text_of(json) else {
             return KeptLabels::Malformed;
         };
-        known.sightings.resize(SIGHTINGS, 0);
-        let mark = (id >> 48) as u16;
-        if std::mem::replace(&mut known.sightings[id as usize % SIGHTINGS], mark) != mark {
+        known.sightings.resize(SIGHTINGS, (0, 0));
+        let (mark, object) = ((id >> 48) as u16, digest(path) as u32);
+        let last = std::mem::replace(
+            &mut known.sightings[id as usize % SIGHTINGS],
+            (mark, object),
+        );
+        if last.0 != mark || last.1 == object {
             return KeptLabels::Own(text);
         }
         let labels = Arc::new(text.as_str().into());
@@ -79,12 +86,14 @@ impl LabelSets {
 }
 
 fn text_of(json: &[u8]) -> Option<String> {
-    let labels: Option<BTreeMap<String, String>> = serde_json::from_slice(json).ok()?;
+    #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+    let labels: Option<BTreeMap<Text, Text>> = serde_json::from_slice(json).ok()?;
     let mut text = String::with_capacity(json.len());
     for part in labels
         .iter()
         .flatten()
-        .flat_map(|(key, value)| [key, value])
+        .flat_map(|(key, value)| [&key.0, &value.0])
     {
         if part.contains('\0') {
             return None;
@@ -100,10 +109,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_set_is_shared_once_it_has_been_seen_twice() {
+    fn a_set_is_shared_once_a_second_object_has_it() {
         let (sets, json) = (LabelSets::default(), br#"{"b":"2","a":""}"#);
-        let [_, KeptLabels::Shared(second), KeptLabels::Shared(third)] =
-            [(); 3].map(|()| sets.keep(json))
+        let [
+            _,
+            KeptLabels::Own(_),
+            KeptLabels::Shared(second),
+            KeptLabels::Shared(third),
+        ] = ["a", "a", "b", "c"].map(|path| sets.keep(json, path))
         else {
             panic!("it is not shared")
         };

@@ -9,6 +9,7 @@ mod partial_decode;
 mod record;
 mod scope;
 mod spelling;
+mod unpacked;
 pub(crate) mod version;
 mod view;
 

@@ -1,5 +1,7 @@
 //! How the tables describe a message and its JSON.
 
+pub(super) const LEAD: usize = 32;
+
 pub(super) struct Message {
     /// Members that the JSON always opens with, and that protobuf leaves out.
     pub constants: &'static str,
@@ -12,6 +14,8 @@ pub(super) struct Message {
 pub(super) struct Field {
     pub number: u8,
     pub key: &'static str,
+    /// `"key":` and padding, or less of it if the key is long. Copying a fixed length needs no call.
+    pub lead: [u8; LEAD],
     pub shape: Shape,
     pub of: Type,
 }
@@ -46,9 +50,19 @@ pub(super) enum Type {
 }
 
 pub(super) const fn field(number: u8, key: &'static str, shape: Shape, of: Type) -> Field {
+    let (mut lead, mut at) = ([b':'; LEAD], 0);
+    while at < key.len() + 2 && at < LEAD {
+        lead[at] = if at == 0 || at > key.len() {
+            b'"'
+        } else {
+            key.as_bytes()[at - 1]
+        };
+        at += 1;
+    }
     Field {
         number,
         key,
+        lead,
         shape,
         of,
     }

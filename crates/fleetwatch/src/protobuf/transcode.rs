@@ -4,7 +4,7 @@
 
 use super::{
     managed, scalars,
-    schema::{Field, Message, Shape, Type},
+    schema::{Field, LEAD, Message, Shape, Type},
     wire::{self, DecodeError, Value},
 };
 use crate::wire::frame::MAX_OBJECT_BYTES;
@@ -121,6 +121,10 @@ impl<'a> Values<'a> {
 
 #[inline]
 fn key(out: &mut Vec<u8>, field: &Field) {
+    if let Some(padding) = LEAD.checked_sub(field.key.len() + 3) {
+        out.extend_from_slice(&field.lead);
+        return out.truncate(out.len() - padding);
+    }
     out.push(b'"');
     out.extend_from_slice(field.key.as_bytes());
     out.extend_from_slice(b"\":");

@@ -62,9 +62,10 @@ impl WriteMemory {
     pub fn finish(&self, succeeded: bool) -> Settled {
         let Runs {
             mut earlier,
-            current,
+            mut current,
         } = std::mem::take(&mut *self.0.lock());
         if succeeded {
+            current.shrink_to_fit();
             return current;
         }
         earlier.extend(current);

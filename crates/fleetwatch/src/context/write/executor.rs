@@ -117,7 +117,7 @@ impl<'a> Executor<'a> {
 
     /// The same object with its `managedFields`, from the server if the cache has not kept them.
     pub async fn with_managed_fields(&self, live: &Arc<Record>) -> Result<Arc<Record>> {
-        if live.json_and_managed_fields().is_some() {
+        if live.has_managed_fields() {
             return Ok(live.clone());
         }
         self.fetch_again(live).await

@@ -93,6 +93,7 @@ fn find<V: Readable>(first: &mut Option<Box<Decoded>>) -> Option<Arc<V>> {
 
 impl Record {
     /// The record as a `V`, shared with other readers.
+    #[inline]
     pub fn value<V: Readable>(self: &Arc<Self>, whole: bool) -> Result<Arc<V>> {
         match self.ready_value() {
             Some(value) => Ok(value),
@@ -116,6 +117,7 @@ impl Record {
         }
     }
 
+    #[inline(never)]
     fn decode_whole<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
         let (json, pools) = (self.pooled_json(), &self.origin.pools);
         let (value, cost) = (Arc::new(self.decode_part(&json)?), cost_of::<V>(json.len()));
@@ -124,6 +126,7 @@ impl Record {
         Ok(self.attach(value, cost, is_repeat && pools.spend(cost)))
     }
 
+    #[inline(never)]
     fn decode_shared<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
         let (value, input) = self.decode_view::<V>(&self.pooled_json())?;
         let (cost, pools) = (cost_of::<V>(input.len), &self.origin.pools);

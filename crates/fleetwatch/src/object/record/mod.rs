@@ -131,18 +131,22 @@ impl Record {
 
     /// [`Self::json`], for a caller that is soon done with it.
     pub fn pooled_json(&self) -> PooledBuffer {
-        let mut json = PooledBuffer::take();
-        let end = self.unpack_into(&mut json);
+        let (mut json, end) = self.unpack();
         json.truncate(end);
         json
     }
 
-    /// `None` unless its `managedFields` were [worth keeping](managed), or asked for.
-    pub fn json_and_managed_fields(&self) -> Option<(Vec<u8>, Vec<u8>)> {
-        let mut json = Vec::new();
-        let end = self.unpack_into(&mut json);
-        let managed_fields = json.split_off(end);
-        (!managed_fields.is_empty()).then_some((json, managed_fields))
+    /// The object and then its `managedFields`, with the position between them.
+    pub fn unpack(&self) -> (PooledBuffer, usize) {
+        let mut body = PooledBuffer::take();
+        let end = self.unpack_into(&mut body);
+        (body, end)
+    }
+
+    /// False unless they were [worth keeping](managed), or asked for.
+    pub fn has_managed_fields(&self) -> bool {
+        let (body, end) = self.unpack();
+        end < body.len()
     }
 
     /// Fills an empty buffer with the whole body, and returns where the object ends in it.
@@ -329,7 +333,7 @@ impl<'a> WireObject<'a> {
         let (body, uid_gap) = self.body(origin);
         self.build(
             origin,
-            origin.compressor.label_sets.keep(self.labels),
+            origin.compressor.label_sets.keep(self.labels, &self.path),
             Body::Compressed(origin.compressor.compress(&body)),
             uid_gap,
         )
@@ -339,7 +343,7 @@ impl<'a> WireObject<'a> {
     pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
         let ((body, uid_gap), labels) = (
             self.body(origin),
-            origin.compressor.label_sets.keep(self.labels),
+            origin.compressor.label_sets.keep(self.labels, &self.path),
         );
         if let Some(delta) = origin.compressor.against_sibling(&body) {
             self.build(origin, labels, Body::Compressed(delta), uid_gap)

@@ -1,8 +1,8 @@
 //! The apply of one object: whose it is, what to send, and what to make of a refusal.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Planned,
@@ -14,7 +14,7 @@ use super::{
     field_digests::FieldDigests,
     gone, inventory,
     managed_fields::Entry,
-    merge::{contains, field_of, merge},
+    merge::{contains, field_of, set_field},
     nulls,
     ownership::{Right, check_claim, check_sharing, names_our_owner, was_made_by},
     precondition::{guarded, only_if_absent},
@@ -121,7 +121,7 @@ impl<'a> ApplyPlan<'a> {
     pub fn create(&mut self) -> ApiRequest {
         self.right = None;
         self.request(true)
-            .body(&only_if_absent(&self.body_for(None)))
+            .body(&only_if_absent(self.body_for(None)))
     }
 
     /// Whether only `managedFields` that the cache lacks can show that a former operator made the object.
@@ -197,11 +197,11 @@ impl<'a> ApplyPlan<'a> {
         if fields.is_empty() || self.options.dry_run {
             return Ok(None);
         }
-        let patch = exclusive::replacing(&live.json(), &self.desired.body, fields);
+        let patch = exclusive::replacing(&live.pooled_json(), &self.desired.body, fields);
         Ok(Some(
             self.author
                 .request(Verb::Patch, object)
-                .body(&guarded(&patch, live)),
+                .body(&guarded(patch, live)),
         ))
     }
 
@@ -218,7 +218,7 @@ impl<'a> ApplyPlan<'a> {
         // In someone else's object only fields that we had before are forced. The server judges the others.
         let force = !self.is_shared()
             || FieldDigests::of(&self.desired.body).is_subset(&self.recorded_fields(live));
-        Some(self.request(force).body(&guarded(&body, live)))
+        Some(self.request(force).body(&guarded(body, live)))
     }
 
     fn request(&self, force: bool) -> ApiRequest {
@@ -291,7 +291,7 @@ impl<'a> ApplyPlan<'a> {
 
     fn recorded_fields(&self, live: &Record) -> FieldDigests {
         FieldDigests::parse(&field_of(
-            &live.json(),
+            &live.pooled_json(),
             &["metadata", "annotations", &self.fields_annotation()],
         ))
     }
@@ -302,18 +302,16 @@ impl<'a> ApplyPlan<'a> {
         match (self.desired.claim, self.right) {
             (Claim::Primary, _) => {}
             (Claim::Fields, None | Some(Right::Ours | Right::Adopted)) => {
-                merge(
-                    &mut body,
-                    &json!({"metadata": {"labels": {self.mark(): ""}}}),
-                );
+                set_field(&mut body, &["metadata", "labels", &self.mark()], "".into());
             }
             (Claim::Whole, _)
                 if live.is_some_and(|live| self.only_marks_a_deployment(live, &annotation)) => {}
             _ => {
                 let fields = FieldDigests::annotation_for(&body);
-                merge(
+                set_field(
                     &mut body,
-                    &json!({"metadata": {"annotations": {annotation: fields}}}),
+                    &["metadata", "annotations", &annotation],
+                    fields.into(),
                 );
             }
         }
@@ -322,7 +320,10 @@ impl<'a> ApplyPlan<'a> {
 
     /// A Deployment counts a new annotation as a new generation, so that waits for a change to its spec.
     fn only_marks_a_deployment(&self, live: &Record, annotation: &str) -> bool {
-        let (kind, json) = (&self.desired.object.kind, live.json());
+        let (kind, json) = (
+            &self.desired.object.kind,
+            LazyCell::new(|| live.pooled_json()),
+        );
         (kind.group(), kind.name()) == ("apps", "Deployment")
             && field_of(&json, &["metadata", "annotations", annotation]).is_null()
             && contains(&field_of(&json, &["spec"]), &self.desired.body["spec"])

@@ -7,7 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{author::Author, merge::merge, nulls, precondition::Precondition, refuse};
+use super::{
+    author::Author,
+    merge::{merge, set_field},
+    nulls,
+    precondition::Precondition,
+    refuse,
+};
 use crate::{
     Cause, ClusterName, Error, Kind, ObjectName, ObjectRef, Result,
     context::names::{SET_LABEL, is_mark, object_hash},
@@ -36,7 +42,7 @@ pub(crate) struct Lifecycle {
 
 impl Lifecycle {
     pub fn of(record: &Record) -> Result<Self> {
-        record.decode_part(json::value_at(&record.json(), ["metadata"]).unwrap_or(b"{}"))
+        record.decode_part(json::value_at(&record.pooled_json(), ["metadata"]).unwrap_or(b"{}"))
     }
 
     /// For an object that is being deleted: whether nothing holds it any more.
@@ -98,10 +104,7 @@ impl Desired {
     }
 
     pub fn set_label(&mut self, key: &str, value: &str) {
-        merge(
-            &mut self.body,
-            &json!({"metadata": {"labels": {key: value}}}),
-        );
+        set_field(&mut self.body, &["metadata", "labels", key], value.into());
     }
 
     /// A member can be pruned, so it is the key's whole even if it has no owner.

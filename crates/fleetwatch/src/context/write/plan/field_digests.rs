@@ -1,10 +1,12 @@
 //! Digests of the paths that a body sets. An annotation keeps them, because a dump loses `managedFields`.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde_json::Value;
 use twox_hash::XxHash64;
+
+use crate::object::PooledBuffer;
 
 /// Keeps the annotation under 6 KiB. The fields nearest the top come first.
 const MAX_STORED_FIELDS: usize = 1024;
@@ -30,7 +32,9 @@ impl Path {
     }
 
     pub fn item(self, item: &Value) -> Self {
-        self.field(&identity(item).to_string())
+        let mut json = PooledBuffer::take();
+        serde_json::to_writer(&mut *json, identity(item)).expect("a value serialises into memory");
+        Self(XxHash64::oneshot(self.0, &json))
     }
 }
 
@@ -42,8 +46,9 @@ pub(crate) fn identity(item: &Value) -> &Value {
         .unwrap_or(item)
 }
 
+/// Sorted, and each once.
 #[derive(Default, Hash)]
-pub(crate) struct FieldDigests(BTreeSet<u32>);
+pub(crate) struct FieldDigests(Vec<u32>);
 
 impl FieldDigests {
     pub fn of(body: &Value) -> Self {
@@ -51,10 +56,14 @@ impl FieldDigests {
     }
 
     fn first(limit: usize, body: &Value) -> Self {
-        let (mut digests, mut waiting) =
-            (BTreeSet::new(), VecDeque::from([(Path::default(), body)]));
+        let (mut digests, mut waiting) = (Vec::with_capacity(64), VecDeque::with_capacity(32));
+        waiting.push_back((Path::default(), body));
         while let Some((path, value)) = waiting.pop_front().filter(|_| digests.len() < limit) {
-            digests.insert(path.0 as u32);
+            digests.push(path.0 as u32);
+            // Repeats do not count towards the limit.
+            if digests.len() == limit {
+                digests = Self::sorted(digests).0;
+            }
             match value {
                 // Owner references come and go with their owners, and are taken over by other means.
                 Value::Object(fields) => {
@@ -67,6 +76,12 @@ impl FieldDigests {
                 _ => {}
             }
         }
+        Self::sorted(digests)
+    }
+
+    fn sorted(mut digests: Vec<u32>) -> Self {
+        digests.sort();
+        digests.dedup();
         Self(digests)
     }
 
@@ -86,7 +101,7 @@ impl FieldDigests {
         let bytes = annotation
             .as_str()
             .and_then(|text| BASE64_STANDARD_NO_PAD.decode(text).ok());
-        Self(
+        Self::sorted(
             bytes
                 .unwrap_or_default()
                 .as_chunks()
@@ -99,11 +114,13 @@ impl FieldDigests {
     }
 
     pub fn contains(&self, path: Path) -> bool {
-        self.0.contains(&(path.0 as u32))
+        self.0.binary_search(&(path.0 as u32)).is_ok()
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        self.0.is_subset(&other.0)
+        self.0
+            .iter()
+            .all(|digest| other.0.binary_search(digest).is_ok())
     }
 }
 

@@ -41,6 +41,6 @@ pub(crate) fn remove(author: Author, live: &Record) -> Planned {
 }
 
 fn set_to(author: Author, live: &Record, finalizers: &[String]) -> ApiRequest {
-    let patch = guarded(&json!({"metadata": {"finalizers": finalizers}}), live);
+    let patch = guarded(json!({"metadata": {"finalizers": finalizers}}), live);
     author.request(Verb::Patch, &live.reference()).body(&patch)
 }

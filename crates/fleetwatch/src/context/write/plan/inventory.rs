@@ -50,6 +50,6 @@ pub(crate) fn add(author: Author, annotation: &str, place: &Place, live: &Record
     Ok(Some(
         author
             .request(Verb::Patch, &object)
-            .body(&guarded(&patch, live)),
+            .body(&guarded(patch, live)),
     ))
 }

@@ -1,7 +1,12 @@
 //! Reading and rewriting `managedFields`, the server's record of which field manager wrote what.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use std::{
+    ops::{Deref, DerefMut},
+    sync::OnceLock,
+};
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{author::Author, merge::merge, precondition::guarded};
 use crate::{
@@ -18,17 +23,55 @@ pub(crate) struct Entry {
     /// Empty for the object itself.
     pub subresource: String,
     /// A tree whose keys are steps: `f:name` for a field, `k:{..}` or `v:..` for an item, and `.` for itself.
-    pub fields_v1: Value,
+    pub fields_v1: FieldSet,
     #[serde(flatten)]
     rest: Map<String, Value>,
+}
+
+/// Parsed when it is first looked at, since the names of the managers answer most questions.
+#[derive(Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct FieldSet {
+    written: Option<Box<RawValue>>,
+    #[serde(skip)]
+    parsed: OnceLock<Value>,
+}
+
+impl FieldSet {
+    /// One that is nested too deep reads as null.
+    fn is_readable(&self) -> bool {
+        self.written.is_none() || !self.is_null()
+    }
+}
+
+impl Deref for FieldSet {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        let parse = |written: &RawValue| serde_json::from_str(written.get()).ok();
+        self.parsed
+            .get_or_init(|| self.written.as_deref().and_then(parse).unwrap_or_default())
+    }
+}
+
+impl DerefMut for FieldSet {
+    fn deref_mut(&mut self) -> &mut Value {
+        let _parsed: &Value = self;
+        self.parsed.get_mut().expect("it has just been parsed")
+    }
+}
+
+impl Serialize for FieldSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (**self).serialize(serializer)
+    }
 }
 
 impl Entry {
     /// None, if the record does not keep them.
     pub fn all_of(record: &Record) -> Vec<Self> {
-        let kept = record.json_and_managed_fields();
-        kept.and_then(|(_, entries)| serde_json::from_slice(&entries).ok())
-            .unwrap_or_default()
+        let (json, end) = record.unpack();
+        serde_json::from_slice(&json[end..]).unwrap_or_default()
     }
 
     pub fn is_apply_by(&self, manager: &str, subresource: &str) -> bool {
@@ -37,7 +80,7 @@ impl Entry {
 
     /// What it owns from this field down.
     pub fn below(&self, path: &[impl AsRef<str>]) -> Option<&Value> {
-        path.iter().try_fold(&self.fields_v1, |set, key| {
+        path.iter().try_fold(&*self.fields_v1, |set, key| {
             set.get(format!("f:{}", key.as_ref()))
         })
     }
@@ -65,7 +108,10 @@ pub(crate) fn assign(
             operation: "Apply".into(),
             api_version: api_version.into(),
             subresource: subresource.into(),
-            fields_v1: fields.clone(),
+            fields_v1: FieldSet {
+                written: None,
+                parsed: fields.clone().into(),
+            },
             rest: Map::from_iter([("fieldsType".into(), "FieldsV1".into())]),
         }),
     }
@@ -99,9 +145,10 @@ pub(crate) fn rewrite(
     edit: impl Fn(&mut Vec<Entry>, &Record) -> bool,
 ) -> Option<ApiRequest> {
     let mut entries = Entry::all_of(live);
-    if !edit(&mut entries, live) {
+    // Storing them would erase an entry that cannot be read.
+    if !entries.iter().all(|entry| entry.fields_v1.is_readable()) || !edit(&mut entries, live) {
         return None;
     }
-    let patch = guarded(&json!({"metadata": {"managedFields": entries}}), live);
+    let patch = guarded(json!({"metadata": {"managedFields": entries}}), live);
     Some(author.request(Verb::Patch, &live.reference()).body(&patch))
 }

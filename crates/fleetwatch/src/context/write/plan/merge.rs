@@ -16,6 +16,17 @@ pub(crate) fn merge(into: &mut Value, addition: &Value) {
     }
 }
 
+/// Replaces whatever is in the way, as [`merge`] does.
+pub(crate) fn set_field(object: &mut Value, path: &[&str], value: Value) {
+    let field = path.iter().fold(object, |parent, key| {
+        if !parent.is_object() {
+            *parent = Map::new().into();
+        }
+        &mut parent[*key]
+    });
+    *field = value;
+}
+
 /// The values that a patch sets or removes, each with its path.
 pub(crate) fn leaves(patch: &Value) -> Vec<(FieldPath, &Value)> {
     fn collect<'a>(value: &'a Value, path: &mut FieldPath, into: &mut Vec<(FieldPath, &'a Value)>) {

@@ -94,9 +94,9 @@ impl MergePatch {
         let is_done =
             || self.is_stored(live) || author.memory.is_settled(self.write(), self.state(live));
         let body = match extend(live)? {
-            Some(extended) => guarded(&extended, live),
+            Some(extended) => guarded(extended, live),
             None if !self.options.dry_run && is_done() => return Ok(None),
-            None => guarded(&self.body_for(live), live),
+            None => guarded(self.body_for(live).into_owned(), live),
         };
         Ok(Some(
             self.options.request(author, Verb::Patch, live).body(&body),

@@ -30,6 +30,7 @@ pub(crate) mod step;
 mod take_over;
 #[cfg(test)]
 mod tests;
+mod tree;
 pub(crate) mod undo;
 pub(crate) mod update;
 

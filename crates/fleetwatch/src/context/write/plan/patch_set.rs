@@ -72,7 +72,7 @@ impl Patcher<'_> {
         Some(
             self.author
                 .request(Verb::Patch, &live.reference())
-                .body(&guarded(&patch, live)),
+                .body(&guarded(patch, live)),
         )
     }
 

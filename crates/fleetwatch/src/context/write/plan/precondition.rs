@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{gone, merge::merge, refuse};
+use super::{gone, merge::set_field, refuse};
 use crate::{
     Cause, ObjectRef, Result,
     object::{Record, version},
@@ -89,19 +89,19 @@ impl Precondition {
 }
 
 /// The body with preconditions: this very object, in this very state.
-pub(crate) fn guarded(body: &Value, live: &Record) -> Value {
-    let mut body = body.clone();
-    merge(
+pub(crate) fn guarded(mut body: Value, live: &Record) -> Value {
+    set_field(&mut body, &["metadata", "uid"], live.uid().into());
+    set_field(
         &mut body,
-        &json!({"metadata": {"uid": live.uid(), "resourceVersion": live.version()}}),
+        &["metadata", "resourceVersion"],
+        live.version().into(),
     );
     body
 }
 
 /// The body of an apply that may only create. The server ignores the version if the name is free, and
 /// otherwise answers with a conflict, since no object is stored at version 1.
-pub(crate) fn only_if_absent(body: &Value) -> Value {
-    let mut body = body.clone();
-    merge(&mut body, &json!({"metadata": {"resourceVersion": "1"}}));
+pub(crate) fn only_if_absent(mut body: Value) -> Value {
+    set_field(&mut body, &["metadata", "resourceVersion"], "1".into());
     body
 }

@@ -77,7 +77,7 @@ impl<'a> StatusPlan<'a> {
     }
 
     fn has_other_conditions(&self, live: &Record) -> bool {
-        self.others_among(items(&field_of(&live.json(), &CONDITIONS)))
+        self.others_among(items(&field_of(&live.pooled_json(), &CONDITIONS)))
             .next()
             .is_some()
     }
@@ -97,8 +97,10 @@ impl<'a> StatusPlan<'a> {
         if let Some(shared) = self.shared_conditions(live) {
             merge(&mut body, &json!({"status": {"conditions": shared}}));
         }
-        let is_stored =
-            || field_of(&live.json(), &["status"]) == body["status"] && !self.has_other_steps(live);
+        let is_stored = || {
+            field_of(&live.pooled_json(), &["status"]) == body["status"]
+                && !self.has_other_steps(live)
+        };
         if !self.options.dry_run
             && (is_stored()
                 || was_applied_before(self.author.memory, self.step, "status", &body, live))
@@ -108,7 +110,7 @@ impl<'a> StatusPlan<'a> {
         Ok(Some(
             self.request(&self.step.manager)
                 .dry_run(self.options.dry_run)
-                .body(&guarded(&body, live)),
+                .body(&guarded(body, live)),
         ))
     }
 
@@ -134,13 +136,13 @@ impl<'a> StatusPlan<'a> {
             return Ok(None);
         }
         let mut body = identity_of(live);
-        body["status"] = json!({"conditions": field_of(&live.json(), &CONDITIONS)});
-        Ok(Some(self.request(&name).body(&guarded(&body, live))))
+        body["status"] = json!({"conditions": field_of(&live.pooled_json(), &CONDITIONS)});
+        Ok(Some(self.request(&name).body(&guarded(body, live))))
     }
 
     /// The conditions that the write has dropped from `before` are no longer the key's.
     pub fn forget_dropped_conditions(&self, before: &Record) {
-        for dropped in self.others_among(items(&field_of(&before.json(), &CONDITIONS))) {
+        for dropped in self.others_among(items(&field_of(&before.pooled_json(), &CONDITIONS))) {
             self.author
                 .memory
                 .forget(self.condition_key(Some(type_of(dropped))));
@@ -203,7 +205,10 @@ impl<'a> StatusPlan<'a> {
 
     /// The list to send in place of ours, if ours alone would erase the conditions of others.
     fn shared_conditions(&self, live: &Record) -> Option<Vec<Value>> {
-        let (memory, stored) = (self.author.memory, field_of(&live.json(), &CONDITIONS));
+        let (memory, stored) = (
+            self.author.memory,
+            field_of(&live.pooled_json(), &CONDITIONS),
+        );
         let stored = items(&stored);
         let entries = if self.others_among(stored).next().is_some() {
             Entry::all_of(live)
@@ -255,7 +260,7 @@ pub(crate) fn replace_map(
     field: &str,
     wanted: impl FnOnce(Map<String, Value>) -> crate::Result<Map<String, Value>>,
 ) -> Planned {
-    let stored = field_of(&live.json(), &["status", field])
+    let stored = field_of(&live.pooled_json(), &["status", field])
         .as_object()
         .cloned()
         .unwrap_or_default();
@@ -263,7 +268,7 @@ pub(crate) fn replace_map(
     if changes.is_empty() {
         return Ok(None);
     }
-    let patch = guarded(&json!({"status": {field: changes}}), live);
+    let patch = guarded(json!({"status": {field: changes}}), live);
     Ok(Some(
         author
             .request(Verb::Patch, &live.reference())

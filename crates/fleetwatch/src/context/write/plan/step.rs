@@ -39,7 +39,7 @@ impl Step {
 
     /// Applies nothing, which removes all fields of this step.
     pub fn give_up(&self, target: &Record, live: Option<&Record>) -> Planned {
-        let body = guarded(&identity_of(target), same_object(live, target)?);
+        let body = guarded(identity_of(target), same_object(live, target)?);
         let request = request_as(&self.manager, Verb::Apply, &target.reference());
         Ok(Some(request.param("force", "true").body(&body)))
     }

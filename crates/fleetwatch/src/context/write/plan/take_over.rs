@@ -151,7 +151,7 @@ pub(crate) fn refused_default(
     else {
         return false;
     };
-    let (mut set, mut value, mut wanted, mut path) = (&own.fields_v1, live, body, Vec::new());
+    let (mut set, mut value, mut wanted, mut path) = (&*own.fields_v1, live, body, Vec::new());
     for part in field.split(['.', '[']) {
         let step = match (part.strip_suffix(']').map(str::parse), value) {
             (Some(Ok(place)), Value::Array(items)) => {
@@ -175,7 +175,7 @@ pub(crate) fn refused_default(
     }
     let owns = |entry: &Entry| {
         path.iter()
-            .try_fold(&entry.fields_v1, |set, step| set.get(step))
+            .try_fold(&*entry.fields_v1, |set, step| set.get(step))
             .is_some()
     };
     if value.is_null()

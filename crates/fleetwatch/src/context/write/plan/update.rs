@@ -64,7 +64,7 @@ impl<'a> Update<'a> {
         if paths_of(&self.changes).is_empty() && !self.options.dry_run {
             return Ok(None);
         }
-        let body = guarded(&overlay(&live.decode()?, &self.before, &self.after), live);
+        let body = guarded(overlay(&live.decode()?, &self.before, &self.after), live);
         Ok(Some(
             self.options.request(author, Verb::Update, live).body(&body),
         ))
