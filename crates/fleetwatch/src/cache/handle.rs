@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use super::{
-    Changes, Found, Index, InformerStatus, Subscription, decode_each,
+    Changes, Found, Index, InformerStatus, Subscription,
     filter::ChangeFilter,
     index::{Indexer, UserIndex},
     selection::{IndexRequirement, Selection},
@@ -70,17 +70,17 @@ impl<V: Readable> Informer<V> {
 
     /// One object. It fails if that object does not decode.
     pub fn get(&self, name: &ObjectName) -> Result<Option<Object<V>>> {
-        self.read(&self.selection.named(name))?.pop().transpose()
+        self.read(&self.selection.named(name))?.next().transpose()
     }
 
     /// All objects, sorted by namespace and name. It fails if one of them does not decode.
     pub fn list(&self) -> Result<Vec<Object<V>>> {
-        self.list_each()?.into_iter().collect()
+        self.read(&self.selection)?.collect()
     }
 
     /// All objects, with an error in the place of each that does not decode.
     pub fn list_each(&self) -> Result<Vec<Result<Object<V>>>> {
-        self.read(&self.selection)
+        Ok(self.read(&self.selection)?.collect())
     }
 
     /// The objects that have this value in an index. The first call builds the index.
@@ -107,7 +107,6 @@ impl<V: Readable> Informer<V> {
                 .clone()
                 .narrowed(|criteria| criteria.terms.push(term)),
         )?
-        .into_iter()
         .collect()
     }
 
@@ -120,11 +119,15 @@ impl<V: Readable> Informer<V> {
         )
     }
 
-    fn read(&self, selection: &Selection) -> Result<Vec<Result<Object<V>>>> {
+    fn read(
+        &self,
+        selection: &Selection,
+    ) -> Result<impl Iterator<Item = Result<Object<V>>> + use<V>> {
         let found: Vec<Found> = self
             .held
             .finish_read(self.held.read(Some(selection), None))?;
-        Ok(decode_each(found, self.filter == ChangeFilter::Whole).collect())
+        let whole = self.filter == ChangeFilter::Whole;
+        Ok(found.into_iter().map(move |found| found.decode(whole)))
     }
 }
 

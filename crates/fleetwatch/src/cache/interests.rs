@@ -42,6 +42,8 @@ pub(crate) enum Role {
     Recovery,
     /// Only keeps the informer running.
     Hold,
+    /// The same, and its reads only wait as any other would. They return nothing.
+    Wait,
 }
 
 impl Role {
@@ -177,7 +179,7 @@ impl Group {
             ChangeSource::FirstLoad => role.streams(),
             ChangeSource::UnseenWrite => *role == Role::Write,
             ChangeSource::Diff | ChangeSource::Event(_) => {
-                !matches!(role, Role::Recovery | Role::Hold)
+                !matches!(role, Role::Recovery | Role::Hold | Role::Wait)
             }
         };
         if !concerned {
@@ -465,7 +467,7 @@ fn anchors_of(
         .map(|key| smallvec![IndexTerm::HasLabel(key).tag()]);
     let mut anchors: SmallVec<[AnyOf; 4]> = selection.lookup_tags().chain(keys).collect();
     if anchors.is_empty() {
-        let term = if matches!(role, Role::Recovery | Role::Hold) {
+        let term = if matches!(role, Role::Recovery | Role::Hold | Role::Wait) {
             IndexTerm::Never
         } else {
             IndexTerm::Exists

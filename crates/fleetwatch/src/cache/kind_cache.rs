@@ -100,6 +100,10 @@ impl KindCache {
 
     /// Keeps a selection readable without being told of its changes.
     pub fn hold(self: &Arc<Self>, selection: Selection) -> Subscription {
+        self.hold_as(Role::Hold, selection)
+    }
+
+    pub fn hold_as(self: &Arc<Self>, role: Role, selection: Selection) -> Subscription {
         struct Nobody;
         impl Watcher for Nobody {
             fn notify(&self, _: Notice<'_>) {}
@@ -108,7 +112,7 @@ impl KindCache {
             Interest {
                 selection,
                 filter: ChangeFilter::Whole,
-                role: Role::Hold,
+                role,
             },
             &(Arc::new(Nobody) as _),
         )
@@ -242,6 +246,9 @@ impl Subscription {
 
     /// Turns a `ReadState` into the result of a read that will not wait.
     pub fn finish_read(&self, read_state: ReadState) -> Result<Vec<Found>> {
+        if let ReadState::Ready(found) = read_state {
+            return Ok(found);
+        }
         let state = self.cache.state.lock();
         let scope = &state.interests.get(self.group).interest.selection.scope;
         match read_state {

@@ -296,32 +296,13 @@ fn origin(client: &Client, shared: &SharedCacheState, kind: &Kind, scope: Scope)
     })
 }
 
-fn sort(found: &mut [Found]) {
-    // This sort takes one pass over what is nearly in order, as a store's objects are.
-    found.sort_by(|a, b| a.record.path().cmp(b.record.path()));
-}
-
-/// Decodes what a read found, sorted by namespace and name.
-pub(crate) fn decode_each<V: Readable>(
-    mut found: Vec<Found>,
-    whole: bool,
-) -> impl Iterator<Item = Result<Object<V>>> {
-    sort(&mut found);
-    found.into_iter().map(move |found| {
-        found
-            .decode_error
-            .map_or_else(|| Object::decode(found.record, whole), Err)
-    })
-}
-
-/// Like [`decode_each`], but lets other tasks use the thread.
+/// Decodes what a read found, and lets other tasks use the thread meanwhile.
 pub(crate) async fn decode_in_slices<V: Readable>(
-    mut found: Vec<Found>,
+    found: Vec<Found>,
     whole: bool,
 ) -> Vec<Result<Object<V>>> {
     /// Taking a value that is ready costs about as much as decoding this many bytes.
     const READY_COST: usize = 8;
-    sort(&mut found);
     let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
     for Found {
         record,
@@ -342,8 +323,6 @@ pub(crate) async fn decode_in_slices<V: Readable>(
 /// Filters records that no informer holds.
 pub(crate) fn select_among(records: Vec<Arc<Record>>, selection: &Selection) -> Vec<Found> {
     let indexers: Vec<_> = selection.indexers().cloned().collect();
-    records
-        .into_iter()
-        .filter_map(|record| Found::among(&Entry::new(record, &indexers), selection))
-        .collect()
+    let found = |record| Found::among(&Entry::new(record, &indexers), selection);
+    Found::sorted(records.into_iter().filter_map(found).collect())
 }

@@ -22,8 +22,6 @@ pub(crate) struct Criteria {
     pub labels: LabelSelector,
     pub terms: Vec<IndexRequirement>,
     pub only_terminating: bool,
-    /// Selects nothing, for a read that only has to wait as any other in its scope would.
-    pub nothing: bool,
 }
 
 /// An index must, or must not, give a value.
@@ -91,9 +89,6 @@ impl Selection {
         let Some(criteria) = &self.criteria else {
             return Match::Yes;
         };
-        if criteria.nothing {
-            return Match::No;
-        }
         let labels = match entry.record.labels() {
             Some(labels) => criteria.labels.matches_with(|key| labels.get(key)).into(),
             None if criteria.labels.is_empty() => Match::Yes,

@@ -155,7 +155,8 @@ impl KindState {
         narrower: Option<&Selection>,
         writer: Option<WriterId>,
     ) -> ReadState {
-        let selection = narrower.unwrap_or(&self.interests.get(group).interest.selection);
+        let interest = &self.interests.get(group).interest;
+        let selection = narrower.unwrap_or(&interest.selection);
         let Some(informer_state) = self.informer_of(group) else {
             return ReadState::Failed(self.error(
                 Cause::Stopped,
@@ -171,6 +172,8 @@ impl KindState {
                 informer_state.handle.relist();
             }
             ReadState::Behind
+        } else if interest.role == Role::Wait {
+            ReadState::Ready(Vec::new())
         } else {
             ReadState::Ready(informer_state.store.select(selection))
         }

@@ -15,7 +15,10 @@ use super::{
     selection::{AnyOf, Match, Selection},
     size::Size,
 };
-use crate::{Error, object::Record, util::digest::digest};
+use crate::{Error, Object, Readable, Result, object::Record, util::digest::digest};
+
+/// A read of more than one object in this many goes through all of them, which are in order, and needs no sort.
+const SORTED_SHARE: usize = 4;
 
 /// Told the old and the new state of each object that changes. Both always have the same uid.
 pub(crate) type OnChange<'a> = &'a mut dyn FnMut(Option<&Entry>, Option<&Entry>);
@@ -27,6 +30,17 @@ pub(crate) struct Found {
 }
 
 impl Found {
+    pub fn sorted(mut all: Vec<Self>) -> Vec<Self> {
+        // This sort takes one pass over what is nearly in order, as a store's objects are.
+        all.sort_by(|a, b| a.record.path().cmp(b.record.path()));
+        all
+    }
+
+    pub fn decode<V: Readable>(self, whole: bool) -> Result<Object<V>> {
+        self.decode_error
+            .map_or_else(|| Object::decode(self.record, whole), Err)
+    }
+
     pub fn among(entry: &Entry, selection: &Selection) -> Option<Self> {
         match selection.matches(entry) {
             Match::No => None,
@@ -47,7 +61,7 @@ pub(crate) struct Store {
     entries: Slab<Entry>,
     by_path: HashTable<u32>,
     postings: Postings,
-    /// The slots in the order of their paths, from the first read of all objects on. It saves each a sort.
+    /// The slots in the order of their paths, from the first read of many objects on. It saves each a sort.
     sorted: OnceCell<Vec<u32>>,
     pub(super) size: Size,
     /// The new objects of the list under way, in its order, each with the number of indexers that have seen it.
@@ -108,15 +122,12 @@ impl Store {
             .copied()
     }
 
-    /// The selected objects, in no promised order.
+    /// The selected objects, sorted by namespace and name.
     pub fn select(&self, selection: &Selection) -> Vec<Found> {
         let found = |entry: &Entry| Found::among(entry, selection);
         let found_in = |slot: &u32| found(&self.entries[*slot as usize]);
         if let Some(name) = &selection.name {
             return self.get(name.path()).and_then(found).into_iter().collect();
-        }
-        if selection.criteria.as_ref().is_some_and(|it| it.nothing) {
-            return Vec::new();
         }
         let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
         let size = |tags: &AnyOf| {
@@ -127,22 +138,22 @@ impl Store {
         };
         match selection.lookup_tags().min_by_key(size) {
             // An object has one value for a label, so it is under only one of the tags.
-            Some(tags) => {
+            Some(tags) if size(&tags) * SORTED_SHARE < self.len() => {
                 let damaged = &self.postings.damaged;
                 let tagged = tags
                     .iter()
                     .filter_map(postings)
                     .flat_map(|slots| slots.difference(damaged));
-                tagged.chain(damaged).filter_map(found_in).collect()
+                Found::sorted(tagged.chain(damaged).filter_map(found_in).collect())
             }
-            None if selection.criteria.is_some() => self.entries().filter_map(found).collect(),
-            None => {
+            None if selection.criteria.is_none() => {
                 let all = self.sorted().iter().map(|slot| Found {
                     record: self.entries[*slot as usize].record.clone(),
                     decode_error: None,
                 });
                 all.collect()
             }
+            _ => self.sorted().iter().filter_map(found_in).collect(),
         }
     }
 

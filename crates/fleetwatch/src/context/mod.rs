@@ -15,6 +15,7 @@ pub(crate) mod memory;
 pub(crate) mod names;
 pub(crate) mod read;
 pub(crate) mod reader;
+pub(crate) mod rerun;
 pub(crate) mod run;
 pub(crate) mod run_context;
 pub(crate) mod runtime;

@@ -8,8 +8,8 @@ use super::{run_context::RunContext, write::plan::ownership::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{
-        Found, Interest, ReadSpec, Role, Selection, decode_each, decode_in_slices,
-        narrowing_methods, select_among,
+        Found, Interest, ReadSpec, Role, Selection, decode_in_slices, narrowing_methods,
+        select_among,
     },
     client::{ApiRequest, Verb},
     informer::list_once,
@@ -92,7 +92,11 @@ impl<V: Readable> Get<V> {
             self.spec.namespace = Some(self.run_cx.default_namespace().into());
         }
         let found = find(&self.run_cx, &self.spec, self.mode).await?;
-        decode_each(found, self.spec.is_whole()).next().transpose()
+        found
+            .into_iter()
+            .next()
+            .map(|found| found.decode(self.spec.is_whole()))
+            .transpose()
     }
 
     async fn is_namespaced(&self) -> Result<bool> {

@@ -57,18 +57,14 @@ impl<'a> Reader<'a> {
                 Box::pin(self.run.parked(cache.build_indexes(&interest.selection))).await;
             }
         }
-        let scope = interest.selection.scope.clone();
+        let source = (self.run.derivation.get()).map(|it| (it, interest.selection.scope.clone()));
         let found = self
             .read_through(kind, &self.track(kind, interest), None)
             .await?;
-        self.run.with_state(|run_state| {
-            if let Some(derivation) = &mut run_state.derivation {
-                derivation.sources.insert(
-                    (self.cluster.client().id, kind.clone(), scope),
-                    self.cluster.clone(),
-                );
-            }
-        });
+        if let Some((derivation, scope)) = source {
+            let id = (self.cluster.client().id, kind.clone(), scope);
+            derivation.sources.lock().insert(id, self.cluster.clone());
+        }
         Ok(found)
     }
 
@@ -80,16 +76,9 @@ impl<'a> Reader<'a> {
         held: &Subscription,
         narrower: Option<&Selection>,
     ) -> Result<Vec<Found>> {
-        let of_readers = self
-            .run
-            .with_state(|run_state| run_state.derivation.as_ref()?.since);
+        let of_readers = self.run.derivation.get().and_then(|it| it.since);
         let confirmed = self.confirm_writes_in(kind, held, narrower).await?;
-        let since = self
-            .run
-            .term
-            .began()
-            .max(of_readers.flatten())
-            .max(confirmed);
+        let since = self.run.term.began().max(of_readers).max(confirmed);
         self.read_since(kind, held, narrower, since).await
     }
 

@@ -47,6 +47,7 @@ pub(crate) struct Run {
     pub term: Term,
     pub began: tokio::time::Instant,
     pub write_memory: WriteMemory,
+    pub derivation: OnceLock<Box<Derivation>>,
     names: OnceLock<StoredNames>,
     /// Taken when the run ends. A context that outlives it can no longer write.
     run_state: Mutex<Option<RunState>>,
@@ -78,7 +79,6 @@ pub(crate) struct RunState {
     pub inventory: Option<Inventory>,
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
     pub connected: Vec<Cluster>,
-    pub derivation: Option<Box<Derivation>>,
 }
 
 /// Present if the run computes a derived value.
@@ -86,7 +86,9 @@ pub(crate) struct Derivation {
     /// Its reads need every write from before this, as if its term had begun then.
     pub since: Option<Instant>,
     /// The scopes that it has read from, each with the id of its cluster's client.
-    pub sources: OrderedMap<(u64, Kind, Scope), Cluster>,
+    pub sources: Mutex<OrderedMap<(u64, Kind, Scope), Cluster>>,
+    /// Why it fails, whatever it returns.
+    pub misuse: OnceLock<Error>,
 }
 
 /// What a key remembers from one run to the next.
@@ -121,6 +123,7 @@ impl Run {
             term,
             began: tokio::time::Instant::now(),
             write_memory: WriteMemory::after(std::mem::take(&mut memory.settled)),
+            derivation: OnceLock::new(),
             names: OnceLock::new(),
             run_state: Mutex::new(Some(RunState {
                 memory,
@@ -179,12 +182,12 @@ impl Run {
     }
 
     pub fn is_derivation(&self) -> bool {
-        self.with_state(|run_state| run_state.derivation.is_some()) == Some(true)
+        self.derivation.get().is_some()
     }
 
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        match self.with_state(|run_state| run_state.derivation.is_some()) {
+        match self.with_state(|_| self.is_derivation()) {
             None => Err(Error::new(
                 Cause::Stopped,
                 "the run that this context belongs to is over",

@@ -54,11 +54,11 @@ impl RunContext {
 
     /// Records an Event in the background, unless the run may no longer write.
     pub fn publish(&self, about: &Record, event: &Event) {
-        if self.run.is_derivation() {
-            tracing::warn!(
-                "{} is a derived value, and cannot publish an Event",
-                self.run.controller
-            );
+        if let Some(derivation) = self.run.derivation.get() {
+            let problem = "the function of a derived value cannot publish an Event";
+            derivation
+                .misuse
+                .get_or_init(|| Error::new(Cause::Invalid, problem));
         } else if let Ok(run_cx) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
             self.run.runtime.events.publish(
                 &run_cx.cluster,

@@ -1,9 +1,6 @@
 //! Carrying out one run: read the key's object, see to the finalizer, call the user's code.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
-
-use futures::FutureExt;
-use tokio::time::timeout;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     inbox::{Finished, Inbox, Message},
@@ -13,9 +10,9 @@ use super::{
 use crate::{
     BoxError,
     context::write::{finalizers, give_up_unused_steps},
-    context::{cleanup::Cleanup, run::Run, run_context::RunContext},
-    scheduler::outcome::{Abort, Failure, Outcome},
-    types::error::{describe, describe_panic, is_lost_race, is_terminal, retry_after},
+    context::{cleanup::Cleanup, rerun::contained, run::Run, run_context::RunContext},
+    scheduler::outcome::{Failure, Outcome},
+    types::error::{describe, is_lost_race, is_terminal, retry_after},
 };
 
 pub(crate) async fn execute(
@@ -30,30 +27,22 @@ pub(crate) async fn execute(
         give_up_unused_steps(&run_cx).await?;
         Ok::<_, BoxError>(outcome)
     };
-    let work = AssertUnwindSafe(work).catch_unwind();
-    let failed = |abort, message| {
-        Outcome::Failed(Failure {
-            message,
-            terminal: false,
-            routine: false,
-            retry_after: Duration::ZERO,
-            abort: Some(abort),
-        })
-    };
-    let outcome = match timeout(spec.timeout, work).await {
-        Ok(Ok(Ok(outcome))) => outcome,
-        Ok(Ok(Err(error))) => Outcome::Failed(Failure {
+    let outcome = match contained(spec.timeout, work).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(error)) => Outcome::Failed(Failure {
             message: describe(&*error),
             terminal: is_terminal(&*error),
             routine: is_lost_race(&*error),
             retry_after: retry_after(&*error).unwrap_or_default(),
             abort: None,
         }),
-        Ok(Err(panic)) => failed(Abort::Panic, describe_panic(&*panic)),
-        Err(_) => failed(
-            Abort::Timeout,
-            format!("the run took longer than {:?}", spec.timeout),
-        ),
+        Err((abort, message)) => Outcome::Failed(Failure {
+            message,
+            terminal: false,
+            routine: false,
+            retry_after: Duration::ZERO,
+            abort: Some(abort),
+        }),
     };
     let run = &ending.0;
     let mut run_state = run.end(!matches!(outcome, Outcome::Failed(_)));

@@ -135,7 +135,8 @@ impl Handle {
         .flatten()
         .next()
         .or_else(|| {
-            derived::find_outdated(&self.0.runtime).map(|name| format!("{name} is being computed"))
+            derived::find_outdated(&self.0.runtime)
+                .map(|name| format!("{name} is being computed, or waits for a retry"))
         })
     }
 

@@ -8,11 +8,10 @@ use crate::{
     ClusterName, Context, Key,
     context::{
         key_handle::{KeyHandle, KeyRunner},
+        rerun::Reruns,
         runtime::Runtime,
     },
     lease::Term,
-    types::tuning::MAX_WAIT,
-    util::backoff::Backoff,
 };
 
 #[derive(Default)]
@@ -38,22 +37,13 @@ pub(super) async fn follow<F: Future<Output = bool>>(
         },
     );
     let handle = KeyHandle::new(runtime, name, key, woken.clone());
-    let (mut _dependencies, mut failures, mut random) = (None, 0, runtime.env.random());
+    let (mut _dependencies, mut reruns) = (None, Reruns::new(runtime));
     loop {
         handle.take_wakes();
         let cx = Context::at_home(runtime, name, handle.clone(), Term::Absent);
         let run = cx.run_cx().run.clone();
-        let succeeded = read(cx).await;
-        failures = if succeeded { 0 } else { failures + 1 };
-        if !succeeded {
-            run.requeue_after(Backoff::RECONNECT.delay(failures, &mut random));
-        }
-        let run_state = run.end(succeeded);
+        let (run_state, pause) = reruns.end(&run, read(cx).await);
         _dependencies = Some(run_state.dependencies);
-        let _ = timeout(
-            run_state.requeue_after.unwrap_or(MAX_WAIT),
-            woken.0.notified(),
-        )
-        .await;
+        let _ = timeout(pause, woken.0.notified()).await;
     }
 }

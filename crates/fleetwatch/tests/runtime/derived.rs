@@ -159,6 +159,11 @@ async fn its_function_cannot_write_or_own_and_a_panic_fails_only_its_reads() {
                 .map(drop),
             1 => cx.list::<Valued>().owned().await.map(drop),
             2 => cx.get::<Valued>("a").await.map(drop),
+            3 => {
+                let about = Object::<Labels>::from_dynamic_value(&config_maps(), &child("a", "1"))?;
+                cx.publish(&about, Event::normal("Seen", "It is there"));
+                Ok(())
+            }
             _ => panic!("on purpose"),
         }
     }
@@ -168,6 +173,7 @@ async fn its_function_cannot_write_or_own_and_a_panic_fails_only_its_reads() {
         "cannot write",
         "owns nothing",
         "name the namespace",
+        "cannot publish",
         "on purpose",
     ]) {
         let error = cx.derived_with(misbehave, how).await.unwrap_err();
@@ -234,7 +240,7 @@ async fn the_value_and_its_watches_go_with_the_last_reader() {
 #[tokio::test]
 async fn another_error_of_the_same_cause_wakes_the_readers() {
     async fn check(cx: Context) -> Result<()> {
-        Err(Error::other(format!(
+        Err(Error::terminal(format!(
             "{} is wrong",
             read(&cx, "input").await?
         )))
@@ -274,4 +280,20 @@ async fn a_cache_that_has_failed_since_is_for_the_function_to_judge() {
     let (result, ()) =
         tokio::join!(biased; cx.derived_with(is_served, kind), async { GATE.open() });
     assert!(!*result.unwrap());
+}
+
+#[tokio::test]
+async fn a_value_that_waits_for_a_retry_is_not_at_rest() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    async fn flaky(_: Context) -> Result<u8> {
+        match CALLS.fetch_add(1, SeqCst) {
+            0 | 1 => Err(Error::other("not yet")),
+            _ => Ok(7),
+        }
+    }
+    let f = Fixture::new().await;
+    let probe = f
+        .probe(async |cx| Ok(cx.derived(flaky).await?.to_string()))
+        .await;
+    assert_eq!(probe.saw().await.last().unwrap(), "7");
 }

@@ -8,12 +8,11 @@ mod value;
 use std::{
     any::{Any, TypeId, type_name},
     hash::Hash,
-    panic::AssertUnwindSafe,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
@@ -22,17 +21,21 @@ use self::value::{Computed, Source, Value};
 use super::{
     key_handle::KeyHandle,
     reader::{RETRY_UNWATCHED, Reader},
+    rerun::{Reruns, contained},
     run::{Derivation, KeyMemory, Run},
     run_context::RunContext,
     runtime::{DerivedId, Runtime},
 };
 use crate::{
     Cause, Cluster, Error, Key, Result,
-    cache::{DependencySummary, Selection, without_modules},
+    cache::{DependencySummary, Role, Selection, without_modules},
     lease::Term,
-    scheduler::{hot_loop::WakeCauses, tracker::DerivedSubscription},
-    types::{error::describe_panic, tuning::MAX_WAIT},
-    util::{backoff::Backoff, digest::digest, ordered::OrderedMap},
+    scheduler::{
+        hot_loop::WakeCauses,
+        tracker::{Dependency, DerivedSubscription},
+    },
+    types::{error::is_terminal, tuning::MAX_WAIT},
+    util::digest::digest,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -70,6 +73,7 @@ where
         return function(run_cx, argument).await.map(Arc::new);
     }
     let running = find_or_start::<F, A, T>(&run_cx, argument, function);
+    running.value.catch_up(run_cx.run.term.began());
     let result = wait(&run_cx, running).await?;
     result
         .downcast()
@@ -99,14 +103,12 @@ where
         .iter()
         .find(|it| it.argument.downcast_ref() == Some(&argument))
     {
-        running.value.catch_up(run_cx.run.term.began());
         return running.clone();
     }
     let (value, tasks) = (
-        Value::new(without_modules(type_name::<F>())),
+        Value::new(without_modules(type_name::<F>()), run_cx.run.term.began()),
         cluster.cache().tasks(),
     );
-    value.catch_up(run_cx.run.term.began());
     let running = Arc::new(Running {
         value: value.clone(),
         argument: Box::new(argument.clone()),
@@ -149,11 +151,11 @@ fn all_values(runtime: &Runtime) -> Vec<Arc<Running>> {
     all.filter_map(|it| it.upgrade()?.downcast().ok()).collect()
 }
 
-/// The name of a value whose result is not yet that of what it reads.
+/// The name of a value whose result is not yet that of what it reads, or is a failure that waits for a retry.
 pub(crate) fn find_outdated(runtime: &Runtime) -> Option<Arc<str>> {
     let outdated = all_values(runtime)
         .into_iter()
-        .find(|it| it.value.is_outdated());
+        .find(|it| it.value.is_outdated() || it.value.awaits_retry());
     outdated.map(|it| it.value.name.clone())
 }
 
@@ -286,7 +288,7 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
         },
     );
     let handle = KeyHandle::new(&runtime, &value.name, key, value.clone());
-    let (mut failures, mut random) = (0, runtime.env.random());
+    let mut reruns = Reruns::new(&runtime);
     loop {
         // The wakes come last. Only a first pending wake is counted, so one that stayed would hide all later ones.
         let (changes, since) = value.changes();
@@ -300,11 +302,12 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
             WakeCauses::default(),
             Term::Absent,
         );
-        run.with_state(|it| {
-            it.derivation = Some(Box::new(Derivation {
+        let derivation = run.derivation.get_or_init(|| {
+            Box::new(Derivation {
                 since,
-                sources: OrderedMap::default(),
-            }))
+                sources: Default::default(),
+                misuse: Default::default(),
+            })
         });
         let run_cx = RunContext::new(run.clone(), cluster.clone());
         let earlier = value.result();
@@ -315,30 +318,24 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
                 .filter(|old| old.downcast_ref() == Some(&new));
             Ok(same.unwrap_or_else(|| Arc::new(new)))
         };
-        let failed = |problem: String| Err(Error::other(format!("{}: {problem}", value.name)));
-        let result = match timeout(TIMEOUT, AssertUnwindSafe(work).catch_unwind()).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(panic)) => failed(describe_panic(&*panic)),
-            Err(_) => failed(format!("it took longer than {TIMEOUT:?}")),
-        };
-        failures = if result.is_ok() { 0 } else { failures + 1 };
-        if failures > 0 {
-            run.requeue_after(Backoff::RECONNECT.delay(failures, &mut random));
-        }
-        let run_state = run.end(result.is_ok());
-        let sources = run_state
-            .derivation
+        let result = contained(TIMEOUT, work)
+            .await
+            .unwrap_or_else(|(_, problem)| Err(Error::other(format!("{}: {problem}", value.name))));
+        let result = derivation.misuse.get().cloned().map_or(result, Err);
+        let (run_state, pause) = reruns.end(&run, result.is_ok());
+        // A failed read has its own watch for the end of its cause.
+        let is_blocked = |it: Dependency| matches!(it, Dependency::Objects(it) if it.summary().role == Role::Recovery);
+        let awaits_retry = result.as_ref().is_err_and(|error| {
+            !is_terminal(error) && !run_state.dependencies.iter().any(is_blocked)
+        });
+        let sources = std::mem::take(&mut *derivation.sources.lock())
             .into_iter()
-            .flat_map(|it| it.sources)
             .map(|((_, kind, scope), cluster)| {
                 let selection = Selection {
                     scope: scope.clone(),
                     ..Selection::default()
                 };
-                let held = cluster
-                    .cache()
-                    .kind(&kind)
-                    .hold(selection.narrowed(|it| it.nothing = true));
+                let held = cluster.cache().kind(&kind).hold_as(Role::Wait, selection);
                 Source {
                     cluster,
                     kind,
@@ -350,16 +347,12 @@ async fn keep_computed<T: PartialEq + Send + Sync + 'static>(
             Computed {
                 result,
                 changes,
+                awaits_retry,
                 sources: sources.collect(),
                 dependencies: run_state.dependencies,
             },
             cause,
         );
-        // Never zero, or a function that asks for that would keep its thread.
-        let pause = run_state
-            .requeue_after
-            .unwrap_or(MAX_WAIT)
-            .max(Duration::from_millis(100));
         if timeout(pause, value.outdated()).await.is_err() {
             value.invalidate();
         }

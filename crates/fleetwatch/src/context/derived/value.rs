@@ -39,6 +39,7 @@ pub(super) struct Computed {
     pub result: AnyResult,
     /// The count of changes when the function began.
     pub changes: u64,
+    pub awaits_retry: bool,
     pub sources: Arc<[Source]>,
     pub dependencies: Dependencies,
 }
@@ -76,10 +77,10 @@ impl KeyRunner for Value {
 }
 
 impl Value {
-    pub fn new(name: String) -> Arc<Self> {
+    pub fn new(name: String, term_began: Option<Instant>) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
-            changes: Mutex::default(),
+            changes: Mutex::new((0, term_began)),
             state: Mutex::default(),
             changed: Notify::new(),
             published: Notify::new(),
@@ -124,6 +125,10 @@ impl Value {
 
     pub fn is_outdated(&self) -> bool {
         !self.reflects(self.changes().0)
+    }
+
+    pub fn awaits_retry(&self) -> bool {
+        self.latest().is_some_and(|it| it.awaits_retry)
     }
 
     pub async fn outdated(&self) {
@@ -209,6 +214,7 @@ impl Value {
         let last = Computed {
             result,
             changes: u64::MAX,
+            awaits_retry: false,
             sources: Arc::default(),
             dependencies: Dependencies::default(),
         };

@@ -66,7 +66,7 @@ impl Shown {
             Role::Primary => ("own", summary.wakes_on.as_str()),
             Role::Read | Role::Stream => ("read", summary.wakes_on.as_str()),
             Role::Write => ("write", summary.wakes_on.as_str()),
-            Role::Recovery | Role::Hold => ("blocked", "the kind becoming readable"),
+            Role::Recovery | Role::Hold | Role::Wait => ("blocked", "the kind becoming readable"),
         };
         Self {
             role,
