@@ -23,7 +23,15 @@ pub enum Dataset {
 
 impl Dataset {
     pub async fn start(self, count: usize) -> Result<ControlPlane> {
-        let plane = ControlPlane::builder()
+        self.start_with(count, &[]).await
+    }
+
+    pub async fn start_with(self, count: usize, flags: &[&str]) -> Result<ControlPlane> {
+        let plane = flags
+            .iter()
+            .fold(ControlPlane::builder(), |builder, flag| {
+                builder.api_server_flag(*flag)
+            })
             .system_masters()
             .saved_data(self.load(count).await?)
             .start()

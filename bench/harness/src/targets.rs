@@ -40,7 +40,7 @@ enum Measure {
 }
 
 /// The name, what is measured, and the most that it may be.
-const ON_ITS_OWN: [(Workload, &str, Measure, f64); 19] = [
+const ON_ITS_OWN: [(Workload, &str, Measure, f64); 21] = [
     (
         Fleet,
         "The large fleet: peak RSS",
@@ -115,7 +115,7 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 19] = [
     ),
     (
         Churn,
-        "RSS after an hour's churn and after half of it",
+        "RSS after ten hours' churn and after five",
         Measure::LateGrowth("RSS after"),
         1.01,
     ),
@@ -124,6 +124,18 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 19] = [
         "`fleetwatch run federation`: peak RSS",
         Measure::Figure("Peak RSS"),
         45.0,
+    ),
+    (
+        Federation,
+        "The same with paged lists",
+        Measure::Figure("With paged lists: peak RSS"),
+        45.0,
+    ),
+    (
+        Shards,
+        "Ten times the sharded members: CPU to start",
+        Measure::Growth("CPU to start"),
+        10.0,
     ),
     (
         NicPolicy,

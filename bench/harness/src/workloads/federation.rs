@@ -21,7 +21,30 @@ const NAMESPACE: &str = "kube-admiral-system";
 const MEMBER: &str = "/apis/core.kubeadmiral.io/v1alpha1/federatedclusters/large";
 
 pub async fn run(options: &Options, pods: usize) -> Result<Sheet> {
-    let (member, host) = tokio::try_join!(Dataset::Pods.start(pods), async {
+    let nodes = generate::node_names().count();
+    let mut sheet = Sheet::new(format!(
+        "Federation with a member of {pods} pods and {nodes} nodes"
+    ))?;
+    for (flags, [peak_name, cpu_name]) in [
+        (&[][..], ["Peak RSS, MiB", "CPU to report its capacity, s"]),
+        (
+            &["--feature-gates=WatchList=false"],
+            [
+                "With paged lists: peak RSS, MiB",
+                "With paged lists: CPU, s",
+            ],
+        ),
+    ] {
+        let (peak, cpu) = measure(options, pods, flags).await?;
+        sheet.record(Contender::Fleetwatch, peak_name, peak)?;
+        sheet.record(Contender::Fleetwatch, cpu_name, cpu)?;
+    }
+    Ok(sheet)
+}
+
+/// The peak RSS in MiB and the CPU in seconds. `flags` are for the member's API server.
+async fn measure(options: &Options, pods: usize, flags: &[&str]) -> Result<(f64, f64)> {
+    let (member, host) = tokio::try_join!(Dataset::Pods.start_with(pods, flags), async {
         Ok(ControlPlane::builder().system_masters().start().await?)
     })?;
     let nodes = generate::node_names().count();
@@ -70,18 +93,8 @@ pub async fn run(options: &Options, pods: usize) -> Result<Sheet> {
     )
     .await;
     process.usage.idle().await?;
-    let mut sheet = Sheet::new(format!(
-        "Federation with a member of {pods} pods and {nodes} nodes"
-    ))?;
-    sheet.record(
-        Contender::Fleetwatch,
-        "Peak RSS, MiB",
+    Ok((
         process.usage.peak_rss_mib()?,
-    )?;
-    sheet.record(
-        Contender::Fleetwatch,
-        "CPU to report its capacity, s",
         process.usage.cpu()?.as_secs_f64(),
-    )?;
-    Ok(sheet)
+    ))
 }

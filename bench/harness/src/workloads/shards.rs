@@ -10,19 +10,23 @@ use crate::{
     results::Sheet,
 };
 
-pub async fn run(options: &Options, members: usize) -> Result<Sheet> {
+pub async fn run(options: &Options, most: usize) -> Result<Sheet> {
     let (us, (plane, objects)) = (Contender::Fleetwatch, small_cluster().await?);
-    let kubeconfig = write_kubeconfig(&plane, members, None)?;
     let mut sheet = Sheet::new(format!(
-        "{members} sharded members with 3 kinds; {} objects in each",
+        "Up to {most} sharded members with 3 kinds; {} objects in each",
         objects.len()
     ))?;
-    for count in [1, 3] {
+    for (members, count) in [(most.div_ceil(10), 1), (most, 1), (most, 3)] {
+        let kubeconfig = write_kubeconfig(&plane, members, None)?;
         // A name of its own, so that the Leases of the round before are nothing to it.
-        let arguments = ["shard", &format!("bench-{count}")];
+        let arguments = ["shard", &format!("bench-{members}-{count}")];
         let mut replicas =
             try_join_all((0..count).map(|_| us.start(options, &kubeconfig, &arguments))).await?;
         try_join_all(replicas.iter_mut().map(quiet)).await?;
+        if let [only] = &mut replicas[..] {
+            let cpu = only.usage.cpu()?.as_secs_f64();
+            sheet.record(us, &format!("CPU to start {members} members, s"), cpu)?;
+        }
         let (mut largest, mut shares) = (0.0_f64, Vec::new());
         for replica in &mut replicas {
             // The size comes first, since a checksum decodes every object.
@@ -44,6 +48,9 @@ pub async fn run(options: &Options, members: usize) -> Result<Sheet> {
             shares.iter().sum::<usize>() == members && !shares.contains(&0),
             "the shares are {shares:?}"
         );
+        if members < most {
+            continue;
+        }
         let fullest = shares.into_iter().max().unwrap_or_default();
         sheet.record(
             us,
