@@ -211,7 +211,7 @@ impl FanOut {
             }
             let patch = json!({"metadata": {"annotations": {&annotation: text}}});
             let request = executor.author().request(Verb::Patch, &object);
-            Ok(Some(request.body(&guarded(&patch, live))))
+            Ok(Some(request.body(&guarded(patch, live))))
         };
         let receipt = executor
             .converge(&object, Some(record.clone()), plan)
