@@ -3,46 +3,19 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, test } from "node:test";
 import { setTimeout as pause } from "node:timers/promises";
-import { chromium } from "playwright-core";
+import { click, closeBrowser, eventually, faults, openBrowser, page, screenshot, shows } from "./browser.js";
 import { startDemo } from "./demo.js";
 
-const PATIENCE_MILLIS = 60_000;
 const MARKUP = `<img src=x onerror="document.title='run'"><b id=injected>bold</b>`;
 const DRIVERS = "daemonsets --namespace nvidia-network-operator";
 
 /** @type {Awaited<ReturnType<typeof startDemo>>} */
 let demo;
-/** @type {import("playwright-core").Browser} */
-let browser;
-/** @type {import("playwright-core").Page} */
-let page;
-/** Uncaught errors, breaches of the security policy, and requests to other hosts. @type {string[]} */
-const faults = [];
 
 before(
   async () => {
     demo = await startDemo();
-    browser = await chromium.launch({
-      executablePath: process.env.CHROMIUM,
-      args: [
-        "--disable-gpu",
-        "--disable-quic",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-      ],
-    });
-    page = await browser.newPage({ viewport: { width: 1440, height: 860 }, colorScheme: "light" });
-    page.setDefaultTimeout(PATIENCE_MILLIS);
-    page.on("pageerror", (error) => faults.push(String(error)));
-    page.on(
-      "console",
-      (message) => /Security Policy|Trusted/.test(message.text()) && faults.push(message.text()),
-    );
-    page.on(
-      "request",
-      (request) => new URL(request.url()).hostname !== "127.0.0.1" && faults.push(request.url()),
-    );
+    await openBrowser();
   },
   { timeout: 300_000 },
 );
@@ -50,32 +23,9 @@ before(
 afterEach(() => assert.deepEqual(faults.splice(0), []));
 
 after(async () => {
-  await browser?.close();
+  await closeBrowser();
   await demo?.stop();
 });
-
-/** Waits for an element with this text. @type {(selector: string, hasText: string | RegExp) => Promise<void>} */
-const shows = (selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-
-/** @type {(selector: string, hasText: string | RegExp) => Promise<void>} */
-const click = (selector, hasText) => page.locator(selector, { hasText }).first().click();
-
-/** @param {string} name */
-async function screenshot(name) {
-  if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
-}
-
-/**
- * @param {string} what
- * @param {() => boolean | Promise<boolean>} holds
- */
-async function eventually(what, holds) {
-  const deadline = Date.now() + PATIENCE_MILLIS;
-  while (!(await holds())) {
-    assert.ok(Date.now() < deadline, `gave up waiting for ${what}`);
-    await pause(100);
-  }
-}
 
 test("the overview leads to a key, its graph and the reasons for its runs", async () => {
   await page.goto(demo.inspector("nic-policy"));
@@ -86,12 +36,42 @@ test("the overview leads to a key, its graph and the reasons for its runs", asyn
   await shows("h1", "Home cluster");
   await shows(".node.read", "NicClusterPolicy");
   await shows(".node.write", "DaemonSet");
-  assert.equal(await page.locator(".graph path").count(), await page.locator("a.node").count());
+  assert.equal(await page.locator(".graph path").count(), await page.locator(".column > .node").count());
   await shows(".run:has-text('apply DaemonSet') .field", "spec.template.spec.containers[0].image");
   await screenshot("key");
 
   await page.reload();
   await shows("h1", "Home cluster");
+});
+
+test("a dependency names the fields that wake the key, and leads to its informer and back", async () => {
+  const key = page.url();
+  await shows(".node.read:has-text('Node') .field", "kernel-version.full");
+  assert.doesNotMatch(await page.locator(".graph").innerText(), /PoolNode|NodeLabels/);
+  await click("a.node.write", "DaemonSet");
+  await shows(".heading", /DaemonSet.*The informer of apps\/v1, namespace nvidia-network-operator/);
+  await screenshot("informer");
+  await click("tr:has-text('of nic-policy'):has-text('write') a", "Home cluster");
+  await shows("h1", "Home cluster");
+  assert.equal(page.url(), key);
+});
+
+test("a search finds what is on the screen", async () => {
+  const key = page.url();
+  for (const [view, text, place] of [
+    ["keys", "Home cluster", "td a"],
+    ["runs", "Home cluster", ".run"],
+    ["key?controller=nic-policy-wait-label", "mofed.wait", ".node"],
+  ]) {
+    await page.goto(`${demo.inspector("nic-policy")}#/${view}`);
+    await shows(String(place), String(text));
+    await page.getByRole("searchbox").fill("nowhere");
+    await shows(".empty", "Nothing matches");
+    await page.getByRole("searchbox").fill(String(text));
+    await shows(String(place), String(text));
+  }
+  await page.goto(key);
+  await shows(".node.write", "DaemonSet");
 });
 
 test("a change in the cluster appears by itself, and what is unfolded stays so", async () => {
@@ -153,6 +133,21 @@ test("informers and the RBAC rules are listed", async () => {
   await screenshot("rbac");
   await click("nav a", "Members");
   await shows(".empty", "No members");
+});
+
+test("kinds that a cluster need not serve raise no alarm, and each process has its own role", async () => {
+  await page.goto(demo.inspector("termination"));
+  await shows(".tile:has-text('Informers')", "none failing");
+  assert.equal(await page.locator("nav .badge").count(), 0);
+  await click("nav a", "Informers");
+  await shows("tr:has-text('absent')", "only to see when the kind is served");
+  assert.doesNotMatch(await page.locator("main").innerText(), /metadata\.name=\.[\s\]]/);
+  await screenshot("absent");
+
+  /** @param {string} controller */
+  const role = async (controller) =>
+    /name: "(.+)"/.exec(await (await fetch(`${demo.inspector(controller)}api/rbac`)).text())?.[1];
+  assert.notEqual(await role("termination"), await role("nic-policy"));
 });
 
 test("a sick member comes first, without the content of its Secret", async () => {

@@ -28,6 +28,7 @@ pub(crate) enum ChangeFilter {
 pub(crate) struct ViewFilter {
     view: TypeId,
     pub(super) name: fn() -> &'static str,
+    pub(super) fields: fn() -> Option<Vec<String>>,
     same: fn(&Arc<Record>, &Arc<Record>) -> bool,
 }
 
@@ -44,6 +45,7 @@ impl ChangeFilter {
                 ViewFilter {
                     view: TypeId::of::<V>(),
                     name: type_name::<V>,
+                    fields: crate::util::struct_fields::of::<V>,
                     same: same_view::<V>,
                 }
             },

@@ -58,7 +58,7 @@ pub(crate) enum Notice<'a> {
         old: Option<&'a Arc<Record>>,
         new: Option<&'a Arc<Record>>,
         via: ChangeSource,
-        role: Role,
+        interest: &'a Interest,
     },
     /// A stream has been given all that exists.
     Synced,
@@ -201,7 +201,7 @@ impl Group {
                 old,
                 new,
                 via,
-                role: *role,
+                interest: &self.interest,
             });
         }
         matters

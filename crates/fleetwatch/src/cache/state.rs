@@ -94,7 +94,7 @@ impl KindState {
                     old: None,
                     new: Some(&found.record),
                     via: ChangeSource::FirstLoad,
-                    role,
+                    interest: &self.interests.get(group).interest,
                 });
             }
             watcher.notify(Notice::Synced);

@@ -1,56 +1,123 @@
 //! An interest in words, for people. It holds nothing of any object's content.
 
+use std::{mem::discriminant, sync::Arc};
+
 use super::{ChangeFilter, Interest, ReadState, Role, Selection, Subscription, index::Indexer};
-use crate::{ClusterName, Kind, ObjectName, Result};
+use crate::{
+    ClusterName, Kind, ObjectName, Result,
+    object::Scope,
+    util::{digest::digest, struct_fields::member_path},
+};
 
-const MAX_PATHS: usize = 6;
-
+#[derive(Clone)]
 pub(crate) struct DependencySummary {
+    /// What the wakes of this interest carry.
+    pub id: u64,
     pub cluster: ClusterName,
     pub kind: Kind,
     pub namespace: Option<String>,
     pub name: Option<String>,
     /// What else selects the objects. It is empty if nothing does.
     pub filter: String,
-    /// Which changes to them matter.
-    pub wakes_on: String,
+    pub changes: ChangeFilter,
     pub role: Role,
+    /// The scopes of the informers that serve it.
+    pub informers: Vec<Scope>,
+}
+
+impl Interest {
+    /// Tells it from a key's other interests, for as long as the cache has it.
+    pub fn id(&self, cluster: &ClusterName, kind: &Kind) -> u64 {
+        let Selection {
+            scope,
+            name,
+            criteria,
+        } = &self.selection;
+        let criteria = criteria.as_ref().map(|it| Arc::as_ptr(it).addr());
+        let paths = match &self.filter {
+            ChangeFilter::Fields(paths) => Some(paths),
+            _ => None,
+        };
+        let filter = (discriminant(&self.filter), self.filter.view_type(), paths);
+        digest((
+            cluster,
+            kind,
+            scope,
+            name,
+            criteria,
+            filter,
+            self.role as u8,
+        ))
+    }
 }
 
 impl DependencySummary {
-    pub fn new(
-        cluster: &ClusterName,
-        kind: &Kind,
-        Interest {
-            selection,
-            filter,
-            role,
-        }: &Interest,
-    ) -> Self {
+    pub fn new(cluster: &ClusterName, kind: &Kind, interest: &Interest) -> Self {
+        let selection = &interest.selection;
         let name = selection.name.as_ref();
         let namespace = name
             .and_then(ObjectName::namespace)
             .or(selection.scope.namespace.as_deref());
         Self {
+            id: interest.id(cluster, kind),
             cluster: cluster.clone(),
             kind: kind.clone(),
             namespace: namespace.map(String::from),
             name: name.map(|name| name.name().to_owned()),
             filter: describe_filter(selection),
-            wakes_on: describe_changes(filter),
-            role: *role,
+            changes: interest.filter.clone(),
+            role: interest.role,
+            informers: Vec::new(),
         }
+    }
+
+    /// Which changes to the objects matter, and the fields that this names. It may call a view's code.
+    pub fn wakes_on(&self) -> (String, Vec<String>) {
+        let plain = |words: &str| (words.to_owned(), Vec::new());
+        let fields = match &self.changes {
+            ChangeFilter::Whole | ChangeFilter::Version => return plain("any change"),
+            ChangeFilter::OutsideStatus | ChangeFilter::OutsideStatusAnd(_) => {
+                return plain("a change outside status");
+            }
+            ChangeFilter::Status => vec!["status".to_owned()],
+            ChangeFilter::View(view) => match (view.fields)() {
+                Some(fields) => fields,
+                None => {
+                    return plain(&format!(
+                        "a change to what {} decodes",
+                        without_modules((view.name)())
+                    ));
+                }
+            },
+            ChangeFilter::Fields(paths) => {
+                let in_words = |path: &Vec<String>| {
+                    path.iter()
+                        .fold(String::new(), |text, name| member_path(&text, name))
+                };
+                paths.iter().map(in_words).collect()
+            }
+        };
+        if fields.is_empty() {
+            return plain("an object coming or going");
+        }
+        ("a change to".into(), fields)
     }
 }
 
 impl Subscription {
     pub fn summary(&self) -> DependencySummary {
+        let (state, group) = (self.cache().state.lock(), self.identity().1);
+        let interest = &state.interests.get(group).interest;
+        DependencySummary {
+            informers: Vec::from_iter(state.informer_of(group).map(|it| it.scope.clone())),
+            ..DependencySummary::new(&state.cluster, &state.kind, interest)
+        }
+    }
+
+    /// Far cheaper than a summary.
+    pub fn is_on(&self, cluster: &ClusterName, kind: &Kind) -> bool {
         let state = self.cache().state.lock();
-        DependencySummary::new(
-            &state.cluster,
-            &state.kind,
-            &state.interests.get(self.identity().1).interest,
-        )
+        state.kind == *kind && state.cluster == *cluster
     }
 
     /// How many objects it selects now, and the first few by name.
@@ -74,7 +141,9 @@ impl Subscription {
 
 fn describe_filter(selection: &Selection) -> String {
     let mut parts = Vec::new();
-    if let Some(selectors) = &selection.scope.dedicated {
+    if let Some(selectors) = &selection.scope.dedicated
+        && !selection.scope.is_of_nothing()
+    {
         parts.extend([selectors.labels.to_string(), selectors.fields.to_string()]);
     }
     if let Some(criteria) = &selection.criteria {
@@ -87,30 +156,6 @@ fn describe_filter(selection: &Selection) -> String {
     }
     parts.retain(|part| !part.is_empty());
     parts.join(", ")
-}
-
-fn describe_changes(filter: &ChangeFilter) -> String {
-    match filter {
-        ChangeFilter::Whole | ChangeFilter::Version => "any change".into(),
-        ChangeFilter::View(view) => format!("a change to {}", without_modules((view.name)())),
-        ChangeFilter::OutsideStatus | ChangeFilter::OutsideStatusAnd(_) => {
-            "a change outside status".into()
-        }
-        ChangeFilter::Status => "a change to status".into(),
-        ChangeFilter::Fields(paths) if paths.is_empty() => "an object coming or going".into(),
-        ChangeFilter::Fields(paths) => {
-            let shown: Vec<_> = paths
-                .iter()
-                .take(MAX_PATHS)
-                .map(|path| path.join("."))
-                .collect();
-            format!(
-                "a change to {}{}",
-                shown.join(", "),
-                if paths.len() > MAX_PATHS { ", …" } else { "" }
-            )
-        }
-    }
 }
 
 /// `a::Labels<b::Node>` becomes `Labels<Node>`.

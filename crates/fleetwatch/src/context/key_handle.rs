@@ -67,15 +67,24 @@ impl KeyHandle {
     pub fn wake(&self, describe: impl FnOnce() -> Option<Wake>) {
         let mut pending = self.pending.lock();
         // The key runs in any case, and further wakes would only add reasons.
-        if pending.len() >= MAX_PENDING_WAKES
-            && pending
-                .iter()
-                .rev()
-                .any(|wake| wake.possible_echo().is_none())
-        {
+        let is_full = pending.len() >= MAX_PENDING_WAKES;
+        let certain = is_full
+            .then(|| {
+                pending
+                    .iter()
+                    .rposition(|wake| wake.possible_echo().is_none())
+            })
+            .flatten();
+        if certain.is_some() && !self.runner.wants_transitions() {
             return;
         }
         let Some(mut wake) = describe() else { return };
+        // The inspector counts them. Only the scheduler can tell whether an echo is a reason.
+        if let Some(certain) = certain
+            && (wake.possible_echo().is_none() || pending.len() >= MAX_PENDING_ECHOES)
+        {
+            return pending[certain].trail.get_or_insert_default().fold(wake);
+        }
         if pending.len() == MAX_PENDING_ECHOES {
             wake.event_id = None;
         }

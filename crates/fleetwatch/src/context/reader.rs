@@ -123,6 +123,7 @@ impl<'a> Reader<'a> {
             ReadState::Ready(found) => return Ok(found),
             ReadState::Failed(error) => Err(error),
             _ => {
+                let _shown = self.run.show_awaited(held);
                 let tuning = (*self.run.runtime.tuning).clone();
                 let max_wait = self.max_wait.unwrap_or(tuning.sync_timeout);
                 Box::pin(self.run.parked(held.wait(
@@ -236,16 +237,7 @@ impl<'a> Reader<'a> {
             }
             Err(_) => {}
         }
-        // No object has this name, so the informer caches nothing when the kind arrives.
-        let nothing = ServerSelectors {
-            fields: FieldSelector::name("."),
-            ..ServerSelectors::default()
-        };
-        let scope = Scope {
-            namespace: None,
-            dedicated: Some(Arc::new(nothing)),
-            metadata_only: true,
-        };
+        let scope = Scope::of_nothing();
         let selection = Selection {
             scope,
             ..Selection::default()

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Cause, Cluster, Error, Kind, ObjectRef, Result, WriteRecord,
-    cache::Subscription,
+    cache::{DependencySummary, Subscription},
     lease::Term,
     object::{Record, Scope},
     scheduler::{hot_loop::WakeCauses, tracker::Dependencies},
@@ -52,6 +52,8 @@ pub(crate) struct Run {
     /// Taken when the run ends. A context that outlives it can no longer write.
     run_state: Mutex<Option<RunState>>,
     waiting: Mutex<usize>,
+    /// The caches that it waits for now, if the inspector is on.
+    awaited: Mutex<slab::Slab<DependencySummary>>,
 }
 
 /// The settings of a controller that its writes depend on.
@@ -130,6 +132,7 @@ impl Run {
                 ..RunState::default()
             })),
             waiting: Mutex::new(0),
+            awaited: Mutex::default(),
         })
     }
 
@@ -217,9 +220,35 @@ impl Run {
         outcome
     }
 
+    /// Lists a cache among those that the run waits for, until the result is dropped.
+    pub fn show_awaited(&self, held: &Subscription) -> Option<Awaited<'_>> {
+        let summary = self
+            .handle
+            .runner
+            .wants_transitions()
+            .then(|| held.summary())?;
+        Some(Awaited(self, self.awaited.lock().insert(summary)))
+    }
+
+    pub fn awaited(&self) -> Vec<DependencySummary> {
+        self.awaited
+            .lock()
+            .iter()
+            .map(|(_, it)| it.clone())
+            .collect()
+    }
+
     fn tell_runner(&self, tell: impl FnOnce(&dyn KeyRunner, Arc<KeyHandle>)) {
         // Under the lock, so that nothing about this run follows the news of its end.
         self.with_state(|_| tell(&*self.handle.runner, self.handle.clone()));
+    }
+}
+
+pub(crate) struct Awaited<'a>(&'a Run, usize);
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        self.0.awaited.lock().remove(self.1);
     }
 }
 

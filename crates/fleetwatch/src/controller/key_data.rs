@@ -1,13 +1,19 @@
 //! What the dispatcher keeps for a key beside the scheduler's state, and the log line of each run.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     Reason, RunRecord,
-    context::{key_handle::KeyHandle, run::KeyMemory},
-    scheduler::{key_state::KeyState, wake::Transition},
+    context::{
+        key_handle::KeyHandle,
+        run::{KeyMemory, Run},
+    },
+    scheduler::{
+        key_state::KeyState,
+        wake::{Trail, Transition},
+    },
     util::log_limit::{LogLimit, log_limited},
 };
 
@@ -24,6 +30,8 @@ pub(crate) struct KeyData {
 pub(crate) struct RunUnderWay {
     pub reasons: Vec<Reason>,
     pub transitions: Vec<Arc<Transition>>,
+    pub trail: Trail,
+    pub run: Weak<Run>,
     pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
     /// Dropping it lets a parked run go on.
     pub awaits_worker: Option<oneshot::Sender<()>>,
@@ -35,6 +43,7 @@ impl KeyData {
         &mut self,
         reasons: Vec<Reason>,
         transitions: Vec<Arc<Transition>>,
+        trail: Trail,
     ) -> KeyMemory {
         let (mut memory, auditor) = (std::mem::take(&mut self.memory), self.auditor.take());
         // An audit lets the server judge each write, in case our memory of it is what is wrong.
@@ -47,6 +56,8 @@ impl KeyData {
         self.running = Some(Box::new(RunUnderWay {
             reasons,
             transitions,
+            trail,
+            run: Weak::new(),
             auditor,
             awaits_worker: None,
         }));

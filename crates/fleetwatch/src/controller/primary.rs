@@ -104,6 +104,11 @@ impl Primary {
         &self.kind
     }
 
+    /// The dependency of every key on its own object.
+    pub fn subscription(&self) -> &Subscription {
+        &self.selected.1
+    }
+
     /// Passes on each cause that keeps the objects from loading.
     pub async fn report_until_synced(&self, report: impl Fn(Error)) {
         self.selected.1.report_until_synced(report).await;

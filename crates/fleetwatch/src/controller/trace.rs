@@ -8,7 +8,7 @@ use crate::{
     cache::{ChangeFilter, DependencySummary, Interest, Role, Selection},
     scheduler::{
         tracker::{Dependencies, Dependency},
-        wake::Transition,
+        wake::{OWN_OBJECT, Trail, Transition},
     },
 };
 
@@ -33,11 +33,11 @@ impl Dependency<'_> {
             filter,
             role: Role::Primary,
         };
-        Some(Self::Own(Box::new(DependencySummary::new(
-            cluster,
-            &query.kind,
-            &interest,
-        ))))
+        let summary = DependencySummary::new(cluster, &query.kind, &interest);
+        Some(Self::Own(Box::new(DependencySummary {
+            id: OWN_OBJECT,
+            ..summary
+        })))
     }
 }
 
@@ -45,6 +45,7 @@ pub(crate) struct Trace<'a> {
     pub record: &'a RunRecord,
     /// One for each of the record's reasons that is an update.
     pub transitions: &'a [Arc<Transition>],
+    pub trail: &'a Trail,
     pub(crate) spec: &'a ControllerSpec,
     pub(crate) dependencies: &'a Dependencies,
 }

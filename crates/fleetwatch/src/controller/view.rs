@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{key_data::KeyData, spec::ControllerSpec};
+use super::{cluster_state::ClusterState, key_data::KeyData, spec::ControllerSpec};
 use crate::{
-    Key, Kind,
+    ClusterName, Key, Kind,
     scheduler::{
         key_state::KeyState,
         queue::{Activity, Queue},
@@ -17,6 +17,7 @@ use crate::{
 
 pub(crate) struct DispatcherView<'a> {
     pub(crate) spec: &'a ControllerSpec,
+    pub(crate) clusters: &'a OrderedMap<ClusterName, ClusterState>,
     pub(crate) keys: &'a OrderedMap<Key, KeyState<KeyData>>,
     pub(crate) queue: &'a Queue,
 }
@@ -83,10 +84,10 @@ impl<'a> KeyView<'a> {
     }
 
     pub fn is_slowed(&self) -> bool {
-        self.state.loop_detector.is_slowed()
+        self.state.is_slowed(Instant::now())
     }
 
-    /// All that would wake it now.
+    /// All that would wake it now, and the caches that its run waits for.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> {
         let sources = self
             .view
@@ -94,8 +95,22 @@ impl<'a> KeyView<'a> {
             .sources
             .iter()
             .map(|source| Dependency::Source(&source.name));
-        let own = Dependency::own(self.view.spec, self.key);
+        let mut own = Dependency::own(self.view.spec, self.key);
+        let cluster_state = self.view.clusters.get(&self.key.cluster);
+        if let Some(Dependency::Own(own)) = &mut own
+            && let Some(primary) = cluster_state.and_then(|it| it.primary.as_ref())
+        {
+            own.informers = primary.subscription().summary().informers;
+        }
+        let run = self
+            .state
+            .data
+            .running
+            .as_ref()
+            .and_then(|it| it.run.upgrade());
+        let awaited = run.map(|run| run.awaited()).unwrap_or_default().into_iter();
         own.into_iter()
+            .chain(awaited.map(|it| Dependency::Awaited(it.into())))
             .chain(self.state.tracker.dependencies())
             .chain(sources)
     }

@@ -39,6 +39,23 @@ impl Scope {
             })
     }
 
+    /// Serves only to learn when the kind arrives. No object has this name, so nothing is cached then.
+    pub fn of_nothing() -> Self {
+        let selectors = ServerSelectors {
+            fields: FieldSelector::name("."),
+            ..ServerSelectors::default()
+        };
+        Self {
+            namespace: None,
+            dedicated: Some(Arc::new(selectors)),
+            metadata_only: true,
+        }
+    }
+
+    pub fn is_of_nothing(&self) -> bool {
+        self.dedicated.is_some() && self.namespace.is_none() && *self == Self::of_nothing()
+    }
+
     /// How an error names the objects of this scope.
     pub fn objects(&self) -> Option<String> {
         self.namespace
@@ -49,6 +66,9 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_of_nothing() {
+            return f.write_str("only to see when the kind is served");
+        }
         match &self.namespace {
             Some(namespace) => write!(f, "namespace {namespace}")?,
             None => f.write_str("whole cluster")?,

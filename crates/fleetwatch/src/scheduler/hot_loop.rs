@@ -133,6 +133,12 @@ impl LoopDetector {
         self.depth > MAX_UNSLOWED_DEPTH
     }
 
+    /// Like [`Self::is_slowed`], except that a loop is over once its hold has passed and nothing has woken the key.
+    pub fn is_slowed_at(&self, time: Instant) -> bool {
+        let goes_on = self.fight_until.is_some_and(|until| time < until);
+        (self.is_held() && goes_on) || self.short_timers > MAX_SHORT_TIMERS
+    }
+
     pub fn is_slowed(&self) -> bool {
         self.is_held() || self.short_timers > MAX_SHORT_TIMERS
     }

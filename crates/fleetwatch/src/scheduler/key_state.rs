@@ -35,6 +35,11 @@ impl<T> KeyState<T> {
         }
     }
 
+    pub fn is_slowed(&self, now: Instant) -> bool {
+        self.loop_detector
+            .is_slowed_at(self.running_since.unwrap_or(now))
+    }
+
     /// A run that a change brought forward says nothing new about how long the trouble has lasted.
     pub(super) fn note_outcome(&mut self, failure: Option<Box<Failure>>, was_retry: bool) {
         self.failure = failure;

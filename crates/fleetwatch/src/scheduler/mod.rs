@@ -27,7 +27,7 @@ use self::{
     outcome::{Abort, Outcome},
     queue::{Action, Next, Priority, Queue},
     tracker::Dependencies,
-    wake::{Transition, Wake},
+    wake::{Trail, Transition, Wake},
 };
 pub use self::{
     key::Key,
@@ -62,6 +62,7 @@ pub(crate) struct Start {
     /// There is at least one.
     pub reasons: Vec<Reason>,
     pub transitions: Vec<Arc<Transition>>,
+    pub trail: Trail,
     pub wake_causes: WakeCauses,
 }
 
@@ -139,7 +140,10 @@ impl<T> Scheduler<T> {
         let state = self.keys.get_mut(key)?;
         self.counters.handle_start(self.queue.waited(key, now));
         state.running_since = Some(now);
-        let wakes = state.tracker.start();
+        let (mut wakes, mut trail) = (state.tracker.start(), Trail::default());
+        for wake in &mut wakes {
+            trail.extend(wake.trail.take());
+        }
         let wake_causes = state.loop_detector.start(&wakes, now);
         let transitions = wakes
             .iter()
@@ -158,6 +162,7 @@ impl<T> Scheduler<T> {
             Start {
                 reasons,
                 transitions,
+                trail,
                 wake_causes,
             },
         ))

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use crate::{ClusterName, Error, Key, Kind, ObjectRef};
 
 /// Why a key ran.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
     /// The controller started in the key's cluster, or this replica's term for the key began.

@@ -17,8 +17,10 @@ pub(crate) enum Dependency<'a> {
     /// The object that the key is for.
     Own(Box<DependencySummary>),
     Objects(&'a Subscription),
-    /// The state of one member, or which members there are.
-    Fleet(Option<&'a ClusterName>),
+    /// A cache that its run waits for now.
+    Awaited(Box<DependencySummary>),
+    /// The state or the labels of one member, or of all.
+    Fleet(Aspect, Option<&'a ClusterName>),
     Source(&'a str),
     Derived(&'a dyn DerivedSubscription),
 }
@@ -62,7 +64,10 @@ impl Dependencies {
 
 impl Dependencies {
     pub fn iter(&self) -> impl Iterator<Item = Dependency<'_>> {
-        let fleet = self.fleet.values().map(|it| Dependency::Fleet(it.about()));
+        let fleet = self
+            .fleet
+            .values()
+            .map(|it| Dependency::Fleet(it.aspect, it.about()));
         let derived = self.derived.values().map(|it| Dependency::Derived(&**it));
         fleet
             .chain(derived)
@@ -156,7 +161,11 @@ impl Tracker {
                 caches
                     .iter()
                     .map(Dependency::Objects)
-                    .chain(fleet.iter().map(|it| Dependency::Fleet(it.about())))
+                    .chain(
+                        fleet
+                            .iter()
+                            .map(|it| Dependency::Fleet(it.aspect, it.about())),
+                    )
                     .chain(derived.iter().map(|it| Dependency::Derived(&**it)))
             })
     }
@@ -178,13 +187,21 @@ impl Tracker {
         if let Some(earlier) = &mut earlier {
             wake.transition = Transition::span(earlier.transition.take(), wake.transition);
             earlier.transition.clone_from(&wake.transition);
+            if let Some(trail) = wake.trail.take() {
+                earlier.trail.get_or_insert_default().extend(Some(trail));
+            }
         }
         match earlier {
             // One event can wake a key as a reader and as a writer. The loop detector needs the writer's wake.
             Some(earlier)
                 if earlier.event_id == wake.event_id && earlier.role == Some(Role::Write) => {}
-            Some(earlier) => *earlier = wake,
-            None if full => {}
+            Some(earlier) => {
+                *earlier = Wake {
+                    trail: earlier.trail.take(),
+                    ..wake
+                }
+            }
+            None if full => self.wakes[0].trail.get_or_insert_default().fold(wake),
             None => self.wakes.push(wake),
         }
     }

@@ -6,7 +6,11 @@ use crate::{
     Reason,
     cache::{ChangeSource, Notice, Role},
     object::{Record, version},
+    util::digest::digest,
 };
+
+/// The id of a key's dependency on its own object.
+pub(crate) const OWN_OBJECT: u64 = 0;
 
 #[derive(Clone)]
 pub(crate) struct Wake {
@@ -16,6 +20,61 @@ pub(crate) struct Wake {
     pub role: Option<Role>,
     /// Present for an update, if the inspector is on.
     pub transition: Option<Arc<Transition>>,
+    pub trail: Option<Box<Trail>>,
+}
+
+/// Counting stops here, so that a flood costs each key little.
+const MAX_TRAIL: usize = 100;
+
+/// What the inspector wants to know of a wake, and of those that were folded into it.
+#[derive(Clone, Default)]
+pub(crate) struct Trail {
+    /// The ids of the dependencies that they came through.
+    pub through: Vec<u64>,
+    /// A digest of each reason for which there was no room.
+    unlisted: Vec<u32>,
+}
+
+impl Trail {
+    pub fn through(dependency: u64) -> Box<Self> {
+        Box::new(Self {
+            through: vec![dependency],
+            unlisted: Vec::new(),
+        })
+    }
+
+    pub fn extend(&mut self, other: Option<Box<Self>>) {
+        let Some(other) = other else { return };
+        add_new(&mut self.through, other.through);
+        add_new(&mut self.unlisted, other.unlisted);
+    }
+
+    /// Takes note of a wake for which there is no room.
+    pub fn fold(&mut self, wake: Wake) {
+        add_new(&mut self.unlisted, [digest(&wake.reason) as u32]);
+        self.extend(wake.trail);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unlisted.len() == MAX_TRAIL
+    }
+
+    /// How many reasons there were besides these.
+    pub fn count_beyond(&self, listed: &[Reason]) -> usize {
+        let is_listed = |one: u32| listed.iter().any(|reason| digest(reason) as u32 == one);
+        self.unlisted
+            .iter()
+            .filter(|one| self.is_full() || !is_listed(**one))
+            .count()
+    }
+}
+
+fn add_new<T: PartialEq>(all: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    for one in more {
+        if all.len() < MAX_TRAIL && !all.contains(&one) {
+            all.push(one);
+        }
+    }
 }
 
 impl Wake {
@@ -25,6 +84,7 @@ impl Wake {
             event_id: None,
             role: None,
             transition: None,
+            trail: None,
         }
     }
 
@@ -38,8 +98,9 @@ impl Wake {
                 old,
                 new,
                 via,
-                role,
+                interest,
             } => {
+                let origin = &new.or(old)?.origin;
                 let reason = match (old, new) {
                     (None, new) => Reason::Added(new?.reference()),
                     (Some(_), Some(new)) => Reason::Updated(new.reference()),
@@ -52,7 +113,13 @@ impl Wake {
                     } else {
                         None
                     },
-                    role: Some(role),
+                    role: Some(interest.role),
+                    trail: with_transition.then(|| {
+                        Trail::through(match interest.role {
+                            Role::Primary => OWN_OBJECT,
+                            _ => interest.id(&origin.cluster, &origin.kind),
+                        })
+                    }),
                     transition: Transition::between(old, new)
                         .filter(|_| with_transition)
                         .map(Arc::new),

@@ -6,4 +6,5 @@ pub(crate) mod histogram;
 pub(crate) mod log_limit;
 pub(crate) mod memory_limit;
 pub(crate) mod ordered;
+pub(crate) mod struct_fields;
 pub(crate) mod tasks;

@@ -1,5 +1,7 @@
 //! The inspector's API. `tools/web` tests its page in a browser.
 
+mod causes;
+
 use std::{
     collections::BTreeSet,
     net::SocketAddr,
@@ -162,12 +164,12 @@ async fn a_key_shows_why_it_ran_what_it_touched_and_what_wakes_it() {
     assert_eq!(
         lines(
             &detail["dependencies"]["items"],
-            &["/role", "/wakesOn", "/examples/0"]
+            &["/role", "/wakesOn", "/fields/0", "/examples/0"]
         ),
         [
-            "own a change to Valued".to_owned(),
-            format!("read a change to Labels<ConfigMap> {namespace}/web"),
-            format!("read a change to Valued {namespace}/input"),
+            "own a change to data.value".to_owned(),
+            format!("read a change to metadata.labels {namespace}/web"),
+            format!("read a change to data.value {namespace}/input"),
             format!("write a change outside status {namespace}/a-copy"),
         ]
     );

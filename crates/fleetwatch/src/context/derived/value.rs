@@ -13,9 +13,9 @@ use crate::{
     object::Scope,
     scheduler::{
         tracker::{Dependencies, Dependency},
-        wake::Wake,
+        wake::{Trail, Wake},
     },
-    util::ordered::OrderedMap,
+    util::{digest::digest, ordered::OrderedMap},
 };
 
 type AnyResult = Result<Arc<dyn Any + Send + Sync>>;
@@ -196,6 +196,10 @@ impl Value {
                 key.wake(|| {
                     Some(Wake {
                         role: Some(Role::Read),
+                        trail: key
+                            .runner
+                            .wants_transitions()
+                            .then(|| Trail::through(digest(&*self.name))),
                         ..cause.clone()
                     })
                 });

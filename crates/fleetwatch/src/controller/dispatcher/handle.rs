@@ -151,10 +151,14 @@ impl ControllerHandle {
     pub async fn look<T>(&self, look: impl FnOnce(&DispatcherView) -> T) -> Option<T> {
         let dispatcher = self.flushed().await?;
         let Dispatcher {
-            spec, scheduler, ..
+            spec,
+            scheduler,
+            clusters,
+            ..
         } = &*dispatcher.lock();
         Some(look(&DispatcherView {
             spec,
+            clusters,
             keys: &scheduler.keys,
             queue: &scheduler.queue,
         }))

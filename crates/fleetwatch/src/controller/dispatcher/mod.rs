@@ -394,7 +394,7 @@ impl Dispatcher {
             return;
         };
         let span = tracing::info_span!("run", controller = %self.spec.name, %key, reason = %start.reasons[0]);
-        let memory = data.begin_run(start.reasons, start.transitions);
+        let memory = data.begin_run(start.reasons, start.transitions, start.trail);
         let (name, settings) = (self.spec.name.clone(), Some(self.settings.clone()));
         let run = Run::new(
             self.runtime.clone(),
@@ -405,6 +405,9 @@ impl Dispatcher {
             start.wake_causes,
             term.clone(),
         );
+        if let Some(under_way) = &mut data.running {
+            under_way.run = Arc::downgrade(&run);
+        }
         let run_cx = RunContext::new(run, cluster_state.cluster.clone());
         let running = execute(
             self.spec.clone(),
@@ -454,6 +457,7 @@ impl Dispatcher {
             trace_observer(&Trace {
                 record: &record,
                 transitions: &run.transitions,
+                trail: &run.trail,
                 spec: &self.spec,
                 dependencies: &dependencies,
             });
@@ -510,7 +514,7 @@ impl Dispatcher {
                 .scheduler
                 .keys
                 .iter()
-                .filter(|(_, state)| state.loop_detector.is_slowed())
+                .filter(|(_, state)| state.is_slowed(Instant::now()))
                 .map(|(key, _)| key.clone())
                 .collect(),
             waiting: self

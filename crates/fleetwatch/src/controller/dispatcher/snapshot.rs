@@ -81,7 +81,7 @@ impl Dispatcher {
             clusters: clusters.collect(),
         };
         for (key, state) in &self.scheduler.keys {
-            snapshot.slowed += usize::from(state.loop_detector.is_slowed());
+            snapshot.slowed += usize::from(state.is_slowed(now));
             snapshot
                 .running_for
                 .extend(state.running_since.map(|began| now.duration_since(began)));

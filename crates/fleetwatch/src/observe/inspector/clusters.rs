@@ -13,10 +13,11 @@ const MEMBER_STATES: &[&str] = &[
     "healthy",
     "elsewhere",
 ];
-const INFORMER_STATES: &[&str] = &["failing", "stale", "loading", "synced"];
+const INFORMER_STATES: &[&str] = &["failing", "stale", "loading", "synced", "absent"];
 
 fn informer_state(informer: &InformerStatus) -> &'static str {
     match (informer.synced, &informer.error, informer.stale_for) {
+        (_, Some(error), _) if error.cause() == Cause::NotServed => "absent",
         (false, Some(_), _) => "failing",
         (false, None, _) => "loading",
         (true, None, None) => "synced",
@@ -41,6 +42,15 @@ fn member_state(member: &MemberStatus) -> &'static str {
     }
 }
 
+/// A kind that is not served may be optional. If it is not, the keys that need it fail.
+fn problem(member: &MemberStatus) -> Option<&Error> {
+    let mut errors = member.informers.iter().filter_map(|it| it.error.as_ref());
+    member
+        .error
+        .as_ref()
+        .or_else(|| errors.find(|error| error.cause() != Cause::NotServed))
+}
+
 fn text(error: Option<&Error>) -> Option<String> {
     error.map(ToString::to_string)
 }
@@ -61,8 +71,12 @@ fn of_other_replicas(runtime: &Runtime) -> impl Iterator<Item = MemberStatus> {
         .filter_map(|(name, cluster)| {
             let is_elsewhere = cluster.is_err_and(|error| error.cause() == Cause::NotOwner);
             is_elsewhere.then(|| MemberStatus {
-                name,
-                labels: Default::default(),
+                name: name.clone(),
+                labels: runtime
+                    .fleet
+                    .labelled(&name)
+                    .map(|it| it.labels().clone())
+                    .unwrap_or_default(),
                 connected: false,
                 error: None,
                 informers: Vec::new(),
@@ -70,16 +84,23 @@ fn of_other_replicas(runtime: &Runtime) -> impl Iterator<Item = MemberStatus> {
         })
 }
 
-pub(super) fn members(runtime: &Runtime, params: Params) -> Result<Value, Refusal> {
-    let listing = params.into_listing(MEMBER_STATES)?;
+pub(super) fn members(runtime: &Runtime, mut params: Params) -> Result<Value, Refusal> {
+    let (wanted, listing) = (params.cluster(), params.into_listing(MEMBER_STATES)?);
     let own = runtime
         .fleet
         .members()
         .into_iter()
         .map(|member| (member_state(&member), member));
     let all = own.chain(of_other_replicas(runtime).map(|member| ("elsewhere", member)));
-    let found = all.filter(|(_, it)| {
-        listing.finds(&[it.name.as_str(), &text(it.problem()).unwrap_or_default()])
+    let found = all.filter(|(state, it)| {
+        let labels: Vec<_> = it
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        let problem = text(problem(it)).unwrap_or_default();
+        wanted.as_ref().is_none_or(|wanted| *wanted == it.name)
+            && listing.finds(&[it.name.as_str(), state, &problem, &labels.join(" ")])
     });
     Ok(listing.page(found, |state, member| {
         let (objects, bytes) = sizes(member.informers.iter());
@@ -91,8 +112,9 @@ pub(super) fn members(runtime: &Runtime, params: Params) -> Result<Value, Refusa
         json!({
             "name": member.name.as_str(),
             "state": state,
+            "labels": member.labels,
             "connected": member.connected,
-            "error": text(member.problem()),
+            "error": text(problem(&member)),
             "informers": member.informers.len(),
             "objects": objects,
             "bytes": bytes,
@@ -127,26 +149,29 @@ pub(super) fn informers(runtime: &Runtime, mut params: Params) -> Result<Value, 
                 kind.api_version(),
                 scope,
                 &error,
+                informer_state(informer),
             ])
         });
     Ok(listing.page(
         found.map(|informer| (informer_state(&informer), informer)),
-        |state, informer| {
-            json!({
-                "cluster": informer.cluster.as_str(),
-                "kind": informer.kind.name(),
-                "apiVersion": informer.kind.api_version(),
-                "scope": informer.scope,
-                "state": state,
-                "error": text(informer.error.as_ref()),
-                "staleSeconds": informer.stale_for.map(|stale| stale.as_secs_f64()),
-                "objects": informer.objects,
-                "bytes": informer.bytes,
-                "lists": informer.lists,
-                "dependents": informer.dependents,
-            })
-        },
+        |_, informer| show_informer(&informer),
     ))
+}
+
+pub(super) fn show_informer(informer: &InformerStatus) -> Value {
+    json!({
+        "cluster": informer.cluster.as_str(),
+        "kind": informer.kind.name(),
+        "apiVersion": informer.kind.api_version(),
+        "scope": informer.scope,
+        "state": informer_state(informer),
+        "error": text(informer.error.as_ref()),
+        "staleSeconds": informer.stale_for.map(|stale| stale.as_secs_f64()),
+        "objects": informer.objects,
+        "bytes": informer.bytes,
+        "lists": informer.lists,
+        "dependents": informer.dependents,
+    })
 }
 
 /// The sums over members, and over informers.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::shorten;
-use crate::scheduler::wake::Transition;
+use crate::{scheduler::wake::Transition, util::struct_fields::member_path};
 
 const MAX_FIELDS: usize = 24;
 const DEEPEST: usize = 12;
@@ -105,18 +105,4 @@ impl Changed {
 
 fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
     serde_json::from_str(value.get()).ok()
-}
-
-fn member_path(parent: &str, name: &str) -> String {
-    if name.is_empty()
-        || !name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
-    {
-        format!("{parent}[{name:?}]")
-    } else if parent.is_empty() {
-        name.to_owned()
-    } else {
-        format!("{parent}.{name}")
-    }
 }

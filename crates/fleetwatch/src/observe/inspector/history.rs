@@ -13,10 +13,17 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{dependencies::Shown, fields::Changed, listing::Params, shorten, site::Refusal};
+use super::{
+    dependencies::{Shown, behind},
+    fields::Changed,
+    key_in_words,
+    listing::Params,
+    shorten,
+    site::Refusal,
+};
 use crate::{
     Key, ObjectName, ObjectRef, Reason, context::runtime::Runtime, controller::trace::Trace,
-    scheduler::wake::Transition,
+    scheduler::wake::Transition, util::digest::digest,
 };
 
 pub(super) const MAX_ERROR: usize = 2000;
@@ -49,11 +56,18 @@ struct Run {
     /// What a search looks through, in lower case.
     words: Box<str>,
     json: Box<str>,
+    /// Digests of the objects that it was for, was woken by, or wrote.
+    objects: Box<[u64]>,
+    /// The ids of the dependencies that woke it.
+    woken_through: Box<[u64]>,
 }
 
 impl Run {
     fn bytes(&self) -> usize {
-        OVERHEAD + self.words.len() + self.json.len()
+        OVERHEAD
+            + self.words.len()
+            + self.json.len()
+            + 8 * (self.objects.len() + self.woken_through.len())
     }
 
     fn show(&self) -> Value {
@@ -120,7 +134,7 @@ impl History {
             .error
             .as_deref()
             .map(|error| shorten(error, MAX_ERROR));
-        let mut words = vec![record.controller.to_string(), record.key.to_string()];
+        let mut words = vec![record.controller.to_string(), key_in_words(&record.key)];
         words.extend(error.clone());
         let reasons: Value = record
             .reasons
@@ -148,6 +162,25 @@ impl History {
             (None, false) => "changed",
             (None, true) => "unchanged",
         };
+        let own =
+            Option::zip(trace.spec.primary.as_ref(), record.key.object()).map(|(query, name)| {
+                let cluster = if trace.spec.objects_are_at_home {
+                    ""
+                } else {
+                    record.key.cluster.as_str()
+                };
+                digest((cluster, query.kind.name(), name.path()))
+            });
+        let woken_by = record.reasons.iter().filter_map(|reason| match reason {
+            Reason::Added(object) | Reason::Updated(object) | Reason::Deleted(object) => {
+                Some(object)
+            }
+            _ => None,
+        });
+        let objects = woken_by.chain(record.writes.iter().map(|write| &write.object));
+        let objects =
+            objects.map(|it| digest((it.cluster.as_str(), it.kind.name(), it.name.path())));
+        let woken_through = record.reasons.iter().flat_map(behind);
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let json = json!({
             "id": id,
@@ -159,16 +192,22 @@ impl History {
             "state": outcome,
             "error": error,
             "reasons": reasons,
+            "moreReasons": trace.trail.count_beyond(&record.reasons),
             "reads": reads,
             "readsTotal": reads.len() + dependencies.count(),
             "writes": writes.collect::<Value>(),
             "writesTotal": record.writes.len(),
         });
+        words.push(outcome.into());
         Run {
             owner: (record.controller.clone(), record.key.clone()),
             outcome,
             words: words.join(" ").to_lowercase().into(),
             json: json.to_string().into(),
+            objects: objects.chain(own).collect(),
+            woken_through: woken_through
+                .chain(trace.trail.through.iter().copied())
+                .collect(),
         }
     }
 
@@ -192,6 +231,7 @@ impl History {
             .map(|transition| self.diff(transition));
         let changed = changed.unwrap_or_default();
         words.push(reason.to_string());
+        words.extend((event == "deleted").then(|| "went out of view".into()));
         words.extend(changed.fields.iter().map(|field| field.path.clone()));
         let mut shown = json!(changed);
         shown["event"] = event.into();
@@ -202,8 +242,7 @@ impl History {
 
     fn diff(&self, transition: &Transition) -> Arc<Changed> {
         // By content, since a restored etcd reuses versions.
-        let [old, new] =
-            [&transition.old, &transition.new].map(|it| crate::util::digest::digest(it.digests));
+        let [old, new] = [&transition.old, &transition.new].map(|it| digest(it.digests));
         let id = (old, new, transition.is_metadata_only());
         if let Some(known) = self.diffs.lock().get(&id) {
             return known.clone();
@@ -217,8 +256,8 @@ impl History {
         changed
     }
 
-    /// Newest first.
-    pub(super) fn of_key(&self, controller: &Arc<str>, key: &Key) -> Vec<Value> {
+    /// Newest first, and the ids of the dependencies that woke the newest.
+    pub(super) fn of_key(&self, controller: &Arc<str>, key: &Key) -> (Vec<Value>, Box<[u64]>) {
         let kept = self.kept.lock();
         let ids = kept
             .by_key
@@ -228,12 +267,27 @@ impl History {
             .rev();
         let runs: Vec<_> = ids.filter_map(|id| kept.runs.get(id).cloned()).collect();
         drop(kept);
-        runs.iter().map(|run| run.show()).collect()
+        let woken_through = runs.first().map(|run| run.woken_through.clone());
+        (
+            runs.iter().map(|run| run.show()).collect(),
+            woken_through.unwrap_or_default(),
+        )
     }
 
     /// Newest first.
     pub(super) fn list(&self, mut params: Params) -> Result<Value, Refusal> {
         let (controller, cluster) = (params.take("controller"), params.cluster());
+        let object = match ["objectCluster", "kind", "object"].map(|name| params.take(name)) {
+            [None, None, None] => None,
+            [cluster, Some(kind), Some(path)] => {
+                Some(digest((cluster.unwrap_or_default(), kind, path)))
+            }
+            _ => {
+                return Err(Refusal::bad_request(
+                    "name both the kind and the object".into(),
+                ));
+            }
+        };
         let listing = params.into_listing(OUTCOMES)?;
         // Searched outside the lock, for which every controller waits after each run.
         let mut runs: Vec<_> = self
@@ -251,6 +305,7 @@ impl History {
                 && cluster
                     .as_ref()
                     .is_none_or(|cluster| *cluster == run.owner.1.cluster)
+                && object.is_none_or(|object| run.objects.contains(&object))
                 && listing.finds(&[&run.words])
                 && listing.count(&mut totals, run.outcome).is_some()
         });

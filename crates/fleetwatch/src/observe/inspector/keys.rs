@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use super::{
     History, dependencies,
     history::MAX_ERROR,
+    key_in_words,
     listing::{Listing, Params, Totals},
     shorten,
     site::Refusal,
 };
 use crate::{
-    ClusterName, Key, Kind, ObjectName,
+    Cause, ClusterName, Key, Kind, ObjectName, Wait,
     controller::{
         dispatcher::handle::ControllerHandle,
         view::{DispatcherView, KeyView},
@@ -22,7 +23,7 @@ use crate::{
     scheduler::queue::Activity,
 };
 
-const STATES: &[&str] = &[
+pub(super) const STATES: &[&str] = &[
     "failing",
     "slowed",
     "running",
@@ -33,7 +34,7 @@ const STATES: &[&str] = &[
 ];
 const MAX_WAITS: usize = 5;
 
-fn state_of(key: &KeyView) -> &'static str {
+pub(super) fn state_of(key: &KeyView) -> &'static str {
     match key.activity() {
         _ if key.error().is_some() => "failing",
         _ if key.is_slowed() => "slowed",
@@ -45,17 +46,19 @@ fn state_of(key: &KeyView) -> &'static str {
     }
 }
 
-struct Row {
+pub(super) struct Row {
     controller: Arc<str>,
     kind: Option<Kind>,
     key: Key,
     state: &'static str,
     error: Option<String>,
     due_in: Option<Duration>,
+    /// Further members of its JSON.
+    pub more: Vec<(&'static str, Value)>,
 }
 
 impl Row {
-    fn new(view: &DispatcherView, key: &KeyView) -> Self {
+    pub fn new(view: &DispatcherView, key: &KeyView) -> Self {
         Self {
             controller: view.controller().clone(),
             kind: view.kind().cloned(),
@@ -63,11 +66,12 @@ impl Row {
             state: state_of(key),
             error: key.error().map(|error| shorten(error, MAX_ERROR)),
             due_in: key.due_in(),
+            more: Vec::new(),
         }
     }
 
     fn show(self) -> Value {
-        json!({
+        let mut row = json!({
             "controller": self.controller,
             "cluster": self.key.cluster.as_str(),
             "object": self.key.object().map(ObjectName::path),
@@ -75,12 +79,16 @@ impl Row {
             "state": self.state,
             "error": self.error,
             "dueSeconds": self.due_in.map(|due| due.as_secs_f64()),
-        })
+        });
+        for (name, value) in self.more {
+            row[name] = value;
+        }
+        row
     }
 }
 
 /// What each controller that is still running makes of `look`.
-async fn ask_all<T: Send + 'static>(
+pub(super) async fn ask_all<T: Send + 'static>(
     controllers: &[ControllerHandle],
     look: impl Fn(&DispatcherView) -> Option<T> + Clone + Send + 'static,
 ) -> Vec<T> {
@@ -99,13 +107,34 @@ pub(super) async fn queues(controllers: &[ControllerHandle]) -> Value {
         let (kind, workers) = controller
             .look(|view| (view.kind().cloned(), view.workers()))
             .await?;
+        let is_absent = |wait: &Wait| {
+            controller.spec.optional
+                && wait
+                    .error
+                    .as_ref()
+                    .is_some_and(|it| it.cause() == Cause::NotServed)
+        };
         let waits = status.waiting.iter().take(MAX_WAITS).map(|wait| {
             let error = wait.error.as_ref().map(ToString::to_string);
-            json!({"cluster": wait.cluster.as_str(), "source": wait.source, "error": error})
+            json!({"cluster": wait.cluster.as_str(), "source": wait.source, "error": error, "absent": is_absent(wait)})
         });
+        // A member that has not started is that member's trouble.
+        let mut at_home = status
+            .waiting
+            .iter()
+            .filter(|wait| wait.cluster.is_home())
+            .peekable();
+        let state = match at_home.peek().is_some() {
+            true if at_home.any(is_absent) => "absent",
+            true => "starting",
+            false if !status.failing.is_empty() => "failing",
+            false if status.queued + status.running > 0 => "working",
+            false => "at rest",
+        };
         Some(json!({
             "name": status.name,
             "kind": kind.as_ref().map(Kind::name),
+            "state": state,
             "workers": workers,
             "keys": status.keys,
             "queued": status.queued,
@@ -138,15 +167,38 @@ pub(super) async fn list(
             .is_none_or(|name| *name == **view.controller());
         is_wanted.then(|| search(view, cluster.as_ref(), &asked))
     });
+    Ok(merge(&listing, parts.await))
+}
+
+/// One page out of what each controller has found, each row with the rank of its state.
+pub(super) fn merge(listing: &Listing, parts: Vec<(Totals, Vec<(usize, Row)>)>) -> Value {
     let (mut totals, mut rows) = (listing.totals(), Vec::new());
-    for (counts, part) in parts.await {
+    for (counts, part) in parts {
         totals.add(&counts);
         rows.extend(part);
     }
     let page = listing.cut(rows, |(a, one), (b, other)| {
         (a, &one.controller, &one.key).cmp(&(b, &other.controller, &other.key))
     });
-    Ok(listing.answer(&totals, page.into_iter().map(|(_, row)| row.show())))
+    listing.answer(&totals, page.into_iter().map(|(_, row)| row.show()))
+}
+
+/// Searches all that the page shows of a key, and `more`.
+pub(super) fn is_found(
+    listing: &Listing,
+    view: &DispatcherView,
+    key: &KeyView,
+    more: &str,
+) -> bool {
+    listing.finds_all()
+        || listing.finds(&[
+            &key_in_words(key.key),
+            view.controller(),
+            view.kind().map_or("", Kind::name),
+            key.error().unwrap_or_default(),
+            state_of(key),
+            more,
+        ])
 }
 
 /// This holds up the dispatcher, so it copies only the keys that can be on the page.
@@ -157,18 +209,8 @@ fn search(
 ) -> (Totals, Vec<(usize, Row)>) {
     let mut totals = listing.totals();
     let matching = view.keys().filter(|key| {
-        let Key {
-            cluster: its,
-            object,
-        } = key.key;
-        let object = object.as_ref().map_or("", ObjectName::path);
-        cluster.is_none_or(|cluster| cluster == its)
-            && listing.finds(&[
-                object,
-                its.as_str(),
-                view.controller(),
-                key.error().unwrap_or_default(),
-            ])
+        cluster.is_none_or(|cluster| *cluster == key.key.cluster)
+            && is_found(listing, view, key, "")
     });
     let mut found: Vec<_> = matching
         .filter_map(|key| Some((listing.count(&mut totals, state_of(&key))?, key)))
@@ -203,15 +245,15 @@ pub(super) async fn one(
     let listing = params.into_listing(dependencies::ROLES)?;
     let nothing = listing.answer(&listing.totals(), []);
     let (name, wanted) = (controller.clone(), key.clone());
+    let (runs, woken_through) = history.of_key(&controller, &key);
     let found = ask_all(controllers, move |view| {
         let key = view.key(&wanted).filter(|_| *view.controller() == name)?;
         Some((
             Row::new(view, &key),
-            dependencies::page(&listing, key.dependencies()),
+            dependencies::page(&listing, key.dependencies(), &woken_through),
         ))
     });
-    let (found, runs) = (found.await.pop(), history.of_key(&controller, &key));
-    let (row, dependencies) = match found {
+    let (row, dependencies) = match found.await.pop() {
         Some(found) => found,
         None if runs.is_empty() => {
             let problem =
@@ -226,6 +268,7 @@ pub(super) async fn one(
                 state: "gone",
                 error: None,
                 due_in: None,
+                more: Vec::new(),
             },
             nothing,
         ),

@@ -10,7 +10,8 @@ use crate::ClusterName;
 
 const USUAL_LIMIT: usize = 50;
 const HIGHEST_LIMIT: usize = 500;
-const MAX_WORDS: usize = 16;
+/// Enough for the longest error that the page shows.
+const MAX_WORDS: usize = 512;
 
 /// The parameters that nobody has taken yet.
 pub(super) struct Params(BTreeMap<String, String>);
@@ -61,7 +62,11 @@ impl Params {
             self.number("limit")?.unwrap_or(USUAL_LIMIT),
         );
         let search = self.take("q").unwrap_or_default().to_lowercase();
-        let words: Vec<String> = search.split_whitespace().map(String::from).collect();
+        // The page ends a text that it has cut with this mark.
+        let phrase = search.trim().trim_end_matches('…').to_owned();
+        let mut words: Vec<String> = phrase.split_whitespace().map(String::from).collect();
+        words.sort_unstable();
+        words.dedup();
         let state = self.take("state");
         let problem = if let Some(name) = self.0.keys().next() {
             format!("there is no parameter {name:?} here")
@@ -73,9 +78,10 @@ impl Params {
         } else if limit > HIGHEST_LIMIT {
             format!("limit can be at most {HIGHEST_LIMIT}")
         } else if words.len() > MAX_WORDS {
-            format!("q can have at most {MAX_WORDS} words")
+            format!("q can have at most {MAX_WORDS} different words")
         } else {
             return Ok(Listing {
+                phrase,
                 words,
                 state,
                 states,
@@ -89,6 +95,7 @@ impl Params {
 
 #[derive(Clone)]
 pub(super) struct Listing {
+    phrase: String,
     words: Vec<String>,
     state: Option<String>,
     /// In the order in which they are listed, which puts trouble first.
@@ -112,13 +119,16 @@ impl Totals {
 impl Listing {
     /// Whether each word of the search is in one of the texts, in any case.
     pub fn finds(&self, texts: &[&str]) -> bool {
-        let has = |text: &str, word: &str| {
-            text.contains(word)
-                || (text.chars().any(char::is_uppercase) && text.to_lowercase().contains(word))
-        };
-        self.words
-            .iter()
-            .all(|word| texts.iter().any(|text| has(text, word)))
+        if self.finds_all() {
+            return true;
+        }
+        let text = texts.join(" ").to_lowercase();
+        // A pasted error is found in one pass, however many words it has.
+        text.contains(&self.phrase) || self.words.iter().all(|word| text.contains(word))
+    }
+
+    pub fn finds_all(&self) -> bool {
+        self.words.is_empty()
     }
 
     pub fn totals(&self) -> Totals {

@@ -2,6 +2,7 @@
 
 mod clusters;
 mod dependencies;
+mod dependents;
 mod fields;
 mod history;
 mod keys;
@@ -91,17 +92,20 @@ impl Inspector {
             "overview" => self.overview().await,
             "members" => clusters::members(&self.runtime, params)?,
             "informers" => clusters::informers(&self.runtime, params)?,
+            "informer" => {
+                dependents::informer(&self.runtime, &self.controllers.all(), params).await?
+            }
             "keys" => keys::list(&self.controllers.all(), params).await?,
             "key" => keys::one(&self.controllers.all(), &self.history, params).await?,
             "runs" => self.history.list(params)?,
             "rbac" => {
                 return Ok(site::respond(
                     "text/plain; charset=utf-8",
-                    rbac::yaml(&self.runtime),
+                    rbac::yaml(&self.runtime, &self.controllers.all()),
                 ));
             }
             _ => {
-                let known = "overview, members, informers, keys, key, runs and rbac";
+                let known = "overview, members, informers, informer, keys, key, runs and rbac";
                 return Err(Refusal(
                     StatusCode::NOT_FOUND,
                     format!("the API has {known}"),
@@ -138,6 +142,16 @@ impl Inspector {
             "informers": informers,
             "history": self.history.totals(),
         })
+    }
+}
+
+/// A key as the page names it, for a search.
+fn key_in_words(key: &crate::Key) -> String {
+    match (key.object(), key.cluster().as_str()) {
+        (None, "") => "home cluster (home)".into(),
+        (None, member) => format!("cluster {member}"),
+        (Some(object), "") => format!("{object} (home)"),
+        (Some(object), member) => format!("{object} in {member}"),
     }
 }
 

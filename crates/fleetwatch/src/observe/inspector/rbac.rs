@@ -6,13 +6,28 @@ use serde_json::json;
 
 use crate::{
     context::runtime::Runtime,
+    controller::dispatcher::handle::ControllerHandle,
+    types::name::stored_hash,
     types::permission_log::{MAX_NAMESPACES, Places, Right, Target},
 };
 
 /// The verbs of each target.
 type Rules<'a> = BTreeMap<&'a Target, Vec<&'static str>>;
 
-pub(super) fn yaml(runtime: &Runtime) -> String {
+/// Processes of one program often share the manager's name, and differ in their controllers or their namespace.
+fn role_name(runtime: &Runtime, controllers: &[ControllerHandle]) -> String {
+    let mut names: Vec<&str> = controllers.iter().map(|it| &*it.spec.name).collect();
+    names.sort_unstable();
+    let first = names
+        .first()
+        .map(|name| format!("-{name}"))
+        .unwrap_or_default();
+    names.push(&runtime.namespace);
+    format!("{}{first}-{}", runtime.name, &stored_hash(&names)[..6])
+}
+
+pub(super) fn yaml(runtime: &Runtime, controllers: &[ControllerHandle]) -> String {
+    let name = role_name(runtime, controllers);
     let rights = runtime
         .env
         .rights
@@ -43,10 +58,7 @@ pub(super) fn yaml(runtime: &Runtime) -> String {
             text += &format!(
                 "---\n# For {whose}.\napiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\n"
             );
-            text += &format!(
-                "metadata:\n  name: {}\n",
-                json!(format!("{}{suffix}", runtime.name))
-            );
+            text += &format!("metadata:\n  name: {}\n", json!(format!("{name}{suffix}")));
             text.extend(namespace.map(|namespace| format!("  namespace: {}\n", json!(namespace))));
             text += "rules:\n";
             text.extend(rules.iter().map(|(target, verbs)| rule(target, verbs)));

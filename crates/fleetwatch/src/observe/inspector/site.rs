@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts, ur
 pub(super) const JSON: &str = "application/json";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: &[(&str, &str, &str)] = &[
     (
         "/",
         "text/html; charset=utf-8",
@@ -24,6 +24,7 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/parts.js", SCRIPT, include_str!("page/parts.js")),
     ("/views.js", SCRIPT, include_str!("page/views.js")),
     ("/runs.js", SCRIPT, include_str!("page/runs.js")),
+    ("/informers.js", SCRIPT, include_str!("page/informers.js")),
     ("/graph.js", SCRIPT, include_str!("page/graph.js")),
 ];
 

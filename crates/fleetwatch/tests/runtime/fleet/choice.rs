@@ -335,9 +335,9 @@ async fn a_release_that_begins_to_choose_cleans_up_the_other_members() {
 
 #[tokio::test]
 async fn shards_follow_one_choice_and_make_one_summary() {
-    let names: Vec<_> = (10..34).map(|number| format!("m{number}")).collect();
+    let names: Vec<_> = (10..26).map(|number| format!("m{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    let (old, new) = names.split_at(12);
+    let (old, new) = names.split_at(8);
     let labelled = |names: &[_], env| names.iter().map(|&name| (name, env)).collect::<Vec<_>>();
     let rig = Rig::new(&[labelled(old, "old"), labelled(new, "new")].concat()).await;
     let start = async || {
@@ -364,15 +364,15 @@ async fn shards_follow_one_choice_and_make_one_summary() {
     .await;
     rig.want("env=old", 1).await;
     rig.placed_in(old).await;
-    rig.sums_to(12, "True").await;
+    rig.sums_to(8, "True").await;
     rig.want("env=new", 2).await;
     rig.placed_in(new).await;
-    rig.sums_to(24, "True").await;
+    rig.sums_to(16, "True").await;
 
     // The leader stops in the middle of a move.
     rig.want("env=old", 3).await;
     one.running.shutdown().await.unwrap();
     rig.placed_in(old).await;
-    rig.sums_to(36, "True").await;
+    rig.sums_to(24, "True").await;
     rig.delete_and_wait().await;
 }

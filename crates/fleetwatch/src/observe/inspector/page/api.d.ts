@@ -35,12 +35,15 @@ export interface Queue {
   runs: number;
   dependencies: number;
   /** The first few things that hold back its first run in a cluster. */
-  waits: { cluster: string; source: string; error: string | null }[];
+  waits: { cluster: string; source: string; error: string | null; absent: boolean }[];
   waitsTotal: number;
+  /** It is `absent` while its kind is optional and not served. */
+  state: "starting" | "absent" | "failing" | "working" | "at rest";
 }
 
 export interface Member {
   name: string;
+  labels: Record<string, string>;
   state: string;
   connected: boolean;
   error: string | null;
@@ -50,11 +53,20 @@ export interface Member {
   staleSeconds: number | null;
 }
 
-export interface Informer {
+export interface InformerName {
   cluster: string;
   kind: string;
   apiVersion: string;
   scope: string;
+}
+
+export interface InformerDetail {
+  informer: Informer;
+  /** Each key with the first few of its dependencies that the informer serves. */
+  keys: Page<Key & { dependencies: Dependency[]; dependenciesTotal: number }>;
+}
+
+export interface Informer extends InformerName {
   state: string;
   error: string | null;
   staleSeconds: number | null;
@@ -85,14 +97,22 @@ export interface KeyDetail {
 }
 
 export interface Dependency {
-  role: "own" | "blocked" | "read" | "derived" | "write" | "fleet" | "source";
+  role: "own" | "awaited" | "blocked" | "read" | "derived" | "write" | "fleet" | "source" | "untracked";
   cluster: string | null;
   kind: string | null;
   namespace: string | null;
   name: string | null;
   filter: string;
-  wakesOn: string;
-  /** These three tell of the present, so the reads of a past run lack them. */
+  /** The rest tells of the present, so the reads of a past run lack it. */
+  wakesOn?: string;
+  /** The paths of the fields that wake the key, unless any do. */
+  fields?: string[];
+  /** Those that serve it. For a derived value, those that serve its function. */
+  informers?: InformerName[];
+  /** Whether it woke the key's last run. */
+  woke?: boolean;
+  /** The cluster does not serve its kind. */
+  absent?: boolean;
   objects?: number;
   examples?: string[];
   error?: string;
@@ -119,8 +139,27 @@ export interface Run extends KeyName {
   state: "failed" | "changed" | "unchanged";
   error: string | null;
   reasons: Reason[];
+  /** How many further reasons there were. Counting stops at 100. */
+  moreReasons: number;
   reads: Dependency[];
   readsTotal: number;
   writes: { verb: string; object: ObjectRef; changed: boolean }[];
   writesTotal: number;
+}
+
+export interface Decision {
+  time: string;
+  /** Its path. */
+  webhook: string;
+  operation: string;
+  kind: string;
+  object: string;
+  user: string;
+  dryRun: boolean;
+  outcome: "failed" | "refused" | "changed" | "allowed" | "converted";
+  message: string;
+  warnings: string[];
+  /** The JSON pointers of the fields that it changed. */
+  changed: string[];
+  seconds: number;
 }

@@ -31,11 +31,24 @@ export function present(children) {
 
 /**
  * Makes the children of `parent` equal to `wanted` with few changes, so that a refresh keeps the focus,
- * the selected text and what is unfolded. An element with a `data-key` is matched by it.
+ * the selected text and what is unfolded. An element is matched by its `data-key`, or else by its `href`, so
+ * that a link which has the focus never comes to lead elsewhere.
  * @param {Element} parent
  * @param {Node[]} wanted
  */
 export function update(parent, wanted) {
+  const focused = document.activeElement;
+  updateChildren(parent, wanted);
+  // Moving an element takes the focus from it.
+  if (focused instanceof HTMLElement && focused !== document.activeElement)
+    focused.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Element} parent
+ * @param {Node[]} wanted
+ */
+function updateChildren(parent, wanted) {
   const unused = [...parent.childNodes];
   const nodes = wanted.map((node) => {
     const at = unused.findIndex((old) => old.nodeName === node.nodeName && keyOf(old) === keyOf(node));
@@ -51,7 +64,7 @@ export function update(parent, wanted) {
 
 /** @param {Node} node */
 function keyOf(node) {
-  return node instanceof Element ? node.getAttribute("data-key") : null;
+  return node instanceof Element ? (node.getAttribute("data-key") ?? node.getAttribute("href")) : null;
 }
 
 /**
@@ -70,5 +83,5 @@ function copy(from, to) {
     else to.setAttribute(name, value);
   }
   if (to instanceof HTMLInputElement && to !== document.activeElement) to.value = to.defaultValue;
-  update(to, [...from.childNodes]);
+  updateChildren(to, [...from.childNodes]);
 }

@@ -1,11 +1,9 @@
 // A key's dependencies as a graph: what it reads on the left, and what it writes on the right.
 
-/** @import { Dependency, Key, Run } from "./api.js" */
+/** @import { Dependency, Key } from "./api.js" */
+/** @import { Child } from "./dom.js" */
 import { h } from "./dom.js";
-import { address, badge, counted, inCluster, keyName } from "./parts.js";
-
-/** A node's height and the gap below it, as in the style sheet. */
-const PITCH = 74;
+import { address, badge, counted, inCluster, informerAddress, keyName, link, muted } from "./parts.js";
 
 /** @type {(it: Dependency) => string} */
 const pathOf = (it) => [it.namespace, it.name].filter(Boolean).join("/");
@@ -24,20 +22,10 @@ export function describe(it) {
   return [it.kind ?? "", which + inCluster(it.cluster)];
 }
 
-/**
- * Whether it is known to select an object that woke the run.
- * @param {Dependency} it
- * @param {Run | undefined} run
- */
-function woke(it, run) {
-  const names = it.name ? [pathOf(it)] : (it.examples ?? []);
-  return (run?.reasons ?? []).some(
-    ({ object }) => object?.kind === it.kind && object.cluster === it.cluster && names.includes(object.name),
-  );
-}
-
 /** @param {Dependency} it */
 function census(it) {
+  if (it.role === "awaited") return "awaited";
+  if (it.absent) return "not served";
   if (it.error) return "unreadable";
   if (it.role === "own") return "its own object";
   if (it.objects === undefined) return "";
@@ -46,85 +34,80 @@ function census(it) {
 }
 
 /**
+ * Which changes run the key.
  * @param {Dependency} it
- * @param {boolean} isCause
+ * @returns {Child[]}
  */
-function node(it, isCause) {
-  const [kind, which] = describe(it);
-  const wakes = `wakes on ${it.wakesOn}`;
-  const examples = !it.name && it.examples?.length && `such as ${it.examples.join(", ")}`;
-  const related = address("runs", { q: [it.kind, pathOf(it), it.cluster].filter(Boolean).join(" ") });
+export function wakes({ role, wakesOn, fields = [] }) {
+  if (role === "awaited") return [h("small", {}, "the run waits for this cache")];
+  const paths = fields.map((path) => h("code.field", {}, path));
+  return [h("div.fields", {}, h("small", {}, `wakes on ${wakesOn}`), paths)];
+}
+
+/** The informer that serves it, if there is just one. @param {Dependency} it */
+function destination({ role, name, informers = [] }) {
+  if (role === "fleet") return address("members", { cluster: name });
+  return informers.length === 1 && informers[0] && informerAddress(informers[0]);
+}
+
+/** @param {Dependency} it */
+function node(it) {
+  const [[kind, which], href] = [describe(it), destination(it)];
+  const isBroken = it.error && !it.absent && it.role !== "awaited";
+  const several = href ? [] : (it.informers ?? []);
   return h(
-    `a.node.${it.error ? "blocked" : it.role}.${isCause ? "cause" : ""}`,
-    {
-      href: it.role === "fleet" ? address("members", { q: it.name }) : related,
-      title: [`${kind} ${which}`, wakes, examples, it.error].filter(Boolean).join("\n"),
-    },
+    `${href ? "a" : "div"}.node.${it.absent ? "calm" : isBroken ? "blocked" : it.role}.${it.woke ? "cause" : ""}`,
+    { href, "data-key": JSON.stringify([it.role, kind, which, it.wakesOn, it.fields]) },
     h("span.line", {}, h("strong", {}, kind), h("small", {}, census(it))),
     h("code", {}, which),
-    h("small", {}, it.error ?? wakes),
+    !it.name && !!it.examples?.length && h("small", {}, `such as ${it.examples.join(", ")}`),
+    wakes(it),
+    isBroken && h("small.failing", {}, it.error),
+    several.map((one) => h("small", {}, link(informerAddress(one), one.kind), muted(` ${one.scope}`))),
+    it.woke && h("small.woke", {}, "woke the last run"),
   );
 }
 
-/**
- * The curves between a column of nodes and the key.
- * @param {{ it: Dependency, isCause: boolean }[]} column
- * @param {number} x Where the column is, from 0 to 100.
- */
-function edges(column, x) {
-  const height = Math.max(1, column.length) * PITCH;
-  const paths = column.map(({ it, isCause }, row) => {
-    const [y, middle] = [(row + 0.5) * PITCH, height / 2];
-    return h(`path.${it.role}.${isCause ? "cause" : ""}`, {
-      d: `M${x} ${y}C50 ${y} 50 ${middle} ${100 - x} ${middle}`,
-    });
+/** Joins each node to the key. A node is as high as its text, so this has to follow every layout. */
+export function drawEdges() {
+  const [svg, centre] = [document.querySelector(".graph svg"), document.querySelector(".node.centre")];
+  if (!svg || !centre) return;
+  const [frame, key] = [svg.getBoundingClientRect(), centre.getBoundingClientRect()];
+  const paths = [...document.querySelectorAll(".column > .node")].map((node) => {
+    const box = node.getBoundingClientRect();
+    const [x, toX] = (box.left < key.left ? [box.right, key.left] : [box.left, key.right]).map(
+      (it) => it - frame.left,
+    );
+    const [y, toY] = [box, key].map((it) => it.top + it.height / 2 - frame.top);
+    const middle = (Number(x) + Number(toX)) / 2;
+    const tones = [...node.classList].filter((name) => name !== "node");
+    return h(`path.${tones.join(".")}`, { d: `M${x} ${y}C${middle} ${y} ${middle} ${toY} ${toX} ${toY}` });
   });
-  return h(
-    "svg",
-    { height, viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none", "aria-hidden": true },
-    paths,
-  );
+  svg.replaceChildren(...paths);
 }
 
 /**
  * @param {Key} key
  * @param {Dependency[]} dependencies
- * @param {Run | undefined} lastRun
  */
-export function graph(key, dependencies, lastRun) {
-  const all = dependencies.map((it) => ({ it, isCause: woke(it, lastRun) }));
-  const [reads, writes] = [
-    all.filter(({ it }) => it.role !== "write"),
-    all.filter(({ it }) => it.role === "write"),
-  ];
-  /** @type {(nodes: typeof all) => Element} */
-  const column = (nodes) =>
-    h(
-      "div.column",
-      {},
-      nodes.map(({ it, isCause }) => node(it, isCause)),
-    );
+export function graph(key, dependencies) {
+  /** @type {(title: string, nodes: Dependency[]) => Element} */
+  const column = (title, nodes) =>
+    h("div.column", {}, nodes.length > 0 && h("h3", {}, title), nodes.map(node));
   const centre = h(
     "div.node.centre",
-    { title: keyName(key) },
+    {},
     h("span.line", {}, h("strong", {}, key.controller), badge(key.state)),
     h("code", {}, keyName(key)),
   );
-  const legend = h(
-    "div.legend",
+  const [reads, writes] = [
+    dependencies.filter((it) => it.role !== "write"),
+    dependencies.filter((it) => it.role === "write"),
+  ];
+  const edges = h("svg", { "aria-hidden": true });
+  return h(
+    "div.card",
     {},
-    h("span.read", {}, "Reads"),
-    all.some(({ isCause }) => isCause) && h("span.cause", {}, "Selects what woke the last run"),
-    h("span.write", {}, "Writes"),
+    h("div.graph", {}, edges, column("Reads", reads), centre, column("Writes", writes)),
   );
-  const picture = h(
-    "div.graph",
-    {},
-    column(reads),
-    edges(reads, 0),
-    centre,
-    edges(writes, 100),
-    column(writes),
-  );
-  return h("div.card", {}, legend, picture);
 }

@@ -1,8 +1,8 @@
 // What the views share: addresses, figures, badges, tables, and the controls of a list.
 
-/** @import { KeyName, Page } from "./api.js" */
+/** @import { InformerName, KeyName, Page } from "./api.js" */
 /** @import { Child } from "./dom.js" */
-import { h } from "./dom.js";
+import { h, present } from "./dom.js";
 
 /** @typedef {Record<string, string | number | null | undefined>} Params */
 /** @typedef {{ view: string, params: Record<string, string> }} Route */
@@ -42,6 +42,10 @@ export const keyLink = (key, text = keyName(key)) =>
     text,
   );
 
+/** @type {(informer: InformerName) => string} */
+export const informerAddress = ({ cluster, kind, apiVersion, scope }) =>
+  address("informer", { cluster: cluster || null, kind, apiVersion, scope });
+
 /** @type {(count: number) => string} */
 export const number = (count) => count.toLocaleString("en");
 
@@ -64,10 +68,10 @@ export function duration(seconds) {
 }
 
 const TONES = {
-  bad: ["failing", "failed", "blocked"],
-  warn: ["stale", "slowed", "waiting"],
-  good: ["healthy", "synced", "changed", "leader"],
-  busy: ["running", "queued", "loading", "connecting"],
+  bad: ["failing", "failed", "blocked", "refused"],
+  warn: ["stale", "slowed", "waiting", "awaited", "starting"],
+  good: ["healthy", "synced", "changed", "leader", "at rest"],
+  busy: ["running", "queued", "loading", "connecting", "working"],
 };
 
 /** @type {(state: string) => string} */
@@ -80,8 +84,15 @@ export const badge = (state) => h(`span.badge.${tone(state)}`, {}, state);
 /** @type {(...children: Child[]) => Element} */
 export const muted = (...children) => h("span.muted", {}, ...children);
 
+/** @type {(seconds: number | null) => Child} */
+export const staleness = (seconds) => (seconds === null ? muted("–") : duration(seconds));
+
 /** @type {(error: string | null | undefined) => Child} */
 export const problem = (error) => error && h("div.problem", {}, error);
+
+/** A kind that is not served is often optional, and so no alarm. @type {(error: string | null | undefined, isMild: boolean) => Child} */
+export const remark = (error, isMild) =>
+  isMild ? error && h("div.problem.quiet", {}, error) : problem(error);
 
 /** @type {(title: string, ...detail: Child[]) => Element} */
 export const empty = (title, ...detail) =>
@@ -94,18 +105,54 @@ export const heading = (title, ...summary) =>
 /**
  * @template Item
  * @param {Item[]} items
+ * @param {(item: Item) => unknown} identify What tells a row from the others, from one refresh to the next.
  * @param {[title: string, cell: (item: Item) => Child | Child[], style?: "figure" | "wide"][]} columns
  */
-export function table(items, columns) {
+export function table(items, identify, columns) {
   const titles = columns.map(([title, , style = ""]) => h(`th.${style}`, { scope: "col" }, title));
   const rows = items.map((item) =>
     h(
       "tr",
-      {},
-      columns.map(([, cell, style = ""]) => h(`td.${style}`, {}, cell(item))),
+      { "data-key": JSON.stringify(identify(item)) },
+      columns.map(([title, cell, style = ""]) => h(`td.${style}`, { "data-title": title }, cell(item))),
     ),
   );
   return h("div.card", {}, h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows)));
+}
+
+/**
+ * The frame of a list, which stays when its search is refused.
+ * @param {Route} route
+ * @param {string} hint
+ * @param {Child[]} controls
+ * @param {Child} content
+ */
+export function searchable(route, hint, controls, content) {
+  const search = h("input", {
+    type: "search",
+    value: route.params.q ?? "",
+    placeholder: hint,
+    "aria-label": hint,
+    spellcheck: "false",
+  });
+  return h("section", { "data-key": "listing" }, h("div.controls", {}, search, controls), content);
+}
+
+/**
+ * A chip for each filter in the address, which removes it.
+ * @param {Route} route
+ */
+function filters(route) {
+  const { controller, cluster, kind, object, objectCluster } = route.params;
+  /** @type {(text: string, removed: Params) => Element} */
+  const chip = (text, removed) =>
+    h("a.chip.scope", { href: refined(route, removed), title: "Remove this filter" }, `${text} ×`);
+  const anyObject = { kind: null, object: null, objectCluster: null };
+  return present([
+    controller !== undefined && chip(`controller: ${controller}`, { controller: null }),
+    cluster !== undefined && chip(`cluster: ${clusterName(cluster)}`, { cluster: null }),
+    object !== undefined && chip(`${kind} ${object}${inCluster(objectCluster ?? null)}`, anyObject),
+  ]);
 }
 
 /**
@@ -117,41 +164,32 @@ export function table(items, columns) {
  */
 export function listing(route, page, { hint, none, show }) {
   const { q = "", state } = route.params;
-  const search = h("input", {
-    type: "search",
-    value: q,
-    placeholder: hint,
-    "aria-label": hint,
-    spellcheck: "false",
-  });
   const all = page.states.reduce((sum, { count }) => sum + count, 0);
   /** @type {(wanted: string | undefined, count: number) => Element} */
   const chip = (wanted, count) =>
     h(
       "a.chip",
-      { href: refined(route, { state: wanted }), "aria-current": wanted === state },
+      {
+        "data-key": `state ${wanted}`,
+        href: refined(route, { state: wanted }),
+        "aria-current": wanted === state,
+      },
       wanted ?? "all",
       h(`span.count.${tone(wanted ?? "")}`, {}, number(count)),
     );
   const chips = page.states
     .filter((it) => it.count || it.state === state)
     .map((it) => chip(it.state, it.count));
-  const scopes = (route.view === "key" ? [] : ["controller", "cluster"]).flatMap((name) => {
-    const [value, href] = [route.params[name], refined(route, { [name]: null })];
-    if (value === undefined) return [];
-    return [h("a.chip.scope", { href, title: "Remove this filter" }, `${name}: ${clusterName(value)} ×`)];
-  });
-  const reset = route.view === "key" ? refined(route, { q: null, state: null }) : address(route.view);
+  // These views are of one thing, which their other parameters name.
+  const isDetail = ["key", "informer"].includes(route.view);
+  const scopes = isDetail ? [] : filters(route);
+  const reset = isDetail ? refined(route, { q: null, state: null }) : address(route.view);
   const isNarrowed = q || state || scopes.length || page.offset;
   const nothing = isNarrowed
     ? empty("Nothing matches", link(reset, "Clear the search and the filters"))
     : none;
-  return h(
-    "section",
-    { "data-key": "listing" },
-    h("div.controls", {}, search, scopes, chip(undefined, all), chips, pager(route, page)),
-    page.items.length ? show(page.items) : nothing,
-  );
+  const controls = [...scopes, chip(undefined, all), ...chips, pager(route, page)];
+  return searchable(route, hint, controls, page.items.length ? show(page.items) : nothing);
 }
 
 /**
@@ -162,7 +200,7 @@ function pager(route, { total, offset, limit, items }) {
   if (!items.length || items.length === total) return null;
   /** @type {(text: string, to: number, possible: boolean) => Element} */
   const step = (text, to, possible) =>
-    h("a.chip", { href: possible && refined(route, { offset: to || null }) }, text);
+    h("a.chip", { "data-key": text, href: possible && refined(route, { offset: to || null }) }, text);
   return h(
     "div.pager",
     {},

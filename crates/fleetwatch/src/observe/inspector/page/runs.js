@@ -17,13 +17,18 @@ import {
   problem,
 } from "./parts.js";
 
+/** The server stops counting a run's further reasons here. */
+const MAX_COUNTED = 100;
 const SIGNS = { added: "+", removed: "−", changed: "~" };
 /** An object that enters or leaves a selector is not created or deleted. @type {Record<string, string>} */
 const EVENTS = { added: "came into view", updated: "changed", deleted: "went out of view" };
 
+/** @type {Record<string, string>} */
+const NOTES = { write: ", to write it", blocked: ", which failed", untracked: ", untracked" };
+
 /** Leads to every run that it woke, or that wrote it. @param {ObjectRef} object */
 function objectLink({ kind, name, cluster }) {
-  const href = address("runs", { q: `${kind} ${name} ${cluster}`.trim() });
+  const href = address("runs", { kind, object: name, objectCluster: cluster || null });
   return link(href, h("strong", {}, kind), ` ${name}${inCluster(cluster)}`);
 }
 
@@ -47,13 +52,19 @@ function reason({ object, event, text, fields, moreFields }) {
 const more = (shown, total) => total > shown && h("li", {}, muted(`and ${number(total - shown)} more`));
 
 /** @type {(term: string, detail: Child) => Child[]} */
-const entry = (term, detail) => (detail ? [h("dt", {}, term), h("dd", {}, detail)] : []);
+export const entry = (term, detail) => (detail ? [h("dt", {}, term), h("dd", {}, detail)] : []);
+
+/** @param {Run} run */
+function reasons({ reasons, moreReasons }) {
+  const rest = `and ${moreReasons >= MAX_COUNTED ? "at least " : ""}${number(moreReasons)} more`;
+  return h("ul", {}, reasons.map(reason), moreReasons > 0 && h("li", {}, muted(rest)));
+}
 
 /** @param {Run} run */
 function reads({ reads, readsTotal }) {
   const items = reads.map((it) => {
     const [kind, which] = describe(it);
-    const note = it.role === "write" ? ", to write it" : it.role === "blocked" && ", which failed";
+    const note = NOTES[it.role];
     return h("li", {}, h("strong", {}, kind), ` ${which}`, note && muted(note));
   });
   const list = h("ul", {}, items, more(reads.length, readsTotal));
@@ -76,29 +87,32 @@ function writes({ writes, writesTotal }) {
 }
 
 /**
+ * @param {Date} began
+ * @param {number} seconds
+ * @param {string} state
+ */
+export function when(began, seconds, state) {
+  const isToday = began.toDateString() === new Date().toDateString();
+  const text = isToday ? began.toLocaleTimeString("en-GB") : began.toLocaleString("sv");
+  const time = h("time", { datetime: began.toISOString(), title: began.toISOString() }, text);
+  return h("div.when", {}, time, muted(duration(seconds)), badge(state));
+}
+
+/**
  * @param {Run[]} runs
  * @param {{ withKeys: boolean }} options
  */
 export function runList(runs, { withKeys }) {
   const articles = runs.map((run) => {
-    const began = new Date(run.startedMillis);
-    const isToday = began.toDateString() === new Date().toDateString();
-    const when = isToday ? began.toLocaleTimeString("en-GB") : began.toLocaleString("sv");
     return h(
       "article.run",
       { "data-key": `${run.id} ${run.startedMillis}` },
-      h(
-        "div.when",
-        {},
-        h("time", { datetime: began.toISOString(), title: began.toISOString() }, when),
-        muted(duration(run.seconds)),
-        badge(run.state),
-      ),
+      when(new Date(run.startedMillis), run.seconds, run.state),
       h(
         "dl",
         {},
         entry("Key", withKeys && h("span", {}, keyLink(run), muted(` of ${run.controller}`))),
-        entry("Why", h("ul", {}, run.reasons.map(reason))),
+        entry("Why", reasons(run)),
         entry("Read", !withKeys && reads(run)),
         entry("Wrote", writes(run)),
         entry("Error", problem(run.error)),

@@ -5,6 +5,7 @@
 /** @import { Params, Route } from "./parts.js" */
 import { h } from "./dom.js";
 import { graph } from "./graph.js";
+import { informer, informers } from "./informers.js";
 import {
   address,
   badge,
@@ -22,6 +23,8 @@ import {
   muted,
   number,
   problem,
+  remark,
+  staleness,
   table,
 } from "./parts.js";
 import { runList } from "./runs.js";
@@ -31,14 +34,20 @@ import { runList } from "./runs.js";
 
 const noRuns = () => empty("No runs yet", "A run appears here as soon as it ends.");
 
-/** @type {(seconds: number | null) => Child} */
-const staleness = (seconds) => (seconds === null ? muted("–") : duration(seconds));
-
 /** @type {(queues: Api.Queue[], figure: "keys" | "queued" | "running" | "failing") => number} */
 export const sum = (queues, figure) => queues.reduce((total, queue) => total + queue[figure], 0);
 
-/** @param {Api.Queue[]} queues */
-function queueTable(queues) {
+/** What holds back a controller's first run. @param {Api.Queue["waits"][number]} wait */
+function waiting({ source, cluster, error, absent }) {
+  const text = `Waits for ${source}${inCluster(cluster)}${error ? `: ${error}` : ""}`;
+  return absent ? remark(text, true) : h("div.problem.mild", {}, text);
+}
+
+/**
+ * @param {Api.Queue[]} queues
+ * @param {boolean} isStandby
+ */
+function queueTable(queues, isStandby) {
   /** @type {(state: "queued" | "failing" | "slowed") => (queue: Api.Queue) => Child} */
   const keysThatAre = (state) => (queue) =>
     queue[state]
@@ -48,13 +57,12 @@ function queueTable(queues) {
   const controller = ({ name, kind, waits, waitsTotal }) => [
     link(address("keys", { controller: name }), name),
     muted(` per ${kind ?? "cluster"}`),
-    ...waits.map(({ source, cluster, error }) =>
-      h("div.problem.mild", {}, `Waits for ${source}${inCluster(cluster)}`, error && `: ${error}`),
-    ),
+    ...waits.map(waiting),
     waitsTotal > waits.length && h("div.muted", {}, `and ${number(waitsTotal - waits.length)} more`),
   ];
-  return table(queues, [
+  return table(queues, (it) => it.name, [
     ["Controller", controller, "wide"],
+    ["State", (it) => badge(isStandby && it.state === "at rest" ? "standby" : it.state)],
     ["Keys", (it) => number(it.keys), "figure"],
     ["Queued", keysThatAre("queued"), "figure"],
     ["Running", (it) => [number(it.running), muted(` / ${it.workers}`)], "figure"],
@@ -77,6 +85,20 @@ function role({ replica, members }) {
   return h("p.role", {}, badge(replica.role), " ", duties[replica.role], replica.sharded && share);
 }
 
+/** Whether the controllers have started, and what they are doing. @param {Api.Queue[]} queues */
+function progress(queues) {
+  const sentences = {
+    starting: "Not started yet:",
+    failing: "Started, with failing keys in",
+    working: "Started, and working in",
+  };
+  for (const [state, sentence] of Object.entries(sentences)) {
+    const names = queues.filter((it) => it.state === state).map((it) => it.name);
+    if (names.length) return h("p.role", {}, badge(state), ` ${sentence} ${names.join(", ")}.`);
+  }
+  return h("p.role", {}, badge("at rest"), " Started, and at rest: no key is queued, running or failing.");
+}
+
 /** @type {View} */
 async function home(_, ask, overview) {
   const { name, namespace, version, uptimeSeconds, controllers, members, informers } = overview;
@@ -86,12 +108,13 @@ async function home(_, ask, overview) {
   const tile = (view, title, figure, trouble, note) =>
     h(
       "a.card.tile",
-      { href: address(view) },
+      { href: address(view), "data-key": title },
       muted(title),
       h("b", {}, number(figure)),
       trouble ? h("span.failing", {}, trouble) : muted(note),
     );
   const [failing, queued] = [sum(controllers, "failing"), sum(controllers, "queued")];
+  const isStandby = overview.replica?.role === "standby";
   /** @type {(count: number) => string | 0} */
   const troubled = (count) => count && `${number(count)} failing or stale`;
   return [
@@ -100,6 +123,7 @@ async function home(_, ask, overview) {
       `Namespace ${namespace} · up for ${duration(Math.max(1, uptimeSeconds))} · fleetwatch ${version}`,
     ),
     role(overview),
+    !isStandby && progress(controllers),
     h(
       "div.tiles",
       {},
@@ -122,7 +146,9 @@ async function home(_, ask, overview) {
     ),
     ...members.providerErrors.map(problem),
     h("h2", {}, "Queues"),
-    controllers.length ? queueTable(controllers) : empty("No controllers", "This manager runs only tasks."),
+    controllers.length
+      ? queueTable(controllers, isStandby)
+      : empty("No controllers", "This manager runs only tasks."),
     h("h2", {}, "Latest runs", link(address("runs"), "See all")),
     runs.items.length ? runList(runs.items, { withKeys: true }) : noRuns(),
   ];
@@ -142,7 +168,7 @@ async function keys(route, ask, overview) {
       hint: "Search names and errors",
       none: empty("No keys", "No controller has an object or a cluster to run for here."),
       show: (items) =>
-        table(items, [
+        table(items, (it) => [it.controller, it.cluster, it.object], [
           ["Key", (it) => [keyLink(it, it.object ?? keyName(it)), problem(it.error)], "wide"],
           ["Cluster", (it) => link(address("keys", { cluster: it.cluster }), clusterName(it.cluster))],
           ["Controller", (it) => link(address("keys", { controller: it.controller }), it.controller)],
@@ -153,16 +179,24 @@ async function keys(route, ask, overview) {
 }
 
 /** @type {View} */
-async function key(route, ask, { history }) {
+async function key(route, ask, { history, controllers }) {
   /** @type {Api.KeyDetail} */
   const { key, dependencies, runs } = await (await ask("key", { limit: 24, ...route.params })).json();
   const controller = link(address("keys", { controller: key.controller }), key.controller);
   const title = [key.kind, keyName(key)].filter(Boolean).join(" ");
   const limits = `The history keeps ${bytes(history.mostBytes)}, and ${counted(history.mostRunsPerKey, "run")} of a key.`;
-  const none = empty(
-    "No dependencies",
-    key.state === "gone" ? "This key no longer exists." : "It has read nothing so far.",
-  );
+  /** @type {Record<string, string>} */
+  const why = {
+    gone: "This key no longer exists.",
+    waiting: "Its run has not ended.",
+    running: "Its run has not ended.",
+  };
+  const none = empty("No dependencies", why[key.state] ?? "It has read nothing so far.");
+  const waits = controllers.find((it) => it.name === key.controller)?.waits;
+  const isWaitingElsewhere =
+    key.state === "waiting" &&
+    !route.params.q &&
+    !dependencies.states.some((it) => it.state === "awaited" && it.count);
   return [
     heading(
       title,
@@ -172,6 +206,13 @@ async function key(route, ask, { history }) {
       key.dueSeconds !== null && `, which ${nextRun(key)}`,
     ),
     problem(key.error),
+    ...(waits ?? []).filter((it) => it.cluster === key.cluster).map(waiting),
+    isWaitingElsewhere &&
+      h(
+        "div.problem.mild",
+        {},
+        "Its run waits for discovery, a member, a derived value, or a call of its own.",
+      ),
     h(
       "div.split",
       {},
@@ -180,9 +221,9 @@ async function key(route, ask, { history }) {
         {},
         h("h2", {}, "What wakes it"),
         listing(route, dependencies, {
-          hint: "Search dependencies",
+          hint: "Search dependencies and fields",
           none,
-          show: (items) => graph(key, items, runs[0]),
+          show: (items) => graph(key, items),
         }),
       ),
       h(
@@ -215,18 +256,25 @@ async function members(route, ask, overview) {
   /** @type {Api.Page<Api.Member>} */
   const page = await (await ask("members", route.params)).json();
   /** @param {Api.Member} it */
-  const member = ({ name, state, error }) =>
-    state === "elsewhere"
+  const member = ({ name, state, error, labels }) => [
+    ...(state === "elsewhere"
       ? [name, muted(" belongs to another replica")]
-      : [link(address("keys", { cluster: name }), name), problem(error)];
+      : [link(address("keys", { cluster: name }), name)]),
+    h(
+      "div.fields.calm",
+      {},
+      Object.entries(labels).map((label) => h("code.field", {}, label.join("="))),
+    ),
+    problem(error),
+  ];
   return [
     heading("Members", "The clusters that the providers list, with those in trouble first."),
     ...overview.members.providerErrors.map(problem),
     listing(route, page, {
-      hint: "Search names and errors",
+      hint: "Search names, labels and errors",
       none: empty("No members", "This manager has no provider of members, or its providers list none."),
       show: (items) =>
-        table(items, [
+        table(items, (it) => it.name, [
           ["Member", member, "wide"],
           ["Health", (it) => badge(it.state)],
           ["Stale for", (it) => staleness(it.staleSeconds), "figure"],
@@ -237,40 +285,6 @@ async function members(route, ask, overview) {
           ],
           ["Objects", (it) => number(it.objects), "figure"],
           ["Size", (it) => bytes(it.bytes), "figure"],
-        ]),
-    }),
-  ];
-}
-
-/** @type {View} */
-async function informers(route, ask) {
-  /** @type {Api.Page<Api.Informer>} */
-  const page = await (await ask("informers", route.params)).json();
-  /** @param {Api.Informer} it */
-  const what = (it) => [
-    h("strong", {}, it.kind),
-    muted(` ${it.apiVersion}`),
-    h("div", {}, it.scope),
-    problem(it.error),
-  ];
-  return [
-    heading(
-      "Informers",
-      "What is watched and cached. A stale informer has lost its watch, and still serves reads.",
-    ),
-    listing(route, page, {
-      hint: "Search kinds, scopes and clusters",
-      none: empty("No informers", "One starts when something is first read."),
-      show: (items) =>
-        table(items, [
-          ["Kind and scope", what, "wide"],
-          ["Cluster", (it) => link(address("informers", { cluster: it.cluster }), clusterName(it.cluster))],
-          ["State", (it) => badge(it.state)],
-          ["Stale for", (it) => staleness(it.staleSeconds), "figure"],
-          ["Objects", (it) => number(it.objects), "figure"],
-          ["Size", (it) => bytes(it.bytes), "figure"],
-          ["Lists", (it) => number(it.lists), "figure"],
-          ["Dependents", (it) => number(it.dependents), "figure"],
         ]),
     }),
   ];
@@ -297,5 +311,6 @@ export const VIEWS = new Map([
   ["runs", { title: "Runs", show: runs }],
   ["members", { title: "Members", show: members }],
   ["informers", { title: "Informers", show: informers }],
+  ["informer", { show: informer }],
   ["rbac", { title: "RBAC", show: rbac }],
 ]);
