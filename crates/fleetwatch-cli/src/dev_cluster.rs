@@ -7,12 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fleetwatch::BoxError;
+use fleetwatch::{BoxError, cli};
 use fleetwatch_testenv::ControlPlane;
 use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
-
-use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,7 +61,7 @@ async fn serve(args: Args) -> Result<(), BoxError> {
     };
 
     let quoted = path.display().to_string().replace('\'', r"'\''");
-    output::print(format!(
+    cli::print(format!(
         "The cluster answers at {}. Ctrl-C stops it, and its objects are then gone.\n\nexport KUBECONFIG='{quoted}'\n",
         plane.url()
     ))?;

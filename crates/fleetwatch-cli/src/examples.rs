@@ -32,6 +32,13 @@ fn of(command: &str) -> &'static [Example] {
                 "fleetwatch dev-cluster --in-memory --write-kubeconfig dev.yaml",
             ),
         ],
+        "new" => &[
+            ("Start an operator", "fleetwatch new gadget-operator"),
+            (
+                "Start one that runs in every member of a fleet",
+                "fleetwatch new --fleet gadget-operator",
+            ),
+        ],
         "run" => &[
             (
                 "Run against a cluster of your kubeconfig",

@@ -1,153 +1,124 @@
 //! The `fleetwatch` command.
 
 mod controllers;
-mod crds;
 #[cfg(feature = "demo")]
 mod demo;
 #[cfg(feature = "demo")]
 mod dev_cluster;
-mod environment;
 mod examples;
-mod logging;
 mod manifests;
-mod members;
-mod output;
-mod replicas;
+mod new;
 mod run;
 #[cfg(all(test, feature = "demo"))]
 mod snapshot;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use clap::{
-    ArgMatches, CommandFactory, FromArgMatches, Parser,
+    ArgMatches, Args, Command, FromArgMatches,
     error::{ContextKind, ErrorKind},
 };
-use fleetwatch::BoxError;
-use tracing_subscriber::filter::LevelFilter;
+use fleetwatch::{
+    BoxError, Manager,
+    cli::{self, ManifestFlags, Manifests, Program, RunFlags},
+};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-/// Kubernetes controllers that watch what they read.
-#[derive(Parser)]
-#[command(name = "fleetwatch", version)]
-enum Command {
-    /// Start a real control plane on this machine, break things, and show each repair with its reason
-    #[cfg(feature = "demo")]
-    Demo(demo::Args),
-    /// Serve a cluster on this machine for kubectl and `cargo run`, until SIGTERM or Ctrl-C
-    #[cfg(feature = "demo")]
-    DevCluster(dev_cluster::Args),
-    /// Run controllers until SIGTERM or Ctrl-C
-    Run(Box<run::Args>),
-    /// Print the CRDs that controllers need, as YAML
-    Crds(crds::Args),
-    /// Print a Deployment of controllers and its least-privilege RBAC, as YAML. Flags of `run` are passed on
-    Manifests(Box<manifests::Args>),
-    /// Print a script that completes commands and flags in a shell
-    Completions {
-        /// The shell
-        shell: clap_complete::Shell,
-    },
+use crate::controllers::Bundled;
+
+struct Fleetwatch;
+
+#[derive(clap::Args)]
+struct CrdsArgs {
+    /// The controllers whose CRDs to print [default: all]
+    #[arg(value_name = controllers::VALUE_NAME)]
+    controllers: Vec<Bundled>,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let mut root = command_line();
-    let parsed = root.try_get_matches_from_mut(std::env::args_os());
-    let (command, matches) =
-        match parsed.and_then(|matches| Ok((Command::from_arg_matches(&matches)?, matches))) {
-            Ok(parsed) => parsed,
-            Err(error) => return refuse(&error, &root),
-        };
-    match execute(
-        command,
-        matches.subcommand().map_or(&matches, |(_, own)| own),
-    )
-    .await
-    {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => fail(&error.to_string(), ExitCode::FAILURE),
-    }
+    cli::main(Fleetwatch).await
 }
 
-fn command_line() -> clap::Command {
-    examples::attach(Command::command()).mut_subcommands(|command| {
-        let command = if command.get_name() == "manifests" {
-            manifests::adjust(command)
+impl Program for Fleetwatch {
+    fn command_line(&self, standard: Command) -> Command {
+        let root = standard
+            .name("fleetwatch")
+            .version(env!("CARGO_PKG_VERSION"))
+            .about("Kubernetes controllers that watch what they read")
+            .subcommand(new::Args::augment_args(Command::new("new")));
+        #[cfg(feature = "demo")]
+        let root = root.subcommands([
+            demo::Args::augment_args(Command::new("demo"))
+                .about("Start a real control plane on this machine, break things, and show each repair with its reason"),
+            dev_cluster::Args::augment_args(Command::new("dev-cluster"))
+                .about("Serve a cluster on this machine for kubectl and `cargo run`, until SIGTERM or Ctrl-C"),
+        ]);
+        examples::attach(root).mut_subcommands(|command| {
+            let about = command.get_about().cloned().unwrap_or_default();
+            let command = match command.get_name() {
+                "run" => run::add_flags(command),
+                "crds" => CrdsArgs::augment_args(command),
+                "manifests" => manifests::add_flags(command),
+                _ => command,
+            };
+            // clap would take the doc comment of some flags' struct for that of the command.
+            examples::attach(command.about(about).long_about(None))
+        })
+    }
+
+    fn manager(self, flags: &mut RunFlags, matches: &ArgMatches) -> Result<Manager, BoxError> {
+        run::Args::from_arg_matches(matches)?.manager(flags)
+    }
+
+    fn crds(self, matches: &ArgMatches) -> Result<Vec<CustomResourceDefinition>, BoxError> {
+        let named = CrdsArgs::from_arg_matches(matches)?.controllers;
+        let named = if named.is_empty() {
+            controllers::ALL
         } else {
-            command
+            &named
         };
-        examples::attach(environment::attach(command))
-    })
-}
+        Ok(controllers::distinct(named)
+            .flat_map(|controller| (controller.crds)())
+            .collect())
+    }
 
-async fn execute(command: Command, matches: &ArgMatches) -> Result<(), BoxError> {
-    match command {
-        #[cfg(feature = "demo")]
-        Command::Demo(args) => {
-            // The demo shows failed runs itself.
-            logging::to_stderr(LevelFilter::ERROR, logging::Format::Text);
-            demo::run(args).await
-        }
-        #[cfg(feature = "demo")]
-        Command::DevCluster(args) => {
-            logging::to_stderr(LevelFilter::WARN, logging::Format::Text);
-            dev_cluster::run(args).await
-        }
-        Command::Run(args) => {
-            logging::to_stderr(LevelFilter::INFO, args.log_format);
-            logging::log_each_panic_once();
-            run::run(*args).await
-        }
-        Command::Crds(args) => crds::print(&args),
-        Command::Manifests(args) => manifests::print(*args, matches),
-        Command::Completions { shell } => {
-            // Straight to a closed pipe, it would panic.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command_line(), "fleetwatch", &mut script);
-            output::print(script)
+    fn manifests(self, flags: ManifestFlags, matches: &ArgMatches) -> Result<Manifests, BoxError> {
+        manifests::plan(flags, matches)
+    }
+
+    async fn own_command(self, name: &str, matches: &ArgMatches) -> Result<(), BoxError> {
+        match name {
+            #[cfg(feature = "demo")]
+            "demo" => {
+                // The demo shows failed runs itself.
+                cli::log_to_stderr(tracing::Level::ERROR);
+                demo::run(demo::Args::from_arg_matches(matches)?).await
+            }
+            #[cfg(feature = "demo")]
+            "dev-cluster" => {
+                cli::log_to_stderr(tracing::Level::WARN);
+                dev_cluster::run(dev_cluster::Args::from_arg_matches(matches)?).await
+            }
+            "new" => new::run(&new::Args::from_arg_matches(matches)?),
+            _ => Err(format!("there is no command {name:?}").into()),
         }
     }
-}
 
-/// Answers a command line that is wrong, or that asks for help or the version.
-fn refuse(error: &clap::Error, root: &clap::Command) -> ExitCode {
-    if let Some(message) = unknown_controller(error) {
-        return fail(&message, ExitCode::from(2));
+    /// clap would spread an unknown controller over several lines.
+    fn explain(&self, error: &clap::Error) -> Option<String> {
+        let (argument, name) = (
+            error.get(ContextKind::InvalidArg)?,
+            error.get(ContextKind::InvalidValue)?,
+        );
+        let known = error.get(ContextKind::ValidValue)?;
+        (error.kind() == ErrorKind::InvalidValue
+            && argument.to_string().contains(controllers::VALUE_NAME))
+        .then(|| {
+            format!(
+                "there is no controller {:?}; choose from: {known}",
+                name.to_string()
+            )
+        })
     }
-    let variables = environment::behind(error, root);
-    if variables.is_empty() {
-        error.exit();
-    }
-    let _ = error.print();
-    let _ = writeln!(
-        io::stderr(),
-        "note: the environment sets {}",
-        variables.join(" and ")
-    );
-    ExitCode::from(2)
-}
-
-fn fail(message: &str, code: ExitCode) -> ExitCode {
-    logging::last_words(message);
-    code
-}
-
-/// clap would spread this mistake over several lines.
-fn unknown_controller(error: &clap::Error) -> Option<String> {
-    let (argument, name) = (
-        error.get(ContextKind::InvalidArg)?,
-        error.get(ContextKind::InvalidValue)?,
-    );
-    let known = error.get(ContextKind::ValidValue)?;
-    (error.kind() == ErrorKind::InvalidValue
-        && argument.to_string().contains(controllers::VALUE_NAME))
-    .then(|| {
-        format!(
-            "there is no controller {:?}; choose from: {known}",
-            name.to_string()
-        )
-    })
 }

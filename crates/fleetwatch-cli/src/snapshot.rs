@@ -56,7 +56,7 @@ fn lines(command: &Command, path: &str) -> Vec<String> {
 
 #[test]
 fn the_command_line_has_lost_nothing() {
-    let mut command = super::command_line();
+    let mut command = fleetwatch::cli::command_line(&super::Fleetwatch);
     command.build();
     let now = lines(&command, "fleetwatch");
     let now: BTreeSet<_> = now.iter().map(String::as_str).collect();

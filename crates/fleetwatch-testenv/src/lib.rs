@@ -27,7 +27,8 @@
 //! # Checks for any controller
 //!
 //! [`wait_until_at_rest`] replaces sleeping, [`audit`] finds what a controller depends on without reading
-//! it, and a [`Perturbation`] repeats a scenario under crashes, stale caches and missed events.
+//! it, and a [`Perturbation`] repeats a scenario under crashes, stale caches and missed events. An [`RbacCheck`]
+//! holds the operator's RBAC file to what its code does.
 //!
 //! # Errors and panics
 //!
@@ -67,7 +68,7 @@ mod sandbox;
 mod wait;
 
 pub use checks::{
-    Perturbation, Trial, audit, try_audit, try_wait_until_at_rest, wait_until_at_rest,
+    Perturbation, RbacCheck, Trial, audit, try_audit, try_wait_until_at_rest, wait_until_at_rest,
 };
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Snapshot};
 pub use error::{Error, Result};

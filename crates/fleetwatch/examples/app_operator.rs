@@ -1,15 +1,15 @@
 //! Runs each App as a ConfigMap, a Deployment and a Service, and lists it in the operator's namespace.
 //!
-//! `docs/tutorial.md` builds it step by step, and `app_operator.yaml` deploys it.
+//! `docs/tutorial.md` builds it step by step.
 //!
 //! ```sh
-//! cargo run --example app_operator -- crd | kubectl apply -f -
-//! cargo run --example app_operator
+//! cargo run --example app_operator -- crds | kubectl apply -f -
+//! cargo run --example app_operator -- run
 //! ```
 
 use std::collections::BTreeMap;
 
-use fleetwatch::{Replicas, prelude::*};
+use fleetwatch::{cli::Operator, prelude::*};
 use k8s_openapi::{
     api::{
         apps::v1::Deployment,
@@ -49,13 +49,9 @@ async fn reconcile(app: Object<App>, cx: Context) -> Result<()> {
     settings.extend(app.spec.settings.clone());
 
     let config_map = json!({"metadata": {"name": app.name()}, "data": settings});
-    cx.apply_dynamic(&Kind::of::<ConfigMap>(), &config_map)
-        .await?;
-    cx.apply_dynamic(&Kind::of::<Service>(), &service(&app))
-        .await?;
-    let applied = cx
-        .apply_dynamic(&Kind::of::<Deployment>(), &deployment(&app))
-        .await?;
+    cx.apply_json::<ConfigMap>(&config_map).await?;
+    cx.apply_json::<Service>(&service(&app)).await?;
+    let applied = cx.apply_json::<Deployment>(&deployment(&app)).await?;
 
     directory(&cx).apply([entry(&app)]).await?;
     report(&app, applied.generation(), &cx).await
@@ -84,54 +80,35 @@ fn service(app: &Object<App>) -> Value {
     json!({"metadata": {"name": app.name()}, "spec": spec})
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(PartialEq, View)]
+#[view(kind = Deployment)]
 struct Rollout {
-    status: Progress,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
-struct Progress {
-    observed_generation: Option<i64>,
-    replicas: u16,
-    updated_replicas: u16,
-    available_replicas: u16,
-}
-
-impl View for Rollout {
-    type Kind = Deployment;
+    #[view("status.observedGeneration")]
+    generation: Option<i64>,
+    #[view("status.replicas")]
+    all: Option<u16>,
+    #[view("status.updatedReplicas")]
+    updated: Option<u16>,
+    #[view("status.availableReplicas")]
+    available: Option<u16>,
 }
 
 async fn report(app: &Object<App>, generation: Option<i64>, cx: &Context) -> Result<()> {
     let ready = cx.get::<Rollout>(app.name()).await?.is_some_and(|rollout| {
-        let Progress {
-            observed_generation,
-            replicas,
-            updated_replicas,
-            available_replicas,
-        } = rollout.status;
-        observed_generation >= generation
-            && [replicas, updated_replicas, available_replicas] == [app.spec.replicas; 3]
+        let counts = [rollout.all, rollout.updated, rollout.available];
+        let counts = counts.map(Option::unwrap_or_default);
+        rollout.generation >= generation && counts == [app.spec.replicas; 3]
     });
+    let reason = if ready { "RolledOut" } else { "RollingOut" };
     let mut conditions = cx.conditions(app).await?;
-    conditions.set(
-        "Ready",
-        ready,
-        if ready { "RolledOut" } else { "RollingOut" },
-        "",
-    );
-    cx.apply_status(
-        app,
-        AppStatus {
-            conditions: conditions.into_vec(),
-        },
-    )
-    .await?;
+    conditions.set("Ready", ready, reason, "");
+    let conditions = conditions.into_vec();
+    cx.apply_status(app, AppStatus { conditions }).await?;
     Ok(())
 }
 
 fn directory(cx: &Context) -> fleetwatch::Set<Value> {
-    cx.set_dynamic(&Kind::of::<ConfigMap>(), "directory")
+    cx.set_json::<ConfigMap>("directory")
         .namespace(cx.own_namespace())
 }
 
@@ -146,21 +123,17 @@ async fn clean_up(_: Object<App>, cx: Context) -> Result<Cleanup> {
 }
 
 /// The operator, ready to run or to test.
-pub fn operator() -> Manager {
+pub fn manager() -> Manager {
     let apps = Controller::per_object("apps", reconcile).cleanup("example.com/directory", clean_up);
     Manager::new("app-operator").add(apps)
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    if std::env::args().nth(1).as_deref() == Some("crd") {
-        println!("{}", json!(App::crd()));
-        return Ok(());
-    }
-    tracing_subscriber::fmt().init();
-    operator()
-        .replicas(Replicas::leader_elect())
-        .listen(([0, 0, 0, 0], 8080).into())
-        .run()
+async fn main() -> std::process::ExitCode {
+    Operator::new(manager())
+        .version(env!("CARGO_PKG_VERSION"))
+        .crd(App::crd())
+        .rbac(include_str!("rbac/app_operator.yaml"))
+        .main()
         .await
 }

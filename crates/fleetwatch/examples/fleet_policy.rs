@@ -5,13 +5,13 @@
 //! being chosen, and when the policy is deleted.
 //!
 //! ```sh
-//! cargo run --example fleet_policy -- crd | kubectl apply -f -
-//! cargo run --example fleet_policy
+//! cargo run --example fleet_policy -- crds | kubectl apply -f -
+//! cargo run --example fleet_policy -- run
 //! ```
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fleetwatch::{Member, Report, Reports, prelude::*, providers::Secrets};
+use fleetwatch::{Member, Report, Reports, cli::Operator, prelude::*, providers::Secrets};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Node};
 use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
@@ -124,13 +124,9 @@ pub fn install(manager: Manager, patience: Duration) -> Manager {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    if std::env::args().nth(1).as_deref() == Some("crd") {
-        println!("{}", json!(AgentPolicy::crd()));
-        return Ok(());
-    }
-    tracing_subscriber::fmt().init();
-    install(Manager::new("fleet-policy"), Duration::from_secs(300))
-        .run()
-        .await
+async fn main() -> std::process::ExitCode {
+    let manager = install(Manager::new("fleet-policy"), Duration::from_secs(300));
+    let operator = Operator::new(manager).crd(AgentPolicy::crd());
+    let rbac = include_str!("rbac/fleet_policy.yaml");
+    operator.rbac(rbac).main().await
 }

@@ -2,12 +2,12 @@
 //!
 //! ```sh
 //! kubectl label deployment web example.com/restart=true
-//! cargo run --example restarter
+//! cargo run --example restarter -- run
 //! ```
 
 use std::collections::BTreeMap;
 
-use fleetwatch::{PerObject, prelude::*};
+use fleetwatch::{PerObject, cli::Operator, prelude::*};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Secret, Volume},
@@ -109,7 +109,9 @@ pub fn restarter() -> Controller<PerObject<Deployment>> {
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    tracing_subscriber::fmt().init();
-    Manager::new("restarter").add(restarter()).run().await
+async fn main() -> std::process::ExitCode {
+    Operator::new(Manager::new("restarter").add(restarter()))
+        .rbac(include_str!("rbac/restarter.yaml"))
+        .main()
+        .await
 }

@@ -1,28 +1,35 @@
 //! Copies Secrets from the hub to the members that they choose by label.
 //!
 //! The originals and the members' kubeconfig Secrets are in the manager's namespace. The labels of a
-//! member are those of its kubeconfig Secret. The argument is the namespace for the copies.
+//! member are those of its kubeconfig Secret.
 //!
 //! ```sh
 //! kubectl label secret east env=prod
 //! kubectl annotate secret registry example.com/copy-to=env=prod
 //! kubectl label secret registry example.com/copy=true
-//! cargo run --example secret_copier -- default
+//! cargo run --example secret_copier -- run --copies-namespace default
 //! ```
 
-use fleetwatch::{prelude::*, providers::Secrets};
+use fleetwatch::{
+    cli::{Operator, clap},
+    prelude::*,
+    providers::Secrets,
+};
 use k8s_openapi::api::core::v1::Secret;
 
 const COPY_TO: &str = "example.com/copy-to";
 
+#[derive(clap::Args)]
 struct Settings {
-    namespace: String,
+    /// Where the copies go in each member
+    #[arg(long, value_name = "NAME")]
+    copies_namespace: String,
 }
 
 /// Runs once for each member, and `cx` is that member. One set holds all its copies, so a copy goes
 /// whenever its original stops choosing the member, and a member that was down needs no finalizer.
 async fn reconcile(cx: Context<Settings>) -> Result<()> {
-    let (hub, namespace) = (cx.hub(), &cx.state().namespace);
+    let (hub, namespace) = (cx.hub(), &cx.state().copies_namespace);
     let member = cx.member(cx.key().cluster()).await?;
     let originals = hub
         .list::<Secret>()
@@ -70,21 +77,19 @@ async fn reconcile(cx: Context<Settings>) -> Result<()> {
     Ok(())
 }
 
-/// The copies go to `namespace` in each member.
-pub fn install(manager: Manager, namespace: String) -> Manager {
+/// The copier, with the members of the manager's Secrets.
+pub fn install(manager: Manager, copies_namespace: String) -> Manager {
     let copier = Controller::per_cluster("copier", reconcile).on_members();
     manager
         .members(Secrets::default())
-        .add_with_state(copier, Settings { namespace })
+        .add_with_state(copier, Settings { copies_namespace })
 }
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let namespace = std::env::args()
-        .nth(1)
-        .ok_or_else(|| Error::config("name the namespace for the copies"))?;
-    tracing_subscriber::fmt().init();
-    install(Manager::new("secret-copier"), namespace)
-        .run()
+async fn main() -> std::process::ExitCode {
+    Operator::new(Manager::new("secret-copier"))
+        .flags(|manager, flags: Settings| Ok::<_, Error>(install(manager, flags.copies_namespace)))
+        .rbac(include_str!("rbac/secret_copier.yaml"))
+        .main()
         .await
 }

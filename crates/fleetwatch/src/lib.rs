@@ -33,6 +33,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `cli` | the commands `run`, `crds` and `manifests` for your operator. It needs the next two. |
 //! | `inspector` | the web page and JSON API of `Manager::inspect` |
 //! | `providers` | the providers of members that come with the library. One of your own needs no feature. |
 //! | `ring` | TLS by ring. Without it, call rustls' `CryptoProvider::install_default` before the manager starts. |
@@ -47,18 +48,18 @@
 //! | [`k8s_openapi`] | `ObjectMeta`, `Condition`, `LabelSelector`, `PolicyRule`, `Quantity`, `ByteString` | yes |
 //! | [`prometheus`] | `Registry` | yes |
 //! | [`serde_json`] | `Value` | yes |
+//! | `clap` | in `cli` | there |
 //! | `serde` | `Serialize`, `Deserialize` | no |
 //! | `schemars` | `JsonSchema` | no |
 //! | `futures` | `Stream`, `BoxFuture` | no |
 //! | `tower`, `hyper`, `http`, `http-body`, `bytes` | in [`Connection::service`] and [`server`] | no |
 
 // The other modules have a few functions that only the optional ones call.
-#![cfg_attr(
-    not(all(feature = "inspector", feature = "providers")),
-    allow(dead_code, unused_imports)
-)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod cache;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod client;
 mod context;
 mod controller;
@@ -72,6 +73,7 @@ mod observe;
 mod opaque;
 mod protobuf;
 pub mod providers;
+pub mod rbac;
 mod scheduler;
 mod selector;
 pub mod server;

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use fleetwatch_testenv::{ControlPlane, Perturbation, audit, wait_until_at_rest};
 use kube::CustomResourceExt;
 
-use self::example::{App, operator};
+use self::example::App;
 use crate::{
     contender::Contender,
     results::{Sheet, percentile},
@@ -78,7 +78,11 @@ fn time(in_memory: bool, perturbed: bool) -> Result<f64> {
 }
 
 async fn test(cp: &ControlPlane) -> Result<()> {
-    let manager = cp.connect(operator()).namespace("default").start().await?;
+    let manager = cp
+        .connect(example::manager())
+        .namespace("default")
+        .start()
+        .await?;
     cp.apply_yaml(APP).await;
     wait_until_at_rest(&manager).await;
     cp.apply_yaml(DEFAULTS).await;
@@ -92,8 +96,9 @@ async fn test(cp: &ControlPlane) -> Result<()> {
 }
 
 async fn perturbation(cp: &ControlPlane) -> Result<()> {
-    let perturbation =
-        Perturbation::new(cp, |config| operator().config(config).namespace("default"));
+    let perturbation = Perturbation::new(cp, |config| {
+        example::manager().config(config).namespace("default")
+    });
     let outcome = perturbation.try_run(async |trial| {
         trial.apply_yaml(APP).await;
         trial.settle().await;

@@ -14,6 +14,7 @@ mod logs;
 mod manifests;
 mod members;
 mod mistakes;
+mod new;
 mod process;
 mod replicas;
 mod run;

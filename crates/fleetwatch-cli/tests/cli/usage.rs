@@ -7,6 +7,7 @@ use crate::process::fleetwatch;
 const COMMANDS: &[&str] = &[
     #[cfg(feature = "demo")]
     "demo",
+    "new",
     "run",
     "crds",
     "manifests",
@@ -56,7 +57,7 @@ async fn every_command_has_examples_that_the_binary_accepts() {
                 .take_while(|word| !["|", ">"].contains(word))
                 .collect();
             assert!(words.starts_with(command), "{example}");
-            if ["demo", "run"].contains(&words[0]) {
+            if ["demo", "new", "run"].contains(&words[0]) {
                 // A mistake before it is reported in place of the help.
                 stdout(fleetwatch(&words).arg("--help")).await;
             } else {

@@ -5,6 +5,7 @@ mod audit;
 mod end_state;
 mod footprint;
 mod perturbation;
+mod rbac;
 mod trial;
 mod trial_cluster;
 
@@ -12,6 +13,7 @@ pub use self::{
     at_rest::{try_wait_until_at_rest, wait_until_at_rest},
     audit::{audit, try_audit},
     perturbation::Perturbation,
+    rbac::RbacCheck,
     trial::Trial,
 };
 

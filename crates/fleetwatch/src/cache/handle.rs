@@ -70,6 +70,9 @@ impl<V: Readable> Informer<V> {
 
     /// One object. It fails if that object does not decode.
     pub fn get(&self, name: &ObjectName) -> Result<Option<Object<V>>> {
+        if let Subscription::Confined(_) = &*self.held {
+            self.held.cache().check_watched(name.namespace())?;
+        }
         self.read(&self.selection.named(name))?.next().transpose()
     }
 

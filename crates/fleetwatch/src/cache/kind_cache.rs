@@ -1,14 +1,19 @@
 //! The lock around one kind's state, and the two ends that use it: informers feed, readers subscribe.
 
+mod confinement;
+mod subscription;
+
 use std::{
     any::TypeId,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
+use self::confinement::Confinement;
+pub(crate) use self::subscription::Subscription;
 use super::{
     ReadState,
     expectation::{WriterId, Written},
@@ -21,7 +26,7 @@ use super::{
     store::Found,
 };
 use crate::{
-    Cause, ClusterName, Error, Kind, Result, Tuning,
+    Cause, ClusterName, Error, Kind, Result,
     informer::Sink,
     object::{Record, Scope},
     util::{log_limit::LogLimit, tasks::YieldBudget},
@@ -31,6 +36,8 @@ pub(crate) struct KindCache {
     pub(super) state: Mutex<KindState>,
     /// Held while an index is built, so that the other keys which need it wait and do not build it too.
     indexing: tokio::sync::Mutex<()>,
+    /// Present if the manager is confined to some namespaces.
+    confinement: OnceLock<Confinement>,
 }
 
 impl KindCache {
@@ -54,6 +61,7 @@ impl KindCache {
             Self {
                 state: Mutex::new(KindState::new(cluster, kind, log, launcher)),
                 indexing: tokio::sync::Mutex::new(()),
+                confinement: OnceLock::new(),
             }
         })
     }
@@ -64,6 +72,19 @@ impl KindCache {
         interest: Interest,
         watcher: &Arc<dyn Watcher>,
     ) -> Subscription {
+        match self
+            .confinement
+            .get()
+            .filter(|it| it.splits(&interest.selection.scope))
+        {
+            Some(confinement) => {
+                Subscription::Confined(confinement.subscribe(self, interest, watcher))
+            }
+            None => Subscription::One(self.join(interest, watcher)),
+        }
+    }
+
+    fn join(self: &Arc<Self>, interest: Interest, watcher: &Arc<dyn Watcher>) -> Part {
         for indexer in self.missing_indexers(&interest.selection) {
             let (records, mut values) = (self.state.lock().records(), IndexValues::default());
             for record in records {
@@ -72,7 +93,7 @@ impl KindCache {
             self.state.lock().add_index(&indexer, &values);
         }
         let group = self.state.lock().subscribe(interest, watcher);
-        Subscription {
+        Part {
             cache: self.clone(),
             group,
             watcher: address_of(watcher),
@@ -131,6 +152,8 @@ impl KindCache {
 
     pub fn close(&self) {
         self.state.lock().close();
+        // Those who wait for discovery learn of the end through their parts.
+        self.confinement.get().inspect(|it| it.resolve(true));
     }
 
     pub fn statuses(&self) -> Vec<InformerStatus> {
@@ -143,31 +166,26 @@ impl KindCache {
     }
 }
 
-/// One watcher's interest. Dropping it ends the notices, and in time the informer.
-pub(crate) struct Subscription {
+/// One watcher's interest, on one informer. Dropping it ends the notices, and in time the informer.
+pub(crate) struct Part {
     cache: Arc<KindCache>,
     group: GroupId,
     watcher: usize,
 }
 
-impl Subscription {
+impl Part {
     /// The same for two subscriptions of one watcher to one interest.
     pub fn identity(&self) -> (usize, GroupId) {
         (Arc::as_ptr(&self.cache).addr(), self.group)
     }
 
-    pub fn cache(&self) -> &Arc<KindCache> {
-        &self.cache
-    }
-
-    pub fn selection(&self) -> Selection {
+    pub fn interest(&self) -> Interest {
         self.cache
             .state
             .lock()
             .interests
             .get(self.group)
             .interest
-            .selection
             .clone()
     }
 
@@ -201,49 +219,6 @@ impl Subscription {
             .map(InformerState::while_loading)
     }
 
-    /// Waits until the cache has every write from before `since`, or cannot be read at all.
-    pub async fn caught_up(&self, since: Instant) {
-        loop {
-            let progress = self.progress();
-            match self.catch_up(since) {
-                Some(ReadState::Failed(error)) if !error.is_transient() => return,
-                // It holds nothing, and its next list is recent enough.
-                Some(ReadState::Failed(_) | ReadState::Loading(Some(_)))
-                    if self.sync_state().is_err() =>
-                {
-                    return;
-                }
-                Some(_) => progress.await,
-                None => return,
-            }
-        }
-    }
-
-    /// Like [`Self::read_since`], but waits for as long as the tuning allows.
-    pub async fn wait(
-        &self,
-        since: Option<Instant>,
-        narrower: Option<&Selection>,
-        writer: Option<WriterId>,
-        tuning: &Tuning,
-    ) -> Result<Vec<Found>> {
-        let began = Instant::now();
-        loop {
-            let progress = self.progress();
-            let read_state = self.read_since(since, narrower, writer);
-            let max_wait = match read_state {
-                ReadState::Ready(found) => return Ok(found),
-                ReadState::Failed(error) => return Err(error),
-                ReadState::Loading(_) => tuning.sync_timeout,
-                ReadState::Behind => tuning.own_write_timeout,
-            };
-            if began.elapsed() >= max_wait {
-                return self.finish_read(read_state);
-            }
-            let _ = timeout_at(began + max_wait, progress).await;
-        }
-    }
-
     /// Turns a `ReadState` into the result of a read that will not wait.
     pub fn finish_read(&self, read_state: ReadState) -> Result<Vec<Found>> {
         if let ReadState::Ready(found) = read_state {
@@ -271,49 +246,8 @@ impl Subscription {
         }
     }
 
-    /// `Ok` if synced, else the reason why not.
-    pub fn sync_state(&self) -> Result<()> {
-        self.finish_read(self.probe()).map(drop)
-    }
-
-    /// Waits until the informer is synced or, if `or_failed`, has met any trouble. A stop always ends it.
-    pub async fn synced(&self, or_failed: bool) -> Result<()> {
-        loop {
-            let progress = self.progress();
-            match self.probe() {
-                ReadState::Ready(_) | ReadState::Behind => return Ok(()),
-                ReadState::Failed(error) | ReadState::Loading(Some(error))
-                    if or_failed || error.cause() == Cause::Stopped =>
-                {
-                    return Err(error);
-                }
-                _ => progress.await,
-            }
-        }
-    }
-
-    /// Passes on each new cause that keeps the informer from syncing, until it syncs or stops.
-    pub async fn report_until_synced(&self, report: impl Fn(Error)) {
-        let mut reported = None;
-        loop {
-            let progress = self.progress();
-            match self.probe() {
-                ReadState::Ready(_) | ReadState::Behind => return,
-                ReadState::Failed(error) if error.cause() == Cause::Stopped => return,
-                ReadState::Failed(error) | ReadState::Loading(Some(error))
-                    if reported != Some(error.cause()) =>
-                {
-                    reported = Some(error.cause());
-                    report(error);
-                }
-                _ => {}
-            }
-            progress.await;
-        }
-    }
-
     /// Completes when a read after this call could get another answer. Without an informer, none ever could.
-    fn progress(&self) -> impl Future<Output = ()> + use<> {
+    pub fn progress(&self) -> impl Future<Output = ()> + use<> {
         let state = self.cache.state.lock();
         let informer_state = state.informer_of(self.group);
         let progress = informer_state.map(|it| it.progress.clone().notified_owned());
@@ -325,7 +259,7 @@ impl Subscription {
         }
     }
 
-    fn probe(&self) -> ReadState {
+    pub fn probe(&self) -> ReadState {
         let state = self.cache.state.lock();
         let synced = state
             .informer_of(self.group)
@@ -343,7 +277,7 @@ impl Subscription {
     }
 }
 
-impl Drop for Subscription {
+impl Drop for Part {
     fn drop(&mut self) {
         self.cache
             .state

@@ -121,7 +121,7 @@ impl Cache {
             self.tasks.clone(),
             kind.clone(),
         );
-        KindCache::new(
+        let cache = KindCache::new(
             self.client.cluster.clone(),
             kind.clone(),
             self.client.env.log.clone(),
@@ -137,7 +137,11 @@ impl Cache {
                     _stop: tasks.stop_on_drop(),
                 })
             },
-        )
+        );
+        if let Some(namespaces) = &self.client.env.confined_to {
+            cache.confine(kind, namespaces, &self.client, &self.tasks);
+        }
+        cache
     }
 
     /// Tasks that end with this cache.

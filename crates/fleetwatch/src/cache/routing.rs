@@ -88,9 +88,11 @@ impl KindState {
     fn wanted_wide_scope(&self) -> Option<Scope> {
         let (namespaces, metadata_only) = self.by_scope.namespaced();
         // Reading a few Secrets must never cache them all.
-        (namespaces > MAX_NAMESPACES && !self.kind.is_secret()).then(|| Scope {
-            metadata_only,
-            ..Scope::default()
+        (namespaces > MAX_NAMESPACES && !self.kind.is_secret() && !self.is_confined).then(|| {
+            Scope {
+                metadata_only,
+                ..Scope::default()
+            }
         })
     }
 

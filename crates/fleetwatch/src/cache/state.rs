@@ -40,6 +40,8 @@ pub(super) struct KindState {
     pub launcher: Launcher,
     pub next_id: InformerId,
     pub closed: bool,
+    /// The manager must never watch all namespaces.
+    pub is_confined: bool,
     pub relists: u64,
     log: Arc<LogLimit>,
 }
@@ -59,6 +61,7 @@ impl KindState {
             launcher,
             next_id: 0,
             closed: false,
+            is_confined: false,
             relists: 0,
             log,
         }

@@ -106,11 +106,16 @@ impl DependencySummary {
 
 impl Subscription {
     pub fn summary(&self) -> DependencySummary {
-        let (state, group) = (self.cache().state.lock(), self.identity().1);
-        let interest = &state.interests.get(group).interest;
+        let (interest, groups) = (self.interest(), self.groups());
+        let state = self.cache().state.lock();
+        let held = groups
+            .first()
+            .map_or(&interest, |group| &state.interests.get(*group).interest);
+        let informers = groups.iter().filter_map(|group| state.informer_of(*group));
         DependencySummary {
-            informers: Vec::from_iter(state.informer_of(group).map(|it| it.scope.clone())),
-            ..DependencySummary::new(&state.cluster, &state.kind, interest)
+            id: held.id(&state.cluster, &state.kind),
+            informers: informers.map(|it| it.scope.clone()).collect(),
+            ..DependencySummary::new(&state.cluster, &state.kind, &interest)
         }
     }
 

@@ -42,6 +42,9 @@ impl Client {
             return Ok(route.clone());
         }
         if let Some(route) = Box::pin(self.look_up(kind)).await? {
+            if let Some((recorder, _)) = &self.env.recording {
+                recorder.note_route(kind, &route);
+            }
             self.routes.lock().known.insert(kind.clone(), route.clone());
             return Ok(route);
         }

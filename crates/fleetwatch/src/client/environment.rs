@@ -15,6 +15,7 @@ use tokio::task::JoinError;
 use super::service::ApiService;
 use crate::{
     Tuning,
+    rbac::Recorder,
     types::{permission_log::RightsLog, tuning::VirtualTime},
     util::log_limit::LogLimit,
 };
@@ -31,6 +32,10 @@ pub(crate) struct Environment {
     pub routing: Option<Routing>,
     /// The rights that requests have needed. It is kept only for the inspector.
     pub rights: Option<RightsLog>,
+    /// The namespaces that the manager is confined to, in the order of their objects' paths.
+    pub confined_to: Option<Arc<[Arc<str>]>>,
+    /// For a test of the operator's RBAC file: the recorder, and the manager's own namespace.
+    pub recording: Option<(Recorder, String)>,
 }
 
 impl Environment {

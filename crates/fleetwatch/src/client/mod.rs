@@ -14,6 +14,7 @@ pub(crate) mod kubeconfig;
 mod material;
 mod pool;
 mod proxy;
+mod recording;
 mod request;
 mod request_counts;
 mod retries;
@@ -186,6 +187,7 @@ impl Client {
         let client = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
             let client = client.clone();
+            client.note_raw(&request);
             async move { client.send_raw(request).await }
         });
         kube::Client::new(service, self.default_namespace())
@@ -266,7 +268,8 @@ impl Client {
         let request = |_: &Login| {
             let request = Request::get(path)
                 .header(ACCEPT, accept)
-                .body(Body::empty());
+                .body(Body::empty())
+                .inspect(|request| self.note_raw(request));
             request.map_err(|error| {
                 Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error)
             })

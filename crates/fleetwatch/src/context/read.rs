@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 
-use super::{run_context::RunContext, write::plan::ownership::was_made_by};
+use super::{reader::Objects, run_context::RunContext, write::plan::ownership::was_made_by};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{
@@ -214,7 +214,7 @@ async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Fo
         Mode::Untracked => Role::Hold,
         Mode::Live => return Box::pin(find_live(run_cx, spec, selection)).await,
     };
-    run_cx
+    let found = run_cx
         .reader()
         .read(
             &spec.kind,
@@ -224,7 +224,9 @@ async fn find(run_cx: &RunContext, spec: &ReadSpec, mode: Mode) -> Result<Vec<Fo
                 role,
             },
         )
-        .await
+        .await?;
+    run_cx.reader().note_read(&found, spec.namespace.as_deref());
+    Ok(found)
 }
 
 async fn find_live(
@@ -234,6 +236,15 @@ async fn find_live(
 ) -> Result<Vec<Found>> {
     let (client, kind) = (run_cx.cluster.client(), &spec.kind);
     let origin = run_cx.cluster.cache().origin(kind, selection.scope.clone());
+    let (name, namespace) = (spec.name.as_deref(), spec.namespace.as_deref());
+    let verbs: &[&str] = if name.is_some() { &["get"] } else { &["list"] };
+    run_cx.reader().need(
+        Objects {
+            name,
+            ..Objects::all(kind, namespace)
+        },
+        verbs,
+    );
     let mut records: Vec<Arc<Record>> = Vec::new();
     if let Some(name) = &selection.name {
         // No URL can hold such a name, and so no object has it. The cache says the same.
@@ -266,10 +277,24 @@ async fn find_live(
             dedicated: selection.scope.dedicated.clone().or(Some(by_labels)),
             ..selection.scope.clone()
         };
-        list_once(client, kind, &scope, &mut |object| {
-            records.push(object.into_record(&origin))
-        })
-        .await?;
+        let mut namespaces = vec![scope.namespace.clone()];
+        if let (None, Some(watched)) = (&scope.namespace, &client.env.confined_to)
+            && run_cx.reader().route(kind).await?.namespaced
+        {
+            namespaces = watched.iter().cloned().map(Some).collect();
+        }
+        for namespace in namespaces {
+            let scope = Scope {
+                namespace,
+                ..scope.clone()
+            };
+            list_once(client, kind, &scope, &mut |object| {
+                records.push(object.into_record(&origin))
+            })
+            .await?;
+        }
     }
-    Ok(select_among(records, &selection))
+    let found = select_among(records, &selection);
+    run_cx.reader().note_read(&found, spec.namespace.as_deref());
+    Ok(found)
 }

@@ -1,10 +1,13 @@
 //! The tracked reads that a run's gets, lists and writes are all built on.
 
+mod needs;
+
 use std::{pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, poll};
 use tokio::time::{Instant, timeout};
 
+pub(crate) use self::needs::Objects;
 use super::run::Run;
 use crate::{
     Cause, Cluster, Error, Kind, ObjectName, ObjectRef, Result,
@@ -35,6 +38,7 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn track(self, kind: &Kind, interest: Interest) -> Tracked<'a> {
+        self.need_to_watch(kind, &interest);
         Tracked {
             run: self.run,
             subscription: Some(self.subscribe(kind, interest)),

@@ -81,6 +81,15 @@ pub(crate) struct RunState {
     pub inventory: Option<Inventory>,
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
     pub connected: Vec<Cluster>,
+    pub seen: Seen,
+}
+
+/// What a run has read, as far as it could be the name of a namespace. It is kept only while rights are recorded.
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub words: foldhash::HashSet<String>,
+    /// That could hold any name.
+    pub derived_value: bool,
 }
 
 /// Present if the run computes a derived value.

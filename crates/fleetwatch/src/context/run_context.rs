@@ -60,6 +60,7 @@ impl RunContext {
                 .misuse
                 .get_or_init(|| Error::new(Cause::Invalid, problem));
         } else if let Ok(run_cx) = self.run.may_write().and_then(|()| self.to_origin_of(about)) {
+            run_cx.reader().need_to_publish(about);
             self.run.runtime.events.publish(
                 &run_cx.cluster,
                 (&self.run.controller, self.run.term.clone()),

@@ -68,6 +68,7 @@ impl ClusterState {
                 .extension
                 .as_ref()
                 .and_then(|it| it.extra_keys(spec, runtime, cluster.name()));
+            super::needs::note(spec, query, extra.as_ref(), kept_in);
             let filter = spec.primary_filter(query, &runtime.name);
             let objects = Arc::new(Primary::subscribe(
                 query,

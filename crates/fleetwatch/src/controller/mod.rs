@@ -10,6 +10,7 @@ pub(crate) mod dispatcher;
 pub(crate) mod execute;
 pub(crate) mod inbox;
 pub(crate) mod key_data;
+mod needs;
 pub(crate) mod ownership;
 pub(crate) mod primary;
 pub(crate) mod registry;

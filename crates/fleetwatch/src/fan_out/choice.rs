@@ -15,6 +15,7 @@ use crate::{
     client::Verb,
     context::{
         names::choice_annotation,
+        reader::Objects,
         run_context::RunContext,
         write::{
             Executor, finalizers,
@@ -202,6 +203,9 @@ impl FanOut {
             record.reference(),
             self.annotation(run_cx),
         );
+        if !self.choosers.is_empty() {
+            run_cx.reader().need(Objects::of(record), &["patch"]);
+        }
         let plan = |live: Option<&Record>| {
             let live = same_object(live, record)?;
             let text = wanted(live)?.map(|placement| json!(placement).to_string());

@@ -7,6 +7,7 @@ use crate::{
     cache::{Cache, ReadSpec, SharedCacheState, Subscription},
     client::Client,
     lease::Term,
+    rbac::{Part, WATCH},
     util::tasks::Tasks,
 };
 
@@ -74,6 +75,9 @@ impl Cluster {
     }
 
     pub(crate) fn hold(&self, spec: &ReadSpec) -> Result<Subscription> {
+        let namespace = spec.namespace.as_deref();
+        self.client()
+            .note_intent(&spec.kind, Part::Object, namespace, WATCH);
         Ok(self.cache().kind(&spec.kind).hold(spec.selection()?))
     }
 

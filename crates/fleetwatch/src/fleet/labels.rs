@@ -1,11 +1,12 @@
 //! The labels of members, which come from their providers' objects.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use super::{Fleet, registry::Registry};
+use super::{
+    Fleet,
+    registry::{MemberLabels, Registry},
+};
 use crate::{Cause, ClusterName, Error, IntoSelector, Result};
-
-pub(crate) type MemberLabels = Arc<BTreeMap<String, String>>;
 
 /// A listed member and its labels, which are those of its provider's object.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,7 +23,10 @@ pub use self::{
     labels::Member,
     untrusted::Permit,
 };
-pub(crate) use self::{labels::MemberLabels, member::Connector, registry::FleetEvent};
+pub(crate) use self::{
+    member::Connector,
+    registry::{FleetEvent, MemberLabels},
+};
 use self::{
     member::MemberTask,
     registry::{MemberId, MemberState, ProviderState, Registry},

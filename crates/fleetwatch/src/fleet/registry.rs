@@ -1,15 +1,17 @@
 //! Who is in the fleet, in what state, and who is told when that changes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::watch;
 
-use super::{Cluster, Connection, MemberLabels};
+use super::{Cluster, Connection};
 use crate::{
     Cause, ClusterName, Error, Result,
     lease::{Listing, Term},
     util::ordered::{OrderedMap, OrderedSet},
 };
+
+pub(crate) type MemberLabels = Arc<BTreeMap<String, String>>;
 
 /// A member's name, and which of the members that have borne it.
 pub(super) type MemberId = (ClusterName, u64);

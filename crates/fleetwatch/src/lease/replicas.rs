@@ -22,7 +22,7 @@ const MAX_LEASE: Duration = Duration::from_secs(86_400);
 #[must_use]
 pub struct Replicas {
     pub(super) sharded: bool,
-    pub(super) lease_name: Option<String>,
+    pub(crate) lease_name: Option<String>,
     pub(super) timings: Timings,
 }
 
@@ -53,9 +53,13 @@ impl Replicas {
     /// The members of the fleet are spread over the replicas, and each connects only to its own. One
     /// replica is also the leader, and runs the keys of the home cluster.
     pub fn shard() -> Self {
+        Self::leader_elect().sharded()
+    }
+
+    pub(crate) fn sharded(self) -> Self {
         Self {
             sharded: true,
-            ..Self::leader_elect()
+            ..self
         }
     }
 

@@ -24,6 +24,7 @@ use crate::{
     context::runtime::RunObserver,
     controller::spec::ControllerSpec,
     providers::{AnyProvider, Provider},
+    rbac::Recorder,
 };
 
 /// Runs controllers and tasks on shared connections and caches.
@@ -45,16 +46,18 @@ pub struct Manager {
     routing: Option<Routing>,
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
-    namespace: Option<String>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) watch_namespaces: Option<Vec<String>>,
     tuning: Tuning,
     listen: Option<SocketAddr>,
     inspect: Option<SocketAddr>,
     specs: Vec<ControllerSpec>,
-    providers: Vec<AnyProvider>,
+    pub(crate) providers: Vec<AnyProvider>,
     on_members: bool,
-    replicas: Option<Replicas>,
+    pub(crate) replicas: Option<Replicas>,
     tasks: Vec<Task>,
     observers: Vec<RunObserver>,
+    recorder: Option<Recorder>,
 }
 
 impl Manager {
@@ -69,6 +72,7 @@ impl Manager {
             kubeconfig: None,
             context: None,
             namespace: None,
+            watch_namespaces: None,
             tuning: Tuning::default(),
             listen: None,
             inspect: None,
@@ -78,7 +82,19 @@ impl Manager {
             replicas: None,
             tasks: Vec::new(),
             observers: Vec::new(),
+            recorder: None,
         }
+    }
+
+    /// The name that it was made with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where `manifests` deploys it, unless it is given a namespace.
+    pub(crate) fn deployed_namespace(&self) -> String {
+        let usual = || format!("{}-system", self.name);
+        self.namespace.clone().unwrap_or_else(usual)
     }
 
     /// Adds a controller.
@@ -216,6 +232,16 @@ impl Manager {
         }
     }
 
+    /// Confines the manager to these namespaces, in every cluster. A controller, a read or a set that names no
+    /// namespace then covers just these, with a watch for each, and needs no right outside them. Kinds without
+    /// namespaces, and reads that name one, are as before.
+    pub fn watch_namespaces(self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            watch_namespaces: Some(namespaces.into_iter().map(Into::into).collect()),
+            ..self
+        }
+    }
+
     /// Adjusts deadlines and limits.
     pub fn tune(self, adjust: impl FnOnce(Tuning) -> Tuning) -> Self {
         Self {
@@ -247,6 +273,15 @@ impl Manager {
     pub fn on_run(mut self, observer: impl Fn(&RunRecord) + Send + Sync + 'static) -> Self {
         self.observers.push(Box::new(observer));
         self
+    }
+
+    /// Notes the rights that its controllers need, for a test of the operator's RBAC file. Unless the manager is given
+    /// a [`namespace`](Self::namespace), its own is then `NAME-system`, so that it is not taken for a test's.
+    pub fn record_rights(self, recorder: &Recorder) -> Self {
+        Self {
+            recorder: Some(recorder.clone()),
+            ..self
+        }
     }
 
     /// Starts, runs until SIGTERM or Ctrl-C, and shuts down gracefully.

@@ -33,11 +33,18 @@ impl Manager {
         }
         let leases = Arc::new(HeldLeases::new(&self.name, self.replicas.as_ref()));
         self.validate(leases.is_sharded())?;
-        let env = Arc::new(Environment::new(
-            &self.tuning,
-            self.routing,
-            self.inspect.is_some(),
-        ));
+        let recording = self.recorder.take().map(|recorder| {
+            let own = self.deployed_namespace();
+            (recorder, self.namespace.insert(own).clone())
+        });
+        let mut env = Environment::new(&self.tuning, self.routing, self.inspect.is_some());
+        env.recording = recording;
+        env.confined_to = self.watch_namespaces.map(|mut namespaces| {
+            namespaces.sort_by_cached_key(|name| format!("{name}/"));
+            namespaces.dedup();
+            namespaces.into_iter().map(Arc::from).collect()
+        });
+        let env = Arc::new(env);
         let source = match self.connection {
             Some(connection) => connection.into_source(&ClusterName::home(), &env).await?,
             None => ConfigSource::Found {

@@ -13,12 +13,22 @@ impl Manager {
             ("the manager's name", Some(&self.name)),
             ("the namespace", self.namespace.as_ref()),
         ];
-        for (what, name) in names {
+        let watched = self
+            .watch_namespaces
+            .iter()
+            .flatten()
+            .map(|name| ("the watched namespace", Some(name)));
+        for (what, name) in names.into_iter().chain(watched) {
             if let Some(name) = name.filter(|name| !is_dns_label(name)) {
                 return fail(format!(
                     "{what} {name:?} may have at most 63 lower-case letters, digits and inner dashes"
                 ));
             }
+        }
+        if self.watch_namespaces.as_ref().is_some_and(Vec::is_empty) {
+            return fail(
+                "the list of namespaces to watch is empty; leave it out to watch all".into(),
+            );
         }
         for (position, spec) in self.specs.iter().enumerate() {
             spec.validate(sharded, !self.providers.is_empty())?;

@@ -9,8 +9,8 @@ use std::{
 use syn::{Item, UseTree, visit::Visit};
 
 /// The order of docs/architecture.md.
-const ORDER: &str = "types util wire selector object protobuf client server informer cache lease fleet scheduler context \
-                     controller fan_out providers observe manager opaque testing";
+const ORDER: &str = "types util rbac wire selector object protobuf client server informer cache lease fleet scheduler context \
+                     controller fan_out providers observe manager cli opaque testing";
 
 type ItemPath = Vec<String>;
 

@@ -37,9 +37,9 @@ pub(crate) type Places = BTreeSet<Option<String>>;
 
 /// What one request needs.
 pub(crate) struct Need {
-    target: Target,
-    verbs: &'static [&'static str],
-    namespace: Option<String>,
+    pub target: Target,
+    pub verbs: &'static [&'static str],
+    pub namespace: Option<String>,
 }
 
 #[derive(Debug, Default)]

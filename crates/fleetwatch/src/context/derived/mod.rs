@@ -72,6 +72,9 @@ where
     if run_cx.run.is_derivation() {
         return function(run_cx, argument).await.map(Arc::new);
     }
+    run_cx
+        .run
+        .with_state(|run_state| run_state.seen.derived_value = true);
     let running = find_or_start::<F, A, T>(&run_cx, argument, function);
     running.value.catch_up(run_cx.run.term.began());
     let result = wait(&run_cx, running).await?;

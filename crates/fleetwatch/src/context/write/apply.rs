@@ -8,8 +8,11 @@ use super::{
     executor::Executor,
     inventory, object_write,
     plan::{
-        apply::ApplyOptions, desired::Ownership, inventory::is_needed_for,
-        precondition::Precondition, refuse,
+        apply::ApplyOptions,
+        desired::{Claim, Ownership},
+        inventory::is_needed_for,
+        precondition::Precondition,
+        refuse,
     },
     receipt::Receipt,
 };
@@ -17,7 +20,7 @@ use crate::{
     Cause, Kind, Object, Result,
     context::{
         memory::inventory::Place,
-        reader::{namespace_of, only_named},
+        reader::{Objects, Reader, namespace_of, only_named},
         run_context::RunContext,
     },
 };
@@ -127,6 +130,13 @@ impl IntoFuture for Apply {
                     format!("{field} cannot be exclusive"),
                 ));
             }
+            need_to_apply(
+                reader,
+                || Objects::named(&desired.object),
+                &options,
+                desired.claim,
+            );
+            reader.need_to_be_owned_by(desired.owner.as_ref());
             let name = &desired.object.name;
             let scope = if dedicated {
                 only_named(name)
@@ -148,5 +158,26 @@ impl IntoFuture for Apply {
             }
             object_write::apply(executor, desired, live, &options).await
         })
+    }
+}
+
+pub(super) fn need_to_apply<'a>(
+    reader: Reader,
+    objects: impl Fn() -> Objects<'a>,
+    options: &ApplyOptions,
+    claim: Claim,
+) {
+    reader.need(
+        objects(),
+        if claim == Claim::Primary {
+            &["patch"]
+        } else {
+            &["create", "patch"]
+        },
+    );
+    // Servers that enforce permissions on owner references let only those add one who could delete the object.
+    let may_adopt = options.adopt || !reader.run.former_managers().is_empty();
+    if claim == Claim::Whole && may_adopt || options.replace.is_some() {
+        reader.need(objects(), &["delete"]);
     }
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Cause, Kind, Result,
     client::Verb,
-    context::{memory::inventory::Place, run_context::RunContext},
+    context::{memory::inventory::Place, reader::Objects, run_context::RunContext},
 };
 
 /// As many as the server would try.
@@ -112,6 +112,11 @@ impl Create {
         if desired.claim == Claim::Fields {
             desired.set_label(&author.shared_label(&desired.object), "");
         }
+        reader.need(
+            Objects::all(kind, desired.object.name.namespace()),
+            &["create"],
+        );
+        reader.need_to_be_owned_by(desired.owner.as_ref());
         if self.tracked {
             reader.watch_child(&desired.object).await?;
         }

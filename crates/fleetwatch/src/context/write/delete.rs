@@ -9,7 +9,11 @@ use super::{
     plan::delete::{DeleteOptions, Propagation},
     receipt::Receipt,
 };
-use crate::{Result, context::run_context::RunContext, object::Record};
+use crate::{
+    Result,
+    context::{reader::Objects, run_context::RunContext},
+    object::Record,
+};
 
 /// A delete, from [`Context::delete`](crate::Context::delete). Await it for the [`Receipt`].
 #[must_use = "a write does nothing unless it is awaited"]
@@ -59,7 +63,9 @@ impl IntoFuture for Delete {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            Executor::of(&self.run_cx?)
+            let run_cx = self.run_cx?;
+            run_cx.reader().need(Objects::of(&self.target), &["delete"]);
+            Executor::of(&run_cx)
                 .delete(&self.target, &self.options)
                 .await
         })

@@ -22,7 +22,11 @@ use super::{
     receipt::Receipt,
     status::apply_status,
 };
-use crate::{Cause, Result, context::run_context::RunContext, object::Record};
+use crate::{
+    Cause, Result,
+    context::{reader::Objects, run_context::RunContext},
+    object::Record,
+};
 
 pub(crate) enum Change {
     MergePatch(Value),
@@ -109,6 +113,7 @@ async fn carry_out(
 ) -> Result<Receipt> {
     let (run_cx, change) = declared?;
     let executor = Executor::of(&run_cx);
+    note_needs(&run_cx, &change, &target, &options);
     let outcome = match change {
         Change::MergePatch(patch) => {
             merge_patch(executor, MergePatch::new(&target, patch, options)?).await
@@ -143,6 +148,24 @@ async fn carry_out(
             Ok(Receipt::unchanged(target))
         }
         outcome => outcome,
+    }
+}
+
+fn note_needs(run_cx: &RunContext, change: &Change, target: &Record, options: &EditOptions) {
+    let need = |subresource, verbs| {
+        run_cx
+            .reader()
+            .need(Objects::of(target).subresource(subresource), verbs)
+    };
+    match change {
+        Change::Update { .. } => need(options.subresource.as_deref(), &["update"]),
+        Change::ApplyStatus(_) => {
+            need(Some("status"), &["patch"]);
+            if !run_cx.run.former_managers().is_empty() {
+                need(None, &["patch"]);
+            }
+        }
+        _ => need(options.subresource.as_deref(), &["patch"]),
     }
 }
 

@@ -25,7 +25,7 @@ use crate::{
     cache::Written,
     client::{ApiRequest, Reply, Verb},
     context::{
-        reader::{Live, Reader, namespace_of},
+        reader::{Live, Objects, Reader, namespace_of},
         run::Run,
         run_context::RunContext,
     },
@@ -322,6 +322,10 @@ impl<'a> Executor<'a> {
 
     /// Posts to a subresource, whose reply does not say what became of the object.
     pub async fn post(&self, target: &Record, subresource: &str, mut body: Value) -> Result<Value> {
+        self.reader.need(
+            Objects::of(target).subresource(Some(subresource)),
+            &["create"],
+        );
         let object = target.reference();
         merge(
             &mut body,

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     Cause, Kind, LabelSelector, Object, ObjectName, Result,
     cache::{ChangeFilter, FieldPath, Interest, Role},
-    context::{memory::inventory::Place, run_context::RunContext},
+    context::{memory::inventory::Place, reader::Objects, run_context::RunContext},
     object::Record,
     types::namespace::check_namespace,
     util::digest::digest,
@@ -104,6 +104,8 @@ impl PatchSet {
             &self.namespace,
             wanted.iter().copied(),
         )?;
+        let objects = Objects::all(&self.kind, self.namespace.as_deref());
+        self.run_cx.reader().need(objects, &["patch"]);
         let selection = labelled(
             self.namespace.clone(),
             true,
@@ -154,6 +156,13 @@ impl PatchSet {
     }
 
     fn check(&self, target: &Record, patch: &MergePatch, is_first: bool) -> Result<()> {
+        if self.namespace.is_none() {
+            self.run_cx
+                .cluster
+                .cache()
+                .kind(&self.kind)
+                .check_watched(target.namespace())?;
+        }
         let in_namespace = self
             .namespace
             .as_deref()

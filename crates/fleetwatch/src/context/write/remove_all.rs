@@ -17,7 +17,7 @@ use crate::{
     cache::{ChangeFilter, Interest, Role},
     context::{
         memory::inventory::{Place, Via},
-        reader::only_named,
+        reader::{Objects, only_named},
         run_context::RunContext,
     },
     object::{KEY_LABEL, Record, Scope},
@@ -87,6 +87,11 @@ async fn clear(run_cx: RunContext, place: &Place, primary: &Record) -> Result<Cl
     }
     let names = run_cx.run.names();
     let namespace = place.namespace.as_deref();
+    let objects = Objects {
+        name: place.name.as_deref(),
+        ..Objects::all(&kind, namespace)
+    };
+    run_cx.reader().need(objects, &["delete"]);
     let mut selection = labelled(
         namespace.map(Arc::from),
         true,

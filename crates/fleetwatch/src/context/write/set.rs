@@ -23,7 +23,9 @@ use super::{
 use crate::{
     Cause, Error, Kind, LabelSelector, ObjectName, Result,
     cache::{ChangeFilter, Interest, Role, Selection, Subscription},
-    context::{memory::inventory::Place, names::SET_LABEL, run_context::RunContext},
+    context::{
+        memory::inventory::Place, names::SET_LABEL, reader::Objects, run_context::RunContext,
+    },
     object::{Record, Scope},
     types::namespace::check_namespace,
     util::digest::digest,
@@ -110,6 +112,7 @@ impl<K: Serialize> Set<K> {
             &self.namespace,
             wanted.iter().map(ObjectName::path),
         )?;
+        self.note_needs().await?;
         let selection = labelled(
             self.namespace.clone(),
             false,
@@ -154,6 +157,24 @@ impl<K: Serialize> Set<K> {
         Ok(SetReceipt { members, removed })
     }
 
+    /// An empty set needs what a full one does.
+    async fn note_needs(&self) -> Result<()> {
+        let (reader, namespace) = (self.run_cx.reader(), self.namespace.as_deref());
+        reader.need(
+            Objects::all(&self.kind, namespace),
+            &["create", "patch", "delete"],
+        );
+        let owner = match &self.ownership {
+            Ownership::Key => self.run_cx.run.primary.get(),
+            Ownership::Object(owner) => Some(owner),
+            Ownership::Nobody => None,
+        };
+        let namespaced = reader.is_namespaced(&self.kind).await?;
+        let could_own = |own: &str| namespaced && namespace.is_none_or(|it| it == own);
+        reader.need_to_be_owned_by(owner.filter(|it| it.namespace().is_none_or(could_own)));
+        Ok(())
+    }
+
     async fn prepare(
         &self,
         bodies: Vec<Value>,
@@ -190,6 +211,13 @@ impl<K: Serialize> Set<K> {
                     Cause::Invalid,
                     format!("set {:?} is kept in namespace {own}", self.name),
                 ));
+            }
+            if self.namespace.is_none() {
+                self.run_cx
+                    .cluster
+                    .cache()
+                    .kind(&self.kind)
+                    .check_watched(desired.object.name.namespace())?;
             }
             if !names.insert(desired.object.name.clone()) {
                 return Err(refuse(

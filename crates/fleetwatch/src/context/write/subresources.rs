@@ -12,7 +12,7 @@ use crate::{
     Result,
     cache::ChangeFilter,
     client::{ApiRequest, Verb},
-    context::run_context::RunContext,
+    context::{reader::Objects, run_context::RunContext},
     object::Record,
 };
 
@@ -28,6 +28,9 @@ pub(crate) async fn get(
     target: &Arc<Record>,
     subresource: &str,
 ) -> Result<Value> {
+    run_cx
+        .reader()
+        .need(Objects::of(target).subresource(Some(subresource)), &["get"]);
     let live = run_cx
         .reader()
         .latest(target, ChangeFilter::Whole, false)

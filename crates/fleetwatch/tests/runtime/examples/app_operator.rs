@@ -1,14 +1,15 @@
-//! The tutorial's operator, with the rights that its manifest gives it.
+//! The tutorial's operator, with the rights that its RBAC file gives it.
 
 #[path = "../../../examples/app_operator.rs"]
 #[allow(dead_code, reason = "its main")]
 mod example;
 
-use example::{App, operator};
-use fleetwatch::Replicas;
-use fleetwatch_testenv::{ControlPlane, audit, eventually, wait_until_at_rest};
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, CustomResourceExt};
+use std::slice;
+
+use example::{App, manager};
+use fleetwatch::rbac::Rules;
+use fleetwatch_testenv::{ControlPlane, RbacCheck, audit, wait_until_at_rest};
+use kube::CustomResourceExt;
 use serde_json::json;
 
 /// The tutorial quotes this test.
@@ -16,7 +17,10 @@ use serde_json::json;
 async fn an_app_inherits_the_defaults() -> Result<(), Box<dyn std::error::Error>> {
     let cp = ControlPlane::in_memory().await;
     cp.install_crds([App::crd()]).await;
-    let manager = cp.connect(operator()).namespace("default").start().await?;
+    let rbac = RbacCheck::new("examples/rbac/app_operator.yaml");
+    let own = cp.namespace("operator").await;
+    let manager = cp.connect(rbac.record(manager())).namespace(own);
+    let manager = manager.start().await?;
 
     cp.apply_yaml(
         "{apiVersion: example.com/v1, kind: App, metadata: {name: shop, namespace: default},
@@ -33,36 +37,35 @@ async fn an_app_inherits_the_defaults() -> Result<(), Box<dyn std::error::Error>
 
     let settings = cp.get("/api/v1/namespaces/default/configmaps/shop").await;
     assert_eq!(settings["data"], json!({"theme": "dark"}));
+    rbac.assert_matches();
     Ok(())
 }
 
 #[tokio::test]
-async fn an_app_is_run_reported_repaired_and_cleaned_up_under_the_manifests_rights() {
+async fn an_app_is_run_reported_repaired_and_cleaned_up_with_the_files_rights_in_one_namespace() {
     let cp = ControlPlane::shared().await;
-    let namespace = cp.namespace("apps").await;
+    let (namespace, own) = (cp.namespace("apps").await, cp.namespace("operator").await);
     cp.install_crds([App::crd()]).await;
-    cp.apply_yaml(include_str!("../../../examples/app_operator.yaml"))
+    let rules: Rules = include_str!("../../../examples/rbac/app_operator.yaml")
+        .parse()
+        .unwrap();
+    let identity = cp
+        .identity(
+            &own,
+            "operator",
+            rules.grants(&own, slice::from_ref(&namespace)),
+        )
         .await;
-    let account = "/api/v1/namespaces/app-operator/serviceaccounts/app-operator";
-    let issued = cp
-        .create(&format!("{account}/token"), json!({"spec": {}}))
-        .await;
-    let mut config = cp.config();
-    config.auth_info.token = Some(issued["status"]["token"].as_str().unwrap().into());
-    // The start checks the rights to the Lease, and the server learns of new roles a little late.
-    let leases = Api::<Lease>::namespaced(config.clone().try_into().unwrap(), "app-operator");
-    eventually("the role", async || leases.get_opt("app-operator").await).await;
-    let manager = operator()
-        .config(config)
-        .namespace("app-operator")
-        .replicas(Replicas::leader_elect());
+    let manager = manager()
+        .config(identity.config())
+        .namespace(&own)
+        .watch_namespaces([&namespace]);
     let manager = manager.start().await.unwrap();
-    eventually("the Lease", async || manager.is_leader()).await;
 
     let app = format!("/apis/example.com/v1/namespaces/{namespace}/apps/shop");
     let deployment = format!("/apis/apps/v1/namespaces/{namespace}/deployments/shop");
     let service = format!("/api/v1/namespaces/{namespace}/services/shop");
-    let entry = format!("/api/v1/namespaces/app-operator/configmaps/shop.{namespace}");
+    let entry = format!("/api/v1/namespaces/{own}/configmaps/shop.{namespace}");
     let ready = async || {
         wait_until_at_rest(&manager).await;
         let condition = cp.get(&app).await["status"]["conditions"][0].take();

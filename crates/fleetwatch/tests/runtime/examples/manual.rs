@@ -16,9 +16,16 @@ fn the_tutorial_is_the_whole_example_and_its_test() {
     let (_header, example) = include_str!("../../../examples/app_operator.rs")
         .split_once("\n\n")
         .unwrap();
-    assert_eq!(program.join("\n"), example);
+    // The examples share a package, so their RBAC files have other names.
+    assert_eq!(
+        program
+            .join("\n")
+            .replace("../rbac.yaml", "rbac/app_operator.yaml"),
+        example
+    );
     assert!(
-        include_str!("app_operator.rs").contains(test),
+        include_str!("app_operator.rs")
+            .contains(&test.replace("rbac.yaml", "examples/rbac/app_operator.yaml")),
         "not among the tests:\n{test}"
     );
 }

@@ -3,3 +3,4 @@
 mod app_operator;
 mod manual;
 mod restarter;
+mod rights;

@@ -2,7 +2,7 @@
 
 #[path = "../../../examples/restarter.rs"]
 #[allow(dead_code, reason = "its main")]
-mod example;
+pub mod example;
 
 use fleetwatch_testenv::{audit, wait_until_at_rest};
 use serde_json::json;

@@ -2,10 +2,10 @@
 
 #[path = "../../../examples/fleet_policy.rs"]
 #[allow(dead_code, reason = "its main")]
-mod fleet_policy;
+pub mod fleet_policy;
 #[path = "../../../examples/secret_copier.rs"]
 #[allow(dead_code, reason = "its main")]
-mod secret_copier;
+pub mod secret_copier;
 
 use std::time::Duration;
 

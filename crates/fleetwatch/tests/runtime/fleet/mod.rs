@@ -2,7 +2,7 @@
 
 mod absence;
 mod choice;
-mod example;
+pub mod example;
 mod fan_out;
 mod isolation;
 mod members;
@@ -79,7 +79,7 @@ fn secret(namespace: &str, name: &str, labels: Value, key: &str, value: &str) ->
     })
 }
 
-fn member_secret(namespace: &str, name: &str, kubeconfig: &str) -> Value {
+pub fn member_secret(namespace: &str, name: &str, kubeconfig: &str) -> Value {
     secret(
         namespace,
         name,

@@ -16,12 +16,22 @@ pub enum Format {
     Json,
 }
 
-/// `RUST_LOG` overrides the level.
-pub fn to_stderr(level: LevelFilter, format: Format) {
+/// Sends the log to standard error as text, for a command of the program's own. `RUST_LOG` overrides the level.
+pub fn log_to_stderr(level: tracing::Level) {
+    to_stderr(level.into(), Format::Text);
+}
+
+pub fn for_run(format: Format) {
+    to_stderr(LevelFilter::INFO, format);
+    log_each_panic_once();
+}
+
+fn to_stderr(level: LevelFilter, format: Format) {
     let filter = EnvFilter::builder()
         .with_default_directive(level.into())
         .from_env_lossy();
-    subscriber(filter, *FORMAT.get_or_init(|| format)).init();
+    // A program that has set up a subscriber of its own keeps that.
+    let _ = subscriber(filter, *FORMAT.get_or_init(|| format)).try_init();
 }
 
 /// Prints the error that ends the program, whatever the level.
@@ -55,7 +65,7 @@ fn subscriber(filter: EnvFilter, format: Format) -> tracing::Dispatch {
 }
 
 /// The usual hook prints plain text for every panic, and a run that panics is retried.
-pub fn log_each_panic_once() {
+fn log_each_panic_once() {
     let seen = Mutex::new(BTreeSet::new());
     std::panic::set_hook(Box::new(move |panic| {
         let location = panic

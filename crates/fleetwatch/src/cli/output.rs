@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use fleetwatch::BoxError;
 use serde::Serialize;
+
+use crate::BoxError;
 
 pub fn yaml(documents: &[impl Serialize]) -> Result<String, BoxError> {
     let mut yaml = String::new();
@@ -13,6 +14,7 @@ pub fn yaml(documents: &[impl Serialize]) -> Result<String, BoxError> {
     Ok(yaml)
 }
 
+/// Writes to standard output. Unlike `print!`, it does not panic if the reader has gone.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), BoxError> {
     match io::stdout().write_all(text.as_ref()) {
         // A reader such as `head` may have seen enough.

@@ -3,20 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
-use fleetwatch::{
+use kube::config::ExecConfig;
+use serde::Deserialize;
+
+use crate::{
     BoxError, Grant, Manager,
-    kube::config::ExecConfig,
     providers::{
         self, ClusterApi, ClusterProfiles, Contexts, FederatedClusters, ProfileInput, Provider,
         Secrets,
     },
 };
-use serde::Deserialize;
-
-use crate::controllers::{Bundled, FEDERATION, HANDLER, TOPOLOGY};
-
-/// These answer one scheduler, or watch one machine.
-const SINGLE_CLUSTER: [&str; 2] = [TOPOLOGY, HANDLER];
 
 #[derive(clap::Args)]
 #[group(id = "fleet")]
@@ -24,12 +20,12 @@ pub struct Args {
     /// Run in every member that this source lists, instead of the home cluster. With several sources,
     /// a member's name begins with its source and a #
     #[arg(long, value_name = "SOURCE", value_delimiter = ',')]
-    members_from: Vec<Source>,
+    members_from: Vec<MemberSource>,
 
     /// Look for members and their Secrets only in this namespace [default: all for cluster-api and
     /// cluster-profiles, else --namespace]
     #[arg(long, value_name = "NAME", requires = "members_from")]
-    members_namespace: Option<String>,
+    pub members_namespace: Option<String>,
 
     /// Allow kubeconfigs from Secrets something that is otherwise refused
     #[arg(
@@ -58,10 +54,15 @@ pub struct Args {
         conflicts_with = "cluster_profile_consumer"
     )]
     cluster_profile_providers: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub is_provided: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Source {
+/// A value of `--members-from`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[non_exhaustive]
+pub enum MemberSource {
     /// Labelled kubeconfig Secrets in --namespace
     Secrets,
     /// The contexts of the kubeconfig
@@ -101,37 +102,24 @@ impl From<&Permit> for providers::Permit {
 }
 
 impl Args {
-    /// The sources that need a provider, each once. It fails if they do not suit the controllers.
-    pub fn sources(&self, controllers: &[Bundled]) -> Result<Vec<Source>, String> {
+    pub fn sources(&self) -> Vec<MemberSource> {
         let mut sources = self.members_from.clone();
         sources.sort();
         sources.dedup();
-        if sources.is_empty() {
-            return Ok(sources);
-        }
-        let names = || controllers.iter().map(|controller| controller.name);
-        if let Some(name) = names().find(|name| SINGLE_CLUSTER.contains(name)) {
-            return Err(format!(
-                "{name} serves one cluster, so it cannot run with --members-from"
-            ));
-        }
-        if !names().any(|name| name == FEDERATION) {
-            return Ok(sources);
-        }
-        match (&sources[..], &self.members_namespace) {
-            // It adds that provider by itself.
-            ([Source::FederatedClusters], None) => Ok(Vec::new()),
-            (_, None) => Err(format!(
-                "beside {FEDERATION}, --members-from can only be federated-clusters"
-            )),
-            _ => Err(format!(
-                "{FEDERATION} keeps its Secrets in --namespace, so it takes no --members-namespace"
-            )),
+        sources
+    }
+
+    /// The sources that need a provider.
+    fn unprovided(&self) -> Vec<MemberSource> {
+        if self.is_provided {
+            Vec::new()
+        } else {
+            self.sources()
         }
     }
 
     pub fn reads_kubeconfig(&self) -> bool {
-        self.members_from.contains(&Source::Contexts)
+        self.members_from.contains(&MemberSource::Contexts)
     }
 
     /// What the providers need in the home cluster.
@@ -144,16 +132,16 @@ impl Args {
             )
         };
         let own_secrets = || read("", "secrets", chosen.or(Some(own_namespace)));
-        let of = |source: &Source| match source {
-            Source::Secrets => vec![own_secrets()],
-            Source::Contexts => Vec::new(),
-            Source::ClusterApi => {
+        let of = |source: &MemberSource| match source {
+            MemberSource::Secrets => vec![own_secrets()],
+            MemberSource::Contexts => Vec::new(),
+            MemberSource::ClusterApi => {
                 vec![
                     read("cluster.x-k8s.io", "clusters", chosen),
                     read("", "secrets", chosen),
                 ]
             }
-            Source::ClusterProfiles => {
+            MemberSource::ClusterProfiles => {
                 let secrets = self
                     .cluster_profile_providers
                     .is_none()
@@ -163,44 +151,47 @@ impl Args {
                     .chain(secrets)
                     .collect()
             }
-            Source::FederatedClusters => {
+            MemberSource::FederatedClusters => {
                 vec![
                     read("core.kubeadmiral.io", "federatedclusters", None),
                     own_secrets(),
                 ]
             }
         };
-        self.members_from.iter().flat_map(of).collect()
+        self.unprovided().iter().flat_map(of).collect()
     }
 
     pub fn install(
         &self,
         mut manager: Manager,
-        controllers: &[Bundled],
         kubeconfig: Option<&Path>,
     ) -> Result<Manager, BoxError> {
         if self.members_from.is_empty() {
             return Ok(manager);
         }
-        let sources = self.sources(controllers)?;
+        let sources = self.unprovided();
+        // Its own members keep their names, which are stored in clusters.
+        let has_its_own = !manager.providers.is_empty();
         let namespace = || self.members_namespace.iter();
         let permits = || self.permit.iter().map(providers::Permit::from);
         for source in &sources {
-            let name = source.to_possible_value().filter(|_| sources.len() > 1);
+            let name = source
+                .to_possible_value()
+                .filter(|_| sources.len() > 1 || has_its_own);
             let prefix = name.as_ref().map(|name| name.get_name());
             manager = match source {
-                Source::Secrets => {
+                MemberSource::Secrets => {
                     let secrets = namespace().fold(Secrets::default(), Secrets::namespace);
                     add(manager, prefix, permits().fold(secrets, Secrets::permit))
                 }
-                Source::Contexts => add(
+                MemberSource::Contexts => add(
                     manager,
                     prefix,
                     kubeconfig
                         .into_iter()
                         .fold(Contexts::default(), Contexts::file),
                 ),
-                Source::ClusterApi => {
+                MemberSource::ClusterApi => {
                     let clusters = namespace().fold(ClusterApi::default(), ClusterApi::namespace);
                     add(
                         manager,
@@ -208,7 +199,7 @@ impl Args {
                         permits().fold(clusters, ClusterApi::permit),
                     )
                 }
-                Source::ClusterProfiles => {
+                MemberSource::ClusterProfiles => {
                     let profiles = namespace().fold(self.profiles()?, ClusterProfiles::namespace);
                     add(
                         manager,
@@ -216,7 +207,7 @@ impl Args {
                         permits().fold(profiles, ClusterProfiles::permit),
                     )
                 }
-                Source::FederatedClusters => add(
+                MemberSource::FederatedClusters => add(
                     manager,
                     prefix,
                     namespace().fold(FederatedClusters::default(), FederatedClusters::namespace),

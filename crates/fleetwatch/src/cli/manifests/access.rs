@@ -2,21 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use fleetwatch::Grant;
 use serde_json::{Value, json};
 
-use super::Plan;
-use crate::controllers::{Bundled, FEDERATION};
+use super::plan::Manifests;
+use crate::Grant;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// A federation must find its own namespace absent from a member, so the account there cannot be in it.
 const MEMBER_ACCOUNT_NAMESPACE: &str = "kube-system";
 
-pub fn at_home(plan: &Plan) -> Vec<Value> {
-    let controllers = controllers_in(plan, Place::Home);
-    let mut grants = rights_of(plan, &controllers);
-    if !plan.runs(FEDERATION) {
-        grants.extend(plan.args.run.members.rights(&plan.namespace));
+pub fn at_home(plan: &Manifests) -> Vec<Value> {
+    let mut grants = plan.grants.clone();
+    for grant in plan.run().members.rights(&plan.namespace) {
+        let is_cluster_scoped = grant.rule().resources == Some(vec!["federatedclusters".into()]);
+        if grant.namespace().is_some() || is_cluster_scoped || plan.confined_to().is_empty() {
+            grants.push(grant);
+        } else {
+            grants.extend(
+                plan.confined_to()
+                    .iter()
+                    .map(|it| grant.clone().in_namespace(it)),
+            );
+        }
     }
     if plan.uses_leases() {
         grants.extend(
@@ -25,40 +32,28 @@ pub fn at_home(plan: &Plan) -> Vec<Value> {
                 .map(|grant| grant.in_namespace(&plan.namespace)),
         );
     }
-    let namespace = plan.owns_namespace.then(|| namespace(plan, &controllers));
-    let flow_schema = plan.uses_leases().then(|| flow_schema(plan));
-    namespace
+    // A tenant may not create one.
+    let flow_schema =
+        (plan.uses_leases() && plan.confined_to().is_empty()).then(|| flow_schema(plan));
+    namespace(plan)
         .into_iter()
         .chain(account(plan, &plan.namespace, &plan.name, &grants))
         .chain(flow_schema)
         .collect()
 }
 
-pub fn in_member(plan: &Plan) -> Result<Vec<Value>, String> {
-    let controllers = controllers_in(plan, Place::Member);
-    if controllers.is_empty() && !plan.runs(FEDERATION) {
-        return Err("--for-member needs a fleet: give --members-from, or name federation".into());
-    }
-    let mut grants = rights_of(plan, &controllers);
-    // Its uid tells whether new credentials lead to the same cluster.
-    grants.push(Grant::new("", &["namespaces"], &["get"]).named(&["kube-system"]));
-    if plan.runs(FEDERATION) {
-        grants.extend(fleetwatch_federation::member_rights(&plan.namespace));
-    } else if plan.args.use_service_account {
-        return Err("--use-service-account is only for federation".into());
-    }
-    if plan.args.use_service_account {
-        grants.extend(fleetwatch_federation::minting_rights(&plan.namespace));
-    }
-    if plan.runs(FEDERATION) {
-        // The join creates the namespace, so no Role can be there beforehand.
-        grants = grants
-            .iter()
-            .map(|grant| grant.rule().clone().into())
-            .collect();
-    }
-    let namespace =
-        (plan.owns_namespace && !plan.runs(FEDERATION)).then(|| namespace(plan, &controllers));
+pub fn in_member(plan: &Manifests) -> Result<Vec<Value>, &'static str> {
+    let mut grants = plan
+        .member_grants
+        .clone()
+        .ok_or("--for-member needs a fleet: give --members-from")?;
+    // Its uid tells whether new credentials lead to the same cluster. That Namespace counts as being in itself.
+    let identity = Grant::new("", &["namespaces"], &["get"]).named(&["kube-system"]);
+    grants.push(if plan.confined_to().is_empty() {
+        identity
+    } else {
+        identity.in_namespace("kube-system")
+    });
     // With another name for its roles, a hub can be its own member.
     let account = account(
         plan,
@@ -66,38 +61,10 @@ pub fn in_member(plan: &Plan) -> Result<Vec<Value>, String> {
         &format!("{}-member", plan.name),
         &grants,
     );
-    Ok(namespace.into_iter().chain(account).collect())
+    Ok(namespace(plan).into_iter().chain(account).collect())
 }
 
-#[derive(PartialEq)]
-enum Place {
-    Home,
-    Member,
-}
-
-fn controllers_in(plan: &Plan, place: Place) -> Vec<&'static Bundled> {
-    let place_of = |name| {
-        if plan.flags.has("members-from") && name != FEDERATION {
-            Place::Member
-        } else {
-            Place::Home
-        }
-    };
-    plan.controllers
-        .iter()
-        .copied()
-        .filter(|it| place_of(it.name) == place)
-        .collect()
-}
-
-fn rights_of(plan: &Plan, controllers: &[&Bundled]) -> Vec<Grant> {
-    controllers
-        .iter()
-        .flat_map(|it| (it.rights)(&plan.namespace, &plan.args.run.flags))
-        .collect()
-}
-
-fn lease_rights(plan: &Plan) -> Vec<Grant> {
+fn lease_rights(plan: &Manifests) -> Vec<Grant> {
     let leases = |verbs| Grant::new("coordination.k8s.io", &["leases"], verbs);
     match plan
         .flags
@@ -116,7 +83,7 @@ fn lease_rights(plan: &Plan) -> Vec<Grant> {
 }
 
 /// Without it, the server queues renewals with the account's lists and writes, for longer than a term lasts.
-fn flow_schema(plan: &Plan) -> Value {
+fn flow_schema(plan: &Manifests) -> Value {
     let account = json!({"namespace": plan.namespace, "name": plan.name});
     let leases = json!({
         "apiGroups": ["coordination.k8s.io"],
@@ -141,19 +108,17 @@ fn flow_schema(plan: &Plan) -> Value {
     })
 }
 
-fn namespace(plan: &Plan, controllers: &[&Bundled]) -> Value {
+fn namespace(plan: &Manifests) -> Option<Value> {
     let mut metadata = json!({"name": plan.namespace});
-    if controllers
-        .iter()
-        .any(|controller| controller.makes_host_pods)
-    {
-        metadata["labels"] = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    if !plan.namespace_labels.is_empty() {
+        metadata["labels"] = json!(plan.namespace_labels);
     }
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    plan.owns_namespace
+        .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
 }
 
 /// The account, and a role and a binding for the cluster and for each namespace that the grants name.
-fn account(plan: &Plan, home: &str, role_name: &str, grants: &[Grant]) -> Vec<Value> {
+fn account(plan: &Manifests, home: &str, role_name: &str, grants: &[Grant]) -> Vec<Value> {
     let mut scopes = BTreeMap::<_, Vec<_>>::new();
     for grant in grants {
         let rules = scopes.entry(grant.namespace()).or_default();

@@ -1,14 +1,13 @@
-//! The Deployment, its disruption budget, and the extender's Service.
+//! The Deployment and its disruption budget.
 
 use serde_json::{Value, json};
 
-use super::Plan;
+use super::{flags::MEMORY_REQUEST, plan::Manifests};
 
-pub const MEMORY_REQUEST: &str = "64Mi";
 /// The manager's 25 s of grace, and time to send its last Events and release its Leases.
 const GRACE_SECONDS: u32 = 40;
 
-pub fn objects(plan: &Plan) -> Vec<Value> {
+pub fn objects(plan: &Manifests) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
         let metadata = plan.metadata(Some(&plan.namespace), name);
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
@@ -26,16 +25,7 @@ pub fn objects(plan: &Plan) -> Vec<Value> {
         "selector": selector,
         "template": {"metadata": {"labels": plan.labels()}, "spec": pod(plan, &selector)},
     });
-    let mut objects = Vec::new();
-    if let Some((name, port)) = &plan.extender {
-        // It has no selector, because the leader writes its EndpointSlice.
-        objects.push(object(
-            "v1",
-            "Service",
-            name,
-            json!({"ports": [{"name": "extender", "port": port}]}),
-        ));
-    }
+    let mut objects = plan.objects.clone();
     objects.push(object("apps/v1", "Deployment", &plan.name, deployment));
     if plan.args.replicas > 1 {
         let budget = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector});
@@ -49,7 +39,7 @@ pub fn objects(plan: &Plan) -> Vec<Value> {
     objects
 }
 
-fn pod(plan: &Plan, selector: &Value) -> Value {
+fn pod(plan: &Manifests, selector: &Value) -> Value {
     let mut pod = json!({
         "serviceAccountName": plan.name,
         // Or else Services named like this program would set FLEETWATCH_* variables.
@@ -68,13 +58,8 @@ fn pod(plan: &Plan, selector: &Value) -> Value {
             "labelSelector": selector,
         }]);
     }
-    if !plan.args.mount.is_empty() {
-        let mounts = || {
-            plan.args
-                .mount
-                .iter()
-                .zip((0..).map(|n| format!("files-{n}")))
-        };
+    if !plan.mounts.is_empty() {
+        let mounts = || plan.mounts.iter().zip((0..).map(|n| format!("files-{n}")));
         pod["volumes"] = mounts()
             .map(|(mount, volume)| mount.volume(&volume))
             .collect();
@@ -85,24 +70,22 @@ fn pod(plan: &Plan, selector: &Value) -> Value {
     pod
 }
 
-fn container(plan: &Plan) -> Value {
+fn container(plan: &Manifests) -> Value {
     let mut args = vec!["run".to_owned()];
-    args.extend(
-        plan.controllers
-            .iter()
-            .map(|controller| controller.name.to_owned()),
-    );
     args.extend(plan.flags.to_arguments());
     let probe = |path: &str, period: u32, failures: u32| {
         let get = json!({"path": path, "port": "metrics"});
         json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
     };
-    let metrics = json!({"name": "metrics", "containerPort": plan.probe_port});
+    let ports = plan
+        .ports
+        .iter()
+        .map(|(name, port)| json!({"name": name, "containerPort": port}));
     let mut container = json!({
-        "name": "fleetwatch",
+        "name": plan.program,
         "image": plan.image,
         "args": args,
-        "ports": [metrics],
+        "ports": ports.collect::<Vec<_>>(),
         // The port opens only once the API server has answered.
         "startupProbe": probe("/healthz", 2, 60),
         "livenessProbe": probe("/healthz", 10, 6),
@@ -118,9 +101,8 @@ fn container(plan: &Plan) -> Value {
             "capabilities": {"drop": ["ALL"]},
         },
     });
-    if let Some((_, port)) = plan.extender {
-        container["ports"] = json!([metrics, {"name": "extender", "containerPort": port}]);
-        container["env"] = json!([{"name": "FLEETWATCH_POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]);
+    if !plan.env.is_empty() {
+        container["env"] = json!(plan.env);
     }
     container
 }

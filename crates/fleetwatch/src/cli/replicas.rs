@@ -2,9 +2,16 @@
 
 use std::time::Duration;
 
-use fleetwatch::{Manager, Replicas, k8s_openapi::jiff::SignedDuration};
+use k8s_openapi::jiff::SignedDuration;
 
-use crate::controllers::{Bundled, HANDLER};
+use crate::{Manager, Replicas};
+
+pub const LEASE_FLAGS: [&str; 4] = [
+    "lease-name",
+    "lease-duration",
+    "renew-deadline",
+    "retry-period",
+];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -12,13 +19,13 @@ use crate::controllers::{Bundled, HANDLER};
 pub struct Args {
     /// Act only while holding a Lease in --namespace, and otherwise stand by with warm caches
     #[arg(long, group = "coordinated")]
-    leader_elect: bool,
+    pub leader_elect: bool,
 
     /// Spread the members of the fleet over the replicas, and elect a leader for the home cluster
     #[arg(long, group = "coordinated")]
-    shard: bool,
+    pub shard: bool,
 
-    /// The leader's Lease. Installations in one namespace each need their own [default: fleetwatch]
+    /// The leader's Lease. Installations in one namespace each need their own [default: the program's name]
     #[arg(long, value_name = "NAME", requires = "coordinated")]
     lease_name: Option<String>,
 
@@ -36,19 +43,19 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn install(&self, manager: Manager, controllers: &[Bundled]) -> Result<Manager, String> {
-        let mut replicas = match (self.shard, self.leader_elect) {
-            (true, _) => Replicas::shard(),
-            (false, true) => Replicas::leader_elect(),
-            (false, false) => return Ok(manager),
-        };
-        if controllers
-            .iter()
-            .any(|controller| controller.name == HANDLER)
-        {
-            return Err(format!(
-                "{HANDLER} must act on every machine, so it takes no --leader-elect or --shard"
-            ));
+    pub fn install(&self, mut manager: Manager) -> Result<Manager, &'static str> {
+        let mut replicas = manager
+            .replicas
+            .take()
+            .unwrap_or_else(Replicas::leader_elect);
+        if self.shard {
+            replicas = replicas.sharded();
+        } else if !self.leader_elect {
+            let timings = [self.lease_duration, self.renew_deadline, self.retry_period];
+            if self.lease_name.is_some() || timings.iter().any(Option::is_some) {
+                return Err("the flags of the Lease need --leader-elect or --shard");
+            }
+            return Ok(manager);
         }
         if let Some(name) = &self.lease_name {
             replicas = replicas.lease_name(name);
