@@ -54,8 +54,8 @@ impl<V: Readable> Informer<V> {
         self.held.synced(true).await
     }
 
-    pub(crate) async fn report_until_synced(&self, report: impl Fn(Error)) {
-        self.held.report_until_synced(report).await;
+    pub(crate) async fn report_until_synced(&self, report: impl Fn(Error)) -> bool {
+        self.held.report_until_synced(report).await
     }
 
     /// Whether reads are answered now.

@@ -81,7 +81,7 @@ impl ClusterState {
             primary = Some(objects.clone());
             tasks.spawn(async move {
                 objects
-                    .report_until_synced(|error| triggers.report(Err(error)))
+                    .report_until_synced(|state| triggers.report(state))
                     .await
             });
         }

@@ -7,12 +7,11 @@ use super::{
     source::Triggers,
 };
 use crate::{
-    Cause, Cluster, ClusterName, Error, Key, Kind, ObjectName, Result,
+    Cause, Cluster, ClusterName, Key, Kind, ObjectName, Result,
     cache::{
         ChangeFilter, Found, Interest, Notice, ReadSpec, Role, Selection, Subscription, Watcher,
     },
-    context::write::finalizers,
-    context::{key_handle::KeyRunner, run_context::RunContext},
+    context::{key_handle::KeyRunner, run_context::RunContext, write::finalizers},
     object::{Record, ServerSelectors},
     scheduler::wake::Wake,
 };
@@ -109,9 +108,16 @@ impl Primary {
         &self.selected.1
     }
 
-    /// Passes on each cause that keeps the objects from loading.
-    pub async fn report_until_synced(&self, report: impl Fn(Error)) {
-        self.selected.1.report_until_synced(report).await;
+    /// Passes on each cause that keeps the objects from loading, and `Ok` if the keys are to start without some.
+    pub async fn report_until_synced(&self, report: impl Fn(Result<()>)) {
+        if self
+            .selected
+            .1
+            .report_until_synced(|error| report(Err(error)))
+            .await
+        {
+            report(Ok(()));
+        }
     }
 
     /// The names of the keys for what is cached so far.

@@ -116,7 +116,10 @@ impl<V: Readable> Watch<V> {
         loop {
             let change = tokio::select! {
                 biased;
-                () = &mut trouble, if loading => {
+                goes_without_some = &mut trouble, if loading => {
+                    if goes_without_some {
+                        triggers.synced();
+                    }
                     loading = false;
                     continue;
                 }

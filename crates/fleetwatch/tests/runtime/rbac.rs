@@ -138,6 +138,30 @@ async fn what_a_read_of_all_namespaces_finds_could_be_in_any() {
 }
 
 #[tokio::test]
+async fn a_task_may_be_given_any_namespace_but_kubernetes_own() {
+    let (f, recorder) = (Fixture::new().await, Recorder::default());
+    let manager = f
+        .start_with(|manager| manager.record_rights(&recorder))
+        .await;
+    for namespace in ["default", "kube-system"] {
+        manager
+            .context("task")
+            .get::<Secret>("a")
+            .namespace(namespace)
+            .live_untracked()
+            .await
+            .unwrap();
+    }
+    assert_eq!(
+        Rules::default().missing(&recorder.rules().unwrap()),
+        [
+            "get secrets in every namespace",
+            "get secrets in namespace kube-system"
+        ]
+    );
+}
+
+#[tokio::test]
 async fn events_and_calls_past_the_context_count() {
     let needs = needs(async |_, cx: Context| {
         let namespace = cx

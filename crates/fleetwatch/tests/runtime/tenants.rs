@@ -1,15 +1,16 @@
 //! A manager that is confined to some namespaces, with rights in only those.
 
 use fleetwatch::{
-    Change, Grant, ObjectName,
+    Change, Grant, ObjectName, Replicas, Watch,
     k8s_openapi::api::core::v1::{ConfigMap, Secret},
     prelude::*,
 };
-use fleetwatch_testenv::{Identity, Match, eventually};
+use fleetwatch_testenv::{Fault, Identity, Match, eventually};
 use serde_json::{Value, json};
 
 use crate::{
     fixture::{Fixture, Valued, child, widget_crd},
+    replicas::patient,
     support::{config_map, config_map_path},
 };
 
@@ -217,6 +218,7 @@ async fn a_tenant_without_rights_fails_a_list_but_holds_up_no_other_tenant() {
     };
     let controller =
         Controller::per_object_in("copier", Query::all().matching("role=parent"), reconcile);
+    let controller = controller.watch(Watch::new(Query::<Labels<ConfigMap>>::all()));
     let manager =
         t.f.start_with(|manager| t.confine(manager).add(controller))
             .await;
@@ -307,4 +309,35 @@ async fn a_read_that_names_another_namespace_is_as_before_and_an_empty_list_is_r
             .await;
         assert!(started.err().unwrap().to_string().contains(cause));
     }
+}
+
+#[tokio::test]
+async fn a_term_that_begins_while_one_tenant_loads_runs_the_keys_of_the_others_too() {
+    let t = Tenants::new(2).await;
+    for namespace in &t.namespaces {
+        t.put(namespace, "parent", "1").await;
+    }
+    let late =
+        t.f.proxy
+            .inject(Match::any().namespace(&t.namespaces[1]), Fault::status(503));
+    let unelected = t.f.proxy.inject(
+        Match::create("leases").filter(|it| it.param("dryRun").is_none()),
+        Fault::status(503),
+    );
+    let confined = |manager: Manager| {
+        manager
+            .watch_namespaces(&t.namespaces)
+            .replicas(patient(Replicas::leader_elect()))
+    };
+    let manager =
+        t.f.start_with(|manager| confined(manager).add(copier()))
+            .await;
+    eventually("the first tenant", async || {
+        manager.home().informers().iter().any(|it| it.synced)
+    })
+    .await;
+    drop(unelected);
+    eventually("the Lease", async || manager.is_leader()).await;
+    drop(late);
+    assert_eq!(manager.new_writes().await, ["create copy"; 2]);
 }

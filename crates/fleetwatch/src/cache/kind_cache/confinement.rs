@@ -256,31 +256,24 @@ impl Confined {
             ReadState::Loading(Some(_)) => 3,
             ReadState::Failed(_) => 4,
         };
-        let mut states: Vec<_> = states.collect();
-        // A controller's keys have no need of each other, so one tenant's missing role stops no other tenant (G6).
-        if self.interest.role == Role::Primary && !states.iter().all(is_forbidden) {
-            states.retain(|state| !is_forbidden(state));
-        }
-        states
-            .into_iter()
-            .fold(ReadState::Ready(Vec::new()), |all, next| {
-                match (all, next) {
-                    (ReadState::Ready(mut all), ReadState::Ready(more)) => {
-                        all.extend(more);
-                        ReadState::Ready(all)
-                    }
-                    (all, next) => std::cmp::max_by_key(next, all, rank),
+        states.fold(ReadState::Ready(Vec::new()), |all, next| {
+            match (all, next) {
+                (ReadState::Ready(mut all), ReadState::Ready(more)) => {
+                    all.extend(more);
+                    ReadState::Ready(all)
                 }
-            })
+                (all, next) => std::cmp::max_by_key(next, all, rank),
+            }
+        })
     }
 
-    /// Opens a controller's gate, for which the forbidden parts would otherwise have it wait.
-    pub(super) fn go_on_without_the_forbidden(&self) {
-        if self.interest.role == Role::Primary
-            && self.parts().any(|part| is_forbidden(&part.probe()))
-        {
-            self.watcher.notify(Notice::Synced);
-        }
+    /// Whether every part is synced but for some that are forbidden. A controller's keys have no need of each other, so
+    /// one tenant's missing role need not stop the other tenants (G6).
+    pub(super) fn lacks_only_the_forbidden(&self) -> bool {
+        let (forbidden, others): (Vec<_>, Vec<_>) =
+            self.parts().map(Part::probe).partition(is_forbidden);
+        let is_synced = |state| matches!(state, &ReadState::Ready(_));
+        !forbidden.is_empty() && !others.is_empty() && others.iter().all(is_synced)
     }
 
     pub(super) fn identity(&self) -> (usize, GroupId) {
@@ -306,7 +299,11 @@ impl Confined {
         let named = narrower.and_then(|selection| selection.name.as_ref()?.namespace());
         let parts = self.parts.get().into_iter().flatten();
         let parts = parts.filter(|(namespace, _)| named.is_none() || namespace.as_deref() == named);
-        self.combine(parts.map(|(_, part)| part.read_since(since, narrower, writer)))
+        let states = parts.map(|(_, part)| part.read_since(since, narrower, writer));
+        // A controller asks for the keys of what is cached so far, and is told of the other parts' as they load.
+        let wants_keys =
+            self.interest.role == Role::Primary && narrower.is_none_or(|it| it.name.is_none());
+        self.combine(states.filter(|state| !wants_keys || matches!(state, ReadState::Ready(_))))
     }
 
     pub(super) fn catch_up(&self, since: Instant) -> Option<ReadState> {

@@ -150,19 +150,18 @@ impl Subscription {
         }
     }
 
-    /// Passes on each new cause that keeps the informer from syncing, until it syncs or stops.
-    pub async fn report_until_synced(&self, report: impl Fn(Error)) {
+    /// Passes on each new cause that keeps the informer from syncing, until it syncs or stops. It returns true if it
+    /// gave up on some forbidden namespaces, for want of which no stream will say that it is synced.
+    pub async fn report_until_synced(&self, report: impl Fn(Error)) -> bool {
         let mut reported = None;
         loop {
             let progress = self.progress();
+            if matches!(self, Self::Confined(confined) if confined.lacks_only_the_forbidden()) {
+                return true;
+            }
             match self.probe() {
-                ReadState::Ready(_) | ReadState::Behind => {
-                    if let Self::Confined(confined) = self {
-                        confined.go_on_without_the_forbidden();
-                    }
-                    return;
-                }
-                ReadState::Failed(error) if error.cause() == Cause::Stopped => return,
+                ReadState::Ready(_) | ReadState::Behind => return false,
+                ReadState::Failed(error) if error.cause() == Cause::Stopped => return false,
                 ReadState::Failed(error) | ReadState::Loading(Some(error))
                     if reported != Some(error.cause()) =>
                 {

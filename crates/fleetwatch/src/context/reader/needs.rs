@@ -146,34 +146,48 @@ impl Reader<'_> {
 
     fn could_be_another(self, namespace: &str, own: &str) -> bool {
         let (run, key) = (self.run, &self.run.handle.key);
-        if key.object.as_ref().and_then(|object| object.namespace()) == Some(namespace) {
-            return true;
-        }
+        let primary: Value = run
+            .primary
+            .get()
+            .and_then(|it| it.decode().ok())
+            .unwrap_or_default();
         let mut of_key = Words::default();
-        if let Some(Ok(primary)) = run.primary.get().map(|it| it.decode()) {
-            add_words(&primary, &mut of_key);
-        }
+        add_words(&primary, &mut of_key);
         let seen = run.with_state(|it| (it.seen.words.contains(namespace), it.seen.derived_value));
         let (was_read, has_read_derived) = seen.unwrap_or_default();
-        if was_read || of_key.contains(namespace) {
+        let is_the_keys =
+            key.object.as_ref().and_then(|object| object.namespace()) == Some(namespace);
+        if is_the_keys || was_read || of_key.contains(namespace) {
             return true;
         }
-        if namespace == own {
+        if namespace == own || namespace.starts_with("kube-") {
             return false;
         }
-        let names = key
-            .object
-            .iter()
-            .flat_map(|object| [object.namespace(), Some(object.name())]);
-        let mut names = names
-            .flatten()
-            .chain([key.cluster.as_str()])
-            .filter(|name| !name.is_empty());
+        // It may be made of these, as `team-a` is of `a`.
+        let mut parts = Words::default();
+        parts.extend(
+            key.object
+                .iter()
+                .flat_map(|object| object.path().split('/'))
+                .map(String::from),
+        );
+        add_words(&primary["spec"], &mut parts);
+        for member in run.runtime.fleet.members() {
+            parts.extend(
+                member
+                    .labels
+                    .values()
+                    .cloned()
+                    .chain([member.name.as_str().into()]),
+            );
+        }
         // A derived value, a task or a webhook may be given any namespace.
         let is_provider = matches!(run.term, Term::Absent) && !run.is_derivation();
         (run.settings.is_none() && !is_provider)
             || has_read_derived
-            || names.any(|name| format!("-{namespace}-").contains(&format!("-{name}-")))
+            || parts
+                .iter()
+                .any(|part| format!("-{namespace}-").contains(&format!("-{part}-")))
     }
 }
 

@@ -180,4 +180,14 @@ pub(super) fn need_to_apply<'a>(
     if claim == Claim::Whole && may_adopt || options.replace.is_some() {
         reader.need(objects(), &["delete"]);
     }
+    // The new object is tried with a plain create, which no rule with `resourceNames` allows.
+    if options.replace.is_some() {
+        reader.need(
+            Objects {
+                name: None,
+                ..objects()
+            },
+            &["create"],
+        );
+    }
 }
