@@ -18,7 +18,7 @@ use crate::{
         reader::Objects,
         run_context::RunContext,
         write::{
-            Executor, finalizers,
+            Executor,
             plan::{precondition::guarded, same_object},
         },
     },
@@ -36,7 +36,7 @@ pub(super) type Chooser = Arc<
         + Sync,
 >;
 
-fn text_of(record: &Record, annotation: &str) -> Option<String> {
+pub(super) fn text_of(record: &Record, annotation: &str) -> Option<String> {
     let json = record.json();
     let text =
         json::value_at(&json, ["metadata", "annotations", annotation]).and_then(json::text)?;
@@ -85,26 +85,25 @@ impl FanOut {
             run_cx.on(run_cx.run.runtime.home.clone()),
         );
         let mut placement = self.placement(record, run_cx).unwrap_or_default();
-        if let Some(since) = placement.leaving.remove(member.as_str()) {
-            let is_done = spec.clean_up(record, run_cx).await? == Cleanup::Done;
-            // Not `CleanedUp`, which would stand for a later deletion if the member were chosen again meanwhile.
-            self.post_report(
-                member,
-                record,
-                plain(ReportState::CleaningUp),
-                is_done.then_some(since),
-            );
-        } else if !placement.chosen.contains(member.as_str()) {
+        let leaving = placement.leaving.remove(member.as_str());
+        if leaving.is_none() && !placement.chosen.contains(member.as_str()) {
             return Ok(Some(Outcome::Absent));
-        } else {
-            // One edit may change both the content and the choice, and the placement is then out of date.
-            let given = spec.as_given(record)?;
-            if self
-                .is_chosen(&given, &hub.labelled_member(member).await?, &hub)
-                .await?
-            {
-                return Ok(None);
+        }
+        // The placement may be from before the latest edit, so a member acts only while the two agree.
+        let (given, labelled) = (spec.as_given(record)?, hub.labelled_member(member).await?);
+        match (leaving, self.is_chosen(&given, &labelled, &hub).await?) {
+            (None, true) => return Ok(None),
+            (Some(since), false) => {
+                let is_done = spec.clean_up(record, run_cx).await? == Cleanup::Done;
+                // Not `CleanedUp`, which would stand for a later deletion if the member were chosen again meanwhile.
+                self.post_report(
+                    member,
+                    record,
+                    plain(ReportState::CleaningUp),
+                    is_done.then_some(since),
+                );
             }
+            _ => {}
         }
         run_cx
             .run
@@ -145,17 +144,13 @@ impl FanOut {
                 &Event::warning("CannotChooseMembers", describe(&**error)),
             );
         }
+        self.remember_inventory(record, run_cx);
         let change = |live: &Record| {
             let mut placement = match self.placement(live, run_cx) {
                 Some(placement) => placement,
-                // A new object gets its placement before its finalizer. So this one is from before the fan-out
-                // chose, or has lost its annotation, and any member may have something of it.
-                None if finalizers::are_on(run_cx, live)? => Placement {
-                    chosen: verdicts.keys().map(|&name| name.into()).collect(),
-                    ..Placement::default()
-                },
-                None => Placement::default(),
+                None => self.recover(live, &verdicts, run_cx)?,
             };
+            placement.recovering &= !self.has_recovered(live, &verdicts);
             placement.choose(&verdicts, spec.has_finalizer().then_some(live.version()));
             Ok(Some(placement))
         };
@@ -213,7 +208,10 @@ impl FanOut {
             if live.deleting || text == text_of(live, &annotation) {
                 return Ok(None);
             }
-            let patch = json!({"metadata": {"annotations": {&annotation: text}}});
+            let mut patch = json!({"metadata": {"annotations": {&annotation: text}}});
+            if let Some((name, places)) = self.lost_inventory(live, run_cx) {
+                patch["metadata"]["annotations"][name] = places.into();
+            }
             let request = executor.author().request(Verb::Patch, &object);
             Ok(Some(request.body(&guarded(patch, live))))
         };

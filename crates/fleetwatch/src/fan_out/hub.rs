@@ -196,7 +196,7 @@ impl FanOut {
         Ok(entries)
     }
 
-    fn stored(&self, record: &Record) -> Map<String, Value> {
+    pub(super) fn stored(&self, record: &Record) -> Map<String, Value> {
         let Some(field) = &self.field else {
             return Map::new();
         };

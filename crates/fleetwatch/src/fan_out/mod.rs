@@ -6,6 +6,7 @@ mod deferred;
 mod hub;
 mod placement;
 mod reachability;
+mod recovery;
 mod report;
 mod sides;
 mod summary;
@@ -120,6 +121,7 @@ struct ObjectReports {
     recent: BTreeSet<ClusterName>,
     /// The uid that is being deleted, and since when the members have had the chance to clean up after it.
     cleaning_since: Option<(String, Instant)>,
+    inventory: Option<recovery::SeenInventory>,
 }
 
 impl ObjectReports {

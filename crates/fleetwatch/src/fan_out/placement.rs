@@ -20,6 +20,9 @@ pub(super) struct Placement {
     /// Those that left the fleet without cleaning up, the latest last. One that returns unchosen does it then.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub away: Vec<String>,
+    /// The object has lost its inventory. No member begins to clean up until a chosen one has listed the places again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub recovering: bool,
 }
 
 /// For each listed member whether it is chosen, or `None` if that cannot be told now.
@@ -46,6 +49,8 @@ impl Placement {
             if is_chosen {
                 self.leaving.remove(member);
                 self.chosen.insert(member.into());
+            } else if self.recovering && version.is_some() {
+                self.chosen.extend(was_away.then(|| member.into()));
             } else if self.chosen.remove(member) || was_away {
                 self.leaving
                     .insert(member.into(), version.unwrap_or_default().into());
@@ -82,6 +87,8 @@ mod tests {
         let stored = json!({"chosen": ["a", "c"], "leaving": {"b": "2"}, "away": ["d"]});
         assert_eq!(json!(placement), stored);
         assert_eq!(Placement::deserialize(stored).unwrap(), placement);
+        placement.recovering = true;
+        assert_eq!(json!(placement)["recovering"], true);
         let name = crate::context::names::choice_annotation("fleet", "copy");
         assert_eq!(name, "fleetwatch.dev/members-b6db74f39c6a6210dbdc7d18");
     }

@@ -334,6 +334,71 @@ async fn a_release_that_begins_to_choose_cleans_up_the_other_members() {
 }
 
 #[tokio::test]
+async fn a_replace_that_drops_the_annotations_and_narrows_the_choice_leaves_nothing_behind() {
+    let rig = Rig::new(&[("east", "prod"), ("north", "test"), ("west", "edge")]).await;
+    let replace = async |members: &str| {
+        let patch = json!({"metadata": {"annotations": null, "finalizers": null}, "spec": {"members": members}});
+        rig.0.plane.patch(&rig.0.widget_path("w"), patch).await;
+    };
+    let first = rig.start(rig.choosing()).await;
+    for is_running in [true, false] {
+        rig.want("env!=test", 1).await;
+        rig.placed_in(&["east", "west"]).await;
+        wait_until_at_rest(&first).await;
+        if is_running {
+            replace("env=none").await;
+            rig.placed_in(&[]).await;
+        }
+    }
+    assert!(runs_of(&first.runs, "north", "w").is_empty());
+    first.running.shutdown().await.unwrap();
+
+    // West is ready long before east can say where they both have objects.
+    replace("env=prod").await;
+    let east = FaultProxy::start(rig.0.plane).unwrap();
+    rig.list("east", "prod", &east.kubeconfig()).await;
+    let outage = east.inject(Match::any(), Fault::status(403));
+    let _second = rig.start(rig.choosing()).await;
+    rig.sums_to(0, "False").await;
+    drop(outage);
+    rig.placed_in(&["east"]).await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_wanted_again_does_not_clean_up_though_the_hub_has_yet_to_say_so() {
+    let rig = Rig::new(&[("west", "prod")]).await;
+    let first = rig.start(rig.choosing()).await;
+    rig.want("env=prod", 1).await;
+    rig.placed_in(&["west"]).await;
+    let refusal = rig
+        .0
+        .proxy
+        .inject(Match::write("configmaps"), Fault::status(500));
+    rig.want("env=typo", 1).await;
+    eventually("the failure", async || {
+        rig.status().await["members"]["west"]["state"] == "Failed"
+    })
+    .await;
+    first.running.shutdown().await.unwrap();
+    drop(refusal);
+
+    rig.want("env=prod", 1).await;
+    let uid = rig.0.get("west").await["metadata"]["uid"].clone();
+    let hub_is_late = rig
+        .0
+        .proxy
+        .inject(Match::write("widgets"), Fault::status(500));
+    let second = rig.start(rig.choosing()).await;
+    eventually("west's key to run", async || {
+        !runs_of(&second.runs, "west", "w").is_empty()
+    })
+    .await;
+    drop(hub_is_late);
+    rig.placed_in(&["west"]).await;
+    assert_eq!(rig.0.get("west").await["metadata"]["uid"], uid);
+}
+
+#[tokio::test]
 async fn shards_follow_one_choice_and_make_one_summary() {
     let names: Vec<_> = (10..26).map(|number| format!("m{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
