@@ -11,8 +11,8 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct DependencySummary {
-    /// What the wakes of this interest carry.
-    pub id: u64,
+    /// Each wake of this interest carries one of these. A confined manager has one for each namespace.
+    pub ids: Vec<u64>,
     pub cluster: ClusterName,
     pub kind: Kind,
     pub namespace: Option<String>,
@@ -59,7 +59,7 @@ impl DependencySummary {
             .and_then(ObjectName::namespace)
             .or(selection.scope.namespace.as_deref());
         Self {
-            id: interest.id(cluster, kind),
+            ids: Vec::new(),
             cluster: cluster.clone(),
             kind: kind.clone(),
             namespace: namespace.map(String::from),
@@ -109,11 +109,11 @@ impl Subscription {
         let (interest, groups) = (self.interest(), self.groups());
         let state = self.cache().state.lock();
         let held = groups
-            .first()
-            .map_or(&interest, |group| &state.interests.get(*group).interest);
+            .iter()
+            .map(|group| &state.interests.get(*group).interest);
         let informers = groups.iter().filter_map(|group| state.informer_of(*group));
         DependencySummary {
-            id: held.id(&state.cluster, &state.kind),
+            ids: held.map(|it| it.id(&state.cluster, &state.kind)).collect(),
             informers: informers.map(|it| it.scope.clone()).collect(),
             ..DependencySummary::new(&state.cluster, &state.kind, &interest)
         }

@@ -35,7 +35,7 @@ impl Dependency<'_> {
         };
         let summary = DependencySummary::new(cluster, &query.kind, &interest);
         Some(Self::Own(Box::new(DependencySummary {
-            id: OWN_OBJECT,
+            ids: vec![OWN_OBJECT],
             ..summary
         })))
     }

@@ -167,7 +167,7 @@ pub(super) struct Present {
     fields: Vec<String>,
     informers: Vec<InformerName>,
     #[serde(skip)]
-    id: u64,
+    ids: Vec<u64>,
 }
 
 impl Present {
@@ -175,16 +175,16 @@ impl Present {
         let summaries = summaries(dependency, MAX_READS_OF_DERIVED);
         let shown = Shown::of(dependency, &summaries);
         let plain = |words: &str| (words.to_owned(), Vec::new());
-        let (id, (wakes_on, mut fields)) = match (dependency, summaries.first()) {
+        let (ids, (wakes_on, mut fields)) = match (dependency, summaries.first()) {
             (Dependency::Fleet(Aspect::Connection, member), _) => (
-                digest(member),
+                vec![digest(member)],
                 plain("a member joining, leaving or failing"),
             ),
             (Dependency::Fleet(Aspect::Labels, member), _) => (
-                digest(member),
+                vec![digest(member)],
                 plain("a member joining, leaving or getting other labels"),
             ),
-            (Dependency::Source(name), _) => (digest(name), plain("its trigger")),
+            (Dependency::Source(name), _) => (vec![digest(name)], plain("its trigger")),
             (Dependency::Derived(value), _) => {
                 let mut fields = Vec::new();
                 for read in &summaries {
@@ -200,14 +200,14 @@ impl Present {
                 } else {
                     "a new result, as after a change to"
                 };
-                (digest(value.name()), (words.into(), fields))
+                (vec![digest(value.name())], (words.into(), fields))
             }
             (_, Some(it)) if shown.role == "blocked" => (
-                digest((&it.cluster, &it.kind)),
+                vec![digest((&it.cluster, &it.kind))],
                 plain("the kind becoming readable"),
             ),
-            (_, Some(it)) if shown.role != "untracked" => (it.id, it.wakes_on()),
-            _ => (u64::MAX, plain("nothing, since the read is untracked")),
+            (_, Some(it)) if shown.role != "untracked" => (it.ids.clone(), it.wakes_on()),
+            _ => (Vec::new(), plain("nothing, since the read is untracked")),
         };
         fields.dedup();
         if fields.len() > MAX_FIELDS {
@@ -222,7 +222,7 @@ impl Present {
             wakes_on: shorten(&wakes_on, MAX_TEXT),
             fields: fields.iter().map(|path| shorten(path, MAX_TEXT)).collect(),
             informers,
-            id,
+            ids,
         }
     }
 
@@ -296,7 +296,9 @@ pub(super) fn page<'a>(
         found.map(|item| (item.0.shown.role, item)),
         |role, (present, dependency)| {
             let mut item = census(&dependency);
-            item["woke"] = (role != "awaited" && woken_through.contains(&present.id)).into();
+            item["woke"] = (role != "awaited"
+                && present.ids.iter().any(|id| woken_through.contains(id)))
+            .into();
             if let (Value::Object(item), Value::Object(present)) = (&mut item, json!(present)) {
                 item.extend(present);
             }
