@@ -46,12 +46,14 @@ test("the overview leads to a key, its graph and the reasons for its runs", asyn
 
 test("a dependency names the fields that wake the key, and leads to its informer and back", async () => {
   const key = page.url();
-  await shows(".node.read:has-text('Node') .field", "kernel-version.full");
-  assert.doesNotMatch(await page.locator(".graph").innerText(), /PoolNode|NodeLabels/);
+  await page.goto(`${demo.inspector("nic-policy")}#/key?controller=nic-policy-pools`);
+  await shows(".node.read .field", 'metadata.labels["kubernetes.io/arch"]');
+  assert.doesNotMatch(await page.locator(".graph").innerText(), /PoolNode/);
+  await page.goto(key);
   await click("a.node.write", "DaemonSet");
   await shows(".heading", /DaemonSet.*The informer of apps\/v1, namespace nvidia-network-operator/);
   await screenshot("informer");
-  await click("tr:has-text('of nic-policy'):has-text('write') a", "Home cluster");
+  await click("tr:has-text('of nic-policy') a", "Home cluster");
   await shows("h1", "Home cluster");
   assert.equal(page.url(), key);
 });
@@ -61,7 +63,7 @@ test("a search finds what is on the screen", async () => {
   for (const [view, text, place] of [
     ["keys", "Home cluster", "td a"],
     ["runs", "Home cluster", ".run"],
-    ["key?controller=nic-policy-wait-label", "mofed.wait", ".node"],
+    ["key?controller=nic-policy-wait-label&object=worker-1", "mofed.wait", ".node"],
   ]) {
     await page.goto(`${demo.inspector("nic-policy")}#/${view}`);
     await shows(String(place), String(text));

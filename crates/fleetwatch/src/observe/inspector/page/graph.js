@@ -50,8 +50,12 @@ function destination({ role, name, informers = [] }) {
   return informers.length === 1 && informers[0] && informerAddress(informers[0]);
 }
 
-/** @param {Dependency} it */
-function node(it) {
+/**
+ * @param {Dependency} it
+ * @param {Dependency | undefined} above
+ */
+function node(it, above) {
+  const isRepeat = Number(it.fields?.length) > 2 && String(it.fields) === String(above?.fields);
   const [[kind, which], href] = [describe(it), destination(it)];
   const isBroken = it.error && !it.absent && it.role !== "awaited";
   const several = href ? [] : (it.informers ?? []);
@@ -61,7 +65,7 @@ function node(it) {
     h("span.line", {}, h("strong", {}, kind), h("small", {}, census(it))),
     h("code", {}, which),
     !it.name && !!it.examples?.length && h("small", {}, `such as ${it.examples.join(", ")}`),
-    wakes(it),
+    isRepeat ? h("small", {}, "wakes on the same fields as above") : wakes(it),
     isBroken && h("small.failing", {}, it.error),
     several.map((one) => h("small", {}, link(informerAddress(one), one.kind), muted(` ${one.scope}`))),
     it.woke && h("small.woke", {}, "woke the last run"),
@@ -88,12 +92,18 @@ export function drawEdges() {
 
 /**
  * @param {Key} key
- * @param {Dependency[]} dependencies
+ * @param {Dependency[]} all
  */
-export function graph(key, dependencies) {
+export function graph(key, all) {
+  const dependencies = all.toSorted((one, other) => Number(other.woke) - Number(one.woke));
   /** @type {(title: string, nodes: Dependency[]) => Element} */
   const column = (title, nodes) =>
-    h("div.column", {}, nodes.length > 0 && h("h3", {}, title), nodes.map(node));
+    h(
+      "div.column",
+      {},
+      nodes.length > 0 && h("h3", {}, title),
+      nodes.map((it, at) => node(it, nodes[at - 1])),
+    );
   const centre = h(
     "div.node.centre",
     {},

@@ -68,7 +68,7 @@ export function duration(seconds) {
 }
 
 const TONES = {
-  bad: ["failing", "failed", "blocked", "refused"],
+  bad: ["failing", "failed", "refused"],
   warn: ["stale", "slowed", "waiting", "awaited", "starting"],
   good: ["healthy", "synced", "changed", "leader", "at rest"],
   busy: ["running", "queued", "loading", "connecting", "working"],
