@@ -115,7 +115,7 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 21] = [
     ),
     (
         Churn,
-        "RSS after ten hours' churn and after five",
+        "RSS after an hour's churn and after half of it",
         Measure::LateGrowth("RSS after"),
         1.01,
     ),

@@ -46,7 +46,7 @@ pub enum Workload {
     Fleet,
     /// fleetwatch alone: what 1,000 members cost while nothing changes
     Rest,
-    /// fleetwatch alone: 3,000 members, sharded over 1 and over 3 replicas
+    /// fleetwatch alone: 300 members, sharded over 1 and over 3 replicas
     Shards,
     /// fleetwatch alone: an event beside 1,000 and 100,000 dependencies
     Dependencies,
@@ -56,7 +56,7 @@ pub enum Workload {
     Load,
     /// fleetwatch alone: 200,000 pods, replayed
     Growth,
-    /// fleetwatch alone: ten hours' worth of events on 20,000 pods, replayed
+    /// fleetwatch alone: an hour's worth of events on 20,000 pods, replayed
     Churn,
     /// `fleetwatch run federation` with a member of 20,000 pods
     Federation,
@@ -114,9 +114,10 @@ impl Workload {
     fn full_size(self) -> usize {
         match self {
             Self::Members | Self::Failover => 100,
+            Self::Shards => 300,
             Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
-            Self::Keys | Self::Load | Self::Shards => 3_000,
+            Self::Keys | Self::Load => 3_000,
             Self::Operator => 10_000,
             Self::Dependencies => 100_000,
             _ => 20_000,

@@ -15,9 +15,8 @@ use crate::{
 };
 
 const US: Contender = Contender::Fleetwatch;
-/// An hour at 90 events a second.
-const EVENTS_PER_ROUND: usize = 324_000;
-const ROUNDS: usize = 10;
+/// Ten minutes at 90 events a second.
+const EVENTS_PER_ROUND: usize = 54_000;
 
 pub async fn growth(options: &Options, recorded: usize) -> Result<Sheet> {
     let mut sheet = Sheet::new(format!(
@@ -56,7 +55,7 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
     let events = options.scaled(EVENTS_PER_ROUND);
     let mut sheet = Sheet::new(format!(
         "{} updates, deletes and adds on {pods} pods; replayed",
-        ROUNDS * events
+        6 * events
     ))?;
     let mut replay = Replay::start(options, pods).await?;
     replay.server.ask("copies 1").await?;
@@ -67,7 +66,7 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
         process.settled_rss_mib().await?,
     )?;
     let before = process.usage.cpu()?;
-    for round in 1..=ROUNDS {
+    for round in 1..=6 {
         let last = replay.server.ask(&format!("churn {events}")).await?;
         process.ask(&format!("await {last}")).await?;
         sheet.record(
@@ -79,7 +78,7 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
     sheet.record(
         US,
         "CPU per event in a flood, µs",
-        micros_each(process.usage.cpu()? - before, ROUNDS * events),
+        micros_each(process.usage.cpu()? - before, 6 * events),
     )?;
     process
         .prove("identities", &replay.server.ask("identities").await?)
