@@ -35,7 +35,7 @@ pub use self::{
 pub(crate) use self::{
     expectation::{WriterId, Written},
     filter::{ChangeFilter, FieldPath},
-    index::Entry,
+    index::{Entry, UserIndex},
     informer_state::{InformerHandle, ReadState},
     interests::{ChangeSource, Interest, Notice, Role, Watcher},
     kind_cache::{KindCache, StoreWriter, Subscription},

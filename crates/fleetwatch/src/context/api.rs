@@ -135,6 +135,11 @@ impl<S> Context<S> {
         &self.run_cx.run.runtime.namespace
     }
 
+    /// Whether the members are spread over [shards](crate::Replicas::shard), so that other processes run some keys.
+    pub fn is_sharded(&self) -> bool {
+        self.run_cx.run.runtime.leases.is_sharded()
+    }
+
     /// The time of day. In a test on an in-memory cluster it is virtual, and keeps step with
     /// [`requeue_after`](Self::requeue_after). Nothing runs the key when it changes.
     pub fn now(&self) -> Timestamp {

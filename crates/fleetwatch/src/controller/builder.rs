@@ -10,7 +10,7 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    BoxError, Cleanup, Error, Object, Query, Readable, View, cache::ReadSpec,
+    BoxError, Cleanup, Error, Index, Object, Query, Readable, View, cache::ReadSpec,
     context::api::Context, object::Record,
 };
 
@@ -109,6 +109,23 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerObject<V>, S> {
     /// member then does not run, so it cannot have a clean-up. Without shards this changes nothing.
     pub fn sharded_by_name(mut self) -> Self {
         self.spec.sharded_by_name = true;
+        self.on_home()
+    }
+
+    /// Runs for each object of the home cluster in each member whose name the index gives for it. The context is the
+    /// member's. An object costs nothing in the other members, and one that no longer names a member is forgotten
+    /// there. Unlike a [fan-out](Controller::per_member), it keeps no finalizer and publishes no reports.
+    pub fn in_members_by<I: View>(mut self, index: &'static Index<I>) -> Self {
+        self.spec.member_index = Some(index);
+        self.spec.objects_are_at_home = true;
+        self.on_members()
+    }
+
+    /// Under [`Replicas::shard`](crate::Replicas::shard), every replica runs every key, in place of the leader alone.
+    /// This is for publishing what a replica knows of its own members. Their writes must not undo each other's, and
+    /// the controller cannot have a clean-up. Without shards this changes nothing.
+    pub fn on_each_replica(mut self) -> Self {
+        self.spec.on_each_replica = true;
         self.on_home()
     }
 

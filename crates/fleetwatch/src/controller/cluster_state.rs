@@ -70,8 +70,12 @@ impl ClusterState {
                 .and_then(|it| it.extra_keys(spec, runtime, cluster.name()));
             super::needs::note(spec, query, extra.as_ref(), kept_in);
             let filter = spec.primary_filter(query, &runtime.name);
+            let mut query = query.clone();
+            if let Some(index) = spec.member_index {
+                query.add_index(index, cluster.name().as_str());
+            }
             let objects = Arc::new(Primary::subscribe(
-                query,
+                &query,
                 filter,
                 spec.has_finalizer(),
                 extra,

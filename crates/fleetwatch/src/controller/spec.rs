@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     BoxError, Cause, Cluster, ClusterName, Error, Key, ObjectName, Result,
-    cache::{ChangeFilter, ReadSpec},
+    cache::{ChangeFilter, ReadSpec, UserIndex},
     context::{cleanup::Cleanup, run::RunState, run_context::RunContext, runtime::Runtime},
     object::Record,
     scheduler::outcome::Outcome,
@@ -35,6 +35,8 @@ pub(crate) struct ControllerSpec {
     pub(crate) extension: Option<Box<dyn Extension>>,
     /// Its own objects are in the home cluster, wherever its keys run.
     pub(crate) objects_are_at_home: bool,
+    /// A member has keys only for the objects that have its name in this index.
+    pub(crate) member_index: Option<&'static dyn UserIndex>,
     /// The reconciler gets its object without the status.
     pub(crate) hides_status: bool,
     /// Under shards, every replica runs every key.
@@ -127,6 +129,7 @@ impl ControllerSpec {
             primary,
             extension: None,
             objects_are_at_home: false,
+            member_index: None,
             hides_status: false,
             on_each_replica: false,
             is_companion: false,
@@ -213,6 +216,23 @@ impl ControllerSpec {
             .and_then(|it| it.problem(self, sharded))
         {
             return fail(problem);
+        }
+        if self.has_finalizer()
+            && (self.member_index.is_some() || self.on_each_replica)
+            && self.extension.is_none()
+        {
+            return fail(
+                "several of its keys run for one object, so none of them can keep a finalizer"
+                    .into(),
+            );
+        }
+        if let Some((index, query)) = self.member_index.zip(self.primary.as_ref())
+            && (index.kind() != query.kind || self.on_members != Some(true))
+        {
+            return fail(format!(
+                "`in_members_by` needs an index of {}, and rules out `on_home`",
+                query.kind
+            ));
         }
         if sharded && self.sharded_by_name && self.has_finalizer() {
             return fail(

@@ -278,3 +278,50 @@ async fn reports_for_a_kind_without_a_status_name_the_way_out() {
     .await;
     assert!(error.contains("without_reports"), "{error}");
 }
+
+#[tokio::test]
+async fn an_index_names_the_members_in_which_an_object_runs() {
+    static BY_MEMBER: fleetwatch::Index<ConfigMap> = fleetwatch::Index::new(|it| {
+        it.data
+            .iter()
+            .flatten()
+            .map(|(member, _)| member.clone())
+            .collect()
+    });
+    let plane = shared_plane().await;
+    let (namespace, members) = (plane.namespace("indexed").await, Listed::new());
+    members
+        .add("east", plane.config())
+        .add("west", plane.config());
+    let controller = || {
+        let nothing = async |_: Object<ConfigMap>, _: Context| Ok::<_, Error>(());
+        Controller::per_object_in("copy", Query::all().namespace(&namespace), nothing)
+            .in_members_by(&BY_MEMBER)
+    };
+    let (manager, runs) = manager(plane.config(), &namespace);
+    let running = manager
+        .members(members.provider())
+        .add(controller())
+        .start()
+        .await
+        .unwrap();
+    for member in ["east", "west"] {
+        assert!(super::runs_of(&runs, member, "a").is_empty());
+        plane
+            .apply(config_map(&namespace, "a", json!({}), json!({member: ""})))
+            .await;
+        fleetwatch_testenv::wait_until_at_rest(&running).await;
+        assert_eq!(super::runs_of(&runs, member, "a").len(), 1);
+        assert_eq!(running.controllers().await[0].keys, 1);
+    }
+    let error = running
+        .add(controller().cleanup("example.com/a", |_, cx| cx.remove_all()))
+        .err()
+        .unwrap();
+    assert!(
+        error
+            .to_string()
+            .contains("none of them can keep a finalizer"),
+        "{error}"
+    );
+}
