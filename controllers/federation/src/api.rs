@@ -27,11 +27,12 @@ pub fn clusters<V: Readable>() -> Query<V> {
     Query::dynamic(&cluster_kind())
 }
 
+pub fn type_config_kind() -> Kind {
+    Kind::new(format!("{GROUP}/{VERSION}"), "FederatedTypeConfig")
+}
+
 pub fn type_configs<V: Readable>() -> Query<V> {
-    Query::dynamic(&Kind::new(
-        format!("{GROUP}/{VERSION}"),
-        "FederatedTypeConfig",
-    ))
+    Query::dynamic(&type_config_kind())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -40,6 +40,9 @@ pub struct Options {
     /// Workers for joining, and as many for status; waiting for a member occupies none
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub worker_count: usize,
+    /// Whether each minted account may write the federated kinds, as propagation needs
+    #[arg(skip)]
+    pub grants_writes: bool,
 }
 
 impl Default for Options {
@@ -52,6 +55,7 @@ impl Default for Options {
             resource_aggregation_node_filter: Vec::new(),
             max_pod_listers: 3,
             worker_count: 1,
+            grants_writes: false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a join puts in a member: a namespace, and optionally an account that may only read.
+//! What a join puts in a member: a namespace, and optionally an account that may read.
 //!
 //! A join is rare, so its reads go to the server and start no cache.
 

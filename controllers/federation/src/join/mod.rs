@@ -4,6 +4,7 @@ mod claim;
 mod footprint;
 pub mod removal;
 mod views;
+mod writes;
 
 use std::{
     collections::BTreeMap,
@@ -148,7 +149,7 @@ async fn stay_joined(cluster: &Object<Candidate>, cx: &Cx) -> Result<()> {
         .get(TOKEN_KEY)
         .is_some_and(|token| !token.0.is_empty());
     if has_token && !cluster.status.is_refused {
-        return Ok(());
+        return writes::keep_current(cluster, &secret, cx).await;
     }
     let error = match cx
         .without_worker(join(cluster, &mut cluster.status.own.clone(), cx))
@@ -206,6 +207,7 @@ async fn join(cluster: &Object<Candidate>, status: &mut Status, cx: &Cx) -> Resu
         if !(has_joined && footprint::has_role(&member).await?) {
             footprint::grant_role(&member, &namespace).await?;
         }
+        writes::grant(cluster, &member, cx).await?;
         let token = footprint::token(
             &member,
             TOKEN_PATIENCE.min(cx.state().options.cluster_join_timeout),

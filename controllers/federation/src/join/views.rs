@@ -29,6 +29,8 @@ pub struct Lifecycle {
 pub struct Annotations {
     #[serde(rename = "federation.fleetwatch.dev/joined-as")]
     pub joined_as: Option<String>,
+    #[serde(rename = "federation.fleetwatch.dev/writes")]
+    pub writes: Option<String>,
     #[serde(rename = "kubeadmiral.io/cascading-delete")]
     pub cascading_delete: Option<String>,
 }
