@@ -11,6 +11,7 @@ pub const TERMINATION: &str = "termination";
 pub const HANDLER: &str = "termination-handler";
 pub const TOPOLOGY: &str = "topology";
 pub const FEDERATION: &str = "federation";
+pub const PROPAGATION: &str = "propagation";
 
 pub const ALL: &[Bundled] = &[
     Bundled {
@@ -62,6 +63,17 @@ pub const ALL: &[Bundled] = &[
         rights: |namespace, _| fleetwatch_federation::rights(namespace),
         install: |manager, flags| fleetwatch_federation::install(manager, flags.federation.clone()),
     },
+    Bundled {
+        name: PROPAGATION,
+        about: "Places labelled objects in the members of a federation; runs with federation",
+        default_namespace: Some(fleetwatch_federation::DEFAULT_NAMESPACE),
+        crds: fleetwatch_propagation::crds,
+        makes_host_pods: false,
+        rights: |_, _| fleetwatch_propagation::rights(),
+        install: |manager, flags| {
+            fleetwatch_propagation::install(manager, flags.propagation.clone())
+        },
+    },
 ];
 
 // Each field is a controller's `Options`, under `#[command(flatten, next_help_heading = "Options of NAME")]`.
@@ -73,7 +85,10 @@ pub struct Flags {
     pub topology: fleetwatch_topology::Options,
 
     #[command(flatten, next_help_heading = "Options of federation")]
-    federation: fleetwatch_federation::Options,
+    pub federation: fleetwatch_federation::Options,
+
+    #[command(flatten, next_help_heading = "Options of propagation")]
+    propagation: fleetwatch_propagation::Options,
 }
 
 #[derive(Clone)]

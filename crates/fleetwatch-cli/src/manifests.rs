@@ -8,7 +8,7 @@ use fleetwatch::{
 use serde_json::json;
 
 use crate::{
-    controllers::{self, Bundled, FEDERATION, HANDLER, TERMINATION, TOPOLOGY},
+    controllers::{self, Bundled, FEDERATION, HANDLER, PROPAGATION, TERMINATION, TOPOLOGY},
     run,
 };
 
@@ -139,7 +139,7 @@ fn add_rights(plan: &mut Manifests, run: &run::Args, mints: bool) -> Result<(), 
     let (in_members, at_home): (Vec<_>, Vec<_>) = run
         .controllers
         .iter()
-        .partition(|it| has_fleet && it.name != FEDERATION);
+        .partition(|it| has_fleet && ![FEDERATION, PROPAGATION].contains(&it.name));
     let rights_of = |controllers: &[&Bundled]| -> Vec<Grant> {
         controllers
             .iter()
@@ -181,7 +181,12 @@ fn add_rights(plan: &mut Manifests, run: &run::Args, mints: bool) -> Result<(), 
 
 fn notes(plan: &Manifests, run: &run::Args, mints: bool) -> Vec<String> {
     if plan.is_for_member() {
-        let note = "Also let that account list and watch each federated kind.";
+        let note = match run.runs(PROPAGATION) {
+            true => {
+                "Also let that account list, watch, create, patch and delete each federated kind, and create namespaces."
+            }
+            false => "Also let that account list and watch each federated kind.",
+        };
         return Vec::from_iter((run.runs(FEDERATION) && !mints).then(|| note.into()));
     }
     let with_crds = run.controllers.iter().filter(|it| !(it.crds)().is_empty());

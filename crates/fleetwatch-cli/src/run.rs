@@ -6,7 +6,7 @@ use fleetwatch::{
     cli::{MemberSource, RunFlags},
 };
 
-use crate::controllers::{self, Bundled, FEDERATION, Flags, HANDLER, TOPOLOGY};
+use crate::controllers::{self, Bundled, FEDERATION, Flags, HANDLER, PROPAGATION, TOPOLOGY};
 
 /// Part of the labels by which sets are pruned, so it must never change.
 pub const INSTALLATION: &str = "fleetwatch";
@@ -30,8 +30,9 @@ pub fn add_flags(command: Command) -> Command {
 }
 
 impl Args {
-    pub fn manager(&self, standard: &mut RunFlags) -> Result<Manager, BoxError> {
+    pub fn manager(mut self, standard: &mut RunFlags) -> Result<Manager, BoxError> {
         self.fit(standard)?;
+        self.flags.federation.grants_writes = self.runs(PROPAGATION);
         if standard.uses_leases() && self.runs(HANDLER) {
             return Err(format!(
                 "{HANDLER} must act on every machine, so it takes no --leader-elect or --shard"
@@ -57,6 +58,11 @@ impl Args {
 
     /// Fails if the standard flags do not suit the controllers.
     pub fn fit(&self, standard: &mut RunFlags) -> Result<(), String> {
+        if self.runs(PROPAGATION) && !self.runs(FEDERATION) {
+            return Err(format!(
+                "{PROPAGATION} gets its members from {FEDERATION}, so name both"
+            ));
+        }
         if !standard.watch_namespaces().is_empty() {
             return Err(
                 "these controllers must see the whole cluster, so they take no --watch-namespaces"

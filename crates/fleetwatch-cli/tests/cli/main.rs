@@ -16,6 +16,7 @@ mod members;
 mod mistakes;
 mod new;
 mod process;
+mod propagation;
 mod replicas;
 mod run;
 mod stored;

@@ -25,6 +25,7 @@ async fn every_layout_applies_strictly_is_admitted_as_restricted_and_has_argumen
         "termination --image example.com/fleetwatch:1 --mount configmap/a.b --images-json /etc/fleetwatch/a.b/images.json",
         "topology --replicas 2 --retry-period 1s --resource-weight cpu=3 --name no",
         "federation --replicas 3 --shard --memory-limit 1e9",
+        "federation propagation --failover-after 5m --leader-elect",
         "nic-policy --members-from secrets,cluster-api,cluster-profiles,federated-clusters --permit proxy",
         "nic-policy --members-from contexts --mount secret/fleet --kubeconfig /etc/fleetwatch/fleet/config",
         "nic-policy termination topology federation --leader-elect",
@@ -270,6 +271,7 @@ async fn what_no_pod_could_run_gets_one_line() {
         ),
         ("topology --listen 0.0.0.0:8888", "both use port 8888"),
         ("federation --worker-count 0", "--worker-count"),
+        ("propagation", "gets its members from federation"),
     ] {
         assert_complains(
             &[vec!["manifests"], arguments.split(' ').collect()].concat(),

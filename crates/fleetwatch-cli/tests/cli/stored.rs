@@ -31,6 +31,7 @@ async fn the_names_of_the_controllers_and_of_the_lease_never_change() {
         "termination",
         "topology",
         "federation",
+        "propagation",
         "--leader-elect",
     ]);
     command.args([
@@ -54,7 +55,7 @@ async fn the_names_of_the_controllers_and_of_the_lease_never_change() {
         .lines()
         .filter_map(|line| line.strip_prefix("controller_runtime_active_workers{controller=\""));
     let names: BTreeSet<_> = series.filter_map(|rest| rest.split('"').next()).collect();
-    let expected = "federation-join federation-status nic-policy nic-policy-ignored nic-policy-pools nic-policy-wait-label termination topology-retry topology-route";
+    let expected = "federation-join federation-status nic-policy nic-policy-ignored nic-policy-pools nic-policy-wait-label propagation propagation-cluster propagation-cluster-overrides propagation-cluster-policies propagation-cluster-records propagation-kinds propagation-members propagation-overrides propagation-policies propagation-records propagation-type-configs termination topology-retry topology-route";
     assert_eq!(names, expected.split(' ').collect());
 }
 
@@ -101,7 +102,15 @@ async fn no_crd_loses_its_stored_version() {
             .join("/")
     };
     let expected = [
+        "clustercollectedstatuses.core.kubeadmiral.io/v1alpha1",
+        "clusterfederatedobjects.core.kubeadmiral.io/v1alpha1",
+        "clusteroverridepolicies.core.kubeadmiral.io/v1alpha1",
+        "clusterpropagationpolicies.core.kubeadmiral.io/v1alpha1",
+        "collectedstatuses.core.kubeadmiral.io/v1alpha1",
         "federatedclusters.core.kubeadmiral.io/v1alpha1",
+        "federatedobjects.core.kubeadmiral.io/v1alpha1",
+        "overridepolicies.core.kubeadmiral.io/v1alpha1",
+        "propagationpolicies.core.kubeadmiral.io/v1alpha1",
         "federatedtypeconfigs.core.kubeadmiral.io/v1alpha1",
         "nicclusterpolicies.mellanox.com/v1alpha1",
         "noderesourcetopologies.topology.node.k8s.io/v1alpha2",

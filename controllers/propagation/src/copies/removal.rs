@@ -1,0 +1,60 @@
+//! Deleting or orphaning the copy in a member that leaves a record.
+
+use fleetwatch::prelude::*;
+use serde_json::json;
+
+use super::{Task, view::Copy};
+use crate::api::{self, names, outcome::Outcome, record::Removal};
+
+impl Task<'_> {
+    pub(super) async fn remove(&mut self, removal: Removal) -> Result<()> {
+        self.failure = Outcome::DeletionFailed;
+        let Some(copy) = self.own_copy().await? else {
+            self.conclude(Outcome::Removed, "");
+            return Ok(());
+        };
+        let is_namespace = self.config.source_type.id() == ("", "Namespace");
+        let is_orphaned =
+            removal == Removal::Orphan || (removal == Removal::OrphanAdopted && copy.is_adopted);
+        if copy.finalizers.iter().any(|it| it == names::COPY_FINALIZER) {
+            // The change runs this key again.
+            api::set_finalizer(
+                self.cx,
+                &copy,
+                &copy.finalizers,
+                names::COPY_FINALIZER,
+                false,
+            )
+            .await?;
+        } else if is_namespace || is_orphaned || copy.is_refused {
+            let annotations = json!({names::ORPHANED: is_orphaned.then_some("true")});
+            if copy.is_managed {
+                self.cx.patch(&copy, json!({"metadata": {"labels": {names::MANAGED: null}, "annotations": annotations}})).await?;
+            }
+            self.conclude(Outcome::Removed, "");
+            return Ok(());
+        } else if !copy.is_deleted && !self.cx.delete(&copy).if_unchanged().await?.is_terminating()
+        {
+            self.conclude(Outcome::Removed, "");
+            return Ok(());
+        }
+        self.conclude(Outcome::WaitingForRemoval, "");
+        Ok(())
+    }
+
+    /// The object of the source's name, if this key made or adopted it. Its labels alone would not prove that.
+    async fn own_copy(&self) -> Result<Option<Object<Copy>>> {
+        let name = &self.record.source;
+        let mut owned = self.cx.list_dynamic::<Copy>(&self.kind).owned();
+        if let Some(namespace) = name.namespace() {
+            owned = owned.namespace(namespace);
+        }
+        match owned.await {
+            Ok(owned) => Ok(owned
+                .into_iter()
+                .find(|copy| copy.name() == name.name() && !copy.is_orphaned)),
+            Err(error) if error.cause() == Cause::NotServed => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

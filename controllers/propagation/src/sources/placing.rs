@@ -1,0 +1,331 @@
+//! Working out a source's plan from its policy, and only anew when there is a reason.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwatch::prelude::*;
+use serde_json::Value;
+
+use super::Subject;
+use crate::{
+    api::{
+        Checked, digest, items, member, names,
+        policy::{Mode, Policy},
+        record::{Leader, Plan, Problem, Record, Shares, State},
+        source::replicas_in,
+    },
+    content::{followers, pod_spec_pointer, render::render},
+    policies,
+    schedule::{Bar, Bars, Request, Scheduler},
+};
+
+const GPU: &str = "nvidia.com/gpu";
+
+/// The members that the source's own policy gives it.
+#[derive(Default)]
+pub(super) struct Placed {
+    pub shares: Shares,
+    /// The members that have been down for too long.
+    pub failed: BTreeSet<String>,
+    pub state: State,
+}
+
+/// Why a source cannot be placed.
+enum Stop {
+    /// Its owner has to correct something.
+    Mistake(Problem),
+    Failure(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failure(error)
+    }
+}
+
+fn mistake(reason: &'static str) -> impl Fn(String) -> Stop {
+    move |message| Stop::Mistake(Problem::new(reason, message))
+}
+
+impl Subject<'_> {
+    pub(super) async fn plan(&self) -> Result<Plan> {
+        let (source, before) = (&self.source, &self.previous.state);
+        let mut placed = if source.is_deleted {
+            Placed {
+                state: State {
+                    followers: before.followers.clone(),
+                    is_ending: true,
+                    ..State::default()
+                },
+                ..Placed::default()
+            }
+        } else {
+            match self.place().await {
+                Ok(placed) => placed,
+                Err(Stop::Failure(error)) => return Err(error),
+                Err(Stop::Mistake(problem)) => {
+                    let state = State {
+                        inputs: String::new(),
+                        problem: Some(problem.into()),
+                        is_ending: false,
+                        ..before.clone()
+                    };
+                    Placed {
+                        shares: self.current(),
+                        failed: BTreeSet::new(),
+                        state,
+                    }
+                }
+            }
+        };
+        placed.state.policies = source
+            .policy()
+            .into_iter()
+            .chain(source.override_policies())
+            .collect();
+        placed.state.is_dry_run =
+            source.is_set(names::DRY_RUN) && self.previous.members().next().is_none();
+        placed.state.orphans = self.orphans();
+        let leader = |leader: &Object<Record>| Leader {
+            group: leader.kind.group().into(),
+            kind: leader.kind.name().into(),
+            namespace: leader.namespace().unwrap_or_default().into(),
+            name: leader.source.name().into(),
+        };
+        Ok(Plan {
+            roles: self.roles(&placed).into(),
+            follows: self.leaders.iter().map(leader).collect(),
+            state: placed.state,
+        })
+    }
+
+    /// The shares so far, of the members that are not being removed.
+    fn current(&self) -> Shares {
+        let mut shares = self.previous.roles.scheduled();
+        shares.retain(|name, _| {
+            self.members
+                .get(name)
+                .is_some_and(|member| !member.is_deleted)
+        });
+        shares
+    }
+
+    async fn place(&self) -> Result<Placed, Stop> {
+        let source = &self.source;
+        source
+            .check_annotations()
+            .map_err(mistake("BadAnnotation"))?;
+        let overrides = policies::overrides(self.cx, source)
+            .await?
+            .map_err(mistake("BadOverridePolicy"))?;
+        let (template, mut placed) = (source.template.value(), Placed::default());
+        placed.state.inputs = source.inputs(replicas_in(&template, self.config));
+        placed.state.notices = source.notices();
+        for (name, policy) in &overrides {
+            placed.state.notices.extend(
+                policy
+                    .spec
+                    .ignored
+                    .iter()
+                    .map(|path| format!("{path} of {name} has no effect")),
+            );
+        }
+        if let Some(name) = source
+            .policy()
+            .filter(|_| source.annotation(names::NOT_FEDERATED).is_none())
+        {
+            let policy = policies::read(self.cx, &name, &source.object_name())
+                .await?
+                .map_err(mistake("BadPolicy"))?;
+            placed.state.notices.extend(
+                policy
+                    .spec
+                    .ignored
+                    .iter()
+                    .map(|path| format!("{path} of {name} has no effect")),
+            );
+            self.schedule(&policy.spec, &template, &mut placed).await?;
+        } else {
+            // The followers stay for as long as a copy does.
+            placed
+                .state
+                .followers
+                .clone_from(&self.previous.state.followers);
+            if source.annotation(names::NO_SCHEDULING).is_some() {
+                placed.shares = self.current();
+            }
+        }
+        // Replicas must not leave one member for another in which they cannot be written.
+        if !overrides.is_empty() && placed.shares != self.current() {
+            for (name, member, share) in placed
+                .shares
+                .iter()
+                .filter_map(|(name, share)| Some((name, self.members.get(name)?, share)))
+            {
+                let rendered = render(
+                    template.clone(),
+                    self.config,
+                    *share,
+                    &overrides,
+                    (name, &member.labels),
+                );
+                rendered
+                    .map_err(|problem| format!("For {name}, {problem}"))
+                    .map_err(mistake("BadOverridePolicy"))?;
+            }
+        }
+        Ok(placed)
+    }
+
+    async fn schedule(
+        &self,
+        stored: &Checked<Policy>,
+        template: &Value,
+        placed: &mut Placed,
+    ) -> Result<(), Stop> {
+        let (source, before, state) = (&self.source, &self.previous.state, &mut placed.state);
+        let policy = stored
+            .content
+            .as_ref()
+            .map_err(Clone::clone)
+            .map_err(mistake("BadPolicy"))?;
+        let request = Request::new(policy, source).map_err(mistake("BadAnnotation"))?;
+        let policy = &request.policy;
+        let pod = pod_spec_pointer(&self.config.source_type)
+            .and_then(|pointer| template.pointer(pointer));
+        if !policy.disable_follower_scheduling && source.namespace().is_some() {
+            state.followers = followers::of(source, pod.unwrap_or(&Value::Null))
+                .map_err(mistake("BadAnnotation"))?;
+        }
+        let replicas =
+            replicas_in(template, self.config).filter(|_| policy.scheduling_mode == Mode::Divide);
+        if policy.scheduling_mode == Mode::Divide
+            && replicas.is_none()
+            && (pod.is_some() || template["spec"]["replicas"].is_number())
+        {
+            state.notices.push("it is duplicated and not divided, since no pathDefinition.replicasSpec leads to its replicas".into());
+        }
+        if let Some(migration) = policy
+            .auto_migration
+            .as_ref()
+            .filter(|_| replicas.is_some())
+        {
+            state.migrate_after = migration
+                .threshold()
+                .filter(|_| self.config.migrates())
+                .map(|it| it.as_secs());
+            match state.migrate_after {
+                Some(_) => state.room = self.room(state.inputs == before.inputs),
+                None => state.notices.push(
+                    "autoMigration has no effect, since the FederatedTypeConfig does not enable it"
+                        .into(),
+                ),
+            }
+        }
+        let current = self.current();
+        if source.annotation(names::NO_SCHEDULING).is_some()
+            || (policy.reschedule_policy.disable_rescheduling && !current.is_empty())
+        {
+            let running = current.values().copied().sum::<Option<u64>>();
+            if let Some((wanted, running)) = replicas
+                .zip(running)
+                .filter(|(wanted, running)| wanted != running)
+            {
+                let message = format!(
+                    "{running} replicas are placed and not {wanted}, since rescheduling is turned off"
+                );
+                state.problem = Some(Problem::new("ReplicasNotPlaced", message).into());
+            }
+            placed.shares = current;
+            return Ok(());
+        }
+        let bars = Bars::new(
+            &request,
+            &self.members,
+            self.cx.state().options.failover_after,
+            self.cx.now(),
+        );
+        bars.changes_in
+            .inspect(|delay| self.cx.requeue_after(*delay));
+        placed.failed = bars
+            .by_member
+            .iter()
+            .filter(|(_, bar)| **bar == Bar::Failed)
+            .map(|(name, _)| (*name).into())
+            .collect();
+        let containers = items(&pod.unwrap_or(&Value::Null)["containers"]);
+        let demands: Vec<_> = containers
+            .iter()
+            .map(|container| &container["resources"])
+            .collect();
+        let wants_gpu = demands
+            .iter()
+            .any(|it| !it["limits"][GPU].is_null() || !it["requests"][GPU].is_null());
+        let scheduler = Scheduler {
+            request: &request,
+            members: &self.members,
+            bars: &bars,
+            kind: member::served_as(&self.config.source_type),
+            key: &source.object_name().to_string(),
+            replicas,
+            weighed_by: if wants_gpu { GPU } else { "cpu" },
+            current: &current,
+            room: &state.room,
+        };
+        let content = (policy
+            .reschedule_policy
+            .reschedule_when
+            .policy_content_changed
+            != Some(false))
+        .then_some(stored.digest);
+        let asked = (
+            source.policy(),
+            content,
+            names::SCHEDULING.map(|key| source.annotation(key)),
+            replicas,
+            demands,
+        );
+        state.triggers = format!("{:x}", digest(&(asked, scheduler.triggers())));
+        let has_lost_member = current.len() < self.previous.roles.scheduled().len();
+        if state.triggers == before.triggers
+            && !has_lost_member
+            && !current.is_empty()
+            && !before
+                .awaited
+                .iter()
+                .any(|name| self.members.is_ready(name))
+        {
+            state.awaited.clone_from(&before.awaited);
+            placed.shares = current;
+            return Ok(());
+        }
+        let decision = scheduler.decide(&member::resources(self.cx).await?);
+        if decision.problem.is_some() {
+            // Any change may make room, so every run tries again.
+            state.triggers.clear();
+        }
+        (placed.shares, state.awaited, state.problem) = (
+            decision.shares,
+            decision.awaited,
+            decision.problem.map(Box::new),
+        );
+        Ok(())
+    }
+
+    /// A member that has been cut back to its room reports no lack of it. The estimate then stands until the source
+    /// is scaled, or a minimum would send the replicas straight back.
+    fn room(&self, keeps_estimates: bool) -> BTreeMap<String, u64> {
+        let mut room = self.previous.state.room.clone();
+        room.retain(|name, _| keeps_estimates && self.members.get(name).is_some());
+        for (name, share) in self.current() {
+            match self
+                .fresh_summary(&name)
+                .map(|summary| (summary.room, summary.is_ready))
+            {
+                Some((Some(estimate), _)) => drop(room.insert(name, estimate)),
+                Some((None, true)) if share > room.get(&name).copied() => drop(room.remove(&name)),
+                _ => {}
+            }
+        }
+        room
+    }
+}

@@ -1,0 +1,203 @@
+//! Writing the sum of the members' statuses, and what is wrong, into the source's own status.
+
+use fleetwatch::prelude::*;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Subject;
+use crate::{
+    api::{
+        self, Json, digest, items,
+        outcome::PROPAGATED,
+        record::{Problem, Record, Role},
+    },
+    content::{pod_spec_pointer, status},
+    records,
+};
+
+/// The field managers that write no status of their own accord: this controller, the one that it succeeds, and people.
+const NOT_RIVALS: [&str; 3] = [crate::kinds::CONTROLLER_PREFIX, "kubeadmiral", "kubectl"];
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct WithStatus {
+    status: Json,
+}
+
+/// A digest of a status' plain fields, or 0 if it has none. The server may leave out a zero.
+fn fingerprint(status: &Value) -> u64 {
+    let fields = status.as_object().into_iter().flatten();
+    let plain: Vec<_> = fields
+        .filter(|(_, value)| value.is_string() || value.as_i64().is_some_and(|it| it != 0))
+        .collect();
+    if plain.is_empty() { 0 } else { digest(&plain) }
+}
+
+impl Subject<'_> {
+    pub(super) async fn write_status(&self) -> Result<()> {
+        let (Some(record), kind) = (self.record, &self.config.source_type) else {
+            return Ok(());
+        };
+        let has_conditions = pod_spec_pointer(kind).is_some() && kind.kind != "CronJob"
+            || kind.id() == ("", "Service");
+        if !has_conditions && !status::has_sum(self.config) {
+            return Ok(());
+        }
+        let read = api::get::<WithStatus, _>(self.cx, self.source.kind(), &record.source).await?;
+        let Some(source) = read.filter(|it| it.uid() == self.source.uid()) else {
+            return Ok(());
+        };
+        let mut stored = source.status.value();
+        let problem = records::problem_of(record, &self.outcomes.clusters);
+        let others: Vec<_> = items(&stored["conditions"])
+            .iter()
+            .filter(|it| it["type"] != PROPAGATED)
+            .collect();
+        if problem.is_none() && others.len() < items(&stored["conditions"]).len() {
+            // The change runs this key again.
+            let patch = json!({"status": {"conditions": (!others.is_empty()).then_some(others)}});
+            return self
+                .cx
+                .patch(&source, patch)
+                .subresource("status")
+                .if_unchanged()
+                .await
+                .map(drop);
+        }
+        let mut patch = self.sum(record, &stored);
+        if !patch.is_empty() && self.has_other_writer(record, &stored).await? {
+            patch.clear();
+        }
+        let is_sum = !patch.is_empty();
+        if let Some(condition) = problem
+            .and_then(|problem| self.condition(problem, &stored))
+            .filter(|_| has_conditions || stored["conditions"].is_array())
+        {
+            let earlier = patch.get("conditions").map_or(&[][..], items);
+            patch.insert(
+                "conditions".into(),
+                earlier.iter().cloned().chain([condition]).collect(),
+            );
+        }
+        if !patch.is_empty() {
+            self.cx.patch_status(&source, &patch).await?;
+        }
+        if is_sum {
+            json_patch::merge(&mut stored, &patch.into());
+            self.cx.state().with(record, |memory| {
+                memory.written_status = fingerprint(&stored)
+            });
+        }
+        Ok(())
+    }
+
+    /// Members that are away, replaced or being left do not count.
+    fn sum(&self, record: &Record, stored: &Value) -> Map<String, Value> {
+        let scheduled: Vec<_> = record
+            .plan
+            .members()
+            .filter(|(_, role)| matches!(role, Role::Scheduled(_)))
+            .collect();
+        let mut statuses = Vec::new();
+        let mut is_observed = !record.plan.state.inputs.is_empty();
+        for (name, _) in scheduled.iter().filter(|_| status::has_sum(self.config)) {
+            let summary = self
+                .summaries
+                .get(*name)
+                .filter(|_| self.members.is_ready(name));
+            // After a start, a sum of the first few would look like an outage.
+            if summary.is_none() && self.members.is_ready(name) {
+                return Map::new();
+            }
+            is_observed &= summary.is_some()
+                && self
+                    .fresh_summary(name)
+                    .is_some_and(|it| it.observed == Some(self.source.generation));
+            statuses.push(
+                summary
+                    .map(|summary| summary.status.value())
+                    .unwrap_or_default(),
+            );
+        }
+        match status::has_sum(self.config) {
+            true => status::sum(
+                stored,
+                &statuses,
+                is_observed.then_some(self.source.generation),
+                self.config,
+            ),
+            false => Map::new(),
+        }
+    }
+
+    /// The condition for a problem, unless the source has it already.
+    fn condition(&self, Problem { reason, message }: Problem, stored: &Value) -> Option<Value> {
+        let before = items(&stored["conditions"])
+            .iter()
+            .find(|it| it["type"] == PROPAGATED);
+        if before.is_some_and(|it| it["reason"] == reason && it["message"] == message) {
+            return None;
+        }
+        let since = before.map_or_else(
+            || api::now(self.cx).into(),
+            |it| it["lastTransitionTime"].clone(),
+        );
+        Some(
+            json!({"type": PROPAGATED, "status": "False", "reason": reason, "message": message, "lastTransitionTime": since}),
+        )
+    }
+
+    /// Asks the server, since caches have no `managedFields`, but only about a status that this process did not write.
+    async fn has_other_writer(&self, record: &Object<Record>, stored: &Value) -> Result<bool> {
+        let (is_known, written) = self
+            .cx
+            .state()
+            .with(record, |it| (it.has_other_status_writer, it.written_status));
+        if is_known || [0, written].contains(&fingerprint(stored)) {
+            return Ok(is_known);
+        }
+        let (kind, name) = (self.source.kind(), &record.source);
+        let root = if kind.group().is_empty() {
+            "api"
+        } else {
+            "apis"
+        };
+        let namespace = name
+            .namespace()
+            .map(|namespace| format!("/namespaces/{namespace}"))
+            .unwrap_or_default();
+        let path = format!(
+            "/{root}/{}{namespace}/{}/{}",
+            kind.api_version(),
+            self.config.source_type.plural_name,
+            name.name()
+        );
+        let live: Value = serde_json::from_str(&self.cx.connection().get_path(&path).await?)?;
+        let is_rival = |entry: &&Value| {
+            let mut fields = entry["fieldsV1"]["f:status"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys);
+            entry["subresource"] == "status"
+                && fields.any(|field| !["f:conditions", "."].contains(&field.as_str()))
+                && entry["manager"].as_str().is_some_and(|manager| {
+                    !NOT_RIVALS.iter().any(|start| manager.starts_with(start))
+                })
+        };
+        let Some(rival) = items(&live["metadata"]["managedFields"])
+            .iter()
+            .find(is_rival)
+        else {
+            return Ok(false);
+        };
+        tracing::debug!(
+            "{} writes the status of {} {name}, so the members' are not added up",
+            rival["manager"],
+            kind.name()
+        );
+        self.cx
+            .state()
+            .with(record, |memory| memory.has_other_status_writer = true);
+        Ok(true)
+    }
+}

@@ -1,0 +1,126 @@
+//! What a workload uses goes where the workload goes.
+
+use fleetwatch_testenv::Match;
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn core(kind: &str, name: &str, mut rest: Value) -> (String, Value) {
+    (rest["apiVersion"], rest["kind"], rest["metadata"]) = (
+        "v1".into(),
+        kind.into(),
+        json!({"namespace": "shop", "name": name}),
+    );
+    (
+        format!("/api/v1/namespaces/shop/{}s/{name}", kind.to_lowercase()),
+        rest,
+    )
+}
+
+#[tokio::test]
+async fn followers_come_and_go_with_their_leader_but_a_claim_stays() {
+    let world = World::new(&["eu", "us"]).await;
+    let size = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let [secret, account, service, claim, unused] = [
+        core("Secret", "key", json!({"stringData": {"a": "b"}})),
+        core("ServiceAccount", "web", json!({})),
+        core("Service", "web", json!({"spec": {"ports": [{"port": 80}]}})),
+        core("PersistentVolumeClaim", "data", size),
+        core("Secret", "unused", json!({})),
+    ];
+    for (_, object) in [&secret, &account, &service, &claim, &unused] {
+        world.apply(object).await;
+        world
+            .apply(type_config("", object["kind"].as_str().unwrap(), json!({})))
+            .await;
+    }
+    let mut source = web(1);
+    source["metadata"]["annotations"] =
+        json!({"kubeadmiral.io/followers": r#"[{"kind": "Service", "name": "web"}]"#});
+    let pod = &mut source["spec"]["template"]["spec"];
+    pod["serviceAccountName"] = "web".into();
+    pod["volumes"] = json!([{"name": "a", "secret": {"secretName": "key"}}, {"name": "b", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let running = world.run([duplicate(&["eu"]), source]).await;
+    world.store(&running, settings("1")).await;
+    let places = async || {
+        let mut all = Vec::new();
+        for path in [SETTINGS, &secret.0, &account.0, &service.0, &claim.0] {
+            all.push(world.copies(path).await);
+        }
+        all
+    };
+    assert_eq!(places().await, ["eu"; 5]);
+    assert_eq!(
+        (
+            world.copies(&unused.0).await,
+            world.get(&unused.0).await["metadata"]["finalizers"].take()
+        ),
+        (String::new(), Value::Null)
+    );
+    let sent = world.members["eu"]
+        .1
+        .requests_matching(Match::apply("services"))[0]
+        .json();
+    assert!(
+        sent["spec"]["ports"].is_array() && sent["spec"]["clusterIP"].is_null(),
+        "{sent}"
+    );
+    let record = world
+        .get(&format!(
+            "{API}/namespaces/shop/federatedobjects/key-secrets"
+        ))
+        .await;
+    assert_eq!(
+        condition_in(&record)["message"],
+        "In eu, following Deployment web"
+    );
+
+    world.store(&running, duplicate(&["us"])).await;
+    assert_eq!(places().await, ["us", "us", "us", "us", "eu us"]);
+    world.remove(&running, WEB).await;
+    assert_eq!(places().await, ["", "", "", "", "eu us"]);
+    assert_eq!(
+        world.get(SETTINGS).await["metadata"]["finalizers"],
+        Value::Null
+    );
+    world.remove(&running, &claim.0).await;
+    assert_eq!(
+        (
+            places().await.concat(),
+            world.list(&format!("{API}/federatedobjects")).await
+        ),
+        (String::new(), vec![])
+    );
+}
+
+#[tokio::test]
+async fn a_follower_goes_to_the_members_of_all_its_leaders_unless_either_side_declines() {
+    let world = World::new(&["eu", "us"]).await;
+    let (mut other, mut elsewhere) = (web(1), duplicate(&["us"]));
+    (
+        other["metadata"]["name"],
+        other["metadata"]["labels"][POLICY],
+        elsewhere["metadata"]["name"],
+    ) = ("api".into(), "q".into(), "q".into());
+    let running = world
+        .run([
+            duplicate(&["eu"]),
+            elsewhere.clone(),
+            settings("1"),
+            web(1),
+            other,
+        ])
+        .await;
+    assert_eq!(world.copies(SETTINGS).await, "eu us");
+    elsewhere["spec"]["disableFollowerScheduling"] = true.into();
+    world.store(&running, elsewhere).await;
+    assert_eq!(world.copies(SETTINGS).await, "eu");
+    world
+        .change(
+            &running,
+            SETTINGS,
+            annotations(json!({"kubeadmiral.io/disable-following": "true"})),
+        )
+        .await;
+    assert_eq!(world.copies(SETTINGS).await, "");
+}
