@@ -4,7 +4,7 @@ default:
 
 # Watch the controllers repair a real, local cluster
 demo *flags:
-    cargo run --release -- demo {{flags}}
+    cargo run -- demo {{flags}}
 
 # Run the tests, or those whose names contain the filter
 test *filter:

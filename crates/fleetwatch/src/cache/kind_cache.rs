@@ -195,7 +195,15 @@ impl Part {
         if let Some(selection) = narrower {
             state.index_for(selection);
         }
-        state.read(self.group, narrower, writer)
+        let read_state = state.read(self.group, narrower, writer);
+        let selection = narrower.unwrap_or(&state.interests.get(self.group).interest.selection);
+        let informer_state = state.informer_of(self.group);
+        let is_in_order = informer_state.is_none_or(|it| it.store.selects_in_order(selection));
+        drop(state);
+        match read_state {
+            ReadState::Ready(found) if !is_in_order => ReadState::Ready(Found::sorted(found)),
+            other => other,
+        }
     }
 
     /// Like [`Self::read`], from a cache that has every write from before `since`.

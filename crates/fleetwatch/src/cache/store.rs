@@ -122,13 +122,8 @@ impl Store {
             .copied()
     }
 
-    /// The selected objects, sorted by namespace and name.
-    pub fn select(&self, selection: &Selection) -> Vec<Found> {
-        let found = |entry: &Entry| Found::among(entry, selection);
-        let found_in = |slot: &u32| found(&self.entries[*slot as usize]);
-        if let Some(name) = &selection.name {
-            return self.get(name.path()).and_then(found).into_iter().collect();
-        }
+    /// Tags that only a small share of the objects have, and every selected one.
+    fn telling_tags(&self, selection: &Selection) -> Option<AnyOf> {
         let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
         let size = |tags: &AnyOf| {
             tags.iter()
@@ -136,17 +131,35 @@ impl Store {
                 .map(BTreeSet::len)
                 .sum::<usize>()
         };
-        match selection.lookup_tags().min_by_key(size) {
+        selection
+            .lookup_tags()
+            .min_by_key(size)
+            .filter(|tags| size(tags) * SORTED_SHARE < self.len())
+    }
+
+    /// Whether [`Self::select`] gives them sorted by namespace and name. If not, the caller sorts once it has let go of the lock.
+    pub fn selects_in_order(&self, selection: &Selection) -> bool {
+        selection.name.is_some() || self.telling_tags(selection).is_none()
+    }
+
+    pub fn select(&self, selection: &Selection) -> Vec<Found> {
+        let found = |entry: &Entry| Found::among(entry, selection);
+        let found_in = |slot: &u32| found(&self.entries[*slot as usize]);
+        if let Some(name) = &selection.name {
+            return self.get(name.path()).and_then(found).into_iter().collect();
+        }
+        let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
+        match self.telling_tags(selection) {
             // An object has one value for a label, so it is under only one of the tags.
-            Some(tags) if size(&tags) * SORTED_SHARE < self.len() => {
+            Some(tags) => {
                 let damaged = &self.postings.damaged;
                 let tagged = tags
                     .iter()
                     .filter_map(postings)
                     .flat_map(|slots| slots.difference(damaged));
-                Found::sorted(tagged.chain(damaged).filter_map(found_in).collect())
+                tagged.chain(damaged).filter_map(found_in).collect()
             }
-            None if selection.criteria.is_none() => {
+            None if selection.criteria.is_none() && selection.scope.namespace.is_none() => {
                 let all = self.sorted().iter().map(|slot| Found {
                     record: self.entries[*slot as usize].record.clone(),
                     decode_error: None,

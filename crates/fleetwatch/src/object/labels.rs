@@ -54,8 +54,9 @@ struct Known {
 }
 
 impl LabelSets {
-    /// Sharing costs about 100 bytes, so a set is shared only once a second object has it.
-    pub fn keep(&self, json: &[u8], path: &str) -> KeptLabels {
+    /// Sharing costs about 100 bytes, so a set is shared only once a second object has it. That is known by its
+    /// cluster's client and its path.
+    pub fn keep(&self, json: &[u8], object: (u64, &str)) -> KeptLabels {
         let id = digest(json);
         let mut known = self.0.lock();
         if let Some(labels) = known.shared.get(&id).and_then(Weak::upgrade) {
@@ -65,7 +66,7 @@ impl LabelSets {
             return KeptLabels::Malformed;
         };
         known.sightings.resize(SIGHTINGS, (0, 0));
-        let (mark, object) = ((id >> 48) as u16, digest(path) as u32);
+        let (mark, object) = ((id >> 48) as u16, digest(object) as u32);
         let last = std::mem::replace(
             &mut known.sightings[id as usize % SIGHTINGS],
             (mark, object),

@@ -333,7 +333,10 @@ impl<'a> WireObject<'a> {
         let (body, uid_gap) = self.body(origin);
         self.build(
             origin,
-            origin.compressor.label_sets.keep(self.labels, &self.path),
+            origin
+                .compressor
+                .label_sets
+                .keep(self.labels, (origin.client, &self.path)),
             Body::Compressed(origin.compressor.compress(&body)),
             uid_gap,
         )
@@ -343,7 +346,10 @@ impl<'a> WireObject<'a> {
     pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
         let ((body, uid_gap), labels) = (
             self.body(origin),
-            origin.compressor.label_sets.keep(self.labels, &self.path),
+            origin
+                .compressor
+                .label_sets
+                .keep(self.labels, (origin.client, &self.path)),
         );
         if let Some(delta) = origin.compressor.against_sibling(&body) {
             self.build(origin, labels, Body::Compressed(delta), uid_gap)
