@@ -1,6 +1,6 @@
 //! All the state of one server.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
@@ -10,6 +10,7 @@ use crate::{
     kinds::{self, NAMESPACES},
     resource::{BUILT_IN_FORM, Resource},
     store::{Contents, Key, Store},
+    webhooks::{Asking, Configuration, Converters},
 };
 
 pub(crate) struct Cluster {
@@ -21,6 +22,10 @@ pub(crate) struct Cluster {
     pub custom: BTreeMap<String, crate::custom::Versions>,
     pub collects_garbage: bool,
     pub refusals: Vec<String>,
+    /// By whether they mutate, and their name.
+    pub webhooks: BTreeMap<(bool, String), Configuration>,
+    pub asking: RefCell<Asking>,
+    pub converters: Converters,
 }
 
 impl Cluster {
@@ -38,6 +43,9 @@ impl Cluster {
             custom: BTreeMap::new(),
             collects_garbage,
             refusals: Vec::new(),
+            webhooks: BTreeMap::new(),
+            asking: RefCell::new(Asking::Exempt),
+            converters: Converters::default(),
         };
         let now = cluster.clock.now();
         // These are written in their final form, so that building a server does not load the types.

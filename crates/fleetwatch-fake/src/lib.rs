@@ -21,7 +21,7 @@
 //!
 //! # Foreign types
 //!
-//! The API has those of `http`, `http-body`, `bytes` and `tower`.
+//! The API has those of `http`, `http-body`, `bytes`, `tower` and `serde_json`.
 
 mod apply;
 mod auth;
@@ -43,6 +43,8 @@ mod server;
 mod status;
 mod store;
 mod validation;
+mod webhooks;
 
 pub use body::Body;
 pub use server::{ApiServer, ApiServerBuilder, Snapshot};
+pub use webhooks::WebhookReply;

@@ -181,6 +181,11 @@ pub(crate) trait Strategy: Send + Sync {
         None
     }
 
+    /// The object in another version, if a webhook converts the kind.
+    fn converted(&self, _object: &Value, _api_version: &str) -> Option<Value> {
+        None
+    }
+
     /// The value that a field selector compares, if the field is supported.
     fn selectable(&self, _object: &Value, _field: &str) -> Option<String> {
         None

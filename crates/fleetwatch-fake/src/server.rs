@@ -13,6 +13,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::{
     Body,
@@ -21,6 +22,7 @@ use crate::{
     handlers::{BODY_LIMIT, failure},
     status::Status,
     store::Contents,
+    webhooks::{Asking, Caller, Configuration, Round, WebhookReply},
 };
 
 /// An API server and its storage. Clones are the same server.
@@ -104,9 +106,70 @@ impl ApiServer {
         }
     }
 
-    /// Answers a request, whose URI may be absolute or only a path. Only the body of a watch waits.
+    /// Answers a request, whose URI may be absolute or only a path. Only the body of a watch waits, so a
+    /// request that an admission webhook has to see is refused: use [`respond`](Self::respond).
     pub fn handle(&self, request: Request<Bytes>) -> Response<Body> {
-        self.cluster.lock().handle(&request)
+        self.cluster
+            .lock()
+            .handle(&request, &mut Asking::CannotWait)
+    }
+
+    /// Like [`handle`](Self::handle), and waits for the admission webhooks.
+    pub async fn respond(&self, request: Request<Bytes>) -> Response<Body> {
+        let (mut asking, mut seed) = (Asking::Round(Round::default()), None);
+        loop {
+            let response = {
+                let mut cluster = self.cluster.lock();
+                if cluster.webhooks.is_empty() {
+                    return cluster.handle(&request, &mut asking);
+                }
+                // Each attempt has to give the object the name and the uid that the webhooks were shown.
+                let own =
+                    fastrand::Rng::with_seed(*seed.get_or_insert_with(|| cluster.random.u64(..)));
+                let shared = std::mem::replace(&mut cluster.random, own);
+                let response = cluster.handle(&request, &mut asking);
+                cluster.random = shared;
+                response
+            };
+            let Asking::Round(round) = &mut asking else {
+                return response;
+            };
+            if !round.ask().await {
+                return response;
+            }
+        }
+    }
+
+    /// Has the webhooks of a mutating or a validating configuration see the writes of whole objects, in place of those of an
+    /// earlier one of that name. `call` stands for the network: it gets a webhook's `clientConfig` and an AdmissionReview.
+    pub fn call_webhooks(
+        &self,
+        configuration: &Value,
+        call: impl Fn(&Value, Value) -> WebhookReply + Send + Sync + 'static,
+    ) {
+        let name = configuration["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        let (webhooks, caller): (_, Caller) = (configuration["webhooks"].clone(), Arc::new(call));
+        let is_mutating = configuration["kind"] == "MutatingWebhookConfiguration";
+        self.cluster
+            .lock()
+            .webhooks
+            .insert((is_mutating, name), Configuration { webhooks, caller });
+    }
+
+    /// Has `convert` stand for the conversion webhook of the CRD with this name. It gets an object and the `apiVersion` that is
+    /// wanted, and must not call the server.
+    pub fn convert_with(
+        &self,
+        crd: &str,
+        convert: impl Fn(Value, &str) -> Result<Value, String> + Send + Sync + 'static,
+    ) {
+        self.cluster
+            .lock()
+            .converters
+            .insert(crd, Arc::new(convert));
     }
 
     /// The version of the latest write.
@@ -163,7 +226,7 @@ impl<B: http_body::Body + Send + 'static> tower::Service<Request<B>> for ApiServ
         let (head, body) = request.into_parts();
         Box::pin(async move {
             Ok(match read(body).await {
-                Some(body) => server.handle(Request::from_parts(head, body)),
+                Some(body) => server.respond(Request::from_parts(head, body)).await,
                 None => failure(&Status::bad_request("the request's body could not be read")),
             })
         })

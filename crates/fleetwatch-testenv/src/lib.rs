@@ -68,7 +68,8 @@ mod sandbox;
 mod wait;
 
 pub use checks::{
-    Perturbation, RbacCheck, Trial, audit, try_audit, try_wait_until_at_rest, wait_until_at_rest,
+    Perturbation, RbacCheck, Trial, audit, check_round_trips, try_audit, try_wait_until_at_rest,
+    wait_until_at_rest,
 };
 pub use control_plane::{ControlPlane, ControlPlaneBuilder, Snapshot};
 pub use error::{Error, Result};

@@ -36,7 +36,7 @@
 //! | `cli` | the commands `run`, `crds` and `manifests` for your operator. It needs the next two. |
 //! | `inspector` | the web page and JSON API of `Manager::inspect` |
 //! | `providers` | the providers of members that come with the library. One of your own needs no feature. |
-//! | `ring` | TLS by ring. Without it, call rustls' `CryptoProvider::install_default` before the manager starts. |
+//! | `ring` | TLS by ring, and certificates for webhooks. Without it, call rustls' `CryptoProvider::install_default` before the manager starts. |
 //!
 //! # Foreign types
 //!
@@ -82,6 +82,7 @@ pub mod server;
 pub mod testing;
 mod types;
 mod util;
+pub mod webhook;
 mod wire;
 
 pub use fleetwatch_derive::View;
@@ -94,8 +95,8 @@ pub use self::{
     cache::{Change, Changes, Index, Informer, InformerStatus, Query},
     client::ServedKind,
     context::{
-        Apply, Cleanup, Conditions, Context, Create, Delete, Edit, Event, Get, List, PatchSet,
-        Propagation, Receipt, Set, SetReceipt,
+        Apply, Cleanup, Conditions, Context, Create, Delete, Edit, Event, Get, List, Migrate,
+        PatchSet, Propagation, Receipt, Set, SetReceipt,
     },
     controller::{Controller, PerCluster, PerObject, Source, Triggers, Watch},
     fan_out::{PerMember, Report, ReportState, Reports},
@@ -158,4 +159,6 @@ pub mod guide {
     pub mod fleets {}
     #[doc = include_str!("../manual/replicas.md")]
     pub mod replicas {}
+    #[doc = include_str!("../manual/webhooks.md")]
+    pub mod webhooks {}
 }

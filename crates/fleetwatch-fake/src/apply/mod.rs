@@ -50,6 +50,8 @@ pub(crate) struct FieldManager<'a> {
     pub ignored: FieldSet,
     /// The type of another version, if the object can be converted to it.
     pub type_of: &'a dyn Fn(&str) -> Option<Arc<Type>>,
+    /// An object in another version, if a webhook converts it.
+    pub converted: &'a dyn Fn(&Value, &str) -> Option<Value>,
     pub now: String,
 }
 
@@ -97,10 +99,16 @@ impl FieldManager<'_> {
             .0
             .iter()
             .filter(|it| it.api_version != self.api_version);
-        for ty in others.filter_map(|it| (self.type_of)(&it.api_version)) {
-            let checked = objects
-                .iter()
-                .try_for_each(|object| typed::check(&ty, object, false));
+        for (ty, version) in
+            others.filter_map(|it| Some(((self.type_of)(&it.api_version)?, &it.api_version)))
+        {
+            let checked = objects.iter().try_for_each(|object| {
+                typed::check(
+                    &ty,
+                    (self.converted)(object, version).as_ref().unwrap_or(object),
+                    false,
+                )
+            });
             checked.map_err(|why| {
                 Status::unclassified(format!(
                     "failed to convert the object to the version of another manager: {why}"
@@ -112,7 +120,7 @@ impl FieldManager<'_> {
 
     fn record_update(&self, managers: &mut Managers, name: &str, live: &Value, new: &Value) {
         let comparison = self.compare(live, new);
-        self.take_fields(managers, &comparison);
+        self.take_fields(managers, &comparison, (live, new));
         let mut own = self.manager(name, false, comparison.changed);
         if !own.fields.is_empty() {
             own.fields.add(
@@ -154,13 +162,26 @@ impl FieldManager<'_> {
             for manager in &managers.0 {
                 owned.add(manager.fields.clone());
             }
-            merged = merge::prune(self.ty, merged, before.fields, owned);
+            merged = match (
+                self.in_version_of(&before, [&merged, applied]),
+                before.fields,
+            ) {
+                (Some((ty, [other, other_applied])), fields) => {
+                    owned.add(typed::fields_of(&ty, &other_applied));
+                    let pruned = (self.converted)(
+                        &merge::prune(&ty, other, fields, owned),
+                        self.api_version,
+                    );
+                    merge::merge(self.ty, &pruned.unwrap_or(merged), applied)
+                }
+                (None, fields) => merge::prune(self.ty, merged, fields, owned),
+            };
         }
         let comparison = self.compare(live, &merged);
         if !force {
-            self.check_conflicts(&managers, &comparison.changed, live)?;
+            self.check_conflicts(&managers, &comparison.changed, (live, &merged))?;
         }
-        self.take_fields(&mut managers, &comparison);
+        self.take_fields(&mut managers, &comparison, (live, &merged));
         if merged == *live {
             own.time = time;
         }
@@ -201,7 +222,27 @@ impl FieldManager<'_> {
     }
 
     fn compare(&self, live: &Value, new: &Value) -> Comparison {
-        let mut comparison = compare(self.ty, Some(live), Some(new));
+        self.compare_as(self.ty, live, new)
+    }
+
+    /// Objects as a manager of another version sees them, if a webhook converts them.
+    fn in_version_of(
+        &self,
+        manager: &Manager,
+        objects: [&Value; 2],
+    ) -> Option<(Arc<Type>, [Value; 2])> {
+        let version = Some(&manager.api_version).filter(|it| *it != self.api_version)?;
+        let [first, second] = objects.map(|object| (self.converted)(object, version));
+        Some(((self.type_of)(version)?, [first?, second?]))
+    }
+
+    fn compare_for(&self, manager: &Manager, (live, new): (&Value, &Value)) -> Option<Comparison> {
+        let (ty, [live, new]) = self.in_version_of(manager, [live, new])?;
+        Some(self.compare_as(&ty, &live, &new))
+    }
+
+    fn compare_as(&self, ty: &Type, live: &Value, new: &Value) -> Comparison {
+        let mut comparison = compare(ty, Some(live), Some(new));
         comparison.changed.subtract_trees(&self.ignored);
         comparison.changed.subtract(&NEVER_OWNED);
         comparison.removed.subtract_trees(&self.ignored);
@@ -209,15 +250,27 @@ impl FieldManager<'_> {
     }
 
     /// Takes the changed and the removed fields from their managers.
-    fn take_fields(&self, managers: &mut Managers, comparison: &Comparison) {
+    fn take_fields(
+        &self,
+        managers: &mut Managers,
+        comparison: &Comparison,
+        states: (&Value, &Value),
+    ) {
         for manager in &mut managers.0 {
+            let own = self.compare_for(manager, states);
+            let comparison = own.as_ref().unwrap_or(comparison);
             manager.fields.subtract(&comparison.changed);
             manager.fields.subtract(&comparison.removed);
         }
         managers.0.retain(|manager| !manager.fields.is_empty());
     }
 
-    fn check_conflicts(&self, others: &Managers, changed: &FieldSet, live: &Value) -> Result<()> {
+    fn check_conflicts(
+        &self,
+        others: &Managers,
+        changed: &FieldSet,
+        (live, new): (&Value, &Value),
+    ) -> Result<()> {
         if changed.is_empty() {
             return Ok(());
         }
@@ -237,7 +290,10 @@ impl FieldManager<'_> {
         }
         let mut conflicts = Vec::new();
         for manager in &others.0 {
-            let shared = manager.fields.intersection(&contested);
+            let own = self.compare_for(manager, (live, new));
+            let shared = manager
+                .fields
+                .intersection(own.as_ref().map_or(&contested, |own| &own.changed));
             if !shared.is_empty() {
                 conflicts.push((manager.show(), shared.paths()));
             }

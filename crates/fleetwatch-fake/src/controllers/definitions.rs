@@ -54,7 +54,7 @@ impl Cluster {
         {
             return;
         }
-        let before = match definition.and_then(Versions::new) {
+        let before = match definition.and_then(|it| Versions::new(it, &self.converters)) {
             Some(versions) => self.custom.insert(name.to_owned(), versions),
             None => self.custom.remove(name),
         };

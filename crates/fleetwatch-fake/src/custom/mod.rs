@@ -22,6 +22,7 @@ use self::{schema::Schema, strategy::Custom};
 use crate::{
     json::Json,
     resource::{BUILT_IN_FORM, Resource, ScalePaths},
+    webhooks::Converters,
 };
 
 /// The resources of one CRD.
@@ -45,7 +46,7 @@ fn form_of(definition: &Value) -> u64 {
 
 impl Versions {
     /// Takes a valid CRD.
-    pub fn new(definition: &Value) -> Option<Self> {
+    pub fn new(definition: &Value, converters: &Converters) -> Option<Self> {
         let versions = definition["spec"]["versions"].items();
         let schemas: Vec<_> = versions
             .iter()
@@ -69,6 +70,13 @@ impl Versions {
                 schema: schema.clone(),
                 stored_schema: schemas[stored].clone(),
                 stored_version: api_version(&versions[stored]),
+                version: api_version(version),
+                webhook: (definition["spec"]["conversion"]["strategy"] == "Webhook").then(|| {
+                    (
+                        definition.meta("name").text().to_owned(),
+                        converters.clone(),
+                    )
+                }),
                 types: types.clone(),
                 has_status: !version["subresources"]["status"].is_null(),
                 scale: scale_paths(&version["subresources"]["scale"]),

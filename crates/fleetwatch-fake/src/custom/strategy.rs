@@ -15,6 +15,7 @@ use crate::{
     resource::{Rules, ScalePaths, Strategy},
     schema::Type,
     validation::{At, Errors},
+    webhooks::Converters,
 };
 
 /// After one of these, a rule could not rely on the types and the sizes of its values.
@@ -30,6 +31,9 @@ pub(super) struct Custom {
     pub schema: Arc<Schema>,
     pub stored_schema: Arc<Schema>,
     pub stored_version: String,
+    pub version: String,
+    /// The CRD's name and where its conversion is found, if it has a webhook.
+    pub webhook: Option<(String, Converters)>,
     /// The type of each version.
     pub types: Arc<BTreeMap<String, Arc<Type>>>,
     pub has_status: bool,
@@ -38,6 +42,12 @@ pub(super) struct Custom {
 }
 
 impl Custom {
+    fn convert(&self, object: &mut Value, api_version: &str) {
+        if let Some((definition, converters)) = &self.webhook {
+            converters.convert(definition, object, api_version);
+        }
+    }
+
     fn check_rest(&self, object: &At, old: Option<&Value>, is_status: bool, errors: &mut Errors) {
         let check =
             |object: &At| Errors::of(|errors| check_structure(&self.schema, object, errors));
@@ -129,6 +139,7 @@ impl Strategy for Custom {
             // A conversion decodes the metadata, which has been validated by now.
             drop(self.schema.decode_metadata(object, "", &mut Vec::new()));
         }
+        self.convert(object, &self.stored_version);
         object.set("apiVersion", self.stored_version.as_str());
         // Until here 1.0 differs from the stored 1, and so starts a generation, as on a real server.
         normalize_numbers(object);
@@ -149,6 +160,12 @@ impl Strategy for Custom {
                     .is_some_and(|it| !it.keywords["default"].is_null())
     }
 
+    fn converted(&self, object: &Value, api_version: &str) -> Option<Value> {
+        let mut object = self.webhook.as_ref().map(|_| object.clone())?;
+        self.convert(&mut object, api_version);
+        Some(object)
+    }
+
     fn type_of(&self, api_version: &str) -> Option<Arc<Type>> {
         self.types.get(api_version).cloned()
     }
@@ -161,6 +178,7 @@ impl Strategy for Custom {
                 .decode_metadata(object, "", &mut Vec::new()),
         );
         self.stored_schema.apply_defaults(object);
+        self.convert(object, &self.version);
         self.schema.prune(object, "", &mut Vec::new());
     }
 

@@ -203,6 +203,7 @@ pub(super) fn with_field_manager<T>(
         subresource: call.subresource,
         ignored: FieldSet::of(ignored),
         type_of: &|api_version| resource.strategy.type_of(api_version),
+        converted: &|object, api_version| resource.strategy.converted(object, api_version),
         now,
     })
 }

@@ -84,6 +84,8 @@ impl Cluster {
         let collection = &*call.resource.collection;
 
         check_preconditions(call, &object, &options["preconditions"], is_special)?;
+        crate::webhooks::conversion_failure()?;
+        self.call_validators(call, None, Some(&object))?;
         if collection == NAMESPACES && is_ending && !object["spec"]["finalizers"].is_blank() {
             return Ok(Deletion {
                 object: old,

@@ -31,6 +31,7 @@ use crate::{
     resource::Resource,
     selector::{LabelSelector, parse_fields},
     status::{NOT_MODELLED, Result, Status, Subject},
+    webhooks::{Asking, conversion_failure},
 };
 
 pub(crate) const BODY_LIMIT: usize = 3 << 20;
@@ -68,10 +69,13 @@ impl Input<'_> {
 }
 
 impl Cluster {
-    pub fn handle(&mut self, request: &Request<Bytes>) -> Response<Body> {
+    pub fn handle(&mut self, request: &Request<Bytes>, asking: &mut Asking) -> Response<Body> {
         let query = Query::parse(request.uri().query().unwrap_or_default());
         let mut warnings = Vec::new();
+        self.asking.replace(std::mem::take(asking));
         let reply = self.route(&Input { request, query }, &mut warnings);
+        let reply = conversion_failure().and(reply);
+        *asking = self.asking.replace(Asking::Exempt);
         let mut response = reply.unwrap_or_else(|status| {
             self.note_refusal(&status);
             failure(&status)
@@ -84,6 +88,7 @@ impl Cluster {
             }
         }
         self.run_controllers();
+        drop(conversion_failure());
         response
     }
 
@@ -126,6 +131,9 @@ impl Cluster {
             return Ok(page_not_found());
         };
         let mut call = call_for(user, resource, target, verb)?;
+        if !call.subresource.is_empty() {
+            self.asking.replace(Asking::Exempt);
+        }
         let reply = self.dispatch(&mut call, verb, input);
         warnings.extend(call.resource.warning.clone());
         warnings.extend(call.warnings.take());

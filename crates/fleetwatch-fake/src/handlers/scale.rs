@@ -137,6 +137,7 @@ impl Cluster {
             subresource: "scale",
             ignored: FieldSet::default(),
             type_of: &|_| None,
+            converted: &|_, _| None,
             now: self.clock.now(),
         };
         let mut scale = match (sent, body_type) {

@@ -128,10 +128,16 @@ impl Watch {
             let revision = self.revision.load(Ordering::SeqCst);
             match self.changes.poll_recv(cx) {
                 Poll::Ready(None) => return Poll::Ready(None),
-                Poll::Ready(Some(change)) => match self.event(&change) {
-                    Some(line) => return Poll::Ready(Some(line)),
-                    None => continue,
-                },
+                Poll::Ready(Some(change)) => {
+                    match (self.event(&change), crate::webhooks::conversion_failure()) {
+                        (_, Err(status)) => {
+                            self.changes = mpsc::unbounded_channel().1;
+                            return Poll::Ready(Some(line("ERROR", &to_bytes(&status.to_value()))));
+                        }
+                        (Some(line), _) => return Poll::Ready(Some(line)),
+                        (None, _) => continue,
+                    }
+                }
                 // tokio also makes a busy task wait.
                 Poll::Pending if !self.changes.is_empty() || Handle::try_current().is_err() => {
                     return Poll::Pending;

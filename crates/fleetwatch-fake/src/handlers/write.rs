@@ -16,6 +16,7 @@ use crate::{
     status::{Result, Status, Subject},
     store::{Key, Stored},
     validation::{At, Errors},
+    webhooks::conversion_failure,
 };
 
 const OBJECT_LIMIT: usize = 3 << 19;
@@ -25,7 +26,7 @@ const MODIFIED: &str =
     "the object has been modified; please apply your changes to the latest version and try again";
 
 impl Cluster {
-    /// Mutating admission. Webhooks belong at its end, and validating ones after `Strategy::approve`.
+    /// Mutating admission.
     fn admit(&self, call: &Call, object: &mut Value, old: Option<&Value>) -> Result<()> {
         if call.resource.is_namespaced && old.is_none() {
             let namespace = self.store.find(NAMESPACES, &call.namespace);
@@ -49,7 +50,8 @@ impl Cluster {
                 return Err(status);
             }
         }
-        call.resource.strategy.admit(object, old, call, self)
+        call.resource.strategy.admit(object, old, call, self)?;
+        self.call_mutators(call, object, old)
     }
 
     pub fn create(&mut self, call: &Call, mut object: Value) -> Result<Arc<Stored>> {
@@ -81,6 +83,7 @@ impl Cluster {
             self.authorize(&call.user, &Attributes::of_call("create", call))?;
         }
         strategy.approve(&object, None, call, self)?;
+        self.call_validators(call, Some(&object), None)?;
         if !object.meta("resourceVersion").is_blank()
             && object.meta("resourceVersion") != "0"
             && !call.is_dry_run
@@ -151,6 +154,8 @@ impl Cluster {
         validate(call, &object, Some(live))?;
         ignore_new_times(&mut object, live);
         strategy.approve(&object, Some(live), call, self)?;
+        self.call_validators(call, Some(&object), Some(live))?;
+        conversion_failure()?;
         let is_ending = !before["deletionTimestamp"].is_null()
             && before["deletionGracePeriodSeconds"].int() == 0;
         if is_ending && !has_finalizers(&call.resource, &object) {
@@ -171,8 +176,7 @@ impl Cluster {
         self.save(call, call.key(), object, Some(old))
     }
 
-    /// Stores an object, unless this is a dry run or nothing has changed. Conversion webhooks belong in
-    /// `Strategy::write` and `Strategy::read`.
+    /// Stores an object, unless this is a dry run or nothing has changed.
     pub fn save(
         &mut self,
         call: &Call,
@@ -182,6 +186,7 @@ impl Cluster {
     ) -> Result<Arc<Stored>> {
         let strategy = &call.resource.strategy;
         strategy.write(&call.resource.ty, &mut object);
+        conversion_failure()?;
         let form = call
             .resource
             .form

@@ -96,9 +96,6 @@ impl Strategy for Definition {
         _: &Cluster,
     ) -> Result<()> {
         let spec = &definition["spec"];
-        if spec["conversion"]["strategy"] == "Webhook" {
-            return Err(Status::not_modelled("conversion webhooks"));
-        }
         if spec["group"].text().contains('.') && is_built_in_group(spec["group"].text()) {
             return Err(Status::not_modelled(
                 "CRDs in the groups of the built-in kinds",

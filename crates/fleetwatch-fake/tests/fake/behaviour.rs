@@ -238,8 +238,6 @@ fn dependents_stay_without_the_garbage_collector() {
 fn what_is_not_modelled_is_refused_aloud() {
     let server = ApiServer::new();
     let with_spec = |spec: Value| request("POST", DEFINITIONS, &definition("Widget", spec));
-    let mut converted = definition("Widget", json!({ "type": "object" }));
-    converted["spec"]["conversion"] = json!({ "strategy": "Webhook" });
     let mut scaled = definition("Widget", json!({ "type": "object" }));
     scaled["spec"]["versions"][0]["subresources"]["scale"] = json!({
         "specReplicasPath": format!(".spec{}", ".a".repeat(200_000)),
@@ -275,10 +273,6 @@ fn what_is_not_modelled_is_refused_aloud() {
                 &Value::Null,
             ),
             "shardSelector",
-        ),
-        (
-            request("POST", DEFINITIONS, &converted),
-            "conversion webhooks",
         ),
         (
             request(

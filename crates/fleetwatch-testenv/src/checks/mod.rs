@@ -6,6 +6,7 @@ mod end_state;
 mod footprint;
 mod perturbation;
 mod rbac;
+mod round_trips;
 mod trial;
 mod trial_cluster;
 
@@ -14,6 +15,7 @@ pub use self::{
     audit::{audit, try_audit},
     perturbation::Perturbation,
     rbac::RbacCheck,
+    round_trips::check_round_trips,
     trial::Trial,
 };
 

@@ -4,6 +4,7 @@ mod administrator;
 mod etcd;
 mod in_memory;
 mod servers;
+mod webhooks;
 
 use std::{
     fmt, fs,

@@ -67,7 +67,7 @@ impl Handler for MemoryCluster {
             if running.is_cancelled() {
                 return Err(refused());
             }
-            let response = self.server.handle(request);
+            let response = self.server.respond(request).await;
             self.delay(&[0, 0, 1, 2]).await;
             Ok(response.map(|body| {
                 let chunks = body.into_data_stream().map_err(io::Error::other).boxed();

@@ -117,7 +117,7 @@ fn of_this_runtime(worlds: &[(Id, Weak<World>)]) -> Option<Arc<World>> {
         .find_map(|(_, world)| world.upgrade())
 }
 
-fn choose_seed() -> Result<u64> {
+pub(crate) fn choose_seed() -> Result<u64> {
     let seed = match std::env::var(SEED_VARIABLE) {
         Ok(given) => given
             .trim()

@@ -14,6 +14,7 @@ mod replicas;
 mod run;
 #[cfg(test)]
 mod tests;
+mod webhooks;
 
 pub use clap;
 
@@ -23,6 +24,6 @@ pub use self::{
     members::MemberSource,
     operator::Operator,
     output::print,
-    program::{Program, command_line, main},
+    program::{Program, command_line, main, main_with},
     run::RunFlags,
 };

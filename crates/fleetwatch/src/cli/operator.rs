@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::{
-    Arg, ArgAction, ArgMatches, Args, Command,
+    Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches,
     builder::{BoolishValueParser, Resettable},
 };
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -11,6 +11,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use super::{
     ManifestFlags, Manifests, Program, RunFlags, manifests::HEADING, replicas::LEASE_FLAGS,
+    webhooks::CrdArgs,
 };
 use crate::{BoxError, Grant, Manager, rbac::Rules};
 
@@ -88,7 +89,7 @@ impl Operator {
         }
     }
 
-    /// Adds a CRD to those that `crds` prints.
+    /// Adds a CRD to those that `crds` prints. That of a [conversion](Manager::conversion) is among them already.
     pub fn crd(mut self, crd: CustomResourceDefinition) -> Self {
         self.crds.push(crd);
         self
@@ -142,6 +143,10 @@ impl Operator {
     /// Carries out the command that the process was started with, and prints any error.
     pub async fn main(self) -> ExitCode {
         super::main(self).await
+    }
+
+    fn converts(&self) -> bool {
+        !self.manager.webhooks().conversions().is_empty()
     }
 
     fn with_own_flags(&self, command: Command) -> Command {
@@ -204,6 +209,10 @@ impl Program for Operator {
             .mut_subcommands(|command| match command.get_name() {
                 "run" => self.with_own_flags(command),
                 "manifests" => self.with_own_flags(command.arg(image.clone())),
+                "crds" if self.converts() => {
+                    let about = command.get_about().cloned().unwrap_or_default();
+                    CrdArgs::augment_args(command).about(about).long_about(None)
+                }
                 _ => command,
             })
             .subcommands(own)
@@ -213,7 +222,20 @@ impl Program for Operator {
         configured(self.manager, self.flags, matches)
     }
 
-    fn crds(self, _: &ArgMatches) -> Result<Vec<CustomResourceDefinition>, BoxError> {
+    fn crds(mut self, matches: &ArgMatches) -> Result<Vec<CustomResourceDefinition>, BoxError> {
+        if self.converts() {
+            let flags = CrdArgs::from_arg_matches(matches)?;
+            let namespace = flags
+                .namespace
+                .clone()
+                .unwrap_or_else(|| self.manager.deployed_namespace());
+            for crd in flags.install(self.manager).webhooks().crds(&namespace)? {
+                let crd: CustomResourceDefinition = serde_json::from_value(crd)?;
+                self.crds
+                    .retain(|single| single.metadata.name != crd.metadata.name);
+                self.crds.push(crd);
+            }
+        }
         Ok(self.crds)
     }
 
@@ -245,12 +267,13 @@ impl Program for Operator {
             manifests.owns_namespace &= in_members
                 .iter()
                 .any(|grant| grant.namespace() == Some(&namespace));
-        } else if !self.crds.is_empty() {
+        } else if !self.crds.is_empty() || !manager.webhooks().conversions().is_empty() {
             manifests
                 .notes
                 .push(format!("Needs the CRDs of `{name} crds`."));
         }
         manifests.member_grants = (!in_members.is_empty()).then_some(in_members);
+        manifests.add_webhooks(manager)?;
         Ok(manifests)
     }
 

@@ -69,8 +69,16 @@ pub fn command_line(program: &impl Program) -> Command {
 /// Carries out the command that the process was started with. The code is 1 after a failure, and 2 after a mistake on
 /// the command line.
 pub async fn main(program: impl Program) -> ExitCode {
+    main_with(program, std::env::args_os()).await
+}
+
+/// Like [`main`], with these arguments in place of the process's. The first is the program's name.
+pub async fn main_with(
+    program: impl Program,
+    arguments: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>,
+) -> ExitCode {
     let mut root = command_line(&program);
-    let matches = match root.try_get_matches_from_mut(std::env::args_os()) {
+    let matches = match root.try_get_matches_from_mut(arguments) {
         Ok(matches) => matches,
         Err(error) => return refuse(&program, &error, &root),
     };
@@ -102,7 +110,9 @@ async fn execute(program: impl Program, matches: &ArgMatches) -> Result<(), BoxE
                     format!("two CRDs are named {name}, and one would replace the other").into(),
                 );
             }
-            output::print(output::yaml(&crds)?)
+            output::print(output::yaml(
+                &crds.iter().map(to_apply).collect::<Vec<_>>(),
+            )?)
         }
         ("manifests", matches) => output::print(manifests(program, matches)?),
         ("completions", matches) => {
@@ -117,6 +127,20 @@ async fn execute(program: impl Program, matches: &ArgMatches) -> Result<(), BoxE
         }
         (name, matches) => program.own_command(name, matches).await,
     }
+}
+
+/// A webhook has a URL or a Service. Without a null for the other, an apply over the other form would be refused.
+fn to_apply(crd: &CustomResourceDefinition) -> serde_json::Value {
+    let mut crd = serde_json::json!(crd);
+    if let Some(client) = crd
+        .pointer_mut("/spec/conversion/webhook/clientConfig")
+        .and_then(|it| it.as_object_mut())
+    {
+        for form in ["service", "url"] {
+            client.entry(form).or_insert(serde_json::Value::Null);
+        }
+    }
+    crd
 }
 
 pub(super) fn manifests(program: impl Program, matches: &ArgMatches) -> Result<String, BoxError> {

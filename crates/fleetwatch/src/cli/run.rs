@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use super::{MemberSource, logging, members, replicas};
+use super::{MemberSource, logging, members, replicas, webhooks};
 use crate::{BoxError, Manager};
 
 /// The standard flags of `run`, as they were given.
@@ -48,6 +48,9 @@ pub struct RunFlags {
     #[command(flatten, next_help_heading = "Options of replicas")]
     pub(super) replicas: replicas::Args,
 
+    #[command(flatten, next_help_heading = "Options of webhooks")]
+    pub(super) webhooks: webhooks::Args,
+
     #[arg(skip)]
     subject: Option<String>,
 }
@@ -90,7 +93,7 @@ impl RunFlags {
 
     pub(super) fn apply_to(self, manager: Manager) -> Result<Manager, BoxError> {
         let mut manager = self.members.install(manager, self.kubeconfig.as_deref())?;
-        manager = self.replicas.install(manager)?;
+        manager = self.webhooks.install(self.replicas.install(manager)?);
         if let Some(namespace) = self.namespace() {
             manager = manager.namespace(namespace);
         }

@@ -203,3 +203,49 @@ async fn a_command_of_its_own_gets_its_flags() {
     operator.own_command("greet", &matches).await.unwrap();
     assert_eq!(verbosity.get(), 3);
 }
+
+fn validating() -> Operator {
+    use crate::{
+        Labels,
+        k8s_openapi::api::core::v1::Pod,
+        webhook::{Review, Verdict, Webhook},
+    };
+    let allow = async |_: Labels<Pod>, _: Review<_>, _| Ok::<_, Error>(Verdict::allow());
+    shop(Manager::new("shop").webhook(Webhook::validating("pods", allow)))
+}
+
+#[test]
+fn webhooks_get_a_service_to_their_port_and_the_name_of_their_deployment() {
+    let printed = objects(validating(), "--name blue --webhook-listen 0.0.0.0:7443");
+    let of = |kind: &str| printed.iter().find(|it| it["kind"] == kind).unwrap();
+    let (service, pod) = (of("Service"), &of("Deployment")["spec"]["template"]);
+    assert_eq!(
+        (&service["metadata"]["name"], &service["spec"]["selector"]),
+        (&json!("blue-webhooks"), &pod["metadata"]["labels"])
+    );
+    let port = json!({"name": service["spec"]["ports"][0]["targetPort"], "containerPort": 7443});
+    assert_eq!(pod["spec"]["containers"][0]["ports"][1], port);
+    assert!(arguments(&printed).contains(&"--webhook-name=blue".into()));
+    assert_eq!(
+        of("ClusterRole")["rules"][1]["resourceNames"],
+        json!(["blue.shop-system.fleetwatch.dev"])
+    );
+    assert!(kinds(&printed).ends_with(
+        "MutatingWebhookConfiguration ValidatingWebhookConfiguration Service Secret Deployment"
+    ));
+
+    let files = "--webhook-certificates /etc/fleetwatch/tls";
+    assert!(
+        yaml(validating(), files)
+            .unwrap_err()
+            .to_string()
+            .contains("--mount")
+    );
+    assert!(
+        !kinds(&objects(
+            validating(),
+            &format!("{files} --mount secret/tls")
+        ))
+        .contains("Secret")
+    );
+}

@@ -16,7 +16,7 @@ use super::{
     run_context::RunContext,
     runtime::Runtime,
     write::{
-        Apply, Change, Create, Delete, Edit, Executor, PatchSet, Set, remove_all, status,
+        Apply, Change, Create, Delete, Edit, Executor, Migrate, PatchSet, Set, remove_all, status,
         subresources, to_json,
     },
 };
@@ -488,6 +488,16 @@ impl<S> Context<S> {
                 .post(&target, &subresource, body)
                 .await
         }
+    }
+
+    /// Has the server store every object of a custom resource in the version of `K`, which has to be the CRD's storage
+    /// version, and then makes that the only one of its `storedVersions`. The other versions can then leave the CRD.
+    ///
+    /// Nothing is watched, and it is safe to repeat. It needs `list` and `patch` on the kind, `list` on the CRD and
+    /// `patch` on its status. If an object cannot be written, the others still are, and `storedVersions` stays. So it
+    /// does in a manager that covers only some namespaces.
+    pub fn migrate<K: StaticKind>(&self) -> Migrate {
+        Migrate::new(self.run_cx.clone(), Kind::of::<K>())
     }
 
     /// Records an Event about an object, in the background. Repeats become a series, and a failure to

@@ -27,5 +27,7 @@ pub use self::{
     conditions::Conditions,
     events::Event,
     read::{Get, List},
-    write::{Apply, Create, Delete, Edit, PatchSet, Propagation, Receipt, Set, SetReceipt},
+    write::{
+        Apply, Create, Delete, Edit, Migrate, PatchSet, Propagation, Receipt, Set, SetReceipt,
+    },
 };

@@ -6,6 +6,9 @@ use crate::{
     types::name::stored_hash,
 };
 
+/// The controller that keeps a manager's webhooks registered.
+pub(crate) const WEBHOOKS: &str = "fleetwatch-webhooks";
+
 /// On each member of a set. Its value is the set's hash.
 pub(crate) const SET_LABEL: &str = "fleetwatch.dev/set";
 /// Each of these is followed by a hash.

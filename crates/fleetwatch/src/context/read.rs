@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 
-use super::{reader::Objects, run_context::RunContext, write::plan::ownership::was_made_by};
+use super::{
+    reader::Objects,
+    run_context::RunContext,
+    write::{owner_versions::note_child, plan::ownership::was_made_by},
+};
 use crate::{
     Cause, ClusterName, LabelSelector, Object, Readable, Result,
     cache::{
@@ -92,6 +96,9 @@ impl<V: Readable> Get<V> {
             self.spec.namespace = Some(self.run_cx.default_namespace().into());
         }
         let found = find(&self.run_cx, &self.spec, self.mode).await?;
+        for found in &found {
+            note_child(&self.run_cx, &found.record);
+        }
         found
             .into_iter()
             .next()
@@ -191,6 +198,9 @@ impl<V: Readable> List<V> {
             found.retain(|found| {
                 found.decode_error.is_some() || was_made_by(self.run_cx.run.names(), &found.record)
             });
+            for found in &found {
+                note_child(&self.run_cx, &found.record);
+            }
         }
         Ok(decode_in_slices(found, self.spec.is_whole()).await)
     }

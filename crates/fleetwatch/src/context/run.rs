@@ -82,6 +82,10 @@ pub(crate) struct RunState {
     /// The clusters from `Context::connect`, to which writes to their objects have to go.
     pub connected: Vec<Cluster>,
     pub seen: Seen,
+    /// The run answers a webhook's review.
+    pub is_review: bool,
+    /// Children that it has read, whose owner reference names another version of the key's object.
+    pub outdated_children: Vec<(Cluster, Arc<Record>)>,
 }
 
 /// What a run has read, as far as it could be the name of a namespace. It is kept only while rights are recorded.
@@ -199,16 +203,17 @@ impl Run {
 
     /// Checked before each attempt to write.
     pub fn may_write(&self) -> Result<()> {
-        match self.with_state(|_| self.is_derivation()) {
+        match self.with_state(|run_state| (self.is_derivation(), run_state.is_review)) {
             None => Err(Error::new(
                 Cause::Stopped,
                 "the run that this context belongs to is over",
             )),
-            Some(true) => Err(Error::new(
+            Some((_, true)) => Err(Error::new(Cause::Invalid, "a webhook cannot write")),
+            Some((true, _)) => Err(Error::new(
                 Cause::Invalid,
                 "the function of a derived value cannot write",
             )),
-            Some(false) => self.term.check(),
+            Some(_) => self.term.check(),
         }
     }
 

@@ -35,6 +35,8 @@ pub(crate) struct Runtime {
     pub inventory_locks: InventoryLocks,
     pub derived: Mutex<OrderedMap<DerivedId, SmallVec<[AnyDerived; 1]>>>,
     pub observers: Vec<RunObserver>,
+    /// The kinds that the manager's own webhooks convert. Set before any controller starts.
+    pub converted: std::sync::OnceLock<Vec<crate::Kind>>,
 }
 
 impl Runtime {
@@ -61,6 +63,7 @@ impl Runtime {
             inventory_locks: InventoryLocks::default(),
             derived: Mutex::default(),
             observers,
+            converted: Default::default(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     BoxError,
-    context::write::{finalizers, give_up_unused_steps},
+    context::write::{finalizers, give_up_unused_steps, owner_versions::follow_owner},
     context::{cleanup::Cleanup, rerun::contained, run::Run, run_context::RunContext},
     scheduler::outcome::{Failure, Outcome},
     types::error::{describe, is_lost_race, is_terminal, retry_after},
@@ -25,6 +25,7 @@ pub(crate) async fn execute(
     let work = async {
         let outcome = work(&spec, primary.as_deref(), &run_cx).await?;
         give_up_unused_steps(&run_cx).await?;
+        follow_owner(&run_cx).await?;
         Ok::<_, BoxError>(outcome)
     };
     let outcome = match contained(spec.timeout, work).await {

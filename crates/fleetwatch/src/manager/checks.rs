@@ -40,7 +40,13 @@ impl Handle {
                     .is_cancelled()
                     .then_some("the process is shutting down"),
             ),
-            Check::new("members-listed", self.fleet().check_listed().err()),
+            Check::new(
+                "members-listed",
+                self.fleet()
+                    .check_listed()
+                    .err()
+                    .filter(|_| !self.needs_own_conversion(None)),
+            ),
         ];
         let describe = |wait: &Wait| match &wait.error {
             Some(error) => format!("waits for {}: {error}", wait.source),
@@ -51,7 +57,7 @@ impl Handle {
             .controllers
             .all()
             .iter()
-            .filter(|it| !it.spec.optional)
+            .filter(|it| !it.spec.optional && !self.needs_own_conversion(Some(&it.spec)))
         {
             let waits = controller.waiting_at_home();
             checks.push(Check::new(

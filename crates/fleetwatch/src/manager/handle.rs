@@ -31,6 +31,7 @@ pub(super) struct Started {
     pub stopping: CancellationToken,
     pub registry: prometheus::Registry,
     pub holds: Holds,
+    pub webhooks: Option<crate::webhook::Served>,
     pub address: Option<SocketAddr>,
     pub inspect_address: Option<SocketAddr>,
 }

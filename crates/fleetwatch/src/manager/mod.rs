@@ -8,6 +8,7 @@ mod start;
 mod task;
 mod validate;
 mod watchdog;
+mod webhooks;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, sync::Arc};
 
@@ -25,6 +26,7 @@ use crate::{
     controller::spec::ControllerSpec,
     providers::{AnyProvider, Provider},
     rbac::Recorder,
+    webhook::{Conversion, Serving, Webhook, Webhooks},
 };
 
 /// Runs controllers and tasks on shared connections and caches.
@@ -58,6 +60,7 @@ pub struct Manager {
     tasks: Vec<Task>,
     observers: Vec<RunObserver>,
     recorder: Option<Recorder>,
+    webhooks: Webhooks,
 }
 
 impl Manager {
@@ -65,8 +68,10 @@ impl Manager {
     /// pruned, so it must stay the same across releases, and differ between installations that
     /// reconcile the same objects.
     pub fn new(name: impl Into<String>) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
+            webhooks: Webhooks::new(&name),
+            name,
             connection: None,
             routing: None,
             kubeconfig: None,
@@ -144,6 +149,29 @@ impl Manager {
         E: Into<BoxError> + 'static,
     {
         self.task(name, |handle| task::in_each_term(handle, task))
+    }
+
+    /// Adds a validator or a mutator. Every replica serves it, and the leader registers it.
+    pub fn webhook(mut self, webhook: Webhook) -> Self {
+        self.webhooks.add(webhook);
+        self
+    }
+
+    /// Adds the conversion webhook of a custom resource.
+    pub fn conversion<Hub>(mut self, conversion: Conversion<Hub>) -> Self {
+        self.webhooks.add_conversion(&conversion);
+        self
+    }
+
+    /// Adjusts where the webhooks are served, and with which certificates.
+    pub fn serve_webhooks(mut self, adjust: impl FnOnce(Serving) -> Serving) -> Self {
+        self.webhooks.serving = adjust(self.webhooks.serving);
+        self
+    }
+
+    /// The webhooks that have been added, and what has to be installed for them.
+    pub fn webhooks(&self) -> &Webhooks {
+        &self.webhooks
     }
 
     /// Shares the work with the other processes of this manager. Without it, only one may run at a time.

@@ -19,6 +19,7 @@ use crate::{
     observe::{Endpoint, metrics},
     server::Server,
     util::{memory_limit::memory_limit, tasks::Tasks},
+    webhook::Surroundings,
 };
 
 const BUDGET_WITHOUT_LIMIT: usize = 2 << 30;
@@ -51,6 +52,16 @@ impl Manager {
                 file: self.kubeconfig,
                 context: self.context,
             },
+        };
+        let around = Surroundings {
+            is_in_pod: source.is_of_pod(),
+            is_inspected: self.inspect.is_some(),
+            confined_to: env
+                .confined_to
+                .iter()
+                .flat_map(|all| all.iter())
+                .map(ToString::to_string)
+                .collect(),
         };
         let tuning = Arc::new(self.tuning);
         let client = Client::new(
@@ -120,6 +131,13 @@ impl Manager {
             leases,
             self.observers,
         ));
+        runtime.converted.get_or_init(|| {
+            self.webhooks
+                .conversions()
+                .iter()
+                .map(|it| it.kind().clone())
+                .collect()
+        });
         let inspect_address = inspector_server.as_ref().map(Server::address);
         // Before the controllers start, so that it sees their first runs.
         #[cfg(feature = "inspector")]
@@ -132,13 +150,15 @@ impl Manager {
         for spec in self.specs {
             controllers.start(spec, &runtime, &tasks)?;
         }
-        unless_started.disarm();
         let blocked_for = {
             let watchdog = watchdog.clone();
             move || watchdog.blocked_for()
         };
+        let registry = metrics::registry(&runtime, &controllers, blocked_for);
+        let webhooks = self.webhooks.open(&runtime, &registry, around)?;
         let handle = Handle(Arc::new(handle::Started {
-            registry: metrics::registry(&runtime, &controllers, blocked_for),
+            registry,
+            webhooks: webhooks.as_ref().map(|parts| parts.served.clone()),
             holds: Default::default(),
             controllers,
             tasks: tasks.clone(),
@@ -154,11 +174,15 @@ impl Manager {
         }
         tasks.spawn(sweep(runtime));
         tasks.spawn(env.log.clone().keep_summarising());
-        let user_tasks: JoinSet<_> = self
+        let mut user_tasks: JoinSet<_> = self
             .tasks
             .into_iter()
             .map(|task| handle.unready_until_begun(task(handle.clone())))
             .collect();
+        if let Some(parts) = webhooks {
+            handle.start_webhooks(parts, &mut user_tasks)?;
+        }
+        unless_started.disarm();
         if let Some(server) = server {
             let (registry, handle) = (handle.metrics().clone(), handle.clone());
             let endpoint = Endpoint::new(registry, move |probe| handle.checks(probe));

@@ -59,6 +59,7 @@ impl Manager {
             );
         }
         self.replicas.iter().try_for_each(Replicas::validate)?;
+        self.webhooks.validate()?;
         self.tuning.validate()
     }
 }

@@ -37,7 +37,7 @@ impl Spelling {
         }
     }
 
-    pub(super) fn decode<'de, V: DeserializeOwned, D: Deserializer<'de>>(
+    pub fn decode<'de, V: DeserializeOwned, D: Deserializer<'de>>(
         self,
         from: D,
     ) -> Result<V, D::Error> {

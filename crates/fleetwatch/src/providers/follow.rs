@@ -24,7 +24,7 @@ impl KeyRunner for Woken {
 }
 
 /// `read` says whether it succeeded, and is retried with backoff if not. Its context cannot write. This never returns.
-pub(super) async fn follow<F: Future<Output = bool>>(
+pub(crate) async fn follow<F: Future<Output = bool>>(
     runtime: &Arc<Runtime>,
     name: &str,
     read: impl Fn(Context) -> F,

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "providers")]
 mod built_in;
-mod follow;
+pub(crate) mod follow;
 
 use std::{collections::BTreeMap, sync::Arc};
 

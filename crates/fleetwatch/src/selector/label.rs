@@ -82,6 +82,29 @@ impl LabelSelector {
         self
     }
 
+    /// As `matchExpressions`, which cannot compare numbers.
+    pub(crate) fn expressions(&self) -> Result<Vec<serde_json::Value>> {
+        let expression = |Requirement { key, test }: &Requirement| {
+            Ok(match test {
+                Test::In(values) => {
+                    serde_json::json!({"key": key, "operator": "In", "values": values})
+                }
+                Test::NotIn(values) => {
+                    serde_json::json!({"key": key, "operator": "NotIn", "values": values})
+                }
+                Test::Exists => serde_json::json!({"key": key, "operator": "Exists"}),
+                Test::Absent => serde_json::json!({"key": key, "operator": "DoesNotExist"}),
+                Test::Above(_) | Test::Below(_) => {
+                    return Err(Error::new(
+                        Cause::Invalid,
+                        format!("this selector cannot compare {key} with < or >"),
+                    ));
+                }
+            })
+        };
+        self.0.iter().map(expression).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -31,10 +31,16 @@ pub struct TlsFiles {
 
 /// TLS for a [`Server`](super::Server). Each new connection gets the certificates that the files hold then.
 /// While those are unusable, the last good ones stay in use.
-pub struct Tls {
-    files: TlsFiles,
-    /// What the files held when they were last read, and the last configuration that worked.
-    loaded: Mutex<(Contents, Arc<ServerConfig>)>,
+#[derive(Clone)]
+pub struct Tls(Arc<Certificates>);
+
+struct Certificates {
+    /// Absent if the certificate is given in memory.
+    files: Option<TlsFiles>,
+    /// What the files held when they were last read.
+    contents: Mutex<Option<Contents>>,
+    /// The last configuration that worked.
+    config: Mutex<Option<Arc<ServerConfig>>>,
 }
 
 #[derive(PartialEq)]
@@ -66,10 +72,11 @@ impl TlsFiles {
     pub fn load(self) -> Result<Tls> {
         let contents = self.read().map_err(Error::config)?;
         let config = self.config(&contents).map_err(Error::config)?;
-        Ok(Tls {
-            files: self,
-            loaded: Mutex::new((contents, config)),
-        })
+        Ok(Tls(Arc::new(Certificates {
+            files: Some(self),
+            contents: Mutex::new(Some(contents)),
+            config: Mutex::new(Some(config)),
+        })))
     }
 
     fn read(&self) -> Result<Contents, String> {
@@ -114,21 +121,54 @@ impl TlsFiles {
 }
 
 impl Tls {
+    /// It fails every handshake until [`replace`](Self::replace) is called.
+    pub(crate) fn replaceable() -> Self {
+        Self(Arc::new(Certificates {
+            files: None,
+            contents: Mutex::default(),
+            config: Mutex::default(),
+        }))
+    }
+
+    /// Gives new connections this certificate.
+    pub(crate) fn replace(
+        &self,
+        certificate: CertificateDer<'static>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<(), String> {
+        let config = ServerConfig::builder_with_provider(crypto()?.clone())
+            .with_safe_default_protocol_versions()
+            .and_then(|config| {
+                config
+                    .with_no_client_auth()
+                    .with_single_cert(vec![certificate], key)
+            });
+        *self.0.config.lock() = Some(Arc::new(config.map_err(|error| error.to_string())?));
+        Ok(())
+    }
+
     pub(super) async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        let files = self.files.clone();
-        let read = tokio::task::spawn_blocking(move || files.read()).await?;
-        if let Err(problem) = read.and_then(|contents| self.reload(contents)) {
-            tracing::warn!("the server keeps its earlier certificates: {problem}");
+        if self.0.files.is_some() {
+            let this = self.clone();
+            if let Err(problem) = tokio::task::spawn_blocking(move || this.reload()).await? {
+                tracing::warn!("the server keeps its earlier certificates: {problem}");
+            }
         }
-        let acceptor = TlsAcceptor::from(self.loaded.lock().1.clone());
+        let config = self.0.config.lock().clone();
+        let acceptor = TlsAcceptor::from(
+            config.ok_or_else(|| io::Error::other("there is no certificate yet"))?,
+        );
         tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await?
     }
 
-    fn reload(&self, contents: Contents) -> Result<(), String> {
-        let mut loaded = self.loaded.lock();
-        if loaded.0 != contents {
-            loaded.0 = contents;
-            loaded.1 = self.files.config(&loaded.0)?;
+    fn reload(&self) -> Result<(), String> {
+        let Some(files) = &self.0.files else {
+            return Ok(());
+        };
+        let (read, mut contents) = (files.read()?, self.0.contents.lock());
+        if contents.as_ref() != Some(&read) {
+            let config = files.config(contents.insert(read))?;
+            *self.0.config.lock() = Some(config);
             tracing::info!("the server has loaded new certificates");
         }
         Ok(())
@@ -137,7 +177,7 @@ impl Tls {
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Tls").field(&self.files).finish()
+        f.debug_tuple("Tls").field(&self.0.files).finish()
     }
 }
 

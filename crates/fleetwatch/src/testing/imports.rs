@@ -10,7 +10,7 @@ use syn::{Item, UseTree, visit::Visit};
 
 /// The order of docs/architecture.md.
 const ORDER: &str = "types util rbac wire selector object protobuf client server informer cache lease fleet scheduler context \
-                     controller fan_out providers observe manager cli opaque testing";
+                     controller fan_out providers webhook observe manager cli opaque testing";
 
 type ItemPath = Vec<String>;
 

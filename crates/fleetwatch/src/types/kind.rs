@@ -129,6 +129,10 @@ impl Kind {
                 .is_some_and(|stem| GROUPS.contains(&stem))
     }
 
+    pub(crate) fn is_version_of(&self, other: &Self) -> bool {
+        (self.group(), self.name()) == (other.group(), other.name())
+    }
+
     pub(crate) fn is_secret(&self) -> bool {
         self.api_version() == "v1" && self.name() == "Secret"
     }

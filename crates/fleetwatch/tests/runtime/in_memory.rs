@@ -21,8 +21,10 @@ const NEED_A_REAL_PROCESS: &[&str] = &[
     "a_flooding_kind_delays_no_other", "beside_fifty_sick_ones_and_a_flood",
     // They need a watch cache, an extension server or a ResourceQuota.
     "a_restore_under_a_running_api_server", "a_broken_extension_api", "echoes_start_no_run",
+    // They need webhook configurations, and a server that calls over TLS.
+    "webhooks::certificates::", "a_configuration_that_is_edited", "behind_its_service", "a_replica_that_converts",
     // They choose their clusters themselves.
-    "in_memory::", "simulation::", "examples::app_operator::",
+    "in_memory::", "simulation::", "examples::app_operator::", "examples::database_operator::",
 ];
 
 type Slot = Cell<Option<&'static ControlPlane>>;

@@ -39,4 +39,5 @@ mod take_over;
 mod tenants;
 mod transport;
 mod views;
+mod webhooks;
 mod websockets;

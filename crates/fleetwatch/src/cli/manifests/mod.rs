@@ -5,6 +5,7 @@ mod flags;
 mod mount;
 mod plan;
 mod pod_flags;
+mod webhooks;
 mod workload;
 
 pub(super) use self::flags::HEADING;

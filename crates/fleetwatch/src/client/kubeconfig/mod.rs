@@ -59,6 +59,18 @@ pub(crate) enum ConfigSource {
 }
 
 impl ConfigSource {
+    /// Whether it is the service account of the pod that this process runs in.
+    pub fn is_of_pod(&self) -> bool {
+        matches!(
+            self,
+            Self::Found {
+                file: None,
+                context: None
+            }
+        ) && listed_files().is_empty()
+            && variable("KUBERNETES_SERVICE_HOST").is_some()
+    }
+
     /// Blocks. `earlier` is the context that was in use, which stays so for as long as it exists: a later
     /// `kubectl config use-context` must not change whom a running process acts as.
     pub(super) fn load(&self, earlier: Option<&str>) -> Result<Settings> {
@@ -67,7 +79,7 @@ impl ConfigSource {
             Self::Found { file, context } => (file.as_deref(), context.as_deref()),
         };
         let in_pod = variable("KUBERNETES_SERVICE_HOST").is_some();
-        if file.is_none() && context.is_none() && listed_files().is_empty() && in_pod {
+        if self.is_of_pod() {
             let mut config = Config::incluster().map_err(|error| {
                 Error::caused_by(Cause::Config, "cannot use the pod's service account", error)
             })?;

@@ -65,6 +65,10 @@ impl Reader<'_> {
         let Some((recorder, own)) = &self.run.runtime.env.recording else {
             return;
         };
+        // `manifests` prints these rights with the webhooks, whose names the RBAC file cannot know.
+        if *self.run.controller == *crate::context::names::WEBHOOKS {
+            return;
+        }
         let note = |namespace| {
             recorder.note(Intent {
                 in_members: !self.cluster.name().is_home(),

@@ -117,8 +117,27 @@ impl Create {
             &["create"],
         );
         reader.need_to_be_owned_by(desired.owner.as_ref());
-        if self.tracked {
-            reader.watch_child(&desired.object).await?;
+        // The owner reference has to follow its owner to another version.
+        let converted = run_cx
+            .run
+            .runtime
+            .converted
+            .get()
+            .map_or(&[][..], Vec::as_slice);
+        if desired.owner.as_ref().is_some_and(|owner| {
+            converted
+                .iter()
+                .any(|kind| kind.is_version_of(&owner.origin.kind))
+        }) {
+            reader.need(
+                Objects::all(kind, desired.object.name.namespace()),
+                &["list", "patch"],
+            );
+        }
+        if self.tracked
+            && let Some(existing) = reader.watch_child(&desired.object).await?
+        {
+            super::owner_versions::note_child(run_cx, &existing);
         }
         if !self.dry_run && is_needed_for(author, &desired) {
             executor.check_primary_exists().await?;

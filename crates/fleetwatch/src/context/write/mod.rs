@@ -8,7 +8,9 @@ mod edit;
 mod executor;
 pub(crate) mod finalizers;
 pub(crate) mod inventory;
+mod migrate;
 mod object_write;
+pub(crate) mod owner_versions;
 mod patch_set;
 pub(crate) mod plan;
 mod receipt;
@@ -25,6 +27,7 @@ pub use self::{
     create::Create,
     delete::Delete,
     edit::Edit,
+    migrate::Migrate,
     patch_set::PatchSet,
     plan::delete::Propagation,
     receipt::{Receipt, SetReceipt},

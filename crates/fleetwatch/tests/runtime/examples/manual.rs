@@ -42,3 +42,20 @@ fn the_migration_guide_quotes_the_benchmark_and_the_tested_recipe() {
         assert!(source.contains(block), "not in its source:\n{block}");
     }
 }
+
+#[test]
+fn the_page_on_webhooks_quotes_its_example_and_that_ones_test() {
+    let sources = [
+        include_str!("../../../examples/database_operator.rs"),
+        include_str!("database_operator.rs"),
+    ];
+    let page = include_str!("../../../../../docs/webhooks.md").replace("```rust,ignore", "```rust");
+    let blocks = rust_blocks(&page);
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        assert!(
+            sources.iter().any(|source| source.contains(block)),
+            "not in its source:\n{block}"
+        );
+    }
+}

@@ -72,7 +72,7 @@ impl<'a> Update<'a> {
 }
 
 /// Makes in `stored` the changes that lead from `before` to `after`. What the caller's type does not know stays.
-fn overlay(stored: &Value, before: &Value, after: &Value) -> Value {
+pub(crate) fn overlay(stored: &Value, before: &Value, after: &Value) -> Value {
     match (stored, after) {
         _ if before == after => stored.clone(),
         (Value::Object(stored), Value::Object(after)) => {

@@ -1,0 +1,232 @@
+//! Runs each Database as a StatefulSet, a Service and a password, with a mutator, a validator and two versions.
+//!
+//! `docs/webhooks.md` walks through it.
+//!
+//! ```sh
+//! cargo run --example database_operator -- crds --webhook-url https://127.0.0.1:9443 | kubectl apply -f -
+//! cargo run --example database_operator -- run --webhook-url https://127.0.0.1:9443
+//! ```
+
+use fleetwatch::{
+    Propagation, Quantity,
+    cli::Operator,
+    prelude::*,
+    webhook::{Conversion, Review, Verdict, Webhook},
+};
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{Secret, Service},
+    },
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// A PostgreSQL server.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "example.com", version = "v1", kind = "Database", namespaced)]
+#[kube(status = "DatabaseStatus", derive = "PartialEq")]
+pub struct DatabaseSpec {
+    storage: Storage,
+    /// How many servers run, each with a volume of its own.
+    instances: Option<u16>,
+}
+
+/// The volume of each instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Storage {
+    size: String,
+}
+
+/// What has become of a Database.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DatabaseStatus {
+    #[serde(default)]
+    conditions: Vec<Condition>,
+}
+
+/// A PostgreSQL server, as the first release described it.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "example.com",
+    version = "v1alpha1",
+    kind = "Database",
+    namespaced
+)]
+#[kube(root = "OldDatabase", status = "DatabaseStatus")]
+pub struct OldDatabaseSpec {
+    size: String,
+}
+
+impl From<OldDatabase> for Database {
+    fn from(old: OldDatabase) -> Self {
+        let storage = Storage {
+            size: old.spec.size,
+        };
+        Self {
+            metadata: old.metadata,
+            spec: DatabaseSpec {
+                storage,
+                instances: None,
+            },
+            status: old.status,
+        }
+    }
+}
+
+impl From<Database> for OldDatabase {
+    fn from(new: Database) -> Self {
+        let size = new.spec.storage.size;
+        Self {
+            metadata: new.metadata,
+            spec: OldDatabaseSpec { size },
+            status: new.status,
+        }
+    }
+}
+
+/// Both versions. The hub is the one that is stored.
+pub fn versions() -> Conversion<Database> {
+    Conversion::hub::<Database>().version::<OldDatabase>()
+}
+
+async fn default_instances(mut db: Database, _: Review<Database>, _: Context) -> Result<Database> {
+    db.spec.instances.get_or_insert(1);
+    Ok(db)
+}
+
+async fn check_size(db: Database, review: Review<Database>, _: Context) -> Result<Verdict> {
+    let (size, before) = (
+        db.spec.storage.size,
+        review.old()?.map(|old| old.spec.storage.size),
+    );
+    let invalid = |problem: String| Verdict::allow().invalid("spec.storage.size", problem);
+    // An object from before this rule must still be able to lose its finalizers.
+    if before.as_ref() == Some(&size) {
+        return Ok(Verdict::allow());
+    }
+    Ok(
+        match (
+            size.parse::<Quantity>(),
+            before.and_then(|it| it.parse::<Quantity>().ok()),
+        ) {
+            (Err(error), _) => invalid(error.to_string()),
+            (Ok(size), _) if size.units() <= 0 => invalid("must be above zero".into()),
+            (Ok(size), Some(before)) if size < before => {
+                invalid(format!("cannot shrink below {before}"))
+            }
+            _ => Verdict::allow(),
+        },
+    )
+}
+
+async fn reconcile(db: Object<Database>, cx: Context) -> Result<()> {
+    let (name, labels) = (db.name(), json!({"example.com/database": db.name()}));
+    // Not an apply, since the password must never change.
+    if cx.get::<Metadata<Secret>>(name).await?.is_none() {
+        let secret = json!({"metadata": {"name": name}, "stringData": {"password": password()?}});
+        cx.create_json::<Secret>(secret).await?;
+    }
+    let spec = json!({"clusterIP": "None", "selector": labels, "ports": [{"port": 5432}]});
+    cx.apply_json::<Service>(json!({"metadata": {"name": name}, "spec": spec}))
+        .await?;
+
+    // The size is immutable in a StatefulSet. A new one finds the old pods running, with their volumes as they are.
+    let apply = cx.apply_json::<StatefulSet>(stateful_set(&db, &labels));
+    let applied = apply.replace_if_immutable(Propagation::Orphan).await?;
+
+    let ready = cx.get::<Rollout>(name).await?.is_some_and(|rollout| {
+        !applied.is_terminating()
+            && rollout.status.observed_generation >= applied.generation()
+            && rollout.status.ready_replicas == db.spec.instances.unwrap_or(1)
+    });
+    let mut conditions = cx.conditions(&db).await?;
+    conditions.set(
+        "Ready",
+        ready,
+        if ready { "Running" } else { "Starting" },
+        "",
+    );
+    cx.apply_status(
+        &db,
+        DatabaseStatus {
+            conditions: conditions.into_vec(),
+        },
+    )
+    .await?;
+    Ok(())
+}
+
+fn password() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(Error::other)?;
+    Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
+}
+
+fn stateful_set(db: &Object<Database>, labels: &Value) -> Value {
+    let password = json!({"secretKeyRef": {"name": db.name(), "key": "password"}});
+    let container = json!({
+        "name": "postgres",
+        "image": "postgres:18",
+        "env": [{"name": "POSTGRES_PASSWORD", "valueFrom": password}],
+        "volumeMounts": [{"name": "data", "mountPath": "/var/lib/postgresql"}],
+    });
+    let requests = json!({"storage": db.spec.storage.size});
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": requests}});
+    json!({
+        "metadata": {"name": db.name()},
+        "spec": {
+            "serviceName": db.name(),
+            "replicas": db.spec.instances.unwrap_or(1),
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+        },
+    })
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Rollout {
+    status: Progress,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+struct Progress {
+    observed_generation: Option<i64>,
+    ready_replicas: u16,
+}
+
+impl View for Rollout {
+    type Kind = StatefulSet;
+}
+
+async fn migrate(cx: Context) -> Result<()> {
+    cx.migrate::<Database>()
+        .children::<Secret>()
+        .await
+        .map(drop)
+}
+
+/// The operator, ready to run or to test.
+pub fn operator() -> Manager {
+    Manager::new("database-operator")
+        .conversion(versions())
+        .webhook(Webhook::mutating("instances", default_instances))
+        .webhook(Webhook::validating("size", check_size))
+        .add(Controller::per_object("databases", reconcile))
+        .add(Controller::per_cluster("migrate", migrate))
+}
+
+/// Its commands.
+pub fn program() -> Operator {
+    Operator::new(operator()).rbac(include_str!("rbac/database_operator.yaml"))
+}
+
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    program().main().await
+}
