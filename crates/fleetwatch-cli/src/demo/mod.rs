@@ -3,6 +3,7 @@
 mod fleet;
 mod narrator;
 mod nic_policy;
+mod propagation;
 mod stage;
 mod termination;
 mod topology;
@@ -24,6 +25,7 @@ async fn chapters(stage: &Stage) -> Result<(), BoxError> {
     termination::chapter(stage).await?;
     topology::chapter(stage).await?;
     fleet::chapter(stage).await?;
+    propagation::chapter(stage).await?;
     Ok(())
 }
 

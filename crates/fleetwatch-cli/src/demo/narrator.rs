@@ -40,7 +40,8 @@ pub fn command(command: &str) {
 /// Shows a run that changed something or failed: why it ran, and what it wrote.
 pub fn run(record: &RunRecord) {
     let changes: Vec<_> = record.writes.iter().filter(|write| write.changed).collect();
-    if changes.is_empty() && record.error.is_none() {
+    // Each probe of a member is written, and would bury the story.
+    if changes.is_empty() && record.error.is_none() || &*record.controller == "federation-status" {
         return;
     }
     let mut lines: Vec<_> = record

@@ -49,8 +49,11 @@ impl Stage {
         })
     }
 
-    /// Two more control planes, which run until the demo ends.
+    /// Two more control planes, which run from the first call until the demo ends.
     pub async fn start_members(&self) -> Result<&[ControlPlane; 2], BoxError> {
+        if let Some(members) = self.members.get() {
+            return Ok(members);
+        }
         let started = tokio::try_join!(ControlPlane::start(), ControlPlane::start())?;
         Ok(self.members.get_or_init(|| started.into()))
     }

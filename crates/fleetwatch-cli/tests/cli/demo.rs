@@ -29,6 +29,9 @@ async fn the_check_shows_each_repair_after_its_reason() {
         format!("woken {DAEMON_SET} went away created {DAEMON_SET}"),
         "east has green, and west is reported as Unreachable".to_owned(),
         "east has green and west has green".to_owned(),
+        "east runs 4, west runs 2, and the host counts 6 as ready".to_owned(),
+        "east runs 6, and the record says: west: ClusterNotReady".to_owned(),
+        "east runs 6, west runs none, and the host counts 6 as ready".to_owned(),
         "steps converged".to_owned(),
     ] {
         assert!(story.contains(&expected), "no {expected:?} in: {story}");
