@@ -30,16 +30,16 @@ func (s setup) cacheOptions() cache.Options {
 }
 
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: controller-runtime default|tuned WORKLOAD")
+	if len(os.Args) < 3 {
+		log.Fatal("usage: controller-runtime default|tuned WORKLOAD [ARGUMENT...]")
 	}
 	ctrl.SetLogger(logr.Discard())
-	if err := run(context.Background(), setup{tuned: os.Args[1] == "tuned"}, os.Args[2]); err != nil {
+	if err := run(context.Background(), setup{tuned: os.Args[1] == "tuned"}, os.Args[2], os.Args[3:]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, s setup, workload string) error {
+func run(ctx context.Context, s setup, workload string, arguments []string) error {
 	if err := clientgoscheme.AddToScheme(scheme); err != nil {
 		return err
 	}
@@ -53,6 +53,8 @@ func run(ctx context.Context, s setup, workload string) error {
 		return runOperator(ctx, s, false)
 	case "elected-operator":
 		return runOperator(ctrl.SetupSignalHandler(), s, true)
+	case "admission":
+		return serveWebhooks(ctx, arguments)
 	case "members":
 		return holdMembers(ctx, s)
 	}

@@ -1,5 +1,6 @@
 //! The benchmark's workloads on fleetwatch, with its defaults and the system's allocator.
 
+mod admission;
 mod cache;
 mod dependencies;
 mod keys;
@@ -20,6 +21,7 @@ async fn main() -> Result<()> {
         ["shard", name] => members::cache_a_share(name).await,
         ["members"] => members::cache_three_kinds().await,
         ["listers", address] => listers::run(address.parse()?).await,
+        ["admission", address, folder] => admission::run(address.parse()?, folder).await,
         ["echo"] => members::echo().await,
         ["dependencies", per_key] => dependencies::run(per_key.parse()?).await,
         ["keys", read, count] => keys::run(read, count.parse()?).await,

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, process::Stdio, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,9 +23,19 @@ pub enum Contender {
     KubeRuntimeTuned,
     ControllerRuntime,
     ControllerRuntimeTuned,
+    Karmada,
 }
 
 impl Contender {
+    /// Those with which any controller can be written.
+    pub const LIBRARIES: [Self; 5] = [
+        Self::Fleetwatch,
+        Self::KubeRuntime,
+        Self::KubeRuntimeTuned,
+        Self::ControllerRuntime,
+        Self::ControllerRuntimeTuned,
+    ];
+
     /// Starts it on a workload, and waits until it is ready.
     pub async fn start(
         self,
@@ -39,6 +49,7 @@ impl Contender {
             Self::KubeRuntimeTuned => ("release/kube-runtime-tuned", None),
             Self::ControllerRuntime => ("go/controller-runtime", Some("default")),
             Self::ControllerRuntimeTuned => ("go/controller-runtime", Some("tuned")),
+            Self::Karmada => bail!("Karmada runs only the workload `propagation`"),
         };
         let arguments: Vec<_> = setup.iter().chain(workload).copied().collect();
         let mut process = Process::spawn(&options.programs.join(program), kubeconfig, &arguments)?;

@@ -3,8 +3,10 @@
 //! `bench/run` builds everything and starts this.
 
 mod api;
+mod certificate;
 mod chart;
 mod contender;
+mod daemon;
 mod datasets;
 mod generate;
 mod report;
@@ -24,7 +26,7 @@ use crate::{contender::Contender, results::Results, workloads::Workload};
 const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";
 
-/// Measures fleetwatch beside kube-runtime and controller-runtime.
+/// Measures fleetwatch beside kube-runtime, controller-runtime and Karmada.
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Options {
@@ -48,6 +50,9 @@ struct Options {
     /// Keep the figures in bench/results.json, and put them into docs/performance.md and its chart
     #[arg(long, conflicts_with_all = ["short", "size", "results", "chosen"])]
     publish: bool,
+    /// Run only fleetwatch, and keep the peers' figures that the JSON file has. The report says so.
+    #[arg(long, conflicts_with = "chosen")]
+    keep_peers: bool,
     /// Only load the data that the workloads keep between runs
     #[arg(long, conflicts_with = "report_only")]
     load_only: bool,
@@ -70,7 +75,7 @@ impl Options {
     }
 
     fn contenders(&self) -> &[Contender] {
-        self.contenders_or(Contender::value_variants())
+        self.contenders_or(&Contender::LIBRARIES)
     }
 
     fn size(&self, full: usize) -> usize {
@@ -91,6 +96,9 @@ async fn main() -> Result<()> {
     if options.publish {
         options.results = "bench/results.json".into();
     }
+    if options.keep_peers {
+        options.chosen = vec![Contender::Fleetwatch];
+    }
     let (mut results, mut failed) = (Results::load(&options.results)?, Vec::new());
     for workload in options.workloads.iter().filter(|_| !options.report_only) {
         eprintln!("== {workload}");
@@ -100,7 +108,12 @@ async fn main() -> Result<()> {
             .catch_unwind()
             .await;
         eprintln!("== {workload} took {} s", began.elapsed().as_secs());
-        match outcome.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
+        let earlier = results
+            .workloads
+            .get(workload)
+            .filter(|_| options.keep_peers);
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")));
+        match outcome.and_then(|sheet| sheet.map(|it| it.with_peers_of(earlier)).transpose()) {
             Ok(Some(sheet)) => {
                 results.workloads.insert(*workload, sheet);
                 results.save(&options.results)?;

@@ -91,8 +91,13 @@ fn table(sheet: &Sheet) -> String {
         loads().fold(f64::MAX, f64::min),
         loads().fold(0.0, f64::max),
     );
+    let kept = if sheet.peers_kept {
+        ", with the peers' figures from an earlier one"
+    } else {
+        ""
+    };
     format!(
-        "**{}** ({}; load average {least:.1} to {most:.1})\n\n{}",
+        "**{}** ({}{kept}; load average {least:.1} to {most:.1})\n\n{}",
         sheet.title,
         if sheet.runs == 1 {
             "one run".into()

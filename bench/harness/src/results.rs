@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::{contender::Contender, usage, workloads::Workload};
@@ -20,10 +20,13 @@ pub struct Sheet {
     pub hardware: String,
     /// How many runs each figure is the median of.
     pub runs: usize,
+    /// Whether the peers' figures are from an earlier run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub peers_kept: bool,
     pub figures: Vec<Figure>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Figure {
     /// What was measured, then a comma and the unit. Less is better.
     pub metric: String,
@@ -53,6 +56,7 @@ impl Sheet {
             title,
             hardware: usage::hardware()?,
             runs: 1,
+            peers_kept: false,
             figures: Vec::new(),
         })
     }
@@ -68,6 +72,28 @@ impl Sheet {
         }
         median.runs = sheets.len() + 1;
         Some(median)
+    }
+
+    /// Adds the peers' figures of an earlier run, which must have had the same sizes and hardware.
+    pub fn with_peers_of(mut self, earlier: Option<&Self>) -> Result<Self> {
+        let Some(earlier) = earlier else {
+            return Ok(self);
+        };
+        for figure in earlier
+            .figures
+            .iter()
+            .filter(|it| it.contender != Contender::Fleetwatch)
+        {
+            ensure!(
+                (&earlier.title, &earlier.hardware) == (&self.title, &self.hardware),
+                "the peers' figures cannot be kept: they are of {:?} on {}",
+                earlier.title,
+                earlier.hardware
+            );
+            self.figures.push(figure.clone());
+            self.peers_kept = true;
+        }
+        Ok(self)
     }
 
     pub fn record(&mut self, contender: Contender, metric: &str, value: f64) -> Result<()> {

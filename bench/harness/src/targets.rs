@@ -9,7 +9,7 @@ use crate::{
 
 /// The metric, its name here, and the least and the hoped-for ratio of the best peer's figure to ours.
 #[rustfmt::skip]
-const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 18] = [
+const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 24] = [
     (Pods, "Settled RSS, MiB", "Pods: settled RSS", 11.0, 20.0),
     (Pods, "Peak RSS with a relist, MiB", "Pods: peak RSS with a relist", 25.0, 40.0),
     (Pods, "CPU to sync, s", "Pods: CPU to sync", 5.0, 10.0),
@@ -28,6 +28,12 @@ const AGAINST_PEERS: [(Workload, &str, &str, f64, f64); 18] = [
     (Operator, "Change to write at p50, ms", "Operator: change to write, p50", 1.0, 2.0),
     (Operator, "Change to write at p99, ms", "Operator: change to write, p99", 1.0, 2.0),
     (Members, "RSS per member, KiB", "RSS per member", 4.0, 10.0),
+    (Admission, "CPU per review, µs", "Admission: CPU per review", 2.0, 2.0),
+    (Admission, "A review at p99, ms", "Admission: a review, p99", 1.0, 1.0),
+    (Propagation, "Peak RSS, MiB", "Propagation: peak RSS", 10.0, 25.0),
+    (Propagation, "CPU to converge, s", "Propagation: CPU to converge", 5.0, 20.0),
+    (Propagation, "CPU for a restart, s", "Propagation: CPU for a restart", 5.0, 20.0),
+    (Propagation, "Change to write at p99, ms", "Propagation: change to write, p99", 3.0, 10.0),
 ];
 
 enum Measure {
@@ -40,7 +46,7 @@ enum Measure {
 }
 
 /// The name, what is measured, and the most that it may be.
-const ON_ITS_OWN: [(Workload, &str, Measure, f64); 21] = [
+const ON_ITS_OWN: [(Workload, &str, Measure, f64); 25] = [
     (
         Fleet,
         "The large fleet: peak RSS",
@@ -135,6 +141,30 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 21] = [
         Shards,
         "Ten times the sharded members: CPU to start",
         Measure::Growth("CPU to start"),
+        10.0,
+    ),
+    (
+        Propagation,
+        "Propagation: writes after a restart",
+        Measure::Figure("Writes after a restart"),
+        0.0,
+    ),
+    (
+        FanOut,
+        "100 objects to the large fleet: peak RSS",
+        Measure::Figure("Peak RSS"),
+        1024.0,
+    ),
+    (
+        FanOut,
+        "To ten times the members: peak RSS",
+        Measure::Growth("Peak RSS"),
+        10.0,
+    ),
+    (
+        FanOut,
+        "To ten times the members: CPU",
+        Measure::Growth("CPU to converge"),
         10.0,
     ),
     (

@@ -1,5 +1,6 @@
 //! The workloads, and what they share.
 
+mod admission;
 mod bundled;
 mod cache;
 mod dependencies;
@@ -10,6 +11,7 @@ mod load;
 mod members;
 mod nic_policy;
 mod operator;
+mod propagation;
 mod replay;
 mod shards;
 mod testing;
@@ -42,6 +44,12 @@ pub enum Workload {
     Failover,
     /// 100 members that watch 3 kinds each
     Members,
+    /// 5,000 admission reviews by a mutator and a validator
+    Admission,
+    /// 500 Deployments with a policy and a ConfigMap each, to 2 members, beside Karmada
+    Propagation,
+    /// fleetwatch alone: 100 objects, propagated to 100 and to 1,000 members
+    FanOut,
     /// fleetwatch alone: 1,000 members, with and without 50 sick ones
     Fleet,
     /// fleetwatch alone: what 1,000 members cost while nothing changes
@@ -94,7 +102,10 @@ impl Workload {
             Self::Operator => operator::run(options, size).await,
             Self::Failover => failover::run(options, size).await,
             Self::Members => members::compare(options, size).await,
+            Self::Admission => admission::run(options, size).await,
+            Self::Propagation => propagation::compare(options, size).await,
             _ if !options.contenders().contains(&Contender::Fleetwatch) => return Ok(None),
+            Self::FanOut => propagation::fan_out(options, size).await,
             Self::Fleet => members::large_fleet(options, size).await,
             Self::Rest => members::at_rest(options, size).await,
             Self::Shards => shards::run(options, size).await,
@@ -115,7 +126,9 @@ impl Workload {
         match self {
             Self::Members | Self::Failover => 100,
             Self::Shards => 300,
-            Self::Fleet | Self::Rest | Self::Topology => 1_000,
+            Self::Admission => 5_000,
+            Self::Propagation => 500,
+            Self::FanOut | Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
             Self::Keys | Self::Load => 3_000,
             Self::Operator => 10_000,
@@ -133,6 +146,9 @@ impl Workload {
             Self::CustomResources => Some(Dataset::Apps),
             Self::Operator | Self::Failover => Some(Dataset::Parents),
             Self::Members
+            | Self::Admission
+            | Self::Propagation
+            | Self::FanOut
             | Self::Fleet
             | Self::Rest
             | Self::Shards
