@@ -117,7 +117,7 @@ mod tests {
             KeptLabels::Own(_),
             KeptLabels::Shared(second),
             KeptLabels::Shared(third),
-        ] = ["a", "a", "b", "c"].map(|path| sets.keep(json, path))
+        ] = ["a", "a", "b", "c"].map(|path| sets.keep(json, (0, path)))
         else {
             panic!("it is not shared")
         };
