@@ -99,28 +99,19 @@ async fn default_instances(mut db: Database, _: Review<Database>, _: Context) ->
 }
 
 async fn check_size(db: Database, review: Review<Database>, _: Context) -> Result<Verdict> {
-    let (size, before) = (
-        db.spec.storage.size,
-        review.old()?.map(|old| old.spec.storage.size),
-    );
-    let invalid = |problem: String| Verdict::allow().invalid("spec.storage.size", problem);
+    let before = review.old()?.map(|old| old.spec.storage.size);
     // An object from before this rule must still be able to lose its finalizers.
-    if before.as_ref() == Some(&size) {
+    if before.as_ref() == Some(&db.spec.storage.size) {
         return Ok(Verdict::allow());
     }
-    Ok(
-        match (
-            size.parse::<Quantity>(),
-            before.and_then(|it| it.parse::<Quantity>().ok()),
-        ) {
-            (Err(error), _) => invalid(error.to_string()),
-            (Ok(size), _) if size.units() <= 0 => invalid("must be above zero".into()),
-            (Ok(size), Some(before)) if size < before => {
-                invalid(format!("cannot shrink below {before}"))
-            }
-            _ => Verdict::allow(),
-        },
-    )
+    let before = before.and_then(|size| size.parse::<Quantity>().ok());
+    let problem = match (db.spec.storage.size.parse::<Quantity>(), before) {
+        (Err(error), _) => error.to_string(),
+        (Ok(size), _) if size.units() <= 0 => "must be above zero".into(),
+        (Ok(size), Some(before)) if size < before => format!("cannot shrink below {before}"),
+        _ => return Ok(Verdict::allow()),
+    };
+    Ok(Verdict::allow().invalid("spec.storage.size", problem))
 }
 
 async fn reconcile(db: Object<Database>, cx: Context) -> Result<()> {

@@ -77,7 +77,12 @@ fn log_each_panic_once() {
             .is_ok_and(|mut seen| seen.insert(location.clone()))
         {
             let backtrace = std::backtrace::Backtrace::capture();
-            let message = panic.payload_as_str().unwrap_or("no message");
+            let message = match panic.payload_as_str() {
+                _ if crate::webhook::is_reviewing_secret() => {
+                    "(withheld, since it is about a Secret)"
+                }
+                message => message.unwrap_or("no message"),
+            };
             tracing::error!(location, %backtrace, "panicked: {message}");
         }
     }));

@@ -9,7 +9,7 @@ use crate::Manager;
 pub struct Args {
     /// Where the API server reaches the webhooks, such as https://127.0.0.1:9443 [default: their Service in a pod, else nowhere]
     #[arg(long, value_name = "URL")]
-    webhook_url: Option<String>,
+    pub webhook_url: Option<String>,
     /// Serve the webhooks on this address [default: that of a URL on loopback, else 0.0.0.0:9443]
     #[arg(long, value_name = "ADDR")]
     pub webhook_listen: Option<SocketAddr>,

@@ -186,6 +186,12 @@ impl Webhooks {
         })
     }
 
+    /// Whether their URL can be reached only from this machine.
+    pub(crate) fn is_on_loopback(&self) -> bool {
+        let installation = self.serving.installation(&self.manager, "default");
+        installation.is_ok_and(|it| it.default_listen().ip().is_loopback())
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if self.is_empty() {
             Ok(())

@@ -49,6 +49,15 @@ const CONVERSION_LIMIT: usize = 64 << 20;
 const CONVERSION_TIMEOUT: Duration = Duration::from_secs(30);
 const WITHHELD: &str = "(withheld, since it is about a Secret)";
 
+tokio::task_local! {
+    static HOLDS_SECRET: bool;
+}
+
+/// Whether the caller is within the handler of a Secret, so that the message of a panic may quote that.
+pub(crate) fn is_reviewing_secret() -> bool {
+    HOLDS_SECRET.try_with(|holds| *holds).unwrap_or(false)
+}
+
 pub(super) enum Handler {
     Admission(Arc<Webhook>),
     Conversion(Conversion),
@@ -304,7 +313,7 @@ impl Endpoint {
         let run = Ending(cx.run_cx().run.clone());
         run.0.with_state(|run_state| run_state.is_review = true);
         let work = AssertUnwindSafe(async { (webhook.judge)(request, cx)?.await }).catch_unwind();
-        match timeout_at(deadline, work).await {
+        match timeout_at(deadline, HOLDS_SECRET.scope(webhook.kind.is_secret(), work)).await {
             Ok(Ok(judged)) => judged.map_err(|error| describe(&*error)),
             Ok(Err(panic)) => {
                 self.metrics.panics.inc();

@@ -42,4 +42,5 @@ pub use self::{
 pub(crate) use self::{
     decisions::{Decision, Decisions},
     declared::{Parts, Surroundings},
+    endpoint::is_reviewing_secret,
 };

@@ -20,7 +20,7 @@ use super::{
     conversion::Conversion,
     settings::Serving,
 };
-use crate::{Cause, Context, Error, Kind, Object, Result};
+use crate::{Cause, Context, Error, Kind, Object, Result, util::log_limit::log_limited};
 
 /// On a CRD: the configuration name of the installation that converts it.
 const CONVERTED_BY: &str = "fleetwatch.dev/converted-by";
@@ -142,28 +142,26 @@ impl Registrar {
             let outcome = self
                 .configure(cx, kind, is_mutating, bundle.as_deref())
                 .await;
-            is_installed |= outcome.is_ok();
-            outcomes.push(outcome);
+            is_installed |= matches!(outcome, Ok(true));
+            outcomes.push(outcome.map(drop));
         }
-        // Without its manifests, the installation has no Service to point a CRD to.
-        for conversion in self
-            .registration
-            .conversions
-            .iter()
-            .filter(|_| is_installed)
-        {
-            outcomes.push(self.convert(cx, conversion, bundle.as_deref()).await);
+        for conversion in &self.registration.conversions {
+            outcomes.push(
+                self.convert(cx, conversion, bundle.as_deref(), is_installed)
+                    .await,
+            );
         }
         outcomes.into_iter().collect()
     }
 
+    /// Returns whether the configuration exists.
     async fn configure(
         &self,
         cx: &Context,
         kind: &Kind,
         is_mutating: bool,
         bundle: Option<&str>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let installation = &self.registration.installation;
         let (name, mut entries) = (
             installation.configuration(),
@@ -197,14 +195,24 @@ impl Registrar {
                 cx.patch(&live, json!({"webhooks": entries}))
                     .if_unchanged()
                     .await
-                    .map(drop)
+                    .map(|_| true)
             }
             // A pod outlives the deletion of its manifests by a moment. What it made then would block the cluster for good.
-            None if installation.url.is_none() => Err(refuse(
-                Cause::Config,
-                "it does not exist, so its webhooks are not called; apply the operator's manifests",
-            )),
-            None if entries.is_empty() => Ok(()),
+            None if installation.url.is_none() => {
+                // No error, which would hold up the rotation that the other objects need.
+                let problem = format!(
+                    "the {kind} {name} does not exist, so its webhooks are not called; apply the operator's manifests"
+                );
+                log_limited!(
+                    cx.run_cx().run.runtime.env.log,
+                    WARN,
+                    "webhooks",
+                    &(),
+                    problem
+                );
+                Ok(false)
+            }
+            None if entries.is_empty() => Ok(false),
             None => {
                 let mut configuration = self.registration.empty(kind.name());
                 configuration["webhooks"] = entries.into();
@@ -212,7 +220,7 @@ impl Registrar {
                     .unowned()
                     .untracked()
                     .await
-                    .map(drop)
+                    .map(|_| true)
             }
         }
     }
@@ -222,6 +230,7 @@ impl Registrar {
         cx: &Context,
         conversion: &Conversion,
         bundle: Option<&str>,
+        is_installed: bool,
     ) -> Result<()> {
         let (kind, name) = (
             Kind::of::<CustomResourceDefinition>(),
@@ -232,6 +241,10 @@ impl Registrar {
             return Ok(());
         };
         let ours = self.registration.installation.configuration();
+        // Without its manifests, the installation has no Service to point a CRD to.
+        if !is_installed && crd["metadata"]["annotations"][CONVERTED_BY] != ours {
+            return Ok(());
+        }
         let is_anothers = crd["metadata"]["annotations"][CONVERTED_BY]
             .as_str()
             .is_some_and(|it| it != ours);

@@ -35,6 +35,13 @@ impl Manifests {
         }
         let manager = flags.install(manager);
         let webhooks = manager.webhooks();
+        // Such pods would be ready, and the API server could not call them.
+        if webhooks.is_on_loopback() {
+            return Err("--webhook-url (or FLEETWATCH_WEBHOOK_URL) is on loopback, where no pod can be reached; leave it out".into());
+        }
+        if self.flags.has("kubeconfig") && flags.webhook_url.is_none() {
+            return Err("with --kubeconfig, the webhooks need a --webhook-url, since that cluster may not have their Service".into());
+        }
         let address = flags
             .webhook_listen
             .unwrap_or((Ipv4Addr::UNSPECIFIED, webhooks.port()).into());

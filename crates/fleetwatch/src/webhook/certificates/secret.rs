@@ -70,7 +70,9 @@ impl Keeper {
             tracing::info!(expires = %stored.signing.expires, "the webhooks have a new certificate");
         }
         // To notice an authority that has expired because no leader could replace it.
-        cx.requeue_after(self.lifetime.min(Duration::from_hours(1)));
+        let left =
+            Duration::try_from(stored.signing.expires.duration_since(now)).unwrap_or_default();
+        cx.requeue_after((left + Duration::from_secs(1)).min(Duration::from_hours(1)));
         *self.known.lock() = Some(stored);
         Ok(true)
     }

@@ -47,10 +47,17 @@ pub(super) fn keep(
         return Ok(());
     }
     let text = serde_json::to_string(&fields)?;
-    if text.len() > LIMIT {
+    let others = converted["metadata"]["annotations"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    let others: usize = others
+        .map(|(key, value)| key.len() + value.as_str().map_or(0, str::len))
+        .sum();
+    let size = others + PREFIX.len() + version.len() + text.len();
+    if size > LIMIT {
         let problem = format!(
-            "the fields that only {version} has take {} bytes, which no annotation can keep",
-            text.len()
+            "with the fields that only {version} has, its annotations would take {size} bytes, and the limit is {LIMIT}"
         );
         return Err(Error::new(Cause::Invalid, problem));
     }

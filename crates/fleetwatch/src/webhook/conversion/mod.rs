@@ -260,8 +260,7 @@ fn convert(object: &Value, from: &Version, step: &Step) -> Result<Value> {
     let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
     let given = &converted["metadata"];
     // A `From` that makes new metadata does not mean to remove the labels.
-    let is_copied = given["uid"] == object["metadata"]["uid"]
-        && (!given["uid"].is_null() || !given["namespace"].is_null());
+    let is_copied = !given["uid"].is_null() && given["uid"] == object["metadata"]["uid"];
     for field in ["labels", "annotations"] {
         let earlier = metadata.remove(field).filter(|_| !is_copied);
         let entries = earlier

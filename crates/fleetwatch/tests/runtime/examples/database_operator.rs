@@ -80,7 +80,7 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
 
 const ARGUMENTS: &str = "DATABASE_OPERATOR_ARGUMENTS";
 
-/// The example as a process. Cargo does not always build it, so the last test stands in for its `main`.
+/// The example as a process. Cargo does not always build it, so the next test stands in for its `main`.
 fn program(arguments: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--nocapture", "examples::database_operator::it_runs_with"]);
@@ -247,4 +247,22 @@ async fn it_runs_with_the_printed_rights_and_deleting_its_manifests_leaves_only_
         );
     }
     assert_eq!(cp.get(NEW).await["spec"]["storage"]["size"], "5Gi");
+}
+
+#[tokio::test]
+async fn manifests_refuses_pods_that_the_api_server_could_not_call() {
+    for (flags, cause) in [
+        ("--webhook-url https://127.0.0.1:9443", "on loopback"),
+        (
+            "--mount secret/k --kubeconfig /etc/fleetwatch/k/config",
+            "need a --webhook-url",
+        ),
+    ] {
+        let output = program(&format!("manifests --image a:1 {flags}"))
+            .output()
+            .await
+            .unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && error.contains(cause), "{error}");
+    }
 }

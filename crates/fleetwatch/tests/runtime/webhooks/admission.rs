@@ -1,10 +1,13 @@
 //! What validators and mutators see, and what becomes of their answers.
 
 use fleetwatch::{
+    Connection,
     k8s_openapi::api::core::v1::{ConfigMap, Pod},
     prelude::*,
+    providers::Roster,
     webhook::{Operation, Review, Verdict, Webhook},
 };
+use fleetwatch_testenv::ControlPlane;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -250,4 +253,91 @@ async fn a_panic_or_a_timeout_refuses_the_request_unless_the_webhook_fails_open(
     ] {
         assert!(metrics.contains(line), "{line} in {metrics}");
     }
+}
+
+#[tokio::test]
+async fn items_of_one_name_keep_their_own_unknown_fields() {
+    #[derive(Deserialize, Serialize, PartialEq)]
+    #[serde(rename_all = "camelCase")]
+    struct Mount {
+        name: String,
+        mount_path: String,
+    }
+    #[derive(Deserialize, Serialize, PartialEq)]
+    #[serde(rename_all = "camelCase")]
+    struct Mounting {
+        volume_mounts: Vec<Mount>,
+    }
+    #[derive(Deserialize, Serialize, PartialEq)]
+    struct Spec {
+        containers: Vec<Mounting>,
+    }
+    #[derive(Deserialize, Serialize, PartialEq)]
+    struct PodMounts {
+        spec: Spec,
+    }
+    impl View for PodMounts {
+        type Kind = Pod;
+    }
+    let unmount = async |mut pod: PodMounts, _: Review<PodMounts>, _| {
+        pod.spec.containers[0].volume_mounts.remove(0);
+        Ok::<_, Error>(pod)
+    };
+    let (cp, _, manager) = setting().await;
+    let namespace = cp.namespace("pods").await;
+    let _running = cp
+        .start_with_webhooks(
+            manager.webhook(only_in(&namespace, Webhook::mutating("unmount", unmount))),
+        )
+        .await
+        .unwrap();
+
+    let mounts =
+        ["a", "b"].map(|it| json!({"name": "files", "mountPath": format!("/{it}"), "subPath": it}));
+    let spec = json!({"containers": [{"name": "a", "image": "a", "volumeMounts": mounts}], "volumes": [{"name": "files", "emptyDir": {}}]});
+    let pod = cp
+        .create(
+            &format!("/api/v1/namespaces/{namespace}/pods"),
+            json!({"metadata": {"name": "a"}, "spec": spec}),
+        )
+        .await;
+    assert_eq!(
+        pod["spec"]["containers"][0]["volumeMounts"],
+        json!([mounts[1]])
+    );
+}
+
+#[tokio::test]
+async fn a_tenants_webhook_sees_only_its_namespaces_and_reads_a_member() {
+    async fn count(_: ConfigMap, _: Review<ConfigMap>, cx: Context) -> Result<Verdict> {
+        let found = cx.cluster("west").await?.get::<ConfigMap>("policy").await?;
+        Ok(Verdict::refuse(format!("west has it: {}", found.is_some())))
+    }
+    let (hub, west) = (
+        ControlPlane::in_memory().await,
+        ControlPlane::in_memory().await,
+    );
+    west.apply(config_map("default", "policy", json!({}), json!({})))
+        .await;
+    let config = west.config();
+    let provider = move |roster: Roster| {
+        roster.set([("west".into(), Ok(Connection::trusted(config.clone())))]);
+        std::future::pending::<Result<(), BoxError>>()
+    };
+    let manager = hub
+        .connect(Manager::new("test"))
+        .watch_namespaces(["default"])
+        .members(provider);
+    let _running = hub
+        .start_with_webhooks(manager.webhook(Webhook::validating("count", count)))
+        .await
+        .unwrap();
+
+    hub.apply(config_map("kube-public", "a", json!({}), json!({})))
+        .await;
+    let error = hub
+        .try_apply(config_map("default", "a", json!({}), json!({})))
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("west has it: true"), "{error}");
 }

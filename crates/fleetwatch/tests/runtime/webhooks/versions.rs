@@ -42,7 +42,10 @@ macro_rules! widgets {
             impl From<Old> for New {
                 fn from(old: Old) -> Self {
                     assert!(old.spec.legacy.as_deref() != Some("panic"), "on purpose");
-                    Self::new("", NewSpec { width: old.spec.size, colour: None })
+                    let namespace = old.metadata.namespace;
+                    let mut new = Self::new("", NewSpec { width: old.spec.size, colour: None });
+                    new.metadata.namespace = namespace;
+                    new
                 }
             }
 
@@ -278,4 +281,15 @@ async fn a_replica_that_converts_is_ready_before_the_cache_of_that_kind_has_load
     })
     .await;
     assert!(proxy.count(Match::any().resource("widgets")) > 0);
+}
+
+#[test]
+fn an_object_whose_annotations_would_be_too_large_is_refused_with_the_cause() {
+    let large = "a".repeat(130 << 10);
+    let mut new = trips::object("v2", "n", json!({"width": 1, "colour": large}));
+    new["metadata"]["annotations"] = json!({"applied": large});
+    let error = trips::conversion()
+        .convert(new, "trips.example.com/v1")
+        .unwrap_err();
+    assert!(error.to_string().contains("the limit is 262144"), "{error}");
 }

@@ -100,7 +100,18 @@ pub(crate) fn overlay(stored: &Value, before: &Value, after: &Value) -> Value {
                 .rev()
                 .map(|(place, it)| (identity(it), place))
                 .collect();
+            // Items may share a name, as two mounts of one volume do. So one that is unchanged is looked for first.
+            let unchanged: HashMap<_, _> = before
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(place, it)| (it, place))
+                .collect();
             let item = |(position, wanted): (usize, &Value)| {
+                let same = (before.get(position) == Some(wanted)).then_some(position);
+                if let Some(place) = same.or(unchanged.get(wanted).copied()) {
+                    return stored[place].clone();
+                }
                 let in_place = before
                     .get(position)
                     .filter(|old| identity(old) == identity(wanted))
