@@ -65,6 +65,19 @@ test("the overview says in words whether the process has started and is at rest"
   await shows(".role", "Not started yet: pools.");
 });
 
+test("a process with webhooks has a tab with their decisions, whose words stay text", async () => {
+  await open("");
+  await click("nav a", "Webhooks");
+  await shows(".decision:has-text('refused')", /UPDATE Database shop\/orders by system:.*, as a dry run/);
+  await shows(".decision .problem", "<b>cannot</b> shrink");
+  await shows(".decision .problem.mild", "spec.tier is deprecated");
+  await shows(".decision:has-text('/mutate/defaults') .field", "/spec/replicas");
+  await screenshot("webhooks");
+  process.answers.overview.hasWebhooks = false;
+  await refresh();
+  await page.locator("nav a", { hasText: "Webhooks" }).waitFor({ state: "detached" });
+});
+
 for (const state of /** @type {const} */ (["hanging", "gone"])) {
   test(`a process that is ${state} is announced in sight, and a search keeps its last answer`, async () => {
     await open("runs");
@@ -133,6 +146,7 @@ test("in a window of 375 px nothing is cut off or to the side", async () => {
     "members",
     "informers",
     "informer",
+    "webhooks",
   ]) {
     await open(view);
     await screenshot(`narrow-${view.split("?")[0]}`);

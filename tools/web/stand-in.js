@@ -101,6 +101,7 @@ export function answers() {
     uptimeSeconds: 60,
     replica: null,
     controllers: [queue],
+    hasWebhooks: true,
     members: { total: 1, elsewhere: 0, troubled: 0, providerErrors: [] },
     informers: { total: 1, troubled: 0, objects: 31, bytes: 4096 },
     history: { runs: 40, bytes: 1000, mostBytes: 2000, mostRunsPerKey: 20 },
@@ -117,8 +118,34 @@ export function answers() {
     bytes: 4096,
     staleSeconds: null,
   };
+  /** @type {Api.Decision} */
+  const decision = {
+    time: "2030-01-01T10:00:00Z",
+    webhook: "/validate/size",
+    operation: "UPDATE",
+    kind: "Database",
+    object: "shop/orders",
+    user: "system:serviceaccount:delivery:deployer",
+    dryRun: true,
+    outcome: "refused",
+    message: "spec.size: <b>cannot</b> shrink",
+    warnings: ["spec.tier is deprecated"],
+    changed: [],
+    seconds: 0.002,
+  };
+  /** @type {Api.Decision} */
+  const defaulted = {
+    ...decision,
+    webhook: "/mutate/defaults",
+    dryRun: false,
+    outcome: "changed",
+    message: "",
+    warnings: [],
+    changed: ["/spec/replicas"],
+  };
   return {
     overview,
+    decisions: pageOf([decision, defaulted]),
     keys: pageOf(["b", "c"].map(key)),
     key: { key: key("b"), dependencies: pageOf([dependency]), runs: [run(1)] },
     runs: pageOf(Array.from({ length: 40 }, (_, at) => run(at + 1))),

@@ -144,7 +144,9 @@ impl Manager {
         if let Some(server) = inspector_server {
             use crate::observe::inspector::{History, Inspector};
             let history = History::begin(&runtime, &controllers);
-            let inspector = Inspector::new(runtime.clone(), controllers.clone(), history);
+            let decisions = (!self.webhooks.is_empty()).then(|| self.webhooks.decisions.clone());
+            let inspector =
+                Inspector::new(runtime.clone(), controllers.clone(), history, decisions);
             tasks.spawn(inspector.serve(server));
         }
         for spec in self.specs {

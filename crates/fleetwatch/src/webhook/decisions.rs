@@ -41,7 +41,6 @@ pub(crate) struct Decisions(Arc<Mutex<VecDeque<Decision>>>);
 
 impl Decisions {
     /// Oldest first.
-    #[allow(dead_code, reason = "only the inspector asks")]
     pub fn recent(&self) -> Vec<Decision> {
         self.0.lock().iter().cloned().collect()
     }

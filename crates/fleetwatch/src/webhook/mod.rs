@@ -38,9 +38,8 @@ pub use self::{
     settings::Serving,
     verdict::{Mutated, Verdict},
 };
-#[allow(unused_imports, reason = "the decisions are for the inspector")]
 pub(crate) use self::{
-    decisions::{Decision, Decisions},
+    decisions::Decisions,
     declared::{Parts, Surroundings},
     endpoint::is_reviewing_secret,
 };

@@ -1,6 +1,7 @@
 //! The inspector's API. `tools/web` tests its page in a browser.
 
 mod causes;
+mod decisions;
 
 use std::{
     collections::BTreeSet,

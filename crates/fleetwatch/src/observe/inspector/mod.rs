@@ -1,6 +1,7 @@
 //! The inspector: a read-only page and JSON API that say what the process watches, and why each key ran.
 
 mod clusters;
+mod decisions;
 mod dependencies;
 mod dependents;
 mod fields;
@@ -23,7 +24,8 @@ use tokio::{
 pub(crate) use self::history::History;
 use self::{listing::Params, site::Refusal};
 use crate::{
-    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope, server::Server,
+    context::runtime::Runtime, controller::registry::Controllers, lease::LeaseScope,
+    server::Server, webhook::Decisions,
 };
 
 /// An answer may walk every key, so many open pages must not take the controllers' time.
@@ -34,17 +36,25 @@ pub(crate) struct Inspector {
     runtime: Arc<Runtime>,
     controllers: Controllers,
     history: Arc<History>,
+    /// Absent if the manager has no webhooks.
+    decisions: Option<Decisions>,
     began: Instant,
     turns: Semaphore,
 }
 
 impl Inspector {
-    pub fn new(runtime: Arc<Runtime>, controllers: Controllers, history: Arc<History>) -> Self {
+    pub fn new(
+        runtime: Arc<Runtime>,
+        controllers: Controllers,
+        history: Arc<History>,
+        decisions: Option<Decisions>,
+    ) -> Self {
         let turns = Semaphore::new(CONCURRENT_ANSWERS);
         Self {
             runtime,
             controllers,
             history,
+            decisions,
             began: Instant::now(),
             turns,
         }
@@ -98,6 +108,7 @@ impl Inspector {
             "keys" => keys::list(&self.controllers.all(), params).await?,
             "key" => keys::one(&self.controllers.all(), &self.history, params).await?,
             "runs" => self.history.list(params)?,
+            "decisions" => decisions::list(self.decisions.as_ref(), params)?,
             "rbac" => {
                 return Ok(site::respond(
                     "text/plain; charset=utf-8",
@@ -105,7 +116,8 @@ impl Inspector {
                 ));
             }
             _ => {
-                let known = "overview, members, informers, informer, keys, key, runs and rbac";
+                let known =
+                    "overview, members, informers, informer, keys, key, runs, decisions and rbac";
                 return Err(Refusal(
                     StatusCode::NOT_FOUND,
                     format!("the API has {known}"),
@@ -138,6 +150,7 @@ impl Inspector {
             "uptimeSeconds": self.began.elapsed().as_secs(),
             "replica": replica,
             "controllers": keys::queues(&self.controllers.all()).await,
+            "hasWebhooks": self.decisions.is_some(),
             "members": members,
             "informers": informers,
             "history": self.history.totals(),

@@ -25,6 +25,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/views.js", SCRIPT, include_str!("page/views.js")),
     ("/runs.js", SCRIPT, include_str!("page/runs.js")),
     ("/informers.js", SCRIPT, include_str!("page/informers.js")),
+    ("/webhooks.js", SCRIPT, include_str!("page/webhooks.js")),
     ("/graph.js", SCRIPT, include_str!("page/graph.js")),
 ];
 

@@ -18,6 +18,7 @@ export interface Overview {
   /** Null without leader election or shards. */
   replica: { role: "leader" | "standby" | "shard"; sharded: boolean; lease: string } | null;
   controllers: Queue[];
+  hasWebhooks: boolean;
   members: { total: number; elsewhere: number; troubled: number; providerErrors: string[] };
   informers: { total: number; troubled: number; objects: number; bytes: number };
   history: { runs: number; bytes: number; mostBytes: number; mostRunsPerKey: number };

@@ -51,7 +51,7 @@ function showTabs(route, overview) {
   const current = { key: "keys", informer: "informers" }[route.view] ?? route.view;
   const tabs = [...VIEWS].flatMap(([view, { title }]) => {
     const count = trouble[view] ? h("span.badge.bad", {}, number(trouble[view])) : null;
-    return title
+    return title && (view !== "webhooks" || overview?.hasWebhooks)
       ? [h("a", { href: address(view), "aria-current": view === current && "page" }, title, count)]
       : [];
   });

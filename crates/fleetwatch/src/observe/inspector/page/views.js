@@ -28,6 +28,7 @@ import {
   table,
 } from "./parts.js";
 import { runList } from "./runs.js";
+import { webhooks } from "./webhooks.js";
 
 /** @typedef {(endpoint: string, params?: Params) => Promise<Response>} Ask */
 /** @typedef {(route: Route, ask: Ask, overview: Api.Overview) => Promise<Child[]>} View */
@@ -312,5 +313,6 @@ export const VIEWS = new Map([
   ["members", { title: "Members", show: members }],
   ["informers", { title: "Informers", show: informers }],
   ["informer", { show: informer }],
+  ["webhooks", { title: "Webhooks", show: webhooks }],
   ["rbac", { title: "RBAC", show: rbac }],
 ]);
