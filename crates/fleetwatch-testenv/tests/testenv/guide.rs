@@ -14,9 +14,7 @@ fn backups(namespace: &str) -> Controller<PerObject<ConfigMap>> {
         originals,
         |original: Object<ConfigMap>, cx| async move {
             let copy = json!({"metadata": {"name": format!("{}-copy", original.name())}, "data": original.data});
-            cx.apply_dynamic(&Kind::of::<ConfigMap>(), &copy)
-                .await
-                .map(drop)
+            cx.apply_json::<ConfigMap>(&copy).await.map(drop)
         },
     )
 }
