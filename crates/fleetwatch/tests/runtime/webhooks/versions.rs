@@ -33,13 +33,13 @@ macro_rules! widgets {
             }
 
             #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-            #[kube(group = $group, version = "v2", kind = "Widget", root = "New", namespaced, derive = "PartialEq")]
+            #[kube(group = $group, version = "v2", kind = "Widget", root = "Newer", namespaced, derive = "PartialEq")]
             pub struct NewSpec {
                 pub width: u8,
                 pub colour: Option<String>,
             }
 
-            impl From<Old> for New {
+            impl From<Old> for Newer {
                 fn from(old: Old) -> Self {
                     assert!(old.spec.legacy.as_deref() != Some("panic"), "on purpose");
                     let namespace = old.metadata.namespace;
@@ -49,14 +49,14 @@ macro_rules! widgets {
                 }
             }
 
-            impl From<New> for Old {
-                fn from(new: New) -> Self {
+            impl From<Newer> for Old {
+                fn from(new: Newer) -> Self {
                     Self { metadata: new.metadata, spec: OldSpec { size: new.spec.width, legacy: None } }
                 }
             }
 
-            pub fn conversion() -> Conversion<New> {
-                Conversion::hub::<New>().version::<Old>()
+            pub fn conversion() -> Conversion<Newer> {
+                Conversion::hub::<Newer>().version::<Old>()
             }
 
             pub fn path(version: &str, namespace: &str) -> String {
@@ -182,7 +182,7 @@ async fn owner_version(cp: &ControlPlane, namespace: &str, child: &str) -> Value
 
 #[tokio::test]
 async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_version_can_go() {
-    use upgraded::{CRD, New, Old, conversion, object, path};
+    use upgraded::{CRD, Newer, Old, conversion, object, path};
     let (cp, namespace, manager) = setting().await;
     cp.install_crds([Old::crd()]).await;
     cp.apply(object("v1", &namespace, json!({"size": 7}))).await;
@@ -194,7 +194,7 @@ async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_versio
     wait_until_at_rest(&released).await;
     let too_early = released
         .context("migrate")
-        .migrate::<New>()
+        .migrate::<Newer>()
         .await
         .unwrap_err();
     assert!(
@@ -209,7 +209,7 @@ async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_versio
     cp.apply(&manager.webhooks().crds(&namespace).unwrap()[0])
         .await;
     let running = cp
-        .start_with_webhooks(manager.add(Controller::per_object("widgets", make_children::<New>)))
+        .start_with_webhooks(manager.add(Controller::per_object("widgets", make_children::<Newer>)))
         .await
         .unwrap();
     wait_until_at_rest(&running).await;
@@ -225,7 +225,7 @@ async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_versio
     let migrate = || {
         running
             .context("migrate")
-            .migrate::<New>()
+            .migrate::<Newer>()
             .children::<ConfigMap>()
     };
     assert_eq!((migrate().await.unwrap(), migrate().await.unwrap()), (2, 0));
@@ -239,7 +239,7 @@ async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_versio
     // With no webhook, an object that was still stored in the old version would have no width.
     cp.patch(
         CRD,
-        json!({"spec": {"versions": New::crd().spec.versions, "conversion": null}}),
+        json!({"spec": {"versions": Newer::crd().spec.versions, "conversion": null}}),
     )
     .await;
     eventually("the server to load the CRD", async || {
@@ -259,7 +259,7 @@ async fn an_upgrade_migrates_objects_and_owner_references_so_that_the_old_versio
 
 #[tokio::test]
 async fn a_replica_that_converts_is_ready_before_the_cache_of_that_kind_has_loaded() {
-    use unloaded::{New, conversion, object};
+    use unloaded::{Newer, conversion, object};
     let (cp, namespace, _) = setting().await;
     let proxy = FaultProxy::start(cp).unwrap();
     let _hanging = proxy.inject(Match::any().resource("widgets"), Fault::hang());
@@ -268,7 +268,7 @@ async fn a_replica_that_converts_is_ready_before_the_cache_of_that_kind_has_load
         .conversion(conversion())
         .replicas(fleetwatch::Replicas::leader_elect());
     let running = cp
-        .start_with_webhooks(manager.add(Controller::per_object("widgets", make_children::<New>)))
+        .start_with_webhooks(manager.add(Controller::per_object("widgets", make_children::<Newer>)))
         .await
         .unwrap();
 
