@@ -113,7 +113,7 @@ pub async fn reconcile(cx: Context<Registry>) -> Result<()> {
 
 /// Says in an Event what of a type config has no effect.
 pub async fn explain(stored: Object<Stored>, cx: Context) -> Result<()> {
-    let mut notices = crate::validate::notices_of_type_config(&stored.spec);
+    let mut notices = stored.spec.notices();
     match &stored.spec.content {
         Err(problem) => notices = vec![format!("Its kind is not propagated: {problem}")],
         Ok(config) => {

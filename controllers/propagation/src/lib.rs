@@ -32,7 +32,7 @@ use self::api::{member, override_policy, policy, record, type_config};
 pub use self::{crds::crds, options::Options, rights::rights};
 
 /// Adds the controllers to a manager whose members are the FederatedClusters, as `fleetwatch_federation::install`
-/// makes them.
+/// makes them. It also adds webhooks that refuse wrong policies.
 pub fn install(mut manager: Manager, options: Options) -> Result<Manager> {
     let shared = Arc::new(reports::Shared::new(options));
     for (namespaced, name) in [(true, "propagation"), (false, "propagation-cluster")] {
@@ -78,7 +78,7 @@ pub fn install(mut manager: Manager, options: Options) -> Result<Manager> {
         kinds::explain,
     );
     let (lend, running) = watch::channel(Default::default());
-    Ok(manager
+    Ok(validate::add_to(manager)
         .add_with_state(cascade.include_terminating().on_home(), shared.clone())
         .add(explain.on_home())
         .add_with_state(

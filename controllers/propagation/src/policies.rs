@@ -86,9 +86,9 @@ pub async fn count(policy: Object<Counted>, cx: Cx) -> Result<()> {
         referrers.extend(record::having(&cx, false, &key).await?);
     }
     let mut by_kind = BTreeMap::<_, usize>::new();
-    referrers
-        .iter()
-        .for_each(|it| *by_kind.entry(&it.spec.template).or_default() += 1);
+    for it in &referrers {
+        *by_kind.entry(&it.spec.template).or_default() += 1;
+    }
     let kinds = cx.derived(type_config::kinds).await?;
     let entry = |(typed, count): (&Typed, usize)| {
         let kind = &kinds

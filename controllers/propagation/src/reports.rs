@@ -48,6 +48,9 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Json::is_null")]
     pub status: Json,
     pub is_ready: bool,
+    /// The generation of the source, once all pods are of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_out: Option<i64>,
     /// How many replicas it can schedule, if that is fewer than it was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<u64>,

@@ -92,6 +92,14 @@ pub fn plan(mut flags: ManifestFlags, matches: &ArgMatches) -> Result<Manifests,
     check_controllers(&plan, &run)?;
     let mints = matches.get_flag("use_service_account");
     add_rights(&mut plan, &run, mints)?;
+    // A host that is reached by a kubeconfig cannot call a Service of the cluster that the pod is in.
+    if run.runs(PROPAGATION) && (!plan.flags.has("kubeconfig") || plan.flags.has("webhook-url")) {
+        let manager = Manager::new(run::INSTALLATION);
+        plan.add_webhooks(fleetwatch_propagation::install(
+            manager,
+            Default::default(),
+        )?)?;
+    }
     plan.notes = notes(&plan, &run, mints);
     Ok(plan)
 }

@@ -101,6 +101,12 @@ impl Members {
         self.0.get(name).map(|member| &**member)
     }
 
+    pub fn entry(&self, name: &str) -> Option<(&str, &Member)> {
+        self.0
+            .get_key_value(name)
+            .map(|(name, member)| (name.as_str(), &**member))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Member)> {
         self.0
             .iter()

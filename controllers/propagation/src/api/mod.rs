@@ -8,6 +8,7 @@ pub mod policy;
 pub mod record;
 pub mod source;
 pub mod type_config;
+pub mod typed;
 
 use std::collections::BTreeMap;
 
@@ -157,6 +158,11 @@ impl Serialize for Json {
 pub trait Spec: DeserializeOwned + Serialize {
     /// Names the first field that is wrong.
     fn validate(&self) -> Result<(), String>;
+
+    /// What its known fields ask for that is not done.
+    fn notices(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// A spec or what is wrong with it. It always decodes, so that one bad object holds up no other.
@@ -169,6 +175,17 @@ pub struct Checked<T> {
 }
 
 impl<T: Spec> Checked<T> {
+    /// All that has no effect.
+    pub fn notices(&self) -> Vec<String> {
+        let unknown = self
+            .ignored
+            .iter()
+            .map(|path| format!("{path} has no effect"));
+        unknown
+            .chain(self.content.iter().flat_map(T::notices))
+            .collect()
+    }
+
     pub fn new(mut given: Value) -> Self {
         drop_null_fields(&mut given);
         let content = T::deserialize(&given).map_err(|error| format!("spec: {error}"));

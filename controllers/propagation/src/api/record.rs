@@ -2,81 +2,25 @@
 //!
 //! A member is in the record before anything is written there, and until it has reported that its copy is gone.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    marker::PhantomData,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{Index, List, ObjectName, Readable, prelude::*};
-use k8s_openapi::{
-    ClusterResourceScope, NamespaceResourceScope, apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    API_VERSION, GROUP, VERSION, fnv32, names, source::PolicyRef, type_config::SourceType,
+    fnv32, names,
+    source::PolicyRef,
+    type_config::SourceType,
+    typed::{ClusterFederatedObject, FederatedObject, Typed},
 };
 
 const LONGEST_NAME: usize = 253;
 
-macro_rules! record_kind {
-    ($name:ident, $plural:literal, $scope:ty) => {
-        /// Stands for the kind in an index.
-        pub struct $name(ObjectMeta);
-
-        impl k8s_openapi::Resource for $name {
-            const API_VERSION: &str = API_VERSION;
-            const GROUP: &str = GROUP;
-            const KIND: &str = stringify!($name);
-            const VERSION: &str = VERSION;
-            const URL_PATH_SEGMENT: &str = $plural;
-            type Scope = $scope;
-        }
-
-        impl k8s_openapi::Metadata for $name {
-            type Ty = ObjectMeta;
-
-            fn metadata(&self) -> &ObjectMeta {
-                &self.0
-            }
-
-            fn metadata_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.0
-            }
-        }
-
-        impl View for Indexed<$name> {
-            type Kind = $name;
-        }
-    };
-}
-
-record_kind!(FederatedObject, "federatedobjects", NamespaceResourceScope);
-record_kind!(
-    ClusterFederatedObject,
-    "clusterfederatedobjects",
-    ClusterResourceScope
-);
-
-#[derive(Deserialize)]
-#[serde(transparent, bound = "")]
-pub struct Indexed<K> {
-    record: Record,
-    #[serde(skip)]
-    kind: PhantomData<K>,
-}
-
-impl<K> PartialEq for Indexed<K> {
-    fn eq(&self, other: &Self) -> bool {
-        self.record == other.record
-    }
-}
-
-/// Records by their members, their followers and their policies.
-pub static NAMESPACED: Index<Indexed<FederatedObject>> = Index::new(|it| it.record.index_values());
-pub static CLUSTER_SCOPED: Index<Indexed<ClusterFederatedObject>> =
-    Index::new(|it| it.record.index_values());
+/// Records by their members, followers, policies and sources.
+pub static NAMESPACED: Index<Typed<FederatedObject, Record>> = Index::new(|it| it.0.index_values());
+pub static CLUSTER_SCOPED: Index<Typed<ClusterFederatedObject, Record>> =
+    Index::new(|it| it.0.index_values());
 
 pub fn kind(namespaced: bool) -> Kind {
     if namespaced {
@@ -86,7 +30,7 @@ pub fn kind(namespaced: bool) -> Kind {
     }
 }
 
-/// The records that have a member's name, a [`follower_key`] or a [`policy_key`].
+/// The records that have a member's name, a [`follower_key`], a [`source_key`] or a [`policy_key`].
 pub fn having<V: Readable, S>(cx: &Context<S>, namespaced: bool, value: &str) -> List<V> {
     let all = cx.list_dynamic(&kind(namespaced));
     if namespaced {
@@ -99,6 +43,20 @@ pub fn having<V: Readable, S>(cx: &Context<S>, namespaced: bool, value: &str) ->
 /// No member's name has a slash.
 pub fn follower_key(namespace: &str, follower: &str) -> String {
     format!("{namespace}/{follower}")
+}
+
+pub fn source_key(kind: &Kind, source: &ObjectName) -> String {
+    format!("//{}/{}/{source}", kind.group(), kind.name())
+}
+
+/// The record of a source. Its name is no guide, since the plural in that may have been corrected since.
+pub async fn of_source<S>(
+    cx: &Context<S>,
+    kind: &Kind,
+    source: &ObjectName,
+) -> Result<Option<Object<Record>>> {
+    let all = having(cx, source.namespace().is_some(), &source_key(kind, source)).await?;
+    Ok(all.into_iter().next())
 }
 
 pub fn policy_key(kind: &str, policy: &ObjectName) -> String {
@@ -263,9 +221,12 @@ pub struct State {
     pub notices: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_dry_run: bool,
-    /// Copies, its own or a leader's, are left behind on deletion. What they use then has to stay too.
+    /// For a follower: the members in which a leader's copy is left behind, and still needs it.
     #[serde(skip_serializing_if = "is_default")]
-    pub orphans: bool,
+    pub needed_in: BTreeSet<String>,
+    /// The record is about to go, and its copies stay.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_abandoned: bool,
     /// The source is being deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub is_ending: bool,
@@ -305,6 +266,31 @@ impl Plan {
     /// The members that may have a copy.
     pub fn members(&self) -> impl Iterator<Item = (&str, Role)> {
         self.roles.iter().filter(|_| !self.state.is_dry_run)
+    }
+
+    /// The members whose copies are being left behind.
+    pub fn left_behind(&self) -> impl Iterator<Item = &str> {
+        let stays = |role| match role {
+            Role::Leaving(removal) => removal != Removal::Delete,
+            _ => self.state.is_abandoned,
+        };
+        self.members()
+            .filter(move |(_, role)| stays(*role))
+            .map(|(name, _)| name)
+    }
+
+    /// The JSON pointer and the value that store the state. What KubeAdmiral's controllers noted is dropped.
+    pub fn annotation_patch(&self, has_state: bool) -> (String, Value) {
+        match has_state {
+            true => (
+                format!("/metadata/annotations/{}", names::STATE.replace('/', "~1")),
+                self.annotation().into(),
+            ),
+            false => (
+                "/metadata/annotations".into(),
+                json!({names::STATE: self.annotation()}),
+            ),
+        }
     }
 
     pub fn annotation(&self) -> String {
@@ -383,7 +369,11 @@ impl Record {
             .policies
             .iter()
             .map(|policy| policy_key(&policy.kind, &policy.seen_from(&self.source)));
-        members.chain(followers).chain(policies).collect()
+        members
+            .chain(followers)
+            .chain(policies)
+            .chain([source_key(&self.kind, &self.source)])
+            .collect()
     }
 }
 

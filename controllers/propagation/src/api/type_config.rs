@@ -96,9 +96,10 @@ impl TypeConfig {
     pub fn migrates(&self) -> bool {
         self.auto_migration.enabled == Some(true) && !self.path_definition.label_selector.is_empty()
     }
+}
 
-    /// What it asks for that is not done.
-    pub fn notices(&self) -> Vec<String> {
+impl Spec for TypeConfig {
+    fn notices(&self) -> Vec<String> {
         let steps = || self.controllers.iter().flatten();
         let others = steps().filter(|step| {
             ![names::SCHEDULER, names::FOLLOWER, OVERRIDE_CONTROLLER].contains(&step.as_str())
@@ -120,9 +121,7 @@ impl TypeConfig {
         }
         notices
     }
-}
 
-impl Spec for TypeConfig {
     fn validate(&self) -> Result<(), String> {
         let (source, paths) = (&self.source_type, &self.path_definition);
         let is_name = |text: &str| {

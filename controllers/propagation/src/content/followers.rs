@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fleetwatch::Kind;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,6 +33,16 @@ pub fn can_follow(kind: &SourceType) -> bool {
     KINDS.contains(&kind.id())
 }
 
+/// The kind and the name of what [`of`] gives.
+pub fn parse(follower: &str) -> Option<(Kind, &str)> {
+    let (kind, name) = follower.split_once('/')?;
+    let (group, _) = KINDS.iter().find(|(_, known)| *known == kind)?;
+    Some((
+        Kind::new(format!("{group}/v1").trim_start_matches('/'), kind),
+        name,
+    ))
+}
+
 /// Each as `Kind/name`, sorted.
 pub fn of(source: &Source, pod: &Value) -> Result<Vec<String>, String> {
     let mut found = BTreeSet::new();
@@ -43,9 +54,9 @@ pub fn of(source: &Source, pod: &Value) -> Result<Vec<String>, String> {
         );
     };
     add("ServiceAccount", &pod["serviceAccountName"]);
-    items(&pod["imagePullSecrets"])
-        .iter()
-        .for_each(|secret| add("Secret", &secret["name"]));
+    for secret in items(&pod["imagePullSecrets"]) {
+        add("Secret", &secret["name"]);
+    }
     for container in items(&pod["initContainers"])
         .iter()
         .chain(items(&pod["containers"]))

@@ -62,6 +62,13 @@ pub fn has_ended(status: &Value) -> bool {
     ending(status).is_some() || status["phase"] == "Succeeded" || status["phase"] == "Failed"
 }
 
+/// Whether a workload has no pods of an earlier template.
+pub fn is_updated(status: &Value) -> bool {
+    let count = |field: &str| status[field].as_u64().unwrap_or_default();
+    count("updatedReplicas") >= count("replicas")
+        && count("updatedNumberScheduled") >= count("desiredNumberScheduled")
+}
+
 /// The part of a copy's status that [`sum`] needs.
 pub fn reduce(status: &Value, config: &TypeConfig) -> Value {
     let mut reduced = Value::Null;
@@ -137,9 +144,9 @@ pub fn sum(
         .iter()
         .find(|status| status[REVISIONS[0]] != status[REVISIONS[1]]);
     if let Some(shown) = updating.or(members.first()) {
-        REVISIONS
-            .iter()
-            .for_each(|field| set(field, shown[field].clone()));
+        for field in REVISIONS {
+            set(field, shown[field].clone());
+        }
     }
     if id == ("", "Pod") && !members.is_empty() {
         let has = |phase: &&str| {
@@ -176,4 +183,79 @@ pub fn sum(
         .as_object_mut()
         .map(std::mem::take)
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn added(group: &str, kind: &str, stored: Value, members: [Value; 2]) -> Value {
+        let config =
+            serde_json::from_value(json!({"sourceType": {"group": group, "kind": kind}})).unwrap();
+        sum(
+            &stored,
+            &members.map(|status| reduce(&status, &config)),
+            Some(3),
+            &config,
+        )
+        .into()
+    }
+
+    #[test]
+    fn each_kind_adds_up_in_its_own_way() {
+        let set = |ready, update| json!({"observedGeneration": 9, "readyReplicas": ready, "currentRevision": "a", "updateRevision": update});
+        let sum = json!({"observedGeneration": 3, "readyReplicas": 3, "currentRevision": "a", "updateRevision": "b"});
+        assert_eq!(
+            added(
+                "apps",
+                "StatefulSet",
+                json!({"replicas": 0}),
+                [set(1, "a"), set(2, "b")]
+            ),
+            sum
+        );
+        let daemons = [json!({"numberReady": 2}), json!({"numberReady": 5})];
+        assert_eq!(
+            added(
+                "apps",
+                "DaemonSet",
+                json!({"numberUnavailable": 1}),
+                daemons
+            ),
+            json!({"numberReady": 7, "numberUnavailable": 0})
+        );
+        for (phases, phase) in [
+            (["Running", "Succeeded"], "Running"),
+            (["Running", "Failed"], "Failed"),
+        ] {
+            assert_eq!(
+                added("", "Pod", json!({}), phases.map(|it| json!({"phase": it}))),
+                json!({"phase": phase})
+            );
+        }
+        let ended = |end| json!({"startTime": "1", "conditions": [{"type": end, "status": "True", "lastTransitionTime": "2"}]});
+        let mixed = added(
+            "batch",
+            "Job",
+            json!({"failed": 4}),
+            [ended("Complete"), ended("Failed")],
+        );
+        assert_eq!(
+            [
+                &mixed["conditions"][1]["reason"],
+                &mixed["failed"],
+                &mixed["completionTime"]
+            ],
+            [&json!("Mixed"), &Value::Null, &Value::Null]
+        );
+        assert!(
+            added(
+                "batch",
+                "Job",
+                json!({}),
+                [ended("Complete"), json!({"active": 1})]
+            )["conditions"]
+                .is_null()
+        );
+    }
 }

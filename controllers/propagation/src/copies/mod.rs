@@ -110,6 +110,14 @@ impl Task<'_> {
         if let Some(copy) = &copy {
             self.failure = Outcome::UpdateFailed;
             if copy.is_refused {
+                api::set_finalizer(
+                    self.cx,
+                    copy,
+                    &copy.finalizers,
+                    names::COPY_FINALIZER,
+                    false,
+                )
+                .await?;
                 self.conclude(Outcome::ManagedLabelFalse, "");
                 return Ok(());
             }
@@ -180,6 +188,8 @@ impl Task<'_> {
         let lacking =
             replicas.filter(|wanted| api::at(&status, path).as_u64().unwrap_or_default() < *wanted);
         self.report.summary.is_ready = is_current && lacking.is_none();
+        let is_rolled_out = self.report.summary.is_ready && status::is_updated(&status);
+        self.report.summary.rolled_out = is_rolled_out.then_some(source.generation);
         if let (Some(wanted), Some(seconds), Role::Scheduled(Some(_))) =
             (lacking, self.record.plan.state.migrate_after, role)
         {

@@ -4,7 +4,10 @@ use fleetwatch::prelude::*;
 use serde_json::json;
 
 use super::{Task, view::Copy};
-use crate::api::{self, names, outcome::Outcome, record::Removal};
+use crate::{
+    api::{self, names, outcome::Outcome, record::Removal},
+    content::followers,
+};
 
 impl Task<'_> {
     pub(super) async fn remove(&mut self, removal: Removal) -> Result<()> {
@@ -42,9 +45,17 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// The object of the source's name, if this key made or adopted it. Its labels alone would not prove that.
+    /// The object of the source's name, if this key or KubeAdmiral made it. Its labels alone would not prove that.
     async fn own_copy(&self) -> Result<Option<Object<Copy>>> {
         let name = &self.record.source;
+        // At a takeover, a follower may seem unwanted only because its leader's record has yet to name it.
+        if self.record.plan.state.is_ending || !followers::can_follow(&self.config.source_type) {
+            match api::get::<Copy, _>(self.cx, &self.kind, name).await {
+                Ok(Some(copy)) if copy.is_kubeadmirals => return Ok(Some(copy)),
+                Err(error) if error.cause() != Cause::NotServed => return Err(error),
+                _ => {}
+            }
+        }
         let mut owned = self.cx.list_dynamic::<Copy>(&self.kind).owned();
         if let Some(namespace) = name.namespace() {
             owned = owned.namespace(namespace);

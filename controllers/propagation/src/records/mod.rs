@@ -13,10 +13,11 @@ use crate::{
     api::{
         self, member, names,
         outcome::{Condition, Entry, Outcome, Outcomes, PROPAGATED, Status, describe, some_of},
-        record::{Problem, Record, Role},
+        record::{self, Problem, Record, Role},
         source::{Head, Source},
         type_config,
     },
+    content::followers,
     reports::{self, Cx, Report, pause_for},
 };
 
@@ -322,7 +323,57 @@ async fn release_if_abandoned(
         )
         .await?;
     }
-    delete(record, cx).await.map(|()| true)
+    if !record.plan.state.followers.is_empty() && !record.plan.state.is_abandoned {
+        let mut plan = record.plan.clone();
+        plan.state.is_abandoned = true;
+        let (path, value) = plan.annotation_patch(record.has_state);
+        cx.json_patch(record, json!([{"op": "add", "path": path, "value": value}]))
+            .if_unchanged()
+            .await?;
+        cx.requeue_after(Duration::ZERO);
+    } else if followers_know(record, cx).await? {
+        delete(record, cx).await?;
+    }
+    Ok(true)
+}
+
+/// Whether each follower has noted the members in which this leader leaves a copy behind. Until then the leader's
+/// record has to say so, or they would be deleted from under pods that run on.
+pub async fn followers_know(leader: &Record, cx: &Cx) -> Result<bool> {
+    if leader.plan.left_behind().next().is_none() {
+        return Ok(true);
+    }
+    let kinds = cx.derived(type_config::kinds).await?;
+    let is_leader =
+        |it: &record::Leader| it.kind == leader.kind.name() && it.name == leader.source.name();
+    let all = leader
+        .plan
+        .state
+        .followers
+        .iter()
+        .filter_map(|it| followers::parse(it));
+    for (kind, name) in all
+        .filter(|(kind, _)| kinds.find(kind).is_some())
+        .collect::<Vec<_>>()
+    {
+        let follower = record::of_source(cx, &kind, &api::beside(&leader.source, name)).await?;
+        let Some(Record { plan, .. }) = follower
+            .as_deref()
+            .filter(|it| it.plan.follows.iter().any(is_leader))
+        else {
+            continue;
+        };
+        let is_unaware = |member: &str| {
+            plan.roles.get(member).is_some() && !plan.state.needed_in.contains(member)
+        };
+        if !plan.state.is_abandoned
+            && !plan.state.is_ending
+            && leader.plan.left_behind().any(is_unaware)
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub async fn delete(record: &Object<Record>, cx: &Cx) -> Result<()> {

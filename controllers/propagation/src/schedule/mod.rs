@@ -50,6 +50,7 @@ impl<'a> Bars<'a> {
     pub fn new(
         request: &Request,
         members: &'a Members,
+        current: &Shares,
         failover_after: Option<Duration>,
         now: Timestamp,
     ) -> Self {
@@ -62,7 +63,27 @@ impl<'a> Bars<'a> {
             changes_in = changes_in.into_iter().chain(left).min();
             left.is_none()
         };
-        for (name, member) in members.iter() {
+        let policy = &request.policy;
+        // What happens to a member that the object could not go to is no reason to decide again.
+        let matters = |(name, member): &(&str, &Member)| {
+            current.contains_key(*name)
+                || selects(
+                    &policy.cluster_selector,
+                    &policy.cluster_affinity,
+                    name,
+                    &member.labels,
+                )
+        };
+        let listed = policy
+            .placement
+            .iter()
+            .map(|it| &it.cluster)
+            .chain(current.keys());
+        let candidates: Vec<_> = match policy.placement.is_empty() {
+            true => members.iter().collect(),
+            false => listed.filter_map(|name| members.entry(name)).collect(),
+        };
+        for (name, member) in candidates.into_iter().filter(matters) {
             let failure = member.down_since.zip(failover_after);
             let mut bar = failure
                 .is_some_and(|(since, span)| has_passed(since, span))
@@ -352,9 +373,9 @@ impl Scheduler<'_> {
             .iter()
             .all(|it| it.preferences.weight.is_none());
         if is_dynamic && planned.iter().map(|share| share.planned).sum::<u64>() < total {
-            bidders
-                .iter_mut()
-                .for_each(|bidder| bidder.weight = bidder.weight.max(1));
+            for bidder in &mut bidders {
+                bidder.weight = bidder.weight.max(1);
+            }
             planned = planner::plan(total, &bidders, rules);
         }
         let counts = bidders

@@ -61,9 +61,9 @@ pub fn plan(total: u64, bidders: &[Bidder], rules: Rules) -> Vec<Share> {
     // Without `avoid_disruption`, the next plan would send the replicas back as soon as they had been moved.
     if rules.avoid_disruption && !rules.keep_unschedulable {
         let left = total - shares.iter().map(|share| share.planned).sum::<u64>();
-        shares
-            .iter_mut()
-            .for_each(|share| share.overflow = share.overflow.min(left));
+        for share in &mut shares {
+            share.overflow = share.overflow.min(left);
+        }
     }
     for (share, bidder) in shares.iter_mut().zip(bidders) {
         share.overflow = bidder.limited(share.planned + share.overflow) - share.planned;
@@ -247,7 +247,9 @@ mod tests {
         (bidders[0].max, bidders[2].max, bidders[3].max) = (Some(10), Some(21), Some(10));
         assert_eq!(counts(71, &bidders, FRESH), [10, 30, 21, 10]);
         let mut bidders = weighing(&[1, 1, 1]);
-        bidders.iter_mut().for_each(|bidder| bidder.max = Some(2));
+        for bidder in &mut bidders {
+            bidder.max = Some(2);
+        }
         assert_eq!(counts(50, &bidders, FRESH), [2, 2, 2]);
         let mut bidders = weighing(&[1, 1]);
         (bidders[0].name, bidders[1].name) = ("eu", "us");

@@ -36,6 +36,8 @@ struct Subject<'a> {
     outcomes: &'a Status,
     summaries: BTreeMap<String, Summary>,
     members: Arc<Members>,
+    /// Whether its followers have noted each copy that it leaves behind.
+    may_leave_behind: bool,
 }
 
 pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
@@ -43,7 +45,7 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     let Some(config) = kinds.find(head.kind()) else {
         return Ok(());
     };
-    let (name, record_kind) = (head.object_name(), record::kind(head.namespace().is_some()));
+    let name = head.object_name();
     let mut leaders = Vec::new();
     if let Some(namespace) = name
         .namespace()
@@ -55,25 +57,8 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
         );
         leaders = record::having::<Record, _>(&cx, true, &key).await?;
     }
-    let record_name = record::name_for(&name, &config.source_type);
-    let record = api::get::<Record, _>(&cx, &record_kind, &record_name).await?;
+    let record = record::of_source(&cx, head.kind(), &name).await?;
     if !head.is_involved && leaders.is_empty() && record.is_none() {
-        return Ok(());
-    }
-    if let Some(other) = record
-        .as_ref()
-        .filter(|it| it.source != name || it.kind.name() != head.kind().name())
-    {
-        let note = format!(
-            "The record {} is that of {} {}",
-            other.name(),
-            other.kind.name(),
-            other.source
-        );
-        cx.publish(
-            &head,
-            Event::warning("RecordTaken", note).action("Propagate"),
-        );
         return Ok(());
     }
     let Some(source) = api::get::<Source, _>(&cx, head.kind(), &name).await? else {
@@ -85,12 +70,13 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     });
     let is_wanted =
         !source.is_deleted && !is_exempt && (source.policy().is_some() || !leaders.is_empty());
-    let outcomes = api::get::<Outcomes, _>(&cx, &record_kind, &record_name).await?;
-    let outcomes = outcomes.filter(|it| {
-        record
-            .as_ref()
-            .is_some_and(|record| record.uid() == it.uid())
-    });
+    let (mut outcomes, mut may_leave_behind) = (None, true);
+    if let Some(record) = &record {
+        outcomes = api::get::<Outcomes, _>(&cx, record.kind(), &record.object_name())
+            .await?
+            .filter(|it| it.uid() == record.uid());
+        may_leave_behind = records::followers_know(record, &cx).await?;
+    }
     let (no_plan, no_outcomes) = Default::default();
     let subject = Subject {
         cx: &cx,
@@ -105,6 +91,7 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
             None => BTreeMap::new(),
         },
         members: cx.derived(member::members).await?,
+        may_leave_behind,
     };
     let (plan, source) = (subject.plan().await?, &subject.source);
     if !is_wanted && plan.members().next().is_none() {
@@ -157,16 +144,8 @@ impl Subject<'_> {
             };
             if *plan != record.plan || !record.has_state || record.kind != *source.kind() {
                 set("/spec", spec());
-                match record.has_state {
-                    true => set(
-                        &format!("/metadata/annotations/{}", names::STATE.replace('/', "~1")),
-                        plan.annotation().into(),
-                    ),
-                    false => set(
-                        "/metadata/annotations",
-                        json!({names::STATE: plan.annotation()}),
-                    ),
-                }
+                let (path, value) = plan.annotation_patch(record.has_state);
+                set(&path, value);
             }
             if record.owner_uid.as_deref() != Some(source.uid()) && self.is_surely_alive().await? {
                 set("/metadata/ownerReferences", owners());

@@ -9,12 +9,14 @@ use super::Subject;
 use crate::{
     api::{
         Checked, digest, items, member, names,
+        outcome::some_of,
         policy::{Mode, Policy},
         record::{Leader, Plan, Problem, Record, Shares, State},
         source::replicas_in,
     },
     content::{followers, pod_spec_pointer, render::render},
     policies,
+    records::collected,
     schedule::{Bar, Bars, Request, Scheduler},
 };
 
@@ -84,7 +86,8 @@ impl Subject<'_> {
             .collect();
         placed.state.is_dry_run =
             source.is_set(names::DRY_RUN) && self.previous.members().next().is_none();
-        placed.state.orphans = self.orphans();
+        let roles = self.roles(&placed);
+        (placed.state.needed_in, placed.state.is_abandoned) = (self.needed_in(&roles), false);
         let leader = |leader: &Object<Record>| Leader {
             group: leader.kind.group().into(),
             kind: leader.kind.name().into(),
@@ -92,7 +95,7 @@ impl Subject<'_> {
             name: leader.source.name().into(),
         };
         Ok(Plan {
-            roles: self.roles(&placed).into(),
+            roles: roles.into(),
             follows: self.leaders.iter().map(leader).collect(),
             state: placed.state,
         })
@@ -204,6 +207,44 @@ impl Subject<'_> {
         {
             state.notices.push("it is duplicated and not divided, since no pathDefinition.replicasSpec leads to its replicas".into());
         }
+        if policy.scheduling_mode == Mode::Divide
+            && replicas.is_none()
+            && self.current().values().any(Option::is_some)
+        {
+            let problem = "its replicas are divided, but the FederatedTypeConfig's pathDefinition.replicasSpec no longer leads to them";
+            return Err(mistake("BadTypeConfig")(problem.into()));
+        }
+        if !policy.disable_follower_scheduling
+            && before.followers != state.followers
+            && !self.is_rolled_out()
+        {
+            // The pods of the earlier template still need what that named.
+            state.followers.extend_from_slice(&before.followers);
+            state.followers.sort();
+            state.followers.dedup();
+        }
+        let unknown: Vec<_> = policy
+            .placement
+            .iter()
+            .filter(|it| self.members.get(&it.cluster).is_none())
+            .collect();
+        if !unknown.is_empty() {
+            let names = some_of(unknown.iter().map(|it| it.cluster.clone()), ", ");
+            let problem =
+                format!("the placement names {names}, but there is no such FederatedCluster");
+            let listed: BTreeSet<_> = policy.placement.iter().map(|it| &it.cluster).collect();
+            // A slip in a member's name must not delete what runs there.
+            if let Some(dropped) = self
+                .current()
+                .into_keys()
+                .find(|name| !listed.contains(name))
+            {
+                return Err(mistake("BadPolicy")(format!(
+                    "{problem}, so {dropped} keeps its copy"
+                )));
+            }
+            state.notices.push(problem);
+        }
         if let Some(migration) = policy
             .auto_migration
             .as_ref()
@@ -241,6 +282,7 @@ impl Subject<'_> {
         let bars = Bars::new(
             &request,
             &self.members,
+            &current,
             self.cx.state().options.failover_after,
             self.cx.now(),
         );
@@ -309,6 +351,15 @@ impl Subject<'_> {
             decision.problem.map(Box::new),
         );
         Ok(())
+    }
+
+    /// Whether no member has pods of an earlier template, as far as the kind's status can tell.
+    fn is_rolled_out(&self) -> bool {
+        let is_done = |name: &String| {
+            self.fresh_summary(name)
+                .is_some_and(|it| it.rolled_out == Some(self.source.generation))
+        };
+        !collected::has_summaries(self.config) || self.current().keys().all(is_done)
     }
 
     /// A member that has been cut back to its room reports no lack of it. The estimate then stands until the source

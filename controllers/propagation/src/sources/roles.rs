@@ -1,6 +1,6 @@
 //! What becomes of each member that has or needs a copy. Every deletion of a copy is decided here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Subject, placing::Placed};
 use crate::{
@@ -13,10 +13,11 @@ use crate::{
 
 impl Subject<'_> {
     pub(super) fn roles(&self, placed: &Placed) -> BTreeMap<String, Role> {
+        let had = |name: &str| self.previous.roles.get(name) == Some(Role::Follows);
         let stays = |name: &str| {
             self.members
                 .get(name)
-                .is_some_and(|member| !member.is_deleted)
+                .is_some_and(|it| !it.is_deleted || (it.cascades && had(name)))
         };
         // A follower goes only after its leader's copy has.
         let followed = self
@@ -47,20 +48,23 @@ impl Subject<'_> {
             else {
                 continue;
             };
+            let is_removed = || {
+                self.record
+                    .is_some_and(|record| self.outcomes.is_removed(name, record))
+            };
             let role = match before {
-                Role::Leaving(_) if roles.contains_key(name) => continue,
-                Role::Leaving(_)
-                    if self
-                        .record
-                        .is_some_and(|record| self.outcomes.is_removed(name, record)) =>
+                Role::Leaving(_) | Role::Follows if roles.contains_key(name) => continue,
+                Role::Leaving(removal)
+                    if is_removed() && (removal == Removal::Delete || self.may_leave_behind) =>
                 {
                     continue;
                 }
                 Role::Leaving(_) => before,
-                Role::Follows if member.is_deleted && self.previous.state.orphans => {
+                _ if self.source.is_deleted => Role::Leaving(self.removal()),
+                _ if self.previous.state.needed_in.contains(name) && !roles.contains_key(name) => {
                     Role::Leaving(Removal::Orphan)
                 }
-                _ if member.is_deleted || self.source.is_deleted => Role::Leaving(self.removal()),
+                _ if member.is_deleted => Role::Leaving(self.removal()),
                 Role::Scheduled(share) if placed.failed.contains(name) => Role::Replaced(share),
                 Role::Replaced(_)
                     if self.source.policy().is_some()
@@ -70,7 +74,6 @@ impl Subject<'_> {
                 }
                 _ if roles.contains_key(name) => continue,
                 _ if self.holds_data() => Role::Retained,
-                Role::Follows if self.was_left_with_a_leader() => Role::Leaving(Removal::Orphan),
                 _ => Role::Leaving(Removal::Delete),
             };
             roles.insert(name.into(), role);
@@ -97,16 +100,16 @@ impl Subject<'_> {
         }
     }
 
-    pub(super) fn orphans(&self) -> bool {
-        self.removal() != Removal::Delete
-            || self.leaders.iter().any(|leader| leader.plan.state.orphans)
-    }
-
-    /// Whether a leader's copy may run on without its source.
-    fn was_left_with_a_leader(&self) -> bool {
-        let has_ended = self.leaders.len() < self.previous.follows.len()
-            || self.leaders.iter().any(|it| it.plan.state.is_ending);
-        self.previous.state.orphans && has_ended
+    /// Of its members, those in which a leader has left a copy behind, at any time.
+    pub(super) fn needed_in(&self, roles: &BTreeMap<String, Role>) -> BTreeSet<String> {
+        let now = self
+            .leaders
+            .iter()
+            .flat_map(|leader| leader.plan.left_behind());
+        let all = now.chain(self.previous.state.needed_in.iter().map(String::as_str));
+        all.filter(|name| roles.contains_key(*name))
+            .map(String::from)
+            .collect()
     }
 
     /// Whether all replicas are placed and ready without the members that failed.

@@ -1,6 +1,6 @@
 //! What is deleted, and above all what is not.
 
-use fleetwatch_testenv::{Grant, Match, wait_until_at_rest};
+use fleetwatch_testenv::{Grant, Match};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -119,7 +119,7 @@ async fn copies_stay_after_an_orphaning_delete_and_after_a_finalizer_is_forced_o
     for is_forced in [false, true] {
         let world = World::new(&["eu"]).await;
         world
-            .run([duplicate(&[]), web(1)])
+            .run([duplicate(&[]), settings("1"), web(1)])
             .await
             .shutdown()
             .await
@@ -134,7 +134,13 @@ async fn copies_stay_after_an_orphaning_delete_and_after_a_finalizer_is_forced_o
                 .patch(WEB, json!({"metadata": {"finalizers": null}}))
                 .await;
         }
+        // The leader's record must wait for a follower whose kind loads late.
+        let _slow = world.proxy.inject(
+            Match::any().resource("configmaps"),
+            fleetwatch_testenv::Fault::delay(std::time::Duration::from_secs(2)),
+        );
         let _running = world.run([]).await;
+        assert_eq!(world.copies(SETTINGS).await, "eu");
         assert_eq!(
             (
                 world.get_opt(WEB).await,
@@ -240,16 +246,14 @@ async fn what_kubeadmiral_placed_is_taken_over_where_it_runs() {
     record["metadata"]["namespace"] = "shop".into();
     record["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": uid}]);
+    set_ready(&world, "us", false).await;
     let running = world.run([record, divide(&[("eu", 1), ("us", 1)])]).await;
-    assert_eq!(
-        world.verdict().await,
-        "In eu (5), us (1), by PropagationPolicy p"
-    );
+    assert_eq!(world.copies(WEB).await, "eu=5 us=1");
     assert_eq!(
         world.get(RECORD).await["spec"]["template"]["spec"],
         Value::Null
     );
-    world.delete(WEB).await;
-    wait_until_at_rest(&running).await;
+    world.remove(&running, WEB).await;
+    world.set_ready(&running, "us", true).await;
     assert_eq!(world.copies(WEB).await, "");
 }

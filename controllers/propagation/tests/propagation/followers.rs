@@ -124,3 +124,27 @@ async fn a_follower_goes_to_the_members_of_all_its_leaders_unless_either_side_de
         .await;
     assert_eq!(world.copies(SETTINGS).await, "");
 }
+
+#[tokio::test]
+async fn a_follower_stays_while_old_pods_or_an_orphaned_leader_need_it() {
+    let (world, mut other) = (World::new(&["eu"]).await, web(1));
+    let running = world.run([duplicate(&[]), settings("1"), web(1)]).await;
+    other["spec"]["template"]["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] =
+        "other".into();
+    world.store(&running, other).await;
+    assert_eq!(world.copies(SETTINGS).await, "eu");
+    world.member("eu").kubelet().roll_out("shop").await;
+    fleetwatch_testenv::wait_until_at_rest(&running).await;
+    assert_eq!(world.copies(SETTINGS).await, "");
+
+    let mut left = web(1);
+    (left["metadata"]["name"], left["metadata"]["annotations"]) =
+        ("left".into(), json!({"kubeadmiral.io/orphan": "all"}));
+    for object in [web(1), left] {
+        world.store(&running, object).await;
+    }
+    for path in [&WEB.replace("/web", "/left"), WEB] {
+        world.remove(&running, path).await;
+    }
+    assert_eq!(world.copies(SETTINGS).await, "eu");
+}

@@ -1,5 +1,7 @@
 //! The controller on a host and its members.
 
+#![allow(clippy::unwrap_used)]
+
 mod deletion;
 mod failures;
 mod followers;

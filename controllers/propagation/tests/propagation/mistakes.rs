@@ -1,6 +1,6 @@
 //! A mistake is named, and changes nothing that runs.
 
-use fleetwatch_testenv::Match;
+use fleetwatch_testenv::{ControlPlane, Match};
 use serde_json::json;
 
 use crate::world::*;
@@ -171,4 +171,99 @@ async fn a_crd_of_records_without_messages_serves_too() {
         (world.get_opt(WEB).await, world.copies(WEB).await),
         (None, String::new())
     );
+}
+
+#[tokio::test]
+async fn webhooks_refuse_what_is_wrong_in_itself_and_let_an_old_mistake_be_relabelled() {
+    let host = ControlPlane::start().await.unwrap();
+    furnish(&host).await;
+    let choosing_none = json!({"schedulingMode": "Divide", "maxClusters": 0});
+    let old = host
+        .path_of(
+            host.apply(object("PropagationPolicy", "old", choosing_none.clone()))
+                .await,
+        )
+        .await;
+    let manager = manager(
+        host.connect(fleetwatch::Manager::new("test")),
+        Default::default(),
+    );
+    let _running = host.start_with_webhooks(manager).await.unwrap();
+    let renaming = json!({"overrideRules": [{"overriders": {"jsonpatch": [{"path": "/metadata/name", "value": "b"}]}}]});
+    for (wrong, problem) in [
+        (policy(choosing_none.clone()), "spec.maxClusters is 0"),
+        (
+            object("ClusterPropagationPolicy", "p", choosing_none),
+            "spec.maxClusters is 0",
+        ),
+        (
+            object("OverridePolicy", "o", renaming.clone()),
+            "jsonpatch[0].path may not change which object it is",
+        ),
+        (
+            object("ClusterOverridePolicy", "o", renaming),
+            "jsonpatch[0].path may not change which object it is",
+        ),
+        (
+            object("OverridePolicy", &"o".repeat(64), json!({})),
+            "at most 63 characters",
+        ),
+        (
+            type_config(
+                "",
+                "Pod",
+                json!({"pathDefinition": {"replicasSpec": "/spec/replicas"}}),
+            ),
+            "is no dotted path",
+        ),
+    ] {
+        let error = host.try_apply(wrong).await.unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+    }
+    host.apply(divide(&[("eu", 1)])).await;
+    host.patch(&old, json!({"metadata": {"labels": {"a": "b"}}}))
+        .await;
+}
+
+#[tokio::test]
+async fn a_slip_in_a_members_name_or_in_the_type_config_moves_nothing() {
+    let world = World::new(&["eu", "idle", "us"]).await;
+    let mut config = deployments();
+    config["spec"]["sourceType"]["pluralName"] = "deployment".into();
+    let running = world
+        .run([config, divide(&[("eu", 1), ("us", 1)]), web(6)])
+        .await;
+    let mut config = deployments();
+    config["spec"]["pathDefinition"]["replicasSpec"] = "spec.replica".into();
+    for (objects, reason) in [
+        (
+            [deployments(), divide(&[("eu", 1), ("su", 1)])],
+            "BadPolicy",
+        ),
+        ([config, divide(&[("eu", 1), ("us", 1)])], "BadTypeConfig"),
+        ([deployments(), web(6)], ""),
+    ] {
+        for object in objects {
+            world.store(&running, object).await;
+        }
+        assert_eq!(
+            condition_in(&world.get(WEB).await)["reason"]
+                .as_str()
+                .unwrap_or_default(),
+            reason
+        );
+        assert_eq!(world.copies(WEB).await, "eu=3 us=3");
+    }
+    let writes = || world.proxy.count(Match::write("federatedobjects"));
+    let before = writes();
+    world
+        .change(
+            &running,
+            &cluster("idle"),
+            json!({"spec": {"taints": [{"key": "a", "effect": "NoExecute"}]}}),
+        )
+        .await;
+    assert_eq!(writes(), before);
+    world.remove(&running, WEB).await;
+    assert_eq!(world.copies(WEB).await, "");
 }

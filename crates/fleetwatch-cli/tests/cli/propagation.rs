@@ -23,6 +23,7 @@ async fn the_manuals_example_is_placed_with_the_printed_rights_and_a_minted_acco
     host.apply_yaml(&crds::printed(&["federation", "propagation"]).await)
         .await;
     let deployed = Deployed::apply(&host, "federation propagation").await;
+    assert!(deployed.kinds().contains(&"ValidatingWebhookConfiguration"));
     for block in MANUAL.split("```yaml\n").skip(1) {
         host.apply_yaml(block.split("```").next().unwrap()).await;
     }
