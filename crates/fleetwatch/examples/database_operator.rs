@@ -16,7 +16,7 @@ use fleetwatch::{
 use k8s_openapi::{
     api::{
         apps::v1::StatefulSet,
-        core::v1::{Secret, Service},
+        core::v1::{PersistentVolumeClaim, Secret, Service},
     },
     apimachinery::pkg::apis::meta::v1::Condition,
 };
@@ -115,9 +115,33 @@ async fn check_size(db: Database, review: Review<Database>, _: Context) -> Resul
 }
 
 async fn reconcile(db: Object<Database>, cx: Context) -> Result<()> {
+    let outcome = keep(&db, &cx).await;
+    let mut conditions = cx.conditions(&db).await?;
+    match &outcome {
+        Ok(true) => conditions.set("Ready", true, "Running", ""),
+        Ok(false) => conditions.set("Ready", false, "Starting", ""),
+        // That says nothing about the database, and the retry comes soon.
+        Err(error) if error.is_transient() => return outcome.map(drop),
+        Err(error) => conditions.set("Ready", false, "Failed", &error.to_string()),
+    };
+    let conditions = conditions.into_vec();
+    cx.apply_status(&db, DatabaseStatus { conditions }).await?;
+    outcome.map(drop)
+}
+
+/// Returns whether every instance is ready.
+async fn keep(db: &Object<Database>, cx: &Context) -> Result<bool> {
     let (name, labels) = (db.name(), json!({"example.com/database": db.name()}));
+    let claims = cx.list::<Claim>().namespace(db.namespace());
+    let claims = claims.matching([("example.com/database", name)]).await?;
     // Not an apply, since the password must never change.
     if cx.get::<Metadata<Secret>>(name).await?.is_none() {
+        if !claims.is_empty() {
+            let problem = "its volumes know only the password of a Secret that is gone";
+            return Err(Error::terminal(format!(
+                "{problem}; restore that, or delete their claims"
+            )));
+        }
         let secret = json!({"metadata": {"name": name}, "stringData": {"password": password()?}});
         cx.create_json::<Secret>(secret).await?;
     }
@@ -126,29 +150,28 @@ async fn reconcile(db: Object<Database>, cx: Context) -> Result<()> {
         .await?;
 
     // The size is immutable in a StatefulSet. A new one finds the old pods running, with their volumes as they are.
-    let apply = cx.apply_json::<StatefulSet>(stateful_set(&db, &labels));
+    let apply = cx.apply_json::<StatefulSet>(stateful_set(db, &labels));
     let applied = apply.replace_if_immutable(Propagation::Orphan).await?;
+    let size = |text: &str| text.parse::<Quantity>().map_err(Error::terminal);
+    for claim in claims
+        .iter()
+        .filter(|claim| claim.phase.as_deref() == Some("Bound"))
+    {
+        if size(&claim.size)? < size(&db.spec.storage.size)? {
+            let requests = json!({"storage": db.spec.storage.size});
+            cx.patch(
+                claim,
+                json!({"spec": {"resources": {"requests": requests}}}),
+            )
+            .await?;
+        }
+    }
 
-    let ready = cx.get::<Rollout>(name).await?.is_some_and(|rollout| {
+    Ok(cx.get::<Rollout>(name).await?.is_some_and(|rollout| {
         !applied.is_terminating()
-            && rollout.status.observed_generation >= applied.generation()
-            && rollout.status.ready_replicas == db.spec.instances.unwrap_or(1)
-    });
-    let mut conditions = cx.conditions(&db).await?;
-    conditions.set(
-        "Ready",
-        ready,
-        if ready { "Running" } else { "Starting" },
-        "",
-    );
-    cx.apply_status(
-        &db,
-        DatabaseStatus {
-            conditions: conditions.into_vec(),
-        },
-    )
-    .await?;
-    Ok(())
+            && rollout.generation >= applied.generation()
+            && rollout.ready.unwrap_or(0) == db.spec.instances.unwrap_or(1)
+    }))
 }
 
 fn password() -> Result<String> {
@@ -179,20 +202,22 @@ fn stateful_set(db: &Object<Database>, labels: &Value) -> Value {
     })
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(PartialEq, View)]
+#[view(kind = StatefulSet)]
 struct Rollout {
-    status: Progress,
+    #[view("status.observedGeneration")]
+    generation: Option<i64>,
+    #[view("status.readyReplicas")]
+    ready: Option<u16>,
 }
 
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
-struct Progress {
-    observed_generation: Option<i64>,
-    ready_replicas: u16,
-}
-
-impl View for Rollout {
-    type Kind = StatefulSet;
+#[derive(PartialEq, View)]
+#[view(kind = PersistentVolumeClaim)]
+struct Claim {
+    #[view("spec.resources.requests.storage")]
+    size: String,
+    #[view("status.phase")]
+    phase: Option<String>,
 }
 
 async fn migrate(cx: Context) -> Result<()> {

@@ -4,6 +4,7 @@ cluster:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [databases.example.com], verbs: [list]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions/status], resourceNames: [databases.example.com], verbs: [patch]}
 everyNamespace:
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}

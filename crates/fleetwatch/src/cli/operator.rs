@@ -228,7 +228,7 @@ impl Program for Operator {
             let namespace = flags
                 .namespace
                 .clone()
-                .unwrap_or_else(|| self.manager.deployed_namespace());
+                .unwrap_or_else(|| self.manager.deployed_namespace(flags.name.as_deref()));
             for crd in flags.install(self.manager).webhooks().crds(&namespace)? {
                 let crd: CustomResourceDefinition = serde_json::from_value(crd)?;
                 self.crds
@@ -246,7 +246,8 @@ impl Program for Operator {
             .parse()?;
         let manager = configured(self.manager, self.flags, matches)?;
         let name = manager.name();
-        let mut manifests = Manifests::new(flags, name, name, &manager.deployed_namespace())?;
+        let usual = manager.deployed_namespace(flags.name());
+        let mut manifests = Manifests::new(flags, name, name, &usual)?;
         manifests.image = matches
             .get_one::<String>("image")
             .cloned()

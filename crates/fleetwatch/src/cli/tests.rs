@@ -131,6 +131,14 @@ fn the_manifests_have_the_files_rights_and_no_crd() {
 }
 
 #[test]
+fn a_second_installation_does_not_print_the_first_ones_namespace() {
+    assert_eq!(
+        objects(plain(), "--name second")[0]["metadata"]["name"],
+        "second-system"
+    );
+}
+
+#[test]
 fn a_confined_operator_gets_roles_and_nothing_outside_a_namespace() {
     let expected = "ServiceAccount Role:a Role:b Role:ops Deployment";
     let by_flag = objects(plain(), "-n ops --watch-namespaces a,b");

@@ -50,7 +50,7 @@ pub struct CrdArgs {
     pub namespace: Option<String>,
     /// The name that `manifests` is given [default: after the program]
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
     /// The URL that `run` is given, in place of those two
     #[arg(long, value_name = "URL")]
     webhook_url: Option<String>,

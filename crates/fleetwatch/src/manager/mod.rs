@@ -96,9 +96,10 @@ impl Manager {
         &self.name
     }
 
-    /// Where `manifests` deploys it, unless it is given a namespace.
-    pub(crate) fn deployed_namespace(&self) -> String {
-        let usual = || format!("{}-system", self.name);
+    /// Where `manifests` deploys it, unless it is given a namespace. Each `installation` has its own, since deleting one's
+    /// manifests deletes that.
+    pub(crate) fn deployed_namespace(&self, installation: Option<&str>) -> String {
+        let usual = || format!("{}-system", installation.unwrap_or(&self.name));
         self.namespace.clone().unwrap_or_else(usual)
     }
 

@@ -35,7 +35,7 @@ impl Manager {
         let leases = Arc::new(HeldLeases::new(&self.name, self.replicas.as_ref()));
         self.validate(leases.is_sharded())?;
         let recording = self.recorder.take().map(|recorder| {
-            let own = self.deployed_namespace();
+            let own = self.deployed_namespace(None);
             (recorder, self.namespace.insert(own).clone())
         });
         let mut env = Environment::new(&self.tuning, self.routing, self.inspect.is_some());

@@ -69,6 +69,10 @@ impl ManifestFlags {
         })
     }
 
+    pub(in crate::cli) fn name(&self) -> Option<&str> {
+        self.args.name.as_deref()
+    }
+
     /// The standard flags of `run` among them.
     pub fn run(&mut self) -> &mut RunFlags {
         &mut self.args.run

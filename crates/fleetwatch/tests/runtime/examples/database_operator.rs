@@ -17,6 +17,7 @@ const OLD: &str = "/apis/example.com/v1alpha1/namespaces/default/databases/shop"
 const NEW: &str = "/apis/example.com/v1/namespaces/default/databases/shop";
 const SET: &str = "/apis/apps/v1/namespaces/default/statefulsets/shop";
 const PASSWORD: &str = "/api/v1/namespaces/default/secrets/shop";
+const CLAIM: &str = "/api/v1/namespaces/default/persistentvolumeclaims/data-shop-0";
 const CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/databases.example.com";
 
 fn old_database(size: &str) -> Value {
@@ -58,6 +59,17 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
     assert_eq!(settle().await, "True");
 
     let (set, password) = (cp.get(SET).await, cp.get(PASSWORD).await);
+    cp.apply_yaml(
+        "{apiVersion: v1, kind: PersistentVolumeClaim,
+          metadata: {namespace: default, name: data-shop-0, labels: {example.com/database: shop}},
+          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+    )
+    .await;
+    cp.patch(
+        &format!("{CLAIM}/status"),
+        json!({"status": {"phase": "Bound"}}),
+    )
+    .await;
     cp.patch(NEW, json!({"spec": {"instances": 3}})).await;
     cp.apply(old_database("5Gi")).await;
     assert_eq!(settle().await, "False");
@@ -67,6 +79,10 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
         (&larger["spec"]["replicas"], cp.get(PASSWORD).await),
         (&json!(3), password)
     );
+    assert_eq!(
+        cp.get(CLAIM).await["spec"]["resources"]["requests"]["storage"],
+        "5Gi"
+    );
     audit(&manager).await;
 
     cp.delete(OLD).await;
@@ -75,6 +91,18 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
         (cp.get_opt(SET).await, cp.get_opt(PASSWORD).await),
         (None, None)
     );
+
+    // A new password would not be that of the volume, which has stayed.
+    cp.apply(old_database("5Gi")).await;
+    assert_eq!(
+        (settle().await, cp.get_opt(PASSWORD).await),
+        (json!("False"), None)
+    );
+    let status = cp.get(NEW).await["status"].to_string();
+    assert!(status.contains("restore that"), "{status}");
+    cp.delete(CLAIM).await;
+    settle().await;
+    assert!(cp.get_opt(PASSWORD).await.is_some());
     rbac.assert_matches();
 }
 

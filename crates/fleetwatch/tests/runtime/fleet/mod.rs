@@ -6,7 +6,7 @@ pub mod example;
 mod fan_out;
 mod isolation;
 mod members;
-mod observed;
+pub mod observed;
 mod providers;
 mod reads;
 mod untrusted;

@@ -203,7 +203,10 @@ async fn the_dashboard_and_the_alerts_name_only_what_is_served_and_the_manual_na
             "{file} names {missing:?}"
         );
     }
-    assert_eq!(metrics_named_in("docs/operations.md"), families);
+    // This manager has no webhooks. The test of their metrics holds those to the manual.
+    let mut named = metrics_named_in("docs/operations.md");
+    named.retain(|name| !name.contains("_webhook_"));
+    assert_eq!(named, families);
     serde_json::from_str::<serde_json::Value>(&read("deploy/dashboard.json")).unwrap();
 }
 
@@ -211,7 +214,7 @@ fn read(file: &str) -> String {
     std::fs::read_to_string(format!("{}/../../{file}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-fn metrics_named_in(file: &str) -> BTreeSet<String> {
+pub fn metrics_named_in(file: &str) -> BTreeSet<String> {
     const PREFIXES: [&str; 6] = [
         "controller_",
         "workqueue_",

@@ -253,6 +253,14 @@ async fn a_panic_or_a_timeout_refuses_the_request_unless_the_webhook_fails_open(
     ] {
         assert!(metrics.contains(line), "{line} in {metrics}");
     }
+    let families = running.metrics().gather();
+    let served = families.iter().map(|family| family.name().to_owned());
+    let named = crate::fleet::observed::metrics_named_in("docs/operations.md");
+    let of_webhooks = |name: &String| name.contains("_webhook_");
+    assert_eq!(
+        served.filter(of_webhooks).collect::<Vec<_>>(),
+        named.into_iter().filter(of_webhooks).collect::<Vec<_>>()
+    );
 }
 
 #[tokio::test]
