@@ -164,7 +164,8 @@ impl Source {
 
     /// What becomes of a copy when the source or the member is deleted. In doubt, it stays.
     pub fn removal(&self) -> Removal {
-        match self.annotation(names::ORPHAN) {
+        let misspelt = || self.unknown_like("orphan").map(|(_, value)| value.as_str());
+        match self.annotation(names::ORPHAN).or_else(misspelt) {
             None => Removal::Delete,
             Some("adopted") => Removal::OrphanAdopted,
             Some(_) => Removal::Orphan,
@@ -210,17 +211,30 @@ impl Source {
         self.adopts_in("").map(drop)
     }
 
-    /// The labels and annotations that have no effect.
-    pub fn notices(&self) -> Vec<String> {
+    fn unknown(&self) -> impl Iterator<Item = &(String, String)> {
         let labels = self
             .labels
             .iter()
             .filter(|(key, _)| !names::SOURCE_LABELS.contains(&key.as_str()));
         let is_known =
             |key: &str| names::SCHEDULING.contains(&key) || names::OTHER_ANNOTATIONS.contains(&key);
-        let annotations = self.annotations.iter().filter(|(key, _)| !is_known(key));
-        let mut notices: Vec<_> = labels
-            .chain(annotations)
+        labels.chain(
+            self.annotations
+                .iter()
+                .filter(move |(key, _)| !is_known(key)),
+        )
+    }
+
+    /// A label or annotation that has no effect, but was probably meant for one with this word in it.
+    pub fn unknown_like(&self, word: &str) -> Option<&(String, String)> {
+        self.unknown()
+            .find(|(key, _)| key.to_lowercase().contains(word))
+    }
+
+    /// The labels and annotations that have no effect.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices: Vec<_> = self
+            .unknown()
             .map(|(key, _)| format!("{key} has no effect"))
             .collect();
         if (self.annotation(names::CONFLICTS) == Some("adopt"))

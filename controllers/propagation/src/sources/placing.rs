@@ -148,6 +148,16 @@ impl Subject<'_> {
             );
             self.schedule(&policy.spec, &template, &mut placed).await?;
         } else {
+            let slip = source
+                .unknown_like("pol")
+                .filter(|_| source.policy().is_none());
+            if let Some((key, _)) = slip.filter(|_| !self.current().is_empty()) {
+                let problem = format!(
+                    "it has {key} and not the label {}, so its copies stay",
+                    names::POLICY
+                );
+                return Err(mistake("BadPolicy")(problem));
+            }
             // The followers stay for as long as a copy does.
             placed
                 .state

@@ -267,3 +267,29 @@ async fn a_slip_in_a_members_name_or_in_the_type_config_moves_nothing() {
     world.remove(&running, WEB).await;
     assert_eq!(world.copies(WEB).await, "");
 }
+
+#[tokio::test]
+async fn a_misspelt_key_deletes_no_copy() {
+    let world = World::new(&["eu", "us"]).await;
+    let running = world.run([divide(&[]), web(4)]).await;
+    let labels = json!({POLICY: null, "kubeadmiral.io/propagation-policy": "p"});
+    world
+        .change(&running, WEB, json!({"metadata": {"labels": labels}}))
+        .await;
+    let verdict = world.verdict().await;
+    assert!(
+        verdict.starts_with("BadPolicy: it has kubeadmiral.io/propagation-policy and"),
+        "{verdict}"
+    );
+    assert_eq!(world.copies(WEB).await, "eu=2 us=2");
+
+    world
+        .change(
+            &running,
+            WEB,
+            annotations(json!({"kubeadmiral.io/orphans": "all"})),
+        )
+        .await;
+    world.remove(&running, WEB).await;
+    assert_eq!(world.copies(WEB).await, "eu=2 us=2");
+}
