@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 /// A message, kept in a ConfigMap of the same name in each chosen member.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Gadget", namespaced)]
-#[kube(plural = "gadgets", status = "GadgetStatus", derive = "PartialEq")]
+#[kube(group = "example.com", version = "v1", namespaced)]
+#[kube(kind = "Gadget", plural = "gadgets")]
+#[kube(status = "GadgetStatus", derive = "PartialEq")]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".spec.message"))]
 #[kube(printcolumn(
     name = "Ready",

@@ -9,8 +9,9 @@ use serde_json::json;
 
 /// A message, kept in a ConfigMap of the same name.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Gadget", namespaced)]
-#[kube(plural = "gadgets", status = "GadgetStatus", derive = "PartialEq")]
+#[kube(group = "example.com", version = "v1", namespaced)]
+#[kube(kind = "Gadget", plural = "gadgets")]
+#[kube(status = "GadgetStatus", derive = "PartialEq")]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".spec.message"))]
 #[kube(printcolumn(
     name = "Ready",

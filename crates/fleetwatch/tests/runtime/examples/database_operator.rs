@@ -25,6 +25,20 @@ fn old_database(size: &str) -> Value {
     json!({"apiVersion": "example.com/v1alpha1", "kind": "Database", "metadata": metadata, "spec": {"size": size}})
 }
 
+async fn bind_a_claim(cp: &ControlPlane) {
+    cp.apply_yaml(
+        "{apiVersion: v1, kind: PersistentVolumeClaim,
+          metadata: {namespace: default, name: data-shop-0, labels: {example.com/database: shop}},
+          spec: {storageClassName: growing, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+    )
+    .await;
+    cp.patch(
+        &format!("{CLAIM}/status"),
+        json!({"status": {"phase": "Bound"}}),
+    )
+    .await;
+}
+
 #[tokio::test]
 async fn a_database_gets_its_default_and_cannot_shrink() -> fleetwatch::Result<()> {
     assert_eq!(check_round_trips(&versions()), ["v1: spec.instances"]);
@@ -59,17 +73,6 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
     assert_eq!(settle().await, "True");
 
     let (set, password) = (cp.get(SET).await, cp.get(PASSWORD).await);
-    cp.apply_yaml(
-        "{apiVersion: v1, kind: PersistentVolumeClaim,
-          metadata: {namespace: default, name: data-shop-0, labels: {example.com/database: shop}},
-          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
-    )
-    .await;
-    cp.patch(
-        &format!("{CLAIM}/status"),
-        json!({"status": {"phase": "Bound"}}),
-    )
-    .await;
     cp.patch(NEW, json!({"spec": {"instances": 3}})).await;
     cp.apply(old_database("5Gi")).await;
     assert_eq!(settle().await, "False");
@@ -79,11 +82,16 @@ async fn a_database_becomes_ready_grows_and_goes_with_the_rights_of_the_file() {
         (&larger["spec"]["replicas"], cp.get(PASSWORD).await),
         (&json!(3), password)
     );
-    assert_eq!(
-        cp.get(CLAIM).await["spec"]["resources"]["requests"]["storage"],
-        "5Gi"
-    );
     audit(&manager).await;
+
+    // No storage class lets this one grow.
+    bind_a_claim(&cp).await;
+    eventually("the reason", async || {
+        cp.get(NEW).await["status"]
+            .to_string()
+            .contains("must support resize")
+    })
+    .await;
 
     cp.delete(OLD).await;
     wait_until_at_rest(&manager).await;
@@ -234,7 +242,17 @@ async fn it_runs_with_the_printed_rights_and_deleting_its_manifests_leaves_only_
             .is_none()
     })
     .await;
+    cp.apply_yaml(
+        "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: growing},
+          provisioner: example.com/none, allowVolumeExpansion: true}",
+    )
+    .await;
+    bind_a_claim(&cp).await;
     cp.apply(old_database("5Gi")).await;
+    eventually("a larger claim", async || {
+        cp.get(CLAIM).await["spec"]["resources"]["requests"]["storage"] == "5Gi"
+    })
+    .await;
     eventually("a larger StatefulSet", async || {
         cp.get_opt(SET).await.is_some_and(|set| {
             set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"]
