@@ -236,7 +236,7 @@ fn webhooks_get_a_service_to_their_port_and_the_name_of_their_deployment() {
     assert!(arguments(&printed).contains(&"--webhook-name=blue".into()));
     assert_eq!(
         of("ClusterRole")["rules"][1]["resourceNames"],
-        json!(["blue.shop-system.fleetwatch.dev"])
+        json!(["blue.blue-system.fleetwatch.dev"])
     );
     assert!(kinds(&printed).ends_with(
         "MutatingWebhookConfiguration ValidatingWebhookConfiguration Service Secret Deployment"
