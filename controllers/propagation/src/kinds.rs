@@ -7,7 +7,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     api::{
-        fnv32,
+        self, fnv32, names,
         type_config::{self, SourceType, Stored},
     },
     reports::Shared,
@@ -111,7 +111,7 @@ pub async fn reconcile(cx: Context<Registry>) -> Result<()> {
     Ok(())
 }
 
-/// Says in an Event what of a type config has no effect.
+/// Says what of a type config has no effect. The annotation outlasts the Event, and keeps a restart from repeating it.
 pub async fn explain(stored: Object<Stored>, cx: Context) -> Result<()> {
     let mut notices = stored.spec.notices();
     match &stored.spec.content {
@@ -129,11 +129,12 @@ pub async fn explain(stored: Object<Stored>, cx: Context) -> Result<()> {
             }
         }
     }
-    if !notices.is_empty() {
-        cx.publish(
-            &stored,
-            Event::warning("Ignored", notices.join("; ")).action("Propagate"),
-        );
+    let note = (!notices.is_empty()).then(|| notices.join("; "));
+    if stored.metadata.annotations.get(names::IGNORED) != note.as_ref() {
+        api::set_annotation(&cx, &stored, names::IGNORED, note.as_deref()).await?;
+        if let Some(note) = note {
+            cx.publish(&stored, Event::warning("Ignored", note).action("Propagate"));
+        }
     }
     Ok(())
 }

@@ -9,11 +9,11 @@
 //! `schedule` and `content` are pure functions. `reports` takes what `copies` finds to the other two.
 
 mod api;
-mod cascade;
 mod content;
 mod copies;
 mod crds;
 mod kinds;
+mod members;
 mod options;
 mod policies;
 mod records;
@@ -67,10 +67,10 @@ pub fn install(mut manager: Manager, options: Options) -> Result<Manager> {
             manager = manager.add_with_state(counts.on_home(), shared.clone());
         }
     }
-    let cascade = Controller::per_object_in(
+    let members = Controller::per_object_in(
         "propagation-members",
         Query::dynamic(&member::kind()),
-        cascade::reconcile,
+        members::reconcile,
     );
     let explain = Controller::per_object_in(
         "propagation-type-configs",
@@ -79,7 +79,7 @@ pub fn install(mut manager: Manager, options: Options) -> Result<Manager> {
     );
     let (lend, running) = watch::channel(Default::default());
     Ok(validate::add_to(manager)
-        .add_with_state(cascade.include_terminating().on_home(), shared.clone())
+        .add_with_state(members.include_terminating().on_home(), shared.clone())
         .add(explain.on_home())
         .add_with_state(
             Controller::per_cluster("propagation-kinds", kinds::reconcile).on_home(),

@@ -3,7 +3,7 @@
 //! Nothing here has to survive the process: every key of a member reports again after a start.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -89,6 +89,7 @@ pub struct Shared {
     /// KubeAdmiral's CRD of records is installed, which has no field for a message.
     pub lacks_messages: AtomicBool,
     records: Mutex<HashMap<ObjectName, Memory>>,
+    with_other_writer: Mutex<HashSet<Kind>>,
     /// Of the controllers in the host, by the kind that they run for.
     triggers: Mutex<HashMap<Kind, Triggers>>,
 }
@@ -142,6 +143,11 @@ impl Shared {
         if is_new {
             self.wake(record.kind(), record.object_name());
         }
+    }
+
+    /// Whether this is the first source of its kind whose status another controller writes.
+    pub fn is_first_with_other_writer(&self, kind: &Kind) -> bool {
+        self.with_other_writer.lock().insert(kind.clone())
     }
 
     pub fn wake(&self, kind: &Kind, name: ObjectName) {

@@ -33,8 +33,11 @@ pub fn rights() -> Vec<Grant> {
     );
     let apps = ["deployments", "statefulsets", "daemonsets"];
     vec![
-        Grant::new(GROUP, &["federatedclusters"], &["list", "watch", "patch"]),
-        Grant::new(GROUP, &["federatedtypeconfigs"], &["list", "watch"]),
+        Grant::new(
+            GROUP,
+            &["federatedclusters", "federatedtypeconfigs"],
+            &["list", "watch", "patch"],
+        ),
         Grant::new(GROUP, &POLICIES, &["list", "watch"]),
         statuses(GROUP, &POLICIES),
         Grant::new(GROUP, &RECORDS, &own),

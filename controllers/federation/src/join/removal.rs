@@ -68,12 +68,14 @@ pub async fn remove(cluster: Object<Candidate>, cx: Cx) -> Result<Cleanup> {
 
 /// KubeAdmiral's sync controller may be gone for good. Returns whether its finalizer has been removed.
 ///
-/// That controller would remove it at once too, unless the annotation asks it to empty the member first.
+/// That controller would remove it at once too, unless the annotation asks it to empty the member first. Where this
+/// process writes to members, it is given time in any case, to take its finalizers off what stays there.
 async fn end_cascade(cluster: &Object<Candidate>, cx: &Cx) -> Result<bool> {
     let timeout = cx.state().options.cluster_removal_timeout;
-    let is_asked_for = cluster.metadata.annotations.cascading_delete.is_some()
-        && api::is_joined(&cluster.status.own.conditions);
-    if is_asked_for && let Some(since) = &cluster.metadata.deletion_timestamp {
+    let is_joined = api::is_joined(&cluster.status.own.conditions);
+    let is_asked_for = is_joined && cluster.metadata.annotations.cascading_delete.is_some();
+    let is_awaited = is_asked_for || (is_joined && cx.state().options.grants_writes);
+    if is_awaited && let Some(since) = &cluster.metadata.deletion_timestamp {
         let time_left = api::remaining(timeout, since, Timestamp::now());
         if !time_left.is_zero() {
             cx.requeue_after(time_left);

@@ -76,11 +76,15 @@ impl From<Stored> for Member {
         let find = |name| status.conditions.iter().find(|it| it.r#type == name);
         let is_true = |name| find(name).is_some_and(|it| it.status == "True");
         let down = find("Ready").filter(|it| it.status != "True");
+        let noted = metadata
+            .annotations
+            .get(super::names::DOWN_SINCE)
+            .and_then(|time| time.parse().ok());
         Self {
             labels: metadata.labels,
             taints: spec.taints,
             is_ready: is_true("Joined") && is_true("Ready"),
-            down_since: down.and_then(|it| Some(it.last_transition_time.as_ref()?.0)),
+            down_since: down.and_then(|it| noted.or(Some(it.last_transition_time.as_ref()?.0))),
             is_deleted: metadata.deletion_timestamp.is_some(),
             cascades: metadata.annotations.contains_key(super::names::CASCADE),
             served: status.api_resource_types.iter().map(served_as).collect(),

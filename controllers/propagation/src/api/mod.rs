@@ -12,7 +12,7 @@ pub mod typed;
 
 use std::collections::BTreeMap;
 
-use fleetwatch::{Kind, Object, ObjectName, Readable, Result, prelude::Context};
+use fleetwatch::{Cause, Kind, Object, ObjectName, Readable, Result, prelude::Context};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -39,6 +39,14 @@ pub async fn get<V: Readable, S>(
     match name.namespace() {
         Some(namespace) => get.namespace(namespace).await,
         None => get.await,
+    }
+}
+
+/// A kind whose CRD has been deleted has no objects, and must not hold up the deletion of the other CRDs.
+pub fn none_unless_served<T>(listed: Result<Vec<T>>) -> Result<Vec<T>> {
+    match listed {
+        Err(error) if error.cause() == Cause::NotServed => Ok(Vec::new()),
+        listed => listed,
     }
 }
 
@@ -73,6 +81,17 @@ pub async fn set_finalizer<V, S>(
         .chain(is_wanted.then_some(name))
         .collect();
     let patch = json!({"metadata": {"finalizers": (!all.is_empty()).then_some(all)}});
+    cx.patch(object, patch).if_unchanged().await.map(drop)
+}
+
+/// Sets or removes one annotation.
+pub async fn set_annotation<V, S>(
+    cx: &Context<S>,
+    object: &Object<V>,
+    key: &str,
+    value: Option<&str>,
+) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {key: value}}});
     cx.patch(object, patch).if_unchanged().await.map(drop)
 }
 

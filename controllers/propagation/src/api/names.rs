@@ -59,6 +59,10 @@ pub const OTHER_ANNOTATIONS: [&str; 9] = [
 pub const MANAGED: &str = "kubeadmiral.io/managed";
 pub const ADOPTED: &str = "kubeadmiral.io/adopted";
 pub const ORPHANED: &str = "propagation.fleetwatch.dev/orphaned";
+/// On a FederatedCluster: since when it has not been ready.
+pub const DOWN_SINCE: &str = "propagation.fleetwatch.dev/down-since";
+/// On a type config: what of it has no effect.
+pub const IGNORED: &str = "propagation.fleetwatch.dev/ignored";
 /// On a record.
 pub const STATE: &str = "propagation.fleetwatch.dev/state";
 /// Among the collected fields of a member, under shards.

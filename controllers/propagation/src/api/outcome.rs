@@ -13,6 +13,8 @@ pub enum Outcome {
     Ok,
     WaitingForRemoval,
     Removed,
+    /// It was to be removed, but has run to its end.
+    Ended,
     ClusterNotReady,
     AlreadyExists,
     ManagedLabelFalse,
@@ -34,6 +36,7 @@ impl Outcome {
                 | Self::PendingCreate
                 | Self::WaitingForRemoval
                 | Self::Removed
+                | Self::Ended
                 | Self::ClusterNotReady
         )
     }

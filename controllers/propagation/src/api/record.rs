@@ -107,7 +107,7 @@ pub enum Role {
     /// It failed, and keeps these replicas until it is back and their replacements are ready.
     Replaced(Option<u64>),
     Follows,
-    /// The copy may hold data, and so stays although nothing needs it.
+    /// The copy may hold data or has run to its end, and so stays although nothing needs it.
     Retained,
     Leaving(Removal),
 }
@@ -115,8 +115,18 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Removal {
     Delete,
+    /// For what runs once, and would run again if the member came back into the placement.
+    DeleteUnlessEnded,
     Orphan,
     OrphanAdopted,
+    /// The copy loses its finalizer, and otherwise stays as it is.
+    Release,
+}
+
+impl Removal {
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Delete | Self::DeleteUnlessEnded)
+    }
 }
 
 impl Role {
@@ -212,6 +222,9 @@ pub struct State {
     /// How many replicas a member has room for, if that is fewer than it was given.
     #[serde(skip_serializing_if = "is_default")]
     pub room: BTreeMap<String, u64>,
+    /// The node ports of a Service that the host chose, and each member chooses for itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub assigned_ports: Vec<u64>,
     /// For how many seconds a pod may be unschedulable, if replicas migrate.
     #[serde(skip_serializing_if = "is_default")]
     pub migrate_after: Option<u64>,
@@ -271,7 +284,7 @@ impl Plan {
     /// The members whose copies are being left behind.
     pub fn left_behind(&self) -> impl Iterator<Item = &str> {
         let stays = |role| match role {
-            Role::Leaving(removal) => removal != Removal::Delete,
+            Role::Leaving(removal) => !removal.deletes(),
             _ => self.state.is_abandoned,
         };
         self.members()

@@ -4,7 +4,7 @@ use fleetwatch::ObjectName;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Json, Strings, at, digest, names, record::Removal, type_config::TypeConfig};
+use super::{Json, Strings, at, digest, items, names, record::Removal, type_config::TypeConfig};
 
 /// Whether an object names a policy or has the finalizer. Most objects of a kind may be no sources.
 #[derive(PartialEq, Deserialize)]
@@ -251,9 +251,26 @@ impl Source {
 
     /// A digest of what has to be placed before any member acts on it. Otherwise a member that sees a new count
     /// of replicas together with a new policy would run them all.
-    pub fn inputs(&self, replicas: Option<u64>) -> String {
-        format!("{:x}", digest(&(&self.labels, &self.annotations, replicas)))
+    pub fn inputs(&self, template: &Value, config: &TypeConfig) -> String {
+        let (replicas, ports) = (
+            replicas_in(template, config),
+            node_ports_in(template, config),
+        );
+        format!(
+            "{:x}",
+            digest(&(&self.labels, &self.annotations, replicas, ports))
+        )
     }
+}
+
+/// Those of a Service, the one for health checks included.
+pub fn node_ports_in(object: &Value, config: &TypeConfig) -> Vec<u64> {
+    let spec = Some(&object["spec"]).filter(|_| config.source_type.id() == ("", "Service"));
+    let all = spec.into_iter().flat_map(|spec| {
+        let of_ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]);
+        of_ports.chain([&spec["healthCheckNodePort"]])
+    });
+    all.filter_map(Value::as_u64).collect()
 }
 
 pub fn replicas_in(object: &Value, config: &TypeConfig) -> Option<u64> {

@@ -93,6 +93,11 @@ impl TypeConfig {
         self.status_aggregation.enabled != Some(false)
     }
 
+    /// A Job or a Pod that has ended would run again if its copy were made anew, as after its time to live.
+    pub fn runs_once(&self) -> bool {
+        matches!(self.source_type.id(), ("batch", "Job") | ("", "Pod"))
+    }
+
     pub fn migrates(&self) -> bool {
         self.auto_migration.enabled == Some(true) && !self.path_definition.label_selector.is_empty()
     }
@@ -190,14 +195,15 @@ impl Spec for TypeConfig {
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Stored {
-    metadata: Age,
+    pub metadata: Meta,
     pub spec: Checked<TypeConfig>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Age {
+pub struct Meta {
     creation_timestamp: String,
+    pub annotations: super::Strings,
 }
 
 /// The kinds that are propagated, each with the name of its config.
@@ -216,13 +222,8 @@ impl Kinds {
 
 /// A derived value. Of the configs that name one kind, the oldest counts.
 pub async fn kinds(cx: Context) -> Result<Kinds> {
-    let mut stored: Vec<_> = cx
-        .list_dynamic::<Stored>(&kind())
-        .each()
-        .await?
-        .into_iter()
-        .flatten()
-        .collect();
+    let stored = super::none_unless_served(cx.list_dynamic::<Stored>(&kind()).each().await)?;
+    let mut stored: Vec<_> = stored.into_iter().flatten().collect();
     stored.sort_by(|a, b| {
         a.metadata
             .creation_timestamp

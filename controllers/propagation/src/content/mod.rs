@@ -2,6 +2,7 @@
 
 pub mod followers;
 mod image;
+pub mod node_ports;
 pub mod overrides;
 pub mod render;
 pub mod status;

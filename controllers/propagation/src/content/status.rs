@@ -67,6 +67,8 @@ pub fn is_updated(status: &Value) -> bool {
     let count = |field: &str| status[field].as_u64().unwrap_or_default();
     count("updatedReplicas") >= count("replicas")
         && count("updatedNumberScheduled") >= count("desiredNumberScheduled")
+// A CronJob lists its Jobs, which may be of any template.
+&& items(&status["active"]).is_empty()
 }
 
 /// The part of a copy's status that [`sum`] needs.

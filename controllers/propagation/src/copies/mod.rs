@@ -4,6 +4,8 @@ mod removal;
 mod room;
 mod view;
 
+use std::time::Duration;
+
 use fleetwatch::{Receipt, prelude::*};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
@@ -19,12 +21,14 @@ use crate::{
         source::{Source, replicas_in},
         type_config::{self, TypeConfig},
     },
-    content::{render::render, status},
+    content::{node_ports, render::render, status},
     policies,
     reports::{Cx, Report},
 };
 
 const LONGEST_MESSAGE: usize = 400;
+/// What makes a copy invalid may lie in the member, such as a node port that is taken, and no watch shows its end.
+const RETRY_REFUSED: Duration = Duration::from_secs(120);
 
 /// One run.
 struct Task<'a> {
@@ -81,6 +85,7 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
     cx.state().post(&record, name, task.report);
     done.map_err(|error| {
         if error.cause() == Cause::Invalid {
+            cx.requeue_after(RETRY_REFUSED);
             Error::terminal(error)
         } else {
             error
@@ -94,11 +99,6 @@ impl Task<'_> {
         self.report.message = message[..message.floor_char_boundary(LONGEST_MESSAGE)].into();
     }
 
-    /// A Job or a Pod that has ended would run again if its copy were made anew, as after its time to live.
-    fn runs_once(&self) -> bool {
-        matches!(self.config.source_type.id(), ("batch", "Job") | ("", "Pod"))
-    }
-
     async fn keep(&mut self, role: Role) -> Result<()> {
         let (hub, name) = (self.cx.hub(), &self.record.source);
         let copy = api::get::<Copy, _>(self.cx, &self.kind, name).await?;
@@ -110,14 +110,7 @@ impl Task<'_> {
         if let Some(copy) = &copy {
             self.failure = Outcome::UpdateFailed;
             if copy.is_refused {
-                api::set_finalizer(
-                    self.cx,
-                    copy,
-                    &copy.finalizers,
-                    names::COPY_FINALIZER,
-                    false,
-                )
-                .await?;
+                self.release(copy).await?;
                 self.conclude(Outcome::ManagedLabelFalse, "");
                 return Ok(());
             }
@@ -125,14 +118,7 @@ impl Task<'_> {
                 self.observe(&status).await?;
             }
             if copy.is_deleted && !status::has_ended(&status) {
-                api::set_finalizer(
-                    self.cx,
-                    copy,
-                    &copy.finalizers,
-                    names::COPY_FINALIZER,
-                    false,
-                )
-                .await?;
+                self.release(copy).await?;
             }
         }
         let Some(source) = api::get::<Source, _>(&hub, &self.kind, name)
@@ -141,10 +127,11 @@ impl Task<'_> {
         else {
             return Ok(());
         };
-        let template = source.template.value();
-        if source.inputs(replicas_in(&template, self.config)) != self.record.plan.state.inputs {
+        let mut template = source.template.value();
+        if source.inputs(&template, self.config) != self.record.plan.state.inputs {
             return Ok(());
         }
+        node_ports::remove(&mut template, &self.record.plan.state.assigned_ports);
         let place = (self.member.name(), &self.member.labels);
         let overrides = policies::overrides(&hub, &source).await?;
         let body = match overrides
@@ -252,7 +239,7 @@ impl Task<'_> {
         if copy.is_some_and(|copy| copy.is_adopted || (is_asked && !copy.is_managed)) {
             metadata["annotations"][names::ADOPTED] = "true".into();
         }
-        if self.runs_once() {
+        if self.config.runs_once() {
             metadata["finalizers"] = json!([names::COPY_FINALIZER]);
         }
         // Leaving the field out would reset it for as long as no autoscaler has set it.

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Task, view::Copy};
 use crate::{
     api::{self, names, outcome::Outcome, record::Removal},
-    content::followers,
+    content::{followers, status},
 };
 
 impl Task<'_> {
@@ -19,16 +19,21 @@ impl Task<'_> {
         let is_namespace = self.config.source_type.id() == ("", "Namespace");
         let is_orphaned =
             removal == Removal::Orphan || (removal == Removal::OrphanAdopted && copy.is_adopted);
+        // The source's key decides anew about these two, since their followers have to stay.
+        if removal.deletes() && copy.is_refused {
+            self.conclude(Outcome::ManagedLabelFalse, "");
+            return Ok(());
+        }
+        if removal == Removal::DeleteUnlessEnded && status::has_ended(&copy.status.value()) {
+            self.conclude(Outcome::Ended, "");
+            return Ok(());
+        }
         if copy.finalizers.iter().any(|it| it == names::COPY_FINALIZER) {
             // The change runs this key again.
-            api::set_finalizer(
-                self.cx,
-                &copy,
-                &copy.finalizers,
-                names::COPY_FINALIZER,
-                false,
-            )
-            .await?;
+            self.release(&copy).await?;
+        } else if removal == Removal::Release {
+            self.conclude(Outcome::Removed, "");
+            return Ok(());
         } else if is_namespace || is_orphaned || copy.is_refused {
             let annotations = json!({names::ORPHANED: is_orphaned.then_some("true")});
             if copy.is_managed {
@@ -43,6 +48,18 @@ impl Task<'_> {
         }
         self.conclude(Outcome::WaitingForRemoval, "");
         Ok(())
+    }
+
+    /// Takes the finalizer off a Job or a Pod.
+    pub(super) async fn release(&self, copy: &Object<Copy>) -> Result<()> {
+        api::set_finalizer(
+            self.cx,
+            copy,
+            &copy.finalizers,
+            names::COPY_FINALIZER,
+            false,
+        )
+        .await
     }
 
     /// The object of the source's name, if this key or KubeAdmiral made it. Its labels alone would not prove that.

@@ -22,7 +22,9 @@ struct Collected {
 
 /// Whether the key of a source of this kind reads summaries.
 pub fn has_summaries(config: &TypeConfig) -> bool {
-    status::has_sum(config) || !config.path_definition.replicas_spec.is_empty()
+    status::has_sum(config)
+        || !config.path_definition.replicas_spec.is_empty()
+        || config.source_type.id() == ("batch", "CronJob")
 }
 
 fn kind_for(record: &Object<Record>) -> Kind {

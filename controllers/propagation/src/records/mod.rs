@@ -2,6 +2,7 @@
 //! publishes those of its own members.
 
 pub mod collected;
+mod ending;
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
@@ -9,15 +10,15 @@ use fleetwatch::prelude::*;
 use serde_json::json;
 use tokio::time::Instant;
 
+pub use self::ending::{delete, followers_know};
 use crate::{
     api::{
-        self, member, names,
+        self, member,
         outcome::{Condition, Entry, Outcome, Outcomes, PROPAGATED, Status, describe, some_of},
-        record::{self, Problem, Record, Role},
-        source::{Head, Source},
+        record::{Problem, Record, Role},
+        source::Head,
         type_config,
     },
-    content::followers,
     reports::{self, Cx, Report, pause_for},
 };
 
@@ -33,20 +34,14 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
         cx.requeue_after(Duration::ZERO);
         return Ok(());
     }
-    let (kinds, members) = (
-        cx.derived(type_config::kinds).await?,
-        cx.derived(member::members).await?,
-    );
+    let kinds = cx.derived(type_config::kinds).await?;
     let config = kinds.find(&record.kind);
-    if record.is_deleted || config.is_none() {
-        let is_left = |(name, _): (&str, Role)| {
-            members.get(name).is_some() && !stored.status.is_removed(name, &record)
-        };
-        let is_cleaning_up = record.plan.state.is_ending && record.plan.members().any(is_left);
-        if release_if_abandoned(&record, config.is_some(), is_cleaning_up, &cx).await? {
-            return Ok(());
-        }
+    if (record.is_deleted || config.is_none())
+        && ending::release_if_abandoned(&record, config, &stored.status, &cx).await?
+    {
+        return Ok(());
     }
+    let members = cx.derived(member::members).await?;
     if !record.has_state {
         return Ok(());
     }
@@ -148,7 +143,10 @@ fn entry_of(
     let is_removal = |it: &Entry| {
         matches!(
             it.status,
-            Outcome::WaitingForRemoval | Outcome::Removed | Outcome::DeletionFailed
+            Outcome::WaitingForRemoval
+                | Outcome::Removed
+                | Outcome::Ended
+                | Outcome::DeletionFailed
         )
     };
     match report.and_then(|report| Some((report.outcome?, report))) {
@@ -222,8 +220,21 @@ fn condition(
         .iter()
         .filter(|entry| !matches!(entry.status, Outcome::Ok | Outcome::Removed))
         .collect();
+    let leaders = || {
+        let all = record.plan.follows.iter();
+        some_of(
+            all.map(|leader| format!("{} {}", leader.kind, leader.name)),
+            ", ",
+        )
+    };
     let Problem { reason, message } = problem.unwrap_or_else(|| match state.policies.first() {
         _ if state.is_dry_run => Problem::new("DryRun", format!("Would go to {places}")),
+        _ if state.is_ending && record.plan.members().any(|(_, role)| role == Role::Follows) => {
+            Problem::new(
+                "Deleting",
+                format!("Being deleted; it stays while it is used by {}", leaders()),
+            )
+        }
         _ if state.is_ending => {
             Problem::new("Deleting", format!("Being deleted; {}", describe(&pending)))
         }
@@ -232,17 +243,7 @@ fn condition(
             Problem::new("", format!("In {places}, by {policy}"))
         }
         _ if record.plan.follows.is_empty() => Problem::new("", format!("In {places}")),
-        _ => {
-            let leaders = record
-                .plan
-                .follows
-                .iter()
-                .map(|leader| format!("{} {}", leader.kind, leader.name));
-            Problem::new(
-                "",
-                format!("In {places}, following {}", some_of(leaders, ", ")),
-            )
-        }
+        _ => Problem::new("", format!("In {places}, following {}", leaders())),
     });
     let status = if reason.is_empty() { "True" } else { "False" };
     let unchanged = stored
@@ -287,103 +288,4 @@ async fn publish(stored: &Object<Outcomes>, mut status: Status, cx: &Cx) -> Resu
             written => return written.map(|_| stored.status.conditions != status.conditions),
         }
     }
-}
-
-/// Lets go of a record that no source's key will finish: its source has gone, or is being deleted while its kind is
-/// not federated. The copies stay, unless their removal had begun. Returns whether it did.
-async fn release_if_abandoned(
-    record: &Object<Record>,
-    is_federated: bool,
-    is_cleaning_up: bool,
-    cx: &Cx,
-) -> Result<bool> {
-    let read = || cx.get_dynamic::<Source>(&record.kind, record.source.name());
-    let source = match read().await {
-        Ok(None) => read().live_untracked().await?,
-        Err(error) if error.cause() == Cause::NotServed => None,
-        found => found?,
-    };
-    if is_federated && (source.is_some() || is_cleaning_up)
-        || source.as_ref().is_some_and(|it| !it.is_deleted)
-    {
-        return Ok(false);
-    }
-    if let Some(source) = &source {
-        let note = "No FederatedTypeConfig names its kind, so its copies stay in the members";
-        cx.publish(
-            source,
-            Event::warning("CopiesLeft", note).action("Propagate"),
-        );
-        api::set_finalizer(
-            cx,
-            source,
-            &source.finalizers,
-            names::SOURCE_FINALIZER,
-            false,
-        )
-        .await?;
-    }
-    if !record.plan.state.followers.is_empty() && !record.plan.state.is_abandoned {
-        let mut plan = record.plan.clone();
-        plan.state.is_abandoned = true;
-        let (path, value) = plan.annotation_patch(record.has_state);
-        cx.json_patch(record, json!([{"op": "add", "path": path, "value": value}]))
-            .if_unchanged()
-            .await?;
-        cx.requeue_after(Duration::ZERO);
-    } else if followers_know(record, cx).await? {
-        delete(record, cx).await?;
-    }
-    Ok(true)
-}
-
-/// Whether each follower has noted the members in which this leader leaves a copy behind. Until then the leader's
-/// record has to say so, or they would be deleted from under pods that run on.
-pub async fn followers_know(leader: &Record, cx: &Cx) -> Result<bool> {
-    if leader.plan.left_behind().next().is_none() {
-        return Ok(true);
-    }
-    let kinds = cx.derived(type_config::kinds).await?;
-    let is_leader =
-        |it: &record::Leader| it.kind == leader.kind.name() && it.name == leader.source.name();
-    let all = leader
-        .plan
-        .state
-        .followers
-        .iter()
-        .filter_map(|it| followers::parse(it));
-    for (kind, name) in all
-        .filter(|(kind, _)| kinds.find(kind).is_some())
-        .collect::<Vec<_>>()
-    {
-        let follower = record::of_source(cx, &kind, &api::beside(&leader.source, name)).await?;
-        let Some(Record { plan, .. }) = follower
-            .as_deref()
-            .filter(|it| it.plan.follows.iter().any(is_leader))
-        else {
-            continue;
-        };
-        let is_unaware = |member: &str| {
-            plan.roles.get(member).is_some() && !plan.state.needed_in.contains(member)
-        };
-        if !plan.state.is_abandoned
-            && !plan.state.is_ending
-            && leader.plan.left_behind().any(is_unaware)
-        {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-pub async fn delete(record: &Object<Record>, cx: &Cx) -> Result<()> {
-    api::set_finalizer(
-        cx,
-        record,
-        &record.finalizers,
-        names::RECORD_FINALIZER,
-        false,
-    )
-    .await?;
-    cx.delete(record).await.map(drop)
 }

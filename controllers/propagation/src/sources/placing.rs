@@ -12,9 +12,9 @@ use crate::{
         outcome::some_of,
         policy::{Mode, Policy},
         record::{Leader, Plan, Problem, Record, Shares, State},
-        source::replicas_in,
+        source::{PolicyRef, node_ports_in, replicas_in},
     },
-    content::{followers, pod_spec_pointer, render::render},
+    content::{followers, node_ports, pod_spec_pointer, render::render},
     policies,
     records::collected,
     schedule::{Bar, Bars, Request, Scheduler},
@@ -46,6 +46,13 @@ impl From<Error> for Stop {
 
 fn mistake(reason: &'static str) -> impl Fn(String) -> Stop {
     move |message| Stop::Mistake(Problem::new(reason, message))
+}
+
+fn ignored<T>(policy: &Checked<T>, name: &PolicyRef) -> impl Iterator<Item = String> {
+    policy
+        .ignored
+        .iter()
+        .map(move |path| format!("{path} of {name} has no effect"))
 }
 
 impl Subject<'_> {
@@ -121,16 +128,19 @@ impl Subject<'_> {
             .await?
             .map_err(mistake("BadOverridePolicy"))?;
         let (template, mut placed) = (source.template.value(), Placed::default());
-        placed.state.inputs = source.inputs(replicas_in(&template, self.config));
+        placed.state.inputs = source.inputs(&template, self.config);
+        if placed.state.inputs == self.previous.state.inputs {
+            placed
+                .state
+                .assigned_ports
+                .clone_from(&self.previous.state.assigned_ports);
+        } else if !node_ports_in(&template, self.config).is_empty() {
+            let managed = self.cx.managed_fields_untracked(source).await?;
+            placed.state.assigned_ports = node_ports::assigned(&template, &managed);
+        }
         placed.state.notices = source.notices();
         for (name, policy) in &overrides {
-            placed.state.notices.extend(
-                policy
-                    .spec
-                    .ignored
-                    .iter()
-                    .map(|path| format!("{path} of {name} has no effect")),
-            );
+            placed.state.notices.extend(ignored(&policy.spec, name));
         }
         if let Some(name) = source
             .policy()
@@ -139,13 +149,7 @@ impl Subject<'_> {
             let policy = policies::read(self.cx, &name, &source.object_name())
                 .await?
                 .map_err(mistake("BadPolicy"))?;
-            placed.state.notices.extend(
-                policy
-                    .spec
-                    .ignored
-                    .iter()
-                    .map(|path| format!("{path} of {name} has no effect")),
-            );
+            placed.state.notices.extend(ignored(&policy.spec, &name));
             self.schedule(&policy.spec, &template, &mut placed).await?;
         } else {
             let slip = source

@@ -19,12 +19,21 @@ impl Subject<'_> {
                 .get(name)
                 .is_some_and(|it| !it.is_deleted || (it.cascades && had(name)))
         };
-        // A follower goes only after its leader's copy has.
+        // A follower goes only after its leader's copy has. As in one cluster, so does a claim that is being deleted.
+        let is_in_use = |name: &str| {
+            self.holds_data()
+                && self.removal().deletes()
+                && self
+                    .previous
+                    .roles
+                    .get(name)
+                    .is_some_and(|it| !it.is_leaving())
+        };
         let followed = self
             .leaders
             .iter()
             .flat_map(|leader| leader.plan.members())
-            .filter(|_| !self.source.is_deleted);
+            .filter(|(name, _)| !self.source.is_deleted || is_in_use(name));
         let mut roles: BTreeMap<_, _> = followed
             .filter(|(name, _)| stays(name))
             .map(|(name, _)| (name.to_owned(), Role::Follows))
@@ -35,31 +44,47 @@ impl Subject<'_> {
                 .iter()
                 .map(|(name, share)| (name.clone(), Role::Scheduled(*share))),
         );
+        let runs_once = self.config.runs_once() && self.source.policy().is_some();
         for (name, before) in self
             .previous
             .members()
             .filter(|(name, _)| !placed.shares.contains_key(*name))
         {
-            // A member that is removed from the federation keeps its copies, unless it asks otherwise.
-            let Some(member) = self
-                .members
-                .get(name)
-                .filter(|member| !member.is_deleted || member.cascades)
-            else {
+            let Some(member) = self.members.get(name) else {
                 continue;
             };
+            let outcome = self.outcomes.entry(name).map(|entry| entry.status);
             let is_removed = || {
                 self.record
                     .is_some_and(|record| self.outcomes.is_removed(name, record))
             };
+            // A member that is removed from the federation keeps its copies, unless it asks otherwise.
+            if member.is_deleted && !member.cascades {
+                let release = Role::Leaving(Removal::Release);
+                let was_tried =
+                    before == release && (is_removed() || outcome == Some(Outcome::DeletionFailed));
+                if self.config.runs_once() && member.is_ready && !was_tried {
+                    roles.insert(name.into(), release);
+                }
+                continue;
+            }
             let role = match before {
                 Role::Leaving(_) | Role::Follows if roles.contains_key(name) => continue,
                 Role::Leaving(removal)
-                    if is_removed() && (removal == Removal::Delete || self.may_leave_behind) =>
+                    if is_removed() && (removal.deletes() || self.may_leave_behind) =>
                 {
                     continue;
                 }
+                Role::Leaving(removal)
+                    if removal.deletes() && outcome == Some(Outcome::ManagedLabelFalse) =>
+                {
+                    Role::Leaving(Removal::Orphan)
+                }
+                Role::Leaving(Removal::DeleteUnlessEnded) if outcome == Some(Outcome::Ended) => {
+                    Role::Retained
+                }
                 Role::Leaving(_) => before,
+                _ if self.source.is_deleted && roles.contains_key(name) => continue,
                 _ if self.source.is_deleted => Role::Leaving(self.removal()),
                 _ if self.previous.state.needed_in.contains(name) && !roles.contains_key(name) => {
                     Role::Leaving(Removal::Orphan)
@@ -74,6 +99,8 @@ impl Subject<'_> {
                 }
                 _ if roles.contains_key(name) => continue,
                 _ if self.holds_data() => Role::Retained,
+                Role::Retained if runs_once => before,
+                _ if runs_once => Role::Leaving(Removal::DeleteUnlessEnded),
                 _ => Role::Leaving(Removal::Delete),
             };
             roles.insert(name.into(), role);

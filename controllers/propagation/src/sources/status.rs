@@ -1,6 +1,7 @@
 //! Writing the sum of the members' statuses, and what is wrong, into the source's own status.
 
 use fleetwatch::prelude::*;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -156,45 +157,33 @@ impl Subject<'_> {
         if is_known || [0, written].contains(&fingerprint(stored)) {
             return Ok(is_known);
         }
-        let (kind, name) = (self.source.kind(), &record.source);
-        let root = if kind.group().is_empty() {
-            "api"
-        } else {
-            "apis"
+        let is_rival = |entry: &&ManagedFieldsEntry| {
+            let fields = entry
+                .fields_v1
+                .as_ref()
+                .and_then(|it| it.0["f:status"].as_object());
+            let is_plain = |field: &String| !["f:conditions", "."].contains(&field.as_str());
+            let manager = entry.manager.as_deref().unwrap_or_default();
+            entry.subresource.as_deref() == Some("status")
+                && fields.into_iter().flat_map(Map::keys).any(is_plain)
+                && !NOT_RIVALS.iter().any(|start| manager.starts_with(start))
         };
-        let namespace = name
-            .namespace()
-            .map(|namespace| format!("/namespaces/{namespace}"))
-            .unwrap_or_default();
-        let path = format!(
-            "/{root}/{}{namespace}/{}/{}",
-            kind.api_version(),
-            self.config.source_type.plural_name,
-            name.name()
-        );
-        let live: Value = serde_json::from_str(&self.cx.connection().get_path(&path).await?)?;
-        let is_rival = |entry: &&Value| {
-            let mut fields = entry["fieldsV1"]["f:status"]
-                .as_object()
-                .into_iter()
-                .flat_map(Map::keys);
-            entry["subresource"] == "status"
-                && fields.any(|field| !["f:conditions", "."].contains(&field.as_str()))
-                && entry["manager"].as_str().is_some_and(|manager| {
-                    !NOT_RIVALS.iter().any(|start| manager.starts_with(start))
-                })
-        };
-        let Some(rival) = items(&live["metadata"]["managedFields"])
-            .iter()
-            .find(is_rival)
-        else {
+        let managed = self.cx.managed_fields_untracked(&self.source).await?;
+        let Some(rival) = managed.iter().find(is_rival) else {
             return Ok(false);
         };
-        tracing::debug!(
-            "{} writes the status of {} {name}, so the members' are not added up",
-            rival["manager"],
-            kind.name()
-        );
+        if self
+            .cx
+            .state()
+            .is_first_with_other_writer(self.source.kind())
+        {
+            tracing::warn!(
+                "{} writes the status of {} {} in the host, so the members' statuses are not added up on it or on others like it",
+                rival.manager.as_deref().unwrap_or_default(),
+                self.source.kind().name(),
+                record.source,
+            );
+        }
         self.cx
             .state()
             .with(record, |memory| memory.has_other_status_writer = true);

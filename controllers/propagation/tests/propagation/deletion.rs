@@ -257,3 +257,45 @@ async fn what_kubeadmiral_placed_is_taken_over_where_it_runs() {
     world.set_ready(&running, "us", true).await;
     assert_eq!(world.copies(WEB).await, "");
 }
+
+#[tokio::test]
+async fn deleting_the_crds_ends_and_keeps_every_copy_for_a_later_installation() {
+    const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    for is_reversed in [false, true] {
+        let world = World::new(&["eu"]).await;
+        let running = world.run([duplicate(&[]), settings("1"), web(1)]).await;
+        let mut crds = world.list(CRDS).await;
+        if is_reversed {
+            crds.reverse();
+        }
+        for crd in crds {
+            world
+                .delete(&format!(
+                    "{CRDS}/{}",
+                    crd["metadata"]["name"].as_str().unwrap()
+                ))
+                .await;
+            pass(5).await;
+        }
+        pass(120).await;
+        assert_eq!(world.list(CRDS).await.len(), 0);
+        for path in [WEB, SETTINGS] {
+            assert_eq!(world.get(path).await["metadata"]["finalizers"], Value::Null);
+        }
+        assert_eq!(
+            [world.copies(WEB).await, world.copies(SETTINGS).await],
+            ["eu=1", "eu"]
+        );
+        running.shutdown().await.unwrap();
+
+        furnish(&world).await;
+        join(&world, "eu", world.members["eu"].1.kubeconfig()).await;
+        let running = world.run([duplicate(&[]), web(2)]).await;
+        assert_eq!(world.copies(WEB).await, "eu=2");
+        world.remove(&running, WEB).await;
+        assert_eq!(
+            [world.copies(WEB).await, world.copies(SETTINGS).await],
+            ["", ""]
+        );
+    }
+}

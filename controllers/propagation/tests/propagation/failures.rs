@@ -159,3 +159,39 @@ async fn a_member_that_refuses_writes_is_named_and_holds_up_no_other() {
     wait_until_at_rest(&running).await;
     assert_eq!(world.verdict().await, "In eu, us, by PropagationPolicy p");
 }
+
+#[tokio::test]
+async fn a_member_that_fails_in_changing_ways_is_down_from_the_first() {
+    let (world, mut options) = (World::new(&["eu", "us"]).await, Options::default());
+    options.failover_after = Some(Duration::from_secs(100));
+    world.apply(divide(&[])).await;
+    world.apply(web(6)).await;
+    let running = world.start_with(options).await;
+
+    // A recovery starts the count anew. Each call gives the condition a new time of transition.
+    for (is_ready, copies) in [
+        (false, "eu=3 us=3"),
+        (true, "eu=3 us=3"),
+        (false, "eu=3 us=3"),
+        (false, "eu=6 us=3"),
+    ] {
+        world.set_ready(&running, "us", is_ready).await;
+        pass(60).await;
+        assert_eq!(world.copies(WEB).await, copies);
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_a_member_finds_invalid_is_tried_again_now_and_then() {
+    let world = World::new(&["eu"]).await;
+    let running = world.run([duplicate(&[])]).await;
+    let refusal = world.members["eu"]
+        .1
+        .inject(Match::apply("deployments"), Fault::status(422));
+    world.store(&running, web(1)).await;
+    pass(60).await;
+    assert_eq!(world.members["eu"].1.count(Match::apply("deployments")), 1);
+    drop(refusal);
+    pass(90).await;
+    assert_eq!(world.copies(WEB).await, "eu=1");
+}

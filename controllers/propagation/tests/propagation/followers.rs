@@ -148,3 +148,46 @@ async fn a_follower_stays_while_old_pods_or_an_orphaned_leader_need_it() {
     }
     assert_eq!(world.copies(SETTINGS).await, "eu");
 }
+
+#[tokio::test]
+async fn a_claim_that_is_deleted_in_the_host_stays_for_as_long_as_a_workload_uses_it() {
+    let (world, mut source) = (World::new(&["eu"]).await, web(1));
+    let size = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let (path, claim) = core("PersistentVolumeClaim", "data", size);
+    source["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let config = type_config("", "PersistentVolumeClaim", json!({}));
+    let running = world.run([config, duplicate(&[]), claim, source]).await;
+
+    world.remove(&running, &path).await;
+    let copy = world.member("eu").get(&path).await;
+    assert_eq!(copy["metadata"]["deletionTimestamp"], Value::Null);
+    let record = format!("{API}/namespaces/shop/federatedobjects/data-persistentvolumeclaims");
+    assert_eq!(
+        condition_in(&world.get(&record).await)["message"],
+        "Being deleted; it stays while it is used by Deployment web"
+    );
+
+    let running = world.restart(running, Default::default()).await;
+    world.remove(&running, WEB).await;
+    assert_eq!(
+        (world.copies(&path).await, world.get_opt(&path).await),
+        (String::new(), None)
+    );
+}
+
+#[tokio::test]
+async fn a_copy_that_the_member_has_claimed_keeps_its_followers() {
+    let world = World::new(&["eu", "us"]).await;
+    let running = world.run([duplicate(&[]), settings("1"), web(1)]).await;
+    world.set_ready(&running, "us", false).await;
+    let claimed = json!({"metadata": {"labels": {"kubeadmiral.io/managed": "false"}}});
+    world.member("us").patch(WEB, claimed).await;
+    world.remove(&running, WEB).await;
+    world.set_ready(&running, "us", true).await;
+    assert_eq!(
+        [world.copies(WEB).await, world.copies(SETTINGS).await],
+        ["us=1", "us"]
+    );
+    assert_eq!(world.get_opt(WEB).await, None);
+}

@@ -293,3 +293,27 @@ async fn a_misspelt_key_deletes_no_copy() {
     world.remove(&running, WEB).await;
     assert_eq!(world.copies(WEB).await, "eu=2 us=2");
 }
+
+#[tokio::test]
+async fn what_a_type_config_asks_in_vain_is_said_once_and_noted_on_it() {
+    let (world, mut config) = (World::new(&["eu"]).await, deployments());
+    config["spec"]["controllers"] = json!([[
+        "kubeadmiral.io/global-scheduler",
+        "kubeadmiral.io/overridepolicy-controller",
+        "example.com/step"
+    ]]);
+    let running = world.run([config]).await;
+    let running = world.restart(running, Default::default()).await;
+
+    let path = format!("{API}/federatedtypeconfigs/deployments.apps");
+    let noted = async || {
+        world.get(&path).await["metadata"]["annotations"]["propagation.fleetwatch.dev/ignored"]
+            .take()
+    };
+    assert_eq!(
+        noted().await,
+        "example.com/step in spec.controllers has no effect"
+    );
+    world.store(&running, deployments()).await;
+    assert!(noted().await.is_null());
+}

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use crate::world::*;
 
 const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/kubeadmiral-controller-manager:kubeadmiral-member";
-const JOB: &str = "/apis/batch/v1/namespaces/shop/jobs/once";
 
 struct Federation {
     host: ControlPlane,
@@ -215,6 +214,7 @@ async fn a_federation_is_upgraded_places_a_workload_loses_a_member_and_cleans_up
     host.delete(&format!("{API}/federatedtypeconfigs/anythings.example.com"))
         .await;
     a_job_runs_once_in_each_member(&all, &running).await;
+    only_the_node_ports_that_were_asked_for_are_copied(&all, &running).await;
 
     running.shutdown().await.unwrap();
     let proxies = [&all.proxy, &all.members[0].1, to_us];
@@ -263,10 +263,7 @@ async fn a_federation_is_upgraded_places_a_workload_loses_a_member_and_cleans_up
 
 async fn a_job_runs_once_in_each_member(all: &Federation, running: &Running) {
     let (host, [(eu, _), (us, _)]) = (&all.host, &all.members);
-    let pod =
-        json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
-    let metadata = json!({"namespace": "shop", "name": "once", "labels": {POLICY: "p"}});
-    host.apply(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": pod}})).await;
+    host.apply(job()).await;
     all.wait_for(JOB, "/kind", [json!("Job"), json!("Job")])
         .await;
     let uid = eu.kubelet().complete_job("shop", "once").await["metadata"]["uid"].take();
@@ -301,5 +298,47 @@ async fn a_job_runs_once_in_each_member(all: &Federation, running: &Running) {
     .unwrap();
     all.wait_for(JOB, "/kind", [Value::Null, Value::Null]).await;
     eventually("the Job to go", async || host.get_opt(JOB).await.is_none()).await;
+    wait_until_at_rest(running).await;
+}
+
+async fn only_the_node_ports_that_were_asked_for_are_copied(all: &Federation, running: &Running) {
+    const SERVICES: &str = "/api/v1/namespaces/shop/services";
+    let (host, [(eu, _), _]) = (&all.host, &all.members);
+    let service = |name: &str, ports: Value| json!({"metadata": {"name": name}, "spec": {"type": "NodePort", "ports": ports}});
+    let ports = json!([{"name": "a", "port": 80, "nodePort": 30001}, {"name": "b", "port": 81}]);
+    let assigned =
+        host.create(SERVICES, service("entry", ports)).await["spec"]["ports"][1]["nodePort"].take();
+    eu.create(
+        SERVICES,
+        service("own", json!([{"port": 80, "nodePort": assigned}])),
+    )
+    .await;
+
+    let path = format!("{SERVICES}/entry");
+    host.apply(type_config("", "Service", json!({}))).await;
+    host.patch(&path, json!({"metadata": {"labels": {POLICY: "p"}}}))
+        .await;
+    all.wait_for(
+        &path,
+        "/spec/ports/0/nodePort",
+        [json!(30001), json!(30001)],
+    )
+    .await;
+
+    wait_until_at_rest(running).await;
+    let changed = json!([{"name": "a", "port": 80, "nodePort": 30001}, {"name": "b", "port": 81, "nodePort": 30002}]);
+    host.patch(&path, json!({"spec": {"ports": changed}})).await;
+    all.wait_for(
+        &path,
+        "/spec/ports/1/nodePort",
+        [json!(30002), json!(30002)],
+    )
+    .await;
+
+    host.delete(&path).await;
+    eventually("the Service to go", async || {
+        host.get_opt(&path).await.is_none()
+    })
+    .await;
     wait_until_at_rest(running).await;
 }

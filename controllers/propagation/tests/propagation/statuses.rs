@@ -43,7 +43,9 @@ async fn a_generation_is_observed_once_every_member_has_acted_on_it() {
     );
     assert_eq!(roll_out("us", Rollout::complete(2)).await, [2, 6, 3, 6]);
     assert_eq!(
-        world.proxy.count(Match::get("deployments")),
+        world
+            .proxy
+            .count(Match::list("deployments").filter(|it| it.path().contains("/shop/"))),
         0,
         "its own status needs no second look"
     );
@@ -123,4 +125,38 @@ async fn a_custom_kind_is_divided_and_added_up_by_its_paths() {
     }
     wait_until_at_rest(&running).await;
     assert_eq!(world.get(POOL).await["status"], json!({"size": {"up": 6}}));
+}
+
+#[tokio::test]
+async fn stateful_sets_and_daemon_sets_are_added_up_as_kubectl_needs_them() {
+    let world = World::new(&["eu", "us"]).await;
+    let running = world.run([duplicate(&[])]).await;
+    let of_stateful_set = |count| json!({"replicas": count, "readyReplicas": count, "updatedReplicas": count, "currentRevision": "a", "updateRevision": "a"});
+    let of_daemon_set = |count| json!({"desiredNumberScheduled": count, "updatedNumberScheduled": count, "numberAvailable": count});
+    for (kind, each, total) in [
+        ("StatefulSet", of_stateful_set(2), of_stateful_set(4)),
+        ("DaemonSet", of_daemon_set(2), of_daemon_set(4)),
+    ] {
+        let (mut source, mut each) = (web(2), each);
+        (source["kind"], each["observedGeneration"]) = (kind.into(), 1.into());
+        if kind == "DaemonSet" {
+            source["spec"].as_object_mut().unwrap().remove("replicas");
+        }
+        world.apply(type_config("apps", kind, json!({}))).await;
+        world.store(&running, source).await;
+        let path = WEB.replace("deployment", &kind.to_lowercase());
+        for name in ["eu", "us"] {
+            world
+                .member(name)
+                .patch(&format!("{path}/status"), json!({"status": each}))
+                .await;
+        }
+        wait_until_at_rest(&running).await;
+
+        let status = world.get(&path).await["status"].take();
+        assert_eq!(status["observedGeneration"], 1);
+        for (field, sum) in total.as_object().unwrap() {
+            assert_eq!(status[field], *sum, "{field} of {kind}");
+        }
+    }
 }

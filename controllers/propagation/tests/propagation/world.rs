@@ -16,6 +16,7 @@ pub const OVERRIDES: &str = "kubeadmiral.io/override-policy-name";
 pub const WEB: &str = "/apis/apps/v1/namespaces/shop/deployments/web";
 pub const RECORD: &str =
     "/apis/core.kubeadmiral.io/v1alpha1/namespaces/shop/federatedobjects/web-deployments.apps";
+pub const JOB: &str = "/apis/batch/v1/namespaces/shop/jobs/once";
 pub const SETTINGS: &str = "/api/v1/namespaces/shop/configmaps/settings";
 
 pub struct World {
@@ -99,6 +100,13 @@ pub fn web(replicas: u32) -> Value {
             "template": {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}},
         },
     })
+}
+
+pub fn job() -> Value {
+    let pod =
+        json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
+    let metadata = json!({"namespace": "shop", "name": "once", "labels": {POLICY: "p"}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": pod}})
 }
 
 pub fn settings(value: &str) -> Value {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, hash::Hash, sync::Arc, time::Duration};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -393,6 +394,16 @@ impl<S> Context<S> {
             subresource.to_owned(),
         );
         async move { subresources::get(&run_cx?, &target, &subresource).await }
+    }
+
+    /// Gets an object's `managedFields`, which say who has set which of its fields. Caches do not keep them, so this
+    /// asks the server, and a change to them does not run the key again.
+    pub fn managed_fields_untracked<V>(
+        &self,
+        target: &Object<V>,
+    ) -> impl Future<Output = Result<Vec<ManagedFieldsEntry>>> + Send + use<V, S> {
+        let (run_cx, target) = (self.context_for(target), target.record.clone());
+        async move { run_cx?.reader().managed_fields(&target).await }
     }
 
     /// A named set of patches to objects of one kind. Applying it undoes the patch on former targets.

@@ -5,6 +5,7 @@ mod needs;
 use std::{pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, poll};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use tokio::time::{Instant, timeout};
 
 pub(crate) use self::needs::Objects;
@@ -330,6 +331,27 @@ impl<'a> Reader<'a> {
     /// The object as the server has it now, with its `managedFields`.
     pub async fn fetch(self, kind: &Kind, name: &ObjectName) -> Result<Option<Arc<Record>>> {
         Ok(self.fetch_at_version(kind, name).await?.0)
+    }
+
+    pub async fn managed_fields(self, target: &Record) -> Result<Vec<ManagedFieldsEntry>> {
+        self.need(Objects::of(target), &["list"]);
+        let object = target.reference();
+        let live = self.fetch(&object.kind, &object.name).await?;
+        let gone = || target.error(Cause::Gone, "get", "it has been deleted");
+        let live = live
+            .filter(|it| it.uid() == target.uid())
+            .ok_or_else(gone)?;
+        let (body, end) = live.unpack();
+        match &body[end..] {
+            [] => Ok(Vec::new()),
+            entries => serde_json::from_slice(entries).map_err(|error| {
+                target.error(
+                    Cause::Undecodable,
+                    "decode",
+                    format!("its managedFields: {error}"),
+                )
+            }),
+        }
     }
 
     /// A list by name, since whoever caches a kind may list it, but not always get it.

@@ -1,0 +1,129 @@
+//! What runs once: Jobs and Pods, and the Jobs of a CronJob.
+
+use fleetwatch::Running;
+use fleetwatch_testenv::wait_until_at_rest;
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+/// As kubectl does. The server's own default for a Job is to orphan.
+async fn delete_job(world: &World) {
+    let options = json!({"propagationPolicy": "Background"});
+    world.request("DELETE", JOB, Some(options)).await.unwrap();
+}
+
+async fn with_job() -> (World, Running) {
+    let world = World::new(&["eu", "us"]).await;
+    let config = type_config("batch", "Job", json!({}));
+    let running = world.run([config, duplicate(&[]), job()]).await;
+    (world, running)
+}
+
+#[tokio::test]
+async fn an_ended_job_does_not_run_again_in_a_member_that_leaves_and_comes_back() {
+    let (world, running) = with_job().await;
+    let (eu, us) = (world.member("eu"), world.member("us"));
+
+    // It ends while nobody sees that.
+    world.set_ready(&running, "eu", false).await;
+    let ended = eu.kubelet().complete_job("shop", "once").await;
+    world.store(&running, duplicate(&["us"])).await;
+    world.set_ready(&running, "eu", true).await;
+    let running = world.restart(running, Default::default()).await;
+    world.store(&running, duplicate(&["eu"])).await;
+    assert_eq!(
+        eu.get(JOB).await["metadata"]["uid"],
+        ended["metadata"]["uid"]
+    );
+    assert_eq!(
+        us.get_opt(JOB).await,
+        None,
+        "one that still runs is stopped"
+    );
+
+    world.store(&running, duplicate(&["us"])).await;
+    assert_eq!(world.copies(JOB).await, "eu us");
+    delete_job(&world).await;
+    wait_until_at_rest(&running).await;
+    assert_eq!(world.copies(JOB).await, "");
+}
+
+#[tokio::test]
+async fn a_job_that_is_left_in_a_member_can_be_deleted_there() {
+    let (world, running) = with_job().await;
+    let finalizers =
+        async |name| world.member(name).get(JOB).await["metadata"]["finalizers"].take();
+    assert!(finalizers("eu").await.is_array());
+
+    world.remove(&running, &cluster("eu")).await;
+    assert_eq!(finalizers("eu").await, Value::Null);
+    assert_eq!(world.get_opt(&cluster("eu")).await, None);
+
+    running.shutdown().await.unwrap();
+    world
+        .patch(JOB, json!({"metadata": {"finalizers": null}}))
+        .await;
+    delete_job(&world).await;
+    let _running = world.run([]).await;
+    assert_eq!(finalizers("us").await, Value::Null);
+    assert!(
+        world
+            .list(&format!("{API}/federatedobjects"))
+            .await
+            .is_empty()
+    );
+    assert_eq!(
+        event(&world, "shop", "CopiesLeft").await,
+        "Job once went without its finalizer, so its copies stay in us"
+    );
+}
+
+#[tokio::test]
+async fn a_member_that_is_away_or_refuses_is_removed_although_it_has_a_job() {
+    let (world, running) = with_job().await;
+    world.set_ready(&running, "eu", false).await;
+    world.remove(&running, &cluster("eu")).await;
+    let _refusal = world.members["us"].1.inject(
+        fleetwatch_testenv::Match::any().writes(),
+        fleetwatch_testenv::Fault::status(403),
+    );
+    world.remove(&running, &cluster("us")).await;
+    assert!(
+        world
+            .list(&format!("{API}/federatedclusters"))
+            .await
+            .is_empty()
+    );
+    assert_eq!(world.copies(JOB).await, "eu us");
+}
+
+#[tokio::test]
+async fn a_cron_jobs_former_follower_stays_while_one_of_its_jobs_runs() {
+    const NIGHTLY: &str = "/apis/batch/v1/namespaces/shop/cronjobs/nightly";
+    let nightly = |settings: &str| {
+        let mut spec = job()["spec"].take();
+        spec["template"]["spec"]["containers"][0]["envFrom"] =
+            json!([{"configMapRef": {"name": settings}}]);
+        let metadata = json!({"namespace": "shop", "name": "nightly", "labels": {POLICY: "p"}});
+        json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": {"schedule": "0 0 * * *", "jobTemplate": {"spec": spec}}})
+    };
+    let world = World::new(&["eu"]).await;
+    let config = type_config("batch", "CronJob", json!({}));
+    let running = world
+        .run([config, duplicate(&[]), settings("1"), nightly("settings")])
+        .await;
+    let set_active = async |active: Value| {
+        let status = json!({"status": {"active": active}});
+        world
+            .member("eu")
+            .patch(&format!("{NIGHTLY}/status"), status)
+            .await;
+        wait_until_at_rest(&running).await;
+    };
+
+    set_active(json!([{"kind": "Job", "name": "nightly-1"}])).await;
+    world.store(&running, nightly("other")).await;
+    assert_eq!(world.copies(SETTINGS).await, "eu");
+    set_active(Value::Null).await;
+    assert_eq!(world.copies(SETTINGS).await, "");
+}
