@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"log"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
@@ -71,8 +71,15 @@ func (c *cluster) identities() string {
 }
 
 func (c *cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Query().Get("sendInitialEvents") != "true" {
-		log.Fatalf("only streaming lists are replayed, not %s", r.URL)
+	query := r.URL.Query()
+	if !query.Has("watch") {
+		c.serveMetadata(w, r)
+		return
+	}
+	isList := query.Get("sendInitialEvents") == "true"
+	if !isList && !c.isAt(query.Get("resourceVersion")) {
+		serveStatus(w, apierrors.NewResourceExpired("past events are not kept"))
+		return
 	}
 	mediaType, contentType := runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	if strings.HasPrefix(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
@@ -89,10 +96,12 @@ func (c *cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		return events.Encode(&metav1.WatchEvent{Type: string(kind), Object: runtime.RawExtension{Raw: encoded}})
 	}
-	for err := c.list(send); ; {
-		if err = errors.Join(err, body.Flush(), http.NewResponseController(w).Flush()); err != nil {
-			log.Fatal(err)
-		}
+	var err error
+	if isList {
+		err = c.list(send)
+	}
+	// A client that hangs up asks again.
+	for errors.Join(err, body.Flush(), http.NewResponseController(w).Flush()) == nil {
 		select {
 		case <-r.Context().Done():
 			return
@@ -102,6 +111,12 @@ func (c *cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			c.churned <- last
 		}
 	}
+}
+
+func (c *cluster) isAt(version string) bool {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return version == strconv.Itoa(c.version)
 }
 
 func (c *cluster) list(send sender) error {
@@ -136,11 +151,11 @@ func (c *cluster) churn(count int, send sender) (last string, err error) {
 			case watch.Modified:
 				pod.Generation++
 			}
-			if err := send(kind, pod); err != nil {
-				return "", err
+			if err == nil {
+				err = send(kind, pod)
 			}
 		}
 		last = fmt.Sprint(pod.Namespace, " ", pod.Name, " ", pod.ResourceVersion)
 	}
-	return last, nil
+	return last, err
 }

@@ -63,7 +63,9 @@ func run(folder string) error {
 	}
 	pods := &cluster{recorded: recorded.Items, churns: make(chan int), churned: make(chan string)}
 	http.Handle("/", proxy)
-	http.Handle("/api/v1/pods", pods)
+	for _, path := range []string{"pods", "namespaces/{namespace}/pods", "namespaces/{namespace}/pods/{name}"} {
+		http.Handle("/api/v1/"+path, pods)
+	}
 	go func() {
 		log.Fatal(http.ServeTLS(listener, nil, filepath.Join(folder, "serving.crt"), filepath.Join(folder, "serving.key")))
 	}()

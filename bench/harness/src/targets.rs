@@ -121,7 +121,7 @@ const ON_ITS_OWN: [(Workload, &str, Measure, f64); 25] = [
     ),
     (
         Churn,
-        "RSS after an hour's churn and after half of it",
+        "RSS after ten hours' churn and after five",
         Measure::LateGrowth("RSS after"),
         1.01,
     ),

@@ -64,7 +64,7 @@ pub enum Workload {
     Load,
     /// fleetwatch alone: 200,000 pods, replayed
     Growth,
-    /// fleetwatch alone: an hour's worth of events on 20,000 pods, replayed
+    /// fleetwatch alone: ten hours' worth of events on 20,000 pods, replayed
     Churn,
     /// `fleetwatch run federation` with a member of 20,000 pods
     Federation,

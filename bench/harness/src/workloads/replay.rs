@@ -15,8 +15,11 @@ use crate::{
 };
 
 const US: Contender = Contender::Fleetwatch;
-/// Ten minutes at 90 events a second.
-const EVENTS_PER_ROUND: usize = 54_000;
+/// At 90 events a second.
+const EVENTS_PER_HOUR: usize = 324_000;
+const HOURS: usize = 10;
+/// The replay server answers no check of the cache while it sends, so an hour is sent in parts.
+const PARTS: usize = 12;
 
 pub async fn growth(options: &Options, recorded: usize) -> Result<Sheet> {
     let mut sheet = Sheet::new(format!(
@@ -52,10 +55,10 @@ pub async fn growth(options: &Options, recorded: usize) -> Result<Sheet> {
 }
 
 pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
-    let events = options.scaled(EVENTS_PER_ROUND);
+    let events = options.scaled(EVENTS_PER_HOUR);
     let mut sheet = Sheet::new(format!(
         "{} updates, deletes and adds on {pods} pods; replayed",
-        6 * events
+        HOURS * events
     ))?;
     let mut replay = Replay::start(options, pods).await?;
     replay.server.ask("copies 1").await?;
@@ -66,9 +69,14 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
         process.settled_rss_mib().await?,
     )?;
     let before = process.usage.cpu()?;
-    for round in 1..=6 {
-        let last = replay.server.ask(&format!("churn {events}")).await?;
-        process.ask(&format!("await {last}")).await?;
+    for round in 1..=HOURS {
+        for _ in 0..PARTS {
+            let last = replay
+                .server
+                .ask(&format!("churn {}", events / PARTS))
+                .await?;
+            process.ask(&format!("await {last}")).await?;
+        }
         sheet.record(
             US,
             &format!("RSS after {} events, MiB", round * events),
@@ -78,7 +86,7 @@ pub async fn churn(options: &Options, pods: usize) -> Result<Sheet> {
     sheet.record(
         US,
         "CPU per event in a flood, µs",
-        micros_each(process.usage.cpu()? - before, 6 * events),
+        micros_each(process.usage.cpu()? - before, HOURS * events),
     )?;
     process
         .prove("identities", &replay.server.ask("identities").await?)
