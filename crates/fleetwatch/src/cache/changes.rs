@@ -212,15 +212,23 @@ impl<V: Readable> Changes<V> {
         let reference = new.as_ref().or(old.as_ref())?.reference();
         let remembered = self.undecodable.swap_remove(&name);
         let was_undecodable = remembered.is_some();
-        let old = remembered.unwrap_or_else(|| Object::decode(old?, self.whole).ok());
+        let may_be_equal =
+            !self.whole || old.as_ref().map(|it| it.digests) == new.as_ref().map(|it| it.digests);
+        // An earlier state that did not decode would have been remembered. Few subscribers look at a whole one.
+        let old = remembered.unwrap_or_else(|| match old? {
+            old if self.whole => Some(Object::decode_on_first_use(old)),
+            old => Object::decode_once(old, self.whole).ok(),
+        });
         Some(
             match (
                 old,
-                new.map(|record| Object::<V>::decode(record, self.whole)),
+                new.map(|record| Object::<V>::decode_once(record, self.whole)),
             ) {
                 (None, Some(Ok(new))) => Change::Added(new),
                 // Folded updates can cancel out.
-                (Some(old), Some(Ok(new))) if !was_undecodable && *old == *new => return None,
+                (Some(old), Some(Ok(new))) if !was_undecodable && may_be_equal && *old == *new => {
+                    return None;
+                }
                 (Some(old), Some(Ok(new))) => Change::Updated { old, new },
                 (Some(old), None) => Change::Deleted(old),
                 (None, None) => Change::UndecodableDeleted(reference),

@@ -111,7 +111,12 @@ fn differ_only_in(annotation: &str, old: &Record, new: &Record) -> bool {
 }
 
 fn same_view<V: Readable>(old: &Arc<Record>, new: &Arc<Record>) -> bool {
-    let (Ok(old), Ok(new)) = (old.value::<V>(false), new.value::<V>(false)) else {
+    let new = if old.keeps::<V>() {
+        new.value::<V>(false)
+    } else {
+        new.unkept_view()
+    };
+    let (Ok(old), Ok(new)) = (old.unkept_view::<V>(), new) else {
         return false;
     };
     Arc::ptr_eq(&old, &new) || catch_unwind(AssertUnwindSafe(|| old == new)).unwrap_or(false)

@@ -13,7 +13,11 @@ mod unpacked;
 pub(crate) mod version;
 mod view;
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
 use serde::Serialize;
 
@@ -36,23 +40,65 @@ use crate::{Cause, ClusterName, Error, Kind, ObjectName, Result, wire::json};
 /// Its identity is kept outside the view, so any view can be patched, deleted or made an owner.
 pub struct Object<V> {
     pub(crate) record: Arc<Record>,
-    value: Arc<V>,
+    value: Decoded<V>,
+}
+
+enum Decoded<V> {
+    Now(Arc<V>),
+    OnFirstUse(Arc<Deferred<V>>),
+}
+
+struct Deferred<V> {
+    value: OnceLock<Arc<V>>,
+    decode: fn(&Arc<Record>) -> Arc<V>,
 }
 
 impl<V: Readable> Object<V> {
     /// Gives the record back if it would have to be decoded.
     pub(crate) fn ready(record: Arc<Record>) -> Result<Self, Arc<Record>> {
         match record.ready_value() {
-            Some(value) => Ok(Self { record, value }),
+            Some(value) => Ok(Self {
+                record,
+                value: Decoded::Now(value),
+            }),
             None => Err(record),
         }
     }
 
     pub(crate) fn decode(record: Arc<Record>, whole: bool) -> Result<Self> {
         Ok(Self {
-            value: record.value(whole)?,
+            value: Decoded::Now(record.value(whole)?),
             record,
         })
+    }
+
+    /// For a reader that is given each state once, so that no view is kept for it.
+    pub(crate) fn decode_once(record: Arc<Record>, whole: bool) -> Result<Self> {
+        let value = if whole {
+            record.value(true)
+        } else {
+            record.unkept_view()
+        };
+        Ok(Self {
+            value: Decoded::Now(value?),
+            record,
+        })
+    }
+
+    /// For a record that has decoded as a whole `V` before, and whose content may never be looked at.
+    pub(crate) fn decode_on_first_use(record: Arc<Record>) -> Self {
+        let deferred = Deferred {
+            value: OnceLock::new(),
+            decode: |record| {
+                record
+                    .value(true)
+                    .expect("the same JSON has decoded before")
+            },
+        };
+        Self {
+            record,
+            value: Decoded::OnFirstUse(Arc::new(deferred)),
+        }
     }
 }
 
@@ -142,7 +188,10 @@ impl<V> Deref for Object<V> {
     type Target = V;
 
     fn deref(&self) -> &V {
-        &self.value
+        match &self.value {
+            Decoded::Now(value) => value,
+            Decoded::OnFirstUse(it) => it.value.get_or_init(|| (it.decode)(&self.record)),
+        }
     }
 }
 
@@ -150,7 +199,10 @@ impl<V> Clone for Object<V> {
     fn clone(&self) -> Self {
         Self {
             record: self.record.clone(),
-            value: self.value.clone(),
+            value: match &self.value {
+                Decoded::Now(value) => Decoded::Now(value.clone()),
+                Decoded::OnFirstUse(deferred) => Decoded::OnFirstUse(deferred.clone()),
+            },
         }
     }
 }

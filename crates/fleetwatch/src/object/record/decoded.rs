@@ -1,6 +1,6 @@
 //! Which decoded values stay with their records.
 //!
-//! A view is kept from its first read, and equal views are one value. A whole object is kept from its second
+//! A view is kept from its first read, though not for a change stream, and equal views are one value. A whole object is kept from its second
 //! decoding in a short time. Once the budget is spent, nothing is evicted to make room: a scan that is too large
 //! would otherwise evict each value just before its next use. Values leave when they are no longer read.
 //!
@@ -100,6 +100,19 @@ impl Record {
             None if whole => self.decode_whole(),
             None => self.decode_shared(),
         }
+    }
+
+    /// The record as a view, which stays only among the recent values unless another reader has it kept.
+    pub fn unkept_view<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
+        if let Some(value) = self.ready_value() {
+            return Ok(value);
+        }
+        let (value, input) = self.decode_view::<V>(&self.pooled_json())?;
+        Ok(self.attach(Arc::new(value), cost_of::<V>(input.len), false))
+    }
+
+    pub fn keeps<V: Readable>(&self) -> bool {
+        each(&self.decoded.lock()).any(|decoded| decoded.cost > 0 && decoded.value.is::<V>())
     }
 
     /// The value, if that takes no decoding.
