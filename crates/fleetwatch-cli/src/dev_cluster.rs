@@ -10,7 +10,6 @@ use std::{
 use fleetwatch::{BoxError, cli};
 use fleetwatch_testenv::ControlPlane;
 use tempfile::NamedTempFile;
-use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,14 +22,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let interrupted = crate::signals::interrupted()?;
     tokio::select! {
         outcome = serve(args) => outcome,
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        () = interrupted => Ok(()),
     }
 }
 

@@ -9,6 +9,8 @@ mod examples;
 mod manifests;
 mod new;
 mod run;
+#[cfg(feature = "demo")]
+mod signals;
 #[cfg(all(test, feature = "demo"))]
 mod snapshot;
 

@@ -86,10 +86,15 @@ async fn end_cascade(cluster: &Object<Candidate>, cx: &Cx) -> Result<bool> {
     let removed = cx
         .patch(cluster, json!({"metadata": {"finalizers": [FINALIZER]}}))
         .await?;
-    if is_asked_for && removed.changed() {
-        let note = format!(
-            "Managed objects may be left in the member: nothing deleted them within {timeout:?}"
-        );
+    if is_awaited && removed.changed() {
+        let note = match is_asked_for {
+            true => format!(
+                "Managed objects may be left in the member: nothing deleted them within {timeout:?}"
+            ),
+            false => format!(
+                "Jobs and Pods in the member may keep their finalizers: nothing removed them within {timeout:?}"
+            ),
+        };
         tracing::warn!(member = %cluster.name(), "{note}");
         cx.publish(
             cluster,

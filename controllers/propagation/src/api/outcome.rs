@@ -15,6 +15,8 @@ pub enum Outcome {
     Removed,
     /// It was to be removed, but has run to its end.
     Ended,
+    /// It was to be removed unless it is adopted, which it is.
+    Adopted,
     ClusterNotReady,
     AlreadyExists,
     ManagedLabelFalse,
@@ -37,6 +39,7 @@ impl Outcome {
                 | Self::WaitingForRemoval
                 | Self::Removed
                 | Self::Ended
+                | Self::Adopted
                 | Self::ClusterNotReady
         )
     }
@@ -90,6 +93,10 @@ impl Status {
                 .binary_search_by(|entry| entry.cluster.as_str().cmp(member))
                 .ok()?,
         )
+    }
+
+    pub fn outcome(&self, member: &str) -> Option<Outcome> {
+        self.entry(member).map(|entry| entry.status)
     }
 
     /// An older report proves nothing, since the member may have been given a copy again in between.

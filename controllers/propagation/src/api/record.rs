@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     fnv32, names,
+    outcome::Outcome,
     source::PolicyRef,
     type_config::SourceType,
     typed::{ClusterFederatedObject, FederatedObject, Typed},
@@ -124,8 +125,17 @@ pub enum Removal {
 }
 
 impl Removal {
+    /// Whether it means to delete. The member's outcome may yet [call that off](Self::after).
     pub fn deletes(self) -> bool {
-        matches!(self, Self::Delete | Self::DeleteUnlessEnded)
+        !matches!(self, Self::Orphan | Self::Release)
+    }
+
+    /// It becomes `Orphan` if the copy turns out to stay, so that its followers stay too.
+    pub fn after(self, outcome: Option<Outcome>) -> Self {
+        match outcome {
+            Some(Outcome::ManagedLabelFalse | Outcome::Adopted) if self.deletes() => Self::Orphan,
+            _ => self,
+        }
     }
 }
 

@@ -152,6 +152,13 @@ impl Source {
             .or_else(|| self.named(names::CLUSTER_POLICY, "ClusterPropagationPolicy"))
     }
 
+    /// Whether it is placed by a policy of its own.
+    pub fn asks_for_copies(&self) -> bool {
+        !self.is_deleted
+            && self.policy().is_some()
+            && self.annotation(names::NOT_FEDERATED).is_none()
+    }
+
     /// In the order in which they apply.
     pub fn override_policies(&self) -> impl Iterator<Item = PolicyRef> + use<> {
         [

@@ -102,6 +102,10 @@ impl Task<'_> {
     async fn keep(&mut self, role: Role) -> Result<()> {
         let (hub, name) = (self.cx.hub(), &self.record.source);
         let copy = api::get::<Copy, _>(self.cx, &self.kind, name).await?;
+        if role == Role::Retained && copy.is_none() {
+            self.conclude(Outcome::Removed, "");
+            return Ok(());
+        }
         let status = copy
             .as_ref()
             .filter(|copy| copy.is_managed)

@@ -17,15 +17,18 @@ impl Task<'_> {
             return Ok(());
         };
         let is_namespace = self.config.source_type.id() == ("", "Namespace");
-        let is_orphaned =
-            removal == Removal::Orphan || (removal == Removal::OrphanAdopted && copy.is_adopted);
-        // The source's key decides anew about these two, since their followers have to stay.
-        if removal.deletes() && copy.is_refused {
-            self.conclude(Outcome::ManagedLabelFalse, "");
-            return Ok(());
-        }
-        if removal == Removal::DeleteUnlessEnded && status::has_ended(&copy.status.value()) {
-            self.conclude(Outcome::Ended, "");
+        let is_orphaned = removal == Removal::Orphan;
+        let has_ended =
+            || !self.record.plan.state.is_ending && status::has_ended(&copy.status.value());
+        // The record has to say that these stay, since their followers go by it.
+        let obstacle = match removal {
+            _ if removal.deletes() && copy.is_refused => Some(Outcome::ManagedLabelFalse),
+            Removal::OrphanAdopted if copy.is_adopted => Some(Outcome::Adopted),
+            Removal::DeleteUnlessEnded if has_ended() => Some(Outcome::Ended),
+            _ => None,
+        };
+        if let Some(outcome) = obstacle {
+            self.conclude(outcome, "");
             return Ok(());
         }
         if copy.finalizers.iter().any(|it| it == names::COPY_FINALIZER) {
@@ -34,7 +37,7 @@ impl Task<'_> {
         } else if removal == Removal::Release {
             self.conclude(Outcome::Removed, "");
             return Ok(());
-        } else if is_namespace || is_orphaned || copy.is_refused {
+        } else if is_namespace || is_orphaned {
             let annotations = json!({names::ORPHANED: is_orphaned.then_some("true")});
             if copy.is_managed {
                 self.cx.patch(&copy, json!({"metadata": {"labels": {names::MANAGED: null}, "annotations": annotations}})).await?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{self, Json, items, member::Members, names, record::Record, type_config::TypeConfig},
-    content::status,
+    content::{pod_spec_pointer, status},
     reports::{self, Cx, Reports, Summary},
 };
 
@@ -24,7 +24,7 @@ struct Collected {
 pub fn has_summaries(config: &TypeConfig) -> bool {
     status::has_sum(config)
         || !config.path_definition.replicas_spec.is_empty()
-        || config.source_type.id() == ("batch", "CronJob")
+        || pod_spec_pointer(&config.source_type).is_some()
 }
 
 fn kind_for(record: &Object<Record>) -> Kind {

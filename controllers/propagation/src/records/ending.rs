@@ -1,15 +1,15 @@
 //! How a record goes, also when no source's key is left to see to that.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use fleetwatch::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     api::{
         self, member, names,
         outcome::{Status, some_of},
-        record::{self, Record, Removal, Role},
+        record::{self, Plan, Record, Removal, Role},
         source::Source,
         type_config::{self, TypeConfig},
     },
@@ -33,7 +33,7 @@ pub(super) async fn release_if_abandoned(
     };
     let is_in_use = match (config, &source) {
         (Some(_), Some(_)) => true,
-        (Some(_), None) => is_cleaning_up(record, outcomes, cx).await?,
+        (Some(_), None) => clean_up(record, outcomes, cx).await?,
         (None, source) => !record.is_deleted && source.as_ref().is_some_and(|it| !it.is_deleted),
     };
     if is_in_use {
@@ -54,11 +54,9 @@ pub(super) async fn release_if_abandoned(
         )
         .await?;
     }
-    if let Some(config) =
-        config.filter(|_| !record.plan.state.is_abandoned && !record.plan.state.is_ending)
-    {
+    if let Some(config) = config.filter(|_| !record.plan.state.is_abandoned) {
         report_copies_left(record, cx);
-        if config.runs_once() {
+        if config.runs_once() && !record.plan.state.is_ending {
             return abandon(record, true, cx).await.map(|()| true);
         }
     }
@@ -70,11 +68,46 @@ pub(super) async fn release_if_abandoned(
     Ok(true)
 }
 
-async fn is_cleaning_up(record: &Record, outcomes: &Status, cx: &Cx) -> Result<bool> {
+/// Goes on with the removals that the source's key began. Returns whether any is unfinished.
+async fn clean_up(record: &Object<Record>, outcomes: &Status, cx: &Cx) -> Result<bool> {
+    if !record.plan.state.is_ending {
+        return Ok(false);
+    }
+    let plan = with_roles(record, |name, role| match role {
+        Role::Leaving(removal) => Role::Leaving(removal.after(outcomes.outcome(name))),
+        _ => role,
+    });
+    if plan != record.plan {
+        store(record, &plan, None, cx).await?;
+    }
     let members = cx.derived(member::members).await?;
-    let is_left =
-        |(name, _): (&str, Role)| members.get(name).is_some() && !outcomes.is_removed(name, record);
-    Ok(record.plan.state.is_ending && record.plan.members().any(is_left))
+    let is_left = |(name, role): (&str, Role)| {
+        role.is_leaving() && members.get(name).is_some() && !outcomes.is_removed(name, record)
+    };
+    Ok(plan.members().any(is_left))
+}
+
+fn with_roles(record: &Record, change: impl Fn(&str, Role) -> Role) -> Plan {
+    let roles = record
+        .plan
+        .members()
+        .map(|(name, role)| (name.to_owned(), change(name, role)));
+    Plan {
+        roles: roles.collect::<BTreeMap<_, _>>().into(),
+        ..record.plan.clone()
+    }
+}
+
+async fn store(record: &Object<Record>, plan: &Plan, spec: Option<Value>, cx: &Cx) -> Result<()> {
+    let all = [plan.annotation_patch(record.has_state)]
+        .into_iter()
+        .chain(spec.map(|spec| ("/spec".into(), spec)));
+    let changes = all.map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+    cx.json_patch(record, changes.collect())
+        .if_unchanged()
+        .await?;
+    cx.requeue_after(Duration::ZERO);
+    Ok(())
 }
 
 /// The source may have asked in its last moment that they stay, and nothing shows that now.
@@ -82,6 +115,7 @@ fn report_copies_left(record: &Object<Record>, cx: &Cx) {
     let members: Vec<_> = record
         .plan
         .members()
+        .filter(|(_, role)| !role.is_leaving())
         .map(|(name, _)| name.to_owned())
         .collect();
     if !members.is_empty() {
@@ -99,22 +133,17 @@ fn report_copies_left(record: &Object<Record>, cx: &Cx) {
 
 /// Tells the followers that the copies stay. With `releases`, the copies then lose their finalizers.
 async fn abandon(record: &Object<Record>, releases: bool, cx: &Cx) -> Result<()> {
-    let (mut plan, mut changes) = (record.plan.clone(), Vec::new());
+    let mut plan = with_roles(record, |_, role| {
+        if releases {
+            Role::Leaving(Removal::Release)
+        } else {
+            role
+        }
+    });
     plan.state.is_abandoned = true;
-    if releases {
-        let leaving = record
-            .plan
-            .members()
-            .map(|(name, _)| (name.to_owned(), Role::Leaving(Removal::Release)));
-        plan.roles = leaving.collect::<std::collections::BTreeMap<_, _>>().into();
-        plan.state.is_ending = true;
-        changes.push(json!({"op": "add", "path": "/spec", "value": plan.spec(&record.kind, &record.source, "")}));
-    }
-    let (path, value) = plan.annotation_patch(record.has_state);
-    changes.push(json!({"op": "add", "path": path, "value": value}));
-    cx.json_patch(record, changes.into()).if_unchanged().await?;
-    cx.requeue_after(Duration::ZERO);
-    Ok(())
+    plan.state.is_ending |= releases;
+    let spec = releases.then(|| plan.spec(&record.kind, &record.source, ""));
+    store(record, &plan, spec, cx).await
 }
 
 /// Whether each follower has noted the members in which this leader leaves a copy behind. Until then the leader's

@@ -36,7 +36,7 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
     }
     let kinds = cx.derived(type_config::kinds).await?;
     let config = kinds.find(&record.kind);
-    if (record.is_deleted || config.is_none())
+    if (record.is_deleted || record.owner_uid.is_none() || config.is_none())
         && ending::release_if_abandoned(&record, config, &stored.status, &cx).await?
     {
         return Ok(());
@@ -80,6 +80,13 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
             "No FederatedTypeConfig names its kind, so its copies stay as they are",
         )),
     };
+    // Its entries would all be old ones, and pass for the result of this generation.
+    if problem.is_none()
+        && !clusters.is_empty()
+        && clusters.iter().all(|it| is_anothers(&it.cluster))
+    {
+        return Ok(());
+    }
     let since = cx.state().with(&record, |memory| {
         memory.waiting_since = memory
             .waiting_since
@@ -146,6 +153,7 @@ fn entry_of(
             Outcome::WaitingForRemoval
                 | Outcome::Removed
                 | Outcome::Ended
+                | Outcome::Adopted
                 | Outcome::DeletionFailed
         )
     };

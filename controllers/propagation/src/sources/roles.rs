@@ -44,7 +44,7 @@ impl Subject<'_> {
                 .iter()
                 .map(|(name, share)| (name.clone(), Role::Scheduled(*share))),
         );
-        let runs_once = self.config.runs_once() && self.source.policy().is_some();
+        let runs_once = self.config.runs_once() && self.source.asks_for_copies();
         for (name, before) in self
             .previous
             .members()
@@ -53,7 +53,7 @@ impl Subject<'_> {
             let Some(member) = self.members.get(name) else {
                 continue;
             };
-            let outcome = self.outcomes.entry(name).map(|entry| entry.status);
+            let outcome = self.outcomes.outcome(name);
             let is_removed = || {
                 self.record
                     .is_some_and(|record| self.outcomes.is_removed(name, record))
@@ -75,15 +75,11 @@ impl Subject<'_> {
                 {
                     continue;
                 }
-                Role::Leaving(removal)
-                    if removal.deletes() && outcome == Some(Outcome::ManagedLabelFalse) =>
-                {
-                    Role::Leaving(Removal::Orphan)
-                }
+                Role::Retained if is_removed() => continue,
                 Role::Leaving(Removal::DeleteUnlessEnded) if outcome == Some(Outcome::Ended) => {
                     Role::Retained
                 }
-                Role::Leaving(_) => before,
+                Role::Leaving(removal) => Role::Leaving(removal.after(outcome)),
                 _ if self.source.is_deleted && roles.contains_key(name) => continue,
                 _ if self.source.is_deleted => Role::Leaving(self.removal()),
                 _ if self.previous.state.needed_in.contains(name) && !roles.contains_key(name) => {

@@ -101,9 +101,10 @@ async fn adoption_is_by_member_and_what_was_adopted_can_be_left_behind() {
     assert_eq!(world.copies(WEB).await, "eu=1 new=1 us=9");
     world.remove(&running, WEB).await;
     assert_eq!(world.copies(WEB).await, "eu=1 us=9");
-    assert!(
-        world.copies(SETTINGS).await.starts_with("eu"),
-        "its pods still need it"
+    assert_eq!(
+        world.copies(SETTINGS).await,
+        "eu",
+        "only its pods still need it"
     );
     assert_eq!(
         world.member("eu").get(WEB).await["metadata"]["labels"]["kubeadmiral.io/managed"],

@@ -151,16 +151,17 @@ async fn a_follower_stays_while_old_pods_or_an_orphaned_leader_need_it() {
 
 #[tokio::test]
 async fn a_claim_that_is_deleted_in_the_host_stays_for_as_long_as_a_workload_uses_it() {
-    let (world, mut source) = (World::new(&["eu"]).await, web(1));
-    let size = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
-    let (path, claim) = core("PersistentVolumeClaim", "data", size);
-    source["spec"]["template"]["spec"]["volumes"] =
-        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}]);
-    let config = type_config("", "PersistentVolumeClaim", json!({}));
-    let running = world.run([config, duplicate(&[]), claim, source]).await;
+    let world = World::new(&["eu"]).await;
+    let running = world.run(web_with_claim(duplicate(&[]))).await;
+    world
+        .patch(
+            CLAIM,
+            annotations(json!({"kubeadmiral.io/orphan": "adopted"})),
+        )
+        .await;
 
-    world.remove(&running, &path).await;
-    let copy = world.member("eu").get(&path).await;
+    world.remove(&running, CLAIM).await;
+    let copy = world.member("eu").get(CLAIM).await;
     assert_eq!(copy["metadata"]["deletionTimestamp"], Value::Null);
     let record = format!("{API}/namespaces/shop/federatedobjects/data-persistentvolumeclaims");
     assert_eq!(
@@ -171,7 +172,7 @@ async fn a_claim_that_is_deleted_in_the_host_stays_for_as_long_as_a_workload_use
     let running = world.restart(running, Default::default()).await;
     world.remove(&running, WEB).await;
     assert_eq!(
-        (world.copies(&path).await, world.get_opt(&path).await),
+        (world.copies(CLAIM).await, world.get_opt(CLAIM).await),
         (String::new(), None)
     );
 }
@@ -190,4 +191,35 @@ async fn a_copy_that_the_member_has_claimed_keeps_its_followers() {
         ["us=1", "us"]
     );
     assert_eq!(world.get_opt(WEB).await, None);
+}
+
+#[tokio::test]
+async fn a_claim_that_only_stayed_behind_is_not_made_again() {
+    let world = World::new(&["eu", "us"]).await;
+    let running = world.run(web_with_claim(duplicate(&[]))).await;
+    world.store(&running, duplicate(&["us"])).await;
+    world.member("eu").delete(CLAIM).await;
+    fleetwatch_testenv::wait_until_at_rest(&running).await;
+    assert_eq!(world.copies(CLAIM).await, "us");
+    let _running = world.restart(running, Default::default()).await;
+}
+
+#[tokio::test]
+async fn a_former_follower_waits_for_the_rollout_even_if_no_status_is_added_up() {
+    let (world, mut other) = (World::new(&["eu"]).await, web(1));
+    let config = type_config(
+        "apps",
+        "Deployment",
+        json!({"statusAggregation": {"enabled": false}}),
+    );
+    let running = world
+        .run([config, duplicate(&[]), settings("1"), web(1)])
+        .await;
+    world.member("eu").kubelet().roll_out("shop").await;
+    other["spec"]["template"]["spec"]["containers"][0]["envFrom"] = Value::Null;
+    world.store(&running, other).await;
+    assert_eq!(world.copies(SETTINGS).await, "eu");
+    world.member("eu").kubelet().roll_out("shop").await;
+    fleetwatch_testenv::wait_until_at_rest(&running).await;
+    assert_eq!(world.copies(SETTINGS).await, "");
 }

@@ -43,8 +43,8 @@ async fn an_ended_job_does_not_run_again_in_a_member_that_leaves_and_comes_back(
 
     world.store(&running, duplicate(&["us"])).await;
     assert_eq!(world.copies(JOB).await, "eu us");
-    delete_job(&world).await;
-    wait_until_at_rest(&running).await;
+    let exempt = annotations(json!({"kubeadmiral.io/no-federated-resource": "true"}));
+    world.change(&running, JOB, exempt).await;
     assert_eq!(world.copies(JOB).await, "");
 }
 

@@ -5,6 +5,7 @@
 mod deletion;
 mod failures;
 mod followers;
+mod forced;
 mod jobs;
 mod mistakes;
 mod perturbed;

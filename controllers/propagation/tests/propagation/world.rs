@@ -17,6 +17,7 @@ pub const WEB: &str = "/apis/apps/v1/namespaces/shop/deployments/web";
 pub const RECORD: &str =
     "/apis/core.kubeadmiral.io/v1alpha1/namespaces/shop/federatedobjects/web-deployments.apps";
 pub const JOB: &str = "/apis/batch/v1/namespaces/shop/jobs/once";
+pub const CLAIM: &str = "/api/v1/namespaces/shop/persistentvolumeclaims/data";
 pub const SETTINGS: &str = "/api/v1/namespaces/shop/configmaps/settings";
 
 pub struct World {
@@ -100,6 +101,22 @@ pub fn web(replicas: u32) -> Value {
             "template": {"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}},
         },
     })
+}
+
+/// All that it takes to place the Deployment with the claim `data`.
+pub fn web_with_claim(policy: Value) -> [Value; 4] {
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"namespace": "shop", "name": "data"}, "spec": spec});
+    let mut source = web(1);
+    source["spec"]["template"]["spec"]["volumes"] =
+        json!([{"name": "a", "persistentVolumeClaim": {"claimName": "data"}}]);
+    [
+        type_config("", "PersistentVolumeClaim", json!({})),
+        policy,
+        claim,
+        source,
+    ]
 }
 
 pub fn job() -> Value {

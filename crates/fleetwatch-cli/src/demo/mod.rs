@@ -9,7 +9,6 @@ mod termination;
 mod topology;
 
 use fleetwatch::BoxError;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::stage::Stage;
 
@@ -31,14 +30,10 @@ async fn chapters(stage: &Stage) -> Result<(), BoxError> {
 
 /// However this ends, dropping the stage stops the control plane and removes its files.
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    let interrupted = crate::signals::interrupted()?;
     tokio::select! {
         outcome = play(args.check) => return outcome,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+        () = interrupted => {}
     }
     narrator::paragraph("Stopped. The control plane and its files are gone.");
     if args.check {
