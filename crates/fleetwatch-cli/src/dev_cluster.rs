@@ -70,6 +70,10 @@ async fn start(in_memory: bool) -> Result<ControlPlane, BoxError> {
         return Ok(builder.controller_manager(controllers).start().await?);
     }
     let plane = ControlPlane::start().await?;
+    // A real server puts finalizers on claims and volumes, which only these take off.
+    let controllers = controllers
+        .into_iter()
+        .chain(["pvc-protection", "pv-protection"]);
     // The downloads for macOS and for Arm have no kube-controller-manager.
     if let Err(error) = plane.start_controller_manager(controllers).await {
         tracing::warn!("nothing collects garbage or deletes namespaces: {error}");

@@ -13,7 +13,7 @@ pub enum Outcome {
     Ok,
     WaitingForRemoval,
     Removed,
-    /// It was to be removed, but has run to its end.
+    /// It has run to its end, and so is neither removed nor made again.
     Ended,
     /// It was to be removed unless it is adopted, which it is.
     Adopted,

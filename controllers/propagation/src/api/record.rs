@@ -226,9 +226,12 @@ pub struct State {
     /// Each as `Kind/name`.
     #[serde(skip_serializing_if = "is_default")]
     pub followers: Vec<String>,
-    /// The members that were passed over only because they were not ready.
+    /// The members that were passed over only because they were not ready, or had yet to join.
     #[serde(skip_serializing_if = "is_default")]
     pub awaited: BTreeSet<String>,
+    /// The shares of the members that were removed from the federation with their copies.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former: Shares,
     /// How many replicas a member has room for, if that is fewer than it was given.
     #[serde(skip_serializing_if = "is_default")]
     pub room: BTreeMap<String, u64>,

@@ -1,6 +1,7 @@
 //! A source: the object in the host, and what its labels and annotations ask for.
 
 use fleetwatch::ObjectName;
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -40,7 +41,7 @@ impl From<Marked> for Head {
     }
 }
 
-/// All of a source but its status.
+/// All of a source but the details of its status.
 #[derive(PartialEq, Deserialize)]
 #[serde(from = "Value")]
 pub struct Source {
@@ -51,6 +52,9 @@ pub struct Source {
     pub generation: i64,
     pub finalizers: Vec<String>,
     pub is_deleted: bool,
+    pub deleted_at: Option<Timestamp>,
+    /// For a Job or a Pod, whether its status in the host says so.
+    pub has_ended: bool,
 }
 
 /// A map is too large for the one entry that most have.
@@ -59,6 +63,7 @@ type Controls = Box<[(String, String)]>;
 impl From<Value> for Source {
     fn from(mut object: Value) -> Self {
         let metadata = object["metadata"].take();
+        let has_ended = has_ended(&object["status"]);
         let split = |field: &str| -> (Strings, Strings) {
             Strings::deserialize(&metadata[field])
                 .unwrap_or_default()
@@ -79,6 +84,10 @@ impl From<Value> for Source {
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             is_deleted: !metadata["deletionTimestamp"].is_null(),
+            deleted_at: metadata["deletionTimestamp"]
+                .as_str()
+                .and_then(|time| time.parse().ok()),
+            has_ended,
         }
     }
 }
@@ -278,6 +287,19 @@ pub fn node_ports_in(object: &Value, config: &TypeConfig) -> Vec<u64> {
         of_ports.chain([&spec["healthCheckNodePort"]])
     });
     all.filter_map(Value::as_u64).collect()
+}
+
+/// The condition by which a Job has ended.
+pub fn ending(status: &Value) -> Option<&Value> {
+    let is_end = |it: &&Value| {
+        it["status"] == "True" && (it["type"] == "Complete" || it["type"] == "Failed")
+    };
+    items(&status["conditions"]).iter().find(is_end)
+}
+
+/// Whether a Job or a Pod has run to its end.
+pub fn has_ended(status: &Value) -> bool {
+    ending(status).is_some() || status["phase"] == "Succeeded" || status["phase"] == "Failed"
 }
 
 pub fn replicas_in(object: &Value, config: &TypeConfig) -> Option<u64> {

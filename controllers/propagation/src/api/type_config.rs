@@ -98,6 +98,13 @@ impl TypeConfig {
         matches!(self.source_type.id(), ("batch", "Job") | ("", "Pod"))
     }
 
+    pub fn holds_data(&self) -> bool {
+        matches!(
+            self.source_type.id(),
+            ("", "PersistentVolumeClaim" | "PersistentVolume")
+        )
+    }
+
     pub fn migrates(&self) -> bool {
         self.auto_migration.enabled == Some(true) && !self.path_definition.label_selector.is_empty()
     }

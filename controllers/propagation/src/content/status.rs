@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use crate::api::{at, items, put, type_config::TypeConfig};
+use crate::api::{
+    at, items, put,
+    source::{ending, has_ended},
+    type_config::TypeConfig,
+};
 
 const PHASES: [&str; 4] = ["Failed", "Pending", "Running", "Succeeded"];
 const REVISIONS: [&str; 2] = ["currentRevision", "updateRevision"];
@@ -48,18 +52,6 @@ fn counters(config: &TypeConfig) -> BTreeSet<&str> {
 /// Whether there is anything to add up for this kind.
 pub fn has_sum(config: &TypeConfig) -> bool {
     config.aggregates() && (config.source_type.id() == ("", "Pod") || !counters(config).is_empty())
-}
-
-fn ending(status: &Value) -> Option<&Value> {
-    let is_end = |it: &&Value| {
-        it["status"] == "True" && (it["type"] == "Complete" || it["type"] == "Failed")
-    };
-    items(&status["conditions"]).iter().find(is_end)
-}
-
-/// Whether a Job or a Pod has run to its end.
-pub fn has_ended(status: &Value) -> bool {
-    ending(status).is_some() || status["phase"] == "Succeeded" || status["phase"] == "Failed"
 }
 
 /// Whether a workload has no pods of an earlier template.
@@ -106,7 +98,8 @@ pub fn sum(
     config: &TypeConfig,
 ) -> Map<String, Value> {
     let (mut patch, id) = (json!({}), config.source_type.id());
-    if id == ("batch", "Job") && ending(stored).is_some() {
+    // Its copies may go from now on.
+    if config.runs_once() && has_ended(stored) {
         return Map::new();
     }
     for path in counters(config) {

@@ -18,7 +18,7 @@ use crate::{
         names,
         outcome::Outcome,
         record::{Record, Role},
-        source::{Source, replicas_in},
+        source::{Source, has_ended, replicas_in},
         type_config::{self, TypeConfig},
     },
     content::{node_ports, render::render, status},
@@ -121,7 +121,7 @@ impl Task<'_> {
             if copy.is_managed {
                 self.observe(&status).await?;
             }
-            if copy.is_deleted && !status::has_ended(&status) {
+            if copy.is_deleted && !has_ended(&status) {
                 self.release(copy).await?;
             }
         }
@@ -131,6 +131,15 @@ impl Task<'_> {
         else {
             return Ok(());
         };
+        if self.config.runs_once() && source.has_ended {
+            // No copy is written from now on, so none has to be held.
+            if let Some(copy) = copy.as_ref().filter(|it| it.is_deleted) {
+                self.release(copy).await?;
+            }
+            self.conclude(copy.map_or(Outcome::Ended, |_| Outcome::Ok), "");
+            self.report.summary.is_ready = true;
+            return Ok(());
+        }
         let mut template = source.template.value();
         if source.inputs(&template, self.config) != self.record.plan.state.inputs {
             return Ok(());
@@ -153,7 +162,7 @@ impl Task<'_> {
             self.conclude(Outcome::AlreadyExists, "");
             return Ok(());
         };
-        if receipt.is_terminating() && !status::has_ended(&status) {
+        if receipt.is_terminating() && !has_ended(&status) {
             self.conclude(
                 Outcome::PendingCreate,
                 "an earlier object of this name is being deleted",

@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{Task, view::Copy};
 use crate::{
-    api::{self, names, outcome::Outcome, record::Removal},
-    content::{followers, status},
+    api::{self, names, outcome::Outcome, record::Removal, source::has_ended},
+    content::followers,
 };
 
 impl Task<'_> {
@@ -18,13 +18,12 @@ impl Task<'_> {
         };
         let is_namespace = self.config.source_type.id() == ("", "Namespace");
         let is_orphaned = removal == Removal::Orphan;
-        let has_ended =
-            || !self.record.plan.state.is_ending && status::has_ended(&copy.status.value());
+        let stays_ended = || !self.record.plan.state.is_ending && has_ended(&copy.status.value());
         // The record has to say that these stay, since their followers go by it.
         let obstacle = match removal {
             _ if removal.deletes() && copy.is_refused => Some(Outcome::ManagedLabelFalse),
             Removal::OrphanAdopted if copy.is_adopted => Some(Outcome::Adopted),
-            Removal::DeleteUnlessEnded if has_ended() => Some(Outcome::Ended),
+            Removal::DeleteUnlessEnded if stays_ended() => Some(Outcome::Ended),
             _ => None,
         };
         if let Some(outcome) = obstacle {

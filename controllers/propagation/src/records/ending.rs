@@ -173,12 +173,12 @@ pub async fn followers_know(leader: &Record, cx: &Cx) -> Result<bool> {
             continue;
         };
         let is_unaware = |member: &str| {
-            plan.roles.get(member).is_some() && !plan.state.needed_in.contains(member)
+            plan.roles
+                .get(member)
+                .is_some_and(|role| !role.is_leaving())
+                && !plan.state.needed_in.contains(member)
         };
-        if !plan.state.is_abandoned
-            && !plan.state.is_ending
-            && leader.plan.left_behind().any(is_unaware)
-        {
+        if !plan.state.is_abandoned && leader.plan.left_behind().any(is_unaware) {
             return Ok(false);
         }
     }

@@ -226,7 +226,12 @@ fn condition(
     };
     let pending: Vec<_> = clusters
         .iter()
-        .filter(|entry| !matches!(entry.status, Outcome::Ok | Outcome::Removed))
+        .filter(|entry| {
+            !matches!(
+                entry.status,
+                Outcome::Ok | Outcome::Removed | Outcome::Ended
+            )
+        })
         .collect();
     let leaders = || {
         let all = record.plan.follows.iter();

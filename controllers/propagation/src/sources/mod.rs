@@ -1,5 +1,6 @@
 //! One key for each object of a federated kind. It decides where a source goes, and keeps that in its record.
 
+mod leaders;
 mod placing;
 mod roles;
 mod status;
@@ -17,7 +18,7 @@ use crate::{
         outcome::{Outcomes, Status},
         record::{self, Plan, Record},
         source::{Head, Source},
-        type_config::{self, Kinds, TypeConfig},
+        type_config::{self, TypeConfig},
     },
     content::followers,
     records::{self, collected},
@@ -65,7 +66,7 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
         return Ok(());
     };
     if let Some(record) = record.as_ref().filter(|_| !source.is_deleted)
-        && awaits_leaders_record(record, &leaders, &kinds, &cx).await?
+        && leaders::awaits_record(record, &leaders, &kinds, &cx).await?
     {
         return Ok(());
     }
@@ -73,6 +74,9 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     leaders.retain(|leader| {
         !leader.plan.state.is_dry_run && !is_exempt && !source.is_set(names::NO_FOLLOWING)
     });
+    if source.is_deleted {
+        leaders = leaders::holding(&source, config, leaders, &kinds, &cx).await?;
+    }
     let is_wanted =
         !source.is_deleted && !is_exempt && (source.policy().is_some() || !leaders.is_empty());
     let (mut outcomes, mut may_leave_behind) = (None, true);
@@ -128,39 +132,6 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     }
     pause_for(plan.roles.iter().len(), &cx).await;
     Ok(())
-}
-
-/// Whether the record of one of its leaders was removed by force, and is about to be made again.
-async fn awaits_leaders_record(
-    follower: &Record,
-    leaders: &[Object<Record>],
-    kinds: &Kinds,
-    cx: &Cx,
-) -> Result<bool> {
-    for leader in &follower.plan.follows {
-        let is_it = |record: &Object<Record>| {
-            record.kind.name() == leader.kind && record.source.name() == leader.name
-        };
-        let config = kinds.find(&Kind::new(
-            format!("{}/v1", leader.group).trim_start_matches('/'),
-            &leader.kind,
-        ));
-        let Some(config) = config.filter(|_| !leaders.iter().any(is_it)) else {
-            continue;
-        };
-        let (kind, name) = (
-            config.source_type.to_kind(),
-            api::beside(&follower.source, &leader.name),
-        );
-        if record::of_source(cx, &kind, &name).await?.is_none()
-            && api::get::<Source, _>(cx, &kind, &name)
-                .await?
-                .is_some_and(|it| it.asks_for_copies())
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Subject<'_> {

@@ -76,6 +76,11 @@ impl Subject<'_> {
                         inputs: String::new(),
                         problem: Some(problem.into()),
                         is_ending: false,
+                        triggers: if self.returned().next().is_some() {
+                            String::new()
+                        } else {
+                            before.triggers.clone()
+                        },
                         ..before.clone()
                     };
                     Placed {
@@ -95,6 +100,7 @@ impl Subject<'_> {
             source.is_set(names::DRY_RUN) && self.previous.members().next().is_none();
         let roles = self.roles(&placed);
         (placed.state.needed_in, placed.state.is_abandoned) = (self.needed_in(&roles), false);
+        placed.state.former = self.former();
         let leader = |leader: &Object<Record>| Leader {
             group: leader.kind.group().into(),
             kind: leader.kind.name().into(),
@@ -108,7 +114,7 @@ impl Subject<'_> {
         })
     }
 
-    /// The shares so far, of the members that are not being removed.
+    /// The shares so far, of the members that are not being removed or have been added again.
     fn current(&self) -> Shares {
         let mut shares = self.previous.roles.scheduled();
         shares.retain(|name, _| {
@@ -116,6 +122,10 @@ impl Subject<'_> {
                 .get(name)
                 .is_some_and(|member| !member.is_deleted)
         });
+        shares.extend(
+            self.returned()
+                .map(|(name, share)| (name.to_owned(), share)),
+        );
         shares
     }
 
@@ -277,6 +287,15 @@ impl Subject<'_> {
             }
         }
         let current = self.current();
+        if self.config.runs_once() && source.has_ended {
+            if current.is_empty() {
+                state
+                    .notices
+                    .push("it has ended, and so is started in no member".into());
+            }
+            placed.shares = current;
+            return Ok(());
+        }
         if source.annotation(names::NO_SCHEDULING).is_some()
             || (policy.reschedule_policy.disable_rescheduling && !current.is_empty())
         {
@@ -341,9 +360,9 @@ impl Subject<'_> {
             demands,
         );
         state.triggers = format!("{:x}", digest(&(asked, scheduler.triggers())));
-        let has_lost_member = current.len() < self.previous.roles.scheduled().len();
+        let has_other_members = current != self.previous.roles.scheduled();
         if state.triggers == before.triggers
-            && !has_lost_member
+            && !has_other_members
             && !current.is_empty()
             && !before
                 .awaited
@@ -364,6 +383,9 @@ impl Subject<'_> {
             decision.awaited,
             decision.problem.map(Box::new),
         );
+        state
+            .awaited
+            .extend(unknown.iter().map(|it| it.cluster.clone()));
         Ok(())
     }
 

@@ -6,10 +6,13 @@ use super::{Subject, placing::Placed};
 use crate::{
     api::{
         outcome::Outcome,
-        record::{Removal, Role},
+        record::{Removal, Role, Shares},
     },
     records::collected,
 };
+
+/// Members may come and go without end, and a record has to stay small.
+const MAX_FORMER: usize = 64;
 
 impl Subject<'_> {
     pub(super) fn roles(&self, placed: &Placed) -> BTreeMap<String, Role> {
@@ -19,10 +22,9 @@ impl Subject<'_> {
                 .get(name)
                 .is_some_and(|it| !it.is_deleted || (it.cascades && had(name)))
         };
-        // A follower goes only after its leader's copy has. As in one cluster, so does a claim that is being deleted.
+        // A follower goes only after its leader's copy has. One that is being deleted has only the leaders that hold it.
         let is_in_use = |name: &str| {
-            self.holds_data()
-                && self.removal().deletes()
+            self.removal().deletes()
                 && self
                     .previous
                     .roles
@@ -45,9 +47,13 @@ impl Subject<'_> {
                 .map(|(name, share)| (name.clone(), Role::Scheduled(*share))),
         );
         let runs_once = self.config.runs_once() && self.source.asks_for_copies();
+        let returned = self
+            .returned()
+            .map(|(name, share)| (name, Role::Scheduled(share)));
         for (name, before) in self
             .previous
             .members()
+            .chain(returned)
             .filter(|(name, _)| !placed.shares.contains_key(*name))
         {
             let Some(member) = self.members.get(name) else {
@@ -81,11 +87,11 @@ impl Subject<'_> {
                 }
                 Role::Leaving(removal) => Role::Leaving(removal.after(outcome)),
                 _ if self.source.is_deleted && roles.contains_key(name) => continue,
-                _ if self.source.is_deleted => Role::Leaving(self.removal()),
+
                 _ if self.previous.state.needed_in.contains(name) && !roles.contains_key(name) => {
                     Role::Leaving(Removal::Orphan)
                 }
-                _ if member.is_deleted => Role::Leaving(self.removal()),
+                _ if self.source.is_deleted || member.is_deleted => Role::Leaving(self.removal()),
                 Role::Scheduled(share) if placed.failed.contains(name) => Role::Replaced(share),
                 Role::Replaced(_)
                     if self.source.policy().is_some()
@@ -94,7 +100,7 @@ impl Subject<'_> {
                     before
                 }
                 _ if roles.contains_key(name) => continue,
-                _ if self.holds_data() => Role::Retained,
+                _ if self.config.holds_data() => Role::Retained,
                 Role::Retained if runs_once => before,
                 _ if runs_once => Role::Leaving(Removal::DeleteUnlessEnded),
                 _ => Role::Leaving(Removal::Delete),
@@ -104,11 +110,40 @@ impl Subject<'_> {
         roles
     }
 
-    fn holds_data(&self) -> bool {
-        matches!(
-            self.config.source_type.id(),
-            ("", "PersistentVolumeClaim" | "PersistentVolume")
-        )
+    /// The members that were removed with their copies, and have been added again.
+    pub(super) fn returned(&self) -> impl Iterator<Item = (&str, Option<u64>)> {
+        let former = self
+            .previous
+            .state
+            .former
+            .iter()
+            .map(|(name, share)| (name.as_str(), *share));
+        former.filter(|(name, _)| {
+            self.members
+                .get(name)
+                .is_some_and(|it| it.is_ready && !it.is_deleted)
+        })
+    }
+
+    /// The next [`State::former`](crate::api::record::State::former).
+    pub(super) fn former(&self) -> Shares {
+        let mut former = self.previous.state.former.clone();
+        for (name, _) in self.returned() {
+            former.remove(name);
+        }
+        for (name, role) in self.previous.members() {
+            let is_removed = self
+                .members
+                .get(name)
+                .is_none_or(|it| it.is_deleted && !it.cascades);
+            if is_removed && matches!(role, Role::Scheduled(_) | Role::Replaced(_)) {
+                if former.len() >= MAX_FORMER {
+                    former.pop_first();
+                }
+                former.insert(name.into(), role.replicas());
+            }
+        }
+        former
     }
 
     /// For the deletion of the source or of a member.

@@ -195,3 +195,31 @@ async fn a_copy_that_a_member_finds_invalid_is_tried_again_now_and_then() {
     pass(90).await;
     assert_eq!(world.copies(WEB).await, "eu=1");
 }
+
+#[tokio::test]
+async fn a_member_that_is_added_again_takes_up_its_former_share() {
+    let world = World::new(&["eu", "us"]).await;
+    let running = world.run([divide(&[]), settings("1"), web(6)]).await;
+    world.remove(&running, &cluster("eu")).await;
+    assert_eq!(world.copies(WEB).await, "eu=3 us=6");
+    world.rejoin(&running, "eu").await;
+    assert_eq!(world.copies(WEB).await, "eu=3 us=3");
+    let running = world.restart(running, Default::default()).await;
+
+    world.remove(&running, &cluster("eu")).await;
+    world.store(&running, duplicate(&["us"])).await;
+    world.rejoin(&running, "eu").await;
+    assert_eq!(
+        [world.copies(WEB).await, world.copies(SETTINGS).await],
+        ["us=6", "us"]
+    );
+}
+
+#[tokio::test]
+async fn a_member_that_the_policy_names_is_used_once_it_joins() {
+    let world = World::new(&["eu", "us"]).await;
+    world.delete(&cluster("eu")).await;
+    let running = world.run([duplicate(&["eu", "us"]), web(1)]).await;
+    world.rejoin(&running, "eu").await;
+    assert_eq!(world.copies(WEB).await, "eu=1 us=1");
+}

@@ -223,3 +223,48 @@ async fn a_former_follower_waits_for_the_rollout_even_if_no_status_is_added_up()
     fleetwatch_testenv::wait_until_at_rest(&running).await;
     assert_eq!(world.copies(SETTINGS).await, "");
 }
+
+#[tokio::test]
+async fn followers_that_are_deleted_just_before_an_orphaned_workload_stay_with_it() {
+    for is_down in [false, true] {
+        let world = World::new(&["eu"]).await;
+        world.apply(settings("1")).await;
+        let mut running = Some(world.run(web_with_claim(duplicate(&[]))).await);
+        world
+            .patch(WEB, annotations(json!({"kubeadmiral.io/orphan": "all"})))
+            .await;
+        if let Some(running) = running.take_if(|_| is_down) {
+            running.shutdown().await.unwrap();
+        }
+        // As the deletion of their namespace may.
+        for path in [SETTINGS, CLAIM, WEB] {
+            world.delete(path).await;
+            pass(if is_down { 100 } else { 2 }).await;
+        }
+        let _running = match running {
+            Some(running) => running,
+            None => world.run([]).await,
+        };
+        pass(60).await;
+        for path in [SETTINGS, CLAIM, WEB] {
+            assert_eq!(
+                (&world.copies(path).await[..], world.get_opt(path).await),
+                (if path == WEB { "eu=1" } else { "eu" }, None),
+                "{path}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_follower_that_is_deleted_alone_goes_although_its_workload_is_to_be_orphaned() {
+    let (world, mut source) = (World::new(&["eu"]).await, web(1));
+    source["metadata"]["annotations"] = json!({"kubeadmiral.io/orphan": "all"});
+    let running = world.run([duplicate(&[]), settings("1"), source]).await;
+    world.remove(&running, SETTINGS).await;
+    pass(40).await;
+    assert_eq!(
+        (world.copies(SETTINGS).await, world.get_opt(SETTINGS).await),
+        (String::new(), None)
+    );
+}

@@ -1,15 +1,15 @@
 //! What runs once: Jobs and Pods, and the Jobs of a CronJob.
 
 use fleetwatch::Running;
-use fleetwatch_testenv::wait_until_at_rest;
+use fleetwatch_testenv::{ControlPlane, wait_until_at_rest};
 use serde_json::{Value, json};
 
 use crate::world::*;
 
 /// As kubectl does. The server's own default for a Job is to orphan.
-async fn delete_job(world: &World) {
+async fn delete_job(plane: &ControlPlane) {
     let options = json!({"propagationPolicy": "Background"});
-    world.request("DELETE", JOB, Some(options)).await.unwrap();
+    plane.request("DELETE", JOB, Some(options)).await.unwrap();
 }
 
 async fn with_job() -> (World, Running) {
@@ -40,7 +40,16 @@ async fn an_ended_job_does_not_run_again_in_a_member_that_leaves_and_comes_back(
         None,
         "one that still runs is stopped"
     );
+}
 
+#[tokio::test]
+async fn an_ended_job_that_stayed_behind_goes_when_its_source_is_exempted() {
+    let (world, running) = with_job().await;
+    world
+        .member("eu")
+        .kubelet()
+        .complete_job("shop", "once")
+        .await;
     world.store(&running, duplicate(&["us"])).await;
     assert_eq!(world.copies(JOB).await, "eu us");
     let exempt = annotations(json!({"kubeadmiral.io/no-federated-resource": "true"}));
@@ -126,4 +135,34 @@ async fn a_cron_jobs_former_follower_stays_while_one_of_its_jobs_runs() {
     assert_eq!(world.copies(SETTINGS).await, "eu");
     set_active(Value::Null).await;
     assert_eq!(world.copies(SETTINGS).await, "");
+}
+
+#[tokio::test]
+async fn a_job_that_has_ended_everywhere_starts_nowhere_and_is_held_no_longer() {
+    let world = World::new(&["eu", "us"]).await;
+    let config = type_config("batch", "Job", json!({}));
+    let running = world.run([config, duplicate(&["eu"]), job()]).await;
+    world
+        .member("eu")
+        .kubelet()
+        .complete_job("shop", "once")
+        .await;
+    wait_until_at_rest(&running).await;
+    world.store(&running, duplicate(&["us"])).await;
+    assert_eq!(world.copies(JOB).await, "eu");
+
+    delete_job(world.member("eu")).await;
+    wait_until_at_rest(&running).await;
+    assert_eq!(world.copies(JOB).await, "");
+    let running = world.restart(running, Default::default()).await;
+    for policy in [Value::Null, "p".into()] {
+        world
+            .change(
+                &running,
+                JOB,
+                json!({"metadata": {"labels": {POLICY: policy}}}),
+            )
+            .await;
+    }
+    assert_eq!(world.copies(JOB).await, "");
 }

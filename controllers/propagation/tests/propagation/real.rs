@@ -275,6 +275,8 @@ async fn a_job_runs_once_in_each_member(all: &Federation, running: &Running) {
     )
     .await
     .unwrap();
+    wait_until_at_rest(running).await;
+    assert_eq!(eu.get(JOB).await["metadata"]["uid"], uid);
     us.kubelet().complete_job("shop", "once").await;
     assert!(
         all.kubectl("wait job/once --for=condition=Complete --timeout=60s")
@@ -282,13 +284,8 @@ async fn a_job_runs_once_in_each_member(all: &Federation, running: &Running) {
             .contains("condition met")
     );
     wait_until_at_rest(running).await;
-    assert_eq!(
-        [
-            host.get(JOB).await["status"]["succeeded"].take(),
-            eu.get(JOB).await["metadata"]["uid"].take()
-        ],
-        [json!(2), uid]
-    );
+    assert_eq!(host.get(JOB).await["status"]["succeeded"], 2);
+    assert_eq!(eu.get_opt(JOB).await, None);
     host.request(
         "DELETE",
         JOB,

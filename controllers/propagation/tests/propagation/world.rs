@@ -276,6 +276,11 @@ impl World {
         wait_until_at_rest(running).await;
     }
 
+    pub async fn rejoin(&self, running: &Running, member: &str) {
+        join(self, member, self.members[member].1.kubeconfig()).await;
+        wait_until_at_rest(running).await;
+    }
+
     pub fn member(&self, name: &str) -> &ControlPlane {
         &self.members[name].0
     }
