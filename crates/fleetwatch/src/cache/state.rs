@@ -210,9 +210,11 @@ impl KindState {
                 continue;
             }
             // A diff may have overtaken the reply.
-            let mut met = informer_state
-                .expectations
-                .take_met(&informer_state.store, &informer_state.cursor);
+            let mut met = informer_state.expectations.take_met_after(
+                Some(written.path()),
+                &informer_state.store,
+                &informer_state.cursor,
+            );
             met.retain(|expectation| {
                 expectation.left().is_some_and(|left| {
                     version::has_reached(&informer_state.diffed_at, left.version())
@@ -315,13 +317,13 @@ impl KindState {
         };
         let interests = &self.interests;
         informer_state.polled = false;
-        match event {
+        match &event {
             Event::Stored(record) => {
                 let via = ChangeSource::Event(record.event_id());
                 informer_state.expectations.reconsider(record.path());
                 informer_state
                     .store
-                    .put(record, &self.indexers, &mut |old, new| {
+                    .put(record.clone(), &self.indexers, &mut |old, new| {
                         interests.handle_change(id, old, new, via)
                     });
             }
@@ -340,9 +342,14 @@ impl KindState {
             Event::Bookmark => {}
         }
         cursor.clone_into(&mut informer_state.cursor);
+        let path = match &event {
+            Event::Stored(record) => Some(record.path()),
+            Event::Removed(path) => Some(*path),
+            Event::Bookmark => None,
+        };
         let unblocked = !informer_state
             .expectations
-            .take_met(&informer_state.store, cursor)
+            .take_met_after(path, &informer_state.store, cursor)
             .is_empty();
         if informer_state.stale_since.is_some() {
             self.handle_watching(id);
