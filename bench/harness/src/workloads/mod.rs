@@ -46,7 +46,7 @@ pub enum Workload {
     Members,
     /// 5,000 admission reviews by a mutator and a validator
     Admission,
-    /// 500 Deployments with a policy and a ConfigMap each, to 2 members, beside Karmada
+    /// 5,000 Deployments with a policy and a ConfigMap each, to 2 members, beside Karmada
     Propagation,
     /// fleetwatch alone: 100 objects, propagated to 100 and to 1,000 members
     FanOut,
@@ -126,8 +126,7 @@ impl Workload {
         match self {
             Self::Members | Self::Failover => 100,
             Self::Shards => 300,
-            Self::Admission => 5_000,
-            Self::Propagation => 500,
+            Self::Admission | Self::Propagation => 5_000,
             Self::FanOut | Self::Fleet | Self::Rest | Self::Topology => 1_000,
             Self::NicPolicy => 1_500,
             Self::Keys | Self::Load => 3_000,

@@ -1,11 +1,11 @@
 //! A source: the object in the host, and what its labels and annotations ask for.
 
-use fleetwatch::ObjectName;
+use fleetwatch::{Object, ObjectName};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Json, Strings, at, digest, items, names, record::Removal, type_config::TypeConfig};
+use super::{Strings, at, digest, items, names, record::Removal, type_config::TypeConfig};
 
 /// Whether an object names a policy or has the finalizer. Most objects of a kind may be no sources.
 #[derive(PartialEq, Deserialize)]
@@ -45,8 +45,8 @@ impl From<Marked> for Head {
 #[derive(PartialEq, Deserialize)]
 #[serde(from = "Value")]
 pub struct Source {
-    /// What members get, before the overrides.
-    pub template: Json,
+    /// A digest of its [`template`], which would otherwise be in memory twice.
+    content: u64,
     labels: Controls,
     annotations: Controls,
     pub generation: i64,
@@ -60,25 +60,35 @@ pub struct Source {
 /// A map is too large for the one entry that most have.
 type Controls = Box<[(String, String)]>;
 
+/// What members get, before the overrides.
+pub fn template(source: &Object<Source>) -> fleetwatch::Result<Value> {
+    let mut object: Value = source.decode_untracked()?;
+    into_template(&mut object);
+    Ok(object)
+}
+
+/// Returns the metadata, and the labels and annotations that are addressed to the federation.
+fn into_template(object: &mut Value) -> (Value, Strings, Strings) {
+    let metadata = object["metadata"].take();
+    let split = |field: &str| -> (Strings, Strings) {
+        let all = Strings::deserialize(&metadata[field]).unwrap_or_default();
+        all.into_iter().partition(|(key, _)| names::is_control(key))
+    };
+    let ((labels, own_labels), (annotations, own_annotations)) =
+        (split("labels"), split("annotations"));
+    object["metadata"] = serde_json::json!({"labels": own_labels, "annotations": own_annotations});
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));
+    }
+    (metadata, labels, annotations)
+}
+
 impl From<Value> for Source {
     fn from(mut object: Value) -> Self {
-        let metadata = object["metadata"].take();
         let has_ended = has_ended(&object["status"]);
-        let split = |field: &str| -> (Strings, Strings) {
-            Strings::deserialize(&metadata[field])
-                .unwrap_or_default()
-                .into_iter()
-                .partition(|(key, _)| names::is_control(key))
-        };
-        let ((labels, own_labels), (annotations, own_annotations)) =
-            (split("labels"), split("annotations"));
-        object["metadata"] =
-            serde_json::json!({"labels": own_labels, "annotations": own_annotations});
-        if let Some(fields) = object.as_object_mut() {
-            fields.retain(|key, _| !["apiVersion", "kind", "status"].contains(&key.as_str()));
-        }
+        let (metadata, labels, annotations) = into_template(&mut object);
         Self {
-            template: Json::new(&object),
+            content: digest(&object),
             labels: labels.into_iter().collect(),
             annotations: annotations.into_iter().collect(),
             generation: metadata["generation"].as_i64().unwrap_or_default(),

@@ -18,7 +18,7 @@ use crate::{
         names,
         outcome::Outcome,
         record::{Record, Role},
-        source::{Source, has_ended, replicas_in},
+        source::{self, Source, has_ended, replicas_in},
         type_config::{self, TypeConfig},
     },
     content::{node_ports, render::render, status},
@@ -93,6 +93,18 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
     })
 }
 
+fn collectable(mut copy: Value) -> Value {
+    // The first wakes nobody, and the second may quote a Secret.
+    copy["metadata"]["resourceVersion"].take();
+    if let Some(Value::Object(annotations)) = copy.pointer_mut("/metadata/annotations") {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    if let Some(metadata) = copy["metadata"].as_object_mut() {
+        metadata.retain(|key, value| key != "managedFields" && !value.is_null());
+    }
+    copy
+}
+
 impl Task<'_> {
     fn conclude(&mut self, outcome: Outcome, message: &str) {
         self.report.outcome = Some(outcome);
@@ -140,7 +152,7 @@ impl Task<'_> {
             self.report.summary.is_ready = true;
             return Ok(());
         }
-        let mut template = source.template.value();
+        let mut template = source::template(&source)?;
         if source.inputs(&template, self.config) != self.record.plan.state.inputs {
             return Ok(());
         }
@@ -193,7 +205,7 @@ impl Task<'_> {
         if let (Some(wanted), Some(seconds), Role::Scheduled(Some(_))) =
             (lacking, self.record.plan.state.migrate_after, role)
         {
-            let selector = api::at(&source.template.value(), &paths.label_selector).clone();
+            let selector = api::at(&source::template(&source)?, &paths.label_selector).clone();
             self.report.summary.room =
                 room::estimate(self.cx, name, &selector, wanted, seconds).await?;
         }
@@ -206,25 +218,25 @@ impl Task<'_> {
             self.report.summary.status = Json::new(&status::reduce(status, self.config));
         }
         let collection = &self.config.status_collection;
-        if collection.enabled
-            && let Some(whole) =
-                api::get::<Json, _>(self.cx, &self.kind, &self.record.source).await?
-        {
-            let (mut whole, mut fields) = (whole.value(), json!({}));
-            // The first wakes nobody, and the second may quote a Secret.
-            whole["metadata"]["resourceVersion"].take();
-            if let Some(Value::Object(annotations)) = whole.pointer_mut("/metadata/annotations") {
-                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-            }
-            if let Some(metadata) = whole["metadata"].as_object_mut() {
-                metadata.retain(|key, value| key != "managedFields" && !value.is_null());
-            }
+        if !collection.enabled {
+            return Ok(());
+        }
+        // A view of the whole copy would be kept in memory.
+        let is_in_status = |path: &String| path.split('.').next() == Some("status");
+        let copy = match collection.fields.iter().all(is_in_status) {
+            true => Some(json!({"status": status})),
+            false => api::get::<Json, _>(self.cx, &self.kind, &self.record.source)
+                .await?
+                .map(|whole| collectable(whole.value())),
+        };
+        if let Some(copy) = copy {
+            let mut fields = json!({});
             for path in collection
                 .fields
                 .iter()
-                .filter(|path| !api::at(&whole, path).is_null())
+                .filter(|path| !api::at(&copy, path).is_null())
             {
-                api::put(&mut fields, path, api::at(&whole, path).clone());
+                api::put(&mut fields, path, api::at(&copy, path).clone());
             }
             self.report.collected = Json::new(&fields);
         }

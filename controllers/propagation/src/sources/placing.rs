@@ -12,7 +12,7 @@ use crate::{
         outcome::some_of,
         policy::{Mode, Policy},
         record::{Leader, Plan, Problem, Record, Shares, State},
-        source::{PolicyRef, node_ports_in, replicas_in},
+        source::{self, PolicyRef, node_ports_in, replicas_in},
     },
     content::{followers, node_ports, pod_spec_pointer, render::render},
     policies,
@@ -137,7 +137,7 @@ impl Subject<'_> {
         let overrides = policies::overrides(self.cx, source)
             .await?
             .map_err(mistake("BadOverridePolicy"))?;
-        let (template, mut placed) = (source.template.value(), Placed::default());
+        let (template, mut placed) = (source::template(source)?, Placed::default());
         placed.state.inputs = source.inputs(&template, self.config);
         if placed.state.inputs == self.previous.state.inputs {
             placed

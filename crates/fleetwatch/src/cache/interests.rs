@@ -299,7 +299,7 @@ impl Interests {
 
     pub fn insert(
         &mut self,
-        interest: Interest,
+        mut interest: Interest,
         informer: InformerId,
         watcher: &Arc<dyn Watcher>,
     ) -> GroupId {
@@ -320,6 +320,14 @@ impl Interests {
             .min_by_key(crowding)
             .unwrap_or_default();
         let anchor = anchor_of(&tags);
+        // An object is often both read and written, and one copy of its name will do.
+        let same_object = self
+            .named(anchor)
+            .map(|id| &self.get(id).interest.selection)
+            .find(|it| **it == interest.selection);
+        if let Some(selection) = same_object {
+            interest.selection = selection.clone();
+        }
         if let Some(view) = interest.filter.view_type() {
             *self.views.entry(view).or_default() += 1;
         }

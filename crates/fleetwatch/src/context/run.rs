@@ -111,7 +111,7 @@ pub(crate) struct Derivation {
 pub(crate) struct KeyMemory {
     pub settled: Settled,
     pub unconfirmed_writes: UnconfirmedWrites,
-    pub undo: UndoMemory,
+    pub undo: Option<Box<UndoMemory>>,
     pub places: Option<Box<KnownPlaces>>,
     /// The key's object as it was last reconciled, for a clean-up after an edit that does not decode.
     pub last_decoded: Option<Arc<Record>>,

@@ -19,7 +19,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
 #[cfg(test)]
 pub(crate) use self::record::fixtures;
@@ -176,6 +176,12 @@ impl<V> Object<V> {
     /// The cluster that it was read from.
     pub fn cluster(&self) -> &ClusterName {
         &self.record.origin.cluster
+    }
+
+    /// Decodes the same state of the object as another type, and keeps nothing of that. It adds no dependency, so it
+    /// suits a view that holds a digest in place of something large. What was read as metadata has nothing else.
+    pub fn decode_untracked<W: DeserializeOwned>(&self) -> Result<W> {
+        self.record.decode()
     }
 
     /// The kind that it was read as.

@@ -86,7 +86,7 @@ struct Subscriptions(
 #[derive(Default)]
 pub(crate) struct Tracker {
     of_last_success: Subscriptions,
-    of_failed_attempt: Subscriptions,
+    of_failed_attempt: Option<Box<Subscriptions>>,
     /// The event ids of the last two runs' writes, sorted. An echo can outlast the run after its own.
     echoes: [Vec<u64>; 2],
     wakes: Vec<Wake>,
@@ -132,10 +132,9 @@ impl Tracker {
             dependencies.derived.into_values().collect(),
         );
         if succeeded {
-            (self.of_last_success, self.of_failed_attempt) =
-                (dependencies, Subscriptions::default());
+            (self.of_last_success, self.of_failed_attempt) = (dependencies, None);
         } else {
-            self.of_failed_attempt = dependencies;
+            self.of_failed_attempt = Some(Box::new(dependencies));
         }
         echoes.sort_unstable();
         self.echoes = [echoes, std::mem::take(&mut self.echoes[0])];
@@ -148,15 +147,13 @@ impl Tracker {
     }
 
     pub fn dependency_count(&self) -> usize {
-        [&self.of_last_success, &self.of_failed_attempt]
-            .iter()
+        self.held()
             .map(|held| held.0.len() + held.1.len() + held.2.len())
             .sum()
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
-        [&self.of_last_success, &self.of_failed_attempt]
-            .into_iter()
+        self.held()
             .flat_map(|Subscriptions(caches, fleet, derived)| {
                 caches
                     .iter()
@@ -168,6 +165,10 @@ impl Tracker {
                     )
                     .chain(derived.iter().map(|it| Dependency::Derived(&**it)))
             })
+    }
+
+    fn held(&self) -> impl Iterator<Item = &Subscriptions> {
+        std::iter::once(&self.of_last_success).chain(self.of_failed_attempt.as_deref())
     }
 
     fn is_echo(&self, wake: &Wake) -> bool {

@@ -10,8 +10,11 @@ use crate::{
 /// Past this many of one kind, one new list costs less than asking about each, and takes no memory (G8).
 const MAX_NAMES: usize = 64;
 
+/// Every key has one, and nearly all are empty.
 #[derive(Default)]
-pub(crate) struct UnconfirmedWrites(HashMap<(ClusterName, Kind), OfKind>);
+pub(crate) struct UnconfirmedWrites(Option<Box<ByKind>>);
+
+type ByKind = HashMap<(ClusterName, Kind), OfKind>;
 
 #[derive(Default)]
 struct OfKind {
@@ -24,6 +27,7 @@ impl UnconfirmedWrites {
     pub fn add(&mut self, object: &ObjectRef, now: Instant) {
         let of_kind = self
             .0
+            .get_or_insert_default()
             .entry((object.cluster.clone(), object.kind.clone()))
             .or_default();
         of_kind.names.insert(object.name.clone());
@@ -37,17 +41,18 @@ impl UnconfirmedWrites {
 
     pub fn remove(&mut self, object: &ObjectRef) {
         let place = (object.cluster.clone(), object.kind.clone());
-        let Some(of_kind) = self.0.get_mut(&place) else {
+        let Some(of_kind) = self.0.as_mut().and_then(|all| all.get_mut(&place)) else {
             return;
         };
         of_kind.names.swap_remove(&object.name);
         if of_kind.names.is_empty() && of_kind.overflowed_at.is_none() {
-            self.0.remove(&place);
+            self.0
+                .take_if(|all| all.remove(&place).is_some() && all.is_empty());
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     /// The objects that a read has to ask about, and how recent the list of its cache has to be.
@@ -57,7 +62,11 @@ impl UnconfirmedWrites {
         kind: &Kind,
         selection: &Selection,
     ) -> (Vec<ObjectName>, Option<Instant>) {
-        let Some(of_kind) = self.0.get(&(cluster.clone(), kind.clone())) else {
+        let Some(of_kind) = self
+            .0
+            .as_ref()
+            .and_then(|all| all.get(&(cluster.clone(), kind.clone())))
+        else {
             return Default::default();
         };
         let names = of_kind

@@ -197,7 +197,7 @@ impl PatchSet {
             &self.namespace,
         ));
         self.run_cx.run.with_state(|run_state| {
-            let all = &mut run_state.memory.undo;
+            let all = run_state.memory.undo.get_or_insert_default();
             let outcome = access(all.entry(set).or_default());
             if all.get(&set).is_some_and(|targets| targets.is_empty()) {
                 all.remove(&set);
