@@ -212,8 +212,11 @@ impl<V: Readable> Changes<V> {
         let reference = new.as_ref().or(old.as_ref())?.reference();
         let remembered = self.undecodable.swap_remove(&name);
         let was_undecodable = remembered.is_some();
-        let may_be_equal =
-            !self.whole || old.as_ref().map(|it| it.digests) == new.as_ref().map(|it| it.digests);
+        // Comparing would decode the old state. A whole object has its version in it, and so differs if that does.
+        let is_alike = |(old, new): (&Arc<Record>, &Arc<Record>)| {
+            old.version() == new.version() || old.digests == new.digests
+        };
+        let may_be_equal = !self.whole || old.as_ref().zip(new.as_ref()).is_some_and(is_alike);
         // An earlier state that did not decode would have been remembered. Few subscribers look at a whole one.
         let old = remembered.unwrap_or_else(|| match old? {
             old if self.whole => Some(Object::decode_on_first_use(old)),
