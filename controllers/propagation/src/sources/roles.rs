@@ -87,7 +87,6 @@ impl Subject<'_> {
                 }
                 Role::Leaving(removal) => Role::Leaving(removal.after(outcome)),
                 _ if self.source.is_deleted && roles.contains_key(name) => continue,
-
                 _ if self.previous.state.needed_in.contains(name) && !roles.contains_key(name) => {
                     Role::Leaving(Removal::Orphan)
                 }

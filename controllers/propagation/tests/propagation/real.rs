@@ -256,9 +256,13 @@ async fn a_federation_is_upgraded_places_a_workload_loses_a_member_and_cleans_up
     assert_eq!(eu.get_opt(WEB).await, None);
 
     running.shutdown().await.unwrap();
-    let _running = all.start(false).await;
+    let running = all.start(false).await;
     all.wait_for(ROLE, "/rules", [reading.clone(), reading])
         .await;
+
+    running.shutdown().await.unwrap();
+    let _running = all.start(true).await;
+    uninstalling_leaves_no_finalizer(&all).await;
 }
 
 async fn a_job_runs_once_in_each_member(all: &Federation, running: &Running) {
@@ -338,4 +342,22 @@ async fn only_the_node_ports_that_were_asked_for_are_copied(all: &Federation, ru
     })
     .await;
     wait_until_at_rest(running).await;
+}
+
+async fn uninstalling_leaves_no_finalizer(all: &Federation) {
+    all.host.apply(job()).await;
+    all.wait_for(JOB, "/kind", [json!("Job"), json!("Job")])
+        .await;
+    all.kubectl("delete federatedclusters --all --timeout=60s")
+        .await;
+    all.kubectl("delete customresourcedefinitions --all --timeout=60s")
+        .await;
+    assert_eq!(
+        all.kubectl("get customresourcedefinitions --output=name")
+            .await,
+        ""
+    );
+    for plane in [&all.host, &all.members[0].0, &all.members[1].0] {
+        assert_eq!(plane.get(JOB).await["metadata"]["finalizers"], Value::Null);
+    }
 }

@@ -17,6 +17,9 @@ use crate::{ClusterName, Key};
 const LOW_PRIORITY_TURN: u32 = 8;
 /// Runs that wait for a cache hold no worker, but they do hold memory.
 const MAX_PARKED_PER_CLUSTER: usize = 1024;
+/// Past this many in all, as when a large fleet starts, only a cluster that has few may start more.
+const MAX_PARKED: usize = 4096;
+const FEW_PARKED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
@@ -84,6 +87,7 @@ struct ClusterQueue {
     is_active: bool,
     has_turn: bool,
     is_at_share: bool,
+    awaits_parking: bool,
 }
 
 pub(crate) struct Queue {
@@ -102,6 +106,8 @@ pub(crate) struct Queue {
     turns: VecDeque<ClusterName>,
     /// Those that have one, and have used their share. They wait here, so that a poll need not visit them.
     at_share: VecDeque<ClusterName>,
+    /// Those that may start a key once fewer than [`MAX_PARKED`] runs are parked.
+    awaiting_parking: VecDeque<ClusterName>,
     timers: BTreeSet<(Instant, Key)>,
 }
 
@@ -119,6 +125,7 @@ impl Queue {
             share: workers,
             turns: VecDeque::new(),
             at_share: VecDeque::new(),
+            awaiting_parking: VecDeque::new(),
             timers: BTreeSet::new(),
         }
     }
@@ -139,6 +146,9 @@ impl Queue {
         }
         if queue.is_at_share {
             self.at_share.retain(|other| other != cluster);
+        }
+        if queue.awaits_parking {
+            self.awaiting_parking.retain(|other| other != cluster);
         }
     }
 
@@ -312,6 +322,11 @@ impl Queue {
             self.clusters.get_mut(&cluster)?.is_at_share = false;
             return Some(cluster);
         }
+        let has_room = self.turns.is_empty() && self.parked < MAX_PARKED;
+        if let Some(cluster) = self.awaiting_parking.pop_front_if(|_| has_room) {
+            self.clusters.get_mut(&cluster)?.awaits_parking = false;
+            self.cluster_with_turn(&cluster);
+        }
         let cluster = self.turns.pop_front()?;
         self.clusters.get_mut(&cluster)?.has_turn = false;
         Some(cluster)
@@ -331,6 +346,12 @@ impl Queue {
             return Some(Action::Resume(key));
         }
         if self.draining || queue.parked >= MAX_PARKED_PER_CLUSTER {
+            return None;
+        }
+        if self.parked >= MAX_PARKED && queue.parked >= FEW_PARKED {
+            if !std::mem::replace(&mut queue.awaits_parking, true) {
+                self.awaiting_parking.push_back(cluster.clone());
+            }
             return None;
         }
         let mut order = [

@@ -153,3 +153,42 @@ fn a_cluster_gets_a_larger_share_when_another_has_no_more_work() {
     queue.handle_finish(&key("a", 0), Next::default(), now);
     assert_eq!(start_all(&mut queue, now), [key("b", 2)]);
 }
+
+#[test]
+fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
+    let (mut queue, now) = (Queue::new(16), Instant::now());
+    let add = |queue: &mut Queue, cluster: &str, keys: usize| {
+        queue.open_cluster(&cluster.into());
+        for number in 0..keys {
+            queue.handle_wake(&key(cluster, number), Priority::Low, now);
+        }
+    };
+    let park_all = |queue: &mut Queue| {
+        let mut parked = Vec::new();
+        while let Some(Action::Start(key)) = queue.poll(now) {
+            queue.handle_park(&key);
+            parked.push(key);
+        }
+        parked
+    };
+    for cluster in 0..100 {
+        add(&mut queue, &cluster.to_string(), 100);
+    }
+    let mut parked = park_all(&mut queue);
+    assert_eq!(parked.len(), MAX_PARKED);
+    add(&mut queue, "late", 100);
+    assert_eq!(park_all(&mut queue).len(), FEW_PARKED);
+
+    // The late cluster's own runs go on waiting, and still its other keys start once there is room.
+    let mut late = 0;
+    while !parked.is_empty() {
+        for key in parked {
+            queue.handle_finish(&key, Next::default(), now);
+        }
+        parked = park_all(&mut queue);
+        late += parked
+            .extract_if(.., |key| key.cluster.as_str() == "late")
+            .count();
+    }
+    assert_eq!((late, queue.load()), (100 - FEW_PARKED, (0, 100)));
+}
