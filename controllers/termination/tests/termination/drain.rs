@@ -11,7 +11,7 @@ use crate::{
     support::{
         Program, allow_disruptions, budget, event_note, handler, handler_account, handler_as,
         in_seconds, is_evicted, mask_record, node_path, pod, wait_until_drained, wait_until_marked,
-        wait_until_released,
+        wait_until_record_is_gone, wait_until_released,
     },
 };
 
@@ -300,7 +300,9 @@ async fn the_handler_ends_alike_after_crashes_and_late_or_missed_events() {
             trial.get(&node_path(node)).await["spec"]["unschedulable"],
             true
         );
+        // The handler learns of this by polling, so a manager at rest may not know yet.
         mock.withdraw_notice();
+        wait_until_record_is_gone(trial, node).await;
     })
     .await;
 }

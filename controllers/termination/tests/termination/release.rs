@@ -10,7 +10,7 @@ use crate::{
     support::{
         Program, RECORD, condition, event_note, handler, handler_account, handler_as, in_seconds,
         is_cordoned, is_evicted, is_unmarked, mask_record, node_path, pod, terminating,
-        wait_until_drained, wait_until_marked, wait_until_released,
+        wait_until_drained, wait_until_marked, wait_until_record_is_gone, wait_until_released,
     },
 };
 
@@ -292,11 +292,7 @@ async fn a_release_ends_alike_after_crashes_and_late_or_missed_events() {
         })
         .await;
         mock.withdraw_notice();
-        eventually("the release", async || {
-            trial.settle().await;
-            trial.get(&node_path(node)).await["metadata"]["annotations"][RECORD].is_null()
-        })
-        .await;
+        wait_until_record_is_gone(trial, node).await;
         assert!(is_unmarked(trial, node).await && !is_cordoned(trial, node).await);
     })
     .await;

@@ -11,7 +11,7 @@ use std::{
 use clap::Parser;
 use fleetwatch::{Manager, RunRecord, Running, kube::Config};
 use fleetwatch_termination::{Options, handler_rights, install, install_handler, rights};
-use fleetwatch_testenv::{ControlPlane, Identity, eventually};
+use fleetwatch_testenv::{ControlPlane, Identity, Trial, eventually};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -202,6 +202,15 @@ pub async fn wait_until_drained(plane: &ControlPlane, node: &str) {
 pub async fn wait_until_released(plane: &ControlPlane, node: &str) {
     eventually(format!("{node} to be released"), async || {
         is_unmarked(plane, node).await && !is_cordoned(plane, node).await
+    })
+    .await;
+}
+
+/// The record is the last thing that a release removes.
+pub async fn wait_until_record_is_gone(trial: &Trial, node: &str) {
+    eventually("the release", async || {
+        trial.settle().await;
+        trial.get(&node_path(node)).await["metadata"]["annotations"][RECORD].is_null()
     })
     .await;
 }
