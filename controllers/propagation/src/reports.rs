@@ -116,14 +116,19 @@ impl Shared {
 
     pub fn post(&self, record: &Object<Record>, member: &fleetwatch::ClusterName, report: Report) {
         let is_new = self.with(record, |memory| {
-            match memory
+            let place = memory
                 .reports
-                .binary_search_by(|(name, _)| name.as_str().cmp(member.as_str()))
-            {
-                Ok(at) if *memory.reports[at].1 == report => return false,
+                .binary_search_by(|(name, _)| name.as_str().cmp(member.as_str()));
+            // Most members report the same, and one copy of that will do.
+            let (Ok(at) | Err(at)) = place;
+            let mut neighbours = memory.reports.iter().skip(at.saturating_sub(1)).take(3);
+            let same = neighbours.find(|(_, other)| **other == report);
+            let report = same.map_or_else(|| report.into(), |(_, same)| same.clone());
+            match place {
+                Ok(at) if memory.reports[at].1 == report => return false,
                 Ok(at) => {
                     memory.has_news |= memory.reports[at].1.summary != report.summary;
-                    memory.reports[at].1 = report.into();
+                    memory.reports[at].1 = report;
                 }
                 Err(at) => {
                     memory.has_news = true;
@@ -135,7 +140,7 @@ impl Shared {
                             .len()
                             .saturating_sub(memory.reports.len()),
                     );
-                    memory.reports.insert(at, (member.clone(), report.into()));
+                    memory.reports.insert(at, (member.clone(), report));
                 }
             }
             true

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let interrupted = crate::signals::interrupted()?;
+    let interrupted = fleetwatch::termination_signal()?;
     tokio::select! {
         outcome = serve(args) => outcome,
         () = interrupted => Ok(()),

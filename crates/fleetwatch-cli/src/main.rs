@@ -9,8 +9,6 @@ mod examples;
 mod manifests;
 mod new;
 mod run;
-#[cfg(feature = "demo")]
-mod signals;
 #[cfg(all(test, feature = "demo"))]
 mod snapshot;
 

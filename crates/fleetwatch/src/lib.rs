@@ -105,7 +105,7 @@ pub use self::{
         MemberStatus,
     },
     lease::Replicas,
-    manager::{ControllerGuard, Handle, Manager, Running},
+    manager::{ControllerGuard, Handle, Manager, Running, termination_signal},
     object::{Labels, Metadata, Object, Readable, View},
     observe::probes::ReadinessHold,
     scheduler::{ControllerStatus, FailingKey, Key, Reason, RunRecord, Wait, WriteRecord},

@@ -106,6 +106,10 @@ impl Status {
         })
     }
 
+    pub fn has_tried_to_remove(&self, member: &str, record: &Record) -> bool {
+        self.is_removed(member, record) || self.outcome(member) == Some(Outcome::DeletionFailed)
+    }
+
     /// As KubeAdmiral's CRD can store it.
     pub fn without_messages(mut self) -> Self {
         self.conditions

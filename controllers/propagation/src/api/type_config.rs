@@ -89,6 +89,20 @@ impl Paths {
 }
 
 impl TypeConfig {
+    /// Stands in for that of a kind which is no longer federated.
+    pub fn bare(kind: &Kind) -> Self {
+        let source_type = SourceType {
+            group: kind.group().into(),
+            version: kind.version().into(),
+            kind: kind.name().into(),
+            ..SourceType::default()
+        };
+        Self {
+            source_type,
+            ..Self::default()
+        }
+    }
+
     pub fn aggregates(&self) -> bool {
         self.status_aggregation.enabled != Some(false)
     }

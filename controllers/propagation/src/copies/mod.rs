@@ -17,7 +17,7 @@ use crate::{
         member::{self, Member},
         names,
         outcome::Outcome,
-        record::{Record, Role},
+        record::{Record, Removal, Role},
         source::{self, Source, has_ended, replicas_in},
         type_config::{self, TypeConfig},
     },
@@ -54,7 +54,10 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
         .roles
         .get(name.as_str())
         .filter(|_| record.has_state);
-    let (Some(member), Some(config), Some(role)) = (member, kinds.find(&record.kind), role) else {
+    let stand_in =
+        (role == Some(Role::Leaving(Removal::Release))).then(|| TypeConfig::bare(&record.kind));
+    let config = kinds.find(&record.kind).or(stand_in.as_ref());
+    let (Some(member), Some(config), Some(role)) = (member, config, role) else {
         return Ok(());
     };
     let (kind, report) = (config.source_type.to_kind(), Report::default());
@@ -133,21 +136,23 @@ impl Task<'_> {
             if copy.is_managed {
                 self.observe(&status).await?;
             }
-            if copy.is_deleted && !has_ended(&status) {
-                self.release(copy).await?;
-            }
         }
-        let Some(source) = api::get::<Source, _>(&hub, &self.kind, name)
+
+        let source = api::get::<Source, _>(&hub, &self.kind, name)
             .await?
-            .filter(|it| !it.is_deleted)
-        else {
+            .filter(|it| !it.is_deleted);
+        let is_over = self.config.runs_once() && source.as_ref().is_some_and(|it| it.has_ended);
+        // An ended copy is held so that it is not written again, and none is once the source has ended.
+        if let Some(copy) = copy
+            .as_ref()
+            .filter(|it| it.is_deleted && (is_over || !has_ended(&status)))
+        {
+            self.release(copy).await?;
+        }
+        let Some(source) = source else {
             return Ok(());
         };
-        if self.config.runs_once() && source.has_ended {
-            // No copy is written from now on, so none has to be held.
-            if let Some(copy) = copy.as_ref().filter(|it| it.is_deleted) {
-                self.release(copy).await?;
-            }
+        if is_over {
             self.conclude(copy.map_or(Outcome::Ended, |_| Outcome::Ok), "");
             self.report.summary.is_ready = true;
             return Ok(());
@@ -157,6 +162,7 @@ impl Task<'_> {
             return Ok(());
         }
         node_ports::remove(&mut template, &self.record.plan.state.assigned_ports);
+        let selector = api::at(&template, &self.config.path_definition.label_selector).clone();
         let place = (self.member.name(), &self.member.labels);
         let overrides = policies::overrides(&hub, &source).await?;
         let body = match overrides
@@ -205,7 +211,6 @@ impl Task<'_> {
         if let (Some(wanted), Some(seconds), Role::Scheduled(Some(_))) =
             (lacking, self.record.plan.state.migrate_after, role)
         {
-            let selector = api::at(&source::template(&source)?, &paths.label_selector).clone();
             self.report.summary.room =
                 room::estimate(self.cx, name, &selector, wanted, seconds).await?;
         }

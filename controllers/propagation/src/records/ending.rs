@@ -34,6 +34,9 @@ pub(super) async fn release_if_abandoned(
     let is_in_use = match (config, &source) {
         (Some(_), Some(_)) => true,
         (Some(_), None) => clean_up(record, outcomes, cx).await?,
+        (None, _) if record.plan.state.is_abandoned => {
+            is_being_released(record, outcomes, cx).await?
+        }
         (None, source) => !record.is_deleted && source.as_ref().is_some_and(|it| !it.is_deleted),
     };
     if is_in_use {
@@ -60,8 +63,10 @@ pub(super) async fn release_if_abandoned(
             return abandon(record, true, cx).await.map(|()| true);
         }
     }
-    if !record.plan.state.followers.is_empty() && !record.plan.state.is_abandoned {
-        abandon(record, false, cx).await?;
+    let holds_copies = config.is_none() && TypeConfig::bare(&record.kind).runs_once();
+    if (holds_copies || !record.plan.state.followers.is_empty()) && !record.plan.state.is_abandoned
+    {
+        abandon(record, holds_copies, cx).await?;
     } else if followers_know(record, cx).await? {
         delete(record, cx).await?;
     }
@@ -85,6 +90,20 @@ async fn clean_up(record: &Object<Record>, outcomes: &Status, cx: &Cx) -> Result
         role.is_leaving() && members.get(name).is_some() && !outcomes.is_removed(name, record)
     };
     Ok(plan.members().any(is_left))
+}
+
+/// Whether a copy has yet to lose its finalizer. A member that is away or refuses must not hold up an uninstall.
+async fn is_being_released(record: &Object<Record>, outcomes: &Status, cx: &Cx) -> Result<bool> {
+    let members = match cx.derived(member::members).await {
+        Err(error) if error.cause() == Cause::NotServed => return Ok(false),
+        members => members?,
+    };
+    let is_due = |(name, role): (&str, Role)| {
+        role == Role::Leaving(Removal::Release)
+            && members.is_ready(name)
+            && !outcomes.has_tried_to_remove(name, record)
+    };
+    Ok(record.plan.members().any(is_due))
 }
 
 fn with_roles(record: &Record, change: impl Fn(&str, Role) -> Role) -> Plan {

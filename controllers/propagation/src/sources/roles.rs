@@ -67,8 +67,10 @@ impl Subject<'_> {
             // A member that is removed from the federation keeps its copies, unless it asks otherwise.
             if member.is_deleted && !member.cascades {
                 let release = Role::Leaving(Removal::Release);
-                let was_tried =
-                    before == release && (is_removed() || outcome == Some(Outcome::DeletionFailed));
+                let was_tried = before == release
+                    && self
+                        .record
+                        .is_some_and(|it| self.outcomes.has_tried_to_remove(name, it));
                 if self.config.runs_once() && member.is_ready && !was_tried {
                     roles.insert(name.into(), release);
                 }
@@ -177,10 +179,7 @@ impl Subject<'_> {
                     true => self
                         .fresh_summary(name)
                         .is_some_and(|summary| summary.is_ready),
-                    false => self
-                        .outcomes
-                        .entry(name)
-                        .is_some_and(|entry| entry.status == Outcome::Ok),
+                    false => self.outcomes.outcome(name) == Some(Outcome::Ok),
                 }
         };
         placed.state.problem.is_none()

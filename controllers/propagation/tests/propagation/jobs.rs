@@ -166,3 +166,28 @@ async fn a_job_that_has_ended_everywhere_starts_nowhere_and_is_held_no_longer() 
     }
     assert_eq!(world.copies(JOB).await, "");
 }
+
+#[tokio::test]
+async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_goes() {
+    let (world, running) = with_job().await;
+    let finalizers = async || world.member("eu").get(JOB).await["metadata"]["finalizers"].take();
+    world
+        .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
+        .await;
+    assert!(
+        finalizers().await.is_array(),
+        "the type config may come back"
+    );
+
+    world.set_ready(&running, "us", false).await;
+    delete_job(&world).await;
+    wait_until_at_rest(&running).await;
+    assert_eq!(finalizers().await, Value::Null);
+    assert_eq!(world.copies(JOB).await, "eu us");
+    assert!(
+        world
+            .list(&format!("{API}/federatedobjects"))
+            .await
+            .is_empty()
+    );
+}

@@ -30,7 +30,7 @@ async fn chapters(stage: &Stage) -> Result<(), BoxError> {
 
 /// However this ends, dropping the stage stops the control plane and removes its files.
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let interrupted = crate::signals::interrupted()?;
+    let interrupted = fleetwatch::termination_signal()?;
     tokio::select! {
         outcome = play(args.check) => return outcome,
         () = interrupted => {}

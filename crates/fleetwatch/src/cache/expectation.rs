@@ -182,7 +182,7 @@ impl Expectations {
         }
     }
 
-    pub fn reconsider_all(&mut self) {
+    fn reconsider_all(&mut self) {
         for (path, earlier) in std::mem::take(&mut self.met_for_now) {
             self.put_back(path, earlier);
         }

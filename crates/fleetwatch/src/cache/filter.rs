@@ -7,7 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Readable, object::Record, util::digest::hasher, wire::json};
+use crate::{
+    Readable,
+    object::{Reading, Record},
+    util::digest::hasher,
+    wire::json,
+};
 
 /// The object keys that lead to one field.
 pub(crate) type FieldPath = Vec<String>;
@@ -80,7 +85,7 @@ impl ChangeFilter {
             Self::OutsideStatus | Self::OutsideStatusAnd(_) => record.digests.outside_status,
             Self::Status => record.digests.status,
             Self::Fields(paths) => {
-                let (object, mut state) = (record.json(), hasher());
+                let (object, mut state) = (record.pooled_json(), hasher());
                 for path in paths.iter() {
                     json::value_at(&object, path.iter().map(String::as_str)).hash(&mut state);
                 }
@@ -111,8 +116,8 @@ fn differ_only_in(annotation: &str, old: &Record, new: &Record) -> bool {
 }
 
 fn same_view<V: Readable>(old: &Arc<Record>, new: &Arc<Record>) -> bool {
-    let new = if old.keeps::<V>() {
-        new.value::<V>(false)
+    let new = if old.has_lasting::<V>() {
+        new.value::<V>(Reading::of_all(false))
     } else {
         new.unkept_view()
     };

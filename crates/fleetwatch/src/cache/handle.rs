@@ -8,7 +8,7 @@ use super::{
     index::{Indexer, UserIndex},
     selection::{IndexRequirement, Selection},
 };
-use crate::{Cause, Error, Kind, Object, ObjectName, Readable, Result, View};
+use crate::{Cause, Error, Kind, Object, ObjectName, Readable, Result, View, object::Reading};
 
 /// Synchronous reads of the objects that a [`Query`](crate::Query) selects, for code such as an HTTP
 /// handler. The informer runs for as long as a clone of the handle exists.
@@ -129,8 +129,8 @@ impl<V: Readable> Informer<V> {
         let found: Vec<Found> = self
             .held
             .finish_read(self.held.read(Some(selection), None))?;
-        let whole = self.filter == ChangeFilter::Whole;
-        Ok(found.into_iter().map(move |found| found.decode(whole)))
+        let reading = Reading::of_all(self.filter == ChangeFilter::Whole);
+        Ok(found.into_iter().map(move |found| found.decode(reading)))
     }
 }
 

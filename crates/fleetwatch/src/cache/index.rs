@@ -75,7 +75,7 @@ pub(crate) type TermHash = u64;
 #[derive(Hash)]
 pub(crate) enum IndexTerm<'a> {
     Exists,
-    Named(&'a str),
+
     InNamespace(&'a str),
     HasLabel(&'a str),
     Label(&'a str, &'a str),

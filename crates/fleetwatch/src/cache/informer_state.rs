@@ -144,13 +144,6 @@ impl InformerState {
         self.idle_since = None;
     }
 
-    /// A copy of `scope` that shares its namespace string with this informer, to save one allocation for each dependency.
-    pub fn shared_scope(&self, scope: &Scope) -> Option<Scope> {
-        self.served
-            .get_key_value(scope)
-            .map(|(shared, _)| shared.clone())
-    }
-
     pub fn remove_group(&mut self, scope: &Scope) {
         match self.served.get_mut(scope) {
             Some(groups @ 2..) => *groups -= 1,

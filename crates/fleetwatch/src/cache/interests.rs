@@ -8,212 +8,20 @@ use slab::Slab;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    filter::ChangeFilter,
+    group::{Group, UnnamedInterests},
     index::{Entry, IndexTerm, TermHash},
-    selection::{AnyOf, Match, Selection},
+    interest::{ChangeSource, GroupId, InformerId, Interest, Role, Watcher},
+    selection::AnyOf,
 };
-use crate::{
-    ClusterName, Kind,
-    object::Record,
-    util::{digest::digest, ordered::OrderedMap},
-};
-
-pub(crate) type InformerId = u32;
-pub(crate) type GroupId = u32;
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct Interest {
-    pub selection: Selection,
-    pub filter: ChangeFilter,
-    pub role: Role,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
-    /// A run read these objects. The first load is no change to it, since the read waits for that.
-    Read,
-    /// A run wrote them.
-    Write,
-    /// A subscriber wants all of them: what exists, then every change.
-    Stream,
-    /// A stream of a controller's own objects, which also follows finalizers and deletion timestamps.
-    Primary,
-    /// A read failed, and wants to know when trying again could end differently.
-    Recovery,
-    /// Only keeps the informer running.
-    Hold,
-    /// The same, and its reads only wait as any other would. They return nothing.
-    Wait,
-}
-
-impl Role {
-    pub fn streams(self) -> bool {
-        matches!(self, Self::Stream | Self::Primary)
-    }
-}
-
-pub(crate) enum Notice<'a> {
-    /// An object changed, entered the selection (no `old`) or left it (no `new`).
-    Changed {
-        old: Option<&'a Arc<Record>>,
-        new: Option<&'a Arc<Record>>,
-        via: ChangeSource,
-        interest: &'a Interest,
-    },
-    /// A stream has been given all that exists.
-    Synced,
-    /// The kind became readable or unreadable, or fails for another cause.
-    Availability(&'a ClusterName, &'a Kind),
-    /// The cache has stopped for good.
-    Closed,
-}
-
-/// How a change became known.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum ChangeSource {
-    FirstLoad,
-    /// A diff, which can fold several changes into one and so is never a mere echo.
-    Diff,
-    /// A diff passed over a write. The old state is what that left, which only writers have seen.
-    UnseenWrite,
-    /// One watch event, with its id.
-    Event(u64),
-}
-
-/// Called with the kind's lock held, so it must only take note.
-pub(crate) trait Watcher: Send + Sync {
-    fn notify(&self, notice: Notice<'_>);
-}
-
-pub(crate) fn address_of(watcher: &Arc<dyn Watcher>) -> usize {
-    Arc::as_ptr(watcher).addr()
-}
-
-/// One interest, shared by all who have it.
-pub(crate) struct Group {
-    pub interest: Interest,
-    informer: InformerId,
-    /// Stands for the tags under which changes find this group.
-    anchor: TermHash,
-    watchers: Watchers,
-}
-
-/// Each watcher with its number of subscriptions.
-enum Watchers {
-    One(Arc<dyn Watcher>, u32),
-    Many(Box<WatcherMap>),
-}
-
-type WatcherMap = OrderedMap<usize, (Arc<dyn Watcher>, u32)>;
-
-impl Group {
-    pub fn informer(&self) -> InformerId {
-        self.informer
-    }
-
-    pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
-        match &self.watchers {
-            Watchers::One(watcher, _) => watcher.notify(notice()),
-            Watchers::Many(watchers) => {
-                for (watcher, _) in watchers.values() {
-                    watcher.notify(notice());
-                }
-            }
-        }
-    }
-
-    pub fn watcher_count(&self) -> usize {
-        match &self.watchers {
-            Watchers::One(..) => 1,
-            Watchers::Many(watchers) => watchers.len(),
-        }
-    }
-
-    pub fn join(&mut self, watcher: &Arc<dyn Watcher>) {
-        match &mut self.watchers {
-            Watchers::One(only, count) if address_of(only) == address_of(watcher) => *count += 1,
-            Watchers::One(only, count) => {
-                let both = [(only.clone(), *count), (watcher.clone(), 1)];
-                self.watchers = Watchers::Many(Box::new(
-                    both.into_iter()
-                        .map(|one| (address_of(&one.0), one))
-                        .collect(),
-                ));
-            }
-            Watchers::Many(watchers) => {
-                watchers
-                    .entry(address_of(watcher))
-                    .or_insert_with(|| (watcher.clone(), 0))
-                    .1 += 1
-            }
-        }
-    }
-
-    /// Returns whether nobody is left.
-    fn leave(&mut self, watcher: usize) -> bool {
-        match &mut self.watchers {
-            Watchers::One(_, count) => {
-                *count -= 1;
-                *count == 0
-            }
-            Watchers::Many(watchers) => {
-                if let Some((_, count)) = watchers.get_mut(&watcher) {
-                    *count -= 1;
-                    if *count == 0 {
-                        watchers.swap_remove(&watcher);
-                    }
-                }
-                watchers.is_empty()
-            }
-        }
-    }
-
-    /// Returns whether its watchers were told.
-    fn handle_change(&self, old: Option<&Entry>, new: Option<&Entry>, via: ChangeSource) -> bool {
-        let Interest {
-            selection,
-            filter,
-            role,
-        } = &self.interest;
-        let concerned = match via {
-            ChangeSource::FirstLoad => role.streams(),
-            ChangeSource::UnseenWrite => *role == Role::Write,
-            ChangeSource::Diff | ChangeSource::Event(_) => {
-                !matches!(role, Role::Recovery | Role::Hold | Role::Wait)
-            }
-        };
-        if !concerned {
-            return false;
-        }
-        let [was, is] =
-            [old, new].map(|entry| entry.map_or(Match::No, |entry| selection.matches(entry)));
-        let old = old.filter(|_| was != Match::No).map(|entry| &entry.record);
-        let new = new.filter(|_| is != Match::No).map(|entry| &entry.record);
-        let matters = match (old, new) {
-            (Some(old), Some(new)) if was == is => {
-                (*role == Role::Primary && old.digests.lifecycle != new.digests.lifecycle)
-                    || filter.sees_change(old, new)
-            }
-            _ => was != is,
-        };
-        if matters {
-            self.notify(|| Notice::Changed {
-                old,
-                new,
-                via,
-                interest: &self.interest,
-            });
-        }
-        matters
-    }
-}
+use crate::{ObjectName, util::digest::digest};
 
 #[derive(Default)]
-pub(crate) struct Interests {
+pub(super) struct Interests {
     groups: Slab<Group>,
     by_anchor: HashMap<TermHash, SmallVec<[GroupId; 4]>>,
-    /// The groups that select one name, with their anchors as hashes. There are many, and few for each name.
+    /// The groups that select one name. There are many, and few for each name.
     by_name: HashTable<GroupId>,
+    unnamed: UnnamedInterests,
     by_informer: HashMap<InformerId, HashSet<GroupId>>,
     /// How many groups there are for each view.
     views: HashMap<TypeId, usize>,
@@ -224,11 +32,14 @@ pub(crate) struct Interests {
 }
 
 impl Interests {
-    fn named(&self, anchor: TermHash) -> impl Iterator<Item = GroupId> {
-        self.by_name
-            .iter_hash(anchor)
-            .copied()
-            .filter(move |id| self.get(*id).anchor == anchor)
+    fn named(&self, path: &str) -> impl Iterator<Item = GroupId> {
+        let has_it = move |id: &GroupId| {
+            self.get(*id)
+                .name
+                .as_ref()
+                .is_some_and(|name| name.path() == path)
+        };
+        self.by_name.iter_hash(digest(path)).copied().filter(has_it)
     }
 
     pub fn get(&self, group: GroupId) -> &Group {
@@ -280,8 +91,8 @@ impl Interests {
     pub fn find(&self, interest: &Interest) -> Option<GroupId> {
         if let Some(name) = &interest.selection.name {
             return self
-                .named(IndexTerm::Named(name.path()).tag())
-                .find(|id| self.get(*id).interest == *interest);
+                .named(name.path())
+                .find(|id| self.get(*id).is_for(interest));
         }
         // A group is under each tag of its anchor, so the shortest list will do.
         let shortest = |tags: AnyOf| {
@@ -293,7 +104,7 @@ impl Interests {
             .filter_map(shortest)
             .flatten();
         candidates
-            .find(|group| self.get(**group).interest == *interest)
+            .find(|group| self.get(**group).is_for(interest))
             .copied()
     }
 
@@ -315,39 +126,33 @@ impl Interests {
                 .map(SmallVec::len)
                 .sum()
         };
-        let tags = anchors_of(&interest)
-            .into_iter()
-            .min_by_key(crowding)
+        let anchors = anchors_of(&interest).into_iter().enumerate();
+        let (anchor, tags) = anchors
+            .min_by_key(|(_, tags)| crowding(tags))
             .unwrap_or_default();
-        let anchor = anchor_of(&tags);
         // An object is often both read and written, and one copy of its name will do.
-        let same_object = self
-            .named(anchor)
-            .map(|id| &self.get(id).interest.selection)
-            .find(|it| **it == interest.selection);
-        if let Some(selection) = same_object {
-            interest.selection = selection.clone();
+        if let Some(name) = &interest.selection.name
+            && let Some(other) = { self.named(name.path()).next() }
+        {
+            interest.selection.name.clone_from(&self.get(other).name);
         }
         if let Some(view) = interest.filter.view_type() {
             *self.views.entry(view).or_default() += 1;
         }
-        let (watchers, is_named) = (
-            Watchers::One(watcher.clone(), 1),
-            interest.selection.name.is_some(),
-        );
-        let id = self.groups.insert(Group {
+        let group = Group::new(
             interest,
             informer,
-            anchor,
-            watchers,
-        }) as GroupId;
-        if is_named {
-            self.by_name
-                .insert_unique(anchor, id, |id| self.groups[*id as usize].anchor);
-        } else {
-            for tag in tags {
-                self.by_anchor.entry(tag).or_default().push(id);
-            }
+            anchor as u32,
+            watcher,
+            &mut self.unnamed,
+        );
+        let id = self.groups.insert(group) as GroupId;
+        if self.get(id).name.is_some() {
+            let hash = |id: &GroupId| hash_of_name(&self.groups[*id as usize]);
+            self.by_name.insert_unique(hash(&id), id, hash);
+        }
+        for tag in tags {
+            self.by_anchor.entry(tag).or_default().push(id);
         }
         self.by_informer.entry(informer).or_default().insert(id);
         id
@@ -360,21 +165,22 @@ impl Interests {
         }
         let group = self.groups.remove(id as usize);
         self.remove_from(group.informer, id);
-        if let Some(view) = group.interest.filter.view_type() {
+        self.unnamed.release(&group);
+        if let Some(view) = group.filter().view_type() {
             match self.views.get_mut(&view) {
                 Some(groups @ 2..) => *groups -= 1,
                 _ => drop(self.views.remove(&view)),
             }
         }
-        if let Ok(named) = self.by_name.find_entry(group.anchor, |other| *other == id) {
+        if let Ok(named) = self
+            .by_name
+            .find_entry(hash_of_name(&group), |other| *other == id)
+        {
             named.remove();
             return Some(group);
         }
-        let mut anchors = anchors_of(&group.interest).into_iter();
-        for tag in anchors
-            .find(|tags| anchor_of(tags) == group.anchor)
-            .unwrap_or_default()
-        {
+        let mut anchors = anchors_of(&group.interest()).into_iter();
+        for tag in anchors.nth(group.anchor as usize).unwrap_or_default() {
             if let Some(anchored) = self.by_anchor.get_mut(&tag) {
                 anchored.retain(|other| *other != id);
                 if anchored.is_empty() {
@@ -394,7 +200,8 @@ impl Interests {
                 .values_mut()
                 .for_each(HashSet::shrink_to_fit);
             self.by_name
-                .shrink_to_fit(|id| self.groups[*id as usize].anchor);
+                .shrink_to_fit(|id| hash_of_name(&self.groups[*id as usize]));
+            self.unnamed.shrink_to_fit();
         }
     }
 
@@ -436,7 +243,7 @@ impl Interests {
         // The old state and the new have one name.
         let named = entries()
             .take(1)
-            .flat_map(|entry| self.named(IndexTerm::Named(entry.record.path()).tag()));
+            .flat_map(|entry| self.named(entry.record.path()));
         let anchored = anchors
             .iter()
             .filter_map(|anchor| self.by_anchor.get(anchor))
@@ -454,21 +261,19 @@ impl Interests {
     }
 }
 
-fn anchor_of(tags: &[TermHash]) -> TermHash {
-    match tags {
-        [only] => *only,
-        _ => digest(tags),
-    }
+fn hash_of_name(group: &Group) -> u64 {
+    digest(group.name.as_ref().map_or("", ObjectName::path))
 }
 
 /// The sets of tags under which an interest may be filed. Every object that it selects has one tag of each.
+/// An interest in one name is filed under that instead.
 fn anchors_of(
     Interest {
         selection, role, ..
     }: &Interest,
 ) -> SmallVec<[AnyOf; 4]> {
-    if let Some(name) = &selection.name {
-        return smallvec![smallvec![IndexTerm::Named(name.path()).tag()]];
+    if selection.name.is_some() {
+        return SmallVec::new();
     }
     let keys = selection
         .required_label_keys()

@@ -20,7 +20,7 @@ use super::{
     filter::ChangeFilter,
     index::{Entry, IndexValues, Indexer},
     informer_state::{InformerHandle, InformerState, InformerStatus},
-    interests::{GroupId, InformerId, Interest, Notice, Role, Watcher, address_of},
+    interest::{GroupId, InformerId, Interest, Notice, Role, Watcher, address_of},
     selection::Selection,
     state::{Event, KindState},
     store::Found,
@@ -180,13 +180,7 @@ impl Part {
     }
 
     pub fn interest(&self) -> Interest {
-        self.cache
-            .state
-            .lock()
-            .interests
-            .get(self.group)
-            .interest
-            .clone()
+        self.cache.state.lock().interests.get(self.group).interest()
     }
 
     /// Reads the subscribed selection, or a `narrower` one within the same scope.
@@ -196,7 +190,11 @@ impl Part {
             state.index_for(selection);
         }
         let read_state = state.read(self.group, narrower, writer);
-        let selection = narrower.unwrap_or(&state.interests.get(self.group).interest.selection);
+        if !matches!(&read_state, ReadState::Ready(found) if found.len() > 1) {
+            return read_state;
+        }
+        let own = state.interests.get(self.group).selection();
+        let selection = narrower.unwrap_or(&own);
         let informer_state = state.informer_of(self.group);
         let is_in_order = informer_state.is_none_or(|it| it.store.selects_in_order(selection));
         drop(state);
@@ -233,7 +231,7 @@ impl Part {
             return Ok(found);
         }
         let state = self.cache.state.lock();
-        let scope = &state.interests.get(self.group).interest.selection.scope;
+        let scope = state.interests.get(self.group).scope();
         match read_state {
             ReadState::Ready(found) => Ok(found),
             ReadState::Failed(error) | ReadState::Loading(Some(error)) => Err(error),
@@ -281,7 +279,7 @@ impl Part {
 
     pub fn status(&self) -> Option<InformerStatus> {
         let state = self.cache.state.lock();
-        state.status(state.interests.get(self.group).informer(), Instant::now())
+        state.status(state.interests.get(self.group).informer, Instant::now())
     }
 }
 

@@ -4,11 +4,14 @@ mod activity;
 mod changes;
 mod expectation;
 mod filter;
+mod group;
 mod handle;
 mod index;
 mod informer_state;
+mod interest;
 mod interests;
 mod kind_cache;
+mod postings;
 mod query;
 mod routing;
 mod scopes;
@@ -37,7 +40,7 @@ pub(crate) use self::{
     filter::{ChangeFilter, FieldPath},
     index::{Entry, UserIndex},
     informer_state::{InformerHandle, ReadState},
-    interests::{ChangeSource, Interest, Notice, Role, Watcher},
+    interest::{ChangeSource, Interest, Notice, Role, Watcher},
     kind_cache::{KindCache, StoreWriter, Subscription},
     query::{ReadSpec, narrowing_methods},
     selection::Selection,
@@ -48,7 +51,7 @@ use crate::{
     Kind, Object, Readable, Result,
     client::Client,
     informer::{ListLimits, Reflector, list_once},
-    object::{Compressors, Origin, Record, RecordPools, Scope},
+    object::{Compressors, Origin, Reading, Record, RecordPools, Scope},
     util::{
         ordered::OrderedMap,
         tasks::{Tasks, YieldBudget},
@@ -308,6 +311,10 @@ pub(crate) async fn decode_in_slices<V: Readable>(
     /// Taking a value that is ready costs about as much as decoding this many bytes.
     const READY_COST: usize = 8;
     let (mut objects, mut budget) = (Vec::with_capacity(found.len()), YieldBudget::default());
+    let reading = Reading {
+        whole,
+        objects: found.len(),
+    };
     for Found {
         record,
         decode_error,
@@ -316,7 +323,7 @@ pub(crate) async fn decode_in_slices<V: Readable>(
         let (cost, object) = match (decode_error, Object::ready(record)) {
             (Some(error), _) => (0, Err(error)),
             (None, Ok(object)) => (READY_COST, Ok(object)),
-            (None, Err(record)) => (record.json_len(), Object::decode(record, whole)),
+            (None, Err(record)) => (record.json_len(), Object::decode(record, reading)),
         };
         objects.push(object);
         budget.spend(cost).await;

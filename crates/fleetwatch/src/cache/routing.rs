@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     informer_state::InformerState,
-    interests::{ChangeSource, GroupId, InformerId},
+    interest::{ChangeSource, GroupId, InformerId},
     selection::Selection,
     state::{KindState, report_unseen_writes},
 };
@@ -173,10 +173,10 @@ impl KindState {
         for (group, held) in self
             .interests
             .on(id)
-            .filter(|(_, held)| held.interest.selection.scope.namespace.is_some())
+            .filter(|(_, held)| held.scope().namespace.is_some())
         {
             by_scope
-                .entry(held.interest.selection.scope.clone())
+                .entry(held.scope().clone())
                 .or_default()
                 .push(group);
         }
@@ -224,7 +224,7 @@ impl KindState {
             return;
         };
         for group in &groups {
-            let scope = &self.interests.get(*group).interest.selection.scope;
+            let scope = self.interests.get(*group).scope();
             source.remove_group(scope);
             target.add_group(scope);
             self.interests.move_to(*group, NOWHERE);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::interests::InformerId;
+use super::interest::InformerId;
 use crate::{
     object::Scope,
     types::name::split_path,

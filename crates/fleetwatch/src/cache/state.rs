@@ -1,6 +1,6 @@
 //! One kind in one cluster: the stores of its informers and the interests in them. No I/O happens here.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -9,7 +9,8 @@ use super::{
     expectation::{Expectation, Expectations, WriterId, Written},
     index::{Entry, IndexValues, Indexer},
     informer_state::{InformerHandle, InformerState, InformerStatus},
-    interests::{ChangeSource, GroupId, InformerId, Interest, Interests, Notice, Role, Watcher},
+    interest::{ChangeSource, GroupId, InformerId, Interest, Notice, Role, Watcher},
+    interests::Interests,
     scopes::Scopes,
     selection::Selection,
     store::Store,
@@ -67,7 +68,7 @@ impl KindState {
         }
     }
 
-    pub fn subscribe(&mut self, mut interest: Interest, watcher: &Arc<dyn Watcher>) -> GroupId {
+    pub fn subscribe(&mut self, interest: Interest, watcher: &Arc<dyn Watcher>) -> GroupId {
         let role = interest.role;
         let group = match self.interests.find(&interest) {
             Some(group) => {
@@ -78,9 +79,6 @@ impl KindState {
                 self.index_for(&interest.selection);
                 let informer = self.informer_for(&interest.selection.scope);
                 if let Some(informer_state) = self.informers.get_mut(&informer) {
-                    if let Some(shared) = informer_state.shared_scope(&interest.selection.scope) {
-                        interest.selection.scope = shared;
-                    }
                     informer_state.add_group(&interest.selection.scope);
                 }
                 self.interests.insert(interest, informer, watcher)
@@ -92,12 +90,13 @@ impl KindState {
             && let ReadState::Ready(mut existing) = self.read(group, None, None)
         {
             existing.sort_unstable_by(|a, b| a.record.path().cmp(b.record.path()));
+            let interest = &self.interests.get(group).interest();
             for found in &existing {
                 watcher.notify(Notice::Changed {
                     old: None,
                     new: Some(&found.record),
                     via: ChangeSource::FirstLoad,
-                    interest: &self.interests.get(group).interest,
+                    interest,
                 });
             }
             watcher.notify(Notice::Synced);
@@ -107,9 +106,9 @@ impl KindState {
 
     pub fn unsubscribe(&mut self, group: GroupId, watcher: usize) {
         if let Some(group) = self.interests.leave(group, watcher)
-            && let Some(informer_state) = self.informers.get_mut(&group.informer())
+            && let Some(informer_state) = self.informers.get_mut(&group.informer)
         {
-            informer_state.remove_group(&group.interest.selection.scope);
+            informer_state.remove_group(group.scope());
         }
     }
 
@@ -148,7 +147,7 @@ impl KindState {
     }
 
     pub fn informer_of(&self, group: GroupId) -> Option<&InformerState> {
-        self.informers.get(&self.interests.get(group).informer())
+        self.informers.get(&self.interests.get(group).informer)
     }
 
     /// Reads the group's selection, or a `narrower` one, from the informer that serves the group.
@@ -158,8 +157,8 @@ impl KindState {
         narrower: Option<&Selection>,
         writer: Option<WriterId>,
     ) -> ReadState {
-        let interest = &self.interests.get(group).interest;
-        let selection = narrower.unwrap_or(&interest.selection);
+        let held = self.interests.get(group);
+        let selection = &*narrower.map_or_else(|| Cow::Owned(held.selection()), Cow::Borrowed);
         let Some(informer_state) = self.informer_of(group) else {
             return ReadState::Failed(self.error(
                 Cause::Stopped,
@@ -175,7 +174,7 @@ impl KindState {
                 informer_state.handle.relist();
             }
             ReadState::Behind
-        } else if interest.role == Role::Wait {
+        } else if held.role() == Role::Wait {
             ReadState::Ready(Vec::new())
         } else {
             ReadState::Ready(informer_state.store.select(selection))
@@ -294,7 +293,7 @@ impl KindState {
             let streams = self
                 .interests
                 .on(id)
-                .filter(|(_, group)| group.interest.role.streams());
+                .filter(|(_, group)| group.role().streams());
             streams.for_each(|(_, group)| group.notify(|| Notice::Synced));
         }
         self.announce(id, &[Role::Recovery]);
@@ -304,7 +303,7 @@ impl KindState {
         for (_, group) in self
             .interests
             .on(id)
-            .filter(|(_, group)| roles.contains(&group.interest.role))
+            .filter(|(_, group)| roles.contains(&group.role()))
         {
             group.notify(|| Notice::Availability(&self.cluster, &self.kind));
         }

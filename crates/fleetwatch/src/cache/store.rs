@@ -1,21 +1,21 @@
 //! The objects of one informer, by name and by tag.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::{cell::OnceCell, collections::VecDeque, sync::Arc};
 
-use foldhash::HashMap;
 use hashbrown::HashTable;
 use slab::Slab;
 
 use super::{
-    index::{Entry, IndexValues, Indexer, TermHash},
+    index::{Entry, IndexValues, Indexer},
+    postings::Postings,
     selection::{AnyOf, Match, Selection},
     size::Size,
 };
-use crate::{Error, Object, Readable, Result, object::Record, util::digest::digest};
+use crate::{
+    Error, Object, Readable, Result,
+    object::{Reading, Record},
+    util::digest::digest,
+};
 
 /// A read of more than one object in this many goes through all of them, which are in order, and needs no sort.
 const SORTED_SHARE: usize = 4;
@@ -36,9 +36,9 @@ impl Found {
         all
     }
 
-    pub fn decode<V: Readable>(self, whole: bool) -> Result<Object<V>> {
+    pub fn decode<V: Readable>(self, reading: Reading) -> Result<Object<V>> {
         self.decode_error
-            .map_or_else(|| Object::decode(self.record, whole), Err)
+            .map_or_else(|| Object::decode(self.record, reading), Err)
     }
 
     pub fn among(entry: &Entry, selection: &Selection) -> Option<Self> {
@@ -68,39 +68,6 @@ pub(crate) struct Store {
     pub(super) staged: VecDeque<(Entry, usize)>,
 }
 
-#[derive(Default)]
-struct Postings {
-    by_tag: HashMap<TermHash, BTreeSet<u32>>,
-    /// Entries that any selection may include.
-    damaged: BTreeSet<u32>,
-    /// Labels are indexed only once somebody selects by them.
-    with_labels: bool,
-}
-
-impl Postings {
-    fn add(&mut self, slot: u32, entry: &Entry) {
-        for tag in entry.lookup_tags(self.with_labels) {
-            self.by_tag.entry(tag).or_default().insert(slot);
-        }
-        if entry.fault.is_some() {
-            self.damaged.insert(slot);
-        }
-    }
-
-    fn remove(&mut self, slot: u32, entry: &Entry) {
-        for tag in entry.lookup_tags(self.with_labels) {
-            if self
-                .by_tag
-                .get_mut(&tag)
-                .is_some_and(|slots| slots.remove(&slot) && slots.is_empty())
-            {
-                self.by_tag.remove(&tag);
-            }
-        }
-        self.damaged.remove(&slot);
-    }
-}
-
 impl Store {
     pub fn len(&self) -> usize {
         self.entries.len()
@@ -124,13 +91,7 @@ impl Store {
 
     /// Tags that only a small share of the objects have, and every selected one.
     fn telling_tags(&self, selection: &Selection) -> Option<AnyOf> {
-        let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
-        let size = |tags: &AnyOf| {
-            tags.iter()
-                .filter_map(postings)
-                .map(BTreeSet::len)
-                .sum::<usize>()
-        };
+        let size = |tags: &AnyOf| self.postings.count(tags);
         selection
             .lookup_tags()
             .min_by_key(size)
@@ -148,17 +109,12 @@ impl Store {
         if let Some(name) = &selection.name {
             return self.get(name.path()).and_then(found).into_iter().collect();
         }
-        let postings = |tag: &TermHash| self.postings.by_tag.get(tag);
         match self.telling_tags(selection) {
-            // An object has one value for a label, so it is under only one of the tags.
-            Some(tags) => {
-                let damaged = &self.postings.damaged;
-                let tagged = tags
-                    .iter()
-                    .filter_map(postings)
-                    .flat_map(|slots| slots.difference(damaged));
-                tagged.chain(damaged).filter_map(found_in).collect()
-            }
+            Some(tags) => self
+                .postings
+                .candidates(&tags)
+                .filter_map(|slot| found_in(&slot))
+                .collect(),
             None if selection.criteria.is_none() && selection.scope.namespace.is_none() => {
                 let all = self.sorted().iter().map(|slot| Found {
                     record: self.entries[*slot as usize].record.clone(),
@@ -246,10 +202,7 @@ impl Store {
 
     /// Gives back the room of objects that have gone (G8). The rest move to new slots.
     fn compact(&mut self) {
-        let postings = Postings {
-            with_labels: self.postings.with_labels,
-            ..Postings::default()
-        };
+        let postings = Postings::new(self.postings.with_labels);
         let entries = Slab::with_capacity(self.len());
         let sparse = std::mem::replace(
             self,

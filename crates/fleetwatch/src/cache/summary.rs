@@ -110,7 +110,7 @@ impl Subscription {
         let state = self.cache().state.lock();
         let held = groups
             .iter()
-            .map(|group| &state.interests.get(*group).interest);
+            .map(|group| state.interests.get(*group).interest());
         let informers = groups.iter().filter_map(|group| state.informer_of(*group));
         DependencySummary {
             ids: held.map(|it| it.id(&state.cluster, &state.kind)).collect(),

@@ -154,7 +154,10 @@ impl ApiRequest {
 
     pub fn body(self, body: &serde_json::Value) -> Self {
         Self {
-            body: escape_for_yaml(body.to_string()).into(),
+            body: escape_for_yaml(
+                serde_json::to_string(body).expect("a value serialises into memory"),
+            )
+            .into(),
             ..self
         }
     }

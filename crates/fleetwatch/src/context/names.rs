@@ -98,6 +98,11 @@ impl StoredNames {
         format!("{}-{}", with_step(self.controller(), step), self.key_hash)
     }
 
+    /// How the field managers of the steps after the first begin.
+    pub fn later_step_prefix(&self) -> String {
+        [self.controller(), "."].concat()
+    }
+
     pub fn step_of(&self, manager: &str) -> Option<usize> {
         let step = manager
             .strip_prefix(self.controller())?

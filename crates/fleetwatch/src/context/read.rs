@@ -17,7 +17,7 @@ use crate::{
     },
     client::{ApiRequest, Verb},
     informer::list_once,
-    object::{KEY_LABEL, Record, Scope, ServerSelectors, WireObject},
+    object::{KEY_LABEL, Reading, Record, Scope, ServerSelectors, WireObject},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +102,7 @@ impl<V: Readable> Get<V> {
         found
             .into_iter()
             .next()
-            .map(|found| found.decode(self.spec.is_whole()))
+            .map(|found| found.decode(Reading::of_one(self.spec.is_whole())))
             .transpose()
     }
 

@@ -46,7 +46,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn subscribe(self, kind: &Kind, interest: Interest) -> Subscription {
+    fn subscribe(self, kind: &Kind, mut interest: Interest) -> Subscription {
+        // What a key reads and writes often has the key's name, and one copy of that will do.
+        if interest.selection.name == self.run.handle.key.object {
+            interest
+                .selection
+                .name
+                .clone_from(&self.run.handle.key.object);
+        }
         let watcher: Arc<dyn Watcher> = self.run.handle.clone();
         self.cluster
             .cache()
@@ -333,14 +340,18 @@ impl<'a> Reader<'a> {
         Ok(self.fetch_at_version(kind, name).await?.0)
     }
 
+    /// The same for an object that has been read. It fails if that has gone, even if another has its name.
+    pub async fn fetch_again(self, read: &Record) -> Result<Arc<Record>> {
+        let object = read.reference();
+        let fresh = self.fetch(&object.kind, &object.name).await?;
+        fresh
+            .filter(|fresh| fresh.uid() == read.uid())
+            .ok_or_else(|| read.error(Cause::Gone, "get", "it has been deleted"))
+    }
+
     pub async fn managed_fields(self, target: &Record) -> Result<Vec<ManagedFieldsEntry>> {
         self.need(Objects::of(target), &["list"]);
-        let object = target.reference();
-        let live = self.fetch(&object.kind, &object.name).await?;
-        let gone = || target.error(Cause::Gone, "get", "it has been deleted");
-        let live = live
-            .filter(|it| it.uid() == target.uid())
-            .ok_or_else(gone)?;
+        let live = self.fetch_again(target).await?;
         let (body, end) = live.unpack();
         match &body[end..] {
             [] => Ok(Vec::new()),
@@ -383,7 +394,7 @@ impl<'a> Reader<'a> {
                 .map_err(|error| client.with_context(&request, error))?;
             // Some servers ignore field selectors, as OpenShift's does for Projects.
             if object.path == name.path() {
-                found = Some(object.with_managed_fields().into_record(&origin));
+                found = Some(object.with_managed_fields().into_passing_record(&origin));
             }
         }
         Ok((found, list.metadata.resource_version.unwrap_or_default()))

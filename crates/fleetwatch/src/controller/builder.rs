@@ -10,8 +10,10 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    BoxError, Cleanup, Error, Index, Object, Query, Readable, View, cache::ReadSpec,
-    context::api::Context, object::Record,
+    BoxError, Cleanup, Error, Index, Object, Query, Readable, View,
+    cache::ReadSpec,
+    context::api::Context,
+    object::{Reading, Record},
 };
 
 type TypedHook<S, T> = Arc<
@@ -176,7 +178,8 @@ impl<Per, S: Send + Sync + 'static> Controller<Per, S> {
     {
         let whole = objects.spec.is_whole();
         let mut controller = Self::new(name, with_object(whole, reconcile), Some(objects.spec));
-        controller.spec.decodes = Arc::new(move |record| record.value::<V>(whole).map(drop));
+        controller.spec.decodes =
+            Arc::new(move |record| record.value::<V>(Reading::of_one(whole)).map(drop));
         controller
     }
 
@@ -311,11 +314,11 @@ where
     Fut: Future<Output = Result<T, E>> + Send + 'static,
     E: Into<BoxError>,
 {
-    Arc::new(
-        move |record, cx| match record.map(|record| Object::decode(record, whole)) {
+    Arc::new(move |record, cx| {
+        match record.map(|record| Object::decode(record, Reading::of_one(whole))) {
             Some(Ok(object)) => hook(object, cx).map_err(|error| error.into()).boxed(),
             Some(Err(error)) => std::future::ready(Err(Error::terminal(error).into())).boxed(),
             None => unreachable!("a controller with objects runs only for one that exists"),
-        },
-    )
+        }
+    })
 }

@@ -49,7 +49,7 @@ impl KeyData {
         // An audit lets the server judge each write, in case our memory of it is what is wrong.
         // The entries stay, since a write that is not remembered at all is judged by `managedFields`.
         if auditor.is_some() {
-            for state in memory.settled.values_mut() {
+            for (_, state) in &mut memory.settled {
                 *state = 0;
             }
         }

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     BoxError, Cleanup, Controller, Error, IntoSelector, Member, Object, Query, Readable, View,
     context::{api::Context, write::to_json},
+    object::Reading,
 };
 
 /// Marks a [`Controller`] that runs once for each hub object, seen as a `V`, and member.
@@ -127,7 +128,8 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
         let whole = self.is_whole();
         let chooser: Chooser = Arc::new(move |record, member, hub| {
             let cx = Context::new(hub, Arc::new(()));
-            let asked = Object::decode(record, whole).map(|object| choose(object, member, cx));
+            let asked = Object::decode(record, Reading::of_one(whole))
+                .map(|object| choose(object, member, cx));
             async move { asked.map_err(Error::terminal)?.await.map_err(Into::into) }.boxed()
         });
         self.with_fan_out(|fan_out| fan_out.choosers.push(chooser))
@@ -162,7 +164,7 @@ impl<V: Readable, S: Send + Sync + 'static> Controller<PerMember<V>, S> {
         let summarizer: Summarizer = Arc::new(move |record, entries, field, hub| {
             let (summarize, cx) = (summarize.clone(), Context::new(hub, Arc::new(())));
             Box::pin(async move {
-                let object = Object::<V>::decode(record.clone(), whole)?;
+                let object = Object::<V>::decode(record.clone(), Reading::of_one(whole))?;
                 let asked = summarize(
                     object.clone(),
                     Reports::decode(&record, entries)?,

@@ -18,7 +18,11 @@ use kube::client::Body;
 use tower::Service;
 
 use self::task::Task;
-pub use self::{guard::ControllerGuard, handle::Handle, running::Running};
+pub use self::{
+    guard::ControllerGuard,
+    handle::Handle,
+    running::{Running, termination_signal},
+};
 use crate::{
     BoxError, Connection, Controller, Replicas, Result, RunRecord, Tuning,
     client::{ApiService, Routing},
@@ -316,7 +320,7 @@ impl Manager {
     /// Starts, runs until SIGTERM or Ctrl-C, and shuts down gracefully.
     /// It fails as [`start`](Self::start) does, or with the error of a task.
     pub async fn run(self) -> Result<()> {
-        let mut signal = pin!(running::termination_signal()?);
+        let mut signal = pin!(termination_signal()?);
         tokio::select! {
             started = self.start() => started?.run_until(signal).await,
             () = &mut signal => Ok(()),

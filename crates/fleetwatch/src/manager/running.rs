@@ -109,8 +109,9 @@ impl Drop for Running {
     }
 }
 
-/// Listens for SIGTERM and Ctrl-C from now on.
-pub(super) fn termination_signal() -> Result<impl Future<Output = ()>> {
+/// Completes at SIGTERM or Ctrl-C, as [`Manager::run`](crate::Manager::run) awaits it. It listens from this call on, so
+/// a signal that comes before the first poll is not lost. Use it with [`Running::run_until`].
+pub fn termination_signal() -> Result<impl Future<Output = ()>> {
     let unavailable = |error| Error::caused_by(Cause::Config, "cannot listen for signals", error);
     #[cfg(unix)]
     let [mut terminate, mut interrupt] = {

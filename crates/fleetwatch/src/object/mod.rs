@@ -28,7 +28,7 @@ pub(crate) use self::{
     buffer::PooledBuffer,
     compression::Compressors,
     managed::{KEY_LABEL, OBJECT_LABEL, is_our_manager},
-    record::{Origin, Record, RecordPools, WireObject},
+    record::{Origin, Reading, Record, RecordPools, WireObject},
     scope::{Scope, ServerSelectors},
     spelling::Spelling,
     view::is_metadata_only,
@@ -65,9 +65,9 @@ impl<V: Readable> Object<V> {
         }
     }
 
-    pub(crate) fn decode(record: Arc<Record>, whole: bool) -> Result<Self> {
+    pub(crate) fn decode(record: Arc<Record>, reading: Reading) -> Result<Self> {
         Ok(Self {
-            value: Decoded::Now(record.value(whole)?),
+            value: Decoded::Now(record.value(reading)?),
             record,
         })
     }
@@ -75,7 +75,7 @@ impl<V: Readable> Object<V> {
     /// For a reader that is given each state once, so that no view is kept for it.
     pub(crate) fn decode_once(record: Arc<Record>, whole: bool) -> Result<Self> {
         let value = if whole {
-            record.value(true)
+            record.value(Reading::of_all(true))
         } else {
             record.unkept_view()
         };
@@ -91,7 +91,7 @@ impl<V: Readable> Object<V> {
             value: OnceLock::new(),
             decode: |record| {
                 record
-                    .value(true)
+                    .value(Reading::of_all(true))
                     .expect("the same JSON has decoded before")
             },
         };
@@ -143,7 +143,10 @@ impl<V: Readable> Object<V> {
                 ));
             }
         }
-        Self::decode(object.into_record(&Origin::detached(kind.clone())), false)
+        Self::decode(
+            object.into_record(&Origin::detached(kind.clone())),
+            Reading::of_one(false),
+        )
     }
 }
 

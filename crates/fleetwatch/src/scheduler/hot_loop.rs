@@ -64,12 +64,18 @@ pub(crate) struct LoopDetector {
     depth: u32,
     /// A repair before this time continues a fight with a writer outside this process.
     fight_until: Option<Instant>,
-    /// The deepest write known to have woken the key. A long hold outlasts the table of recent writes.
-    woken_at_depth: u32,
-    /// Wakes that no write of this process is known to have caused.
-    outside: Vec<Wake>,
+    suspect: Option<Box<SuspectWakes>>,
     /// How many runs in a row have asked for a short timer.
     short_timers: u32,
+}
+
+/// What has woken a key that is deep enough to be in a loop.
+#[derive(Default)]
+struct SuspectWakes {
+    /// The deepest write known to have woken the key. A long hold outlasts the table of recent writes.
+    depth: u32,
+    /// Wakes that no write of this process is known to have caused.
+    outside: Vec<Wake>,
 }
 
 impl LoopDetector {
@@ -77,14 +83,16 @@ impl LoopDetector {
         if self.depth < MIN_SUSPECT_DEPTH {
             return;
         }
+        let (is_held, suspect) = (self.is_held(), self.suspect.get_or_insert_default());
         match write_depths.depth_behind(wake) {
-            Some(depth) if self.is_held() => self.woken_at_depth = self.woken_at_depth.max(depth),
+            Some(depth) if is_held => suspect.depth = suspect.depth.max(depth),
             Some(_) => {}
             None => {
-                self.outside
+                suspect
+                    .outside
                     .retain(|earlier| write_depths.depth_behind(earlier).is_none());
-                if self.outside.len() < MAX_OUTSIDE_WAKES {
-                    self.outside.push(wake.clone());
+                if suspect.outside.len() < MAX_OUTSIDE_WAKES {
+                    suspect.outside.push(wake.clone());
                 }
             }
         }
@@ -95,12 +103,13 @@ impl LoopDetector {
         let disturbed = wakes
             .iter()
             .filter(|wake| fighting && wake.role == Some(Role::Write));
+        let suspect = self.suspect.take().map(|it| *it).unwrap_or_default();
         WakeCauses {
             event_ids: wakes.iter().filter_map(|wake| wake.event_id).collect(),
             disturbed: disturbed.map(|wake| wake.reason.clone()).collect(),
-            outside: std::mem::take(&mut self.outside),
+            outside: suspect.outside,
             previous: self.depth,
-            inherited: std::mem::take(&mut self.woken_at_depth),
+            inherited: suspect.depth,
         }
     }
 

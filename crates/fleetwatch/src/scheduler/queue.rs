@@ -20,6 +20,8 @@ const MAX_PARKED_PER_CLUSTER: usize = 1024;
 /// Past this many in all, as when a large fleet starts, only a cluster that has few may start more.
 const MAX_PARKED: usize = 4096;
 const FEW_PARKED: usize = 8;
+/// A table for this many is not worth shrinking.
+const FEW_SLOTS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
@@ -96,6 +98,7 @@ pub(crate) struct Queue {
     parked: usize,
     draining: bool,
     adds: u64,
+    /// A key that is idle, with no timer and no hold, has none.
     slots: HashMap<Key, Slot>,
     clusters: HashMap<ClusterName, ClusterQueue>,
     /// How many clusters have keys waiting or working.
@@ -204,14 +207,20 @@ impl Queue {
         );
         if next.dirty {
             self.handle_wake(key, Priority::Normal, now);
+        } else if next.timer.is_none() && next.hold.is_none() {
+            self.remove_slot(key);
         }
     }
 
     pub fn forget(&mut self, key: &Key) {
         self.set_phase(key, Phase::Idle);
         self.set_timer(key, None);
+        self.remove_slot(key);
+    }
+
+    fn remove_slot(&mut self, key: &Key) {
         self.slots.remove(key);
-        if self.slots.len() * 8 < self.slots.capacity() {
+        if self.slots.len().max(FEW_SLOTS) * 8 < self.slots.capacity() {
             self.slots.shrink_to(self.slots.len() * 2);
         }
     }

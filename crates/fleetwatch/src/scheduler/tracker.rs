@@ -1,9 +1,11 @@
 //! What one key depends on, and which wakes it still owes a run. No I/O happens here.
 
+use std::sync::Arc;
+
 use super::wake::{Transition, Wake};
 use crate::{
     ClusterName,
-    cache::{DependencySummary, Role, Subscription},
+    cache::{DependencySummary, Role, Subscription, WriterId},
     fleet::{Aspect, FleetSubscription},
     util::ordered::OrderedMap,
 };
@@ -22,26 +24,39 @@ pub(crate) enum Dependency<'a> {
     /// The state or the labels of one member, or of all.
     Fleet(Aspect, Option<&'a ClusterName>),
     Source(&'a str),
-    Derived(&'a dyn DerivedSubscription),
+    Derived(&'a dyn DerivedValue),
 }
 
-/// A key's subscription to a derived value. Dropping it ends the wakes.
-pub(crate) trait DerivedSubscription: Send + Sync {
-    /// The same for two subscriptions to one value.
-    fn identity(&self) -> usize;
+/// A derived value, as its readers hold it.
+pub(crate) trait DerivedValue: Send + Sync {
     fn name(&self) -> &str;
     /// The first few things that its function read.
     fn reads(&self, most: usize) -> Vec<DependencySummary>;
+    fn remove_reader(&self, reader: WriterId);
+
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
 }
 
-type Derived = Box<dyn DerivedSubscription>;
+/// A key's subscription to a derived value. Dropping it ends the wakes.
+pub(crate) struct DerivedSubscription {
+    pub value: Arc<dyn DerivedValue>,
+    pub reader: WriterId,
+}
+
+impl Drop for DerivedSubscription {
+    fn drop(&mut self) {
+        self.value.remove_reader(self.reader);
+    }
+}
 
 /// The subscriptions that a run has made, each once.
 #[derive(Default)]
 pub(crate) struct Dependencies {
     caches: OrderedMap<(usize, u32), Subscription>,
     fleet: OrderedMap<(Aspect, Option<ClusterName>), FleetSubscription>,
-    derived: OrderedMap<usize, Derived>,
+    derived: OrderedMap<usize, DerivedSubscription>,
 }
 
 /// Each method returns a repeated subscription, for the caller to drop outside any lock.
@@ -50,8 +65,12 @@ impl Dependencies {
         self.caches.insert(subscription.identity(), subscription)
     }
 
-    pub fn add_derived(&mut self, subscription: Derived) -> Option<Derived> {
-        self.derived.insert(subscription.identity(), subscription)
+    pub fn add_derived(
+        &mut self,
+        subscription: DerivedSubscription,
+    ) -> Option<DerivedSubscription> {
+        self.derived
+            .insert(subscription.value.identity(), subscription)
     }
 
     pub fn add_fleet(&mut self, subscription: FleetSubscription) -> Option<FleetSubscription> {
@@ -68,7 +87,10 @@ impl Dependencies {
             .fleet
             .values()
             .map(|it| Dependency::Fleet(it.aspect, it.about()));
-        let derived = self.derived.values().map(|it| Dependency::Derived(&**it));
+        let derived = self
+            .derived
+            .values()
+            .map(|it| Dependency::Derived(&*it.value));
         fleet
             .chain(derived)
             .chain(self.caches.values().map(Dependency::Objects))
@@ -77,21 +99,57 @@ impl Dependencies {
 
 /// The dependencies of a run that has ended, without the room for more.
 #[derive(Default)]
-struct Subscriptions(
-    Box<[Subscription]>,
-    Box<[FleetSubscription]>,
-    Box<[Derived]>,
-);
+struct Subscriptions {
+    caches: Box<[Subscription]>,
+    others: Box<[OtherSubscription]>,
+}
+
+enum OtherSubscription {
+    Fleet(Box<FleetSubscription>),
+    Derived(DerivedSubscription),
+}
+
+impl From<Dependencies> for Subscriptions {
+    fn from(
+        Dependencies {
+            caches,
+            fleet,
+            derived,
+        }: Dependencies,
+    ) -> Self {
+        /// Collecting would shrink the map's buffer, and leave a hole behind it for each key.
+        fn exactly<T>(all: impl Iterator<Item = T>) -> Box<[T]> {
+            let mut exact = Vec::with_capacity(all.size_hint().0);
+            exact.extend(all);
+            exact.into()
+        }
+        let fleet = fleet
+            .into_values()
+            .map(|it| OtherSubscription::Fleet(it.into()));
+        Self {
+            caches: exactly(caches.into_values()),
+            others: exactly(fleet.chain(derived.into_values().map(OtherSubscription::Derived))),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Tracker {
     of_last_success: Subscriptions,
-    of_failed_attempt: Option<Box<Subscriptions>>,
-    /// The event ids of the last two runs' writes, sorted. An echo can outlast the run after its own.
-    echoes: [Vec<u64>; 2],
+    /// The event ids of the last run's writes, and then those of the run before, each sorted. An echo can outlast
+    /// the run after its own.
+    echoes: Box<[u64]>,
+    last_run_echoes: usize,
+    /// Absent for a key at rest, which most are.
+    unsettled: Option<Box<Unsettled>>,
+}
+
+#[derive(Default)]
+struct Unsettled {
     wakes: Vec<Wake>,
     /// Present during a run: wakes that may be echoes of writes whose replies are still on the way.
     possible_echoes: Option<Vec<Wake>>,
+    of_failed_attempt: Option<Box<Subscriptions>>,
 }
 
 impl Tracker {
@@ -100,22 +158,24 @@ impl Tracker {
         if self.is_echo(&wake) {
             return false;
         }
-        match &mut self.possible_echoes {
+        let unsettled = self.unsettled.get_or_insert_default();
+        match &mut unsettled.possible_echoes {
             Some(possible_echoes)
                 if wake.possible_echo().is_some()
                     && possible_echoes.len() < MAX_POSSIBLE_ECHOES =>
             {
                 possible_echoes.push(wake)
             }
-            _ => self.remember(wake),
+            _ => unsettled.remember(wake),
         }
-        self.possible_echoes.is_none()
+        unsettled.possible_echoes.is_none()
     }
 
     /// Returns the wakes that this run answers.
     pub fn start(&mut self) -> Vec<Wake> {
-        self.possible_echoes = Some(Vec::new());
-        std::mem::take(&mut self.wakes)
+        let unsettled = self.unsettled.get_or_insert_default();
+        unsettled.possible_echoes = Some(Vec::new());
+        std::mem::take(&mut unsettled.wakes)
     }
 
     /// Returns whether the key must run again. A failed run may have stopped before it reached what
@@ -126,59 +186,62 @@ impl Tracker {
         dependencies: Dependencies,
         mut echoes: Vec<u64>,
     ) -> bool {
-        let dependencies = Subscriptions(
-            dependencies.caches.into_values().collect(),
-            dependencies.fleet.into_values().collect(),
-            dependencies.derived.into_values().collect(),
-        );
+        let mut unsettled = self.unsettled.take().unwrap_or_default();
         if succeeded {
-            (self.of_last_success, self.of_failed_attempt) = (dependencies, None);
+            (self.of_last_success, unsettled.of_failed_attempt) = (dependencies.into(), None);
         } else {
-            self.of_failed_attempt = Some(Box::new(dependencies));
+            unsettled.of_failed_attempt = Some(Box::new(dependencies.into()));
         }
         echoes.sort_unstable();
-        self.echoes = [echoes, std::mem::take(&mut self.echoes[0])];
-        for wake in self.possible_echoes.take().unwrap_or_default() {
+        self.echoes = [&echoes, &self.echoes[..self.last_run_echoes]]
+            .concat()
+            .into();
+        self.last_run_echoes = echoes.len();
+        for wake in unsettled.possible_echoes.take().unwrap_or_default() {
             if !self.is_echo(&wake) {
-                self.remember(wake);
+                unsettled.remember(wake);
             }
         }
-        !self.wakes.is_empty()
+        let must_run = !unsettled.wakes.is_empty();
+        self.unsettled = (must_run || !succeeded).then_some(unsettled);
+        must_run
     }
 
     pub fn dependency_count(&self) -> usize {
         self.held()
-            .map(|held| held.0.len() + held.1.len() + held.2.len())
+            .map(|held| held.caches.len() + held.others.len())
             .sum()
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
-        self.held()
-            .flat_map(|Subscriptions(caches, fleet, derived)| {
-                caches
-                    .iter()
-                    .map(Dependency::Objects)
-                    .chain(
-                        fleet
-                            .iter()
-                            .map(|it| Dependency::Fleet(it.aspect, it.about())),
-                    )
-                    .chain(derived.iter().map(|it| Dependency::Derived(&**it)))
-            })
+        self.held().flat_map(|Subscriptions { caches, others }| {
+            let others = others.iter().map(|other| match other {
+                OtherSubscription::Fleet(it) => Dependency::Fleet(it.aspect, it.about()),
+                OtherSubscription::Derived(it) => Dependency::Derived(&*it.value),
+            });
+            caches.iter().map(Dependency::Objects).chain(others)
+        })
     }
 
     fn held(&self) -> impl Iterator<Item = &Subscriptions> {
-        std::iter::once(&self.of_last_success).chain(self.of_failed_attempt.as_deref())
+        let failed = self
+            .unsettled
+            .as_ref()
+            .and_then(|it| it.of_failed_attempt.as_deref());
+        std::iter::once(&self.of_last_success).chain(failed)
     }
 
     fn is_echo(&self, wake: &Wake) -> bool {
+        let (last, earlier) = self.echoes.split_at(self.last_run_echoes);
         wake.possible_echo().is_some_and(|event_id| {
-            self.echoes
+            [last, earlier]
                 .iter()
                 .any(|echoes| echoes.binary_search(&event_id).is_ok())
         })
     }
+}
 
+impl Unsettled {
     fn remember(&mut self, mut wake: Wake) {
         let full = self.wakes.len() == MAX_REASONS;
         let mut earlier = self
@@ -203,7 +266,11 @@ impl Tracker {
                 }
             }
             None if full => self.wakes[0].trail.get_or_insert_default().fold(wake),
-            None => self.wakes.push(wake),
+            None => {
+                // At a start every key waits with one wake, and a `Vec` would make room for four.
+                self.wakes.reserve_exact(1);
+                self.wakes.push(wake);
+            }
         }
     }
 }

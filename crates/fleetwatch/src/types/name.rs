@@ -1,7 +1,9 @@
 //! The names of clusters and objects.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
+// It is one word where an `Arc<str>` is two, and each key and dependency holds several names.
+use arcstr::ArcStr;
 use sha2::{Digest, Sha256};
 
 use crate::Kind;
@@ -10,7 +12,7 @@ use crate::Kind;
 ///
 /// A name made from text is a member's, so an empty one never stands for the home cluster.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ClusterName(Option<Arc<str>>);
+pub struct ClusterName(Option<ArcStr>);
 
 impl ClusterName {
     /// The home cluster, which is also the hub of a fleet.
@@ -65,7 +67,7 @@ impl fmt::Display for ClusterName {
 
 /// An object's name, with its namespace if it has one. It prints as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ObjectName(Arc<str>);
+pub struct ObjectName(ArcStr);
 
 impl ObjectName {
     /// The name of an object in a namespace.

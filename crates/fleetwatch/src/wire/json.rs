@@ -183,56 +183,78 @@ pub(crate) struct Member<'a> {
     pub value: &'a [u8],
 }
 
+impl<'a> Member<'a> {
+    /// The member whose value begins at `start`.
+    pub fn at(json: &'a [u8], key: &'a [u8], start: usize) -> Result<Self, ScanError> {
+        Ok(Self {
+            key,
+            value: &json[start..value_end(json, start)?],
+        })
+    }
+}
+
 /// Calls `visit` with each member of the object that `json` holds, with nothing after it.
 pub(crate) fn each_member<'a>(
     json: &'a [u8],
     mut visit: impl FnMut(Member<'a>),
 ) -> Result<(), ScanError> {
-    let (open, b'{') = next_token(json, 0)? else {
+    let end = walk_object(json, 0, |key, start| {
+        let member = Member::at(json, key, start)?;
+        visit(member);
+        Ok(start + member.value.len())
+    })?;
+    nothing_from(json, end)
+}
+
+/// Returns the end of the object at `start`. `visit` is given each key and the start of its value, and returns the
+/// end of that. So it can go into a value without scanning it twice.
+pub(crate) fn walk_object<'a>(
+    json: &'a [u8],
+    start: usize,
+    mut visit: impl FnMut(&'a [u8], usize) -> Result<usize, ScanError>,
+) -> Result<usize, ScanError> {
+    let (open, b'{') = next_token(json, start)? else {
         return Err(ScanError::Malformed);
     };
     let (mut at, first) = next_token(json, open + 1)?;
     if first == b'}' {
-        return nothing_after(json, at);
+        return Ok(at + 1);
     }
     loop {
         let (key, start) = key_at(json, at)?;
-        let end = value_end(json, start)?;
-        visit(Member {
-            key,
-            value: &json[start..end],
-        });
-        match next_token(json, end)? {
-            (close, b'}') => return nothing_after(json, close),
+        match next_token(json, visit(key, start)?)? {
+            (close, b'}') => return Ok(close + 1),
             (comma, b',') => at = next_token(json, comma + 1)?.0,
             _ => return Err(ScanError::Malformed),
         }
     }
 }
 
-fn nothing_after(json: &[u8], last: usize) -> Result<(), ScanError> {
-    if next_token(json, last + 1).is_ok() {
-        Err(ScanError::Malformed)
-    } else {
-        Ok(())
-    }
+pub(crate) fn nothing_from(json: &[u8], end: usize) -> Result<(), ScanError> {
+    next_token(json, end).map_or(Ok(()), |_| Err(ScanError::Malformed))
 }
 
-/// The value at a path of object keys, if there is one.
+/// The value at a path of object keys, if there is one. Nothing after it is looked at.
 pub(crate) fn value_at<'a, 'p>(
     json: &'a [u8],
     path: impl IntoIterator<Item = &'p str>,
 ) -> Option<&'a [u8]> {
-    path.into_iter().try_fold(json, |parent, step| {
-        let mut found = None;
-        each_member(parent, |member| {
-            if key_is(member.key, step) {
-                found = Some(member.value);
+    let find = |parent, wanted| {
+        let mut before = next_token(json, parent)
+            .ok()
+            .filter(|(_, token)| *token == b'{')?
+            .0;
+        loop {
+            let (key, start) = key_at(json, next_token(json, before + 1).ok()?.0).ok()?;
+            if key_is(key, wanted) {
+                return Some(start);
             }
-        })
-        .ok()?;
-        found
-    })
+            let after = next_token(json, value_end(json, start).ok()?).ok();
+            before = after.filter(|(_, token)| *token == b',')?.0;
+        }
+    };
+    let start = path.into_iter().try_fold(0, find)?;
+    Some(&json[start..value_end(json, start).ok()?])
 }
 
 fn key_is(written: &[u8], wanted: &str) -> bool {

@@ -22,7 +22,7 @@ use crate::{
         ReadState,
         expectation::WriterId,
         informer_state::InformerStatus,
-        interests::{GroupId, Interest, Notice, Role, Watcher},
+        interest::{GroupId, Interest, Notice, Role, Watcher},
         selection::Selection,
         store::Found,
     },

@@ -12,7 +12,7 @@ use crate::{
         ReadState,
         expectation::WriterId,
         informer_state::InformerStatus,
-        interests::{GroupId, Interest},
+        interest::{GroupId, Interest},
         selection::Selection,
         store::Found,
     },

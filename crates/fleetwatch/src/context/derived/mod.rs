@@ -28,11 +28,11 @@ use super::{
 };
 use crate::{
     Cause, Cluster, Error, Key, Result,
-    cache::{DependencySummary, Role, Selection, without_modules},
+    cache::{DependencySummary, Role, Selection, WriterId, without_modules},
     lease::Term,
     scheduler::{
         hot_loop::WakeCauses,
-        tracker::{Dependency, DerivedSubscription},
+        tracker::{Dependency, DerivedSubscription, DerivedValue},
     },
     types::{error::is_terminal, tuning::MAX_WAIT},
     util::digest::digest,
@@ -221,10 +221,10 @@ impl Reading<'_> {
     /// The value has the key among its readers by now.
     fn finish(&mut self) {
         if let Some(running) = self.running.take() {
-            let subscription = Box::new(Subscription {
-                running,
+            let subscription = DerivedSubscription {
+                value: running,
                 reader: self.run.handle.id,
-            });
+            };
             let _repeat = self
                 .run
                 .with_state(|it| it.dependencies.add_derived(subscription));
@@ -243,28 +243,17 @@ impl Drop for Reading<'_> {
     }
 }
 
-struct Subscription {
-    running: Arc<Running>,
-    reader: u64,
-}
-
-impl DerivedSubscription for Subscription {
-    fn identity(&self) -> usize {
-        Arc::as_ptr(&self.running).addr()
-    }
-
+impl DerivedValue for Running {
     fn name(&self) -> &str {
-        &self.running.value.name
+        &self.value.name
     }
 
     fn reads(&self, most: usize) -> Vec<DependencySummary> {
-        self.running.value.reads(most)
+        self.value.reads(most)
     }
-}
 
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        self.running.value.remove_reader(self.reader);
+    fn remove_reader(&self, reader: WriterId) {
+        self.value.remove_reader(reader);
     }
 }
 

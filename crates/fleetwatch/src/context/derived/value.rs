@@ -3,6 +3,7 @@
 use std::{any::Any, pin::pin, sync::Arc};
 
 use foldhash::HashSet;
+use hashbrown::HashTable;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -15,7 +16,7 @@ use crate::{
         tracker::{Dependencies, Dependency},
         wake::{Trail, Wake},
     },
-    util::{digest::digest, ordered::OrderedMap},
+    util::digest::digest,
 };
 
 type AnyResult = Result<Arc<dyn Any + Send + Sync>>;
@@ -58,15 +59,17 @@ pub(super) struct Value {
 struct State {
     latest: Option<Arc<Computed>>,
     /// Each with its number of subscriptions.
-    readers: OrderedMap<WriterId, (Arc<KeyHandle>, u32)>,
+    readers: HashTable<(Arc<KeyHandle>, u32)>,
 }
 
 impl State {
     fn add_reader(&mut self, key: &Arc<KeyHandle>) {
-        self.readers
-            .entry(key.id)
-            .or_insert_with(|| (key.clone(), 0))
-            .1 += 1;
+        let entry = self.readers.entry(
+            digest(key.id),
+            |(it, _)| it.id == key.id,
+            |(it, _)| digest(it.id),
+        );
+        entry.or_insert_with(|| (key.clone(), 0)).into_mut().1 += 1;
     }
 }
 
@@ -171,9 +174,10 @@ impl Value {
 
     pub fn remove_reader(&self, key: WriterId) {
         let readers = &mut self.state.lock().readers;
-        match readers.get_mut(&key) {
-            Some((_, count @ 2..)) => *count -= 1,
-            _ => drop(readers.swap_remove(&key)),
+        match readers.find_entry(digest(key), |(it, _)| it.id == key) {
+            Ok(last) if last.get().1 == 1 => drop(last.remove()),
+            Ok(reader) => reader.into_mut().1 -= 1,
+            Err(_) => {}
         }
     }
 
@@ -192,7 +196,10 @@ impl Value {
         };
         if !is_same {
             let cause = cause.unwrap_or_else(|| Wake::because(Reason::Source(self.name.clone())));
-            for (key, _) in state.readers.values() {
+            let mut readers: Vec<_> = state.readers.iter().map(|(key, _)| key).collect();
+            // The order of the hashes differs from one process to the next.
+            readers.sort_unstable_by_key(|key| key.id);
+            for key in readers {
                 key.wake(|| {
                     Some(Wake {
                         role: Some(Role::Read),

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-/// For a digest that names a write, a digest of its body and of the content that it left.
-pub(crate) type Settled = HashMap<u64, u64>;
+/// For a digest that names a write, a digest of its body and of the content that it left. It is sorted.
+pub(crate) type Settled = Box<[(u64, u64)]>;
 
 /// The writes of a key's last run, and those of the run under way.
 #[derive(Default)]
@@ -13,19 +13,24 @@ pub(crate) struct WriteMemory(Mutex<Runs>);
 #[derive(Default)]
 struct Runs {
     earlier: Settled,
-    current: Settled,
+    current: HashMap<u64, u64>,
+}
+
+fn find(settled: &Settled, write: u64) -> Option<&u64> {
+    let position = settled.binary_search_by_key(&write, |(write, _)| *write);
+    Some(&settled[position.ok()?].1)
 }
 
 impl WriteMemory {
     pub fn after(earlier: Settled) -> Self {
-        let current = Settled::default();
+        let current = HashMap::default();
         Self(Mutex::new(Runs { earlier, current }))
     }
 
     /// Whether the last write with this body left exactly this content, so that it need not be sent.
     pub fn is_settled(&self, write: u64, state: u64) -> bool {
         let Runs { earlier, current } = &mut *self.0.lock();
-        let same = current.get(&write).or(earlier.get(&write)) == Some(&state);
+        let same = current.get(&write).or(find(earlier, write)) == Some(&state);
         if same {
             current.insert(write, state);
         }
@@ -38,37 +43,43 @@ impl WriteMemory {
 
     /// Whether an earlier run settled this write, in whatever state.
     pub fn remembered(&self, write: u64) -> bool {
-        self.0.lock().earlier.contains_key(&write)
+        find(&self.0.lock().earlier, write).is_some()
     }
 
     /// Whether this run or an earlier one did.
     pub fn remembers(&self, write: u64) -> bool {
         let runs = self.0.lock();
-        runs.earlier.contains_key(&write) || runs.current.contains_key(&write)
+        find(&runs.earlier, write).is_some() || runs.current.contains_key(&write)
     }
 
     /// An audit zeroes what the key remembers, so that the server judges each write.
     pub fn is_audited(&self, write: u64) -> bool {
-        self.0.lock().earlier.get(&write) == Some(&0)
+        find(&self.0.lock().earlier, write) == Some(&0)
     }
 
     pub fn forget(&self, write: u64) {
         let mut runs = self.0.lock();
-        runs.earlier.remove(&write);
+        runs.earlier = runs
+            .earlier
+            .iter()
+            .copied()
+            .filter(|(other, _)| *other != write)
+            .collect();
         runs.current.remove(&write);
     }
 
     /// What the next run starts from. A run that failed may not have come to all of its writes.
     pub fn finish(&self, succeeded: bool) -> Settled {
         let Runs {
-            mut earlier,
+            earlier,
             mut current,
         } = std::mem::take(&mut *self.0.lock());
-        if succeeded {
-            current.shrink_to_fit();
-            return current;
+        for (write, state) in earlier.into_iter().filter(|_| !succeeded) {
+            current.entry(write).or_insert(state);
         }
-        earlier.extend(current);
-        earlier
+        let mut settled = Vec::with_capacity(current.len());
+        settled.extend(current);
+        settled.sort_unstable();
+        settled.into()
     }
 }

@@ -120,15 +120,7 @@ impl<'a> Executor<'a> {
         if live.has_managed_fields() {
             return Ok(live.clone());
         }
-        self.fetch_again(live).await
-    }
-
-    pub async fn fetch_again(&self, record: &Record) -> Result<Arc<Record>> {
-        let object = record.reference();
-        let fresh = self.reader.fetch(&object.kind, &object.name).await?;
-        fresh
-            .filter(|fresh| fresh.uid() == record.uid())
-            .ok_or_else(|| gone(&object))
+        self.reader.fetch_again(live).await
     }
 
     /// Stores the entries as `edit` leaves them, if it returns true. Returns the latest known state.
@@ -148,7 +140,7 @@ impl<'a> Executor<'a> {
             ))
         };
         // The cache's copy of the entries lacks their times.
-        let fresh = self.fetch_again(live).await?;
+        let fresh = self.reader.fetch_again(live).await?;
         Ok(self
             .converge(&live.reference(), Some(fresh), plan)
             .await?
@@ -214,9 +206,9 @@ impl<'a> Executor<'a> {
         guard: Option<&Record>,
     ) -> Result<Receipt> {
         let reply = self.exchange(request, object).await?;
-        let kind = json::value_at(&reply.body, ["kind"]).and_then(json::text);
+        let kind = || json::value_at(&reply.body, ["kind"]).and_then(json::text);
         if let Some(guard) = guard.filter(|_| {
-            request.subresource.is_some() && kind.as_deref() != Some(object.kind.name())
+            request.subresource.is_some() && kind().as_deref() != Some(object.kind.name())
         }) {
             return Box::pin(self.receipt_of_part(request, &reply, guard)).await;
         }
@@ -439,7 +431,7 @@ impl<'a> Executor<'a> {
                 .client()
                 .with_context(request, error.with(|details| details.in_doubt = true))
         })?;
-        Ok(parsed.into_deferred_record(
+        Ok(parsed.into_passing_record(
             &self
                 .cluster
                 .cache()

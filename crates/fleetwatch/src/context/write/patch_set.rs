@@ -287,7 +287,7 @@ impl PatchSet {
         {
             return Ok(false);
         }
-        let live = self.executor().fetch_again(former).await?;
+        let live = self.executor().reader().fetch_again(former).await?;
         let mut is_ours = true;
         let plan = |live: Option<&Record>| {
             let request = self

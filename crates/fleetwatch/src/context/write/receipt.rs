@@ -53,7 +53,7 @@ impl Receipt {
     /// The object's generation after the write, if its kind has one.
     pub fn generation(&self) -> Option<i64> {
         serde_json::from_slice(json::value_at(
-            &self.record.json(),
+            &self.record.pooled_json(),
             ["metadata", "generation"],
         )?)
         .ok()

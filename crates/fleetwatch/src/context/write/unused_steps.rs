@@ -9,7 +9,7 @@ use super::{
     plan::{
         edit_options::EditOptions,
         status::StatusPlan,
-        step::{Step, steps_on},
+        step::{Step, later_steps_on},
     },
     status,
     steps::unchecked,
@@ -30,7 +30,7 @@ pub(crate) async fn give_up_unused_steps(run_cx: &RunContext) -> Result<()> {
             continue;
         };
         let there = run_cx.on(taken.cluster);
-        for &number in steps_on(run.names(), &live, subresource).range(used..) {
+        for &number in later_steps_on(run.names(), &live, subresource).range(used..) {
             let mut step = Step::new(run.names(), &object, subresource, number);
             step.others_conditions = taken
                 .conditions

@@ -1,8 +1,11 @@
 //! Which decoded values stay with their records.
 //!
-//! A view is kept from its first read, though not for a change stream, and equal views are one value. A whole object is kept from its second
-//! decoding in a short time. Once the budget is spent, nothing is evicted to make room: a scan that is too large
-//! would otherwise evict each value just before its next use. Values leave when they are no longer read.
+//! A view is kept from its first read, though not for a change stream, and equal views are one value. A whole object
+//! is kept from its second decoding in a short time. A read of little costs less than the run that makes it, so its
+//! values are kept only if they are decoded often.
+//!
+//! Once the budget is spent, nothing is evicted to make room: a scan that is too large would otherwise evict each
+//! value just before its next use. Values leave when they are no longer read.
 //!
 //! Whatever is not kept stays for a moment among the recent values.
 
@@ -21,7 +24,10 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::deferred::Uncompressed;
+use super::{
+    decodings::OFTEN,
+    deferred::{Passing, Uncompressed},
+};
 use crate::{Readable, Result, object::Record, util::digest::digest};
 
 /// The most that the recent values take, beside the budget.
@@ -32,6 +38,8 @@ const BYTES_PER_JSON_BYTE: usize = 8;
 const LINK_BYTES: usize = 64;
 /// A value leaves after one whole period without a read.
 const PERIOD: Duration = Duration::from_secs(60);
+/// A read of this much JSON decodes in about a tenth of the time of one write.
+const SMALL_READ_BYTES: usize = 16 << 10;
 const MIN_PRUNE_LENGTH: usize = 256;
 
 type AnyValue = dyn Any + Send + Sync;
@@ -40,6 +48,7 @@ type AnyValue = dyn Any + Send + Sync;
 #[derive(Default)]
 pub(crate) struct RecordPools {
     pub(super) uncompressed: Uncompressed,
+    pub(super) passing: Passing,
     budget: usize,
     spent: AtomicUsize,
     /// Counts the periods, and wraps.
@@ -66,6 +75,36 @@ struct Kept {
     period_began: Option<Instant>,
 }
 
+/// The read that a record is decoded for.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    /// Whether the type is that of the whole object, and no view.
+    pub whole: bool,
+    /// How many objects it selects.
+    pub objects: usize,
+}
+
+impl Reading {
+    pub fn of_one(whole: bool) -> Self {
+        Self { whole, objects: 1 }
+    }
+
+    /// For whoever follows a set of objects, however it reads them.
+    pub fn of_all(whole: bool) -> Self {
+        Self {
+            whole,
+            objects: usize::MAX,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Retention {
+    Recent,
+    WhileRead,
+    Lasting,
+}
+
 /// The values decoded from one record, one per type.
 pub(super) type DecodedValues = Mutex<Option<Box<Decoded>>>;
 
@@ -75,6 +114,8 @@ pub(super) struct Decoded {
     cost: u32,
     /// Whether it was read during this period.
     is_used: bool,
+    /// It is a view that stays unread for as long as something depends on its type.
+    is_lasting: bool,
     next: Option<Box<Decoded>>,
 }
 
@@ -94,25 +135,43 @@ fn find<V: Readable>(first: &mut Option<Box<Decoded>>) -> Option<Arc<V>> {
 impl Record {
     /// The record as a `V`, shared with other readers.
     #[inline]
-    pub fn value<V: Readable>(self: &Arc<Self>, whole: bool) -> Result<Arc<V>> {
-        match self.ready_value() {
-            Some(value) => Ok(value),
-            None if whole => self.decode_whole(),
-            None => self.decode_shared(),
+    pub fn value<V: Readable>(self: &Arc<Self>, reading: Reading) -> Result<Arc<V>> {
+        self.ready_value()
+            .map_or_else(|| self.decode_for(reading), Ok)
+    }
+
+    #[inline(never)]
+    fn decode_for<V: Readable>(self: &Arc<Self>, reading: Reading) -> Result<Arc<V>> {
+        let json = self.pooled_json();
+        let retention = self.retention_for(reading, json.len());
+        if reading.whole {
+            let (value, cost) = (self.decode_part(&json)?, cost_of::<V>(json.len()));
+            return Ok(self.attach(Arc::new(value), cost, retention));
+        }
+        self.decode_as_view(&json, retention)
+    }
+
+    fn retention_for(&self, reading: Reading, json_len: usize) -> Retention {
+        let needed = match reading.objects.saturating_mul(json_len) {
+            ..=SMALL_READ_BYTES => OFTEN,
+            _ if reading.whole => 2,
+            _ => return Retention::Lasting,
+        };
+        if self.decodings.add(self.origin.pools.period.load(Relaxed)) < needed {
+            Retention::Recent
+        } else {
+            Retention::WhileRead
         }
     }
 
     /// The record as a view, which stays only among the recent values unless another reader has it kept.
     pub fn unkept_view<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
-        if let Some(value) = self.ready_value() {
-            return Ok(value);
-        }
-        let (value, input) = self.decode_view::<V>(&self.pooled_json())?;
-        Ok(self.attach(Arc::new(value), cost_of::<V>(input.len), false))
+        let decode = || self.decode_as_view(&self.pooled_json(), Retention::Recent);
+        self.ready_value().map_or_else(decode, Ok)
     }
 
-    pub fn keeps<V: Readable>(&self) -> bool {
-        each(&self.decoded.lock()).any(|decoded| decoded.cost > 0 && decoded.value.is::<V>())
+    pub fn has_lasting<V: Readable>(&self) -> bool {
+        each(&self.decoded.lock()).any(|decoded| decoded.is_lasting && decoded.value.is::<V>())
     }
 
     /// The value, if that takes no decoding.
@@ -122,53 +181,69 @@ impl Record {
 
     /// Takes the place of an earlier state of the object. If that was being read, so will this be.
     pub fn succeed(&self, old: &Self) {
-        if each(&old.decoded.lock()).any(|decoded| decoded.cost > 0)
-            && old.decoded_in.load(Relaxed) != 0
-        {
-            self.decoded_in
-                .store(self.origin.pools.period_marks()[0], Relaxed);
+        if each(&old.decoded.lock()).any(|decoded| decoded.cost > 0) {
+            self.decodings
+                .resume(&old.decodings, self.origin.pools.period.load(Relaxed));
         }
     }
 
-    #[inline(never)]
-    fn decode_whole<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
-        let (json, pools) = (self.pooled_json(), &self.origin.pools);
-        let (value, cost) = (Arc::new(self.decode_part(&json)?), cost_of::<V>(json.len()));
-        let marks = pools.period_marks();
-        let is_repeat = marks.contains(&self.decoded_in.swap(marks[0], Relaxed));
-        Ok(self.attach(value, cost, is_repeat && pools.spend(cost)))
-    }
-
-    #[inline(never)]
-    fn decode_shared<V: Readable>(self: &Arc<Self>) -> Result<Arc<V>> {
-        let (value, input) = self.decode_view::<V>(&self.pooled_json())?;
-        let (cost, pools) = (cost_of::<V>(input.len), &self.origin.pools);
+    fn decode_as_view<V: Readable>(
+        self: &Arc<Self>,
+        json: &[u8],
+        retention: Retention,
+    ) -> Result<Arc<V>> {
+        let (value, input) = self.decode_view::<V>(json)?;
+        let cost = cost_of::<V>(input.len);
         // A Secret's content must go with it, and so belongs to no other object.
-        let Some(input) = input.digest.filter(|_| !self.origin.kind.is_secret()) else {
-            return Ok(self.attach(Arc::new(value), cost, pools.spend(cost)));
+        let is_shared = retention != Retention::Recent && !self.origin.kind.is_secret();
+        let Some(input) = input.digest.filter(|_| is_shared) else {
+            return Ok(self.attach(Arc::new(value), cost, retention));
         };
         Ok(
-            match pools.share(digest((TypeId::of::<V>(), input)), value, cost) {
-                Ok(shared) => self.attach(shared, LINK_BYTES, pools.spend(LINK_BYTES)),
-                Err(own) => self.attach(own, cost, false),
+            match self
+                .origin
+                .pools
+                .share(digest((TypeId::of::<V>(), input)), value, cost)
+            {
+                Ok(shared) => self.attach(shared, LINK_BYTES, retention),
+                Err(own) => self.attach(own, cost, Retention::Recent),
             },
         )
     }
 
     /// Returns the value that readers share, which is another thread's if that was quicker.
-    fn attach<V: Readable>(self: &Arc<Self>, value: Arc<V>, cost: usize, is_paid: bool) -> Arc<V> {
-        let (pools, paid) = (&self.origin.pools, if is_paid { cost } else { 0 });
-        let mut first = self.decoded.lock();
-        if let Some(earlier) = find(&mut first) {
-            pools.refund(paid);
-            return earlier;
+    fn attach<V: Readable>(
+        self: &Arc<Self>,
+        value: Arc<V>,
+        cost: usize,
+        retention: Retention,
+    ) -> Arc<V> {
+        let earlier = self.attach_any(value.clone(), cost, retention);
+        earlier
+            .and_then(|earlier| earlier.downcast().ok())
+            .unwrap_or(value)
+    }
+
+    /// Returns the value of this type that it has already, if any.
+    fn attach_any(
+        self: &Arc<Self>,
+        value: Arc<AnyValue>,
+        cost: usize,
+        retention: Retention,
+    ) -> Option<Arc<AnyValue>> {
+        let (pools, mut first) = (&self.origin.pools, self.decoded.lock());
+        let type_id = |value: &Arc<AnyValue>| Any::type_id(&**value);
+        if let Some(earlier) = each(&first).find(|it| type_id(&it.value) == type_id(&value)) {
+            return Some(earlier.value.clone());
         }
+        let is_paid = retention != Retention::Recent && pools.spend(cost);
         let is_listed = each(&first).any(|decoded| decoded.cost > 0);
-        // The framing bounds an object far below 4 GiB.
         *first = Some(Box::new(Decoded {
-            value: value.clone(),
-            cost: paid as u32,
+            value,
+            // The framing bounds an object far below 4 GiB.
+            cost: if is_paid { cost as u32 } else { 0 },
             is_used: true,
+            is_lasting: is_paid && retention == Retention::Lasting,
             next: first.take(),
         }));
         drop(first);
@@ -177,7 +252,7 @@ impl Record {
         } else if !is_listed {
             pools.kept.lock().add(self);
         }
-        value
+        None
     }
 
     /// Returns whether any kept value is left.
@@ -249,12 +324,6 @@ impl RecordPools {
         self.spent.fetch_sub(cost, Relaxed);
     }
 
-    /// Of this period and the last. Neither is zero, which stands for never.
-    fn period_marks(&self) -> [u8; 2] {
-        let period = self.period.load(Relaxed);
-        [period, period.wrapping_sub(1)].map(|period| period | 0x80)
-    }
-
     /// The value that stands for all equal ones. `Err` has the given one, if there is none and no room for it.
     fn share<V: Readable>(&self, key: u64, value: V, cost: usize) -> Result<Arc<V>, Arc<V>> {
         let known = self
@@ -319,6 +388,7 @@ impl RecordPools {
     /// compresses the records that wait for a batch.
     pub fn sweep(&self, now: Instant) {
         self.uncompressed.compress_all();
+        self.passing.compress_beyond(0);
         let recent = std::mem::take(&mut *self.recent.lock());
         for record in recent
             .records
@@ -339,7 +409,7 @@ impl RecordPools {
             self.period.fetch_add(1, Relaxed);
             let stays = |decoded: &mut Decoded| {
                 std::mem::take(&mut decoded.is_used)
-                    || needed.contains(&Any::type_id(&*decoded.value))
+                    || (decoded.is_lasting && needed.contains(&Any::type_id(&*decoded.value)))
             };
             records.retain(|record| {
                 record
@@ -388,7 +458,7 @@ mod tests {
     fn scan<V: Readable>(records: &[Arc<Record>], whole: bool) -> usize {
         let read = |record: &&Arc<Record>| {
             let was_ready = record.ready_value::<V>().is_some();
-            record.value::<V>(whole).unwrap();
+            record.value::<V>(Reading::of_all(whole)).unwrap();
             was_ready
         };
         records.iter().filter(read).count()
@@ -414,6 +484,21 @@ mod tests {
     }
 
     #[test]
+    fn a_small_read_is_kept_only_if_it_is_decoded_often_and_only_while_it_is_read() {
+        let (records, pools) = records("ConfigMap", 1, 100, usize::MAX);
+        let get = || {
+            records[0].value::<Labels>(Reading::of_one(false)).unwrap();
+            pools.sweep(Instant::now());
+            records[0].ready_value::<Labels>().is_some()
+        };
+        assert_eq!((1..).find(|_| get()), Some(OFTEN));
+        pass_periods(&pools, 3, || {
+            pools.keep_views([TypeId::of::<Labels>()].into_iter())
+        });
+        assert_eq!((pools.spent(), get()), (0, false));
+    }
+
+    #[test]
     fn a_scan_beyond_the_budget_keeps_what_fits() {
         let (records, pools) = records("ConfigMap", 200, 10_000, 8_100_000);
         let ready = [(); 4].map(|()| scan::<Value>(&records, true));
@@ -426,7 +511,11 @@ mod tests {
     #[test]
     fn two_decodings_of_one_large_object_end_as_one_value() {
         let (records, _) = records("ConfigMap", 1, 1 << 20, 0);
-        let [first, second] = [(); 2].map(|()| records[0].decode_whole::<Value>().unwrap());
+        let [first, second] = [(); 2].map(|()| {
+            records[0]
+                .decode_for::<Value>(Reading::of_one(true))
+                .unwrap()
+        });
         assert!(Arc::ptr_eq(&first, &second));
         assert!(Arc::ptr_eq(&first, &records[0].ready_value().unwrap()));
     }
@@ -435,8 +524,9 @@ mod tests {
     fn equal_views_are_one_value_except_for_secrets() {
         for (kind, values) in [("ConfigMap", 2), ("Secret", 10)] {
             let (records, _) = records(kind, 10, 10, usize::MAX);
-            let address =
-                |record: &Arc<Record>| Arc::as_ptr(&record.value::<Labels>(false).unwrap());
+            let address = |record: &Arc<Record>| {
+                Arc::as_ptr(&record.value::<Labels>(Reading::of_all(false)).unwrap())
+            };
             assert_eq!(
                 records.iter().map(address).collect::<HashSet<_>>().len(),
                 values

@@ -3,7 +3,10 @@
 //! A changed object is usually read at once, and often changes again. And compressing one object now and
 //! then costs several times what it does in a batch, which finds the dictionary in the processor's cache.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+};
 
 use bytes::{Bytes, BytesMut};
 use parking_lot::Mutex;
@@ -12,6 +15,8 @@ use crate::object::Record;
 
 const MAX_RECORDS: usize = 64;
 const MAX_BYTES: usize = 256 << 10;
+/// The replies to a few hundred writes, by when the run that made the first has usually ended.
+const MAX_PASSING_BYTES: usize = 1 << 20;
 
 /// The records of one manager that wait for their batch.
 #[derive(Default)]
@@ -81,5 +86,34 @@ mod tests {
         assert!(plain <= MAX_RECORDS, "{plain} are not compressed");
         let expected = parse().into_record(&origin).json();
         assert!(records.iter().all(|record| record.json() == expected));
+    }
+}
+
+/// The latest of the records that no cache holds, with the sum of their sizes. Most are dropped before their turn comes.
+#[derive(Default)]
+pub(super) struct Passing(Mutex<(VecDeque<Waiting>, usize)>);
+
+type Waiting = (Weak<Record>, usize);
+
+impl Passing {
+    pub fn add(&self, record: &Arc<Record>, size: usize) {
+        let mut passing = self.0.lock();
+        passing.0.push_back((Arc::downgrade(record), size));
+        passing.1 += size;
+        drop(passing);
+        self.compress_beyond(MAX_PASSING_BYTES);
+    }
+
+    /// Compresses the oldest until the rest take at most this many bytes.
+    pub fn compress_beyond(&self, most: usize) {
+        let oldest = || {
+            let (records, bytes) = &mut *self.0.lock();
+            let (record, size) = records.pop_front_if(|_| *bytes > most)?;
+            *bytes -= size;
+            Some(record)
+        };
+        std::iter::from_fn(oldest)
+            .filter_map(|record| record.upgrade())
+            .for_each(|record| record.compress());
     }
 }

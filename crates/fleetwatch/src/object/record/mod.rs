@@ -3,35 +3,29 @@
 
 mod decode;
 mod decoded;
+mod decodings;
 mod deferred;
+mod wire_object;
 
-pub(crate) use self::decoded::RecordPools;
-use std::{
-    borrow::Cow,
-    hash::{Hash, Hasher},
-    sync::{Arc, atomic::AtomicU8},
-};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-use self::decoded::DecodedValues;
+use self::{decoded::DecodedValues, decodings::Decodings};
+pub(crate) use self::{
+    decoded::{Reading, RecordPools},
+    wire_object::WireObject,
+};
 use super::{
     PooledBuffer, Scope,
     compression::{Compressed, Compressor},
-    labels::{KeptLabels, LabelSet, SharedLabels},
-    managed,
+    labels::{LabelSet, SharedLabels},
 };
 use crate::{
-    Cause, ClusterName, Error, Kind, ObjectName, ObjectRef, Result,
-    types::name::split_path,
-    util::digest::{digest, hasher},
-    wire::json::{self, Member},
+    Cause, ClusterName, Error, Kind, ObjectName, ObjectRef, Result, types::name::split_path,
+    util::digest::digest,
 };
-
-/// No label set reads like this, since each key has a value.
-const MALFORMED_LABELS: &str = "\0";
 
 /// Where records come from.
 pub(crate) struct Origin {
@@ -60,20 +54,20 @@ impl Origin {
 
 pub(crate) struct Record {
     pub origin: Arc<Origin>,
-    /// `namespace/name`, the uid, the resource version and any labels that are not shared, end to end.
+    /// `namespace/name`, the uid, the resource version and any label values that are not shared, end to end.
     identity: Box<str>,
     uid_start: u32,
     version_start: u32,
     labels_start: u32,
-    shared_labels: Option<SharedLabels>,
+    /// Absent if the labels are malformed.
+    shared_labels: Option<Arc<SharedLabels>>,
     pub digests: Digests,
     pub deleting: bool,
     body: Mutex<Body>,
     /// Where the body lacks the uid, which would not compress. Zero if it lacks nothing.
     uid_gap: u16,
     decoded: DecodedValues,
-    /// The period in which it was last decoded whole, or zero.
-    decoded_in: AtomicU8,
+    decodings: Decodings,
 }
 
 // Any more, and each object takes 16 bytes more from the allocator.
@@ -117,9 +111,8 @@ impl Record {
 
     /// `None` if the labels are malformed.
     pub fn labels(&self) -> Option<LabelSet<'_>> {
-        let own = &self.identity[self.labels_start as usize..];
-        (own != MALFORMED_LABELS)
-            .then(|| LabelSet(self.shared_labels.as_ref().map_or(own, |shared| shared)))
+        let own_values = &self.identity[self.labels_start as usize..];
+        Some(self.shared_labels.as_ref()?.with(own_values))
     }
 
     pub fn json(&self) -> Vec<u8> {
@@ -214,10 +207,10 @@ impl Record {
     }
 
     pub fn without_status(&self) -> Result<Arc<Self>> {
-        let json = self.json();
-        let mut object = WireObject::parse(&json)?;
-        object.rest.retain(|member| member.key != b"status");
-        Ok(object.into_deferred_record(&self.origin))
+        let json = self.pooled_json();
+        Ok(WireObject::parse(&json)?
+            .without_status()
+            .into_passing_record(&self.origin))
     }
 
     pub fn reference(&self) -> ObjectRef {
@@ -235,241 +228,6 @@ impl Record {
             .doing(verb, &self.origin.kind, Some(self.path().to_owned()))
             .in_cluster(&self.origin.cluster)
     }
-}
-
-/// An object as it came off the wire, taken apart but not yet copied or compressed.
-pub(crate) struct WireObject<'a> {
-    pub path: String,
-    pub version: Cow<'a, str>,
-    uid: Cow<'a, str>,
-    labels: &'a [u8],
-    managed_fields: &'a [u8],
-    keeps_managed_fields: bool,
-    deleting: bool,
-    digests: Digests,
-    metadata: SmallVec<[Member<'a>; 16]>,
-    rest: SmallVec<[Member<'a>; 4]>,
-}
-
-impl<'a> WireObject<'a> {
-    /// Fails only if the object cannot be told apart from others. Any other damage is kept, and
-    /// fails the reads that include the object.
-    pub fn parse(wire: &'a [u8]) -> Result<Self> {
-        let malformed =
-            |error| Error::caused_by(Cause::Undecodable, "the server sent a broken object", error);
-        let (mut metadata_json, mut rest) = (&b"{}"[..], SmallVec::<[Member; 4]>::new());
-        json::each_member(wire, |member| match member.key {
-            // List items lack these two, so they are written anew for every object.
-            b"apiVersion" | b"kind" => {}
-            b"metadata" => metadata_json = member.value,
-            _ => rest.push(member),
-        })
-        .map_err(malformed)?;
-        let (mut managed_fields, mut metadata) = (&b""[..], SmallVec::<[Member; 16]>::new());
-        json::each_member(metadata_json, |member| match member.key {
-            b"managedFields" => managed_fields = member.value,
-            _ => metadata.push(member),
-        })
-        .map_err(malformed)?;
-
-        let field = |key: &[u8]| {
-            metadata
-                .iter()
-                .find(|member| member.key == key)
-                .map(|member| member.value)
-        };
-        let text = |key: &[u8]| {
-            field(key)
-                .and_then(json::text)
-                .filter(|text| !text.is_empty())
-        };
-        let name = text(b"name")
-            .ok_or_else(|| Error::new(Cause::Undecodable, "the server sent a nameless object"))?;
-        Ok(Self {
-            path: crate::types::name::path_of(text(b"namespace").as_deref(), &name),
-            uid: text(b"uid").unwrap_or_default(),
-            version: text(b"resourceVersion").unwrap_or_default(),
-            labels: field(b"labels").unwrap_or(b"null"),
-            managed_fields,
-            keeps_managed_fields: false,
-            deleting: text(b"deletionTimestamp").is_some(),
-            digests: Digests {
-                outside_status: digest_of(
-                    (metadata
-                        .iter()
-                        .filter(|member| member.key != b"resourceVersion"))
-                    .chain(rest.iter().filter(|member| member.key != b"status")),
-                ),
-                status: digest_of(rest.iter().filter(|member| member.key == b"status")),
-                lifecycle: digest((field(b"finalizers"), field(b"deletionTimestamp"))),
-            },
-            metadata,
-            rest,
-        })
-    }
-
-    /// Whether `record` already holds exactly this. The version alone cannot tell: a CRD's new
-    /// default changes the content under the same version, and a restored etcd reuses versions.
-    pub fn is_stored_as(&self, record: &Record) -> bool {
-        self.uid == record.uid()
-            && self.version == record.version()
-            && self.digests == record.digests
-    }
-
-    /// The [`Record::event_id`] that it would have.
-    pub fn event_id(&self) -> u64 {
-        digest((&*self.uid, &*self.version))
-    }
-
-    /// Keeps the `managedFields` in the record, whoever wrote the object.
-    pub fn with_managed_fields(self) -> Self {
-        Self {
-            keeps_managed_fields: true,
-            ..self
-        }
-    }
-
-    pub fn into_record(self, origin: &Arc<Origin>) -> Arc<Record> {
-        let (body, uid_gap) = self.body(origin);
-        self.build(
-            origin,
-            origin
-                .compressor
-                .label_sets
-                .keep(self.labels, (origin.client, &self.path)),
-            Body::Compressed(origin.compressor.compress(&body)),
-            uid_gap,
-        )
-    }
-
-    /// For an object that comes alone and not in a list. It is compressed a little later.
-    pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
-        let ((body, uid_gap), labels) = (
-            self.body(origin),
-            origin
-                .compressor
-                .label_sets
-                .keep(self.labels, (origin.client, &self.path)),
-        );
-        if let Some(delta) = origin.compressor.against_sibling(&body) {
-            self.build(origin, labels, Body::Compressed(delta), uid_gap)
-        } else if deferred::admits(&body) {
-            origin.pools.uncompressed.add(&body, |plain| {
-                self.build(origin, labels, Body::Plain(Box::new(plain)), uid_gap)
-            })
-        } else {
-            self.build(
-                origin,
-                labels,
-                Body::Compressed(origin.compressor.compress_alone(&body)),
-                uid_gap,
-            )
-        }
-    }
-
-    fn build(
-        &self,
-        origin: &Arc<Origin>,
-        labels: KeptLabels,
-        body: Body,
-        uid_gap: u16,
-    ) -> Arc<Record> {
-        let own_labels = match &labels {
-            KeptLabels::Own(text) => text.as_str(),
-            KeptLabels::Shared(_) => "",
-            KeptLabels::Malformed => MALFORMED_LABELS,
-        };
-        // The framing bounds an object far below 4 GiB.
-        let uid_start = self.path.len() as u32;
-        let version_start = uid_start + self.uid.len() as u32;
-        Arc::new(Record {
-            origin: origin.clone(),
-            identity: [&*self.path, &self.uid, &self.version, own_labels]
-                .concat()
-                .into(),
-            uid_start,
-            version_start,
-            labels_start: version_start + self.version.len() as u32,
-            shared_labels: if let KeptLabels::Shared(shared) = labels {
-                Some(shared)
-            } else {
-                None
-            },
-            digests: self.digests,
-            deleting: self.deleting,
-            body: Mutex::new(body),
-            uid_gap,
-            decoded: DecodedValues::default(),
-            decoded_in: AtomicU8::new(0),
-        })
-    }
-
-    /// The content of a [`Body`], and its [`Record::uid_gap`].
-    fn body(&self, origin: &Origin) -> (PooledBuffer, u16) {
-        let managed_fields = Some(self.managed_fields).filter(|entries| {
-            (self.keeps_managed_fields
-                || managed::are_needed(entries, self.labels, origin.scope.metadata_only))
-                && entries.ends_with(b"]")
-                && !entries.contains(&b'\n')
-        });
-        let length = |members: &[Member]| {
-            members
-                .iter()
-                .map(|m| m.key.len() + m.value.len() + 4)
-                .sum::<usize>()
-        };
-        let mut body = PooledBuffer::take();
-        body.reserve(
-            128 + length(&self.metadata)
-                + length(&self.rest)
-                + managed_fields.map_or(0, <[u8]>::len),
-        );
-        for (lead, text) in [
-            ("{\"apiVersion\":", origin.kind.api_version()),
-            (",\"kind\":", origin.kind.name()),
-        ] {
-            body.extend_from_slice(lead.as_bytes());
-            serde_json::to_writer(&mut *body, text).expect("a string serialises into memory");
-        }
-        body.extend_from_slice(b",\"metadata\":");
-        let mut uid_gap = 0;
-        for (position, member) in self.metadata.iter().enumerate() {
-            write_member(&mut body, if position == 0 { b'{' } else { b',' }, member);
-            if uid_gap == 0
-                && member.key == b"uid"
-                && let [b'"', text @ .., b'"'] = member.value
-                && text == self.uid.as_bytes()
-                && let Ok(gap) = u16::try_from(body.len() - text.len() - 1)
-            {
-                body.truncate(gap.into());
-                body.push(b'"');
-                uid_gap = gap;
-            }
-        }
-        body.push(b'}');
-        self.rest
-            .iter()
-            .for_each(|member| write_member(&mut body, b',', member));
-        body.push(b'}');
-        if let Some(entries) = managed_fields {
-            body.push(b'\n');
-            body.extend_from_slice(entries);
-        }
-        (body, uid_gap)
-    }
-}
-
-fn digest_of<'a>(members: impl Iterator<Item = &'a Member<'a>>) -> u64 {
-    let mut state = hasher();
-    members.for_each(|member| (member.key, member.value).hash(&mut state));
-    state.finish()
-}
-
-fn write_member(body: &mut Vec<u8>, lead: u8, member: &Member) {
-    body.extend_from_slice(&[lead, b'"']);
-    body.extend_from_slice(member.key);
-    body.extend_from_slice(b"\":");
-    body.extend_from_slice(member.value);
 }
 
 #[cfg(test)]

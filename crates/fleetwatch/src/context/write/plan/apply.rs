@@ -1,7 +1,8 @@
 //! The apply of one object: whose it is, what to send, and what to make of a refusal.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
 use super::{
@@ -50,6 +51,8 @@ pub(crate) struct ApplyPlan<'a> {
     intent: u64,
     /// What the last attempt found. `None` if it would have created the object.
     right: Option<Right>,
+    /// The owner references of the state that it judged, with that state's event id.
+    judged_owners: Option<(u64, Vec<OwnerReference>)>,
 }
 
 impl<'a> ApplyPlan<'a> {
@@ -71,6 +74,7 @@ impl<'a> ApplyPlan<'a> {
             step,
             intent,
             right: None,
+            judged_owners: None,
         }
     }
 
@@ -133,11 +137,22 @@ impl<'a> ApplyPlan<'a> {
     pub fn judge(&mut self, live: &Record) -> Result<()> {
         let remembered = self.author.memory.remembers(digest(("made", live.uid())));
         self.right = Some(match self.desired.claim {
-            Claim::Whole => check_claim(self.author, &self.desired, live, remembered)?,
+            Claim::Whole => {
+                let owners = Lifecycle::of(live)?.owner_references;
+                let owners = &self.judged_owners.insert((live.event_id(), owners)).1;
+                check_claim(self.author, &self.desired, (live, owners), remembered)?
+            }
             Claim::Fields => check_sharing(self.author, &self.desired, live),
             Claim::Primary => Right::Ours,
         });
         Ok(())
+    }
+
+    fn owners_of(&self, live: &Record) -> Result<Cow<'_, [OwnerReference]>> {
+        Ok(match &self.judged_owners {
+            Some((state, owners)) if *state == live.event_id() => owners.into(),
+            _ => Lifecycle::of(live)?.owner_references.into(),
+        })
     }
 
     fn is_shared(&self) -> bool {
@@ -155,7 +170,7 @@ impl<'a> ApplyPlan<'a> {
         let Some(wanted) = self.desired.body["metadata"]["ownerReferences"].as_array() else {
             return Ok(Vec::new());
         };
-        let present = Lifecycle::of(live)?.owner_references;
+        let present = self.owners_of(live)?;
         let is_missing = |reference: &&Value| present.iter().all(|it| reference["uid"] != it.uid);
         Ok(wanted.iter().filter(is_missing).cloned().collect())
     }
@@ -366,12 +381,12 @@ impl<'a> ApplyPlan<'a> {
             });
         }
         let wanted = self.desired.body["metadata"]["ownerReferences"].as_array();
-        for earlier in Lifecycle::of(live).unwrap_or_default().owner_references {
+        for earlier in self.owners_of(live).unwrap_or_default().iter() {
             let is_kept = wanted
                 .into_iter()
                 .flatten()
                 .any(|reference| reference["uid"] == earlier.uid);
-            if !is_kept && names_our_owner(&self.desired, &earlier) {
+            if !is_kept && names_our_owner(&self.desired, earlier) {
                 changed |= take_over::owner_reference(
                     entries,
                     ours,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     author::Author,
-    desired::{Desired, Lifecycle},
+    desired::Desired,
     managed_fields::Entry,
     merge::{contains, field_of},
     refuse,
@@ -58,12 +58,12 @@ fn other_maker<'a>(names: &StoredNames, record: &'a Record) -> Option<&'a str> {
 pub(crate) fn check_claim(
     author: Author,
     desired: &Desired,
-    live: &Record,
+    (live, references): (&Record, &[OwnerReference]),
     remembered: bool,
 ) -> Result<Right> {
     // The usual case needs no `managedFields`, which are costly to parse.
     let (names, entries) = (author.names, LazyCell::new(|| Entry::all_of(live)));
-    let references = Lifecycle::of(live)?.owner_references;
+
     let made = was_made_by(names, live);
     let controller = references
         .iter()
@@ -81,7 +81,7 @@ pub(crate) fn check_claim(
         Some(key) if author.live_keys.contains(key) => {
             format!("another key made it{}, and keeps it", under(&entries, key))
         }
-        _ if is_inherited(author, desired, &references, &entries) => return Ok(Right::Ours),
+        _ if is_inherited(author, desired, references, &entries) => return Ok(Right::Ours),
         None if label(live, OBJECT_LABEL).is_none()
             && (remembered || lost_its_marks(author, desired, live, &entries)) =>
         {

@@ -45,12 +45,21 @@ impl Step {
     }
 }
 
-/// The numbers of the steps that own fields of the object.
-pub(crate) fn steps_on(names: &StoredNames, live: &Record, subresource: &str) -> BTreeSet<usize> {
+/// The numbers of the steps after the first that own fields of the object.
+pub(crate) fn later_steps_on(
+    names: &StoredNames,
+    live: &Record,
+    subresource: &str,
+) -> BTreeSet<usize> {
+    // Most objects have none, and a search costs far less than parsing the entries.
+    let (json, end) = live.unpack();
+    if memchr::memmem::find(&json[end..], names.later_step_prefix().as_bytes()).is_none() {
+        return BTreeSet::new();
+    }
     Entry::all_of(live)
         .iter()
         .filter(|entry| entry.operation == "Apply" && entry.subresource == subresource)
-        .filter_map(|entry| names.step_of(&entry.manager))
+        .filter_map(|entry| names.step_of(&entry.manager).filter(|step| *step > 0))
         .collect()
 }
 

@@ -1,0 +1,267 @@
+//! One interest with all who have it. Most select one object, and a large controller has very many of those.
+
+use std::{hash::Hash, mem::discriminant, sync::Arc};
+
+use hashbrown::HashTable;
+
+use super::{
+    filter::ChangeFilter,
+    index::Entry,
+    interest::{ChangeSource, InformerId, Interest, Notice, Role, Watcher, address_of},
+    selection::{Match, Selection},
+};
+use crate::{
+    ObjectName,
+    object::Scope,
+    util::{digest::digest, ordered::OrderedMap},
+};
+
+/// A map of watchers pays only above this many.
+const MAX_LISTED: usize = 8;
+
+pub(super) struct Group {
+    /// The interest without its name. Groups that differ only in that share one.
+    unnamed: Arc<Interest>,
+    pub name: Option<ObjectName>,
+    pub informer: InformerId,
+    /// Which of the interest's sets of tags it is filed under, if it has no name.
+    pub anchor: u32,
+    watchers: Watchers,
+}
+
+// Any more, and each dependency takes that much more.
+const _: () = assert!(size_of::<Group>() <= 48);
+
+/// A watcher with its number of subscriptions.
+type Counted = (Arc<dyn Watcher>, u32);
+
+enum Watchers {
+    One(Arc<dyn Watcher>, u32),
+    Few(Box<[Counted]>),
+    Many(Box<OrderedMap<usize, Counted>>),
+}
+
+/// The interests that groups share, each without its name.
+#[derive(Default)]
+pub(super) struct UnnamedInterests(HashTable<Arc<Interest>>);
+
+fn hash_of(interest: &Interest) -> u64 {
+    fn of_filter(filter: &ChangeFilter) -> impl Hash {
+        let paths = match filter {
+            ChangeFilter::Fields(paths) => Some(paths),
+            _ => None,
+        };
+        (discriminant(filter), filter.view_type(), paths)
+    }
+    digest((
+        &interest.selection.scope,
+        of_filter(&interest.filter),
+        interest.role as u8,
+    ))
+}
+
+impl UnnamedInterests {
+    fn share(&mut self, interest: Interest) -> Arc<Interest> {
+        let entry = self.0.entry(
+            hash_of(&interest),
+            |known| **known == interest,
+            |known| hash_of(known),
+        );
+        entry.or_insert_with(|| Arc::new(interest)).get().clone()
+    }
+
+    /// To be called for each group that ends.
+    pub fn release(&mut self, Group { unnamed, .. }: &Group) {
+        if Arc::strong_count(unnamed) == 2
+            && let Ok(last) = self
+                .0
+                .find_entry(hash_of(unnamed), |known| Arc::ptr_eq(known, unnamed))
+        {
+            last.remove();
+        }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit(|known| hash_of(known));
+    }
+}
+
+impl Group {
+    pub fn new(
+        mut interest: Interest,
+        informer: InformerId,
+        anchor: u32,
+        watcher: &Arc<dyn Watcher>,
+        shared: &mut UnnamedInterests,
+    ) -> Self {
+        let name = interest.selection.name.take();
+        let unnamed = match (&name, &interest.selection.criteria) {
+            (Some(_), None) => shared.share(interest),
+            _ => Arc::new(interest),
+        };
+        Self {
+            unnamed,
+            name,
+            informer,
+            anchor,
+            watchers: Watchers::One(watcher.clone(), 1),
+        }
+    }
+
+    pub fn interest(&self) -> Interest {
+        Interest {
+            selection: self.selection(),
+            filter: self.unnamed.filter.clone(),
+            role: self.role(),
+        }
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection {
+            name: self.name.clone(),
+            ..self.unnamed.selection.clone()
+        }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.unnamed.selection.scope
+    }
+
+    pub fn filter(&self) -> &ChangeFilter {
+        &self.unnamed.filter
+    }
+
+    pub fn role(&self) -> Role {
+        self.unnamed.role
+    }
+
+    pub fn is_for(
+        &self,
+        Interest {
+            selection,
+            filter,
+            role,
+        }: &Interest,
+    ) -> bool {
+        (self.role(), self.filter(), &self.name) == (*role, filter, &selection.name)
+            && *self.scope() == selection.scope
+            && self.unnamed.selection.criteria == selection.criteria
+    }
+
+    pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
+        let tell = |(watcher, _): &Counted| watcher.notify(notice());
+        match &self.watchers {
+            Watchers::One(watcher, _) => watcher.notify(notice()),
+            Watchers::Few(watchers) => watchers.iter().for_each(tell),
+            Watchers::Many(watchers) => watchers.values().for_each(tell),
+        }
+    }
+
+    pub fn watcher_count(&self) -> usize {
+        match &self.watchers {
+            Watchers::One(..) => 1,
+            Watchers::Few(watchers) => watchers.len(),
+            Watchers::Many(watchers) => watchers.len(),
+        }
+    }
+
+    fn count_of(&mut self, watcher: usize) -> Option<&mut u32> {
+        match &mut self.watchers {
+            Watchers::One(only, count) => (address_of(only) == watcher).then_some(count),
+            Watchers::Few(watchers) => Some(
+                &mut watchers
+                    .iter_mut()
+                    .find(|(known, _)| address_of(known) == watcher)?
+                    .1,
+            ),
+            Watchers::Many(watchers) => Some(&mut watchers.get_mut(&watcher)?.1),
+        }
+    }
+
+    pub fn join(&mut self, watcher: &Arc<dyn Watcher>) {
+        if let Some(count) = self.count_of(address_of(watcher)) {
+            *count += 1;
+            return;
+        }
+        let new = (watcher.clone(), 1);
+        self.watchers = match &mut self.watchers {
+            Watchers::One(only, count) => Watchers::Few([(only.clone(), *count), new].into()),
+            Watchers::Few(watchers) => {
+                let all = std::mem::take(watchers).into_iter().chain([new]);
+                if all.size_hint().0 <= MAX_LISTED {
+                    Watchers::Few(all.collect())
+                } else {
+                    Watchers::Many(Box::new(all.map(|one| (address_of(&one.0), one)).collect()))
+                }
+            }
+            Watchers::Many(watchers) => return drop(watchers.insert(address_of(watcher), new)),
+        };
+    }
+
+    /// Returns whether nobody is left.
+    pub fn leave(&mut self, watcher: usize) -> bool {
+        if let Some(count @ 2..) = self.count_of(watcher) {
+            *count -= 1;
+            return false;
+        }
+        match &mut self.watchers {
+            Watchers::One(..) => return true,
+            Watchers::Few(watchers) => {
+                let all = std::mem::take(watchers).into_iter();
+                *watchers = all
+                    .filter(|(known, _)| address_of(known) != watcher)
+                    .collect();
+            }
+            Watchers::Many(watchers) => drop(watchers.swap_remove(&watcher)),
+        }
+        self.watcher_count() == 0
+    }
+
+    fn matches(&self, entry: &Entry) -> Match {
+        match &self.name {
+            Some(name) if name.path() != entry.record.path() => Match::No,
+            _ => self.unnamed.selection.matches(entry),
+        }
+    }
+
+    /// Returns whether its watchers were told.
+    pub fn handle_change(
+        &self,
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+        via: ChangeSource,
+    ) -> bool {
+        let role = self.role();
+        let concerned = match via {
+            ChangeSource::FirstLoad => role.streams(),
+            ChangeSource::UnseenWrite => role == Role::Write,
+            ChangeSource::Diff | ChangeSource::Event(_) => {
+                !matches!(role, Role::Recovery | Role::Hold | Role::Wait)
+            }
+        };
+        if !concerned {
+            return false;
+        }
+        let [was, is] =
+            [old, new].map(|entry| entry.map_or(Match::No, |entry| self.matches(entry)));
+        let old = old.filter(|_| was != Match::No).map(|entry| &entry.record);
+        let new = new.filter(|_| is != Match::No).map(|entry| &entry.record);
+        let matters = match (old, new) {
+            (Some(old), Some(new)) if was == is => {
+                (role == Role::Primary && old.digests.lifecycle != new.digests.lifecycle)
+                    || self.filter().sees_change(old, new)
+            }
+            _ => was != is,
+        };
+        if matters {
+            let interest = &self.interest();
+            self.notify(|| Notice::Changed {
+                old,
+                new,
+                via,
+                interest,
+            });
+        }
+        matters
+    }
+}
