@@ -197,7 +197,7 @@ impl Shared {
             sleep(SWEEP_PERIOD).await;
             let mut records = self.records.lock();
             records.retain(|name, _| {
-                name.namespace().is_some() != namespaced || !matches!(stored.get(name), Ok(None))
+                name.namespace().is_some() != namespaced || stored.contains(name).unwrap_or(true)
             });
             let room = records.len() * 2;
             records.shrink_to(room);

@@ -1,23 +1,20 @@
 //! Change streams, which never make the informer wait for a slow subscriber.
 
 use std::{
-    collections::VecDeque,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, ready},
 };
 
-use foldhash::HashMap;
 use futures::Stream;
-use parking_lot::Mutex;
 
-use super::{ChangeFilter, Interest, KindCache, Notice, Role, Selection, Subscription, Watcher};
+use super::{
+    ChangeFilter, Interest, KindCache, Role, Selection, Subscription,
+    mailbox::{Mailbox, Pending},
+};
 use crate::{
     Error, Object, ObjectName, ObjectRef, Readable, object::Record, util::ordered::OrderedMap,
 };
-
-/// With this many unread, a delete cancels its unread add. A backlog then grows only with the number of objects.
-const MAX_UNREAD_DELETES: usize = 1024;
 
 /// One step of a change stream.
 #[derive(Debug)]
@@ -61,124 +58,6 @@ pub struct Changes<V> {
     undecodable: OrderedMap<ObjectName, Option<Object<V>>>,
 }
 
-#[derive(Default)]
-struct Mailbox(Mutex<Backlog>);
-
-#[derive(Default)]
-struct Backlog {
-    queue: VecDeque<Pending>,
-    delivered: usize,
-    /// For each object, the position of a queued add or update that a later update can fold into.
-    open: HashMap<ObjectName, usize>,
-    deletes: usize,
-    cancelled: usize,
-    closed: bool,
-    waker: Option<Waker>,
-}
-
-enum Pending {
-    Object {
-        name: ObjectName,
-        old: Option<Arc<Record>>,
-        new: Option<Arc<Record>>,
-    },
-    Synced,
-    /// An add that was followed by its delete. It keeps the positions of later entries as they are.
-    Cancelled,
-}
-
-impl Watcher for Mailbox {
-    fn notify(&self, notice: Notice<'_>) {
-        let mut backlog = self.0.lock();
-        match notice {
-            Notice::Changed { old, new, .. } => backlog.push(old.cloned(), new.cloned()),
-            Notice::Synced if matches!(backlog.queue.back(), Some(Pending::Synced)) => {}
-            Notice::Synced => backlog.queue.push_back(Pending::Synced),
-            Notice::Closed => {
-                *backlog = Backlog {
-                    closed: true,
-                    waker: backlog.waker.take(),
-                    ..Backlog::default()
-                }
-            }
-            Notice::Availability(..) => return,
-        }
-        if let Some(waker) = backlog.waker.take() {
-            waker.wake();
-        }
-    }
-}
-
-impl Backlog {
-    fn push(&mut self, old: Option<Arc<Record>>, new: Option<Arc<Record>>) {
-        let Some(name) = new
-            .as_ref()
-            .or(old.as_ref())
-            .map(|record| ObjectName::from_path(record.path()))
-        else {
-            return;
-        };
-        if new.is_none() {
-            let unread = self
-                .open
-                .remove(&name)
-                .and_then(|position| self.queue.get_mut(position - self.delivered));
-            if let Some(add @ Pending::Object { old: None, .. }) = unread
-                && self.deletes >= MAX_UNREAD_DELETES
-            {
-                *add = Pending::Cancelled;
-                self.cancelled += 1;
-                return self.drop_cancelled();
-            }
-            self.deletes += 1;
-        } else if let Some(position) = self.open.get(&name)
-            && let Some(Pending::Object { new: latest, .. }) =
-                self.queue.get_mut(position - self.delivered)
-        {
-            *latest = new;
-            return;
-        } else {
-            self.open
-                .insert(name.clone(), self.delivered + self.queue.len());
-        }
-        self.queue.push_back(Pending::Object { name, old, new });
-    }
-
-    fn drop_cancelled(&mut self) {
-        if self.cancelled * 2 < self.queue.len() {
-            return;
-        }
-        self.queue
-            .retain(|pending| !matches!(pending, Pending::Cancelled));
-        self.cancelled = 0;
-        // An object's open entry is its last.
-        for (offset, pending) in self.queue.iter().enumerate() {
-            if let Pending::Object { name, .. } = pending
-                && let Some(position) = self.open.get_mut(name)
-            {
-                *position = self.delivered + offset;
-            }
-        }
-    }
-
-    fn pop(&mut self) -> Option<Pending> {
-        let Some(pending) = self.queue.pop_front() else {
-            self.queue.shrink_to(16);
-            self.open.shrink_to(16);
-            return None;
-        };
-        if let Pending::Object { name, .. } = &pending
-            && self.open.get(name) == Some(&self.delivered)
-        {
-            self.open.remove(name);
-        }
-        self.deletes -= usize::from(matches!(pending, Pending::Object { new: None, .. }));
-        self.cancelled -= usize::from(matches!(pending, Pending::Cancelled));
-        self.delivered += 1;
-        Some(pending)
-    }
-}
-
 impl<V: Readable> Changes<V> {
     pub(crate) fn new(cache: &Arc<KindCache>, selection: Selection, filter: ChangeFilter) -> Self {
         let (mailbox, whole) = (Arc::<Mailbox>::default(), filter == ChangeFilter::Whole);
@@ -203,14 +82,9 @@ impl<V: Readable> Changes<V> {
         futures::StreamExt::next(self).await
     }
 
-    fn decode(
-        &mut self,
-        name: ObjectName,
-        old: Option<Arc<Record>>,
-        new: Option<Arc<Record>>,
-    ) -> Option<Change<V>> {
+    fn decode(&mut self, old: Option<Arc<Record>>, new: Option<Arc<Record>>) -> Option<Change<V>> {
         let reference = new.as_ref().or(old.as_ref())?.reference();
-        let remembered = self.undecodable.swap_remove(&name);
+        let remembered = self.undecodable.swap_remove(&reference.name);
         let was_undecodable = remembered.is_some();
         // Comparing would decode the old state. A whole object has its version in it, and so differs if that does.
         let is_alike = |(old, new): (&Arc<Record>, &Arc<Record>)| {
@@ -236,7 +110,7 @@ impl<V: Readable> Changes<V> {
                 (Some(old), None) => Change::Deleted(old),
                 (None, None) => Change::UndecodableDeleted(reference),
                 (old, Some(Err(error))) => {
-                    self.undecodable.insert(name, old);
+                    self.undecodable.insert(reference.name.clone(), old);
                     Change::Undecodable {
                         object: reference,
                         error,
@@ -251,92 +125,20 @@ impl<V: Readable> Stream for Changes<V> {
     type Item = Change<V>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change<V>>> {
-        let budget = std::task::ready!(tokio::task::coop::poll_proceed(cx));
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
         loop {
-            let mut backlog = self.mailbox.0.lock();
-            let pending = match backlog.pop() {
-                Some(pending) => pending,
-                None if backlog.closed => return Poll::Ready(None),
-                None => {
-                    backlog.waker = Some(cx.waker().clone());
-                    return Poll::Pending;
-                }
+            let Some(pending) = ready!(self.mailbox.poll_next(cx)) else {
+                return Poll::Ready(None);
             };
-            drop(backlog);
             budget.made_progress();
             let change = match pending {
                 Pending::Synced => Some(Change::Synced),
                 Pending::Cancelled => None,
-                Pending::Object { name, old, new } => self.decode(name, old, new),
+                Pending::Object { old, new } => self.decode(old, new),
             };
             if change.is_some() {
                 return Poll::Ready(change);
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::object::Origin;
-    use std::collections::BTreeMap;
-
-    use serde_json::json;
-
-    use super::*;
-    use crate::{Kind, object::WireObject};
-
-    #[test]
-    fn an_unread_backlog_is_bounded_and_still_leads_to_the_right_state() {
-        let (origin, mut random) = (
-            Origin::detached(Kind::new("v1", "Secret")),
-            fastrand::Rng::with_seed(1),
-        );
-        let (mut backlog, mut stored) =
-            (Backlog::default(), BTreeMap::<String, Arc<Record>>::new());
-        let mut seen = BTreeMap::new();
-        let mut read = |backlog: &mut Backlog, count: usize| {
-            for pending in std::iter::from_fn(|| backlog.pop()).take(count) {
-                let Pending::Object { name, old, new } = pending else {
-                    continue;
-                };
-                let last = match new {
-                    Some(new) => seen.insert(name.name().to_owned(), new.event_id()),
-                    None => seen.remove(name.name()),
-                };
-                assert_eq!(last, old.map(|old| old.event_id()));
-            }
-        };
-        for version in 0..30_000 {
-            let name = random.u32(..100).to_string();
-            let object =
-                json!({"metadata": {"name": name, "resourceVersion": version.to_string()}})
-                    .to_string();
-            let new = random.bool().then(|| {
-                WireObject::parse(object.as_bytes())
-                    .unwrap()
-                    .into_deferred_record(&origin)
-            });
-            let old = match &new {
-                Some(new) => stored.insert(name, new.clone()),
-                None => stored.remove(&name),
-            };
-            backlog.push(old, new);
-            assert!(
-                backlog.queue.len() < 5 * MAX_UNREAD_DELETES + 500,
-                "{version}"
-            );
-            if version % 10_000 == 9_000 {
-                read(&mut backlog, 500);
-            }
-        }
-        read(&mut backlog, usize::MAX);
-        assert_eq!(
-            seen,
-            stored
-                .into_iter()
-                .map(|(name, record)| (name, record.event_id()))
-                .collect()
-        );
     }
 }

@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use smallvec::SmallVec;
+
 use crate::{
     Readable,
     object::{Reading, Record},
@@ -92,6 +94,31 @@ impl ChangeFilter {
                 state.finish()
             }
         }
+    }
+}
+
+/// What a few filters have made of one change. In a fleet each member has an interest in the same object, and
+/// comparing a large view for each would take the square of their number.
+#[derive(Default)]
+pub(super) struct Judged<'a>(SmallVec<[(&'a ChangeFilter, bool); MAX_JUDGED]>);
+
+const MAX_JUDGED: usize = 8;
+
+impl<'a> Judged<'a> {
+    pub fn sees_change(
+        &mut self,
+        filter: &'a ChangeFilter,
+        old: &Arc<Record>,
+        new: &Arc<Record>,
+    ) -> bool {
+        if let Some((_, sees)) = self.0.iter().find(|(known, _)| *known == filter) {
+            return *sees;
+        }
+        let sees = filter.sees_change(old, new);
+        if self.0.len() < MAX_JUDGED {
+            self.0.push((filter, sees));
+        }
+        sees
     }
 }
 

@@ -5,7 +5,7 @@ use std::{hash::Hash, mem::discriminant, sync::Arc};
 use hashbrown::HashTable;
 
 use super::{
-    filter::ChangeFilter,
+    filter::{ChangeFilter, Judged},
     index::Entry,
     interest::{ChangeSource, InformerId, Interest, Notice, Role, Watcher, address_of},
     selection::{Match, Selection},
@@ -224,12 +224,13 @@ impl Group {
         }
     }
 
-    /// Returns whether its watchers were told.
-    pub fn handle_change(
-        &self,
+    /// Returns whether its watchers were told. `judged` has what other groups' filters have made of this change.
+    pub fn handle_change<'a>(
+        &'a self,
         old: Option<&Entry>,
         new: Option<&Entry>,
         via: ChangeSource,
+        judged: &mut Judged<'a>,
     ) -> bool {
         let role = self.role();
         let concerned = match via {
@@ -249,7 +250,7 @@ impl Group {
         let matters = match (old, new) {
             (Some(old), Some(new)) if was == is => {
                 (role == Role::Primary && old.digests.lifecycle != new.digests.lifecycle)
-                    || self.filter().sees_change(old, new)
+                    || judged.sees_change(self.filter(), old, new)
             }
             _ => was != is,
         };

@@ -70,10 +70,13 @@ impl<V: Readable> Informer<V> {
 
     /// One object. It fails if that object does not decode.
     pub fn get(&self, name: &ObjectName) -> Result<Option<Object<V>>> {
-        if let Subscription::Confined(_) = &*self.held {
-            self.held.cache().check_watched(name.namespace())?;
-        }
-        self.read(&self.selection.named(name))?.next().transpose()
+        self.read(&self.only(name)?)?.next().transpose()
+    }
+
+    /// Whether it has an object of this name. Nothing is decoded.
+    pub fn contains(&self, name: &ObjectName) -> Result<bool> {
+        let found = self.find(&self.only(name)?)?.pop();
+        found.map_or(Ok(false), |found| found.decode_error.map_or(Ok(true), Err))
     }
 
     /// All objects, sorted by namespace and name. It fails if one of them does not decode.
@@ -122,13 +125,22 @@ impl<V: Readable> Informer<V> {
         )
     }
 
+    fn only(&self, name: &ObjectName) -> Result<Selection> {
+        if let Subscription::Confined(_) = &*self.held {
+            self.held.cache().check_watched(name.namespace())?;
+        }
+        Ok(self.selection.named(name))
+    }
+
+    fn find(&self, selection: &Selection) -> Result<Vec<Found>> {
+        self.held.finish_read(self.held.read(Some(selection), None))
+    }
+
     fn read(
         &self,
         selection: &Selection,
     ) -> Result<impl Iterator<Item = Result<Object<V>>> + use<V>> {
-        let found: Vec<Found> = self
-            .held
-            .finish_read(self.held.read(Some(selection), None))?;
+        let found = self.find(selection)?;
         let reading = Reading::of_all(self.filter == ChangeFilter::Whole);
         Ok(found.into_iter().map(move |found| found.decode(reading)))
     }

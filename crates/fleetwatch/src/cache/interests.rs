@@ -8,6 +8,7 @@ use slab::Slab;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
+    filter::Judged,
     group::{Group, UnnamedInterests},
     index::{Entry, IndexTerm, TermHash},
     interest::{ChangeSource, GroupId, InformerId, Interest, Role, Watcher},
@@ -110,7 +111,7 @@ impl Interests {
 
     pub fn insert(
         &mut self,
-        mut interest: Interest,
+        interest: Interest,
         informer: InformerId,
         watcher: &Arc<dyn Watcher>,
     ) -> GroupId {
@@ -130,12 +131,6 @@ impl Interests {
         let (anchor, tags) = anchors
             .min_by_key(|(_, tags)| crowding(tags))
             .unwrap_or_default();
-        // An object is often both read and written, and one copy of its name will do.
-        if let Some(name) = &interest.selection.name
-            && let Some(other) = { self.named(name.path()).next() }
-        {
-            interest.selection.name.clone_from(&self.get(other).name);
-        }
         if let Some(view) = interest.filter.view_type() {
             *self.views.entry(view).or_default() += 1;
         }
@@ -213,8 +208,10 @@ impl Interests {
         via: ChangeSource,
     ) {
         let entries = || old.into_iter().chain(new);
-        let tell = |group: &Group| {
-            if group.handle_change(old, new, via) && via != ChangeSource::FirstLoad {
+        let mut judged = Judged::default();
+        let mut tell = |id: GroupId| {
+            let group = self.get(id);
+            if group.handle_change(old, new, via, &mut judged) && via != ChangeSource::FirstLoad {
                 self.wakes
                     .update(|wakes| wakes + group.watcher_count() as u64);
             }
@@ -225,7 +222,7 @@ impl Interests {
             .get(&informer)
             .is_none_or(|ids| ids.len() == 1);
         if is_alone || entries().any(|entry| entry.fault.is_some()) {
-            return self.on(informer).for_each(|(_, group)| tell(group));
+            return self.on(informer).for_each(|(id, _)| tell(id));
         }
         let mut anchors: SmallVec<[TermHash; 64]> = smallvec::smallvec![IndexTerm::Exists.tag()];
         for entry in entries() {
@@ -253,11 +250,10 @@ impl Interests {
         // The order of the hashes differs from one process to the next.
         groups.sort_unstable();
         groups.dedup();
-        for group in groups.into_iter().map(|id| self.get(id)) {
-            if group.informer == informer {
-                tell(group);
-            }
-        }
+        groups
+            .into_iter()
+            .filter(|id| self.get(*id).informer == informer)
+            .for_each(tell);
     }
 }
 

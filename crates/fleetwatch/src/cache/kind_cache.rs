@@ -29,6 +29,7 @@ use crate::{
     Cause, ClusterName, Error, Kind, Result,
     informer::Sink,
     object::{Record, Scope},
+    types::shared_names::SharedNames,
     util::{log_limit::LogLimit, tasks::YieldBudget},
 };
 
@@ -45,6 +46,7 @@ impl KindCache {
         cluster: ClusterName,
         kind: Kind,
         log: Arc<LogLimit>,
+        names: Arc<SharedNames>,
         launch: impl Fn(StoreWriter, &Scope) -> Box<dyn InformerHandle> + Send + 'static,
     ) -> Arc<Self> {
         Arc::new_cyclic(|cache: &Weak<Self>| {
@@ -59,7 +61,7 @@ impl KindCache {
                 )
             });
             Self {
-                state: Mutex::new(KindState::new(cluster, kind, log, launcher)),
+                state: Mutex::new(KindState::new(cluster, kind, log, names, launcher)),
                 indexing: tokio::sync::Mutex::new(()),
                 confinement: OnceLock::new(),
             }

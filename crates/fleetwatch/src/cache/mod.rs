@@ -11,6 +11,7 @@ mod informer_state;
 mod interest;
 mod interests;
 mod kind_cache;
+mod mailbox;
 mod postings;
 mod query;
 mod routing;
@@ -128,6 +129,7 @@ impl Cache {
             self.client.cluster.clone(),
             kind.clone(),
             self.client.env.log.clone(),
+            self.client.env.names.clone(),
             move |feed: StoreWriter, scope: &Scope| {
                 let (tasks, relist) = (tasks.child(), Arc::new(Notify::new()));
                 let origin = origin(&client, &shared, &watched, scope.clone());

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Cause, ClusterName, Error, Kind,
     object::{Record, Scope, version},
+    types::shared_names::SharedNames,
     util::{
         log_limit::{LogLimit, log_limited},
         ordered::OrderedMap,
@@ -45,10 +46,17 @@ pub(super) struct KindState {
     pub is_confined: bool,
     pub relists: u64,
     log: Arc<LogLimit>,
+    names: Arc<SharedNames>,
 }
 
 impl KindState {
-    pub fn new(cluster: ClusterName, kind: Kind, log: Arc<LogLimit>, launcher: Launcher) -> Self {
+    pub fn new(
+        cluster: ClusterName,
+        kind: Kind,
+        log: Arc<LogLimit>,
+        names: Arc<SharedNames>,
+        launcher: Launcher,
+    ) -> Self {
         Self {
             cluster,
             kind,
@@ -65,10 +73,11 @@ impl KindState {
             is_confined: false,
             relists: 0,
             log,
+            names,
         }
     }
 
-    pub fn subscribe(&mut self, interest: Interest, watcher: &Arc<dyn Watcher>) -> GroupId {
+    pub fn subscribe(&mut self, mut interest: Interest, watcher: &Arc<dyn Watcher>) -> GroupId {
         let role = interest.role;
         let group = match self.interests.find(&interest) {
             Some(group) => {
@@ -80,6 +89,9 @@ impl KindState {
                 let informer = self.informer_for(&interest.selection.scope);
                 if let Some(informer_state) = self.informers.get_mut(&informer) {
                     informer_state.add_group(&interest.selection.scope);
+                }
+                if let Some(name) = &mut interest.selection.name {
+                    self.names.share(name);
                 }
                 self.interests.insert(interest, informer, watcher)
             }

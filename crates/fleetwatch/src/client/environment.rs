@@ -16,7 +16,7 @@ use super::service::ApiService;
 use crate::{
     Tuning,
     rbac::Recorder,
-    types::{permission_log::RightsLog, tuning::VirtualTime},
+    types::{permission_log::RightsLog, shared_names::SharedNames, tuning::VirtualTime},
     util::log_limit::LogLimit,
 };
 
@@ -29,6 +29,7 @@ pub(crate) struct Environment {
     virtual_time: Option<VirtualTime>,
     next_id: AtomicU64,
     pub log: Arc<LogLimit>,
+    pub names: Arc<SharedNames>,
     pub routing: Option<Routing>,
     /// The rights that requests have needed. It is kept only for the inspector.
     pub rights: Option<RightsLog>,

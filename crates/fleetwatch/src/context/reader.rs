@@ -46,14 +46,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn subscribe(self, kind: &Kind, mut interest: Interest) -> Subscription {
-        // What a key reads and writes often has the key's name, and one copy of that will do.
-        if interest.selection.name == self.run.handle.key.object {
-            interest
-                .selection
-                .name
-                .clone_from(&self.run.handle.key.object);
-        }
+    fn subscribe(self, kind: &Kind, interest: Interest) -> Subscription {
         let watcher: Arc<dyn Watcher> = self.run.handle.clone();
         self.cluster
             .cache()

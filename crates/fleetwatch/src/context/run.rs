@@ -117,6 +117,23 @@ pub(crate) struct KeyMemory {
     pub last_decoded: Option<Arc<Record>>,
 }
 
+impl KeyMemory {
+    pub fn is_empty(&self) -> bool {
+        let Self {
+            settled,
+            unconfirmed_writes,
+            undo,
+            places,
+            last_decoded,
+        } = self;
+        settled.is_empty()
+            && unconfirmed_writes.is_empty()
+            && undo.is_none()
+            && places.is_none()
+            && last_decoded.is_none()
+    }
+}
+
 impl Run {
     pub fn new(
         runtime: Arc<Runtime>,

@@ -8,6 +8,7 @@ use crate::{
     Reason, RunRecord,
     context::{
         key_handle::KeyHandle,
+        memory::writes::Settled,
         run::{KeyMemory, Run},
     },
     scheduler::{
@@ -19,12 +20,14 @@ use crate::{
 
 pub(crate) struct KeyData {
     pub handle: Arc<KeyHandle>,
-    /// It is with the run while there is one.
-    pub memory: KeyMemory,
+    /// The key's memory, unless a run has it. Most keys have nothing but this part.
+    settled: Settled,
+    other_memory: Option<Box<KeyMemory>>,
     pub running: Option<Box<RunUnderWay>>,
-    /// Who wants the record of the next run that starts.
-    pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
 }
+
+/// Whoever wants the record of a key's next run.
+pub(crate) type Auditor = mpsc::UnboundedSender<RunRecord>;
 
 #[derive(Default)]
 pub(crate) struct RunUnderWay {
@@ -32,20 +35,31 @@ pub(crate) struct RunUnderWay {
     pub transitions: Vec<Arc<Transition>>,
     pub trail: Trail,
     pub run: Weak<Run>,
-    pub auditor: Option<mpsc::UnboundedSender<RunRecord>>,
+    pub auditor: Option<Auditor>,
     /// Dropping it lets a parked run go on.
     pub awaits_worker: Option<oneshot::Sender<()>>,
 }
 
 impl KeyData {
+    pub fn new(handle: Arc<KeyHandle>) -> Self {
+        Self {
+            handle,
+            settled: Settled::default(),
+            other_memory: None,
+            running: None,
+        }
+    }
+
     /// Returns the memory for the run.
     pub fn begin_run(
         &mut self,
         reasons: Vec<Reason>,
         transitions: Vec<Arc<Transition>>,
         trail: Trail,
+        auditor: Option<Auditor>,
     ) -> KeyMemory {
-        let (mut memory, auditor) = (std::mem::take(&mut self.memory), self.auditor.take());
+        let mut memory = self.other_memory.take().map(|it| *it).unwrap_or_default();
+        memory.settled = std::mem::take(&mut self.settled);
         // An audit lets the server judge each write, in case our memory of it is what is wrong.
         // The entries stay, since a write that is not remembered at all is judged by `managedFields`.
         if auditor.is_some() {
@@ -62,6 +76,12 @@ impl KeyData {
             awaits_worker: None,
         }));
         memory
+    }
+
+    pub fn end_run(&mut self, mut memory: KeyMemory) -> Box<RunUnderWay> {
+        self.settled = std::mem::take(&mut memory.settled);
+        self.other_memory = (!memory.is_empty()).then(|| Box::new(memory));
+        self.running.take().unwrap_or_default()
     }
 }
 
@@ -80,10 +100,10 @@ impl KeyState<KeyData> {
                 .collect::<Vec<_>>()
         };
         let (failures, reason) = (
-            self.failures,
+            self.failures(),
             record.reasons.first().map(tracing::field::display),
         );
-        match &self.failure {
+        match self.failure() {
             Some(failure) if failure.routine && failures < 4 => {
                 tracing::debug!(%controller, %key, reason, "{}", failure.message)
             }

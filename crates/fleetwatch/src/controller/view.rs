@@ -77,10 +77,7 @@ impl<'a> KeyView<'a> {
 
     /// The error of its last run.
     pub fn error(&self) -> Option<&'a str> {
-        self.state
-            .failure
-            .as_ref()
-            .map(|failure| failure.message.as_str())
+        self.state.failure().map(|failure| failure.message.as_str())
     }
 
     pub fn is_slowed(&self) -> bool {

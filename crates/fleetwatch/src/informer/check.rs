@@ -8,6 +8,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::compare::{Extent, Findings};
@@ -15,7 +16,7 @@ use crate::{
     object::{Record, Scope, version},
     util::{
         backoff::{Backoff, stretch},
-        ordered::OrderedSet,
+        digest::digest,
     },
 };
 
@@ -76,8 +77,8 @@ struct UnderWay {
     gets: bool,
     /// The highest version that the server had shown when the check began.
     reached: String,
-    /// The paths that the watch has had events for since.
-    changed: OrderedSet<String>,
+    /// Digests of the paths that the watch has had events for since. In a flood, those are all the paths.
+    changed: HashSet<u64>,
     findings: Option<Findings>,
     /// The cursor when the watch was last given time, and how often it has been.
     waited_at: Option<String>,
@@ -90,8 +91,8 @@ struct Probation {
     witness: String,
     /// Of the events that were not applied.
     highest_version: String,
-    /// Their paths, since the last list. These objects differ from the server for a known reason.
-    withheld: OrderedSet<String>,
+    /// Digests of their paths, since the last list. These objects differ from the server for a known reason.
+    withheld: HashSet<u64>,
 }
 
 impl Checks {
@@ -178,13 +179,13 @@ impl Checks {
         if let Some(probation) = &mut self.probation {
             version.clone_into(&mut probation.highest_version);
             if probation.withheld.len() < MAX_WITHHELD {
-                probation.withheld.extend(path.map(String::from));
+                probation.withheld.extend(path.map(digest));
             }
         }
         let Some(path) = path else { return };
         path.clone_into(&mut self.newest);
         if let Some(check) = &mut self.under_way {
-            check.changed.insert(path.into());
+            check.changed.insert(digest(path));
         }
     }
 
@@ -208,7 +209,7 @@ impl Checks {
             self.newest_before_gap.as_ref().unwrap_or(&self.newest),
             cursor,
         );
-        let mut changed = OrderedSet::default();
+        let mut changed = HashSet::default();
         if let Some(probation) = &self.probation {
             changed.clone_from(&probation.withheld);
             witness = &probation.witness;
@@ -270,7 +271,7 @@ impl Checks {
             differences,
             ..
         } = check.findings.as_mut()?;
-        differences.retain(|difference| !check.changed.contains(&difference.path));
+        differences.retain(|difference| !check.changed.contains(&digest(&difference.path)));
         let waited_at = check.waited_at.get_or_insert_with(|| cursor.into());
         if now >= self.due && waited_at != cursor && check.extensions < MAX_EXTENSIONS {
             cursor.clone_into(waited_at);
@@ -299,7 +300,7 @@ impl Checks {
                 failed_checks: 0,
                 witness,
                 highest_version: String::new(),
-                withheld: OrderedSet::default(),
+                withheld: HashSet::default(),
             })
         });
         probation.failed_checks = probation.failed_checks.saturating_add(1);

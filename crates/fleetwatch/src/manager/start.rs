@@ -221,6 +221,7 @@ async fn sweep(runtime: Arc<Runtime>) {
             cluster.client().forget_old_failures();
         }
         runtime.events.forget_closed_series();
+        runtime.env.names.drop_unused();
         let shared = &runtime.fleet.connector().shared;
         shared.pools.sweep(Instant::now());
         shared.compressors.drop_unused();

@@ -1,4 +1,4 @@
-//! Compressing objects: against a sibling, or else with a dictionary per kind. All clusters share both.
+//! Compressing objects: against a sibling or a counterpart, or else with a dictionary per kind. All clusters share these.
 
 use std::{
     cell::RefCell,
@@ -64,6 +64,13 @@ pub(super) enum Reference {
         decompress: DDict<'static>,
     },
     Sibling(Box<[u8]>),
+    /// It is compressed itself, and so costs nothing extra while its own object is unchanged.
+    Counterpart(Arc<dyn Unpack>),
+}
+
+pub(super) trait Unpack: Send + Sync {
+    /// The same bytes at each call.
+    fn unpacked(&self) -> PooledBuffer;
 }
 
 /// One object's JSON, compressed.
@@ -85,10 +92,38 @@ impl Compressed {
                 _ => context.compress(&mut *bytes, json, LEVEL),
             })
             .expect("the buffer has zstd's worst-case size");
+        if let Some(dictionary) = &dictionary {
+            unpacked::note(dictionary, &bytes, json);
+        }
         Self {
             bytes: bytes.as_slice().into(),
             reference: dictionary,
         }
+    }
+
+    /// `None` unless the two are much alike, and the reference is no dictionary.
+    pub(super) fn delta(json: &[u8], reference: Arc<Reference>) -> Option<Self> {
+        let mut bytes = PooledBuffer::take();
+        let mut encode = |base: &[u8]| {
+            base.len().max(json.len()) <= delta::MAX_LEN
+                && delta::encode(base, json, json.len() / MIN_DELTA_RATIO, &mut bytes)
+        };
+        let fits = match &*reference {
+            Reference::Sibling(sibling) => encode(sibling),
+            Reference::Counterpart(counterpart) => encode(&counterpart.unpacked()),
+            Reference::Dictionary { .. } => false,
+        };
+        fits.then(|| Self {
+            bytes: bytes.as_slice().into(),
+            reference: Some(reference),
+        })
+    }
+
+    pub fn is_delta(&self) -> bool {
+        matches!(
+            self.reference.as_deref(),
+            Some(Reference::Sibling(_) | Reference::Counterpart(_))
+        )
     }
 
     pub fn unpack(&self) -> Vec<u8> {
@@ -105,6 +140,7 @@ impl Compressed {
         };
         match &**reference {
             Reference::Sibling(sibling) => delta::decode(sibling, &self.bytes, json),
+            Reference::Counterpart(base) => delta::decode(&base.unpacked(), &self.bytes, json),
             Reference::Dictionary {
                 decompress: dictionary,
                 ..
@@ -119,7 +155,7 @@ impl Compressed {
     }
 
     pub fn unpacked_len(&self) -> usize {
-        if let Some(Reference::Sibling(_)) = self.reference.as_deref() {
+        if self.is_delta() {
             return delta::decoded_len(&self.bytes);
         }
         get_frame_content_size(&self.bytes)
@@ -141,6 +177,8 @@ pub(crate) struct Compressor {
     training: Option<Mutex<Training>>,
     families: Option<Mutex<Families>>,
     pub(super) label_sets: LabelSets,
+    /// Kinds take turns to train, so that the memory for it is needed once and not for each thread.
+    trainer: Arc<Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -189,12 +227,8 @@ impl Compressor {
             training: (!kind.is_secret()).then(Mutex::default),
             families: (!kind.is_secret()).then(Mutex::default),
             label_sets: LabelSets::default(),
+            trainer: Arc::default(),
         }
-    }
-
-    pub fn compress(&self, json: &[u8]) -> Compressed {
-        self.against_sibling(json)
-            .unwrap_or_else(|| self.compress_alone(json))
     }
 
     pub fn against_sibling(&self, json: &[u8]) -> Option<Compressed> {
@@ -203,17 +237,7 @@ impl Compressor {
             .as_ref()
             .filter(|_| json.len() <= delta::MAX_LEN)?;
         let family = family_of(json)?;
-        let against = |reference: Arc<Reference>| {
-            let (Reference::Sibling(sibling), mut bytes) = (&*reference, PooledBuffer::take())
-            else {
-                return None;
-            };
-            let fits = delta::encode(sibling, json, json.len() / MIN_DELTA_RATIO, &mut bytes);
-            fits.then(|| Compressed {
-                bytes: bytes.as_slice().into(),
-                reference: Some(reference),
-            })
-        };
+        let against = |sibling| Compressed::delta(json, sibling);
         let sibling = families
             .lock()
             .siblings
@@ -247,6 +271,7 @@ impl Compressor {
         if let Some((samples, size)) = full_round {
             let earlier = training.lock().content.clone();
             let content = if earlier.is_empty() {
+                let _turn = self.trainer.lock();
                 train(&samples, size)
             } else {
                 Some(extend(earlier, &samples, size))
@@ -318,11 +343,17 @@ fn extend(mut content: Vec<u8>, samples: &[Compressed], size: usize) -> Vec<u8> 
 #[derive(Default)]
 pub(crate) struct Compressors {
     by_kind: Mutex<HashMap<Kind, Arc<Compressor>>>,
+    trainer: Arc<Mutex<()>>,
 }
 
 impl Compressors {
     pub fn of(&self, kind: &Kind) -> Arc<Compressor> {
-        let new = || Arc::new(Compressor::new(kind));
+        let new = || {
+            Arc::new(Compressor {
+                trainer: self.trainer.clone(),
+                ..Compressor::new(kind)
+            })
+        };
         self.by_kind
             .lock()
             .entry(kind.clone())
@@ -346,6 +377,13 @@ impl Compressors {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Compressor {
+        fn compress(&self, json: &[u8]) -> Compressed {
+            self.against_sibling(json)
+                .unwrap_or_else(|| self.compress_alone(json))
+        }
+    }
 
     fn object(number: usize) -> Vec<u8> {
         let filler: String = (0..40)

@@ -1,4 +1,4 @@
-//! Label sets. One that many objects carry is kept once. Of any other, the keys are, and its record has the values.
+//! Label sets. One that many objects carry is kept once. So is a list of keys, and the rest is in the record.
 
 use std::{
     borrow::Cow,
@@ -23,6 +23,19 @@ pub(crate) struct LabelSet<'a> {
 }
 
 impl<'a> LabelSet<'a> {
+    /// Joins the parts of [`KeptLabels`]. It returns `None` if they were not a map of strings.
+    pub(super) fn new(shared: Option<&'a SharedLabels>, own: &'a str) -> Option<Self> {
+        if let Some(SharedLabels { keys, values }) = shared {
+            return Some(Self {
+                keys,
+                values: values.as_deref().unwrap_or(own),
+            });
+        }
+        let parts = || own.split_inclusive('\0');
+        let (keys, values) = own.split_at(parts().take(parts().count() / 2).map(str::len).sum());
+        (own != MALFORMED).then_some(Self { keys, values })
+    }
+
     pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.keys
             .split_terminator('\0')
@@ -41,20 +54,15 @@ pub(super) struct SharedLabels {
     values: Option<Box<str>>,
 }
 
-impl SharedLabels {
-    pub fn with<'a>(&'a self, own_values: &'a str) -> LabelSet<'a> {
-        LabelSet {
-            keys: &self.keys,
-            values: self.values.as_deref().unwrap_or(own_values),
-        }
-    }
+/// The labels of one object.
+pub(super) struct KeptLabels {
+    pub shared: Option<Arc<SharedLabels>>,
+    /// What is not shared: nothing, the values, or the keys and then the values.
+    pub own: String,
 }
 
-pub(super) struct KeptLabels {
-    pub shared: Arc<SharedLabels>,
-    /// Empty if they are shared.
-    pub own_values: String,
-}
+/// No label set reads like this, since each key has a value.
+const MALFORMED: &str = "\0";
 
 #[derive(Default)]
 pub(super) struct LabelSets(Mutex<Known>);
@@ -68,40 +76,52 @@ struct Known {
     sightings: Vec<(u16, u32)>,
 }
 
+impl Known {
+    fn find(&self, id: u64) -> Option<Arc<SharedLabels>> {
+        self.shared.get(&id)?.upgrade()
+    }
+
+    fn share(&mut self, id: u64, keys: &str, values: Option<&str>) -> Arc<SharedLabels> {
+        let shared = Arc::new(SharedLabels {
+            keys: keys.into(),
+            values: values.map(Box::from),
+        });
+        self.shared.insert(id, Arc::downgrade(&shared));
+        shared
+    }
+
+    fn was_seen_on_another(&mut self, id: u64, object: u32) -> bool {
+        self.sightings.resize(SIGHTINGS, (0, 0));
+        let mark = (id >> 48) as u16;
+        let last = std::mem::replace(&mut self.sightings[id as usize % SIGHTINGS], (mark, object));
+        last.0 == mark && last.1 != object
+    }
+}
+
 impl LabelSets {
     /// Sharing costs about 100 bytes, so a set is shared only once a second object has it. That is known by its
-    /// cluster's client and its path. It returns `None` if the labels are not a map of strings.
-    pub fn keep(&self, json: &[u8], object: (u64, &str)) -> Option<KeptLabels> {
-        let id = digest(json);
+    /// cluster's client and its path.
+    pub fn keep(&self, json: &[u8], object: (u64, &str)) -> KeptLabels {
+        let kept = |shared, own| KeptLabels { shared, own };
+        let (id, object) = (digest(json), digest(object) as u32);
         let mut known = self.0.lock();
-        if let Some(shared) = known.shared.get(&id).and_then(Weak::upgrade) {
-            return Some(KeptLabels {
-                shared,
-                own_values: String::new(),
-            });
+        if let Some(shared) = known.find(id) {
+            return kept(Some(shared), String::new());
         }
-        let (keys, mut own_values) = split(json)?;
-        known.sightings.resize(SIGHTINGS, (0, 0));
-        let (mark, object) = ((id >> 48) as u16, digest(object) as u32);
-        let last = std::mem::replace(
-            &mut known.sightings[id as usize % SIGHTINGS],
-            (mark, object),
-        );
-        let (id, values) = if last.0 != mark || last.1 == object {
-            (digest(("keys", &keys)), None)
-        } else {
-            (id, Some(std::mem::take(&mut own_values).as_str().into()))
+        let Some((keys, values)) = split(json) else {
+            return kept(None, MALFORMED.into());
         };
-        let place = known.shared.entry(id).or_default();
-        let shared = place.upgrade().unwrap_or_else(|| {
-            let shared = Arc::new(SharedLabels {
-                keys: keys.as_str().into(),
-                values,
-            });
-            *place = Arc::downgrade(&shared);
-            shared
-        });
-        Some(KeptLabels { shared, own_values })
+        if known.was_seen_on_another(id, object) {
+            return kept(Some(known.share(id, &keys, Some(&values))), String::new());
+        }
+        let id = digest(("keys", &keys));
+        match known.find(id) {
+            Some(shared) => kept(Some(shared), values),
+            None if known.was_seen_on_another(id, object) => {
+                kept(Some(known.share(id, &keys, None)), values)
+            }
+            None => kept(None, keys + &values),
+        }
     }
 
     pub fn drop_unused(&self) {
@@ -133,32 +153,41 @@ fn split(json: &[u8]) -> Option<(String, String)> {
 mod tests {
     use super::*;
 
+    fn pairs(kept: &KeptLabels) -> Option<Vec<(&str, &str)>> {
+        Some(
+            LabelSet::new(kept.shared.as_deref(), &kept.own)?
+                .iter()
+                .collect(),
+        )
+    }
+
     #[test]
     fn a_set_is_shared_once_a_second_object_has_it() {
         let (sets, json) = (LabelSets::default(), br#"{"b":"2","a":""}"#);
-        let all = ["a", "a", "b", "c"].map(|path| sets.keep(json, (0, path)).unwrap());
-        assert_eq!(
-            all.each_ref().map(|it| it.own_values.is_empty()),
-            [false, false, true, true]
-        );
-        assert!(Arc::ptr_eq(&all[2].shared, &all[3].shared));
-        for KeptLabels { shared, own_values } in &all {
-            assert_eq!(
-                Vec::from_iter(shared.with(own_values).iter()),
-                [("a", ""), ("b", "2")]
-            );
+        // Its keys may take the place of its first sighting.
+        let all = ["a", "a", "b", "c", "d"].map(|path| sets.keep(json, (0, path)));
+        assert!(all[1].shared.is_none());
+        for kept in &all {
+            assert_eq!(pairs(kept).unwrap(), [("a", ""), ("b", "2")]);
         }
+        assert!(all[4].own.is_empty());
     }
 
     #[test]
     fn sets_that_differ_only_in_their_values_share_their_keys() {
         let sets = LabelSets::default();
-        let [one, other] =
-            [br#"{"app":"1"}"#, br#"{"app":"2"}"#].map(|json| sets.keep(json, (0, "a")).unwrap());
-        assert!(Arc::ptr_eq(&one.shared, &other.shared));
+        let keep = |name| sets.keep(format!(r#"{{"app":"{name}"}}"#).as_bytes(), (0, name));
+        let all = ["a", "b", "c", "d"].map(keep);
         assert_eq!(
-            [one, other].map(|it| it.shared.with(&it.own_values).get("app").map(String::from)),
-            [Some("1".into()), Some("2".into())]
+            (all[3].own.as_str(), pairs(&all[3])),
+            ("d\0", Some(vec![("app", "d")]))
         );
+    }
+
+    #[test]
+    fn no_labels_differ_from_malformed_ones() {
+        let keep = |json: &str| LabelSets::default().keep(json.as_bytes(), (0, "a"));
+        assert_eq!(pairs(&keep("null")), Some(vec![]));
+        assert_eq!(pairs(&keep(r#"{"a":1}"#)), None);
     }
 }

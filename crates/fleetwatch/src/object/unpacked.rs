@@ -1,4 +1,4 @@
-//! The few objects that a thread has last decompressed. Planning one write asks an object several questions.
+//! The few objects that a thread has last compressed or decompressed. Planning one write asks an object several questions.
 //!
 //! Only what has a dictionary comes here, and so no Secret does.
 
@@ -41,12 +41,21 @@ pub(super) fn recall_or(
             return json.extend_from_slice(&known.json);
         }
         decompress(json);
-        if json.len() <= MAX_LEN {
-            recent.rotate_right(1);
-            let latest = &mut recent[0];
-            latest.dictionary = Some(Arc::downgrade(dictionary) as _);
-            packed.clone_into(&mut latest.packed);
-            latest.json.clone_from(json);
-        }
+        push(recent, dictionary, packed, json);
     });
+}
+
+/// For an object that has just been compressed, since it is often indexed next.
+pub(super) fn note(dictionary: &Arc<impl Any>, packed: &[u8], json: &[u8]) {
+    RECENT.with_borrow_mut(|recent| push(recent, dictionary, packed, json));
+}
+
+fn push(recent: &mut [Unpacked], dictionary: &Arc<impl Any>, packed: &[u8], json: &[u8]) {
+    if json.len() <= MAX_LEN {
+        recent.rotate_right(1);
+        let latest = &mut recent[0];
+        latest.dictionary = Some(Arc::downgrade(dictionary) as _);
+        packed.clone_into(&mut latest.packed);
+        json.clone_into(&mut latest.json);
+    }
 }

@@ -12,13 +12,18 @@ pub(crate) struct KeyState<T> {
     pub data: T,
     pub tracker: Tracker,
     pub loop_detector: LoopDetector,
+    /// Absent for a key that neither runs nor has failed, as is so for most.
+    busy: Option<Box<Busy>>,
+}
+
+#[derive(Default)]
+struct Busy {
+    running_since: Option<Instant>,
     /// Why its last run failed.
-    pub failure: Option<Box<Failure>>,
-    /// How many runs in a row have failed.
-    pub failures: u32,
+    failure: Option<Box<Failure>>,
+    failures: u32,
     /// The failures that lengthen the backoff: the first, and those of retries.
     backoff_steps: u32,
-    pub running_since: Option<Instant>,
 }
 
 impl<T> KeyState<T> {
@@ -28,28 +33,44 @@ impl<T> KeyState<T> {
             data,
             tracker,
             loop_detector,
-            failure: None,
-            failures: 0,
-            backoff_steps: 0,
-            running_since: None,
+            busy: None,
         }
+    }
+
+    pub fn running_since(&self) -> Option<Instant> {
+        self.busy.as_ref()?.running_since
+    }
+
+    /// Why its last run failed.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.busy.as_ref()?.failure.as_deref()
+    }
+
+    /// How many runs in a row have failed.
+    pub fn failures(&self) -> u32 {
+        self.busy.as_ref().map_or(0, |busy| busy.failures)
     }
 
     pub fn is_slowed(&self, now: Instant) -> bool {
         self.loop_detector
-            .is_slowed_at(self.running_since.unwrap_or(now))
+            .is_slowed_at(self.running_since().unwrap_or(now))
+    }
+
+    pub(super) fn note_start(&mut self, now: Instant) {
+        self.busy.get_or_insert_default().running_since = Some(now);
     }
 
     /// A run that a change brought forward says nothing new about how long the trouble has lasted.
     pub(super) fn note_outcome(&mut self, failure: Option<Box<Failure>>, was_retry: bool) {
-        self.failure = failure;
-        if self.failure.is_none() {
-            (self.failures, self.backoff_steps) = (0, 0);
+        if failure.is_none() {
+            self.busy = None;
             return;
         }
-        self.failures = self.failures.saturating_add(1);
-        if was_retry || self.backoff_steps == 0 {
-            self.backoff_steps = self.backoff_steps.saturating_add(1);
+        let busy = self.busy.get_or_insert_default();
+        (busy.running_since, busy.failure) = (None, failure);
+        busy.failures = busy.failures.saturating_add(1);
+        if was_retry || busy.backoff_steps == 0 {
+            busy.backoff_steps = busy.backoff_steps.saturating_add(1);
         }
     }
 
@@ -59,11 +80,8 @@ impl<T> KeyState<T> {
         backoff: Backoff,
         random: &mut fastrand::Rng,
     ) -> Option<Duration> {
-        let failure = self.failure.as_ref().filter(|failure| !failure.terminal)?;
-        Some(backoff.delay(self.backoff_steps, random).max(stretch(
-            failure.retry_after,
-            0.25,
-            random,
-        )))
+        let failure = self.failure().filter(|failure| !failure.terminal)?;
+        let delay = backoff.delay(self.busy.as_ref()?.backoff_steps, random);
+        Some(delay.max(stretch(failure.retry_after, 0.25, random)))
     }
 }

@@ -139,7 +139,7 @@ impl<T> Scheduler<T> {
     pub fn start(&mut self, key: &Key, now: Instant) -> Option<(&mut T, Start)> {
         let state = self.keys.get_mut(key)?;
         self.counters.handle_start(self.queue.waited(key, now));
-        state.running_since = Some(now);
+        state.note_start(now);
         let (mut wakes, mut trail) = (state.tracker.start(), Trail::default());
         for wake in &mut wakes {
             trail.extend(wake.trail.take());
@@ -151,7 +151,7 @@ impl<T> Scheduler<T> {
             .collect();
         let mut reasons: Vec<Reason> = wakes.into_iter().map(|wake| wake.reason).collect();
         if reasons.is_empty() {
-            reasons.push(if state.failure.is_some() {
+            reasons.push(if state.failure().is_some() {
                 Reason::Retry
             } else {
                 Reason::Timer
@@ -188,7 +188,7 @@ impl<T> Scheduler<T> {
         {
             self.saturated_since = None;
         }
-        state.running_since = None;
+
         let dirty = state
             .tracker
             .finish(failure.is_none(), end.dependencies, end.echoes);

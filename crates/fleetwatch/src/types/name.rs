@@ -94,6 +94,11 @@ impl ObjectName {
         Self(path.into())
     }
 
+    /// Whether it has a clone.
+    pub(crate) fn is_shared(&self) -> bool {
+        ArcStr::strong_count(&self.0) != Some(1)
+    }
+
     pub(crate) fn path(&self) -> &str {
         &self.0
     }

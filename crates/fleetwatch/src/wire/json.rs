@@ -4,6 +4,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 /// The deepest nesting accepted. kube-apiserver refuses objects deeper than 10,000.
 pub(crate) const MAX_DEPTH: usize = 16_384;
 
@@ -109,9 +111,9 @@ impl Nesting {
     /// Returns the end of the outermost container, if it is in this block.
     #[inline(always)]
     fn advance(&mut self, block: &[u8; BLOCK]) -> Result<Option<usize>, ScanError> {
-        let mut strings = mask(block, |byte| byte == b'"');
-        if self.escaping || block.iter().fold(false, |any, byte| any | (*byte == b'\\')) {
-            strings &= !self.escaped(block);
+        let (mut strings, backslashes) = (mask(block, 0, b'"'), mask(block, 0, b'\\'));
+        if self.escaping || backslashes != 0 {
+            strings &= !self.escaped(backslashes);
         }
         // Each bit becomes the parity of the quotes up to it.
         for shift in [1, 2, 4, 8, 16, 32] {
@@ -121,8 +123,14 @@ impl Nesting {
         self.in_string = (strings.cast_signed() >> 63).cast_unsigned();
 
         // A square bracket differs from a curly one by this bit alone.
-        let opening = mask(block, |byte| byte | 0x20 == b'{') & !strings;
-        let closing = mask(block, |byte| byte | 0x20 == b'}') & !strings;
+        let opening = mask(block, 0x20, b'{') & !strings;
+        let closing = mask(block, 0x20, b'}') & !strings;
+        // Where the depth cannot reach either end, the order of the brackets does not matter.
+        let (opened, closed) = (opening.count_ones() as usize, closing.count_ones() as usize);
+        if closed < self.depth && self.depth + opened <= MAX_DEPTH {
+            self.depth = self.depth + opened - closed;
+            return Ok(None);
+        }
         let mut brackets = opening | closing;
         while brackets != 0 {
             let at = brackets.trailing_zeros();
@@ -137,9 +145,9 @@ impl Nesting {
     }
 
     /// The bytes that a backslash escapes.
-    fn escaped(&mut self, block: &[u8; BLOCK]) -> u64 {
+    fn escaped(&mut self, mut backslashes: u64) -> u64 {
         let mut escaped = u64::from(std::mem::take(&mut self.escaping));
-        let mut backslashes = mask(block, |byte| byte == b'\\') & !escaped;
+        backslashes &= !escaped;
         while backslashes != 0 {
             let first = 1_u64 << backslashes.trailing_zeros();
             escaped |= first << 1;
@@ -150,18 +158,16 @@ impl Nesting {
     }
 }
 
-/// One bit for each byte that passes the test. The compiler turns the tests into vector instructions.
+/// One bit for each byte that is `wanted` once the bits in `set` are set.
 #[inline(always)]
-fn mask(block: &[u8; BLOCK], test: impl Fn(u8) -> bool) -> u64 {
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let mut hits = [0; BLOCK];
-    for (hit, byte) in hits.iter_mut().zip(block) {
-        *hit = u8::from(test(*byte));
+fn mask(block: &[u8; BLOCK], set: u8, wanted: u8) -> u64 {
+    let [set, wanted] = [set, wanted].map(u8x16::splat);
+    let mut mask = 0;
+    for (index, lane) in block.as_chunks::<16>().0.iter().enumerate() {
+        let hits = (u8x16::from_array(*lane) | set).simd_eq(wanted);
+        mask |= u64::from(hits.to_bitmask()) << (16 * index);
     }
-    let words = hits.as_chunks::<8>().0.iter().enumerate();
-    words.fold(0, |mask, (index, word)| {
-        mask | (u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56) << (8 * index)
-    })
+    mask
 }
 
 /// Reads `"key":` at `start`. Returns the key as written and the position of its value.

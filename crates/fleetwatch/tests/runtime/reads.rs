@@ -217,10 +217,10 @@ async fn an_informer_handle_fails_until_synced_and_then_reads_its_selection_at_o
     assert_eq!(names(&informer.list().unwrap()), "a,b");
     assert_eq!(names(&informer.indexed(&BY_VALUE, "2").unwrap()), "b");
     let has = |name| {
-        informer
-            .get(&ObjectName::namespaced(&f.namespace, name))
-            .unwrap()
-            .is_some()
+        let name = ObjectName::namespaced(&f.namespace, name);
+        let has = informer.get(&name).unwrap().is_some();
+        assert_eq!(informer.contains(&name).unwrap(), has);
+        has
     };
     assert_eq!([has("a"), has("unselected")], [true, false]);
     f.put_parent("a", "2").await;

@@ -53,11 +53,9 @@ pub(super) async fn move_references(
 /// Notes an object that the run has read, if the key made it for another version of its object.
 pub(crate) fn note_child(run_cx: &RunContext, child: &Arc<Record>) {
     let run = &run_cx.run;
-    let Some(owner) = run
-        .primary
-        .get()
-        .filter(|owner| !owner.origin.kind.is_built_in())
-    else {
+    let Some(owner) = run.primary.get().filter(|owner| {
+        !owner.origin.kind.is_built_in() && owner.origin.cluster == child.origin.cluster
+    }) else {
         return;
     };
     let is_marked = child

@@ -98,6 +98,7 @@ impl ControllerHandle {
             tasks: tasks.clone(),
             clusters: OrderedMap::default(),
             keys_of_members: HashMap::default(),
+            auditors: Default::default(),
             runs: 0,
             draining: false,
             following,

@@ -19,7 +19,7 @@ use super::{
     cluster_state::ClusterState,
     execute::execute,
     inbox::{Finished, Inbox, Message},
-    key_data::KeyData,
+    key_data::{Auditor, KeyData},
     ownership::KeyOwnership,
     spec::ControllerSpec,
     trace::{Trace, TraceObserver},
@@ -28,7 +28,7 @@ use crate::{
     Cluster, ClusterName, ControllerStatus, FailingKey, Key, Reason, RunRecord,
     context::{
         key_handle::KeyHandle,
-        run::{KeyMemory, Run, RunSettings, RunState},
+        run::{Run, RunSettings, RunState},
         run_context::RunContext,
         runtime::Runtime,
     },
@@ -55,6 +55,8 @@ struct Dispatcher {
     clusters: OrderedMap<ClusterName, ClusterState>,
     /// The keys that belong to each member, so that its coming and going costs only those.
     keys_of_members: HashMap<ClusterName, OrderedMap<Key, ()>>,
+    /// For the keys whose next run is to be audited.
+    auditors: HashMap<Key, Auditor>,
     runs: u64,
     draining: bool,
     /// Present if it runs in the members.
@@ -170,9 +172,9 @@ impl Dispatcher {
                 let _ = reply.send(());
             }
             Message::Audit(records) => {
-                for state in self.scheduler.keys.values_mut() {
-                    state.data.auditor = Some(records.clone());
-                }
+                let keys = self.scheduler.keys.keys();
+                self.auditors
+                    .extend(keys.map(|key| (key.clone(), records.clone())));
                 self.wake_each(
                     self.scheduler.keys_where(|_| true),
                     &Wake::because(Reason::Audit),
@@ -264,6 +266,7 @@ impl Dispatcher {
 
     fn forget(&mut self, key: &Key) {
         self.scheduler.forget(key);
+        self.auditors.remove(key);
         if let Some(member) = self.ownership.member_of(key)
             && let Some(keys) = self.keys_of_members.get_mut(&member)
         {
@@ -350,6 +353,9 @@ impl Dispatcher {
         if self.ownership.term_of(&key).is_none() {
             return;
         }
+        if let Some(name) = &mut key.object {
+            self.runtime.env.names.share(name);
+        }
         self.scheduler.insert(&key, || {
             if let Some(member) = self.ownership.member_of(&key) {
                 self.keys_of_members
@@ -363,12 +369,7 @@ impl Dispatcher {
                 key.clone(),
                 self.inbox.clone(),
             );
-            KeyData {
-                handle,
-                memory: KeyMemory::default(),
-                running: None,
-                auditor: None,
-            }
+            KeyData::new(handle)
         });
         self.scheduler.handle_wake(&key, wake, now);
     }
@@ -394,7 +395,8 @@ impl Dispatcher {
             return;
         };
         let span = tracing::info_span!("run", controller = %self.spec.name, %key, reason = %start.reasons[0]);
-        let memory = data.begin_run(start.reasons, start.transitions, start.trail);
+        let auditor = self.auditors.remove(key);
+        let memory = data.begin_run(start.reasons, start.transitions, start.trail, auditor);
         let (name, settings) = (self.spec.name.clone(), Some(self.settings.clone()));
         let run = Run::new(
             self.runtime.clone(),
@@ -432,11 +434,8 @@ impl Dispatcher {
             requeue_after,
             ..
         } = run_state;
-        let (run, was_slowed) = (
-            state.data.running.take().unwrap_or_default(),
-            state.loop_detector.is_slowed(),
-        );
-        state.data.memory = memory;
+        let (run, was_slowed) = (state.data.end_run(memory), state.loop_detector.is_slowed());
+
         let record = RunRecord {
             controller: self.spec.name.clone(),
             key: key.clone(),
@@ -447,7 +446,7 @@ impl Dispatcher {
             } else {
                 None
             },
-            duration: now.duration_since(state.running_since.unwrap_or(now)),
+            duration: now.duration_since(state.running_since().unwrap_or(now)),
         };
         if let Some(auditor) = run.auditor {
             let _ = auditor.send(record.clone());
@@ -490,7 +489,7 @@ impl Dispatcher {
     fn status(&self) -> ControllerStatus {
         let (queued, running) = self.scheduler.queue.load();
         let failing = self.scheduler.keys.iter().filter_map(|(key, state)| {
-            let failure = state.failure.as_ref()?;
+            let failure = state.failure()?;
             Some(FailingKey {
                 key: key.clone(),
                 error: failure.message.clone(),

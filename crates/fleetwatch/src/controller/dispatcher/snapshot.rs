@@ -84,10 +84,10 @@ impl Dispatcher {
             snapshot.slowed += usize::from(state.is_slowed(now));
             snapshot
                 .running_for
-                .extend(state.running_since.map(|began| now.duration_since(began)));
+                .extend(state.running_since().map(|began| now.duration_since(began)));
             if let Some(cluster_state) = snapshot.clusters.get_mut(&key.cluster) {
                 cluster_state.keys += 1;
-                cluster_state.failing += usize::from(state.failure.is_some());
+                cluster_state.failing += usize::from(state.failure().is_some());
             }
         }
         snapshot

@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
+    counterparts::Counterparts,
     decodings::OFTEN,
     deferred::{Passing, Uncompressed},
 };
@@ -49,6 +50,7 @@ type AnyValue = dyn Any + Send + Sync;
 pub(crate) struct RecordPools {
     pub(super) uncompressed: Uncompressed,
     pub(super) passing: Passing,
+    pub(super) counterparts: Counterparts,
     budget: usize,
     spent: AtomicUsize,
     /// Counts the periods, and wraps.
@@ -407,6 +409,7 @@ impl RecordPools {
             );
             drop(kept);
             self.period.fetch_add(1, Relaxed);
+            self.counterparts.drop_unused();
             let stays = |decoded: &mut Decoded| {
                 std::mem::take(&mut decoded.is_used)
                     || (decoded.is_lasting && needed.contains(&Any::type_id(&*decoded.value)))

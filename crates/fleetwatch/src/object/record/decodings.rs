@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-const PERIOD_BITS: u8 = 5;
+const PERIOD_BITS: u8 = 3;
 const PERIOD_MASK: u8 = (1 << PERIOD_BITS) - 1;
 /// The count stops here.
 pub(super) const OFTEN: u8 = u8::MAX >> PERIOD_BITS;

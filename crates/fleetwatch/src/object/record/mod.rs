@@ -1,6 +1,7 @@
 //! One state of one object, as the cache keeps it: compressed JSON beside the few facts that
 //! selectors and change detection need.
 
+mod counterparts;
 mod decode;
 mod decoded;
 mod decodings;
@@ -39,6 +40,12 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// For a body that has no sibling.
+    fn compress(&self, path: &str, body: &[u8]) -> Compressed {
+        let delta = self.pools.counterparts.delta(self, path, body);
+        delta.unwrap_or_else(|| self.compressor.compress_alone(body))
+    }
+
     /// For records that no client has read.
     pub fn detached(kind: Kind) -> Arc<Self> {
         Arc::new(Self {
@@ -54,12 +61,12 @@ impl Origin {
 
 pub(crate) struct Record {
     pub origin: Arc<Origin>,
-    /// `namespace/name`, the uid, the resource version and any label values that are not shared, end to end.
+    /// `namespace/name`, the uid, the resource version and what is not shared of the labels, end to end.
     identity: Box<str>,
     uid_start: u32,
     version_start: u32,
     labels_start: u32,
-    /// Absent if the labels are malformed.
+
     shared_labels: Option<Arc<SharedLabels>>,
     pub digests: Digests,
     pub deleting: bool,
@@ -111,8 +118,10 @@ impl Record {
 
     /// `None` if the labels are malformed.
     pub fn labels(&self) -> Option<LabelSet<'_>> {
-        let own_values = &self.identity[self.labels_start as usize..];
-        Some(self.shared_labels.as_ref()?.with(own_values))
+        LabelSet::new(
+            self.shared_labels.as_deref(),
+            &self.identity[self.labels_start as usize..],
+        )
     }
 
     pub fn json(&self) -> Vec<u8> {
@@ -165,14 +174,15 @@ impl Record {
         line_end.unwrap_or(body.len())
     }
 
-    pub(super) fn compress(&self) {
+    pub(super) fn compress(self: &Arc<Self>) {
         // Outside the lock, so that no reader waits while a dictionary is trained.
         let plain = match &*self.body.lock() {
             Body::Plain(plain) => Bytes::clone(plain),
             Body::Compressed(_) => return,
         };
-        let packed = self.origin.compressor.compress_alone(&plain);
+        let packed = self.origin.compress(self.path(), &plain);
         *self.body.lock() = Body::Compressed(packed);
+        self.origin.pools.counterparts.offer(self);
     }
 
     /// About the length of [`Self::json`].

@@ -131,27 +131,28 @@ impl<'a> WireObject<'a> {
     }
 
     pub fn into_record(self, origin: &Arc<Origin>) -> Arc<Record> {
-        let (body, uid_gap) = self.body(origin);
-        self.build(
-            origin,
-            Body::Compressed(origin.compressor.compress(&body)),
-            uid_gap,
-        )
+        self.into_cached_record(origin, |_| false)
     }
 
     /// For an object that comes alone and not in a list. It is compressed a little later.
     pub fn into_deferred_record(self, origin: &Arc<Origin>) -> Arc<Record> {
+        self.into_cached_record(origin, deferred::admits)
+    }
+
+    fn into_cached_record(self, origin: &Arc<Origin>, can_wait: fn(&[u8]) -> bool) -> Arc<Record> {
         let (body, uid_gap) = self.body(origin);
         let build = |body| self.build(origin, body, uid_gap);
         if let Some(delta) = origin.compressor.against_sibling(&body) {
             build(Body::Compressed(delta))
-        } else if deferred::admits(&body) {
+        } else if can_wait(&body) {
             origin
                 .pools
                 .uncompressed
                 .add(&body, |plain| build(Body::Plain(Box::new(plain))))
         } else {
-            build(Body::Compressed(origin.compressor.compress_alone(&body)))
+            let record = build(Body::Compressed(origin.compress(&self.path, &body)));
+            origin.pools.counterparts.offer(&record);
+            record
         }
     }
 
@@ -169,19 +170,19 @@ impl<'a> WireObject<'a> {
             .compressor
             .label_sets
             .keep(self.labels, (origin.client, &self.path));
-        let own_labels = labels.as_ref().map_or("", |labels| &labels.own_values);
+
         // The framing bounds an object far below 4 GiB.
         let uid_start = self.path.len() as u32;
         let version_start = uid_start + self.uid.len() as u32;
         Arc::new(Record {
             origin: origin.clone(),
-            identity: [&*self.path, &self.uid, &self.version, own_labels]
+            identity: [&*self.path, &self.uid, &self.version, &labels.own]
                 .concat()
                 .into(),
             uid_start,
             version_start,
             labels_start: version_start + self.version.len() as u32,
-            shared_labels: labels.map(|labels| labels.shared),
+            shared_labels: labels.shared,
             digests: self.digests,
             deleting: self.deleting,
             body: Mutex::new(body),
