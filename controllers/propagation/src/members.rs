@@ -9,7 +9,7 @@ use crate::{
         member::{self, Member},
         names,
         record::{self, Record},
-        type_config,
+        type_config::{self, TypeConfig},
     },
     reports::{Cx, pause_for},
 };
@@ -45,8 +45,8 @@ pub async fn reconcile(cluster: Object<Metadata>, cx: Cx) -> Result<()> {
 async fn copies_left(member: &Object<Member>, cx: &Cx) -> Result<usize> {
     let kinds = cx.derived(type_config::kinds).await?;
     let is_due = |record: &&Object<Record>| {
-        let config = kinds.find(&record.kind);
-        config.is_some_and(|config| member.cascades || config.runs_once())
+        TypeConfig::bare(&record.kind).runs_once()
+            || (member.cascades && kinds.find(&record.kind).is_some())
     };
     let mut left = 0;
     for namespaced in [true, false] {

@@ -138,21 +138,23 @@ impl Task<'_> {
             }
         }
 
-        let source = api::get::<Source, _>(&hub, &self.kind, name)
-            .await?
-            .filter(|it| !it.is_deleted);
-        let is_over = self.config.runs_once() && source.as_ref().is_some_and(|it| it.has_ended);
-        // An ended copy is held so that it is not written again, and none is once the source has ended.
-        if let Some(copy) = copy
-            .as_ref()
-            .filter(|it| it.is_deleted && (is_over || !has_ended(&status)))
-        {
+        // An ended copy is held, so that it is not written again.
+        let deleted = copy.as_ref().filter(|it| it.is_deleted);
+        if let Some(copy) = deleted.filter(|_| !has_ended(&status)) {
             self.release(copy).await?;
         }
-        let Some(source) = source else {
+
+        let Some(source) = api::get::<Source, _>(&hub, &self.kind, name)
+            .await?
+            .filter(|it| !it.is_deleted)
+        else {
             return Ok(());
         };
-        if is_over {
+        if self.config.runs_once() && source.has_ended {
+            // No copy is written from now on, so none has to be held.
+            if let Some(copy) = deleted.filter(|_| has_ended(&status)) {
+                self.release(copy).await?;
+            }
             self.conclude(copy.map_or(Outcome::Ended, |_| Outcome::Ok), "");
             self.report.summary.is_ready = true;
             return Ok(());

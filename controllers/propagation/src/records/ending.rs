@@ -39,7 +39,11 @@ pub(super) async fn release_if_abandoned(
         }
         (None, source) => !record.is_deleted && source.as_ref().is_some_and(|it| !it.is_deleted),
     };
+    let holds_copies = config.is_none() && TypeConfig::bare(&record.kind).runs_once();
     if is_in_use {
+        if holds_copies {
+            release_in_removed_members(record, outcomes, cx).await?;
+        }
         return Ok(false);
     }
     if let Some(source) = &source {
@@ -63,7 +67,6 @@ pub(super) async fn release_if_abandoned(
             return abandon(record, true, cx).await.map(|()| true);
         }
     }
-    let holds_copies = config.is_none() && TypeConfig::bare(&record.kind).runs_once();
     if (holds_copies || !record.plan.state.followers.is_empty()) && !record.plan.state.is_abandoned
     {
         abandon(record, holds_copies, cx).await?;
@@ -79,8 +82,8 @@ async fn clean_up(record: &Object<Record>, outcomes: &Status, cx: &Cx) -> Result
         return Ok(false);
     }
     let plan = with_roles(record, |name, role| match role {
-        Role::Leaving(removal) => Role::Leaving(removal.after(outcomes.outcome(name))),
-        _ => role,
+        Role::Leaving(removal) => Some(Role::Leaving(removal.after(outcomes.outcome(name)))),
+        _ => Some(role),
     });
     if plan != record.plan {
         store(record, &plan, None, cx).await?;
@@ -106,11 +109,46 @@ async fn is_being_released(record: &Object<Record>, outcomes: &Status, cx: &Cx) 
     Ok(record.plan.members().any(is_due))
 }
 
-fn with_roles(record: &Record, change: impl Fn(&str, Role) -> Role) -> Plan {
+/// What the source's key would do for a member that is being removed, which waits until the record no longer names it.
+async fn release_in_removed_members(
+    record: &Object<Record>,
+    outcomes: &Status,
+    cx: &Cx,
+) -> Result<()> {
+    let (members, release) = (
+        cx.derived(member::members).await?,
+        Role::Leaving(Removal::Release),
+    );
+    let plan = with_roles(record, |name, role| {
+        match members.get(name).filter(|it| it.is_deleted) {
+            Some(member)
+                if !member.is_ready
+                    || (role == release && outcomes.has_tried_to_remove(name, record)) =>
+            {
+                None
+            }
+            Some(_) => Some(release),
+            None => Some(role),
+        }
+    });
+    if plan.members().eq(record.plan.members()) {
+        return Ok(());
+    }
+    store(
+        record,
+        &plan,
+        Some(plan.spec(&record.kind, &record.source, "")),
+        cx,
+    )
+    .await
+}
+
+/// A member for which `change` returns `None` is left out.
+fn with_roles(record: &Record, change: impl Fn(&str, Role) -> Option<Role>) -> Plan {
     let roles = record
         .plan
         .members()
-        .map(|(name, role)| (name.to_owned(), change(name, role)));
+        .filter_map(|(name, role)| Some((name.to_owned(), change(name, role)?)));
     Plan {
         roles: roles.collect::<BTreeMap<_, _>>().into(),
         ..record.plan.clone()
@@ -153,11 +191,11 @@ fn report_copies_left(record: &Object<Record>, cx: &Cx) {
 /// Tells the followers that the copies stay. With `releases`, the copies then lose their finalizers.
 async fn abandon(record: &Object<Record>, releases: bool, cx: &Cx) -> Result<()> {
     let mut plan = with_roles(record, |_, role| {
-        if releases {
+        Some(if releases {
             Role::Leaving(Removal::Release)
         } else {
             role
-        }
+        })
     });
     plan.state.is_abandoned = true;
     plan.state.is_ending |= releases;

@@ -191,3 +191,25 @@ async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_g
             .is_empty()
     );
 }
+
+#[tokio::test]
+async fn a_member_that_is_removed_after_the_type_config_keeps_no_finalizer() {
+    let (world, running) = with_job().await;
+    let finalizers =
+        async |name| world.member(name).get(JOB).await["metadata"]["finalizers"].take();
+    world
+        .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
+        .await;
+    world.remove(&running, &cluster("eu")).await;
+    assert_eq!(finalizers("eu").await, Value::Null);
+    assert!(finalizers("us").await.is_array());
+
+    world.set_ready(&running, "us", false).await;
+    world.remove(&running, &cluster("us")).await;
+    assert!(
+        world
+            .list(&format!("{API}/federatedclusters"))
+            .await
+            .is_empty()
+    );
+}

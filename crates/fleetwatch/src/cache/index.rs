@@ -75,7 +75,6 @@ pub(crate) type TermHash = u64;
 #[derive(Hash)]
 pub(crate) enum IndexTerm<'a> {
     Exists,
-
     InNamespace(&'a str),
     HasLabel(&'a str),
     Label(&'a str, &'a str),

@@ -90,6 +90,9 @@ impl Watcher for Mailbox {
 
 impl Backlog {
     fn push(&mut self, old: Option<Arc<Record>>, new: Option<Arc<Record>>) {
+        if old.is_none() && new.is_none() {
+            return;
+        }
         let pending = Pending::Object { old, new };
         let Self {
             queue,

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use crate::util::digest::digest;
 
-/// Counted, since a key's next life may begin before the last one's handle is dropped.
+/// A digest may be there twice, since a key's next life may begin before the last one's handle is dropped.
 #[derive(Clone, Default)]
-pub(crate) struct LiveKeys(Arc<Mutex<HashMap<u64, u32>>>);
+pub(crate) struct LiveKeys(Arc<Mutex<HashTable<u64>>>);
 
 /// Keeps a key among the live ones until it is dropped.
 pub(crate) struct Registration(LiveKeys, u64);
@@ -17,25 +17,25 @@ pub(crate) struct Registration(LiveKeys, u64);
 impl LiveKeys {
     pub fn register(&self, key_hash: &str) -> Registration {
         let id = digest(key_hash);
-        *self.0.lock().entry(id).or_default() += 1;
+        self.0.lock().insert_unique(id, id, |id| *id);
         Registration(self.clone(), id)
     }
 
     pub fn contains(&self, key_hash: &str) -> bool {
-        self.0.lock().contains_key(&digest(key_hash))
+        let id = digest(key_hash);
+        self.0.lock().find(id, |other| *other == id).is_some()
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
         let mut keys = self.0.0.lock();
-        match keys.get_mut(&self.1) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(keys.remove(&self.1)),
+        if let Ok(key) = keys.find_entry(self.1, |id| *id == self.1) {
+            key.remove();
         }
         if keys.len() * 8 < keys.capacity() {
             let room = keys.len() * 2;
-            keys.shrink_to(room);
+            keys.shrink_to(room, |id| *id);
         }
     }
 }

@@ -12,7 +12,10 @@ use zstd::zstd_safe::{
 };
 
 use super::{PooledBuffer, delta, labels::LabelSets, unpacked};
-use crate::{Kind, util::digest::digest};
+use crate::{
+    Kind,
+    util::{digest::digest, room::prune},
+};
 
 const LEVEL: i32 = 1;
 const MAX_SAMPLE_BYTES: usize = 32 << 10;
@@ -365,9 +368,9 @@ impl Compressors {
         self.by_kind.lock().retain(|_, compressor| {
             compressor.label_sets.drop_unused();
             if let Some(families) = &compressor.families {
-                let siblings = &mut families.lock().siblings;
-                siblings.retain(|_, sibling| sibling.strong_count() > 0);
-                siblings.shrink_to(siblings.len() * 2);
+                prune(&mut families.lock().siblings, |_, sibling| {
+                    sibling.strong_count() > 0
+                });
             }
             Arc::strong_count(compressor) > 1
         });

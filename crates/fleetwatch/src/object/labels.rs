@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::util::digest::digest;
+use crate::util::{digest::digest, room::prune};
 
 /// How many of the sets that were seen only once are remembered.
 const SIGHTINGS: usize = 2048;
@@ -103,7 +103,8 @@ impl LabelSets {
     /// cluster's client and its path.
     pub fn keep(&self, json: &[u8], object: (u64, &str)) -> KeptLabels {
         let kept = |shared, own| KeptLabels { shared, own };
-        let (id, object) = (digest(json), digest(object) as u32);
+        // Sets have even ids and lists of keys odd ones, so that neither takes the place of the other's sighting.
+        let (id, object) = (digest(json) & !1, digest(object) as u32);
         let mut known = self.0.lock();
         if let Some(shared) = known.find(id) {
             return kept(Some(shared), String::new());
@@ -114,7 +115,7 @@ impl LabelSets {
         if known.was_seen_on_another(id, object) {
             return kept(Some(known.share(id, &keys, Some(&values))), String::new());
         }
-        let id = digest(("keys", &keys));
+        let id = digest(&keys) | 1;
         match known.find(id) {
             Some(shared) => kept(Some(shared), values),
             None if known.was_seen_on_another(id, object) => {
@@ -125,9 +126,9 @@ impl LabelSets {
     }
 
     pub fn drop_unused(&self) {
-        let shared = &mut self.0.lock().shared;
-        shared.retain(|_, labels| labels.strong_count() > 0);
-        shared.shrink_to(shared.len() * 2);
+        prune(&mut self.0.lock().shared, |_, labels| {
+            labels.strong_count() > 0
+        });
     }
 }
 
@@ -164,23 +165,22 @@ mod tests {
     #[test]
     fn a_set_is_shared_once_a_second_object_has_it() {
         let (sets, json) = (LabelSets::default(), br#"{"b":"2","a":""}"#);
-        // Its keys may take the place of its first sighting.
-        let all = ["a", "a", "b", "c", "d"].map(|path| sets.keep(json, (0, path)));
+        let all = ["a", "a", "b"].map(|path| sets.keep(json, (0, path)));
         assert!(all[1].shared.is_none());
         for kept in &all {
             assert_eq!(pairs(kept).unwrap(), [("a", ""), ("b", "2")]);
         }
-        assert!(all[4].own.is_empty());
+        assert!(all[2].own.is_empty());
     }
 
     #[test]
     fn sets_that_differ_only_in_their_values_share_their_keys() {
         let sets = LabelSets::default();
         let keep = |name| sets.keep(format!(r#"{{"app":"{name}"}}"#).as_bytes(), (0, name));
-        let all = ["a", "b", "c", "d"].map(keep);
+        let all = ["a", "b"].map(keep);
         assert_eq!(
-            (all[3].own.as_str(), pairs(&all[3])),
-            ("d\0", Some(vec![("app", "d")]))
+            (all[1].own.as_str(), pairs(&all[1])),
+            ("b\0", Some(vec![("app", "b")]))
         );
     }
 

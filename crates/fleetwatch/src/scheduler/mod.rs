@@ -188,7 +188,6 @@ impl<T> Scheduler<T> {
         {
             self.saturated_since = None;
         }
-
         let dirty = state
             .tracker
             .finish(failure.is_none(), end.dependencies, end.echoes);

@@ -7,7 +7,7 @@ use crate::{
     ClusterName,
     cache::{DependencySummary, Role, Subscription, WriterId},
     fleet::{Aspect, FleetSubscription},
-    util::ordered::OrderedMap,
+    util::{ordered::OrderedMap, room::exact_slice},
 };
 
 const MAX_REASONS: usize = 8;
@@ -117,18 +117,12 @@ impl From<Dependencies> for Subscriptions {
             derived,
         }: Dependencies,
     ) -> Self {
-        /// Collecting would shrink the map's buffer, and leave a hole behind it for each key.
-        fn exactly<T>(all: impl Iterator<Item = T>) -> Box<[T]> {
-            let mut exact = Vec::with_capacity(all.size_hint().0);
-            exact.extend(all);
-            exact.into()
-        }
         let fleet = fleet
             .into_values()
             .map(|it| OtherSubscription::Fleet(it.into()));
         Self {
-            caches: exactly(caches.into_values()),
-            others: exactly(fleet.chain(derived.into_values().map(OtherSubscription::Derived))),
+            caches: exact_slice(caches.into_values()),
+            others: exact_slice(fleet.chain(derived.into_values().map(OtherSubscription::Derived))),
         }
     }
 }

@@ -1,28 +1,33 @@
 //! One copy of each name that keys and dependencies hold. An object, its children and its copies mostly share theirs.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::ObjectName;
+use crate::{
+    ObjectName,
+    util::{digest::digest, room::prune},
+};
+
+/// A part is locked under a kind's lock, so pruning must hold each only for a moment.
+const PARTS: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct SharedNames(Mutex<HashSet<ObjectName>>);
+pub(crate) struct SharedNames([Mutex<HashMap<ObjectName, ()>>; PARTS]);
 
 impl SharedNames {
     /// For a name that is about to be kept.
     pub fn share(&self, name: &mut ObjectName) {
-        let mut all = self.0.lock();
-        match all.get(name) {
-            Some(shared) => name.clone_from(shared),
-            None => drop(all.insert(name.clone())),
+        let mut part = self.0[digest(&name) as usize % PARTS].lock();
+        match part.get_key_value(name) {
+            Some((shared, ())) => name.clone_from(shared),
+            None => drop(part.insert(name.clone(), ())),
         }
     }
 
     pub fn drop_unused(&self) {
-        let mut all = self.0.lock();
-        all.retain(ObjectName::is_shared);
-        let room = all.len() * 2;
-        all.shrink_to(room);
+        for part in &self.0 {
+            prune(&mut part.lock(), |name, ()| name.is_shared());
+        }
     }
 }
 
@@ -39,9 +44,16 @@ mod tests {
         }
         assert!(std::ptr::eq(both[0].path(), both[1].path()));
         names.drop_unused();
-        assert_eq!(names.0.lock().len(), 1);
+        let room = || {
+            names
+                .0
+                .iter()
+                .map(|part| part.lock().capacity())
+                .sum::<usize>()
+        };
+        assert_ne!(room(), 0);
         drop(both);
         names.drop_unused();
-        assert_eq!(names.0.lock().capacity(), 0);
+        assert_eq!(room(), 0);
     }
 }

@@ -58,18 +58,14 @@ pub(super) struct Value {
 #[derive(Default)]
 struct State {
     latest: Option<Arc<Computed>>,
-    /// Each with its number of subscriptions.
-    readers: HashTable<(Arc<KeyHandle>, u32)>,
+    /// Each is there once for each of its subscriptions.
+    readers: HashTable<Arc<KeyHandle>>,
 }
 
 impl State {
     fn add_reader(&mut self, key: &Arc<KeyHandle>) {
-        let entry = self.readers.entry(
-            digest(key.id),
-            |(it, _)| it.id == key.id,
-            |(it, _)| digest(it.id),
-        );
-        entry.or_insert_with(|| (key.clone(), 0)).into_mut().1 += 1;
+        self.readers
+            .insert_unique(digest(key.id), key.clone(), |it| digest(it.id));
     }
 }
 
@@ -174,10 +170,8 @@ impl Value {
 
     pub fn remove_reader(&self, key: WriterId) {
         let readers = &mut self.state.lock().readers;
-        match readers.find_entry(digest(key), |(it, _)| it.id == key) {
-            Ok(last) if last.get().1 == 1 => drop(last.remove()),
-            Ok(reader) => reader.into_mut().1 -= 1,
-            Err(_) => {}
+        if let Ok(reader) = readers.find_entry(digest(key), |it| it.id == key) {
+            reader.remove();
         }
     }
 
@@ -196,9 +190,10 @@ impl Value {
         };
         if !is_same {
             let cause = cause.unwrap_or_else(|| Wake::because(Reason::Source(self.name.clone())));
-            let mut readers: Vec<_> = state.readers.iter().map(|(key, _)| key).collect();
+            let mut readers: Vec<_> = state.readers.iter().collect();
             // The order of the hashes differs from one process to the next.
             readers.sort_unstable_by_key(|key| key.id);
+            readers.dedup_by_key(|key| key.id);
             for key in readers {
                 key.wake(|| {
                     Some(Wake {

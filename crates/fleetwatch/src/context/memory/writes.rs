@@ -3,7 +3,9 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-/// For a digest that names a write, a digest of its body and of the content that it left. It is sorted.
+use crate::util::room::exact_slice;
+
+/// For a digest that names a write, a digest of its body and of the content that it left.
 pub(crate) type Settled = Box<[(u64, u64)]>;
 
 /// The writes of a key's last run, and those of the run under way.
@@ -12,25 +14,20 @@ pub(crate) struct WriteMemory(Mutex<Runs>);
 
 #[derive(Default)]
 struct Runs {
-    earlier: Settled,
+    earlier: HashMap<u64, u64>,
     current: HashMap<u64, u64>,
-}
-
-fn find(settled: &Settled, write: u64) -> Option<&u64> {
-    let position = settled.binary_search_by_key(&write, |(write, _)| *write);
-    Some(&settled[position.ok()?].1)
 }
 
 impl WriteMemory {
     pub fn after(earlier: Settled) -> Self {
-        let current = HashMap::default();
+        let (earlier, current) = (earlier.into_iter().collect(), HashMap::default());
         Self(Mutex::new(Runs { earlier, current }))
     }
 
     /// Whether the last write with this body left exactly this content, so that it need not be sent.
     pub fn is_settled(&self, write: u64, state: u64) -> bool {
         let Runs { earlier, current } = &mut *self.0.lock();
-        let same = current.get(&write).or(find(earlier, write)) == Some(&state);
+        let same = current.get(&write).or(earlier.get(&write)) == Some(&state);
         if same {
             current.insert(write, state);
         }
@@ -43,28 +40,23 @@ impl WriteMemory {
 
     /// Whether an earlier run settled this write, in whatever state.
     pub fn remembered(&self, write: u64) -> bool {
-        find(&self.0.lock().earlier, write).is_some()
+        self.0.lock().earlier.contains_key(&write)
     }
 
     /// Whether this run or an earlier one did.
     pub fn remembers(&self, write: u64) -> bool {
         let runs = self.0.lock();
-        find(&runs.earlier, write).is_some() || runs.current.contains_key(&write)
+        runs.earlier.contains_key(&write) || runs.current.contains_key(&write)
     }
 
     /// An audit zeroes what the key remembers, so that the server judges each write.
     pub fn is_audited(&self, write: u64) -> bool {
-        find(&self.0.lock().earlier, write) == Some(&0)
+        self.0.lock().earlier.get(&write) == Some(&0)
     }
 
     pub fn forget(&self, write: u64) {
         let mut runs = self.0.lock();
-        runs.earlier = runs
-            .earlier
-            .iter()
-            .copied()
-            .filter(|(other, _)| *other != write)
-            .collect();
+        runs.earlier.remove(&write);
         runs.current.remove(&write);
     }
 
@@ -77,9 +69,6 @@ impl WriteMemory {
         for (write, state) in earlier.into_iter().filter(|_| !succeeded) {
             current.entry(write).or_insert(state);
         }
-        let mut settled = Vec::with_capacity(current.len());
-        settled.extend(current);
-        settled.sort_unstable();
-        settled.into()
+        exact_slice(current.into_iter())
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         PooledBuffer,
         compression::{Compressed, Reference, Unpack},
     },
-    util::digest::digest,
+    util::{digest::digest, room::prune},
 };
 
 /// By the digest of the kind and the path.
@@ -64,10 +64,9 @@ impl Counterparts {
     }
 
     pub fn drop_unused(&self) {
-        let mut all = self.0.lock();
-        all.retain(|_, (record, _)| record.strong_count() > 0);
-        let room = all.len() * 2;
-        all.shrink_to(room);
+        prune(&mut self.0.lock(), |_, (record, _)| {
+            record.strong_count() > 0
+        });
     }
 }
 

@@ -55,37 +55,10 @@ impl Uncompressed {
 
     pub fn compress_all(&self) {
         let batch: Vec<_> = self.0.lock().records.drain(..).collect();
-        batch
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|record| record.compress());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::object::Origin;
-    use serde_json::json;
-
-    use super::*;
-    use crate::{Kind, object::WireObject};
-
-    #[test]
-    fn only_the_latest_records_stay_uncompressed_and_all_read_the_same() {
-        let origin = Origin::detached(Kind::new("v1", "Secret"));
-        let object =
-            json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
-        let parse = || WireObject::parse(object.as_bytes()).unwrap();
-        let records: Vec<_> = (0..10 * MAX_RECORDS)
-            .map(|_| parse().into_deferred_record(&origin))
-            .collect();
-        let plain = records
-            .iter()
-            .filter(|record| record.stored_len() > 2_000)
-            .count();
-        assert!(plain <= MAX_RECORDS, "{plain} are not compressed");
-        let expected = parse().into_record(&origin).json();
-        assert!(records.iter().all(|record| record.json() == expected));
+        for record in batch.iter().filter_map(Weak::upgrade) {
+            record.compress();
+            record.origin.pools.counterparts.offer(&record);
+        }
     }
 }
 
@@ -115,5 +88,49 @@ impl Passing {
         std::iter::from_fn(oldest)
             .filter_map(|record| record.upgrade())
             .for_each(|record| record.compress());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::object::Origin;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Kind, object::WireObject};
+
+    #[test]
+    fn only_the_latest_records_stay_uncompressed_and_all_read_the_same() {
+        let origin = Origin::detached(Kind::new("v1", "Secret"));
+        let object =
+            json!({"metadata": {"name": "a", "uid": "u"}, "data": "x".repeat(2_000)}).to_string();
+        let parse = || WireObject::parse(object.as_bytes()).unwrap();
+        let records: Vec<_> = (0..10 * MAX_RECORDS)
+            .map(|_| parse().into_deferred_record(&origin))
+            .collect();
+        let plain = records
+            .iter()
+            .filter(|record| record.stored_len() > 2_000)
+            .count();
+        assert!(plain <= MAX_RECORDS, "{plain} are not compressed");
+        let expected = parse().into_record(&origin).json();
+        assert!(records.iter().all(|record| record.json() == expected));
+    }
+
+    #[test]
+    fn passing_records_are_compressed_once_later_ones_fill_their_room_or_at_a_sweep() {
+        let origin = Origin::detached(Kind::new("v1", "ConfigMap"));
+        let object = json!({"metadata": {"name": "a"}, "data": "x".repeat(MAX_PASSING_BYTES / 3)})
+            .to_string();
+        let records = [(); 3].map(|()| {
+            WireObject::parse(object.as_bytes())
+                .unwrap()
+                .into_passing_record(&origin)
+        });
+        let packed = || records.each_ref().map(|record| record.is_packed());
+        assert_eq!(packed(), [true, false, false]);
+        assert_eq!(records[0].json(), records[2].json());
+        origin.pools.sweep(tokio::time::Instant::now());
+        assert_eq!(packed(), [true; 3]);
     }
 }

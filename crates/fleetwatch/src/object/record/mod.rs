@@ -174,7 +174,7 @@ impl Record {
         line_end.unwrap_or(body.len())
     }
 
-    pub(super) fn compress(self: &Arc<Self>) {
+    pub(super) fn compress(&self) {
         // Outside the lock, so that no reader waits while a dictionary is trained.
         let plain = match &*self.body.lock() {
             Body::Plain(plain) => Bytes::clone(plain),
@@ -182,7 +182,6 @@ impl Record {
         };
         let packed = self.origin.compress(self.path(), &plain);
         *self.body.lock() = Body::Compressed(packed);
-        self.origin.pools.counterparts.offer(self);
     }
 
     /// About the length of [`Self::json`].

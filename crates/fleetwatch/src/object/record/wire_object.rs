@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Cause, Error, Result,
-    object::{PooledBuffer, managed},
+    object::{PooledBuffer, labels::KeptLabels, managed},
     util::digest::{digest, hasher},
     wire::json::{self, Member},
 };
@@ -141,7 +141,8 @@ impl<'a> WireObject<'a> {
 
     fn into_cached_record(self, origin: &Arc<Origin>, can_wait: fn(&[u8]) -> bool) -> Arc<Record> {
         let (body, uid_gap) = self.body(origin);
-        let build = |body| self.build(origin, body, uid_gap);
+        let labels = self.kept_labels(origin);
+        let build = |body| self.build(origin, labels, body, uid_gap);
         if let Some(delta) = origin.compressor.against_sibling(&body) {
             build(Body::Compressed(delta))
         } else if can_wait(&body) {
@@ -160,17 +161,25 @@ impl<'a> WireObject<'a> {
     pub fn into_passing_record(self, origin: &Arc<Origin>) -> Arc<Record> {
         let (body, uid_gap) = self.body(origin);
         let plain = Body::Plain(Box::new(Bytes::copy_from_slice(&body)));
-        let record = self.build(origin, plain, uid_gap);
+        let record = self.build(origin, self.kept_labels(origin), plain, uid_gap);
         origin.pools.passing.add(&record, body.len());
         record
     }
 
-    fn build(&self, origin: &Arc<Origin>, body: Body, uid_gap: u16) -> Arc<Record> {
-        let labels = origin
+    fn kept_labels(&self, origin: &Origin) -> KeptLabels {
+        origin
             .compressor
             .label_sets
-            .keep(self.labels, (origin.client, &self.path));
+            .keep(self.labels, (origin.client, &self.path))
+    }
 
+    fn build(
+        &self,
+        origin: &Arc<Origin>,
+        labels: KeptLabels,
+        body: Body,
+        uid_gap: u16,
+    ) -> Arc<Record> {
         // The framing bounds an object far below 4 GiB.
         let uid_start = self.path.len() as u32;
         let version_start = uid_start + self.uid.len() as u32;

@@ -63,7 +63,6 @@ pub(crate) fn check_claim(
 ) -> Result<Right> {
     // The usual case needs no `managedFields`, which are costly to parse.
     let (names, entries) = (author.names, LazyCell::new(|| Entry::all_of(live)));
-
     let made = was_made_by(names, live);
     let controller = references
         .iter()
