@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 
 use super::{
     filter::{ChangeFilter, Judged},
-    index::Entry,
+    index::{Entry, TermHash},
     interest::{ChangeSource, InformerId, Interest, Notice, Role, Watcher, address_of},
     selection::{Match, Selection},
 };
@@ -20,17 +20,23 @@ use crate::{
 const MAX_LISTED: usize = 8;
 
 pub(super) struct Group {
-    /// The interest without its name. Groups that differ only in that share one.
-    unnamed: Arc<Interest>,
-    pub name: Option<ObjectName>,
-    pub informer: InformerId,
-    /// Which of the interest's sets of tags it is filed under, if it has no name.
-    pub anchor: u32,
+    /// The interest without its [`Target`]. Groups that differ only in that share one.
+    common: Arc<Interest>,
+    target: Target,
     watchers: Watchers,
 }
 
 // Any more, and each dependency takes that much more.
 const _: () = assert!(size_of::<Group>() <= 48);
+
+/// What a group looks for. Each case has the informer too, since that fits beside the enum's tag.
+enum Target {
+    Name(InformerId, ObjectName),
+    /// One value of an index.
+    Tag(InformerId, TermHash),
+    /// What the common part says. The number is that of the set of tags which it is filed under.
+    Other(InformerId, u32),
+}
 
 /// A watcher with its number of subscriptions.
 type Counted = (Arc<dyn Watcher>, u32);
@@ -41,9 +47,9 @@ enum Watchers {
     Many(Box<OrderedMap<usize, Counted>>),
 }
 
-/// The interests that groups share, each without its name.
+/// The interests that groups share, each without its target.
 #[derive(Default)]
-pub(super) struct UnnamedInterests(HashTable<Arc<Interest>>);
+pub(super) struct CommonInterests(HashTable<Arc<Interest>>);
 
 fn hash_of(interest: &Interest) -> u64 {
     fn of_filter(filter: &ChangeFilter) -> impl Hash {
@@ -55,12 +61,13 @@ fn hash_of(interest: &Interest) -> u64 {
     }
     digest((
         &interest.selection.scope,
+        &interest.selection.criteria,
         of_filter(&interest.filter),
         interest.role as u8,
     ))
 }
 
-impl UnnamedInterests {
+impl CommonInterests {
     fn share(&mut self, interest: Interest) -> Arc<Interest> {
         let entry = self.0.entry(
             hash_of(&interest),
@@ -71,11 +78,11 @@ impl UnnamedInterests {
     }
 
     /// To be called for each group that ends.
-    pub fn release(&mut self, Group { unnamed, .. }: &Group) {
-        if Arc::strong_count(unnamed) == 2
+    pub fn release(&mut self, Group { common, .. }: &Group) {
+        if Arc::strong_count(common) == 2
             && let Ok(last) = self
                 .0
-                .find_entry(hash_of(unnamed), |known| Arc::ptr_eq(known, unnamed))
+                .find_entry(hash_of(common), |known| Arc::ptr_eq(known, common))
         {
             last.remove();
         }
@@ -92,47 +99,83 @@ impl Group {
         informer: InformerId,
         anchor: u32,
         watcher: &Arc<dyn Watcher>,
-        shared: &mut UnnamedInterests,
+        shared: &mut CommonInterests,
     ) -> Self {
-        let name = interest.selection.name.take();
-        let unnamed = match (&name, &interest.selection.criteria) {
-            (Some(_), None) => shared.share(interest),
-            _ => Arc::new(interest),
+        let tag = interest.selection.only_tag().filter(|_| anchor == 0);
+        let target = match (interest.selection.name.take(), tag) {
+            (Some(name), _) => Target::Name(informer, name),
+            (None, Some(tag)) => {
+                interest.selection = interest.selection.with_tag(0);
+                Target::Tag(informer, tag)
+            }
+            (None, None) => Target::Other(informer, anchor),
+        };
+        let common = match target {
+            Target::Other(..) => Arc::new(interest),
+            _ => shared.share(interest),
         };
         Self {
-            unnamed,
-            name,
-            informer,
-            anchor,
+            common,
+            target,
             watchers: Watchers::One(watcher.clone(), 1),
+        }
+    }
+
+    pub fn informer(&self) -> InformerId {
+        let (Target::Name(informer, _) | Target::Tag(informer, _) | Target::Other(informer, _)) =
+            self.target;
+        informer
+    }
+
+    /// Returns the one that it had.
+    pub fn move_to(&mut self, other: InformerId) -> InformerId {
+        let (Target::Name(informer, _) | Target::Tag(informer, _) | Target::Other(informer, _)) =
+            &mut self.target;
+        std::mem::replace(informer, other)
+    }
+
+    pub fn name(&self) -> Option<&ObjectName> {
+        match &self.target {
+            Target::Name(_, name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Which of the interest's sets of tags it is filed under, if it has no name.
+    pub fn anchor(&self) -> usize {
+        match self.target {
+            Target::Other(_, anchor) => anchor as usize,
+            _ => 0,
         }
     }
 
     pub fn interest(&self) -> Interest {
         Interest {
             selection: self.selection(),
-            filter: self.unnamed.filter.clone(),
+            filter: self.common.filter.clone(),
             role: self.role(),
         }
     }
 
     pub fn selection(&self) -> Selection {
-        Selection {
-            name: self.name.clone(),
-            ..self.unnamed.selection.clone()
+        let common = &self.common.selection;
+        match &self.target {
+            Target::Name(_, name) => common.named(name),
+            Target::Tag(_, tag) => common.clone().with_tag(*tag),
+            Target::Other(..) => common.clone(),
         }
     }
 
     pub fn scope(&self) -> &Scope {
-        &self.unnamed.selection.scope
+        &self.common.selection.scope
     }
 
     pub fn filter(&self) -> &ChangeFilter {
-        &self.unnamed.filter
+        &self.common.filter
     }
 
     pub fn role(&self) -> Role {
-        self.unnamed.role
+        self.common.role
     }
 
     pub fn is_for(
@@ -143,9 +186,8 @@ impl Group {
             role,
         }: &Interest,
     ) -> bool {
-        (self.role(), self.filter(), &self.name) == (*role, filter, &selection.name)
-            && *self.scope() == selection.scope
-            && self.unnamed.selection.criteria == selection.criteria
+        (self.role(), self.filter(), self.scope()) == (*role, filter, &selection.scope)
+            && self.selection() == *selection
     }
 
     pub fn notify<'a>(&self, notice: impl Fn() -> Notice<'a>) {
@@ -218,9 +260,11 @@ impl Group {
     }
 
     fn matches(&self, entry: &Entry) -> Match {
-        match &self.name {
-            Some(name) if name.path() != entry.record.path() => Match::No,
-            _ => self.unnamed.selection.matches(entry),
+        let common = &self.common.selection;
+        match &self.target {
+            Target::Name(_, name) if name.path() != entry.record.path() => Match::No,
+            Target::Tag(_, tag) => common.matches_with_tag(entry, Some(*tag)),
+            _ => common.matches(entry),
         }
     }
 

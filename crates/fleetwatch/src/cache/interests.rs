@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     filter::Judged,
-    group::{Group, UnnamedInterests},
+    group::{CommonInterests, Group},
     index::{Entry, IndexTerm, TermHash},
     interest::{ChangeSource, GroupId, InformerId, Interest, Role, Watcher},
     selection::AnyOf,
@@ -22,7 +22,7 @@ pub(super) struct Interests {
     by_anchor: HashMap<TermHash, SmallVec<[GroupId; 4]>>,
     /// The groups that select one name. There are many, and few for each name.
     by_name: HashTable<GroupId>,
-    unnamed: UnnamedInterests,
+    common: CommonInterests,
     by_informer: HashMap<InformerId, HashSet<GroupId>>,
     /// How many groups there are for each view.
     views: HashMap<TypeId, usize>,
@@ -34,12 +34,8 @@ pub(super) struct Interests {
 
 impl Interests {
     fn named(&self, path: &str) -> impl Iterator<Item = GroupId> {
-        let has_it = move |id: &GroupId| {
-            self.get(*id)
-                .name
-                .as_ref()
-                .is_some_and(|name| name.path() == path)
-        };
+        let has_it =
+            move |id: &GroupId| self.get(*id).name().is_some_and(|name| name.path() == path);
         self.by_name.iter_hash(digest(path)).copied().filter(has_it)
     }
 
@@ -69,7 +65,7 @@ impl Interests {
     }
 
     pub fn move_to(&mut self, id: GroupId, informer: InformerId) {
-        let from = std::mem::replace(&mut self.get_mut(id).informer, informer);
+        let from = self.get_mut(id).move_to(informer);
         self.remove_from(from, id);
         self.by_informer.entry(informer).or_default().insert(id);
     }
@@ -134,15 +130,9 @@ impl Interests {
         if let Some(view) = interest.filter.view_type() {
             *self.views.entry(view).or_default() += 1;
         }
-        let group = Group::new(
-            interest,
-            informer,
-            anchor as u32,
-            watcher,
-            &mut self.unnamed,
-        );
+        let group = Group::new(interest, informer, anchor as u32, watcher, &mut self.common);
         let id = self.groups.insert(group) as GroupId;
-        if self.get(id).name.is_some() {
+        if self.get(id).name().is_some() {
             let hash = |id: &GroupId| hash_of_name(&self.groups[*id as usize]);
             self.by_name.insert_unique(hash(&id), id, hash);
         }
@@ -159,8 +149,8 @@ impl Interests {
             return None;
         }
         let group = self.groups.remove(id as usize);
-        self.remove_from(group.informer, id);
-        self.unnamed.release(&group);
+        self.remove_from(group.informer(), id);
+        self.common.release(&group);
         if let Some(view) = group.filter().view_type() {
             match self.views.get_mut(&view) {
                 Some(groups @ 2..) => *groups -= 1,
@@ -175,7 +165,7 @@ impl Interests {
             return Some(group);
         }
         let mut anchors = anchors_of(&group.interest()).into_iter();
-        for tag in anchors.nth(group.anchor as usize).unwrap_or_default() {
+        for tag in anchors.nth(group.anchor()).unwrap_or_default() {
             if let Some(anchored) = self.by_anchor.get_mut(&tag) {
                 anchored.retain(|other| *other != id);
                 if anchored.is_empty() {
@@ -196,7 +186,7 @@ impl Interests {
                 .for_each(HashSet::shrink_to_fit);
             self.by_name
                 .shrink_to_fit(|id| hash_of_name(&self.groups[*id as usize]));
-            self.unnamed.shrink_to_fit();
+            self.common.shrink_to_fit();
         }
     }
 
@@ -252,13 +242,13 @@ impl Interests {
         groups.dedup();
         groups
             .into_iter()
-            .filter(|id| self.get(*id).informer == informer)
+            .filter(|id| self.get(*id).informer() == informer)
             .for_each(tell);
     }
 }
 
 fn hash_of_name(group: &Group) -> u64 {
-    digest(group.name.as_ref().map_or("", ObjectName::path))
+    digest(group.name().map_or("", ObjectName::path))
 }
 
 /// The sets of tags under which an interest may be filed. Every object that it selects has one tag of each.

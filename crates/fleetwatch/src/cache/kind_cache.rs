@@ -281,7 +281,7 @@ impl Part {
 
     pub fn status(&self) -> Option<InformerStatus> {
         let state = self.cache.state.lock();
-        state.status(state.interests.get(self.group).informer, Instant::now())
+        state.status(state.interests.get(self.group).informer(), Instant::now())
     }
 }
 

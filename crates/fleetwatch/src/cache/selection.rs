@@ -1,6 +1,9 @@
 //! Which objects a read is about.
 
-use std::sync::Arc;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -17,7 +20,7 @@ pub(crate) struct Selection {
     pub criteria: Option<Arc<Criteria>>,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, Hash, PartialEq)]
 pub(crate) struct Criteria {
     pub labels: LabelSelector,
     pub terms: Vec<IndexRequirement>,
@@ -30,6 +33,13 @@ pub(crate) struct IndexRequirement {
     pub indexer: Indexer,
     tag: TermHash,
     wanted: bool,
+}
+
+/// The tag covers the indexer.
+impl Hash for IndexRequirement {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.tag, self.wanted).hash(state);
+    }
 }
 
 impl IndexRequirement {
@@ -82,7 +92,30 @@ impl Selection {
                 .covers_namespace(crate::types::name::split_path(path).0)
     }
 
+    /// The value that it wants of an index, if it has no name and no other criteria.
+    pub fn only_tag(&self) -> Option<TermHash> {
+        let criteria = self.criteria.as_deref().filter(|_| self.name.is_none())?;
+        match &*criteria.terms {
+            [term] if term.wanted && criteria.labels.is_empty() => Some(term.tag),
+            _ => None,
+        }
+    }
+
+    /// With another [`only_tag`](Self::only_tag).
+    pub fn with_tag(self, tag: TermHash) -> Self {
+        self.narrowed(|criteria| {
+            for term in &mut criteria.terms {
+                term.tag = tag;
+            }
+        })
+    }
+
     pub fn matches(&self, entry: &Entry) -> Match {
+        self.matches_with_tag(entry, None)
+    }
+
+    /// As it would [`with_tag`](Self::with_tag), if one is given.
+    pub fn matches_with_tag(&self, entry: &Entry, tag: Option<TermHash>) -> Match {
         if !self.may_include(entry.record.path()) {
             return Match::No;
         }
@@ -102,7 +135,7 @@ impl Selection {
             if unknown {
                 Match::Unknown
             } else {
-                (entry.tags.contains(&term.tag) == term.wanted).into()
+                (entry.tags.contains(&tag.unwrap_or(term.tag)) == term.wanted).into()
             }
         });
         terms.fold(
@@ -138,9 +171,7 @@ impl Selection {
             .flat_map(|criteria| criteria.labels.required());
         required.filter_map(|(key, value)| value.is_none().then_some(key))
     }
-}
 
-impl Selection {
     /// The indexes that it relies on.
     pub fn indexers(&self) -> impl Iterator<Item = &super::index::Indexer> {
         self.criteria

@@ -118,7 +118,7 @@ impl KindState {
 
     pub fn unsubscribe(&mut self, group: GroupId, watcher: usize) {
         if let Some(group) = self.interests.leave(group, watcher)
-            && let Some(informer_state) = self.informers.get_mut(&group.informer)
+            && let Some(informer_state) = self.informers.get_mut(&group.informer())
         {
             informer_state.remove_group(group.scope());
         }
@@ -159,7 +159,7 @@ impl KindState {
     }
 
     pub fn informer_of(&self, group: GroupId) -> Option<&InformerState> {
-        self.informers.get(&self.interests.get(group).informer)
+        self.informers.get(&self.interests.get(group).informer())
     }
 
     /// Reads the group's selection, or a `narrower` one, from the informer that serves the group.

@@ -1,6 +1,6 @@
 //! An interest in words, for people. It holds nothing of any object's content.
 
-use std::{mem::discriminant, sync::Arc};
+use std::mem::discriminant;
 
 use super::{ChangeFilter, Interest, ReadState, Role, Selection, Subscription, index::Indexer};
 use crate::{
@@ -26,14 +26,14 @@ pub(crate) struct DependencySummary {
 }
 
 impl Interest {
-    /// Tells it from a key's other interests, for as long as the cache has it.
+    /// Tells it from a key's other interests.
     pub fn id(&self, cluster: &ClusterName, kind: &Kind) -> u64 {
         let Selection {
             scope,
             name,
             criteria,
         } = &self.selection;
-        let criteria = criteria.as_ref().map(|it| Arc::as_ptr(it).addr());
+
         let paths = match &self.filter {
             ChangeFilter::Fields(paths) => Some(paths),
             _ => None,

@@ -12,7 +12,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::{FutureExt, task::AtomicWaker};
+use futures::{FutureExt, future::BoxFuture, task::AtomicWaker};
 use http::HeaderValue;
 use hyper::client::conn::{http1, http2};
 use hyper_util::{
@@ -80,10 +80,13 @@ impl Dialer {
         }
     }
 
-    pub async fn dial(&self, http1_only: bool) -> Result<Connection, DialError> {
-        let outcome = tokio::time::timeout(self.timeout, Box::pin(self.connect(http1_only))).await;
-        outcome.unwrap_or_else(|_| {
-            Err(self.failure(format!("no answer within {:?}", self.timeout), false))
+    #[inline(never)]
+    pub fn dial(&self, http1_only: bool) -> BoxFuture<'_, Result<Connection, DialError>> {
+        Box::pin(async move {
+            let outcome = tokio::time::timeout(self.timeout, self.connect(http1_only)).await;
+            outcome.unwrap_or_else(|_| {
+                Err(self.failure(format!("no answer within {:?}", self.timeout), false))
+            })
         })
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
+use futures::future::BoxFuture;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList, APIVersions};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
@@ -41,7 +42,7 @@ impl Client {
         if let Some(route) = self.routes.lock().known.get(kind) {
             return Ok(route.clone());
         }
-        if let Some(route) = Box::pin(self.look_up(kind)).await? {
+        if let Some(route) = self.look_up(kind).await? {
             if let Some((recorder, _)) = &self.env.recording {
                 recorder.note_route(kind, &route);
             }
@@ -57,7 +58,7 @@ impl Client {
         if error.cause() != Cause::NotServed || error.code().is_none() {
             return error;
         }
-        let doubt = match Box::pin(self.look_up(&call.kind)).await {
+        let doubt = match self.look_up(&call.kind).await {
             Ok(None) => return error,
             Ok(Some(_)) if call.subresource.is_some() => return error,
             Ok(Some(_)) => misrouted("this kind, though discovery lists it"),
@@ -71,26 +72,29 @@ impl Client {
 
     /// Asks the server, unless it has just said no. An extension server or a gateway that is down gives an
     /// error, never `None`.
-    async fn look_up(&self, kind: &Kind) -> Result<Option<Route>> {
-        {
-            let mut routes = self.routes.lock();
-            routes.missed.retain(|_, at| at.elapsed() < MISS_LIFETIME);
-            if routes.missed.contains_key(kind) {
-                return Ok(None);
+    #[inline(never)]
+    fn look_up<'a>(&'a self, kind: &'a Kind) -> BoxFuture<'a, Result<Option<Route>>> {
+        Box::pin(async move {
+            {
+                let mut routes = self.routes.lock();
+                routes.missed.retain(|_, at| at.elapsed() < MISS_LIFETIME);
+                if routes.missed.contains_key(kind) {
+                    return Ok(None);
+                }
             }
-        }
-        let served = self.group_version(kind.api_version()).await?;
-        let found = served.into_iter().find(|served| served.kind == *kind);
-        if found.is_none() {
-            self.routes
-                .lock()
-                .missed
-                .insert(kind.clone(), Instant::now());
-        }
-        Ok(found.map(|served| Route {
-            plural: served.plural.into(),
-            namespaced: served.namespaced,
-        }))
+            let served = self.group_version(kind.api_version()).await?;
+            let found = served.into_iter().find(|served| served.kind == *kind);
+            if found.is_none() {
+                self.routes
+                    .lock()
+                    .missed
+                    .insert(kind.clone(), Instant::now());
+            }
+            Ok(found.map(|served| Route {
+                plural: served.plural.into(),
+                namespaced: served.namespaced,
+            }))
+        })
     }
 
     pub fn forget_route(&self, kind: &Kind) {

@@ -1,4 +1,7 @@
 //! HTTP to one API server: connections, credentials, deadlines, retries and discovery.
+//!
+//! The ways in return boxed futures, and are never inlined. An `async fn` is compiled again in each crate that awaits
+//! it, and the whole HTTP stack would be with it.
 
 mod body;
 mod bucket;
@@ -27,7 +30,7 @@ mod transport;
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, header::ACCEPT};
 use kube::client::Body;
 use parking_lot::{Mutex, RwLock};
@@ -218,7 +221,16 @@ impl Client {
     }
 
     /// Sends a call and reads its reply, waiting out `Retry-After` while the deadline allows.
-    pub async fn call(&self, call: &ApiRequest, fence: Fence<'_>) -> Result<Reply> {
+    #[inline(never)]
+    pub fn call<'a>(
+        &'a self,
+        call: &'a ApiRequest,
+        fence: Fence<'a>,
+    ) -> BoxFuture<'a, Result<Reply>> {
+        Box::pin(self.call_with_retries(call, fence))
+    }
+
+    async fn call_with_retries(&self, call: &ApiRequest, fence: Fence<'_>) -> Result<Reply> {
         let (deadline, call_state) = (self.deadline(), CallState::new(fence));
         let attempts = async {
             let _turn = self.concurrency.take(&call.kind).await;
@@ -264,27 +276,34 @@ impl Client {
     }
 
     /// Gets a path that is no resource, such as `/healthz`.
-    pub async fn get_path(&self, path: &str, accept: &'static str) -> Result<Vec<u8>> {
-        let request = |_: &Login| {
-            let request = Request::get(path)
-                .header(ACCEPT, accept)
-                .body(Body::empty())
-                .inspect(|request| self.note_raw(request));
-            request.map_err(|error| {
-                Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error)
-            })
-        };
-        let call_state = CallState::unfenced();
-        let exchange = async {
-            self.exchange(None, &request, &call_state)
-                .await?
-                .1
-                .read_to_end()
+    #[inline(never)]
+    pub fn get_path<'a>(
+        &'a self,
+        path: &'a str,
+        accept: &'static str,
+    ) -> BoxFuture<'a, Result<Vec<u8>>> {
+        Box::pin(async move {
+            let request = |_: &Login| {
+                let request = Request::get(path)
+                    .header(ACCEPT, accept)
+                    .body(Body::empty())
+                    .inspect(|request| self.note_raw(request));
+                request.map_err(|error| {
+                    Error::caused_by(Cause::Invalid, &format!("bad path {path:?}"), error)
+                })
+            };
+            let call_state = CallState::unfenced();
+            let exchange = async {
+                self.exchange(None, &request, &call_state)
+                    .await?
+                    .1
+                    .read_to_end()
+                    .await
+            };
+            self.within(self.deadline(), &call_state, exchange)
                 .await
-        };
-        self.within(self.deadline(), &call_state, Box::pin(exchange))
-            .await
-            .map_err(|error| error.in_cluster(&self.cluster))
+                .map_err(|error| error.in_cluster(&self.cluster))
+        })
     }
 
     pub fn with_context(&self, call: &ApiRequest, error: Error) -> Error {

@@ -266,7 +266,7 @@ impl Series {
         .body(body);
         let _turn = client.background_calls.acquire().await;
         let fence = || self.term.check().and_then(|()| self.cluster.term().check());
-        let error = Box::pin(client.call(&call, &fence)).await.err()?;
+        let error = client.call(&call, &fence).await.err()?;
         if !matches!(error.cause(), Cause::Gone | Cause::NotOwner)
             && client.is_news(("event", error.cause()))
         {

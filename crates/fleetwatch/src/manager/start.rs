@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +29,17 @@ impl Manager {
     /// Starts everything in the background. It fails if a setting is wrong, or if the home cluster
     /// cannot be reached, rejects the credentials, or denies a right that replicas need. It waits neither for
     /// a cache nor for leadership.
-    pub async fn start(mut self) -> Result<Running> {
+    pub async fn start(self) -> Result<Running> {
+        self.start_boxed().await
+    }
+
+    /// Otherwise all that it awaits would be compiled again in each crate that starts a manager.
+    #[inline(never)]
+    fn start_boxed(self) -> BoxFuture<'static, Result<Running>> {
+        Box::pin(self.start_parts())
+    }
+
+    async fn start_parts(mut self) -> Result<Running> {
         for spec in &mut self.specs {
             spec.on_members = spec.on_members.or(Some(self.on_members));
         }

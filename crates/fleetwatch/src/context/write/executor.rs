@@ -387,7 +387,11 @@ impl<'a> Executor<'a> {
             run: self.run,
             object: (!request.dry_run).then_some(object),
         };
-        let outcome = Box::pin(self.cluster.client().call(request, &|| self.may_write())).await;
+        let outcome = self
+            .cluster
+            .client()
+            .call(request, &|| self.may_write())
+            .await;
         if !outcome.as_ref().is_err_and(Error::may_have_committed) {
             unconfirmed.object = None;
         }

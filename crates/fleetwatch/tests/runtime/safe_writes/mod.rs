@@ -5,6 +5,7 @@ mod never_stuck;
 mod ownership;
 mod patch_sets;
 mod released;
+mod remove_all;
 mod restore;
 mod steps;
 mod verbs;
