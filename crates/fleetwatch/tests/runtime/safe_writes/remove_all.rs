@@ -1,11 +1,12 @@
 //! Removing all that a key made, wherever that is.
 
 use fleetwatch::prelude::*;
-use fleetwatch_testenv::eventually;
+use fleetwatch_testenv::{audit, eventually};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
 use crate::{
-    fixture::{Fixture, Valued, child, config_maps},
+    fixture::{Fixture, NOTHING, Valued, child, config_maps},
     fleet::Listed,
 };
 

@@ -1,14 +1,14 @@
 //! Updates, JSON patches, subresources, dry runs, replacing and adopting.
 
 use fleetwatch::{Propagation, prelude::*};
-use fleetwatch_testenv::{Fault, Match, audit, eventually};
+use fleetwatch_testenv::{Fault, Match, audit};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 use kube::Api;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{deployment, deployment_path, deployments, widget};
-use crate::fixture::{Fixture, NOTHING, Valued, child, config_maps, read};
+use crate::fixture::{Fixture, Valued, child, config_maps, read};
 
 fn workload(name: &str) -> Value {
     deployment(
