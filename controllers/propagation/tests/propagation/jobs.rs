@@ -19,6 +19,10 @@ async fn with_job() -> (World, Running) {
     (world, running)
 }
 
+async fn finalizers(world: &World, member: &str) -> Value {
+    world.member(member).get(JOB).await["metadata"]["finalizers"].take()
+}
+
 #[tokio::test]
 async fn an_ended_job_does_not_run_again_in_a_member_that_leaves_and_comes_back() {
     let (world, running) = with_job().await;
@@ -60,12 +64,10 @@ async fn an_ended_job_that_stayed_behind_goes_when_its_source_is_exempted() {
 #[tokio::test]
 async fn a_job_that_is_left_in_a_member_can_be_deleted_there() {
     let (world, running) = with_job().await;
-    let finalizers =
-        async |name| world.member(name).get(JOB).await["metadata"]["finalizers"].take();
-    assert!(finalizers("eu").await.is_array());
+    assert!(finalizers(&world, "eu").await.is_array());
 
     world.remove(&running, &cluster("eu")).await;
-    assert_eq!(finalizers("eu").await, Value::Null);
+    assert_eq!(finalizers(&world, "eu").await, Value::Null);
     assert_eq!(world.get_opt(&cluster("eu")).await, None);
 
     running.shutdown().await.unwrap();
@@ -74,7 +76,7 @@ async fn a_job_that_is_left_in_a_member_can_be_deleted_there() {
         .await;
     delete_job(&world).await;
     let _running = world.run([]).await;
-    assert_eq!(finalizers("us").await, Value::Null);
+    assert_eq!(finalizers(&world, "us").await, Value::Null);
     assert!(
         world
             .list(&format!("{API}/federatedobjects"))
@@ -170,19 +172,18 @@ async fn a_job_that_has_ended_everywhere_starts_nowhere_and_is_held_no_longer() 
 #[tokio::test]
 async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_goes() {
     let (world, running) = with_job().await;
-    let finalizers = async || world.member("eu").get(JOB).await["metadata"]["finalizers"].take();
     world
         .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
         .await;
     assert!(
-        finalizers().await.is_array(),
+        finalizers(&world, "eu").await.is_array(),
         "the type config may come back"
     );
 
     world.set_ready(&running, "us", false).await;
     delete_job(&world).await;
     wait_until_at_rest(&running).await;
-    assert_eq!(finalizers().await, Value::Null);
+    assert_eq!(finalizers(&world, "eu").await, Value::Null);
     assert_eq!(world.copies(JOB).await, "eu us");
     assert!(
         world
@@ -195,14 +196,12 @@ async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_g
 #[tokio::test]
 async fn a_member_that_is_removed_after_the_type_config_keeps_no_finalizer() {
     let (world, running) = with_job().await;
-    let finalizers =
-        async |name| world.member(name).get(JOB).await["metadata"]["finalizers"].take();
     world
         .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
         .await;
     world.remove(&running, &cluster("eu")).await;
-    assert_eq!(finalizers("eu").await, Value::Null);
-    assert!(finalizers("us").await.is_array());
+    assert_eq!(finalizers(&world, "eu").await, Value::Null);
+    assert!(finalizers(&world, "us").await.is_array());
 
     world.set_ready(&running, "us", false).await;
     world.remove(&running, &cluster("us")).await;

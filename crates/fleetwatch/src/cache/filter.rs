@@ -19,7 +19,7 @@ use crate::{
 /// The object keys that lead to one field.
 pub(crate) type FieldPath = Vec<String>;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Hash, PartialEq)]
 pub(crate) enum ChangeFilter {
     Whole,
     /// Every write, even one that changes only what is not cached.
@@ -42,6 +42,12 @@ pub(crate) struct ViewFilter {
 impl PartialEq for ViewFilter {
     fn eq(&self, other: &Self) -> bool {
         self.view == other.view
+    }
+}
+
+impl Hash for ViewFilter {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.view.hash(state);
     }
 }
 

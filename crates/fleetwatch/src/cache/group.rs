@@ -1,6 +1,6 @@
 //! One interest with all who have it. Most select one object, and a large controller has very many of those.
 
-use std::{hash::Hash, mem::discriminant, sync::Arc};
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 
@@ -51,28 +51,12 @@ enum Watchers {
 #[derive(Default)]
 pub(super) struct CommonInterests(HashTable<Arc<Interest>>);
 
-fn hash_of(interest: &Interest) -> u64 {
-    fn of_filter(filter: &ChangeFilter) -> impl Hash {
-        let paths = match filter {
-            ChangeFilter::Fields(paths) => Some(paths),
-            _ => None,
-        };
-        (discriminant(filter), filter.view_type(), paths)
-    }
-    digest((
-        &interest.selection.scope,
-        &interest.selection.criteria,
-        of_filter(&interest.filter),
-        interest.role as u8,
-    ))
-}
-
 impl CommonInterests {
     fn share(&mut self, interest: Interest) -> Arc<Interest> {
         let entry = self.0.entry(
-            hash_of(&interest),
+            digest(&interest),
             |known| **known == interest,
-            |known| hash_of(known),
+            |known| digest(known),
         );
         entry.or_insert_with(|| Arc::new(interest)).get().clone()
     }
@@ -82,14 +66,14 @@ impl CommonInterests {
         if Arc::strong_count(common) == 2
             && let Ok(last) = self
                 .0
-                .find_entry(hash_of(common), |known| Arc::ptr_eq(known, common))
+                .find_entry(digest(common), |known| Arc::ptr_eq(known, common))
         {
             last.remove();
         }
     }
 
     pub fn shrink_to_fit(&mut self) {
-        self.0.shrink_to_fit(|known| hash_of(known));
+        self.0.shrink_to_fit(|known| digest(known));
     }
 }
 

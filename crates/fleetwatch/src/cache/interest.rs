@@ -8,14 +8,14 @@ use crate::{ClusterName, Kind, object::Record};
 pub(crate) type InformerId = u32;
 pub(crate) type GroupId = u32;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Hash, PartialEq)]
 pub(crate) struct Interest {
     pub selection: Selection,
     pub filter: ChangeFilter,
     pub role: Role,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub(crate) enum Role {
     /// A run read these objects. The first load is no change to it, since the read waits for that.
     Read,

@@ -29,8 +29,7 @@ use crate::{
     Cause, ClusterName, Error, Kind, Result,
     informer::Sink,
     object::{Record, Scope},
-    types::shared_names::SharedNames,
-    util::{log_limit::LogLimit, tasks::YieldBudget},
+    util::{log_limit::LogLimit, shared_names::SharedNames, tasks::YieldBudget},
 };
 
 pub(crate) struct KindCache {

@@ -13,7 +13,7 @@ use crate::{LabelSelector, ObjectName, object::Scope};
 pub(super) type AnyOf = SmallVec<[TermHash; 2]>;
 
 /// A scope, which decides the informer, and what is then filtered locally.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, Hash, PartialEq)]
 pub(crate) struct Selection {
     pub scope: Scope,
     pub name: Option<ObjectName>,

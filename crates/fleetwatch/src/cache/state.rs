@@ -18,10 +18,10 @@ use super::{
 use crate::{
     Cause, ClusterName, Error, Kind,
     object::{Record, Scope, version},
-    types::shared_names::SharedNames,
     util::{
         log_limit::{LogLimit, log_limited},
         ordered::OrderedMap,
+        shared_names::SharedNames,
     },
 };
 

@@ -1,7 +1,5 @@
 //! An interest in words, for people. It holds nothing of any object's content.
 
-use std::mem::discriminant;
-
 use super::{ChangeFilter, Interest, ReadState, Role, Selection, Subscription, index::Indexer};
 use crate::{
     ClusterName, Kind, ObjectName, Result,
@@ -28,26 +26,7 @@ pub(crate) struct DependencySummary {
 impl Interest {
     /// Tells it from a key's other interests.
     pub fn id(&self, cluster: &ClusterName, kind: &Kind) -> u64 {
-        let Selection {
-            scope,
-            name,
-            criteria,
-        } = &self.selection;
-
-        let paths = match &self.filter {
-            ChangeFilter::Fields(paths) => Some(paths),
-            _ => None,
-        };
-        let filter = (discriminant(&self.filter), self.filter.view_type(), paths);
-        digest((
-            cluster,
-            kind,
-            scope,
-            name,
-            criteria,
-            filter,
-            self.role as u8,
-        ))
+        digest((cluster, kind, self))
     }
 }
 

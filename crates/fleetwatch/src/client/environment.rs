@@ -16,8 +16,8 @@ use super::service::ApiService;
 use crate::{
     Tuning,
     rbac::Recorder,
-    types::{permission_log::RightsLog, shared_names::SharedNames, tuning::VirtualTime},
-    util::log_limit::LogLimit,
+    types::{permission_log::RightsLog, tuning::VirtualTime},
+    util::{log_limit::LogLimit, shared_names::SharedNames},
 };
 
 /// For a server's address, the service that stands in for the network.

@@ -8,5 +8,4 @@ pub(crate) mod name;
 pub(crate) mod namespace;
 pub(crate) mod permission_log;
 pub(crate) mod quantity;
-pub(crate) mod shared_names;
 pub(crate) mod tuning;

@@ -3,10 +3,8 @@
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::{
-    ObjectName,
-    util::{digest::digest, room::prune},
-};
+use super::{digest::digest, room::prune};
+use crate::ObjectName;
 
 /// A part is locked under a kind's lock, so pruning must hold each only for a moment.
 const PARTS: usize = 32;
