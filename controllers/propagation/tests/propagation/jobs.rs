@@ -19,6 +19,13 @@ async fn with_job() -> (World, Running) {
     (world, running)
 }
 
+async fn with_job_and_no_type_config() -> (World, Running) {
+    let (world, running) = with_job().await;
+    let config = format!("{API}/federatedtypeconfigs/jobs.batch");
+    world.remove(&running, &config).await;
+    (world, running)
+}
+
 async fn finalizers(world: &World, member: &str) -> Value {
     world.member(member).get(JOB).await["metadata"]["finalizers"].take()
 }
@@ -171,10 +178,7 @@ async fn a_job_that_has_ended_everywhere_starts_nowhere_and_is_held_no_longer() 
 
 #[tokio::test]
 async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_goes() {
-    let (world, running) = with_job().await;
-    world
-        .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
-        .await;
+    let (world, running) = with_job_and_no_type_config().await;
     assert!(
         finalizers(&world, "eu").await.is_array(),
         "the type config may come back"
@@ -195,10 +199,7 @@ async fn a_job_whose_kind_is_no_longer_federated_is_held_only_until_its_source_g
 
 #[tokio::test]
 async fn a_member_that_is_removed_after_the_type_config_keeps_no_finalizer() {
-    let (world, running) = with_job().await;
-    world
-        .remove(&running, &format!("{API}/federatedtypeconfigs/jobs.batch"))
-        .await;
+    let (world, running) = with_job_and_no_type_config().await;
     world.remove(&running, &cluster("eu")).await;
     assert_eq!(finalizers(&world, "eu").await, Value::Null);
     assert!(finalizers(&world, "us").await.is_array());
