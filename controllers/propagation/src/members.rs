@@ -9,7 +9,7 @@ use crate::{
         member::{self, Member},
         names,
         record::{self, Record},
-        type_config::{self, TypeConfig},
+        type_config,
     },
     reports::{Cx, pause_for},
 };
@@ -45,7 +45,7 @@ pub async fn reconcile(cluster: Object<Metadata>, cx: Cx) -> Result<()> {
 async fn copies_left(member: &Object<Member>, cx: &Cx) -> Result<usize> {
     let kinds = cx.derived(type_config::kinds).await?;
     let is_due = |record: &&Object<Record>| {
-        TypeConfig::bare(&record.kind).runs_once()
+        type_config::runs_once((record.kind.group(), record.kind.name()))
             || (member.cascades && kinds.find(&record.kind).is_some())
     };
     let mut left = 0;

@@ -88,6 +88,11 @@ impl Paths {
     }
 }
 
+/// For a group and a kind, whether or not a type config names them.
+pub fn runs_once(id: (&str, &str)) -> bool {
+    matches!(id, ("batch", "Job") | ("", "Pod"))
+}
+
 impl TypeConfig {
     /// Stands in for that of a kind which is no longer federated.
     pub fn bare(kind: &Kind) -> Self {
@@ -109,7 +114,7 @@ impl TypeConfig {
 
     /// A Job or a Pod that has ended would run again if its copy were made anew, as after its time to live.
     pub fn runs_once(&self) -> bool {
-        matches!(self.source_type.id(), ("batch", "Job") | ("", "Pod"))
+        runs_once(self.source_type.id())
     }
 
     pub fn holds_data(&self) -> bool {

@@ -164,7 +164,12 @@ impl Task<'_> {
             return Ok(());
         }
         node_ports::remove(&mut template, &self.record.plan.state.assigned_ports);
-        let selector = api::at(&template, &self.config.path_definition.label_selector).clone();
+        let migration = self.record.plan.state.migrate_after.map(|seconds| {
+            (
+                seconds,
+                api::at(&template, &self.config.path_definition.label_selector).clone(),
+            )
+        });
         let place = (self.member.name(), &self.member.labels);
         let overrides = policies::overrides(&hub, &source).await?;
         let body = match overrides
@@ -210,8 +215,8 @@ impl Task<'_> {
         self.report.summary.is_ready = is_current && lacking.is_none();
         let is_rolled_out = self.report.summary.is_ready && status::is_updated(&status);
         self.report.summary.rolled_out = is_rolled_out.then_some(source.generation);
-        if let (Some(wanted), Some(seconds), Role::Scheduled(Some(_))) =
-            (lacking, self.record.plan.state.migrate_after, role)
+        if let (Some(wanted), Some((seconds, selector)), Role::Scheduled(Some(_))) =
+            (lacking, migration, role)
         {
             self.report.summary.room =
                 room::estimate(self.cx, name, &selector, wanted, seconds).await?;

@@ -39,7 +39,8 @@ pub(super) async fn release_if_abandoned(
         }
         (None, source) => !record.is_deleted && source.as_ref().is_some_and(|it| !it.is_deleted),
     };
-    let holds_copies = config.is_none() && TypeConfig::bare(&record.kind).runs_once();
+    let holds_copies =
+        config.is_none() && type_config::runs_once((record.kind.group(), record.kind.name()));
     if is_in_use {
         if holds_copies {
             release_in_removed_members(record, outcomes, cx).await?;

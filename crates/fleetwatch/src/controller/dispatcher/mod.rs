@@ -353,7 +353,9 @@ impl Dispatcher {
         if self.ownership.term_of(&key).is_none() {
             return;
         }
-        if let Some(name) = &mut key.object {
+        if !self.scheduler.keys.contains_key(&key)
+            && let Some(name) = &mut key.object
+        {
             self.runtime.env.names.share(name);
         }
         self.scheduler.insert(&key, || {
