@@ -3,6 +3,7 @@
 mod buffer;
 mod compression;
 mod delta;
+pub(crate) mod guided;
 mod labels;
 mod managed;
 mod partial_decode;

@@ -16,7 +16,7 @@ use serde::{
 };
 use serde_json::Error;
 
-use super::{Record, Spelling};
+use super::{Record, guided};
 use crate::{util::digest::hasher, wire::json};
 
 /// A struct with more fields is likely to read most of its input, which serde_json does faster.
@@ -40,7 +40,7 @@ impl Record {
         &self,
         json: &[u8],
     ) -> crate::Result<(V, Input)> {
-        let spelling = Spelling::of(&self.origin.kind);
+        let kind = &self.origin.kind;
         let decode = || {
             let mut cursor = Cursor {
                 json,
@@ -51,7 +51,7 @@ impl Record {
                 digest: hasher(),
                 len: 0,
             };
-            let value = spelling.decode(&mut cursor).ok()?;
+            let value = guided::decode_with(&mut cursor, kind, json).ok()?;
             Some((
                 value,
                 Input {

@@ -3,19 +3,12 @@
 //! No schema is needed: a field is misspelt if an object lacks it and has one of nearly the same name.
 //! So a field that only a newer or an older server has is simply absent.
 
-use std::fmt;
-
-use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess,
-    Visitor,
-};
+use serde::de;
 
 use crate::{Kind, wire::json};
 
 /// Opens each message. The message holds only names of fields, so it can be shown for a Secret too.
 pub(super) const MISSPELT: &str = "it has no field";
-/// What `derive(View)` calls a struct whose fields are the keys of a map, which may well resemble each other.
-const KEYS_OF_A_MAP: &str = "fleetwatch::Keys";
 const MIN_LENGTH_FOR_SWAPS: usize = 4;
 const MIN_LENGTH_FOR_TYPOS: usize = 6;
 
@@ -35,17 +28,6 @@ impl Spelling {
         } else {
             Self::Case
         }
-    }
-
-    pub fn decode<'de, V: DeserializeOwned, D: Deserializer<'de>>(
-        self,
-        from: D,
-    ) -> Result<V, D::Error> {
-        // Generated types cannot be wrong.
-        if std::any::type_name::<V>().starts_with("k8s_openapi::") {
-            return V::deserialize(from);
-        }
-        V::deserialize(Checked::new(from, self))
     }
 
     /// Says so if `path` leads nowhere in `object` because one of its steps is misspelt.
@@ -117,129 +99,8 @@ fn is_typo(one: &[u8], other: &[u8]) -> bool {
     }
 }
 
-/// Wraps each part of a deserialization, so that structs are checked at any depth.
-struct Checked<T> {
-    inner: T,
-    spelling: Spelling,
-    /// The fields of the struct that `inner` visits. Empty for anything else.
-    fields: &'static [&'static str],
-}
-
-impl<T> Checked<T> {
-    fn new(inner: T, spelling: Spelling) -> Self {
-        Self {
-            inner,
-            spelling,
-            fields: &[],
-        }
-    }
-}
-
-macro_rules! forward {
-    ($wrap:expr; $($method:ident($($argument:ident: $type:ty),*))*) => {$(
-        fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, D::Error> {
-            self.inner.$method($($argument,)* $wrap(visitor, self.spelling))
-        }
-    )*};
-}
-
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Checked<D> {
-    type Error = D::Error;
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        fields: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, D::Error> {
-        let checked = if name == KEYS_OF_A_MAP { &[] } else { fields };
-        let visitor = Checked {
-            inner: visitor,
-            spelling: self.spelling,
-            fields: checked,
-        };
-        self.inner.deserialize_struct(name, fields, visitor)
-    }
-
-    forward! {
-        Checked::new;
-        deserialize_option() deserialize_seq() deserialize_map() deserialize_tuple(length: usize)
-        deserialize_newtype_struct(name: &'static str) deserialize_tuple_struct(name: &'static str, length: usize)
-    }
-
-    forward! {
-        |visitor, _| visitor;
-        deserialize_any() deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
-        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
-        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
-        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
-        deserialize_unit() deserialize_identifier() deserialize_ignored_any()
-        deserialize_unit_struct(name: &'static str)
-        deserialize_enum(name: &'static str, variants: &'static [&'static str])
-    }
-}
-
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Checked<S> {
-    type Value = S::Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
-        self.inner
-            .deserialize(Checked::new(deserializer, self.spelling))
-    }
-}
-
-impl<'de, V: Visitor<'de>> Visitor<'de> for Checked<V> {
-    type Value = V::Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.inner.expecting(f)
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<V::Value, E> {
-        self.inner.visit_none()
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.inner.visit_some(Checked::new(value, self.spelling))
-    }
-
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.inner
-            .visit_newtype_struct(Checked::new(value, self.spelling))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.inner.visit_seq(Checked::new(items, self.spelling))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<V::Value, A::Error> {
-        let keys = Keys {
-            spelling: self.spelling,
-            fields: self.fields,
-            seen: 0,
-            lookalikes: Vec::new(),
-        };
-        self.inner.visit_map(Members {
-            inner: members,
-            keys,
-        })
-    }
-}
-
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Checked<A> {
-    type Error = A::Error;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        self.inner
-            .next_element_seed(Checked::new(seed, self.spelling))
-    }
-}
-
 /// The keys of one JSON object, beside the fields of the struct that reads it.
-struct Keys {
+pub(super) struct Keys {
     spelling: Spelling,
     fields: &'static [&'static str],
     /// One bit for each of the first 128 fields.
@@ -249,7 +110,16 @@ struct Keys {
 }
 
 impl Keys {
-    fn note(&mut self, key: &str) {
+    pub fn new(spelling: Spelling, fields: &'static [&'static str]) -> Self {
+        Self {
+            spelling,
+            fields,
+            seen: 0,
+            lookalikes: Vec::new(),
+        }
+    }
+
+    pub fn note(&mut self, key: &str) {
         match self.fields.iter().position(|field| *field == key) {
             Some(position) if position < 128 => self.seen |= 1 << position,
             Some(_) => {}
@@ -263,7 +133,7 @@ impl Keys {
         }
     }
 
-    fn finish<E: de::Error>(&self) -> Result<(), E> {
+    pub fn finish<E: de::Error>(&self) -> Result<(), E> {
         let Some((position, key)) = self
             .lookalikes
             .iter()
@@ -280,63 +150,6 @@ impl Keys {
         Err(E::custom(format!(
             "{MISSPELT} `{field}`, but has `{key}`; correct the name or, in a `Deserialize` struct, use serde's `{cure}`"
         )))
-    }
-}
-
-struct Members<A> {
-    inner: A,
-    keys: Keys,
-}
-
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Members<A> {
-    type Error = A::Error;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(
-        &mut self,
-        seed: S,
-    ) -> Result<Option<S::Value>, A::Error> {
-        if self.keys.fields.is_empty() {
-            return self.inner.next_key_seed(seed);
-        }
-        let key = self.inner.next_key_seed(NotedKey {
-            seed,
-            keys: &mut self.keys,
-        })?;
-        if key.is_none() {
-            self.keys.finish()?;
-        }
-        Ok(key)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.inner
-            .next_value_seed(Checked::new(seed, self.keys.spelling))
-    }
-}
-
-struct NotedKey<'a, S> {
-    seed: S,
-    keys: &'a mut Keys,
-}
-
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for NotedKey<'_, S> {
-    type Value = S::Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<S::Value, D::Error> {
-        key.deserialize_identifier(self)
-    }
-}
-
-impl<'de, S: DeserializeSeed<'de>> Visitor<'de> for NotedKey<'_, S> {
-    type Value = S::Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the name of a field")
-    }
-
-    fn visit_str<E: de::Error>(self, key: &str) -> Result<S::Value, E> {
-        self.keys.note(key);
-        self.seed.deserialize(key.into_deserializer())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{Cause, Error, Kind, Result, object::Spelling, wire::json};
+use crate::{Cause, Error, Kind, Result, object::guided, wire::json};
 
 /// These members of a JSON object, of which a null counts as absent.
 pub(super) fn members<'a, const N: usize>(
@@ -38,12 +38,7 @@ pub(super) fn uid(body: &[u8]) -> Option<String> {
 }
 
 pub(super) fn decode<V: DeserializeOwned>(kind: &Kind, object: &[u8]) -> Result<V> {
-    let decode = || {
-        // Checked at once, which is much faster than for each string.
-        let text = std::str::from_utf8(object).map_err(serde::de::Error::custom)?;
-        Spelling::of(kind).decode(&mut serde_json::Deserializer::from_str(text))
-    };
-    decode().map_err(|error: serde_json::Error| {
+    guided::decode(kind, object).map_err(|error: serde_json::Error| {
         // serde quotes the value that it did not expect.
         let problem = if kind.is_secret() {
             "details of a Secret are withheld".to_owned()

@@ -236,6 +236,24 @@ pub(crate) fn walk_object<'a>(
     }
 }
 
+/// The length of the list at `start`.
+pub(crate) fn count_items(json: &[u8], start: usize) -> Result<usize, ScanError> {
+    let (open, b'[') = next_token(json, start)? else {
+        return Err(ScanError::Malformed);
+    };
+    let (mut at, mut count) = (open + 1, 0);
+    loop {
+        at = match next_token(json, at)? {
+            (_, b']') => return Ok(count),
+            (comma, b',') => comma + 1,
+            (item, _) => {
+                count += 1;
+                value_end(json, item)?
+            }
+        };
+    }
+}
+
 pub(crate) fn nothing_from(json: &[u8], end: usize) -> Result<(), ScanError> {
     next_token(json, end).map_or(Ok(()), |_| Err(ScanError::Malformed))
 }

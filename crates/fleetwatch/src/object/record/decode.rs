@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Cause, Result,
-    object::{Record, Spelling, spelling::MISSPELT},
+    object::{Record, guided, spelling::MISSPELT},
     types::error::describe_panic,
 };
 
@@ -23,15 +23,8 @@ impl Record {
             return Err(fail("its labels are not a map of strings".into()));
         }
         // A view's `Deserialize` is the user's code, and it also runs on an informer's task.
-        let spelling = Spelling::of(&self.origin.kind);
-        let decode = || {
-            // Checked at once, which is much faster than for each string.
-            let json = std::str::from_utf8(json).map_err(serde::de::Error::custom)?;
-            let mut parser = serde_json::Deserializer::from_str(json);
-            let value = spelling.decode(&mut parser)?;
-            parser.end().map(|()| value)
-        };
-        let problem = match catch_unwind(decode) {
+        let kind = &self.origin.kind;
+        let problem = match catch_unwind(|| guided::decode(kind, json)) {
             Ok(Ok(value)) => return Ok(value),
             // Lifting serde_json's limit would not do: comparing and dropping a value recurse as well.
             Ok(Err(error))
