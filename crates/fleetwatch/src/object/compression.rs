@@ -2,10 +2,11 @@
 
 use std::{
     cell::RefCell,
-    sync::{Arc, Weak},
+    sync::{Arc, LazyLock, Weak},
 };
 
 use foldhash::HashMap;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use zstd::zstd_safe::{
     CCtx, CDict, DCtx, DDict, SafeResult, compress_bound, get_frame_content_size,
@@ -208,9 +209,9 @@ impl Families {
 
 /// Objects with one `generateName` come from one template. The server writes it near the start.
 fn family_of(json: &[u8]) -> Option<u64> {
-    const KEY: &[u8] = br#""generateName":""#;
+    static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""generateName":""#));
     let start = &json[..json.len().min(512)];
-    let value = &start[memchr::memmem::find(start, KEY)? + KEY.len()..];
+    let value = &start[KEY.find(start)? + KEY.needle().len()..];
     Some(digest(&value[..memchr::memchr(b'"', value)?]))
 }
 

@@ -2,26 +2,30 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::jiff::{Timestamp, fmt::temporal::DateTimePrinter};
+use wide::u8x16;
 
 use super::wire::{self, DecodeError, Value};
 
-/// The bytes that stand for themselves in a string. Go also escapes what HTML gives a meaning.
+/// Go also escapes what HTML gives a meaning.
+const SPECIAL: [u8; 5] = *b"\"\\<>&";
+/// The bytes that stand for themselves in a string.
 const PLAIN: [bool; 256] = {
-    let (mut plain, mut byte) = ([false; 256], b' ');
-    while byte < 0x80 {
-        plain[byte as usize] = !matches!(byte, b'"' | b'\\' | b'<' | b'>' | b'&');
-        byte += 1;
+    let (mut plain, mut at) = ([false; 256], b' ' as usize);
+    while at < 0x80 {
+        plain[at] = true;
+        at += 1;
+    }
+    at = 0;
+    while at < SPECIAL.len() {
+        plain[SPECIAL[at] as usize] = false;
+        at += 1;
     }
     plain
 };
 
-#[inline]
 pub(super) fn text(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
-    if text
-        .iter()
-        .fold(true, |plain, byte| plain & PLAIN[usize::from(*byte)])
-    {
+    if is_plain(text) {
         out.extend_from_slice(text);
     } else {
         escaped(out, text);
@@ -29,6 +33,32 @@ pub(super) fn text(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
 }
 
+/// Looks at 16 bytes at a time, where there are that many. The last such piece overlaps the one before.
+fn is_plain(text: &[u8]) -> bool {
+    let Some(last) = text.last_chunk() else {
+        return text
+            .iter()
+            .fold(true, |plain, byte| plain & PLAIN[usize::from(*byte)]);
+    };
+    text.as_chunks()
+        .0
+        .iter()
+        .chain([last])
+        .all(|piece: &[u8; 16]| {
+            let piece = u8x16::from_array(*piece);
+            let is_control = piece.min(u8x16::splat(b' ' - 1)).simd_eq(piece);
+            let is_special =
+                |found: u8x16, special: &u8| found | piece.simd_eq(u8x16::splat(*special));
+            // The mask is of the top bits, so a byte beyond ASCII shows by itself.
+            SPECIAL
+                .iter()
+                .fold(piece | is_control, is_special)
+                .to_bitmask()
+                == 0
+        })
+}
+
+#[cold]
 fn escaped(out: &mut Vec<u8>, text: &[u8]) {
     for chunk in text.utf8_chunks() {
         for character in chunk.valid().chars() {
@@ -91,4 +121,25 @@ pub(super) fn int_or_string(out: &mut Vec<u8>, message: &[u8]) -> Result<(), Dec
         _ => return Err(DecodeError::Malformed),
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_byte_in_any_place_is_judged_as_it_is_alone() {
+        for (length, byte) in [15, 16, 17, 33]
+            .into_iter()
+            .flat_map(|it| (0..=255).map(move |byte| (it, byte)))
+        {
+            for place in 0..length {
+                let mut text = vec![b'a'; length];
+                text[place] = byte;
+                assert_eq!(
+                    super::is_plain(&text),
+                    super::PLAIN[usize::from(byte)],
+                    "{text:?}"
+                );
+            }
+        }
+    }
 }

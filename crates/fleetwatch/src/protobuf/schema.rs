@@ -1,14 +1,17 @@
 //! How the tables describe a message and its JSON.
 
 pub(super) const LEAD: usize = 32;
+pub(super) const MAX_NUMBER: usize = 63;
 
 pub(super) struct Message {
     /// Members that the JSON always opens with, and that protobuf leaves out.
     pub constants: &'static str,
     /// In the order of the JSON, which is not that of the numbers.
     pub fields: &'static [Field],
-    /// One bit for each field number.
-    pub numbers: u64,
+    /// For each field number, the place in `fields`. That of an unknown number is out of range.
+    pub places: [u8; MAX_NUMBER + 1],
+    /// One bit for each place whose field is written as `null` when it is absent.
+    pub nullable: u64,
 }
 
 pub(super) struct Field {
@@ -69,14 +72,18 @@ pub(super) const fn field(number: u8, key: &'static str, shape: Shape, of: Type)
 }
 
 pub(super) const fn message(constants: &'static str, fields: &'static [Field]) -> Message {
-    let (mut numbers, mut at) = (0, 0);
+    let (mut places, mut nullable, mut at) = ([u8::MAX; MAX_NUMBER + 1], 0, 0);
     while at < fields.len() {
-        numbers |= 1 << fields[at].number;
+        places[fields[at].number as usize] = at as u8;
+        if matches!(fields[at].shape, Shape::OneOrNull | Shape::ListOrNull) {
+            nullable |= 1 << at;
+        }
         at += 1;
     }
     Message {
         constants,
         fields,
-        numbers,
+        places,
+        nullable,
     }
 }

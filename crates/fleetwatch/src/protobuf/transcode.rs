@@ -4,7 +4,7 @@
 
 use super::{
     managed, scalars,
-    schema::{Field, LEAD, Message, Shape, Type},
+    schema::{Field, LEAD, MAX_NUMBER, Message, Shape, Type},
     wire::{self, DecodeError, Value},
 };
 use crate::wire::frame::MAX_OBJECT_BYTES;
@@ -53,78 +53,79 @@ fn members(
     message: &Message,
     encoded: &[u8],
 ) -> Result<(), DecodeError> {
-    let (mut starts, mut present, mut previous) = ([0_u32; 64], 0_u64, 0);
+    // By the field's place: where its values begin and end.
+    let (mut spans, mut present, mut previous) = ([[0_u32; 2]; MAX_NUMBER + 1], 0_u64, 0);
     let mut rest = encoded;
     while !rest.is_empty() {
         let start = encoded.len() - rest.len();
         let (number, _) = wire::field(&mut rest)?;
-        if number >= 64 || message.numbers & (1 << number) == 0 {
-            return Err(DecodeError::UnknownField);
-        }
+        let place = usize::try_from(number)
+            .ok()
+            .and_then(|number| message.places.get(number));
+        let place = usize::from(*place.ok_or(DecodeError::UnknownField)?);
+        let span = spans.get_mut(place).ok_or(DecodeError::UnknownField)?;
         if number != previous {
             // The server writes the values of a field side by side.
-            if present & (1 << number) != 0 {
+            if present & (1 << place) != 0 {
                 return Err(DecodeError::Malformed);
             }
-            (starts[number as usize], previous) = (start as u32, number);
-            present |= 1 << number;
+            (span[0], previous) = (start as u32, number);
+            present |= 1 << place;
         }
+        span[1] = (encoded.len() - rest.len()) as u32;
     }
-    for field in message.fields {
-        if present & (1 << field.number) != 0 {
-            let rest = &encoded[starts[usize::from(field.number)] as usize..];
+    let mut unwritten = present | message.nullable;
+    while unwritten != 0 {
+        let place = unwritten.trailing_zeros() as usize;
+        unwritten &= unwritten - 1;
+        let (field, [start, end]) = (&message.fields[place], spans[place]);
+        if start == end {
+            key(out, field);
+            out.extend_from_slice(b"null,");
+        } else {
             member(
                 out,
                 depth,
                 field,
-                Values {
-                    number: field.number.into(),
-                    rest,
-                },
+                Values(&encoded[start as usize..end as usize]),
             )?;
-        } else if matches!(field.shape, Shape::OneOrNull | Shape::ListOrNull) {
-            key(out, field);
-            out.extend_from_slice(b"null,");
         }
     }
     Ok(())
 }
 
-/// The values of one field, from the first on.
+/// The values of one field.
 #[derive(Clone)]
-struct Values<'a> {
-    number: u64,
-    rest: &'a [u8],
-}
+struct Values<'a>(&'a [u8]);
 
 impl<'a> Values<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
-        wire::field(&mut self.rest)
-            .ok()
-            .filter(|(number, _)| *number == self.number)
-            .map(|(_, value)| value)
+        if self.0.is_empty() {
+            return None;
+        }
+        wire::field(&mut self.0).ok().map(|(_, value)| value)
     }
 
     #[inline(always)]
     fn only(mut self) -> Result<Value<'a>, DecodeError> {
-        let value = self.next();
-        value
-            .filter(|_| {
-                wire::varint(&mut self.rest)
-                    .ok()
-                    .is_none_or(|tag| tag >> 3 != self.number)
-            })
+        self.next()
+            .filter(|_| self.0.is_empty())
             .ok_or(DecodeError::Malformed)
     }
 }
 
-#[inline]
+#[inline(always)]
 fn key(out: &mut Vec<u8>, field: &Field) {
     if let Some(padding) = LEAD.checked_sub(field.key.len() + 3) {
         out.extend_from_slice(&field.lead);
         return out.truncate(out.len() - padding);
     }
+    long_key(out, field);
+}
+
+#[cold]
+fn long_key(out: &mut Vec<u8>, field: &Field) {
     out.push(b'"');
     out.extend_from_slice(field.key.as_bytes());
     out.extend_from_slice(b"\":");
@@ -187,6 +188,7 @@ fn member(
     Ok(())
 }
 
+#[inline(always)]
 fn value(out: &mut Vec<u8>, depth: u8, of: Type, value: Value) -> Result<(), DecodeError> {
     match of {
         Type::Text => scalars::text(out, value.bytes()?),
