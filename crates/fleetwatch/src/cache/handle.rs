@@ -81,7 +81,7 @@ impl<V: Readable> Informer<V> {
 
     /// All objects, sorted by namespace and name. It fails if one of them does not decode.
     pub fn list(&self) -> Result<Vec<Object<V>>> {
-        self.read(&self.selection)?.collect()
+        self.read_all(&self.selection)
     }
 
     /// All objects, with an error in the place of each that does not decode.
@@ -107,13 +107,12 @@ impl<V: Readable> Informer<V> {
             );
         }
         let term = IndexRequirement::new(Indexer::User(index), value, true);
-        self.read(
+        self.read_all(
             &self
                 .selection
                 .clone()
                 .narrowed(|criteria| criteria.terms.push(term)),
-        )?
-        .collect()
+        )
     }
 
     /// A stream of what the cache holds now, and then of every change to the view.
@@ -136,10 +135,20 @@ impl<V: Readable> Informer<V> {
         self.held.finish_read(self.held.read(Some(selection), None))
     }
 
+    /// `collect` would not know the length, since any item may be an error.
+    fn read_all(&self, selection: &Selection) -> Result<Vec<Object<V>>> {
+        let each = self.read(selection)?;
+        let mut all = Vec::with_capacity(each.len());
+        for object in each {
+            all.push(object?);
+        }
+        Ok(all)
+    }
+
     fn read(
         &self,
         selection: &Selection,
-    ) -> Result<impl Iterator<Item = Result<Object<V>>> + use<V>> {
+    ) -> Result<impl ExactSizeIterator<Item = Result<Object<V>>> + use<V>> {
         let found = self.find(selection)?;
         let reading = Reading::of_all(self.filter == ChangeFilter::Whole);
         Ok(found.into_iter().map(move |found| found.decode(reading)))

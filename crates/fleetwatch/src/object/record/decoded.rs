@@ -130,7 +130,10 @@ fn find<V: Readable>(first: &mut Option<Box<Decoded>>) -> Option<Arc<V>> {
     while !decoded.value.is::<V>() {
         decoded = decoded.next.as_deref_mut()?;
     }
-    decoded.is_used = true;
+    // A write would cost a scan of many objects more than the look.
+    if !decoded.is_used {
+        decoded.is_used = true;
+    }
     decoded.value.clone().downcast().ok()
 }
 
