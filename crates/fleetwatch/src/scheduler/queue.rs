@@ -17,6 +17,10 @@ use crate::{ClusterName, Key};
 const LOW_PRIORITY_TURN: u32 = 8;
 /// Runs that wait for a cache hold no worker, but they do hold memory.
 const MAX_PARKED_PER_CLUSTER: usize = 1024;
+/// Once a cluster has this many, the rest of its backlog is likely to wait for the same caches. It then starts one key
+/// for each [`BACKLOG_PAUSE`], so that only a cache that hangs comes to the limit above.
+const MANY_PARKED: usize = 64;
+const BACKLOG_PAUSE: Duration = Duration::from_millis(10);
 /// Past this many in all, as when a large fleet starts, only a cluster that has few may start more.
 const MAX_PARKED: usize = 4096;
 const FEW_PARKED: usize = 8;
@@ -90,6 +94,7 @@ struct ClusterQueue {
     has_turn: bool,
     is_at_share: bool,
     awaits_parking: bool,
+    is_backlog_paused: bool,
 }
 
 pub(crate) struct Queue {
@@ -111,6 +116,8 @@ pub(crate) struct Queue {
     at_share: VecDeque<ClusterName>,
     /// Those that may start a key once fewer than [`MAX_PARKED`] runs are parked.
     awaiting_parking: VecDeque<ClusterName>,
+    /// Those whose backlog is paused, each with the end of that, the earliest first.
+    paused: VecDeque<(Instant, ClusterName)>,
     timers: BTreeSet<(Instant, Key)>,
 }
 
@@ -129,6 +136,7 @@ impl Queue {
             turns: VecDeque::new(),
             at_share: VecDeque::new(),
             awaiting_parking: VecDeque::new(),
+            paused: VecDeque::new(),
             timers: BTreeSet::new(),
         }
     }
@@ -152,6 +160,9 @@ impl Queue {
         }
         if queue.awaits_parking {
             self.awaiting_parking.retain(|other| other != cluster);
+        }
+        if queue.is_backlog_paused {
+            self.paused.retain(|(_, other)| other != cluster);
         }
     }
 
@@ -226,7 +237,11 @@ impl Queue {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        let timer = self.timers.first().map(|(due, _)| *due);
+        timer
+            .into_iter()
+            .chain(self.paused.front().map(|(end, _)| *end))
+            .min()
     }
 
     /// The number of keys that are due but not started, and the number running.
@@ -291,10 +306,13 @@ impl Queue {
                 .map_or(Priority::Normal, |timer| timer.1);
             self.enqueue(&key, priority, now);
         }
+        while let Some((_, cluster)) = self.paused.pop_front_if(|(end, _)| *end <= now) {
+            self.cluster_with_turn(&cluster).is_backlog_paused = false;
+        }
         loop {
             let share = (self.workers / self.active.max(1)).max(1);
             let cluster = self.next_turn(share)?;
-            let action = self.take_from(&cluster, share);
+            let action = self.take_from(&cluster, share, now);
             let queue = self.clusters.get_mut(&cluster)?;
             let waiting =
                 !(queue.normal.is_empty() && queue.low.is_empty() && queue.resuming.is_empty());
@@ -341,7 +359,7 @@ impl Queue {
         Some(cluster)
     }
 
-    fn take_from(&mut self, cluster: &ClusterName, share: usize) -> Option<Action> {
+    fn take_from(&mut self, cluster: &ClusterName, share: usize, now: Instant) -> Option<Action> {
         let queue = self.clusters.get_mut(cluster)?;
         if !queue.open || (self.working >= self.workers && queue.working >= share) {
             return None;
@@ -370,9 +388,17 @@ impl Queue {
         if queue.starts % LOW_PRIORITY_TURN == LOW_PRIORITY_TURN - 1 {
             order.reverse();
         }
-        let key = order
+        let has_many_parked = queue.parked >= MANY_PARKED;
+        let skips_backlog = has_many_parked && queue.is_backlog_paused;
+        let (key, priority) = order
             .into_iter()
-            .find_map(|(keys, priority)| pop(keys, Phase::Queued(priority)))?;
+            .filter(|(_, priority)| *priority != Priority::Low || !skips_backlog)
+            .find_map(|(keys, priority)| Some((pop(keys, Phase::Queued(priority))?, priority)))?;
+        if has_many_parked && priority == Priority::Low {
+            queue.is_backlog_paused = true;
+            self.paused
+                .push_back((now + BACKLOG_PAUSE, cluster.clone()));
+        }
         queue.starts = queue.starts.wrapping_add(1);
         self.set_phase(&key, Phase::Working);
         Some(Action::Start(key))

@@ -160,7 +160,7 @@ fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
     let add = |queue: &mut Queue, cluster: &str, keys: usize| {
         queue.open_cluster(&cluster.into());
         for number in 0..keys {
-            queue.handle_wake(&key(cluster, number), Priority::Low, now);
+            queue.handle_wake(&key(cluster, number), Priority::Normal, now);
         }
     };
     let park_all = |queue: &mut Queue| {
@@ -191,4 +191,28 @@ fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
             .count();
     }
     assert_eq!((late, queue.load()), (100 - FEW_PARKED, (0, 100)));
+}
+
+#[test]
+fn a_backlog_whose_runs_all_wait_starts_slowly_and_holds_up_no_fresh_change() {
+    let (mut queue, mut now) = queue(1, &["a"]);
+    (0..2000).for_each(|n| queue.handle_wake(&key("a", n), Priority::Low, now));
+    let park_all = |queue: &mut Queue, now| {
+        let mut parked = Vec::new();
+        while let Some(Action::Start(key)) = queue.poll(now) {
+            queue.handle_park(&key);
+            parked.push(key);
+        }
+        parked
+    };
+    assert_eq!(park_all(&mut queue, now).len(), MANY_PARKED + 1);
+    queue.handle_wake(&key("a", "fresh"), Priority::Normal, now);
+    assert_eq!(park_all(&mut queue, now), [key("a", "fresh")]);
+
+    while let Some(timer) = queue.next_timer() {
+        assert_eq!(timer, now + BACKLOG_PAUSE);
+        now = timer;
+        assert!(park_all(&mut queue, now).len() <= 1);
+    }
+    assert_eq!(queue.running(), MAX_PARKED_PER_CLUSTER);
 }
