@@ -32,6 +32,8 @@ pub struct Report {
     pub outcome: Option<Outcome>,
     pub message: Box<str>,
     pub copy_generation: Option<i64>,
+    /// Since when the copy's finalizer has failed to come off.
+    pub failing_since: Option<Instant>,
     pub collected: Json,
     pub summary: Summary,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
+use super::record::{Record, Removal, Role};
 
 pub const PROPAGATED: &str = "Propagated";
 
@@ -52,7 +52,7 @@ pub struct Entry {
     // No enum, so that a later release can add an outcome.
     #[schemars(with = "String")]
     pub status: Outcome,
-    /// For `Removed`, the generation of the record at which the member was found to have no copy.
+    /// For `Removed` and `DeletionFailed`, the generation of the record that this is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_observed_generation: Option<i64>,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -100,14 +100,23 @@ impl Status {
     }
 
     /// An older report proves nothing, since the member may have been given a copy again in between.
-    pub fn is_removed(&self, member: &str, record: &Record) -> bool {
+    fn has_now(&self, member: &str, outcome: Outcome, record: &Record) -> bool {
         self.entry(member).is_some_and(|it| {
-            it.status == Outcome::Removed && it.last_observed_generation == Some(record.generation)
+            it.status == outcome && it.last_observed_generation == Some(record.generation)
         })
     }
 
-    pub fn has_tried_to_remove(&self, member: &str, record: &Record) -> bool {
-        self.is_removed(member, record) || self.outcome(member) == Some(Outcome::DeletionFailed)
+    pub fn is_removed(&self, member: &str, record: &Record) -> bool {
+        self.has_now(member, Outcome::Removed, record)
+    }
+
+    /// The role of a member whose copy is to lose its finalizer, until it has or cannot.
+    pub fn release_in(&self, member: &str, is_ready: bool, record: &Record) -> Option<Role> {
+        let release = Role::Leaving(Removal::Release);
+        let is_over = record.plan.roles.get(member) == Some(release)
+            && (self.is_removed(member, record)
+                || self.has_now(member, Outcome::DeletionFailed, record));
+        (is_ready && !is_over).then_some(release)
     }
 
     /// As KubeAdmiral's CRD can store it.

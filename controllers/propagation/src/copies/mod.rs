@@ -82,6 +82,7 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
                 return done;
             }
             Cause::Unreachable => task.conclude(Outcome::ClusterNotReady, "it cannot be reached"),
+            _ if role == Role::Leaving(Removal::Release) => task.fail_to_release(error),
             _ => task.conclude(task.failure, &error.to_string()),
         }
     }

@@ -1,13 +1,20 @@
 //! Deleting or orphaning the copy in a member that leaves a record.
 
+use std::time::Duration;
+
 use fleetwatch::prelude::*;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{Task, view::Copy};
 use crate::{
     api::{self, names, outcome::Outcome, record::Removal, source::has_ended},
     content::followers,
+    reports,
 };
+
+/// For so long a member may fail to let go of a copy's finalizer, before its removal or an uninstall goes on without.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Task<'_> {
     pub(super) async fn remove(&mut self, removal: Removal) -> Result<()> {
@@ -50,6 +57,23 @@ impl Task<'_> {
         }
         self.conclude(Outcome::WaitingForRemoval, "");
         Ok(())
+    }
+
+    /// Nobody tries again once this has reported `DeletionFailed`.
+    pub(super) fn fail_to_release(&mut self, error: &Error) {
+        let earlier = self.cx.state().with(self.record, |memory| {
+            reports::find(&memory.reports, self.member.name())?.failing_since
+        });
+        let since = *self
+            .report
+            .failing_since
+            .insert(earlier.unwrap_or_else(Instant::now));
+        let outcome = if since.elapsed() < RELEASE_PATIENCE {
+            Outcome::WaitingForRemoval
+        } else {
+            Outcome::DeletionFailed
+        };
+        self.conclude(outcome, &error.to_string());
     }
 
     /// Takes the finalizer off a Job or a Pod.

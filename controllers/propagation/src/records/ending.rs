@@ -15,6 +15,7 @@ use crate::{
     },
     content::followers,
     reports::Cx,
+    sources,
 };
 
 /// Lets go of a record that no source's key will finish: its source has gone, or one of the two is being deleted while
@@ -48,6 +49,7 @@ pub(super) async fn release_if_abandoned(
         return Ok(false);
     }
     if let Some(source) = &source {
+        sources::remove_condition(source, cx).await?;
         let note = "No FederatedTypeConfig names its kind, so its copies stay in the members";
         cx.publish(
             source,
@@ -104,8 +106,9 @@ async fn is_being_released(record: &Object<Record>, outcomes: &Status, cx: &Cx) 
     };
     let is_due = |(name, role): (&str, Role)| {
         role == Role::Leaving(Removal::Release)
-            && members.is_ready(name)
-            && !outcomes.has_tried_to_remove(name, record)
+            && outcomes
+                .release_in(name, members.is_ready(name), record)
+                .is_some()
     };
     Ok(record.plan.members().any(is_due))
 }
@@ -116,19 +119,10 @@ async fn release_in_removed_members(
     outcomes: &Status,
     cx: &Cx,
 ) -> Result<()> {
-    let (members, release) = (
-        cx.derived(member::members).await?,
-        Role::Leaving(Removal::Release),
-    );
+    let members = cx.derived(member::members).await?;
     let plan = with_roles(record, |name, role| {
         match members.get(name).filter(|it| it.is_deleted) {
-            Some(member)
-                if !member.is_ready
-                    || (role == release && outcomes.has_tried_to_remove(name, record)) =>
-            {
-                None
-            }
-            Some(_) => Some(release),
+            Some(member) => outcomes.release_in(name, member.is_ready, record),
             None => Some(role),
         }
     });

@@ -100,6 +100,10 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
     {
         cx.requeue_after(left);
     } else {
+        // The status of a large fleet would otherwise be written whole for each few members that catch up.
+        cx.state().with(&record, |memory| {
+            memory.waiting_since = is_waiting.then(Instant::now)
+        });
         let is_synced = !is_waiting && problem.is_none();
         let status = Status {
             synced_generation: if is_synced {
@@ -164,7 +168,10 @@ fn entry_of(
         },
         _ if !is_ready => plain(Outcome::ClusterNotReady),
         Some((status, report)) => Entry {
-            last_observed_generation: report.copy_generation,
+            last_observed_generation: match status {
+                Outcome::DeletionFailed => Some(report.summary.generation),
+                _ => report.copy_generation,
+            },
             message: report.message.to_string(),
             ..plain(status)
         },

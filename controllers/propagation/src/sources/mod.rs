@@ -10,6 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use fleetwatch::prelude::*;
 use serde_json::json;
 
+pub use self::status::remove_condition;
 use crate::{
     api::{
         self,
@@ -104,6 +105,7 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     };
     let (plan, source) = (subject.plan().await?, &subject.source);
     if !is_wanted && plan.members().next().is_none() {
+        remove_condition(source, &cx).await?;
         if let Some(record) = &record {
             records::delete(record, &cx).await?;
         }

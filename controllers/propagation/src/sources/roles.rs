@@ -66,14 +66,10 @@ impl Subject<'_> {
             };
             // A member that is removed from the federation keeps its copies, unless it asks otherwise.
             if member.is_deleted && !member.cascades {
-                let release = Role::Leaving(Removal::Release);
-                let was_tried = before == release
-                    && self
-                        .record
-                        .is_some_and(|it| self.outcomes.has_tried_to_remove(name, it));
-                if self.config.runs_once() && member.is_ready && !was_tried {
-                    roles.insert(name.into(), release);
-                }
+                let held = self.record.filter(|_| self.config.runs_once());
+                let release =
+                    held.and_then(|it| self.outcomes.release_in(name, member.is_ready, it));
+                roles.extend(release.map(|role| (name.into(), role)));
                 continue;
             }
             let role = match before {

@@ -11,9 +11,11 @@ use crate::{
         self, Json, digest, items,
         outcome::PROPAGATED,
         record::{Problem, Record, Role},
+        source::Source,
     },
     content::{pod_spec_pointer, status},
     records,
+    reports::Cx,
 };
 
 /// The field managers that write no status of their own accord: this controller, the one that it succeeds, and people.
@@ -34,6 +36,34 @@ fn fingerprint(status: &Value) -> u64 {
     if plain.is_empty() { 0 } else { digest(&plain) }
 }
 
+/// For a source that is no longer propagated, on which nobody would correct it.
+pub async fn remove_condition(source: &Object<Source>, cx: &Cx) -> Result<()> {
+    let read = api::get::<WithStatus, _>(cx, source.kind(), &source.object_name()).await?;
+    if let Some(read) = read.filter(|_| !source.is_deleted) {
+        remove_condition_from(&read, &read.status.value(), cx).await?;
+    }
+    Ok(())
+}
+
+/// Returns whether the status had it.
+async fn remove_condition_from(
+    source: &Object<WithStatus>,
+    status: &Value,
+    cx: &Cx,
+) -> Result<bool> {
+    let (ours, others): (Vec<_>, Vec<_>) = items(&status["conditions"])
+        .iter()
+        .partition(|it| it["type"] == PROPAGATED);
+    if !ours.is_empty() {
+        let patch = json!({"status": {"conditions": (!others.is_empty()).then_some(others)}});
+        cx.patch(source, patch)
+            .subresource("status")
+            .if_unchanged()
+            .await?;
+    }
+    Ok(!ours.is_empty())
+}
+
 impl Subject<'_> {
     pub(super) async fn write_status(&self) -> Result<()> {
         let (Some(record), kind) = (self.record, &self.config.source_type) else {
@@ -50,20 +80,9 @@ impl Subject<'_> {
         };
         let mut stored = source.status.value();
         let problem = records::problem_of(record, &self.outcomes.clusters);
-        let others: Vec<_> = items(&stored["conditions"])
-            .iter()
-            .filter(|it| it["type"] != PROPAGATED)
-            .collect();
-        if problem.is_none() && others.len() < items(&stored["conditions"]).len() {
+        if problem.is_none() && remove_condition_from(&source, &stored, self.cx).await? {
             // The change runs this key again.
-            let patch = json!({"status": {"conditions": (!others.is_empty()).then_some(others)}});
-            return self
-                .cx
-                .patch(&source, patch)
-                .subresource("status")
-                .if_unchanged()
-                .await
-                .map(drop);
+            return Ok(());
         }
         let mut patch = self.sum(record, &stored);
         if !patch.is_empty() && self.has_other_writer(record, &stored).await? {

@@ -1,7 +1,7 @@
 //! What runs once: Jobs and Pods, and the Jobs of a CronJob.
 
 use fleetwatch::Running;
-use fleetwatch_testenv::{ControlPlane, wait_until_at_rest};
+use fleetwatch_testenv::{ControlPlane, Fault, Match, wait_until_at_rest};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -101,11 +101,11 @@ async fn a_member_that_is_away_or_refuses_is_removed_although_it_has_a_job() {
     let (world, running) = with_job().await;
     world.set_ready(&running, "eu", false).await;
     world.remove(&running, &cluster("eu")).await;
-    let _refusal = world.members["us"].1.inject(
-        fleetwatch_testenv::Match::any().writes(),
-        fleetwatch_testenv::Fault::status(403),
-    );
-    world.remove(&running, &cluster("us")).await;
+    let _refusal = world.members["us"]
+        .1
+        .inject(Match::any().writes(), Fault::status(403));
+    world.delete(&cluster("us")).await;
+    pass(120).await;
     assert!(
         world
             .list(&format!("{API}/federatedclusters"))
@@ -113,6 +113,21 @@ async fn a_member_that_is_away_or_refuses_is_removed_although_it_has_a_job() {
             .is_empty()
     );
     assert_eq!(world.copies(JOB).await, "eu us");
+}
+
+#[tokio::test]
+async fn a_member_that_fails_for_a_while_as_it_is_removed_keeps_no_finalizer() {
+    let (world, running) = with_job().await;
+    let failure = world.members["us"]
+        .1
+        .inject(Match::any().writes(), Fault::status(500));
+    world.delete(&cluster("us")).await;
+    pass(20).await;
+    drop(failure);
+    pass(60).await;
+    wait_until_at_rest(&running).await;
+    assert_eq!(finalizers(&world, "us").await, Value::Null);
+    assert_eq!(world.get_opt(&cluster("us")).await, None);
 }
 
 #[tokio::test]

@@ -317,3 +317,34 @@ async fn what_a_type_config_asks_in_vain_is_said_once_and_noted_on_it() {
     world.store(&running, deployments()).await;
     assert!(noted().await.is_null());
 }
+
+#[tokio::test]
+async fn a_source_that_is_no_longer_propagated_loses_its_condition() {
+    for loses_its_label in [true, false] {
+        let world = World::new(&["eu"]).await;
+        let running = world.run([web(1)]).await;
+        assert_eq!(condition_in(&world.get(WEB).await)["reason"], "BadPolicy");
+        if loses_its_label {
+            world
+                .change(
+                    &running,
+                    WEB,
+                    json!({"metadata": {"labels": {POLICY: null}}}),
+                )
+                .await;
+        } else {
+            world
+                .remove(
+                    &running,
+                    &format!("{API}/federatedtypeconfigs/deployments.apps"),
+                )
+                .await;
+            world.remove(&running, RECORD).await;
+        }
+        assert_eq!(world.get_opt(RECORD).await, None);
+        assert!(
+            condition_in(&world.get(WEB).await).is_null(),
+            "{loses_its_label}"
+        );
+    }
+}
