@@ -152,7 +152,7 @@ impl ApiRequest {
         }
     }
 
-    pub fn body(self, body: &serde_json::Value) -> Self {
+    pub fn body(self, body: &impl serde::Serialize) -> Self {
         Self {
             body: escape_for_yaml(
                 serde_json::to_string(body).expect("a value serialises into memory"),
@@ -283,10 +283,12 @@ impl ApiRequest {
         {
             return invalid(format!("{bad:?} is not a valid name"));
         }
-        Ok(segments
-            .iter()
-            .map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED)))
-            .collect())
+        let mut path = String::with_capacity(128 + self.query.len());
+        for segment in segments {
+            path.push('/');
+            path.extend(utf8_percent_encode(segment, ESCAPED));
+        }
+        Ok(path)
     }
 }
 

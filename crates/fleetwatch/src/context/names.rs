@@ -98,9 +98,9 @@ impl StoredNames {
         format!("{}-{}", with_step(self.controller(), step), self.key_hash)
     }
 
-    /// How the field managers of the steps after the first begin.
+    /// How the field managers of the steps after the first begin in JSON. Without the quote, `app.` is in most labels.
     pub fn later_step_prefix(&self) -> String {
-        [self.controller(), "."].concat()
+        ["\"", self.controller(), "."].concat()
     }
 
     pub fn step_of(&self, manager: &str) -> Option<usize> {

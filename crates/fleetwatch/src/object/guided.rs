@@ -1,5 +1,5 @@
-//! Decoding with two things that serde_json does not do: a struct's [spelling](super::spelling) is checked, and each
-//! list is given its length beforehand. A `Vec` would otherwise have room for at least four items, and a pod's one
+//! Decoding with two things that serde_json does not do: a struct's [spelling](super::spelling) is checked, and a
+//! field that is a list is given its length beforehand. A `Vec` would otherwise have room for at least four items, and a pod's one
 //! container takes kilobytes.
 
 use std::{borrow::Cow, fmt};

@@ -74,6 +74,10 @@ pub(super) const fn field(number: u8, key: &'static str, shape: Shape, of: Type)
 pub(super) const fn message(constants: &'static str, fields: &'static [Field]) -> Message {
     let (mut places, mut nullable, mut at) = ([u8::MAX; MAX_NUMBER + 1], 0, 0);
     while at < fields.len() {
+        assert!(
+            places[fields[at].number as usize] == u8::MAX,
+            "two fields have one number"
+        );
         places[fields[at].number as usize] = at as u8;
         if matches!(fields[at].shape, Shape::OneOrNull | Shape::ListOrNull) {
             nullable |= 1 << at;

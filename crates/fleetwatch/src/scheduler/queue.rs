@@ -18,7 +18,7 @@ const LOW_PRIORITY_TURN: u32 = 8;
 /// Runs that wait for a cache hold no worker, but they do hold memory.
 const MAX_PARKED_PER_CLUSTER: usize = 1024;
 /// Once a cluster has this many, the rest of its backlog is likely to wait for the same caches. It then starts one key
-/// for each [`BACKLOG_PAUSE`], so that only a cache that hangs comes to the limit above.
+/// for each run that ends and each [`BACKLOG_PAUSE`], so that only a cache that hangs comes to the limit above.
 const MANY_PARKED: usize = 64;
 const BACKLOG_PAUSE: Duration = Duration::from_millis(10);
 /// Past this many in all, as when a large fleet starts, only a cluster that has few may start more.
@@ -161,9 +161,7 @@ impl Queue {
         if queue.awaits_parking {
             self.awaiting_parking.retain(|other| other != cluster);
         }
-        if queue.is_backlog_paused {
-            self.paused.retain(|(_, other)| other != cluster);
-        }
+        self.paused.retain(|(_, other)| other != cluster);
     }
 
     /// From now on, only runs that have begun go on.
@@ -206,6 +204,9 @@ impl Queue {
 
     pub fn handle_finish(&mut self, key: &Key, next: Next, now: Instant) {
         self.set_phase(key, Phase::Idle);
+        if let Some(queue) = self.clusters.get_mut(&key.cluster) {
+            queue.is_backlog_paused = false;
+        }
         let Some(slot) = self.slots.get_mut(key) else {
             return;
         };

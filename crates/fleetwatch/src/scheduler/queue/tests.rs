@@ -208,6 +208,13 @@ fn a_backlog_whose_runs_all_wait_starts_slowly_and_holds_up_no_fresh_change() {
     assert_eq!(park_all(&mut queue, now).len(), MANY_PARKED + 1);
     queue.handle_wake(&key("a", "fresh"), Priority::Normal, now);
     assert_eq!(park_all(&mut queue, now), [key("a", "fresh")]);
+    queue.handle_finish(&key("a", "fresh"), Next::default(), now);
+    for _ in 0..100 {
+        let [healthy] = &start_all(&mut queue, now)[..] else {
+            panic!("a run that ends makes room for one")
+        };
+        queue.handle_finish(healthy, Next::default(), now);
+    }
 
     while let Some(timer) = queue.next_timer() {
         assert_eq!(timer, now + BACKLOG_PAUSE);

@@ -4,6 +4,8 @@
 //! That is so if the field manager owns exactly the fields of the body, and each has the body's value.
 //! Whatever is in doubt counts as a difference, since a needless apply does no harm.
 
+use std::ops::Deref;
+
 use serde_json::Value;
 
 use super::{step::Step, tree::Tree};
@@ -14,7 +16,7 @@ pub(crate) fn was_applied_before(
     memory: &WriteMemory,
     step: &Step,
     subresource: &str,
-    body: &Value,
+    body: impl Deref<Target = Value>,
     live: &Record,
 ) -> bool {
     // What a key remembers of one step is outdated by the next. Otherwise a change that it sees is real.
@@ -22,7 +24,7 @@ pub(crate) fn was_applied_before(
         !memory.remembers(step.write) || memory.remembered(step.next) || step.number > 0;
     is_unknown
         && !memory.is_audited(step.write)
-        && is_applied(&step.manager, subresource, body, live).unwrap_or(false)
+        && is_applied(&step.manager, subresource, &body, live).unwrap_or(false)
 }
 
 fn is_applied(manager: &str, subresource: &str, body: &Value, live: &Record) -> Option<bool> {

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Planned,
@@ -15,7 +15,7 @@ use super::{
     field_digests::FieldDigests,
     gone, inventory,
     managed_fields::Entry,
-    merge::{contains, field_of, set_field},
+    merge::{Merged, contains, field_of, merge, set_field},
     nulls,
     ownership::{Right, check_claim, check_sharing, names_our_owner, was_made_by},
     precondition::{guarded, only_if_absent},
@@ -124,8 +124,8 @@ impl<'a> ApplyPlan<'a> {
 
     pub fn create(&mut self) -> ApiRequest {
         self.right = None;
-        self.request(true)
-            .body(&only_if_absent(self.body_for(None)))
+        let marks = only_if_absent(self.marks_for(None));
+        self.request(true).body(&Merged(&self.desired.body, &marks))
     }
 
     /// Whether only `managedFields` that the cache lacks can show that a former operator made the object.
@@ -222,18 +222,28 @@ impl<'a> ApplyPlan<'a> {
 
     /// `judged` is the object before [`remove_additions`](Self::remove_additions), and `live` after it.
     pub fn apply(&self, judged: &Record, live: &Record) -> Option<ApiRequest> {
-        let body = self.body_for(Some(judged));
+        let marks = self.marks_for(Some(judged));
+        let body = || self.body_with(&marks);
         // What others add is not among our fields, so those cannot vouch for an exclusive one.
         if self.options.exclusive.is_empty()
             && !self.options.dry_run
-            && was_applied_before(self.author.memory, &self.step, "", &body, live)
+            && was_applied_before(
+                self.author.memory,
+                &self.step,
+                "",
+                LazyCell::new(body),
+                live,
+            )
         {
             return None;
         }
         // In someone else's object only fields that we had before are forced. The server judges the others.
         let force = !self.is_shared()
             || FieldDigests::of(&self.desired.body).is_subset(&self.recorded_fields(live));
-        Some(self.request(force).body(&guarded(body, live)))
+        Some(
+            self.request(force)
+                .body(&Merged(&self.desired.body, &guarded(marks, live))),
+        )
     }
 
     fn request(&self, force: bool) -> ApiRequest {
@@ -311,26 +321,32 @@ impl<'a> ApplyPlan<'a> {
         ))
     }
 
-    /// The body with the marks that depend on whose the object is.
-    fn body_for(&self, live: Option<&Record>) -> Value {
-        let (mut body, annotation) = (self.desired.body.clone(), self.fields_annotation());
+    fn body_with(&self, marks: &Value) -> Value {
+        let mut body = self.desired.body.clone();
+        merge(&mut body, marks);
+        body
+    }
+
+    /// What is added to the body, depending on whose the object is.
+    fn marks_for(&self, live: Option<&Record>) -> Value {
+        let (mut marks, annotation) = (json!({}), self.fields_annotation());
         match (self.desired.claim, self.right) {
             (Claim::Primary, _) => {}
             (Claim::Fields, None | Some(Right::Ours | Right::Adopted)) => {
-                set_field(&mut body, &["metadata", "labels", &self.mark()], "".into());
+                set_field(&mut marks, &["metadata", "labels", &self.mark()], "".into());
             }
             (Claim::Whole, _)
                 if live.is_some_and(|live| self.only_marks_a_deployment(live, &annotation)) => {}
             _ => {
-                let fields = FieldDigests::annotation_for(&body);
+                let fields = FieldDigests::annotation_for(&self.desired.body);
                 set_field(
-                    &mut body,
+                    &mut marks,
                     &["metadata", "annotations", &annotation],
                     fields.into(),
                 );
             }
         }
-        body
+        marks
     }
 
     /// A Deployment counts a new annotation as a new generation, so that waits for a change to its spec.
@@ -368,7 +384,7 @@ impl<'a> ApplyPlan<'a> {
             && let Ok(object) = live.decode()
         {
             let (now, before) = (
-                FieldDigests::of(&self.body_for(Some(live))),
+                FieldDigests::of(&self.body_with(&self.marks_for(Some(live)))),
                 self.recorded_fields(live),
             );
             let wanted = Wanted {

@@ -1,5 +1,6 @@
 //! JSON merge patches. Nulls are kept when patches are combined, so that one patch can do the work of two.
 
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Map, Value, json};
 
 use crate::{cache::FieldPath, wire::json};
@@ -13,6 +14,25 @@ pub(crate) fn merge(into: &mut Value, addition: &Value) {
             }
         }
         (into, addition) => *into = addition.clone(),
+    }
+}
+
+/// Serialises as the result of a [`merge`] would, and copies nothing for that.
+pub(crate) struct Merged<'a>(pub &'a Value, pub &'a Value);
+
+impl Serialize for Merged<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(Value::Object(base), Value::Object(addition)) = self else {
+            return self.1.serialize(serializer);
+        };
+        let mut members = serializer.serialize_map(None)?;
+        for (key, value) in base.iter().filter(|(key, _)| !addition.contains_key(*key)) {
+            members.serialize_entry(key, value)?;
+        }
+        for (key, value) in addition {
+            members.serialize_entry(key, &Merged(base.get(key).unwrap_or(&Value::Null), value))?;
+        }
+        members.end()
     }
 }
 
@@ -106,5 +126,24 @@ pub(crate) fn contains(live: &Value, wanted: &Value) -> bool {
                 .all(|wanted| live.any(|item| contains(item, wanted)))
         }
         _ => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merged_view_serialises_as_the_merge_itself() {
+        let base = json!({"a": {"b": 1, "c": [1], "d": "text"}, "e": null});
+        for addition in [
+            json!({}),
+            json!({"a": {"c": [2], "d": {"x": 1}, "f": null}, "e": {"g": {}}}),
+            json!(1),
+        ] {
+            let mut merged = base.clone();
+            merge(&mut merged, &addition);
+            assert_eq!(json!(Merged(&base, &addition)), merged);
+        }
     }
 }
