@@ -77,7 +77,7 @@ pub struct Memory {
     pub reports: Reports,
     /// Whether a summary has changed since the source's key was last woken.
     pub has_news: bool,
-    /// Since when a member has owed a report.
+    /// Since when the record's status has been held back for a member that owes a report.
     pub waiting_since: Option<Instant>,
     /// A digest of the source's status as this process last wrote it.
     pub written_status: u64,

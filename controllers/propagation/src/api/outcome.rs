@@ -52,7 +52,7 @@ pub struct Entry {
     // No enum, so that a later release can add an outcome.
     #[schemars(with = "String")]
     pub status: Outcome,
-    /// For `Removed` and `DeletionFailed`, the generation of the record that this is about.
+    /// For `Removed`, and for a finalizer that fails to come off, the generation of the record that this is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_observed_generation: Option<i64>,
     #[serde(skip_serializing_if = "String::is_empty")]

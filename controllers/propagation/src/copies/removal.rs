@@ -59,7 +59,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Nobody tries again once this has reported `DeletionFailed`.
+    /// Reports `DeletionFailed` only once the failure has lasted, since that takes the member off the record.
     pub(super) fn fail_to_release(&mut self, error: &Error) {
         let earlier = self.cx.state().with(self.record, |memory| {
             reports::find(&memory.reports, self.member.name())?.failing_since

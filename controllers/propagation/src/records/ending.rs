@@ -32,6 +32,11 @@ pub(super) async fn release_if_abandoned(
         Err(error) if error.cause() == Cause::NotServed => None,
         found => found?,
     };
+    if let (None, Some(source)) = (config, &source)
+        && sources::remove_condition(source, cx).await?
+    {
+        return Ok(true);
+    }
     let is_in_use = match (config, &source) {
         (Some(_), Some(_)) => true,
         (Some(_), None) => clean_up(record, outcomes, cx).await?,
@@ -49,7 +54,6 @@ pub(super) async fn release_if_abandoned(
         return Ok(false);
     }
     if let Some(source) = &source {
-        sources::remove_condition(source, cx).await?;
         let note = "No FederatedTypeConfig names its kind, so its copies stay in the members";
         cx.publish(
             source,

@@ -100,10 +100,6 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
     {
         cx.requeue_after(left);
     } else {
-        // The status of a large fleet would otherwise be written whole for each few members that catch up.
-        cx.state().with(&record, |memory| {
-            memory.waiting_since = is_waiting.then(Instant::now)
-        });
         let is_synced = !is_waiting && problem.is_none();
         let status = Status {
             synced_generation: if is_synced {
@@ -135,6 +131,10 @@ pub async fn reconcile(record: Object<Record>, cx: Cx) -> Result<()> {
         if let Some(config) = config {
             collected::publish(&record, config, &reports, &members, &cx).await?;
         }
+        // The status of a large fleet would otherwise be written whole for each few members that catch up.
+        cx.state().with(&record, |memory| {
+            memory.waiting_since = is_waiting.then(Instant::now)
+        });
     }
     pause_for(record.plan.roles.iter().len(), &cx).await;
     Ok(())
@@ -168,9 +168,9 @@ fn entry_of(
         },
         _ if !is_ready => plain(Outcome::ClusterNotReady),
         Some((status, report)) => Entry {
-            last_observed_generation: match status {
-                Outcome::DeletionFailed => Some(report.summary.generation),
-                _ => report.copy_generation,
+            last_observed_generation: match report.failing_since {
+                Some(_) => Some(report.summary.generation),
+                None => report.copy_generation,
             },
             message: report.message.to_string(),
             ..plain(status)

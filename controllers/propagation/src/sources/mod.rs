@@ -105,7 +105,9 @@ pub async fn reconcile(head: Object<Head>, cx: Cx) -> Result<()> {
     };
     let (plan, source) = (subject.plan().await?, &subject.source);
     if !is_wanted && plan.members().next().is_none() {
-        remove_condition(source, &cx).await?;
+        if remove_condition(source, &cx).await? {
+            return Ok(());
+        }
         if let Some(record) = &record {
             records::delete(record, &cx).await?;
         }

@@ -21,6 +21,17 @@ use crate::{
 /// The field managers that write no status of their own accord: this controller, the one that it succeeds, and people.
 const NOT_RIVALS: [&str; 3] = [crate::kinds::CONTROLLER_PREFIX, "kubeadmiral", "kubectl"];
 
+/// Those of the condition on a source. A custom resource may have a `Propagated` of its own.
+const REASONS: [&str; 7] = [
+    "BadAnnotation",
+    "BadOverridePolicy",
+    "BadPolicy",
+    "BadTypeConfig",
+    "CheckClusters",
+    "NoMemberFits",
+    "ReplicasNotPlaced",
+];
+
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct WithStatus {
@@ -36,13 +47,21 @@ fn fingerprint(status: &Value) -> u64 {
     if plain.is_empty() { 0 } else { digest(&plain) }
 }
 
-/// For a source that is no longer propagated, on which nobody would correct it.
-pub async fn remove_condition(source: &Object<Source>, cx: &Cx) -> Result<()> {
+/// Takes the condition `Propagated` off a source that is no longer propagated. Returns whether it wrote, which runs the
+/// key again.
+pub async fn remove_condition(source: &Object<Source>, cx: &Cx) -> Result<bool> {
     let read = api::get::<WithStatus, _>(cx, source.kind(), &source.object_name()).await?;
-    if let Some(read) = read.filter(|_| !source.is_deleted) {
-        remove_condition_from(&read, &read.status.value(), cx).await?;
+    let Some(read) = read.filter(|_| !source.is_deleted) else {
+        return Ok(false);
+    };
+    match remove_condition_from(&read, &read.status.value(), cx).await {
+        // A stale condition is better than a finalizer that stays for good.
+        Err(error) if matches!(error.cause(), Cause::Forbidden | Cause::Invalid) => {
+            tracing::warn!("the condition {PROPAGATED} stays: {error}");
+            Ok(false)
+        }
+        outcome => outcome,
     }
-    Ok(())
 }
 
 /// Returns whether the status had it.
@@ -51,9 +70,9 @@ async fn remove_condition_from(
     status: &Value,
     cx: &Cx,
 ) -> Result<bool> {
-    let (ours, others): (Vec<_>, Vec<_>) = items(&status["conditions"])
-        .iter()
-        .partition(|it| it["type"] == PROPAGATED);
+    let (ours, others): (Vec<_>, Vec<_>) = items(&status["conditions"]).iter().partition(|it| {
+        it["type"] == PROPAGATED && REASONS.iter().any(|ours| it["reason"] == *ours)
+    });
     if !ours.is_empty() {
         let patch = json!({"status": {"conditions": (!others.is_empty()).then_some(others)}});
         cx.patch(source, patch)
@@ -152,6 +171,7 @@ impl Subject<'_> {
 
     /// The condition for a problem, unless the source has it already.
     fn condition(&self, Problem { reason, message }: Problem, stored: &Value) -> Option<Value> {
+        debug_assert!(REASONS.contains(&reason.as_str()), "{reason}");
         let before = items(&stored["conditions"])
             .iter()
             .find(|it| it["type"] == PROPAGATED);

@@ -228,3 +228,19 @@ async fn a_member_that_is_removed_after_the_type_config_keeps_no_finalizer() {
             .is_empty()
     );
 }
+
+#[tokio::test]
+async fn an_earlier_failure_to_delete_a_job_does_not_end_the_wait_for_its_finalizer() {
+    let (world, running) = with_job().await;
+    let failure = world.members["us"]
+        .1
+        .inject(Match::any().writes(), Fault::status(500));
+    world.apply(duplicate(&["eu"])).await;
+    pass(90).await;
+    world.delete(&cluster("us")).await;
+    pass(10).await;
+    drop(failure);
+    pass(60).await;
+    wait_until_at_rest(&running).await;
+    assert_eq!(finalizers(&world, "us").await, Value::Null);
+}

@@ -339,12 +339,46 @@ async fn a_source_that_is_no_longer_propagated_loses_its_condition() {
                     &format!("{API}/federatedtypeconfigs/deployments.apps"),
                 )
                 .await;
-            world.remove(&running, RECORD).await;
         }
-        assert_eq!(world.get_opt(RECORD).await, None);
         assert!(
             condition_in(&world.get(WEB).await).is_null(),
             "{loses_its_label}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_condition_that_is_anothers_or_may_not_be_removed_stays_and_the_finalizer_goes() {
+    for is_anothers in [true, false] {
+        let world = World::new(&["eu"]).await;
+        let running = world.run([web(1)]).await;
+        running.shutdown().await.unwrap();
+        let refusal = fleetwatch_testenv::Match::any()
+            .subresource("status")
+            .writes();
+        let _refusal = (!is_anothers).then(|| {
+            world
+                .proxy
+                .inject(refusal, fleetwatch_testenv::Fault::status(403))
+        });
+        if is_anothers {
+            let conditions = json!([{"type": "Propagated", "status": "True", "reason": "Theirs"}]);
+            world
+                .patch(
+                    &format!("{WEB}/status"),
+                    json!({"status": {"conditions": conditions}}),
+                )
+                .await;
+        }
+        world
+            .patch(WEB, json!({"metadata": {"labels": {POLICY: null}}}))
+            .await;
+        let _running = world.run([]).await;
+        let source = world.get(WEB).await;
+        assert!(source["metadata"]["finalizers"].is_null(), "{is_anothers}");
+        assert_eq!(
+            condition_in(&source)["reason"],
+            if is_anothers { "Theirs" } else { "BadPolicy" }
         );
     }
 }
