@@ -24,6 +24,15 @@ fn start_all(queue: &mut Queue, now: Instant) -> Vec<Key> {
         .collect()
 }
 
+fn park_all(queue: &mut Queue, now: Instant) -> Vec<Key> {
+    let mut parked = Vec::new();
+    while let Some(Action::Start(key)) = queue.poll(now) {
+        queue.handle_park(&key);
+        parked.push(key);
+    }
+    parked
+}
+
 #[test]
 fn many_wakes_make_one_run_and_a_running_key_does_not_start_again() {
     let (mut queue, now) = queue(4, &["a"]);
@@ -163,21 +172,13 @@ fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
             queue.handle_wake(&key(cluster, number), Priority::Normal, now);
         }
     };
-    let park_all = |queue: &mut Queue| {
-        let mut parked = Vec::new();
-        while let Some(Action::Start(key)) = queue.poll(now) {
-            queue.handle_park(&key);
-            parked.push(key);
-        }
-        parked
-    };
     for cluster in 0..100 {
         add(&mut queue, &cluster.to_string(), 100);
     }
-    let mut parked = park_all(&mut queue);
+    let mut parked = park_all(&mut queue, now);
     assert_eq!(parked.len(), MAX_PARKED);
     add(&mut queue, "late", 100);
-    assert_eq!(park_all(&mut queue).len(), FEW_PARKED);
+    assert_eq!(park_all(&mut queue, now).len(), FEW_PARKED);
 
     // The late cluster's own runs go on waiting, and still its other keys start once there is room.
     let mut late = 0;
@@ -185,7 +186,7 @@ fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
         for key in parked {
             queue.handle_finish(&key, Next::default(), now);
         }
-        parked = park_all(&mut queue);
+        parked = park_all(&mut queue, now);
         late += parked
             .extract_if(.., |key| key.cluster.as_str() == "late")
             .count();
@@ -197,14 +198,6 @@ fn a_fleet_shares_one_limit_on_parked_runs_and_each_cluster_keeps_a_few() {
 fn a_backlog_whose_runs_all_wait_starts_slowly_and_holds_up_no_fresh_change() {
     let (mut queue, mut now) = queue(1, &["a"]);
     (0..2000).for_each(|n| queue.handle_wake(&key("a", n), Priority::Low, now));
-    let park_all = |queue: &mut Queue, now| {
-        let mut parked = Vec::new();
-        while let Some(Action::Start(key)) = queue.poll(now) {
-            queue.handle_park(&key);
-            parked.push(key);
-        }
-        parked
-    };
     assert_eq!(park_all(&mut queue, now).len(), MANY_PARKED + 1);
     queue.handle_wake(&key("a", "fresh"), Priority::Normal, now);
     assert_eq!(park_all(&mut queue, now), [key("a", "fresh")]);
